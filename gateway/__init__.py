@@ -1,0 +1,1 @@
+"""Callgate: judges an agent's tool calls, runs them in a container, and records them."""

@@ -1,0 +1,1 @@
+"""The confirmation stage: pending approvals and standing grants."""

@@ -1,0 +1,1 @@
+"""Events, their tamper-evident chain, and the log stream."""

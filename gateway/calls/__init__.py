@@ -1,0 +1,1 @@
+"""The life of one call: ledger, keys, dispatch and recovery."""

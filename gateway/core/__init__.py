@@ -1,0 +1,1 @@
+"""Frozen types, errors and the protocols through which packages meet. No I/O."""

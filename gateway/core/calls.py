@@ -1,0 +1,64 @@
+"""A call as its sender sees it."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import Field
+
+from gateway.core.decisions import Decision
+from gateway.core.tools import ToolResult
+from gateway.core.values import Frozen, JsonObject
+
+
+class CallStatus(StrEnum):
+    QUEUED = "queued"
+    PENDING_APPROVAL = "pending_approval"
+    RUNNING = "running"
+    COMPLETED = "completed"
+    DENIED = "denied"
+    EXPIRED = "expired"
+    CANCELLED = "cancelled"
+    FAILED = "failed"
+    TIMED_OUT = "timed_out"
+    INTERRUPTED = "interrupted"
+    NEEDS_REVIEW = "needs_review"
+
+
+OPEN = frozenset({CallStatus.QUEUED, CallStatus.PENDING_APPROVAL, CallStatus.RUNNING})
+# Certain that nothing ran, so the same key may try again.
+NEVER_RAN = frozenset({CallStatus.EXPIRED, CallStatus.CANCELLED, CallStatus.FAILED})
+# It may or may not have taken effect. Only a person moves it on.
+UNCERTAIN = frozenset({CallStatus.TIMED_OUT, CallStatus.INTERRUPTED, CallStatus.NEEDS_REVIEW})
+
+ResolutionOutcome = Literal["succeeded", "failed", "retry"]
+
+
+class Resolution(Frozen):
+    outcome: ResolutionOutcome
+    note: str | None = None
+    resolved_by: str
+    resolved_at: datetime
+
+
+class Call(Frozen):
+    id: str
+    session_id: str
+    tenant: str
+    principal: str
+    tool: str
+    input: JsonObject
+    rewritten_input: JsonObject | None = Field(None, description="What a hook put in its place.")
+    key: str | None = Field(None, description="The Idempotency-Key that it was sent with.")
+    status: CallStatus
+    replayed: bool = Field(False, description="This answer comes from an earlier request's call.")
+    approval_id: str | None = None
+    decision: Decision | None = None
+    result: ToolResult | None = Field(None, description="Present once the call has ended.")
+    resolution: Resolution | None = None
+    created_at: datetime
+    ended_at: datetime | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.status not in OPEN

@@ -1,0 +1,82 @@
+"""A verdict with its evidence. No verdict has a default."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import Field
+
+from gateway.core.grants import GrantRule
+from gateway.core.tools import ToolCall
+from gateway.core.values import Frozen, JsonObject
+
+Verdict = Literal["allow", "ask", "deny"]
+StageVerdict = Literal["allow", "ask", "deny", "pass", "skipped"]
+
+
+class Stage(StrEnum):
+    HOOKS = "hooks"
+    SETTINGS = "settings"
+    MODE = "mode"
+    CONFIRMATION = "confirmation"
+
+
+class StageResult(Frozen):
+    stage: Stage
+    verdict: StageVerdict
+    reason: str | None = None
+
+
+class Part(Frozen):
+    """One command, path or host of a call, and what decided it."""
+
+    text: str
+    verdict: Verdict
+    reason: str
+    rule: str | None = None
+    source: str | None = Field(None, description="The file or layer that holds the rule.")
+
+
+class Decision(Frozen):
+    verdict: Verdict
+    stage: Stage = Field(description="The stage that settled it.")
+    reason: str
+    policy_revision: str
+    trace: tuple[StageResult, ...] = Field(description="All four stages, in order.")
+    parts: tuple[Part, ...] = ()
+    grant_ids: tuple[str, ...] = Field((), description="Standing approvals that answered the ask.")
+
+    def confirmed(self, verdict: Literal["allow", "deny"], reason: str) -> "Decision":
+        """This decision once the confirmation stage has answered its ask."""
+        answer = StageResult(stage=Stage.CONFIRMATION, verdict=verdict, reason=reason)
+        return self.model_copy(
+            update={
+                "verdict": verdict,
+                "stage": Stage.CONFIRMATION,
+                "reason": reason,
+                "trace": (*self.trace[:-1], answer),
+            }
+        )
+
+
+class Judgement(Frozen):
+    """A decision, and all that is needed to act on exactly what was judged. Stored with a call."""
+
+    decision: Decision
+    # After any rewrite by a hook. This is what runs.
+    call: ToolCall
+    # For a file tool: where its path led, absolute and free of symlinks, when it was judged.
+    target: str | None = None
+    # Allowed only for being read-only, so the runner takes away its right to write.
+    confine_to_reading: bool = False
+    # Hooks' added context, for the model.
+    notes: tuple[str, ...] = ()
+    # What a standing approval would grant, and a wider choice. Empty if none could answer.
+    exact_grant: tuple[GrantRule, ...] = ()
+    wider_grant: tuple[GrantRule, ...] = ()
+    # What `permissions` needs to judge this again with no sandbox and no hooks. Small; private.
+    evidence: JsonObject = {}
+    # When each stage began and ended, in nanoseconds since the epoch.
+    timings: Mapping[Stage, tuple[int, int]] = Field({}, exclude=True)
+    # The `input` document that the operator's Rego saw, when `check` was asked for it.
+    policy_input: JsonObject | None = Field(None, exclude=True)

@@ -1,0 +1,42 @@
+"""Standing approvals: allow rules that a person gave while answering an approval."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal, Protocol
+
+from pydantic import Field
+
+from gateway.core.sessions import Session
+from gateway.core.values import Frozen
+
+GrantScope = Literal["session", "workspace"]
+
+
+class GrantRule(Frozen):
+    """Kept as fields and never parsed back from text, so any command can be granted exactly."""
+
+    tool: str
+    specifier: str | None = None
+    exact: bool = Field(True, description="The specifier is literal text: `*` is no wildcard.")
+
+    @property
+    def text(self) -> str:
+        return self.tool if self.specifier is None else f"{self.tool}({self.specifier})"
+
+
+class Grant(Frozen):
+    id: str
+    tenant: str
+    scope: GrantScope
+    session_id: str | None
+    workspace: str
+    rules: tuple[GrantRule, ...]
+    granted_by: str
+    on_behalf_of: str | None = None
+    approval_id: str
+    created_at: datetime
+
+
+class GrantSource(Protocol):
+    async def in_force(self, session: Session) -> Sequence[Grant]:
+        """Reads the database: call it only for an ask that a grant could answer."""

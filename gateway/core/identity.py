@@ -1,0 +1,30 @@
+"""Who is asking."""
+
+from enum import StrEnum
+
+from gateway.core.values import Frozen
+
+DEFAULT_TENANT = "default"
+# Principals, tenants, workspaces and profiles: safe in a label, a volume name and a header.
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.@-]{0,62}$"
+
+
+class Role(StrEnum):
+    AGENT = "agent"
+    APPROVER = "approver"
+    AUDITOR = "auditor"
+    ADMIN = "admin"
+
+
+class Principal(Frozen):
+    name: str
+    role: Role
+    tenant: str
+
+    @property
+    def visible_tenant(self) -> str | None:
+        """The one tenant whose rows this principal sees; None for an admin, who sees all."""
+        return None if self.role is Role.ADMIN else self.tenant
+
+    def sees(self, tenant: str) -> bool:
+        return self.visible_tenant in (None, tenant)

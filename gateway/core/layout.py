@@ -1,0 +1,36 @@
+"""The operator's files on the host, which a sandbox must not be able to change or read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gateway.core.sessions import WORKSPACE_ROOT, Workspace
+
+
+@dataclass(frozen=True, slots=True)
+class OperatorFiles:
+    """Every path is absolute."""
+
+    state_dir: Path
+    # Where the config is, or would be found at the next start.
+    config_file: Path
+    settings: tuple[Path, ...] = ()
+    policies: Path | None = None
+    # Each profile's settings files, layered above `settings`.
+    profile_settings: Mapping[str, tuple[Path, ...]] = field(default_factory=dict)
+    # Host directories bound as workspaces, free of symlinks.
+    workspaces: tuple[Path, ...] = ()
+
+    @property
+    def trusted(self) -> tuple[Path, ...]:
+        """Read-only in any sandbox whose mounts hold them."""
+        profiles = [path for paths in self.profile_settings.values() for path in paths]
+        policies = [self.policies] if self.policies else []
+        return (self.config_file, *self.settings, *profiles, *policies)
+
+
+def sandbox_path(workspace: Workspace, host_path: Path) -> str | None:
+    """Where a host path shows in the workspace's sandboxes, if it does."""
+    if workspace.host_path is None or not host_path.is_relative_to(workspace.host_path):
+        return None
+    return str(WORKSPACE_ROOT / host_path.relative_to(workspace.host_path))

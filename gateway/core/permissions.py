@@ -1,0 +1,55 @@
+"""What the life of a call and of a session asks of the permission check."""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+from gateway.core.decisions import Judgement
+from gateway.core.sessions import Mode, Session, Workspace
+from gateway.core.tools import ToolCall, ToolResult
+from gateway.core.values import JsonObject
+
+
+class SessionPolicy(Protocol):
+    def check_layer(self, layer: JsonObject, *, trusted: bool) -> None:
+        """Vets a session's own settings. Untrusted ones may hold only deny and ask rules.
+
+        Raises Forbidden for anything else from an untrusted sender, InvalidInput if it is broken.
+        """
+
+    async def default_mode(
+        self, workspace: Workspace, layer: JsonObject | None, profile: str | None
+    ) -> Mode: ...
+
+    async def permits_mode(self, session: Session, mode: Mode) -> bool:
+        """False for `bypassPermissions` where a settings layer disables it."""
+
+    async def offered_tools(self, session: Session, tools: Iterable[str]) -> list[str]:
+        """Those of `tools` that no rule denies wholly."""
+
+
+class Judge(Protocol):
+    """A method that raises (Unavailable, or InvalidInput past a limit) has allowed nothing."""
+
+    async def judge(self, session: Session, call: ToolCall, call_id: str) -> Judgement:
+        """All four stages, short of asking a person: `ask` means that one must answer.
+
+        Standing approvals and PermissionRequest hooks have already had their turn.
+        """
+
+    async def check(self, session: Session, call: ToolCall, *, explain: bool = False) -> Judgement:
+        """The same with no hook run. `explain` fills in `policy_input`."""
+
+    async def recheck(self, session: Session, approved: Judgement, original: ToolCall) -> Judgement:
+        """Looks for a denial of an approved call under today's policy and paths.
+
+        Returns `approved` under today's revision, or a denial. A file tool whose path now leads
+        somewhere else is denied, since that is not what the approver saw.
+        """
+
+    async def after_call(
+        self, session: Session, judgement: Judgement, call_id: str, result: ToolResult, ms: float
+    ) -> ToolResult:
+        """Runs PostToolUse or PostToolUseFailure hooks. Never raises: the call has run."""
+
+    async def announce(self, session: Session, judgement: Judgement) -> None:
+        """Runs Notification hooks for a call that now waits for a person. Never raises."""

@@ -1,0 +1,112 @@
+"""What the rest of the gateway may ask of a sandbox."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from gateway.core.boundary import Boundary
+from gateway.core.sessions import Session, ShellState
+from gateway.core.tools import ToolCall, ToolResult
+
+OutputListener = Callable[[Literal["stdout", "stderr"], str], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """One try at running a judged call. A runner refuses an id that it has seen."""
+
+    id: str
+    call: ToolCall
+    shell: ShellState
+    # For a file tool: the path that was judged. The runner follows no symlink on the way to it.
+    target: str | None = None
+    confine_to_reading: bool = False
+    # For this command alone; never carried over.
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """`interrupted` means that the gateway stopped it: a cancel, or a sandbox being replaced."""
+
+    end: Literal["completed", "timed_out", "interrupted"]
+    result: ToolResult
+    # None if the call left the state as it found it.
+    shell: ShellState | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class HookRun:
+    """A hook's process: run from /workspace, with the starting environment plus `env`."""
+
+    argv: tuple[str, ...]
+    stdin: str
+    env: Mapping[str, str]
+    timeout_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class HookExit:
+    """`code` is None if the hook was killed at its timeout."""
+
+    code: int | None
+    stdout: str
+    stderr: str
+
+
+class Sandbox(Protocol):
+    """One runner. Every method raises Unavailable if it is certain that nothing was done."""
+
+    @property
+    def runner_id(self) -> str:
+        """Differs for every runner that is ever started."""
+
+    async def resolve(self, paths: Sequence[str]) -> Sequence[str]:
+        """Where each absolute path leads, in order, as `realpath -m` would say."""
+
+    async def expand(self, patterns: Sequence[str]) -> Sequence[Sequence[str]]:
+        """The existing paths that each absolute shell glob matches, up to a bound."""
+
+    async def run_hook(self, hook: HookRun) -> HookExit: ...
+
+    async def run(self, attempt: Attempt, on_output: OutputListener) -> Outcome:
+        """Raises OutcomeUnknown if the runner is lost after the attempt may have been sent.
+
+        Cancelling the awaiting task leaves the attempt running, to be collected later.
+        """
+
+    async def collect(self, attempt_id: str, on_output: OutputListener) -> Outcome | None:
+        """Waits for an attempt that an earlier gateway sent.
+
+        None means that this runner never saw it, and from now on refuses it.
+        """
+
+    async def interrupt(self, attempt_id: str) -> None:
+        """Kills the attempt and its descendants. Its `run` or `collect` then ends `interrupted`."""
+
+    def acknowledge(self, attempt_id: str) -> None:
+        """The result is committed, so the runner may forget it."""
+
+
+class Sandboxes(Protocol):
+    def use(self, session: Session) -> AbstractAsyncContextManager[Sandbox]:
+        """The session's sandbox, first started or replaced if its boundary needs that.
+
+        It is not reaped while in use. Raises Unavailable or OverCapacity.
+        """
+
+    def rejoin(self, session: Session, runner_id: str) -> AbstractAsyncContextManager[Sandbox]:
+        """That very runner, left by an earlier gateway. Raises OutcomeUnknown if it is gone."""
+
+    def take_notices(self, session_id: str) -> Sequence[str]:
+        """What the model has not yet been told, such as that its background jobs ended."""
+
+    async def refresh(self, session: Session) -> None:
+        """Stops the session's sandbox now if its boundary is no longer the right one."""
+
+    async def boundary(self, session: Session) -> Boundary:
+        """What the session's sandbox enforces, or would once started."""
+
+    async def release(self, session: Session) -> None:
+        """Removes the sandbox and the home of a session that has ended."""

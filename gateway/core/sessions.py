@@ -1,0 +1,67 @@
+"""A session: one agent's workspace, mode and shell state."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Protocol
+
+from gateway.core.values import Frozen, JsonObject
+
+WORKSPACE_ROOT = "/workspace"
+SANDBOX_HOME = "/home/agent"
+
+
+class Mode(StrEnum):
+    """Strictest first."""
+
+    PLAN = "plan"
+    DONT_ASK = "dontAsk"
+    DEFAULT = "default"
+    ACCEPT_EDITS = "acceptEdits"
+    BYPASS_PERMISSIONS = "bypassPermissions"
+
+    def is_wider_than(self, other: "Mode") -> bool:
+        order = list(Mode)
+        return order.index(self) > order.index(other)
+
+
+class ShellState(Frozen):
+    """What carries over from one Bash call to the next."""
+
+    cwd: str = WORKSPACE_ROOT
+    # Differences from the sandbox's starting environment; None means unset.
+    env: Mapping[str, str | None] = {}
+
+
+@dataclass(frozen=True, slots=True)
+class Workspace:
+    """A host directory that the operator bound, or else a volume kept for the tenant."""
+
+    name: str
+    tenant: str
+    host_path: Path | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Session:
+    """A snapshot. A change makes a new value, so a call keeps the state that it was judged in."""
+
+    id: str
+    tenant: str
+    principal: str
+    workspace: Workspace
+    mode: Mode
+    # The mode that leaving `plan` returns to.
+    mode_before_plan: Mode | None = None
+    # One more settings layer, already checked by `Policy.check_layer`.
+    settings: JsonObject | None = None
+    profile: str | None = None
+    # Hosts opened by an approved RequestNetwork, as `host` or `host:port`.
+    opened_hosts: tuple[str, ...] = ()
+    shell: ShellState = field(default_factory=ShellState)
+
+
+class SessionLookup(Protocol):
+    async def current(self, session_id: str) -> Session:
+        """The session as it is now. Raises NotFound once it has ended."""

@@ -1,0 +1,33 @@
+"""Small building blocks for the other types."""
+
+import secrets
+import time
+from datetime import UTC, datetime
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+JsonObject = dict[str, Any]
+Item = TypeVar("Item")
+
+
+class Frozen(BaseModel):
+    """An immutable value that crosses the wire or is stored. Readers ignore fields added later."""
+
+    model_config = ConfigDict(frozen=True)
+
+
+class Page(Frozen, Generic[Item]):
+    """One page of a list. Pass `next` as `after` for the following page."""
+
+    items: list[Item]
+    next: str | None = None
+
+
+def new_id(prefix: str) -> str:
+    """An unguessable id that sorts by age, so that indexes grow at one end."""
+    return f"{prefix}_{time.time_ns() // 1000:014x}{secrets.token_hex(8)}"
+
+
+def now() -> datetime:
+    return datetime.now(UTC)

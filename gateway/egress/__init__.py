@@ -1,0 +1,1 @@
+"""The sandbox's one way out: the judged proxy and WebFetch."""

@@ -1,0 +1,1 @@
+"""Containers, their mounts, and the channel to the runner inside."""

@@ -1,0 +1,1 @@
+"""Sessions and the workspaces that they work in."""

@@ -1,0 +1,172 @@
+"""The input of each built-in tool. Docstrings and descriptions here are what the model reads."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from gateway.core.hosts import split_host_port, url_host_port
+
+MAX_COMMAND_CHARACTERS = 1_000_000
+MAX_CONTENT_CHARACTERS = 10_000_000
+MAX_PATH_CHARACTERS = 4096
+DEFAULT_TIMEOUT_MS = 120_000
+MAX_TIMEOUT_MS = 600_000
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("cannot hold a NUL character")
+    return text
+
+
+def _web_url(text: str) -> str:
+    url_host_port(text)
+    return text
+
+
+def _host(text: str) -> str:
+    split_host_port(text)
+    return text
+
+
+def _stays_sandboxed(disable: bool) -> bool:
+    if disable:
+        raise ValueError("nothing runs outside the sandbox; leave this field out")
+    return disable
+
+
+Argument = Annotated[
+    str, Field(min_length=1, max_length=MAX_PATH_CHARACTERS), AfterValidator(_without_nul)
+]
+Content = Annotated[str, Field(max_length=MAX_CONTENT_CHARACTERS)]
+Prose = Annotated[str, Field(max_length=100_000)]
+Count = Annotated[int, Field(ge=0, le=2**31 - 1)]
+FilePath = Annotated[Argument, Field(description="Absolute, or from the working directory.")]
+
+
+class ToolInput(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Bash(ToolInput):
+    """Runs a command in a fresh bash, with no terminal and no stdin. The working directory and
+    exported variables carry over to the next call; functions and shell options do not. The project
+    is in /workspace. Long output is cut in the middle, and the whole is saved in a file."""
+
+    command: Annotated[
+        str, Field(min_length=1, max_length=MAX_COMMAND_CHARACTERS), AfterValidator(_without_nul)
+    ]
+    description: Prose | None = Field(None, description="What it does, for whoever approves it.")
+    timeout: int | None = Field(
+        None,
+        gt=0,
+        description=f"Milliseconds: {DEFAULT_TIMEOUT_MS} unless given, at most {MAX_TIMEOUT_MS}.",
+    )
+    run_in_background: bool | None = Field(
+        None, description="Return at once with an id for BashOutput and KillShell."
+    )
+    dangerouslyDisableSandbox: Annotated[bool, AfterValidator(_stays_sandboxed)] | None = Field(
+        None, description="Not supported."
+    )
+
+
+class BashOutput(ToolInput):
+    """Returns what a background command has printed since the last look, and whether it ended."""
+
+    bash_id: Argument
+
+
+class KillShell(ToolInput):
+    """Stops a background command and everything that it started."""
+
+    shell_id: Argument
+
+
+class Read(ToolInput):
+    """Reads a file with line numbers, up to 2000 lines at a time. Also opens pictures."""
+
+    file_path: FilePath
+    offset: Count | None = Field(None, description="The first line to read, counted from 1.")
+    limit: Count | None = Field(None, gt=0, description="How many lines to read.")
+    pages: Argument | None = Field(None, description="Not supported: convert a PDF with Bash.")
+
+
+class Write(ToolInput):
+    """Creates or replaces a file, and any missing folders above it."""
+
+    file_path: FilePath
+    content: Content
+
+
+class Edit(ToolInput):
+    """Replaces exact text in a file. `old_string` must occur once unless `replace_all` is set."""
+
+    file_path: FilePath
+    old_string: Content
+    new_string: Content
+    replace_all: bool | None = None
+
+
+class Glob(ToolInput):
+    """Lists the files that match a pattern such as `src/**/*.py`, newest first."""
+
+    pattern: Argument
+    path: Argument | None = Field(None, description="The folder to search.")
+
+
+class Grep(ToolInput):
+    """Searches the contents of files for a regular expression."""
+
+    pattern: Annotated[Prose, AfterValidator(_without_nul)]
+    path: Argument | None = Field(None, description="The file or folder to search.")
+    glob: Argument | None = Field(None, description="Only files that match, such as `*.py`.")
+    type: Argument | None = Field(None, description="Only files of this ripgrep type.")
+    output_mode: Literal["files_with_matches", "content", "count"] | None = None
+    ignore_case: bool | None = Field(None, alias="-i", description="Ignore case.")
+    line_numbers: bool | None = Field(None, alias="-n", description="Show line numbers.")
+    only_matching: bool | None = Field(None, alias="-o", description="Show only what matched.")
+    after: Count | None = Field(None, alias="-A", description="Lines to show after a match.")
+    before: Count | None = Field(None, alias="-B", description="Lines to show before a match.")
+    around: Count | None = Field(None, alias="-C", description="Lines to show on both sides.")
+    context: Count | None = Field(None, description="The same as -C.")
+    head_limit: Count | None = Field(None, description="Show at most this many lines or files.")
+    offset: Count | None = Field(None, description="Skip this many lines or files first.")
+    multiline: bool | None = Field(None, description="Let a match span lines.")
+
+
+class WebFetch(ToolInput):
+    """Fetches a URL and returns its text, with HTML turned into Markdown."""
+
+    url: Annotated[str, Field(max_length=8192), AfterValidator(_web_url)]
+    prompt: Prose | None = Field(None, description="What you want from the page.")
+
+
+class ExitPlanMode(ToolInput):
+    """Shows your plan to a person. If they approve it, the session leaves plan mode."""
+
+    plan: Prose
+
+
+class RequestNetwork(ToolInput):
+    """Asks a person to let this session reach a host that the proxy refused."""
+
+    host: Annotated[Argument, AfterValidator(_host)] = Field(description="`host` or `host:port`.")
+    reason: Prose = Field(description="Why it is needed, for whoever approves it.")
+
+
+BUILT_IN: dict[str, type[ToolInput]] = {
+    tool.__name__: tool
+    for tool in (
+        Bash,
+        BashOutput,
+        KillShell,
+        Read,
+        Write,
+        Edit,
+        Glob,
+        Grep,
+        WebFetch,
+        ExitPlanMode,
+        RequestNetwork,
+    )
+}

@@ -1,0 +1,36 @@
+"""Turns what a model sent into a call that every later step can trust the shape of."""
+
+import difflib
+
+from pydantic import ValidationError
+
+from gateway.core.errors import InvalidInput
+from gateway.core.text import shorten
+from gateway.core.tools import ToolCall
+from gateway.core.values import JsonObject
+from gateway.tools.inputs import BUILT_IN
+
+
+def validate_call(tool: str, raw_input: JsonObject) -> ToolCall:
+    """Raises InvalidInput, naming the field. A null optional field counts as absent."""
+    schema = BUILT_IN.get(tool)
+    if schema is None:
+        raise InvalidInput("tool", _unknown_tool(tool))
+    try:
+        checked = schema.model_validate(raw_input)
+    except ValidationError as error:
+        raise invalid_input(error, "input") from None
+    return ToolCall(tool=tool, input=checked.model_dump(by_alias=True, exclude_none=True))
+
+
+def invalid_input(error: ValidationError, *parents: str) -> InvalidInput:
+    first = error.errors(include_url=False, include_input=False)[0]
+    field = ".".join((*parents, *map(str, first["loc"])))
+    return InvalidInput(shorten(field, 200), first["msg"].removeprefix("Value error, "))
+
+
+def _unknown_tool(tool: str) -> str:
+    name = shorten(tool, 80)
+    close = difflib.get_close_matches(name.title(), BUILT_IN, n=1)
+    advice = f"did you mean {close[0]}?" if close else f"the tools are {', '.join(BUILT_IN)}"
+    return f"there is no tool {name!r}; {advice}"
