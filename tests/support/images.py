@@ -1,0 +1,17 @@
+"""The image that tests run their sandboxes in."""
+
+import functools
+import shutil
+from contextlib import closing
+
+import docker
+
+from gateway.sandboxes.image import ensure_default_image
+
+
+@functools.cache
+def ensure_image() -> str:
+    """Builds the default image if it is missing, and returns its name."""
+    with closing(docker.from_env(timeout=600)) as client:
+        # Where Debian's packages can make the image, tests have no need of a registry.
+        return ensure_default_image(client.api, use_registry=not shutil.which("apt-get"))
