@@ -41,6 +41,13 @@ class Workspace:
     name: str
     tenant: str
     host_path: Path | None = None
+    # Made for one session that named none.
+    fresh: bool = False
+
+    @property
+    def identity(self) -> str:
+        """Within a tenant. A name that is bound to another directory is another workspace."""
+        return str(self.host_path or self.name)
 
 
 @dataclass(frozen=True, slots=True)

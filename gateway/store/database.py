@@ -1,0 +1,79 @@
+"""Reads and writes, kept off the event loop."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+from sqlalchemy import URL, Connection, Engine, Executable, Row, select
+from sqlalchemy.exc import DBAPIError
+
+from gateway.core.events import Event
+from gateway.store import tables
+from gateway.store.engine import READ_CONNECTIONS, make_engine
+from gateway.store.migrate import migrate
+from gateway.store.signals import Signals
+from gateway.store.transaction import Journal, Transaction
+from gateway.store.writer import Writer, database_unavailable
+
+Result = TypeVar("Result")
+AnyRow = Row[*tuple[Any, ...]]
+
+
+class Database:
+    """Every method raises Unavailable if the database is down or its disk is full."""
+
+    def __init__(self, engine: Engine, journal: Journal) -> None:
+        self.signals = Signals()
+        self._engine = engine
+        self._writer = Writer(engine, journal, self.signals)
+        self._readers = ThreadPoolExecutor(READ_CONNECTIONS, thread_name_prefix="database-reader")
+
+    async def write(self, work: Callable[[Transaction], Result]) -> Result:
+        """Returns once `work` is on disk. If it raises, nothing of it is kept."""
+        result: Result = await self._writer.submit(work)
+        return result
+
+    async def record(self, *events: Event) -> None:
+        await self.write(lambda transaction: transaction.events.extend(events))
+
+    async def read(self, work: Callable[[Connection], Result]) -> Result:
+        def run() -> Result:
+            try:
+                with self._engine.connect() as connection:
+                    return work(connection)
+            except DBAPIError as error:
+                raise database_unavailable(error) from error
+
+        return await asyncio.get_running_loop().run_in_executor(self._readers, run)
+
+    async def rows(self, query: Executable) -> Sequence[AnyRow]:
+        return await self.read(lambda connection: connection.execute(query).all())
+
+    async def row(self, query: Executable) -> AnyRow | None:
+        return await self.read(lambda connection: connection.execute(query).first())
+
+    async def installation_id(self) -> str:
+        """Marks the containers and volumes that belong to this database."""
+        query = select(tables.installation.c.value).where(tables.installation.c.name == "id")
+        return await self.read(lambda connection: str(connection.execute(query).scalar_one()))
+
+    async def close(self) -> None:
+        await self._writer.stop()
+        await asyncio.to_thread(self._readers.shutdown)
+
+
+@asynccontextmanager
+async def open_database(url: URL, journal: Journal) -> AsyncIterator[Database]:
+    """Creates or upgrades the schema first."""
+    engine = make_engine(url)
+    try:
+        await asyncio.to_thread(migrate, engine)
+        database = Database(engine, journal)
+        try:
+            yield database
+        finally:
+            await database.close()
+    finally:
+        engine.dispose()

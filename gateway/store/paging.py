@@ -1,0 +1,48 @@
+"""Lists in order of id, a page at a time, at the same cost however deep the page is."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from sqlalchemy import ColumnElement, Table, select, true
+
+from gateway.core.identity import Principal
+from gateway.core.values import Page
+from gateway.store.database import AnyRow, Database
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    after: str | None = None
+    limit: int = 100
+    newest_first: bool = False
+
+
+def visible_to(principal: Principal, table: Table) -> ColumnElement[bool]:
+    tenant = principal.visible_tenant
+    return true() if tenant is None else table.c.tenant == tenant
+
+
+def matching(table: Table, **wanted: Any) -> list[ColumnElement[bool]]:
+    """A condition for each filter that was given."""
+    return [table.c[name] == value for name, value in wanted.items() if value is not None]
+
+
+async def read_page(
+    database: Database,
+    table: Table,
+    window: Window,
+    convert: Callable[[AnyRow], Item],
+    *conditions: ColumnElement[bool],
+) -> Page[Item]:
+    order = table.c.id.desc() if window.newest_first else table.c.id
+    query = select(table).where(*conditions).order_by(order).limit(window.limit + 1)
+    if window.after is not None:
+        later = table.c.id < window.after if window.newest_first else table.c.id > window.after
+        query = query.where(later)
+    rows = await database.rows(query)
+    shown = rows[: window.limit]
+    more = len(rows) > len(shown)
+    return Page(items=[convert(row) for row in shown], next=shown[-1].id if more else None)

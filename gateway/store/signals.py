@@ -1,0 +1,48 @@
+"""Wake-ups after a commit. A signal carries no data: whoever wakes reads the database."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+
+class Subscription:
+    """Subscribe first, then read, then wait: a change in between is not missed."""
+
+    def __init__(self) -> None:
+        self._changed = asyncio.Event()
+
+    def wake(self) -> None:
+        self._changed.set()
+
+    async def wait(self, timeout_s: float | None = None) -> None:
+        """Returns at the next signal or when the time is up."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout_s):
+                await self._changed.wait()
+        self._changed.clear()
+
+
+class Signals:
+    def __init__(self) -> None:
+        self._listeners: defaultdict[str, list[Callable[[], None]]] = defaultdict(list)
+
+    @contextmanager
+    def listen(self, topic: str, listener: Callable[[], None]) -> Iterator[None]:
+        self._listeners[topic].append(listener)
+        try:
+            yield
+        finally:
+            self._listeners[topic].remove(listener)
+            if not self._listeners[topic]:
+                del self._listeners[topic]
+
+    @contextmanager
+    def subscribe(self, topic: str) -> Iterator[Subscription]:
+        subscription = Subscription()
+        with self.listen(topic, subscription.wake):
+            yield subscription
+
+    def send(self, topic: str) -> None:
+        for listener in tuple(self._listeners.get(topic, ())):
+            listener()

@@ -1,0 +1,143 @@
+"""Today's schema. A change here needs a migration; a test compares the two."""
+
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text
+
+from gateway.store.columns import Moment
+
+metadata = MetaData()
+Document = JSON(none_as_null=True)
+
+installation = Table(
+    "installation",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("role", Text, nullable=False),
+    Column("digest", Text, nullable=False),
+    Column("created_by", Text, nullable=False),
+    Column("created_at", Moment, nullable=False),
+    Column("revoked_at", Moment),
+    Index("tokens_by_digest", "digest", unique=True),
+)
+
+# Kept workspaces only: bound ones are in the config.
+workspaces = Table(
+    "workspaces",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("principal", Text, nullable=False),
+    Column("fresh", Boolean, nullable=False),
+    Column("created_at", Moment, nullable=False),
+    Column("last_used_at", Moment, nullable=False),
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("principal", Text, nullable=False),
+    Column("workspace", Text, nullable=False),
+    Column("host_path", Text),
+    Column("fresh", Boolean, nullable=False),
+    Column("mode", Text, nullable=False),
+    Column("mode_before_plan", Text),
+    Column("settings", Document),
+    Column("profile", Text),
+    Column("opened_hosts", Document, nullable=False),
+    Column("shell", Document, nullable=False),
+    Column("created_at", Moment, nullable=False),
+    Column("ended_at", Moment),
+    Index("sessions_by_end", "ended_at", "tenant"),
+)
+
+calls = Table(
+    "calls",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("principal", Text, nullable=False),
+    Column("session_id", Text, nullable=False),
+    Column("tool", Text, nullable=False),
+    Column("input", Document, nullable=False),
+    Column("key", Text),
+    # True or NULL. NULLs never collide, so earlier tries keep their key and one call holds it.
+    Column("holds_key", Boolean),
+    Column("fingerprint", Text),
+    Column("status", Text, nullable=False),
+    Column("attempt", Integer, nullable=False),
+    Column("runner_id", Text),
+    Column("approval_id", Text),
+    Column("judgement", Document),
+    Column("result", Document),
+    Column("resolution", Document),
+    Column("created_at", Moment, nullable=False),
+    Column("ended_at", Moment),
+    Index("calls_by_key", "key", "tenant", "holds_key", unique=True),
+    Index("calls_by_session", "session_id", "id"),
+    Index("calls_by_status", "status", "id"),
+)
+
+approvals = Table(
+    "approvals",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("principal", Text, nullable=False),
+    Column("session_id", Text, nullable=False),
+    Column("call_id", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    # What the approver is shown.
+    Column("question", Document, nullable=False),
+    # The call runs from the state that it was judged in, however long the answer takes.
+    Column("shell", Document, nullable=False),
+    Column("workspace_identity", Text, nullable=False),
+    Column("answer", Document),
+    Column("decided_by", Text),
+    Column("created_at", Moment, nullable=False),
+    Column("expires_at", Moment, nullable=False),
+    Column("decided_at", Moment),
+    Index("approvals_by_status", "status", "id"),
+    Index("approvals_by_call", "call_id"),
+)
+
+grants = Table(
+    "grants",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("scope", Text, nullable=False),
+    Column("session_id", Text),
+    Column("workspace", Text, nullable=False),
+    Column("workspace_identity", Text, nullable=False),
+    Column("rules", Document, nullable=False),
+    Column("granted_by", Text, nullable=False),
+    Column("on_behalf_of", Text),
+    Column("approval_id", Text, nullable=False),
+    Column("created_at", Moment, nullable=False),
+    Index("grants_by_workspace", "tenant", "workspace_identity"),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("writer", Text, primary_key=True),
+    Column("seq", BigInteger, primary_key=True, autoincrement=False),
+    Column("at", Moment, nullable=False),
+    Column("event", Text, nullable=False),
+    Column("tenant", Text, nullable=False),
+    Column("principal", Text),
+    Column("session_id", Text),
+    Column("call_id", Text),
+    Column("decided_by", Text),
+    Column("line", Text, nullable=False),
+)

@@ -1,0 +1,35 @@
+"""One unit of work, and what follows from its commit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from sqlalchemy import Connection
+
+from gateway.core.events import Event
+
+
+@dataclass(slots=True)
+class Transaction:
+    """A unit of work may be rolled back and run again, so it acts on nothing but this."""
+
+    connection: Connection
+    events: list[Event] = field(default_factory=list)
+    topics: list[str] = field(default_factory=list)
+    callbacks: list[Callable[[], None]] = field(default_factory=list)
+
+    def record(self, event: Event) -> None:
+        """The event commits with the change that it describes, or not at all."""
+        self.events.append(event)
+
+    def signal(self, *topics: str) -> None:
+        self.topics.extend(topics)
+
+    def after_commit(self, callback: Callable[[], None]) -> None:
+        """Runs on the event loop, in commit order, before the writer's caller resumes."""
+        self.callbacks.append(callback)
+
+
+class Journal(Protocol):
+    def append(self, connection: Connection, events: Sequence[Event]) -> Callable[[], None]:
+        """Inserts the events, on the writer thread. The result is called there if they commit."""

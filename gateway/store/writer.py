@@ -1,0 +1,104 @@
+"""The one thread that writes. Whatever is waiting shares a commit, and so a disk flush."""
+
+import asyncio
+import queue
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Engine
+from sqlalchemy.exc import DBAPIError
+
+from gateway.core.errors import Unavailable
+from gateway.store.signals import Signals
+from gateway.store.transaction import Journal, Transaction
+
+# Bounds how long the first unit in a batch waits for the last.
+_MAX_BATCH = 64
+
+
+@dataclass(frozen=True, slots=True)
+class _Unit:
+    work: Callable[[Transaction], Any]
+    future: asyncio.Future[Any]
+
+
+def database_unavailable(error: DBAPIError) -> Unavailable:
+    cause = str(error.orig).partition("\n")[0]
+    return Unavailable(f"The database cannot be used: {cause}")
+
+
+class Writer:
+    def __init__(self, engine: Engine, journal: Journal, signals: Signals) -> None:
+        self._engine = engine
+        self._journal = journal
+        self._signals = signals
+        self._loop = asyncio.get_running_loop()
+        self._waiting: queue.SimpleQueue[_Unit | None] = queue.SimpleQueue()
+        self._stopping = False
+        self._thread = threading.Thread(target=self._serve, name="database-writer", daemon=True)
+        self._thread.start()
+
+    def submit(self, work: Callable[[Transaction], Any]) -> asyncio.Future[Any]:
+        if self._stopping:
+            raise Unavailable("The gateway is shutting down.")
+        unit = _Unit(work, self._loop.create_future())
+        self._waiting.put(unit)
+        return unit.future
+
+    async def stop(self) -> None:
+        """Finishes what was submitted."""
+        self._stopping = True
+        self._waiting.put(None)
+        await asyncio.to_thread(self._thread.join)
+
+    def _serve(self) -> None:
+        while True:
+            batch = [self._waiting.get()]
+            while len(batch) < _MAX_BATCH and not self._waiting.empty():
+                batch.append(self._waiting.get())
+            if units := [unit for unit in batch if unit is not None]:
+                self._commit(units)
+            if batch[-1] is None:
+                return
+
+    def _commit(self, units: list[_Unit]) -> None:
+        committing = False
+        try:
+            with self._engine.begin() as connection:
+                transaction = Transaction(connection)
+                results = [unit.work(transaction) for unit in units]
+                on_commit = self._journal.append(connection, transaction.events)
+                committing = True
+        except Exception as error:
+            self._recover(units, error, committing)
+            return
+        on_commit()
+        self._loop.call_soon_threadsafe(self._announce, transaction, units, results)
+
+    def _recover(self, units: list[_Unit], error: Exception, committing: bool) -> None:
+        # One unit's refusal must not fail its neighbours. A failed commit is not repeated,
+        # because it may have gone through.
+        if len(units) > 1 and not committing:
+            for unit in units:
+                self._commit([unit])
+            return
+        failure = database_unavailable(error) if isinstance(error, DBAPIError) else error
+        for unit in units:
+            self._loop.call_soon_threadsafe(_fail, unit.future, failure)
+
+    def _announce(self, transaction: Transaction, units: list[_Unit], results: list[Any]) -> None:
+        # Callers resume on a later turn of the loop, so they still see the callbacks' effects.
+        for unit, result in zip(units, results, strict=True):
+            if not unit.future.done():
+                unit.future.set_result(result)
+        for callback in transaction.callbacks:
+            callback()
+        for topic in transaction.topics:
+            self._signals.send(topic)
+
+
+def _fail(future: asyncio.Future[Any], error: Exception) -> None:
+    if not future.done():
+        future.set_exception(error)
