@@ -1,0 +1,78 @@
+# METADATA
+# description: |
+#   Judges one shell command from its `facts`. An `index` is a list of `Bash(...)` rules as
+#   `index_command_rules` files them.
+package callgate.shell
+
+# METADATA
+# description: The ids of the allow rules that cover the command.
+allowed_by(index, command) := (_granted(index, command.facts) | _spelled(index, command.facts)) | _spelled_out(
+	index,
+	command.facts,
+)
+
+# METADATA
+# description: The ids of the deny or ask rules that match the command, however it is spelled.
+matched_by(index, command) := {rule.id |
+	some key in command.facts.keys
+	some rule in index.by_words[key]
+	_reaches(rule, command.facts)
+}
+
+# METADATA
+# description: The ids of the deny or ask rules that an argument known only at run time could complete.
+completed_by(index, command) := {rule.id |
+	some shape in command.facts.shapes
+	some key in [shape.program, ""]
+	some rule in index.by_program[key]
+	_could_complete(rule, shape)
+}
+
+_granted(index, facts) := {id |
+	some text in facts.exact
+	some id in index.exact[text]
+}
+
+_spelled(index, facts) := {rule.id |
+	some key in facts.keys
+	some rule in index.by_words[key]
+	not rule.loose
+	some spelling in facts.allow
+	regex.match(rule.regex, spelling.text)
+	_all_harmless(spelling.skips)
+}
+
+# Some commands, such as `find -delete`, are covered only by a rule with no wildcard.
+_spelled_out(index, facts) := {rule.id |
+	some key in facts.keys
+	some rule in index.by_words[key]
+	rule.literal
+	not rule.loose
+	some text in facts.literal
+	regex.match(rule.regex, text)
+}
+
+_reaches(rule, facts) if {
+	some text in facts.deny
+	regex.match(rule.regex, text)
+}
+
+_reaches(rule, facts) if {
+	rule.compound
+	some text in facts.lines
+	regex.match(rule.regex, text)
+}
+
+_could_complete(rule, shape) if {
+	rule.whole
+	regex.match(shape.regex, rule.head)
+}
+
+_could_complete(rule, shape) if {
+	not rule.whole
+	_one_starts_the_other(rule.head, shape.head)
+}
+
+_one_starts_the_other(a, b) if startswith(a, b)
+
+_one_starts_the_other(a, b) if startswith(b, a)
