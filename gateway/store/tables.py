@@ -127,10 +127,11 @@ grants = Table(
     Index("grants_by_workspace", "tenant", "workspace_identity"),
 )
 
+# `line` is the record. The other columns repeat parts of it, for finding it.
 events = Table(
     "events",
     metadata,
-    Column("writer", Text, primary_key=True),
+    Column("writer", Integer, primary_key=True, autoincrement=False),
     Column("seq", BigInteger, primary_key=True, autoincrement=False),
     Column("at", Moment, nullable=False),
     Column("event", Text, nullable=False),
@@ -140,4 +141,18 @@ events = Table(
     Column("call_id", Text),
     Column("decided_by", Text),
     Column("line", Text, nullable=False),
+    Index("events_by_time", "at"),
+    Index("events_by_call", "call_id"),
+    Index("events_by_session", "session_id", "at"),
+)
+
+# Signed statements of where each chain of events begins and ends, and of how many there are.
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    Column("writer", Integer, primary_key=True, autoincrement=False),
+    Column("kind", Text, primary_key=True),
+    Column("seq", BigInteger, nullable=False),
+    Column("mac", Text, nullable=False),
+    Column("signature", Text, nullable=False),
 )

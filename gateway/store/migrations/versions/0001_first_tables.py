@@ -56,8 +56,17 @@ def upgrade() -> None:
     op.create_index("calls_by_session", "calls", ["session_id", "id"], unique=False)
     op.create_index("calls_by_status", "calls", ["status", "id"], unique=False)
     op.create_table(
+        "checkpoints",
+        sa.Column("writer", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("seq", sa.BigInteger(), nullable=False),
+        sa.Column("mac", sa.Text(), nullable=False),
+        sa.Column("signature", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("writer", "kind"),
+    )
+    op.create_table(
         "events",
-        sa.Column("writer", sa.Text(), nullable=False),
+        sa.Column("writer", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("seq", sa.BigInteger(), autoincrement=False, nullable=False),
         sa.Column("at", sa.BigInteger(), nullable=False),
         sa.Column("event", sa.Text(), nullable=False),
@@ -69,6 +78,9 @@ def upgrade() -> None:
         sa.Column("line", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("writer", "seq"),
     )
+    op.create_index("events_by_call", "events", ["call_id"], unique=False)
+    op.create_index("events_by_session", "events", ["session_id", "at"], unique=False)
+    op.create_index("events_by_time", "events", ["at"], unique=False)
     op.create_table(
         "grants",
         sa.Column("id", sa.Text(), nullable=False),

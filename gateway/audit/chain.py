@@ -1,0 +1,97 @@
+"""The signed formats: an event's line, a head and a checkpoint. No I/O."""
+
+import json
+import re
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import NamedTuple
+
+from gateway.audit.keys import Keyring
+from gateway.core.errors import InvalidInput
+from gateway.core.events import Event
+from gateway.core.values import JsonObject
+
+VERSION = 1
+_MAC_OPENS = ',"mac":"'
+_MAC_LENGTH = 64
+_SUFFIX_LENGTH = len(_MAC_OPENS) + _MAC_LENGTH + len('"}')
+_HEAD = re.compile(r"([1-9][0-9]{0,8}):([1-9][0-9]{0,17}):([0-9a-f]{64})")
+
+# Printable ASCII only, so that no text can end a line or drive a terminal.
+to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+class Head(NamedTuple):
+    """A place in a writer's chain. Its `mac` vouches for everything up to there."""
+
+    writer: int
+    seq: int = 0
+    mac: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.writer}:{self.seq}:{self.mac}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Head":
+        match = _HEAD.fullmatch(text.strip())
+        if match is None:
+            raise InvalidInput("head", "expected WRITER:SEQ:MAC, as in an audit.head log line")
+        return cls(int(match[1]), int(match[2]), match[3])
+
+
+class Kind(StrEnum):
+    # The writer's last event.
+    HEAD = "head"
+    # The last event that retention removed.
+    PRUNED = "pruned"
+    # Kept under writer 0. Its `seq` is how many writers there have been.
+    WRITERS = "writers"
+
+
+def checkpoint_text(installation: str, kind: str, head: Head) -> str:
+    """What a checkpoint's signature covers. No event's line can begin like this."""
+    return f"checkpoint:{installation}:{kind}:{head}"
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def sign_line(keyring: Keyring, fields: JsonObject) -> tuple[str, str]:
+    """The line, which ends in its MAC, and that MAC. The very bytes are signed."""
+    body = to_json(fields)[:-1]
+    mac = keyring.sign(body)
+    return f'{body}{_MAC_OPENS}{mac}"}}', mac
+
+
+def is_signed(keyring: Keyring, line: str) -> bool:
+    body, suffix = line[:-_SUFFIX_LENGTH], line[-_SUFFIX_LENGTH:]
+    return (
+        line.isascii()
+        and line.startswith("{")
+        and suffix.startswith(_MAC_OPENS)
+        and suffix.endswith('"}')
+        and keyring.signed(body, suffix[len(_MAC_OPENS) : -2])
+    )
+
+
+def link(keyring: Keyring, head: Head, event: Event, details: JsonObject) -> tuple[str, Head]:
+    """The event's line as the next after `head`, and the new head."""
+    line, mac = sign_line(
+        keyring,
+        {
+            "event": event.name,
+            "timestamp": timestamp(event.at),
+            "tenant": event.tenant,
+            "principal": event.principal,
+            "session_id": event.session_id,
+            "call_id": event.call_id,
+            "decided_by": event.decided_by,
+            "details": details,
+            "v": VERSION,
+            "writer": head.writer,
+            "seq": head.seq + 1,
+            "prev": head.mac,
+        },
+    )
+    return line, Head(head.writer, head.seq + 1, mac)

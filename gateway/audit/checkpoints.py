@@ -1,0 +1,74 @@
+"""Reading and writing the signed rows that say where chains begin and end."""
+
+from sqlalchemy import Connection, func, select
+
+from gateway.audit.chain import Head, Kind, checkpoint_text
+from gateway.audit.keys import Keyring
+from gateway.store import tables
+from gateway.store.upsert import insert_into
+
+_rows = tables.checkpoints
+
+
+class Forged(Exception):
+    """A checkpoint is there, and none of the keys signed it."""
+
+
+class Checkpoints:
+    def __init__(self, connection: Connection, keyring: Keyring) -> None:
+        self._keyring = keyring
+        named = tables.installation.c
+        self._installation = connection.scalar(select(named.value).where(named.name == "id"))
+
+    def signature(self, kind: Kind, head: Head) -> str:
+        return self._keyring.sign(checkpoint_text(str(self._installation), kind, head))
+
+    def read(
+        self, connection: Connection, kind: Kind, writer: int, *, lock: bool = False
+    ) -> Head | None:
+        query = select(_rows).where(_rows.c.writer == writer, _rows.c.kind == kind)
+        row = connection.execute(query.with_for_update() if lock else query).first()
+        if row is None:
+            return None
+        head = Head(writer, row.seq, row.mac)
+        text = checkpoint_text(str(self._installation), kind, head)
+        if not self._keyring.signed(text, str(row.signature)):
+            raise Forged(f"the `{kind}` checkpoint was changed, or signed with another key")
+        return head
+
+    def write(self, connection: Connection, kind: Kind, head: Head) -> None:
+        values = {"seq": head.seq, "mac": head.mac, "signature": self.signature(kind, head)}
+        insert = insert_into(_rows, connection).values(writer=head.writer, kind=kind, **values)
+        connection.execute(
+            insert.on_conflict_do_update(index_elements=["writer", "kind"], set_=values)
+        )
+
+    def enrol(self, connection: Connection) -> Head:
+        """Numbers a new writer. The numbers have no gaps, so a missing writer shows."""
+        # Replicas that start together take turns at this lock.
+        connection.execute(select(tables.installation).with_for_update()).all()
+        seen = last_writer(connection)
+        try:
+            counted = self.read(connection, Kind.WRITERS, 0)
+            trusted = counted is not None or seen == 0
+        except Forged:
+            counted, trusted = None, False
+        head = Head(max(seen, counted.seq if counted else 0) + 1)
+        # Signing over a count that was tampered with would hide the tampering.
+        if trusted:
+            self.write(connection, Kind.WRITERS, Head(0, head.writer))
+        self.write(connection, Kind.HEAD, head)
+        return head
+
+
+def last_writer(connection: Connection) -> int:
+    """The highest number that appears anywhere, signed or not."""
+    return max(
+        connection.scalar(select(func.max(table.c.writer))) or 0 for table in (_rows, tables.events)
+    )
+
+
+def holds_head(connection: Connection, head: Head) -> bool:
+    """The lock waits out a commit that the server is still finishing."""
+    query = select(_rows.c.mac).where(_rows.c.writer == head.writer, _rows.c.kind == Kind.HEAD)
+    return connection.scalar(query.with_for_update()) == head.mac

@@ -1,0 +1,113 @@
+"""Appends events to this process's chain, inside the transaction that they describe."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from pathlib import Path
+
+import structlog
+from sqlalchemy import Connection
+
+from gateway.audit.chain import Head, Kind, link
+from gateway.audit.checkpoints import Checkpoints, holds_head
+from gateway.audit.config import AuditConfig
+from gateway.audit.keys import Keyring, load_keyring
+from gateway.audit.log import SignedLine
+from gateway.audit.redaction import Redactor
+from gateway.core.events import Event
+from gateway.store.columns import microseconds
+
+_HEAD_INTERVAL_S = 10
+
+# Plain SQL, since building and binding a Core statement costs more than signing the event.
+_INSERT = (
+    "INSERT INTO events"
+    " (writer, seq, at, event, tenant, principal, session_id, call_id, decided_by, line)"
+    " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+)
+_MOVE_HEAD = (
+    "UPDATE checkpoints SET seq = ?, mac = ?, signature = ? WHERE writer = ? AND kind = 'head'"
+)
+
+
+class Journal:
+    """Each process is a new writer, so it never signs on top of what it merely found."""
+
+    def __init__(self, keyring: Keyring, redactor: Redactor) -> None:
+        self.keyring = keyring
+        self._redactor = redactor
+        self._log = structlog.get_logger()
+        self._listeners: list[Callable[[Event], None]] = []
+        self._checkpoints: Checkpoints | None = None
+        self._head: Head | None = None
+        # The last append, until it is known to have committed.
+        self._in_doubt: tuple[Head, Callable[[], None]] | None = None
+        self._logged_head: Head | None = None
+        self._head_due = 0.0
+
+    def subscribe(self, listener: Callable[[Event], None]) -> None:
+        """`listener` gets each committed event, unredacted, on the writer's thread."""
+        self._listeners.append(listener)
+
+    def append(self, connection: Connection, events: Sequence[Event]) -> Callable[[], None]:
+        if not events:
+            return lambda: None
+        if self._checkpoints is None:
+            self._checkpoints = Checkpoints(connection, self.keyring)
+        self._settle_doubt(connection)
+        head = self._head or self._checkpoints.enrol(connection)
+        rows, lines = [], []
+        for event in events:
+            line, head = link(self.keyring, head, event, self._redactor.fields(event.details))
+            lines.append(line)
+            who = (event.tenant, event.principal, event.session_id, event.call_id, event.decided_by)
+            rows.append((head.writer, head.seq, microseconds(event.at), event.name, *who, line))
+        style = connection.dialect.paramstyle
+        connection.exec_driver_sql(_in_style(_INSERT, style), rows)
+        signature = self._checkpoints.signature(Kind.HEAD, head)
+        connection.exec_driver_sql(
+            _in_style(_MOVE_HEAD, style), (head.seq, head.mac, signature, head.writer)
+        )
+        committed = partial(self._committed, head, events, lines)
+        self._in_doubt = (head, committed)
+        return committed
+
+    def log_head(self) -> None:
+        """Tells the log stream where the chain ends, if that is news. Call it at shutdown."""
+        if (head := self._head) != self._logged_head:
+            self._logged_head = head
+            self._head_due = time.monotonic() + _HEAD_INTERVAL_S
+            self._log.info("audit.head", head=str(head))
+
+    def _settle_doubt(self, connection: Connection) -> None:
+        """A commit that reported failure may still have gone through."""
+        if self._in_doubt is None:
+            return
+        head, committed = self._in_doubt
+        if holds_head(connection, head):
+            committed()
+        self._in_doubt = None
+
+    def _committed(self, head: Head, events: Sequence[Event], lines: Sequence[str]) -> None:
+        self._head, self._in_doubt = head, None
+        try:
+            for event, line in zip(events, lines, strict=True):
+                self._log.info(SignedLine(line))
+                for listener in self._listeners:
+                    listener(event)
+            if time.monotonic() >= self._head_due:
+                self.log_head()
+        except Exception:
+            # The commit stands, and the thread that called this must live to make the next.
+            self._log.exception("audit.listener_failed")
+
+
+@cache
+def _in_style(statement: str, paramstyle: str) -> str:
+    return statement if paramstyle == "qmark" else statement.replace("?", "%s")
+
+
+def open_journal(config: AuditConfig, state_dir: Path, redactor: Redactor) -> Journal:
+    keyring = load_keyring(config, state_dir, create=True)
+    redactor.add(*keyring.texts)
+    return Journal(keyring, redactor)

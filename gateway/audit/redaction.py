@@ -1,0 +1,120 @@
+"""Takes secrets out of what is recorded, logged or previewed, and bounds its size."""
+
+import base64
+import math
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
+from itertools import islice
+from typing import Any
+from urllib.parse import quote
+
+from gateway.audit.secret_shapes import Span, names_a_secret, secret_spans
+from gateway.core.values import JsonObject
+
+REDACTED = "[redacted]"
+MAX_TEXT = 4096
+MAX_ITEMS = 100
+MAX_DEPTH = 8
+# Each top-level field has its own allowance, so that a huge input cannot crowd out a verdict.
+MAX_FIELD = 16_384
+
+# Hiding a shorter value would blank out ordinary words, and so give it away.
+_SHORTEST_SECRET = 6
+# Enough to recognise any shape that begins before a cut.
+_LOOKAHEAD = 4096
+_SHORT_TEXT = 200
+_ITEM_COST = 8
+
+_names_a_secret = lru_cache(maxsize=1024)(names_a_secret)
+
+
+class Redactor:
+    """May be used from any thread."""
+
+    def __init__(self) -> None:
+        self._known: frozenset[str] = frozenset()
+        self.add()
+
+    def add(self, *secrets: str) -> None:
+        """Hides these values from now on: as they are, in base64 and URL-encoded."""
+        self._known |= {
+            spelling
+            for secret in secrets
+            if len(secret) >= _SHORTEST_SECRET
+            for spelling in _spellings(secret)
+        }
+        self._lookahead = max([_LOOKAHEAD, *map(len, self._known)])
+        # Most of an event is the same few names, verdicts and reasons.
+        self._short: Callable[[str], str] = lru_cache(maxsize=4096)(self.text)
+
+    def text(self, text: str, limit: int | None = None) -> str:
+        """With a `limit`, only that much is kept, and a secret across the cut is still hidden."""
+        end = len(text) if limit is None else min(limit, len(text))
+        window = text[: end + self._lookahead]
+        pieces, position = [], 0
+        for start, stop in sorted((*secret_spans(window), *self._known_spans(window))):
+            if position <= start < end:
+                pieces += [window[position:start], REDACTED]
+            if start < end:
+                position = max(position, stop)
+        pieces.append(window[position:end])
+        if (left_out := len(text) - max(position, end)) > 0:
+            pieces.append(f"[+{left_out} characters]")
+        # Many JSON readers refuse a lone surrogate.
+        return "".join(pieces).encode(errors="replace").decode()
+
+    def fields(self, fields: Mapping[str, Any]) -> JsonObject:
+        """Plain, bounded JSON with no secrets. The names at the top are the gateway's own."""
+        return {name: self._value(value, [MAX_FIELD], 1) for name, value in fields.items()}
+
+    def _known_spans(self, text: str) -> Iterator[Span]:
+        for secret in self._known:
+            start = text.find(secret)
+            while start >= 0:
+                yield start, start + len(secret)
+                start = text.find(secret, start + len(secret))
+
+    def _value(self, value: Any, allowance: list[int], depth: int) -> Any:
+        if isinstance(value, str):
+            allowance[0] -= min(len(value), MAX_TEXT)
+            return self._short(value) if len(value) <= _SHORT_TEXT else self.text(value, MAX_TEXT)
+        if value is None or isinstance(value, int):
+            return value
+        if isinstance(value, float) and math.isfinite(value):
+            return value
+        if not isinstance(value, dict | list | tuple):
+            return self._value(str(value), allowance, depth)
+        if depth > MAX_DEPTH:
+            return "[too deep]"
+        if isinstance(value, dict):
+            return self._object(value, allowance, depth + 1)
+        return self._array(value, allowance, depth + 1)
+
+    def _object(self, value: dict[Any, Any], allowance: list[int], depth: int) -> JsonObject:
+        kept = {}
+        for name, item in islice(value.items(), MAX_ITEMS):
+            if allowance[0] <= 0:
+                break
+            allowance[0] -= _ITEM_COST
+            name = self._value(str(name), allowance, depth)
+            secret = isinstance(item, str) and _names_a_secret(name)
+            kept[name] = REDACTED if secret else self._value(item, allowance, depth)
+        if len(kept) < len(value):
+            kept["[more]"] = len(value) - len(kept)
+        return kept
+
+    def _array(self, value: list[Any] | tuple[Any], allowance: list[int], depth: int) -> list[Any]:
+        kept = []
+        for item in value[:MAX_ITEMS]:
+            if allowance[0] <= 0:
+                break
+            allowance[0] -= _ITEM_COST
+            kept.append(self._value(item, allowance, depth))
+        if len(kept) < len(value):
+            kept.append(f"[+{len(value) - len(kept)} items]")
+        return kept
+
+
+def _spellings(secret: str) -> tuple[str, ...]:
+    raw = secret.encode(errors="replace")
+    return secret, quote(raw, safe=""), base64.b64encode(raw).decode().rstrip("=")
