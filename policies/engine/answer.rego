@@ -1,0 +1,38 @@
+# METADATA
+# description: >-
+#   Wraps every query. One transaction gives the result, the revision that produced it and the
+#   documents that were absent, so a half-loaded server can never pass for one with no deny rules.
+package callgate_engine
+
+answer["revision"] := data.callgate_loaded.revision
+
+answer["missing"] := _missing
+
+answer["result"] := result if {
+	data.callgate_loaded.revision
+	count(_missing) == 0
+	result := _result
+}
+
+_missing contains id if {
+	some id in input.documents
+	not data.callgate_documents[id]
+}
+
+_result := result if {
+	[name] := input.rule
+	asked := input.input
+	result := data.callgate[name] with input as asked
+}
+
+_result := result if {
+	[outer, name] := input.rule
+	asked := input.input
+	result := data.callgate[outer][name] with input as asked
+}
+
+_result := result if {
+	[outer, inner, name] := input.rule
+	asked := input.input
+	result := data.callgate[outer][inner][name] with input as asked
+}
