@@ -1,0 +1,179 @@
+"""Reads the `hooks` block of a settings file or of the config."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeVar, get_args
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
+
+from gateway.core.errors import ConfigError
+from gateway.core.hosts import url_host_port
+from gateway.core.text import shorten, visible
+from gateway.core.values import Frozen, JsonObject
+from gateway.tools.inputs import BUILT_IN
+from gateway.tools.validation import invalid_input
+
+Event = Literal[
+    "PreToolUse", "PermissionRequest", "PostToolUse", "PostToolUseFailure", "Notification"
+]
+EVENTS: tuple[Event, ...] = get_args(Event)
+_LIST_OF_NAMES = re.compile(r"[A-Za-z0-9_\- ,|]+")
+_UNSUPPORTED_TYPES = ("prompt", "agent", "mcp_tool")
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def _web_url(text: str) -> str:
+    url_host_port(text)
+    return text
+
+
+Word = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+
+
+class _Handler(Frozen):
+    timeout: float = Field(600, gt=0, allow_inf_nan=False)
+    condition: str | None = Field(None, alias="if")
+    in_background: bool = Field(False, alias="async")
+    on_failure: str | None = Field(None, alias="onFailure")
+
+
+class Command(_Handler):
+    command: Word = Field(min_length=1)
+    args: tuple[Word, ...] | None = None
+    shell: Literal["sh", "bash"] = "sh"
+
+    def argv(self, project_dir: str) -> tuple[str, ...]:
+        if self.args is None:
+            return (self.shell, "-c", self.command)
+        words = (self.command, *self.args)
+        return tuple(word.replace("${CLAUDE_PROJECT_DIR}", project_dir) for word in words)
+
+
+class Http(_Handler):
+    url: Annotated[str, AfterValidator(_web_url)]
+    headers: dict[str, str] = {}
+    allowed_env_vars: tuple[str, ...] = Field((), alias="allowedEnvVars")
+
+
+class _Group(Frozen):
+    matcher: str | None = None
+    hooks: list[JsonObject]
+
+
+@dataclass(frozen=True, slots=True)
+class Hook:
+    event: Event
+    # Searched for in a tool's name, or a notification's type.
+    matcher: re.Pattern[str]
+    handler: Command | Http
+    source: str
+    on_host: bool = False
+
+    @property
+    def condition(self) -> str | None:
+        """The permission rule that a call must also match."""
+        return self.handler.condition or None
+
+    @property
+    def in_sandbox(self) -> bool:
+        return isinstance(self.handler, Command) and not self.on_host
+
+    @property
+    def name(self) -> str:
+        """For reasons that the model reads, so without a URL's path, which may be a secret."""
+        if isinstance(self.handler, Http):
+            return f"the hook at {urlsplit(self.handler.url).hostname} in {self.source}"
+        text = " ".join((self.handler.command, *(self.handler.args or ())))
+        return f"the hook `{shorten(visible(text), 60)}` in {self.source}"
+
+
+@dataclass(frozen=True, slots=True)
+class ParsedHooks:
+    hooks: tuple[Hook, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+def parse_hooks(block: object, source: str, *, on_host: bool = False) -> ParsedHooks:
+    """Raises ConfigError for a hook that is broken, since skipping it could drop a guard."""
+    if block is None:
+        return ParsedHooks()
+    if not isinstance(block, dict):
+        raise ConfigError(f'{source}: hooks: must be an object such as {{"PreToolUse": [...]}}')
+    found = [
+        item
+        for event, groups in block.items()
+        for item in _parse_event(event, groups, source, on_host)
+    ]
+    return ParsedHooks(
+        tuple(item for item in found if isinstance(item, Hook)),
+        tuple(f"{source}: {visible(item)}" for item in found if isinstance(item, str)),
+    )
+
+
+def _parse_event(event: Any, groups: object, source: str, on_host: bool) -> Iterator[Hook | str]:
+    """Yields hooks and warnings."""
+    if event not in EVENTS:
+        yield f"hooks.{event} is ignored: {_why_unknown(str(event))}"
+        return
+    if not isinstance(groups, list | tuple):
+        raise ConfigError(f"{source}: hooks.{event}: must be a list of {{matcher, hooks}}")
+    for group_index, raw_group in enumerate(groups):
+        place = f"hooks.{event}.{group_index}"
+        group = _validate(_Group, raw_group, source, place)
+        text = (group.matcher or "").strip()
+        matcher = _compile_matcher(text, f"{source}: {place}.matcher")
+        if advice := _matcher_advice(text, matcher):
+            yield f"{place}.matcher {text!r} {advice}"
+        for index, raw in enumerate(group.hooks):
+            if raw.get("type") in _UNSUPPORTED_TYPES:
+                yield f"{place}.hooks.{index} is ignored: {raw['type']} handlers are not run"
+            else:
+                handler = _parse_handler(raw, source, f"{place}.hooks.{index}")
+                yield Hook(event, matcher, handler, source, on_host)
+
+
+def _why_unknown(event: str) -> str:
+    by_lower_case = {name.lower(): name for name in EVENTS}
+    close = difflib.get_close_matches(event.lower(), by_lower_case, n=1, cutoff=0.85)
+    return f"did you mean {by_lower_case[close[0]]}?" if close else "the gateway has no such event"
+
+
+def _parse_handler(raw: JsonObject, source: str, place: str) -> Command | Http:
+    match raw.get("type"):
+        case "command":
+            return _validate(Command, raw, source, place)
+        case "http":
+            return _validate(Http, raw, source, place)
+    raise ConfigError(f'{source}: {place}.type: must be "command" or "http"')
+
+
+def _validate(model: type[Model], raw: object, source: str, place: str) -> Model:
+    try:
+        return model.model_validate(raw)
+    except ValidationError as error:
+        raise ConfigError(f"{source}: {invalid_input(error, place).detail}") from None
+
+
+def _compile_matcher(text: str, place: str) -> re.Pattern[str]:
+    if text in ("", "*"):
+        return re.compile("")
+    if _LIST_OF_NAMES.fullmatch(text):
+        names = "|".join(re.escape(name.strip()) for name in re.split("[|,]", text))
+        return re.compile(f"^(?:{names})$")
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise ConfigError(f"{place}: not a regular expression: {error}") from None
+
+
+def _matcher_advice(text: str, matcher: re.Pattern[str]) -> str | None:
+    if any(matcher.search(tool) for tool in BUILT_IN):
+        return None
+    if text.partition("(")[0] in BUILT_IN:
+        return "never matches: a matcher sees only the tool's name, so put the rule in `if`"
+    meant = [tool for tool in BUILT_IN if re.search(matcher.pattern, tool, re.IGNORECASE)]
+    return f"never matches: did you mean {meant[0]}?" if meant else None
