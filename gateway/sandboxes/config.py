@@ -1,13 +1,81 @@
 """The `[sandbox]` section of the config."""
 
+import posixpath
 from typing import Literal
 
-from pydantic import PositiveFloat
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
-from gateway.core.config import Section
+from gateway.core.config import ConfigPath, Section
+from gateway.core.network import SANDBOX_FILES_DIR
+from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT
+
+_RESERVED_TREES = (WORKSPACE_ROOT, SANDBOX_FILES_DIR, "/proc", "/sys", "/dev")
+_RESERVED = (*_RESERVED_TREES, SANDBOX_HOME, "/tmp", "/etc/passwd", "/etc/group", "/usr/bin")
+
+
+def is_reserved(target: str) -> bool:
+    """Whether a mount there would cover, or litter, something that every sandbox needs."""
+    folder = target.rstrip("/") + "/"
+    return any(f"{path}/".startswith(folder) for path in _RESERVED) or any(
+        folder.startswith(f"{tree}/") for tree in _RESERVED_TREES
+    )
+
+
+class ExtraMount(Section):
+    source: ConfigPath
+    target: str
+    read_only: bool = True
+
+    @field_validator("target")
+    @classmethod
+    def _check_target(cls, target: str) -> str:
+        if not target.startswith("/"):
+            raise ValueError("must be an absolute path in the sandbox")
+        target = posixpath.normpath("/" + target.lstrip("/"))
+        if is_reserved(target):
+            raise ValueError(f"the sandbox needs {target} for itself; try a path under /mnt")
+        return target
 
 
 class SandboxConfig(Section):
     backend: Literal["docker"] = "docker"
     image: str | None = None
+    # An OCI runtime that the engine knows, such as gVisor's `runsc`.
+    runtime: str | None = None
+    memory_mb: int = Field(default=4096, ge=32)
+    processes: int = Field(default=1024, ge=16)
+    # Cut down to what the machine has.
+    cpus: float = Field(default=4, ge=0.01)
+    # The size of /tmp, which counts as memory. A quarter of `memory_mb` when unset.
+    scratch_mb: PositiveInt | None = None
+    mounts: tuple[ExtraMount, ...] = ()
     idle_timeout_s: PositiveFloat = 1800
+    # How long a running call may go on after a file appears that needs a mask.
+    mask_grace_s: NonNegativeFloat = 0.25
+
+    # The keys below hold for the whole gateway, whatever a profile says.
+    max_live: PositiveInt = 256
+    pool_size: NonNegativeInt = 0
+    # DOCKER_HOST, or else the usual socket, when unset.
+    docker_host: str | None = None
+    # Homes and kept workspaces; `sandboxes` in the state directory when unset. The engine mounts
+    # from here, so a gateway in a container needs it at the same path as on the host.
+    data_dir: ConfigPath | None = None
+
+    @property
+    def tmp_mb(self) -> int:
+        return self.scratch_mb or self.memory_mb // 4
+
+    @model_validator(mode="after")
+    def _check_scratch(self) -> "SandboxConfig":
+        if self.tmp_mb > self.memory_mb * 3 // 4:
+            raise ValueError("scratch_mb counts as memory: keep it within 3/4 of memory_mb")
+        return self

@@ -1,0 +1,79 @@
+"""The seam between a sandbox's life and whatever runs its container."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from gateway.core.health import Finding
+from gateway.sandboxes.channel import Transport
+from gateway.sandboxes.config import SandboxConfig
+
+SESSION_LABEL = "callgate.session"
+GATEWAY_LABEL = "callgate.gateway"
+BOUNDARY_LABEL = "callgate.boundary"
+
+
+@dataclass(frozen=True, slots=True)
+class Mount:
+    source: str
+    target: str
+    read_only: bool
+
+
+@dataclass(frozen=True, slots=True)
+class User:
+    uid: int
+    gid: int
+
+    @property
+    def name(self) -> str:
+        return "agent" if self.uid else "root"
+
+
+@dataclass(frozen=True, slots=True)
+class ContainerSpec:
+    name: str
+    labels: Mapping[str, str]
+    user: User
+    mounts: Sequence[Mount]
+    config: SandboxConfig
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    name: str
+    labels: Mapping[str, str]
+    running: bool
+
+
+class Attachment(Transport, Protocol):
+    @property
+    def stderr(self) -> str:
+        """The last of what the container complained of, to explain a failed start."""
+
+
+class Backend(Protocol):
+    """Sees one gateway's containers and no others. Every method may raise Unavailable."""
+
+    @property
+    def secret_paths(self) -> Sequence[Path]:
+        """Host paths that would give a sandbox control of the backend."""
+
+    async def prepare(self, config: SandboxConfig) -> None:
+        """Waits until the image is there."""
+
+    async def create(self, spec: ContainerSpec) -> Attachment:
+        """Starts the runner. After a failure the caller still removes `spec.name`."""
+
+    async def attach(self, name: str) -> Attachment: ...
+
+    async def remove(self, name: str) -> None:
+        """Succeeds if it is already gone."""
+
+    async def list(self) -> Sequence[Container]: ...
+
+    async def empty_folder(self, folder: Path, config: SandboxConfig) -> None:
+        """Deletes what a sandbox left there and the gateway's own user cannot."""
+
+    async def findings(self) -> Sequence[Finding]: ...

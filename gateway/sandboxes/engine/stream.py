@@ -1,0 +1,80 @@
+"""A container's stdin and stdout, driven by the event loop itself."""
+
+import asyncio
+import struct
+from urllib.parse import urlsplit
+
+from gateway.core.errors import Unavailable
+
+_HEADER = struct.Struct(">BxxxI")
+_STDOUT = 1
+_STDERR_KEPT = 2048
+_BUFFER = 1 << 20
+_ATTACH_TIMEOUT_S = 15
+
+
+class AttachedStream:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader = reader
+        self._writer = writer
+        self._stderr = b""
+
+    @property
+    def stderr(self) -> str:
+        return self._stderr.decode(errors="replace").strip()
+
+    async def receive(self) -> bytes:
+        # The engine writes the headers, so their lengths are not the sandbox's to choose.
+        try:
+            while True:
+                stream, size = _HEADER.unpack(await self._reader.readexactly(_HEADER.size))
+                data = await self._reader.readexactly(size)
+                if stream == _STDOUT and data:
+                    return data
+                self._stderr = (self._stderr + data)[-_STDERR_KEPT:]
+        except asyncio.IncompleteReadError:
+            return b""
+
+    async def send(self, data: bytes) -> None:
+        if self._writer.is_closing():
+            raise ConnectionResetError("the container's stream is closed")
+        self._writer.write(data)
+        await self._writer.drain()
+
+    def close(self) -> None:
+        # Waiting to flush would leave a client that does not read, which blocks the removal.
+        self._writer.transport.abort()
+
+
+async def attach(host: str, api_version: str, name: str) -> AttachedStream:
+    """Upgrades by hand: docker-py's buffered reader can swallow the first bytes of the stream."""
+    try:
+        async with asyncio.timeout(_ATTACH_TIMEOUT_S):
+            reader, writer = await _connect(host)
+            stream = AttachedStream(reader, writer)
+            try:
+                await stream.send(_request(api_version, name))
+                head = await reader.readuntil(b"\r\n\r\n")
+                if not head.startswith((b"HTTP/1.1 101", b"HTTP/1.1 200")):
+                    raise ConnectionRefusedError(head.splitlines()[0].decode(errors="replace"))
+            except BaseException:
+                stream.close()
+                raise
+    except (OSError, EOFError) as error:
+        raise Unavailable(f"Docker did not attach to the sandbox: {error!r}") from error
+    return stream
+
+
+async def _connect(host: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    url = urlsplit(host)
+    if url.scheme == "unix":
+        return await asyncio.open_unix_connection(url.path, limit=_BUFFER)
+    return await asyncio.open_connection(url.hostname, url.port, limit=_BUFFER)
+
+
+def _request(api_version: str, name: str) -> bytes:
+    return (
+        f"POST /v{api_version}/containers/{name}/attach?stream=1&stdin=1&stdout=1&stderr=1"
+        " HTTP/1.1\r\nHost: docker\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n"
+        "Content-Length: 0\r\n\r\n"
+    ).encode()

@@ -1,0 +1,113 @@
+"""Which paths a rule covers, and which folders could hold one. No I/O."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from gateway.core.boundary import PROTECTED_PATHS, PathPattern
+from gateway.core.sessions import WORKSPACE_ROOT
+
+# Masking `**/*.pem` in these would take the certificates away from the project's own tools.
+DEPENDENCY_FOLDERS = frozenset(
+    {"node_modules", "bower_components", "site-packages", "dist-packages", "__pycache__"}
+    | {".venv", "venv", ".tox", ".nox"}
+)
+GIT_FOLDER = f"{WORKSPACE_ROOT}/.git"
+
+
+def within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def ancestors(path: str, root: str) -> Iterator[str]:
+    """The folders above `path`, nearest first, ending with `root`."""
+    while len(path) > len(root):
+        path = path.rpartition("/")[0]
+        yield path
+
+
+@dataclass(frozen=True, slots=True)
+class Guard:
+    """A pattern whose paths are hidden, or else made read-only."""
+
+    pattern: PathPattern
+    hides: bool
+    files_only: bool = False
+
+    @property
+    def is_literal(self) -> bool:
+        """It names one file, or one folder with all that is in it."""
+        return self.covers(self.pattern.root, is_dir=True)
+
+    def covers(self, path: str, *, is_dir: bool) -> bool:
+        pattern = self.pattern
+        if is_dir:
+            # An exception may carve out something below, so the files are covered one by one.
+            if self.files_only or pattern.exceptions:
+                return False
+            if pattern.folder_regex and re.match(pattern.folder_regex, path):
+                return True
+        elif pattern.wildcard and path.endswith(".example") and ".example" not in pattern.rule:
+            return False
+        return bool(re.match(pattern.regex, path)) and not any(
+            re.match(exception, path) for exception in pattern.exceptions
+        )
+
+    def reaches_into(self, folder: str) -> bool:
+        pattern = self.pattern
+        if self.files_only and folder == pattern.root:
+            return False
+        if within(pattern.root, folder):
+            return True
+        if not within(folder, pattern.root):
+            return False
+        name = folder.rpartition("/")[2]
+        if name == "objects" and "/.git/" in folder:
+            return False
+        # Git makes and removes files such as index.lock, which `**/*.lock` does not mean.
+        skipped = pattern.wildcard and (name in DEPENDENCY_FOLDERS or name == ".git")
+        return not skipped or f"{name}/" in pattern.rule
+
+
+def literal(rule: str, path: str, *, hides: bool, files_only: bool = False) -> Guard:
+    pattern = PathPattern(rule, f"(?s)^{re.escape(path)}(/.*)?$", root=path)
+    return Guard(pattern, hides, files_only)
+
+
+def protected_guards() -> list[Guard]:
+    """What steers the host's git or the next session, in a workspace that the host also uses."""
+    rule = "a protected path"
+    modules = f"{GIT_FOLDER}/modules"
+    submodules = rf"(?s)^{re.escape(modules)}/.+/(config|hooks)(/.*)?$"
+    return [
+        *(literal(rule, f"{WORKSPACE_ROOT}/{path}", hides=False) for path in PROTECTED_PATHS),
+        # In a linked worktree, .git is a file that says where the config and hooks are.
+        literal(rule, GIT_FOLDER, hides=False, files_only=True),
+        Guard(PathPattern(rule, submodules, root=modules), hides=False),
+    ]
+
+
+def enter(folder: str, guards: Sequence[Guard]) -> tuple[list[Guard], list[Guard]]:
+    """The guards that cover the whole folder, and those that must still look inside it."""
+    covering = [guard for guard in guards if guard.covers(folder, is_dir=True)]
+    if any(guard.hides for guard in covering):
+        return covering, []
+    return covering, [
+        guard for guard in guards if (guard.hides or not covering) and guard.reaches_into(folder)
+    ]
+
+
+class Sieve:
+    """Passes over, cheaply, the many paths that no guard cares about."""
+
+    def __init__(self, guards: Sequence[Guard]) -> None:
+        regexes = {guard.pattern.regex for guard in guards}
+        regexes |= {guard.pattern.folder_regex for guard in guards if guard.pattern.folder_regex}
+        # Python allows a global flag only at the very start.
+        either = "|".join(f"(?:{regex.removeprefix('(?s)')})" for regex in regexes)
+        self._match = re.compile(either or "(?!)", re.DOTALL).match
+        roots = {guard.pattern.root for guard in guards}
+        self._on_the_way = roots.union(*(ancestors(root, "") for root in roots))
+
+    def may_matter(self, path: str) -> bool:
+        return path in self._on_the_way or self._match(path) is not None

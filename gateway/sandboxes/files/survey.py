@@ -1,0 +1,168 @@
+"""One scan of a folder for one set of guards, kept true by watching and shared by sessions."""
+
+import asyncio
+import functools
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
+
+import structlog
+
+from gateway.core.errors import Unavailable
+from gateway.sandboxes.files import git
+from gateway.sandboxes.files.guards import GIT_FOLDER, Guard, ancestors, within
+from gateway.sandboxes.files.inotify import APPEARED, ATTRIBUTES, IS_DIR, SELF_GONE, Inotify
+from gateway.sandboxes.files.plan import Plan, Planner
+from gateway.sandboxes.files.tree import Hit, Tree
+
+log = structlog.get_logger()
+
+_COMMONDIR = f"{GIT_FOLDER}/commondir"
+# Long enough that the next session on a large workspace need not scan it again.
+_KEEP_UNUSED_S = 300
+
+
+class Subscriber(Protocol):
+    def disturbed(self, path: str | None) -> None:
+        """The path was created, removed or renamed. None means that any path may have been."""
+
+    def replanned(self) -> None: ...
+
+
+class Survey:
+    def __init__(
+        self, inotify: Inotify, source: str, target: str, guards: tuple[Guard, ...], memory: Path
+    ) -> None:
+        self.tree = Tree(source, target, guards, functools.partial(inotify.watch, self))
+        self.plan = Plan()
+        self.subscribers: set[Subscriber] = set()
+        self.last_used = time.monotonic()
+        self._inotify = inotify
+        self._memory = memory
+        self._guards_git = any(guard.pattern.root == GIT_FOLDER for guard in guards)
+        self._hits: dict[str, Hit] = {}
+        self._interest = {target}
+        self._pending = {target}
+        self._round: asyncio.Task[str | None] | None = None
+
+    @property
+    def settled(self) -> bool:
+        return not self._pending and self._round is None
+
+    async def settle(self) -> None:
+        """Takes in every change heard of so far: the round under way, then what has queued."""
+        for _ in range(2):
+            if not self.settled and (failure := await asyncio.shield(self._begin_round())):
+                raise Unavailable(failure)
+
+    async def aclose(self) -> None:
+        self._inotify.forget(self)
+        self._pending.clear()
+        while self._round:
+            await asyncio.shield(self._round)
+            self._inotify.forget(self)
+            self._pending.clear()
+
+    def heard(self, watched: str, name: str, mask: int) -> None:
+        path = f"{watched}/{name}" if name else watched
+        if mask & ATTRIBUTES:
+            # A covered file may have gained a name, or a closed folder been opened.
+            hit = self._hits.get(path)
+            if (hit and hit.unlistable) or not (name or mask & IS_DIR):
+                self._look_at(path)
+        elif mask & SELF_GONE and path != self.tree.target:
+            return  # Its folder reports that, under the name that it has now.
+        elif path == _COMMONDIR and mask & APPEARED and self._guards_git and self.subscribers:
+            if git.remove_commondir(self.tree.host(GIT_FOLDER)):
+                log.warning("sandbox.commondir_removed", workspace=self.tree.source)
+        elif mask & IS_DIR or path in self._interest or self.tree.sieve.may_matter(path):
+            if path in self._interest:
+                self._tell(lambda subscriber: subscriber.disturbed(path))
+            self._look_at(path)
+
+    def missed_events(self) -> None:
+        self._tell(lambda subscriber: subscriber.disturbed(None))
+        self._look_at(self.tree.target)
+
+    def _tell(self, message: Callable[[Subscriber], None]) -> None:
+        for subscriber in tuple(self.subscribers):
+            message(subscriber)
+
+    def _look_at(self, path: str) -> None:
+        self._pending.add(path)
+        self._begin_round()
+
+    def _begin_round(self) -> asyncio.Task[str | None]:
+        if self._round is None:
+            self._round = asyncio.create_task(self._run_round())
+        return self._round
+
+    async def _run_round(self) -> str | None:
+        paths, self._pending = self._pending, set()
+        failure = None
+        try:
+            plan = await asyncio.to_thread(self._rescan, paths)
+        except Exception as error:
+            log.warning("sandbox.scan_failed", folder=self.tree.source, error=repr(error))
+            failure = str(error)
+            self._pending = {self.tree.target}
+            plan = self.plan
+        self._round = None
+        if self._pending and not failure:
+            self._begin_round()
+        if failure or plan != self.plan:
+            self.plan = plan
+            self._tell(lambda subscriber: subscriber.replanned())
+        return failure
+
+    def _rescan(self, paths: set[str]) -> Plan:
+        tree = self.tree
+        if tree.target in paths:
+            tree.watch(tree.target)
+            if os.path.realpath(tree.source) != tree.source or not tree.kind(tree.target):
+                raise Unavailable(f"What is mounted at {tree.target} is missing, or now a link.")
+
+        def below_another(path: str) -> bool:
+            return not paths.isdisjoint(ancestors(path, tree.target))
+
+        hits = {p: hit for p, hit in self._hits.items() if p not in paths and not below_another(p)}
+        for path in paths:
+            if not below_another(path):
+                hits.update(tree.scan(path))
+        if hits == self._hits and paths.isdisjoint(self._interest):
+            return self.plan
+        self._hits = hits
+        return Planner(tree, self._memory, self._interest).plan(hits)
+
+
+class Surveys:
+    def __init__(self, link_memory: Callable[[Path], Path]) -> None:
+        self._inotify = Inotify()
+        self._link_memory = link_memory
+        self._surveys: dict[tuple[Path, str, tuple[Guard, ...]], Survey] = {}
+        self.drain = self._inotify.drain
+
+    def of(self, source: Path, target: str, guards: tuple[Guard, ...]) -> Survey:
+        key = (source, target, guards)
+        if key not in self._surveys:
+            memory = self._link_memory(source)
+            self._surveys[key] = Survey(self._inotify, str(source), target, guards, memory)
+        return self._surveys[key]
+
+    async def close_unused(self) -> None:
+        cutoff = time.monotonic() - _KEEP_UNUSED_S
+        await self._close(lambda survey: not survey.subscribers and survey.last_used < cutoff)
+
+    async def close_under(self, folder: Path) -> None:
+        await self._close(lambda survey: within(survey.tree.source, str(folder)))
+
+    async def aclose(self) -> None:
+        await self._close(lambda _: True)
+        self._inotify.close()
+
+    async def _close(self, chosen: Callable[[Survey], bool]) -> None:
+        keys = [key for key, survey in self._surveys.items() if chosen(survey)]
+        for survey in [self._surveys.pop(key) for key in keys]:
+            await survey.aclose()

@@ -1,0 +1,129 @@
+"""One session's view of the files: the mounts that it needs now, and whether its own still hold."""
+
+import hashlib
+import os
+import stat
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from gateway.core.boundary import BoundaryRules
+from gateway.sandboxes.backend import Mount
+from gateway.sandboxes.files.plan import Cover, Plan
+from gateway.sandboxes.files.roots import Ground, Root
+from gateway.sandboxes.files.survey import Surveys
+from gateway.sandboxes.storage import Storage
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    mounts: tuple[Mount, ...]
+    masked: tuple[str, ...]
+    read_only: tuple[str, ...]
+    # Each mount that the boundary rests on, with the host path that it covers.
+    anchors: dict[str, str]
+    git_excludes: tuple[str, ...]
+    unenforced: tuple[str, ...]
+
+    def fingerprint(self, *extra: object) -> str:
+        """Tells a later gateway whether the same files are still under the mounts. It blocks."""
+        identities = [_identity(host) for host in self.anchors.values()]
+        return hashlib.sha256(ascii((self.mounts, identities, extra)).encode()).hexdigest()[:32]
+
+
+class View:
+    def __init__(
+        self, ground: Ground, rules: BoundaryRules, surveys: Surveys, storage: Storage
+    ) -> None:
+        self.ground = ground
+        self.rules = rules
+        # A path that changed under one of the mounts that are held.
+        self.lost: str | None = None
+        self.on_change: Callable[[], None] = lambda: None
+        self._drain = surveys.drain
+        self._storage = storage
+        self._held: dict[str, str] = {}
+        self._seen: Sequence[Plan] = ()
+        self._surveys = [surveys.of(root.source, root.target, root.guards) for root in ground.roots]
+        for survey in self._surveys:
+            survey.subscribers.add(self)
+
+    def close(self) -> None:
+        for survey in self._surveys:
+            survey.subscribers.discard(self)
+            survey.last_used = time.monotonic()
+
+    @property
+    def unchanged(self) -> bool:
+        """Nothing has happened since `hold`. This is all that a call on a warm sandbox pays."""
+        self._drain()
+        for survey, seen in zip(self._surveys, self._seen, strict=True):
+            if not survey.settled or survey.plan is not seen:
+                return False
+        return self.lost is None
+
+    async def layout(self) -> Layout:
+        self._drain()
+        for survey in self._surveys:
+            await survey.settle()
+        self._drain()
+        return self._compose([survey.plan for survey in self._surveys])
+
+    def hold(self, layout: Layout) -> None:
+        """Says that a sandbox has these mounts. Call it straight after `layout`."""
+        self._held = layout.anchors
+        self._seen = [survey.plan for survey in self._surveys]
+
+    def disturbed(self, path: str | None) -> None:
+        if self._held and self.lost is None and (path is None or path in self._held):
+            self.lost = path or "the workspace"
+            self.on_change()
+
+    def replanned(self) -> None:
+        self.on_change()
+
+    def _compose(self, plans: Sequence[Plan]) -> Layout:
+        mounts = {mount.target: mount for mount in self.ground.identity_mounts}
+        anchors: dict[str, str] = {}
+        masked, read_only = [], []
+        for root, plan in zip(self.ground.roots, plans, strict=True):
+            mounts[root.target] = Mount(str(root.source), root.target, root.read_only)
+            anchors[root.target] = str(root.source)
+            if root.read_only:
+                read_only.append(root.target)
+            for cover in plan.covers:
+                if root.read_only and not cover.hides:
+                    continue
+                anchors[cover.path] = _host(root, cover)
+                mounts[cover.path] = self._mount(root, cover)
+                if cover.hides:
+                    masked.append(cover.path)
+                elif cover.how == "read_only":
+                    read_only.append(cover.path)
+        return Layout(
+            mounts=tuple(mounts.values()),
+            masked=tuple(masked),
+            read_only=tuple(read_only),
+            anchors=anchors,
+            git_excludes=tuple(line for plan in plans for line in plan.git_excludes),
+            unenforced=(*self.ground.unenforced, *(n for plan in plans for n in plan.unenforced)),
+        )
+
+    def _mount(self, root: Root, cover: Cover) -> Mount:
+        if cover.hides:
+            mask = self._storage.mask(is_dir=cover.is_dir, sealed=cover.how == "sealed")
+            return Mount(str(mask), cover.path, read_only=True)
+        return Mount(_host(root, cover), cover.path, read_only=cover.how == "read_only")
+
+
+def _host(root: Root, cover: Cover) -> str:
+    return f"{root.source}{cover.path[len(root.target) :]}"
+
+
+def _identity(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    # Two saves by rename can bring a file's inode number back.
+    return status.st_ino, 0 if stat.S_ISDIR(status.st_mode) else status.st_ctime_ns

@@ -1,0 +1,227 @@
+"""Starts, adopts and removes containers, and owns the tasks that do so."""
+
+import asyncio
+import functools
+import secrets
+import time
+from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import structlog
+
+from gateway.core.boundary import BoundaryRules
+from gateway.core.errors import CallgateError, OverCapacity, Unavailable
+from gateway.core.layout import OperatorFiles
+from gateway.core.network import ConnectionHandler
+from gateway.core.sessions import Session
+from gateway.core.text import shorten, visible
+from gateway.sandboxes.backend import (
+    BOUNDARY_LABEL,
+    GATEWAY_LABEL,
+    SESSION_LABEL,
+    Backend,
+    Container,
+    ContainerSpec,
+)
+from gateway.sandboxes.channel import Ending, Runner, RunnerSetup, rejoin_runner, start_runner
+from gateway.sandboxes.config import SandboxConfig
+from gateway.sandboxes.files.roots import GroundFinder
+from gateway.sandboxes.files.survey import Surveys
+from gateway.sandboxes.files.view import Layout, View
+from gateway.sandboxes.setup import runner_setup
+from gateway.sandboxes.storage import Storage
+
+log = structlog.get_logger()
+Result = TypeVar("Result")
+OnEnd = Callable[[Ending], None]
+
+_START_TRIES = 3
+
+
+@dataclass(eq=False, slots=True)
+class Live:
+    """A running container, and the boundary that it was given."""
+
+    name: str
+    runner: Runner
+    view: View
+    layout: Layout
+    # None for an adopted runner, until it has been told again.
+    setup: RunnerSetup | None
+    users: int = 0
+    last_used: float = field(default_factory=time.monotonic)
+    # Why it takes no more calls, once that is so.
+    stale: str | None = None
+    unused: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Launcher:
+    def __init__(
+        self,
+        backend: Backend,
+        storage: Storage,
+        files: OperatorFiles,
+        gateway_id: str,
+        connections: ConnectionHandler,
+        config: SandboxConfig,
+        profiles: Mapping[str, SandboxConfig],
+    ) -> None:
+        self.backend = backend
+        self.storage = storage
+        self.surveys = Surveys(storage.link_memory)
+        self.config = config
+        self._profiles = profiles
+        self._grounds = GroundFinder(storage, files, backend.secret_paths)
+        self._gateway_id = gateway_id
+        self._connections = connections
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._live: set[str] = set()
+        # Containers that could not be removed while the engine was away.
+        self._leftovers: set[str] = set()
+
+    @property
+    def room(self) -> int:
+        return self.config.max_live - len(self._live)
+
+    def config_for(self, session: Session) -> SandboxConfig:
+        return self._profiles.get(session.profile or "", self.config)
+
+    def setup_for(self, session: Session, view: View, layout: Layout) -> RunnerSetup:
+        return runner_setup(session, self.config_for(session), view, layout, self._connections)
+
+    def spawn(self, work: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
+        """Work that must finish even if the caller is cancelled, or a container would leak."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        error = None if task.cancelled() else task.exception()
+        if error and not isinstance(error, CallgateError):
+            log.error("sandbox.task_failed", exc_info=error)
+
+    async def finish_tasks(self) -> None:
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+
+    async def view(self, session: Session, rules: BoundaryRules) -> View:
+        config = self.config_for(session)
+        try:
+            ground = await asyncio.to_thread(self._grounds.find, session, rules, config)
+        except OSError as error:
+            raise Unavailable(f"The sandbox's folders cannot be made: {error.strerror}.") from error
+        return View(ground, rules, self.surveys, self.storage)
+
+    async def start(self, session: Session, rules: BoundaryRules, on_end: OnEnd) -> Live:
+        for _ in range(_START_TRIES):
+            if self.room <= 0:
+                raise OverCapacity(
+                    f"All {self.config.max_live} sandboxes are in use: end a session, "
+                    "or raise sandbox.max_live.",
+                    retry_after_s=5,
+                )
+            if live := await self._try_start(session, rules, on_end):
+                log.info("sandbox.started", session_id=session.id, container=live.name)
+                return live
+        raise Unavailable("Denied or protected files keep changing, so no sandbox could start.")
+
+    async def _try_start(
+        self, session: Session, rules: BoundaryRules, on_end: OnEnd
+    ) -> Live | None:
+        """None if the files changed meanwhile: the engine may then have mounted anything."""
+        name = f"callgate-{secrets.token_hex(8)}"
+        self._live.add(name)
+        view = runner = live = None
+        try:
+            view = await self.view(session, rules)
+            layout = await view.layout()
+            view.hold(layout)
+            setup = self.setup_for(session, view, layout)
+            runner = await self._run(name, session, view, layout, setup, on_end)
+            if (await view.layout()).mounts == layout.mounts and not view.lost:
+                live = Live(name, runner, view, layout, setup)
+        except Unavailable:
+            if not (view and view.lost):
+                raise
+        finally:
+            if live is None:
+                if view:
+                    view.close()
+                if runner:
+                    await runner.aclose()
+                await self.remove(name)
+        return live
+
+    async def _run(
+        self,
+        name: str,
+        session: Session,
+        view: View,
+        layout: Layout,
+        setup: RunnerSetup,
+        on_end: OnEnd,
+    ) -> Runner:
+        labels = {
+            SESSION_LABEL: session.id,
+            GATEWAY_LABEL: self._gateway_id,
+            BOUNDARY_LABEL: await self._fingerprint(session, view, layout),
+        }
+        config = self.config_for(session)
+        spec = ContainerSpec(name, labels, view.ground.user, layout.mounts, config)
+        attachment = await self.backend.create(spec)
+        serve = functools.partial(self._connections.serve, session.id)
+        try:
+            return await start_runner(attachment, setup, on_stream=serve, on_end=on_end)
+        except Unavailable as error:
+            complaint = shorten(visible(attachment.stderr.rpartition("\n")[2]), 300)
+            raise Unavailable(f"{error.detail} {complaint}".strip()) from error
+
+    async def adopt(
+        self, session: Session, rules: BoundaryRules, container: Container, on_end: OnEnd
+    ) -> Live:
+        view = await self.view(session, rules)
+        try:
+            layout = await view.layout()
+            view.hold(layout)
+            fingerprint = await self._fingerprint(session, view, layout)
+            attachment = await self.backend.attach(container.name)
+            serve = functools.partial(self._connections.serve, session.id)
+            runner = await rejoin_runner(attachment, on_stream=serve, on_end=on_end)
+        except BaseException:
+            view.close()
+            raise
+        self._live.add(container.name)
+        live = Live(container.name, runner, view, layout, setup=None)
+        if fingerprint != container.labels.get(BOUNDARY_LABEL):
+            live.stale = "its rules or denied files changed while the gateway was down"
+        return live
+
+    async def _fingerprint(self, session: Session, view: View, layout: Layout) -> str:
+        fixed = {"image", "runtime", "memory_mb", "processes", "cpus", "scratch_mb"}
+        limits = self.config_for(session).model_dump_json(include=fixed)
+        return await asyncio.to_thread(layout.fingerprint, view.ground.user, limits)
+
+    def disown(self, name: str) -> None:
+        self._live.discard(name)
+
+    async def remove(self, name: str) -> None:
+        self.disown(name)
+        try:
+            await self.backend.remove(name)
+        except Unavailable:
+            self._leftovers.add(name)
+        else:
+            self._leftovers.discard(name)
+
+    async def remove_leftovers(self) -> None:
+        await asyncio.gather(*map(self.remove, tuple(self._leftovers)))
+
+    async def delete_folder(self, folder: Path) -> None:
+        await self.surveys.close_under(folder)
+        if not await asyncio.to_thread(self.storage.delete, folder):
+            await self.backend.empty_folder(folder, self.config)
+            await asyncio.to_thread(self.storage.delete, folder)

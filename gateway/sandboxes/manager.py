@@ -1,0 +1,268 @@
+"""Every session's sandbox."""
+
+import asyncio
+import ctypes
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import aclosing, asynccontextmanager, closing, suppress
+from dataclasses import replace
+
+import structlog
+
+from gateway.core.boundary import Boundary, BoundaryRules, BoundarySource
+from gateway.core.errors import CallgateError, ConfigError, OutcomeUnknown, Unavailable
+from gateway.core.health import Finding
+from gateway.core.layout import OperatorFiles
+from gateway.core.network import ConnectionHandler
+from gateway.core.sandbox import Sandbox
+from gateway.core.sessions import Session, Workspace
+from gateway.sandboxes.backend import SESSION_LABEL, Container
+from gateway.sandboxes.config import SandboxConfig
+from gateway.sandboxes.engine.backend import open_docker
+from gateway.sandboxes.launcher import Launcher, Live
+from gateway.sandboxes.pool import Pool, Shape
+from gateway.sandboxes.slot import Slot
+from gateway.sandboxes.storage import Storage
+
+log = structlog.get_logger()
+
+_TIDY_EVERY_S = 5
+_LANDLOCK_CREATE_RULESET = 444
+_NO_LANDLOCK = "Without Landlock, a call allowed for being read-only is not kept from writing."
+
+
+@asynccontextmanager
+async def open_sandboxes(
+    config: SandboxConfig,
+    files: OperatorFiles,
+    gateway_id: str,
+    rules: BoundarySource,
+    connections: ConnectionHandler,
+    profiles: Mapping[str, SandboxConfig] | None = None,
+) -> AsyncIterator["SandboxManager"]:
+    """Does not wait for the image. Leaving removes this gateway's containers, but not the homes."""
+    data_dir = config.data_dir or files.state_dir / "sandboxes"
+    try:
+        storage = await asyncio.to_thread(Storage, data_dir, gateway_id)
+    except OSError as error:
+        raise ConfigError(f"{data_dir} cannot hold sandboxes' files: {error.strerror}.") from error
+    profiles = profiles or {}
+    async with open_docker(config, gateway_id) as backend:
+        launcher = Launcher(backend, storage, files, gateway_id, connections, config, profiles)
+        shortest = min(each.idle_timeout_s for each in (config, *profiles.values()))
+        manager = SandboxManager(launcher, rules, min(_TIDY_EVERY_S, shortest / 4))
+        async with aclosing(launcher.surveys), aclosing(manager):
+            yield manager
+
+
+class SandboxManager:
+    """Implements `gateway.core.sandbox.Sandboxes`."""
+
+    def __init__(self, launcher: Launcher, rules: BoundarySource, tidy_every_s: float) -> None:
+        self._launcher = launcher
+        self._rules = rules
+        self._slots: dict[str, Slot] = {}
+        # A call that was on its way when its session ended must not start a new sandbox.
+        self._released: deque[str] = deque(maxlen=1024)
+        self._pool = Pool(launcher.config.pool_size)
+        self._landlock = _kernel_has_landlock()
+        self._closed = False
+        self._tidying = asyncio.create_task(self._tidy_forever(tidy_every_s))
+
+    @asynccontextmanager
+    async def use(self, session: Session) -> AsyncIterator[Sandbox]:
+        rules = await self._rules.boundary_rules(session)
+        slot = self._slot(session)
+        live = slot.ready(rules) or await self._ensure(slot, rules)
+        slot.enter(live)
+        try:
+            yield live.runner
+        finally:
+            slot.leave(live)
+
+    @asynccontextmanager
+    async def rejoin(self, session: Session, runner_id: str) -> AsyncIterator[Sandbox]:
+        slot = self._slots.get(session.id)
+        live = slot.live if slot else None
+        if slot is None or live is None or live.runner.runner_id != runner_id:
+            raise OutcomeUnknown("The sandbox that ran this call is gone.")
+        slot.enter(live)
+        try:
+            yield live.runner
+        finally:
+            slot.leave(live)
+
+    def take_notices(self, session_id: str) -> Sequence[str]:
+        slot = self._slots.get(session_id)
+        if slot is None or slot.notice is None:
+            return ()
+        notice, slot.notice = slot.notice, None
+        return (notice,)
+
+    async def refresh(self, session: Session) -> None:
+        if slot := self._slots.get(session.id):
+            slot.session = session
+            await self._refresh(slot)
+
+    async def refresh_all(self) -> None:
+        await asyncio.gather(*map(self._refresh, tuple(self._slots.values())))
+
+    async def boundary(self, session: Session) -> Boundary:
+        rules = await self._rules.boundary_rules(session)
+        with closing(await self._launcher.view(session, rules)) as view:
+            layout = await view.layout()
+        landlock = () if self._landlock else (_NO_LANDLOCK,)
+        return Boundary(
+            masked=layout.masked,
+            read_only=layout.read_only,
+            hosts=tuple(dict.fromkeys((*rules.allowed_hosts, *session.opened_hosts))),
+            unenforced=(*rules.unenforced, *layout.unenforced, *landlock),
+        )
+
+    async def release(self, session: Session) -> None:
+        await asyncio.shield(self._launcher.spawn(self._release(session.id)))
+
+    async def delete_workspace(self, workspace: Workspace) -> None:
+        """Deletes a kept workspace's files. A bound one is the operator's, and is left alone."""
+        if workspace.host_path is not None:
+            return
+        for slot in self._slots.values():
+            if slot.session.workspace == workspace:
+                slot.stop("its workspace was deleted")
+        await self._launcher.delete_folder(self._launcher.storage.workspace(workspace))
+
+    async def sweep(self, live_sessions: Mapping[str, Session]) -> None:
+        """At start: adopts what an earlier gateway left for live sessions, and removes the rest."""
+        launcher, storage = self._launcher, self._launcher.storage
+        unclaimed = dict(live_sessions)
+        await asyncio.gather(
+            *(
+                self._adopt(found, unclaimed.pop(found.labels.get(SESSION_LABEL, ""), None))
+                for found in await launcher.backend.list()  # The newest comes first.
+            )
+        )
+        for home in await asyncio.to_thread(storage.homes_except, live_sessions):
+            await launcher.delete_folder(home)
+        in_use = {storage.workspace(session.workspace) for session in live_sessions.values()}
+        await asyncio.to_thread(storage.drop_empty_workspaces, in_use)
+
+    async def findings(self) -> list[Finding]:
+        landlock = Finding(
+            part="landlock",
+            level="ok" if self._landlock else "warning",
+            message="Landlock confines read-only calls."
+            if self._landlock
+            else f"{_NO_LANDLOCK} Use Linux 5.13 or later, with Landlock on.",
+        )
+        return [*await self._launcher.backend.findings(), landlock]
+
+    def take_session(self, template: Session, *, fresh_workspace: bool = False) -> Session:
+        """The session to create: `template`, or the same with the id of a sandbox started ahead.
+
+        With `fresh_workspace`, the workspace's name changes too. The pool then fills again with
+        sandboxes for sessions like this one.
+        """
+        if not self._launcher.config.pool_size:
+            return template
+        wanted = Shape(template, fresh_workspace)
+        spare = self._pool.take(wanted)
+        if self._pool.should_become(wanted):
+            self._discard_spares()
+            self._pool.shape = wanted
+        for session in self._pool.mint(self._launcher.room):
+            self._launcher.spawn(self._warm(self._slot(session)))
+        if spare is None:
+            return template
+        self.take_notices(spare.id)
+        return replace(template, id=spare.id, workspace=spare.workspace)
+
+    async def aclose(self) -> None:
+        self._closed = True
+        self._tidying.cancel()
+        self._discard_spares()
+        slots = tuple(self._slots.values())
+        await asyncio.gather(*(slot.close("the gateway is stopping") for slot in slots))
+        await self._launcher.finish_tasks()
+        await self._launcher.remove_leftovers()
+
+    def _slot(self, session: Session) -> Slot:
+        slot = self._slots.get(session.id)
+        if slot is None:
+            if self._closed or session.id in self._released:
+                raise Unavailable("The session has ended, or the gateway is stopping.")
+            slot = self._slots[session.id] = Slot(session, self._launcher)
+        slot.session = session
+        return slot
+
+    async def _ensure(self, slot: Slot, rules: BoundaryRules) -> Live:
+        if slot.live is None:
+            await self._launcher.backend.prepare(self._launcher.config_for(slot.session))
+            # A build can take minutes, and the rules may not have stood still.
+            rules = await self._rules.boundary_rules(slot.session)
+        live = await asyncio.shield(self._launcher.spawn(slot.ensure(rules)))
+        self._landlock = live.runner.landlock
+        return live
+
+    async def _refresh(self, slot: Slot) -> None:
+        try:
+            rules = await self._rules.boundary_rules(slot.session)
+        except CallgateError:
+            slot.stop("its rules could not be read")
+        else:
+            await asyncio.shield(self._launcher.spawn(slot.refresh(rules)))
+
+    async def _adopt(self, container: Container, session: Session | None) -> None:
+        if session and container.running:
+            try:
+                rules = await self._rules.boundary_rules(session)
+                return await self._slot(session).adopt(rules, container)
+            except CallgateError as error:
+                log.warning("sandbox.not_adopted", session_id=session.id, reason=error.detail)
+        return await self._launcher.remove(container.name)
+
+    async def _release(self, session_id: str) -> None:
+        self._released.append(session_id)
+        if slot := self._slots.pop(session_id, None):
+            await slot.close("its session ended")
+        with suppress(Unavailable):  # The next start sweeps what is left.
+            await self._launcher.delete_folder(self._launcher.storage.home(session_id))
+
+    async def _warm(self, slot: Slot) -> None:
+        # Not before the image is there, or stopping the gateway would wait for the build.
+        if all(finding.level != "failure" for finding in await self._launcher.backend.findings()):
+            await slot.ensure(await self._rules.boundary_rules(slot.session))
+
+    def _discard_spares(self) -> None:
+        fresh = self._pool.shape is not None and self._pool.shape.fresh_workspace
+        while self._pool.spares:
+            self._launcher.spawn(self._discard(self._pool.spares.pop(), fresh_workspace=fresh))
+
+    async def _discard(self, spare: Session, *, fresh_workspace: bool) -> None:
+        await self._release(spare.id)
+        if fresh_workspace:
+            await self.delete_workspace(spare.workspace)
+
+    async def _tidy_forever(self, every_s: float) -> None:
+        while True:
+            await asyncio.sleep(every_s)
+            spares = {spare.id for spare in self._pool.spares}
+            for slot in self._slots.values():
+                live, limit = slot.live, self._launcher.config_for(slot.session).idle_timeout_s
+                if slot.session.id in spares:
+                    if live is None and self._launcher.room > len(spares):
+                        self._launcher.spawn(self._warm(slot))
+                elif live and not live.users and time.monotonic() - live.last_used > limit:
+                    slot.stop(f"it was idle for {limit:g} s")
+            await asyncio.wait(
+                [
+                    self._launcher.spawn(self._launcher.remove_leftovers()),
+                    self._launcher.spawn(self._launcher.surveys.close_unused()),
+                ]
+            )
+
+
+def _kernel_has_landlock() -> bool:
+    """A guess, until a runner reports what it found under its own runtime."""
+    version: int = ctypes.CDLL(None).syscall(_LANDLOCK_CREATE_RULESET, None, 0, 1)
+    return version > 0
