@@ -33,7 +33,7 @@ class Checkpoints:
         head = Head(writer, row.seq, row.mac)
         text = checkpoint_text(str(self._installation), kind, head)
         if not self._keyring.signed(text, str(row.signature)):
-            raise Forged(f"the `{kind}` checkpoint was changed, or signed with another key")
+            raise Forged
         return head
 
     def write(self, connection: Connection, kind: Kind, head: Head) -> None:

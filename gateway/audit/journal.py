@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
 from functools import cache, partial
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from gateway.audit.keys import Keyring, load_keyring
 from gateway.audit.log import SignedLine
 from gateway.audit.redaction import Redactor
 from gateway.core.events import Event
+from gateway.core.values import now
 from gateway.store.columns import microseconds
 
 _HEAD_INTERVAL_S = 10
@@ -44,6 +47,7 @@ class Journal:
         self._in_doubt: tuple[Head, Callable[[], None]] | None = None
         self._logged_head: Head | None = None
         self._head_due = 0.0
+        self._latest = datetime.min.replace(tzinfo=UTC)
 
     def subscribe(self, listener: Callable[[Event], None]) -> None:
         """`listener` gets each committed event, unredacted, on the writer's thread."""
@@ -57,7 +61,7 @@ class Journal:
         self._settle_doubt(connection)
         head = self._head or self._checkpoints.enrol(connection)
         rows, lines = [], []
-        for event in events:
+        for event in map(self._in_order, events):
             line, head = link(self.keyring, head, event, self._redactor.fields(event.details))
             lines.append(line)
             who = (event.tenant, event.principal, event.session_id, event.call_id, event.decided_by)
@@ -78,6 +82,16 @@ class Journal:
             self._logged_head = head
             self._head_due = time.monotonic() + _HEAD_INTERVAL_S
             self._log.info("audit.head", head=str(head))
+
+    def _in_order(self, event: Event) -> Event:
+        """Times follow the order of commits, so a reader that resumes at a time misses nothing.
+
+        An event that waited behind a later one takes its time, unless the clock was set back.
+        """
+        if event.at < self._latest <= now():
+            return replace(event, at=self._latest)
+        self._latest = event.at
+        return event
 
     def _settle_doubt(self, connection: Connection) -> None:
         """A commit that reported failure may still have gone through."""

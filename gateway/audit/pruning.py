@@ -1,0 +1,69 @@
+"""Removes old events from the start of each chain, leaving a signed checkpoint in their place."""
+
+from datetime import datetime
+from functools import partial
+
+import structlog
+from sqlalchemy import Connection, delete, select
+
+from gateway.audit.chain import Head, Kind, timestamp
+from gateway.audit.checkpoints import Checkpoints, Forged
+from gateway.audit.keys import Keyring
+from gateway.audit.verification import Broken, chain_rows, follow
+from gateway.store.columns import microseconds
+from gateway.store.database import Database
+from gateway.store.tables import events
+from gateway.store.transaction import Transaction
+
+# Small enough that calls waiting on the writer barely notice.
+BATCH = 250
+
+
+async def prune(database: Database, keyring: Keyring, before: datetime) -> int:
+    """Returns how many went. Only verified events go, so pruning cannot cover up tampering."""
+    old = select(events.c.writer).where(events.c.at < before).distinct()
+    log = structlog.get_logger()
+    total = 0
+    for (writer,) in await database.rows(old):
+        removed, head = 0, None
+        try:
+            while True:
+                start, end = await database.read(partial(_next_batch, keyring, writer, before))
+                if start == end or not await database.write(partial(_cut, keyring, start, end)):
+                    break
+                removed, head = removed + end.seq - start.seq, end
+        except Broken as broken:
+            log.error("audit.prune_refused", writer=writer, problem=str(broken.problem))
+        except Forged:
+            log.error("audit.prune_refused", writer=writer, problem="its checkpoint is not signed")
+        if removed:
+            log.info("audit.pruned", events=removed, through=str(head), before=timestamp(before))
+        total += removed
+    return total
+
+
+def _start(connection: Connection, keyring: Keyring, writer: int, *, lock: bool = False) -> Head:
+    pruned = Checkpoints(connection, keyring).read(connection, Kind.PRUNED, writer, lock=lock)
+    return pruned or Head(writer)
+
+
+def _next_batch(
+    keyring: Keyring, writer: int, before: datetime, connection: Connection
+) -> tuple[Head, Head]:
+    start = head = _start(connection, keyring, writer)
+    for row in connection.execute(chain_rows(writer).limit(BATCH)).all():
+        following = follow(keyring, head, row)
+        if row.at >= microseconds(before):
+            break
+        head = following
+    return start, head
+
+
+def _cut(keyring: Keyring, start: Head, end: Head, transaction: Transaction) -> bool:
+    """False if another replica got there first."""
+    connection = transaction.connection
+    if _start(connection, keyring, start.writer, lock=True) != start:
+        return False
+    connection.execute(delete(events).where(events.c.writer == end.writer, events.c.seq <= end.seq))
+    Checkpoints(connection, keyring).write(connection, Kind.PRUNED, end)
+    return True

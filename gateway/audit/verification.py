@@ -1,0 +1,109 @@
+"""Checks the record in the database, one event at a time."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from pydantic_core import from_json
+from sqlalchemy import Connection, Select, select, union
+
+from gateway.audit.chain import Head, Kind, is_signed
+from gateway.audit.checkpoints import Checkpoints, Forged
+from gateway.audit.keys import Keyring
+from gateway.audit.query import COLUMNS, RAW_TIME
+from gateway.audit.report import Problem, Report, Witnesses, summarise
+from gateway.store.columns import microseconds
+from gateway.store.tables import checkpoints, events
+
+CHANGED = "was changed, or signed with another key"
+MISSING = "is missing, or out of its place"
+_IS_CHAIN = checkpoints.c.kind != Kind.WRITERS
+
+
+class Broken(Exception):
+    def __init__(self, reason: str, writer: int | None = None, seq: int | None = None) -> None:
+        self.problem = Problem(reason=reason, writer=writer, seq=seq)
+
+
+def chain_rows(writer: int) -> Select[*tuple[Any, ...]]:
+    """A writer's rows in order, in the shape that `follow` takes."""
+    columns = [events.c.line, events.c.seq, RAW_TIME, *(events.c[name] for name in COLUMNS)]
+    return select(*columns).where(events.c.writer == writer).order_by(events.c.seq)
+
+
+def follow(keyring: Keyring, head: Head, row: Sequence[Any]) -> Head:
+    """The head after `row`. Raises Broken unless it is the true next event, in every column."""
+    line, seq, at, *columns = row
+    place = (head.writer, head.seq + 1)
+    if seq != place[1]:
+        raise Broken(MISSING, *place)
+    if not isinstance(line, str) or not is_signed(keyring, line):
+        raise Broken(CHANGED, *place)
+    fields = from_json(line)
+    if (fields.get("writer"), fields.get("seq"), fields.get("prev")) != (*place, head.mac):
+        raise Broken(MISSING, *place)
+    signed_at = microseconds(datetime.fromisoformat(fields["timestamp"]))
+    if at != signed_at or columns != [fields[name] for name in COLUMNS]:
+        raise Broken("has a column that differs from its signed line", *place)
+    return Head(*place, fields["mac"])
+
+
+class Verification:
+    """`connection` is a snapshot, so that a running gateway cannot look like tampering."""
+
+    def __init__(self, connection: Connection, keyring: Keyring, heads: Sequence[Head] = ()):
+        self.extents: dict[int, tuple[Head, Head]] = {}
+        self._connection = connection
+        self._keyring = keyring
+        self._checkpoints = Checkpoints(connection, keyring)
+        self._witnesses = Witnesses(heads)
+        self._events = 0
+
+    def run(self) -> Report:
+        present = union(select(events.c.writer), select(checkpoints.c.writer).where(_IS_CHAIN))
+        writers = set(self._connection.scalars(present))
+        problems = []
+        for writer in sorted(number for number in writers if isinstance(number, int)):
+            try:
+                self._check_chain(writer)
+            except Broken as broken:
+                problems.append(broken.problem)
+        try:
+            self._check_roll(writers)
+        except Broken as broken:
+            problems.append(broken.problem)
+        faulty = {problem.writer for problem in problems}
+        problems += [p for p in self._witnesses.problems(self.extents) if p.writer not in faulty]
+        return summarise(self._events, self.extents, problems)
+
+    def _checkpoint(self, kind: Kind, writer: int) -> Head | None:
+        try:
+            return self._checkpoints.read(self._connection, kind, writer)
+        except Forged:
+            raise Broken(f"the `{kind}` checkpoint {CHANGED}", writer or None) from None
+
+    def _check_chain(self, writer: int) -> None:
+        start = head = self._checkpoint(Kind.PRUNED, writer) or Head(writer)
+        with self._connection.execute(chain_rows(writer)) as rows:
+            for row in rows:
+                head = follow(self._keyring, head, row)
+                self._witnesses.see(head)
+                self._events += 1
+        end = self._checkpoint(Kind.HEAD, writer)
+        if end is None:
+            raise Broken("the `head` checkpoint is missing", writer)
+        if end.seq > head.seq:
+            raise Broken(MISSING, writer, head.seq + 1)
+        if end != head:
+            raise Broken("is not where the `head` checkpoint says the chain ends", writer, head.seq)
+        self.extents[writer] = (start, end)
+
+    def _check_roll(self, writers: set[int]) -> None:
+        counted = self._checkpoint(Kind.WRITERS, 0)
+        if counted is None and writers:
+            raise Broken("the `writers` checkpoint is missing")
+        expected = set(range(1, counted.seq + 1)) if counted else set()
+        if expected - writers:
+            raise Broken("is missing, with all its writer's events", min(expected - writers), 1)
+        if writers - expected:
+            raise Broken("there are events from a writer that the `writers` checkpoint leaves out")

@@ -1,0 +1,38 @@
+"""Looking at a database from outside the gateway, whether or not that is running."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pydantic_core
+from sqlalchemy import URL, Connection, NullPool, create_engine
+from sqlalchemy.exc import DBAPIError
+
+from gateway.core.errors import ConfigError
+from gateway.store.writer import database_unavailable
+
+
+@contextmanager
+def snapshot(url: URL) -> Iterator[Connection]:
+    """The database at one instant. Nothing is created, upgraded or changed."""
+    sqlite = url.get_backend_name() == "sqlite"
+    engine = create_engine(
+        _existing_file(url) if sqlite else url,
+        poolclass=NullPool,
+        hide_parameters=True,
+        json_deserializer=pydantic_core.from_json,
+    )
+    begin = "BEGIN" if sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY"
+    try:
+        with engine.connect() as connection:
+            connection.exec_driver_sql(begin)
+            yield connection.execution_options(yield_per=200)
+    except DBAPIError as error:
+        raise database_unavailable(error) from error
+
+
+def _existing_file(url: URL) -> URL:
+    path = Path(url.database or "").absolute()
+    if not path.is_file():
+        raise ConfigError(f"There is no database at {path}. Check --state-dir.")
+    return URL.create("sqlite", database=path.as_uri(), query={"mode": "ro", "uri": "true"})
