@@ -38,7 +38,7 @@ class Checkpoints:
 
     def write(self, connection: Connection, kind: Kind, head: Head) -> None:
         values = {"seq": head.seq, "mac": head.mac, "signature": self.signature(kind, head)}
-        insert = insert_into(_rows, connection).values(writer=head.writer, kind=kind, **values)
+        insert = insert_into(_rows, connection.dialect).values(writer=head.writer, kind=kind, **values)
         connection.execute(
             insert.on_conflict_do_update(index_elements=["writer", "kind"], set_=values)
         )
@@ -71,4 +71,4 @@ def last_writer(connection: Connection) -> int:
 def holds_head(connection: Connection, head: Head) -> bool:
     """The lock waits out a commit that the server is still finishing."""
     query = select(_rows.c.mac).where(_rows.c.writer == head.writer, _rows.c.kind == Kind.HEAD)
-    return connection.scalar(query.with_for_update()) == head.mac
+    return bool(connection.scalar(query.with_for_update()) == head.mac)
