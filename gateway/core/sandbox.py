@@ -9,6 +9,9 @@ from gateway.core.boundary import Boundary
 from gateway.core.sessions import Session, ShellState
 from gateway.core.tools import ToolCall, ToolResult
 
+# In `Attempt.env` when the call has a key, so that the system it acts on can honour it too.
+KEY_VARIABLE = "CALLGATE_IDEMPOTENCY_KEY"
+
 OutputListener = Callable[[Literal["stdout", "stderr"], str], None]
 
 

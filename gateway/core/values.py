@@ -29,5 +29,10 @@ def new_id(prefix: str) -> str:
     return f"{prefix}_{time.time_ns() // 1000:014x}{secrets.token_hex(8)}"
 
 
+def id_floor(prefix: str, moment: datetime) -> str:
+    """Sorts after every id made before `moment`, and before every later one."""
+    return f"{prefix}_{int(moment.timestamp() * 1_000_000):014x}"
+
+
 def now() -> datetime:
     return datetime.now(UTC)

@@ -26,6 +26,7 @@ class Database:
 
     def __init__(self, engine: Engine, journal: Journal) -> None:
         self.signals = Signals()
+        self.dialect = engine.dialect
         self._engine = engine
         self._writer = Writer(engine, journal, self.signals)
         self._readers = ThreadPoolExecutor(READ_CONNECTIONS, thread_name_prefix="database-reader")

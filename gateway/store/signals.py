@@ -25,6 +25,7 @@ class Subscription:
 
 class Signals:
     def __init__(self) -> None:
+        self.closed = False
         self._listeners: defaultdict[str, list[Callable[[], None]]] = defaultdict(list)
 
     @contextmanager
@@ -46,3 +47,9 @@ class Signals:
     def send(self, topic: str) -> None:
         for listener in tuple(self._listeners.get(topic, ())):
             listener()
+
+    def close(self) -> None:
+        """Wakes everyone, so that long polls answer before the server stops."""
+        self.closed = True
+        for topic in tuple(self._listeners):
+            self.send(topic)

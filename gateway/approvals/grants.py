@@ -1,0 +1,76 @@
+"""Standing approvals."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import delete, insert, or_, select
+
+from gateway.core.errors import NotFound
+from gateway.core.events import Event
+from gateway.core.grants import Grant
+from gateway.core.identity import Principal
+from gateway.core.sessions import Session
+from gateway.core.values import Page
+from gateway.store.database import AnyRow, Database
+from gateway.store.paging import Window, read_page, visible_to
+from gateway.store.tables import grants
+from gateway.store.transaction import Transaction
+
+
+class Grants:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def in_force(self, session: Session) -> Sequence[Grant]:
+        rows = await self._database.rows(
+            select(grants)
+            .where(
+                grants.c.tenant == session.tenant,
+                grants.c.workspace_identity == session.workspace.identity,
+                or_(grants.c.session_id.is_(None), grants.c.session_id == session.id),
+            )
+            .order_by(grants.c.id)
+        )
+        return [_grant(row) for row in rows]
+
+    async def list(self, principal: Principal, window: Window) -> Page[Grant]:
+        visible = visible_to(principal, grants)
+        return await read_page(self._database, grants, window, _grant, visible)
+
+    async def revoke(self, principal: Principal, grant_id: str) -> None:
+        def revoke(transaction: Transaction) -> None:
+            row = transaction.connection.execute(
+                delete(grants)
+                .where(grants.c.id == grant_id, visible_to(principal, grants))
+                .returning(grants)
+            ).first()
+            if row is None:
+                raise NotFound(f"There is no grant {grant_id}.")
+            transaction.record(_event("grant.revoked", _grant(row), principal.name))
+
+        await self._database.write(revoke)
+
+    async def end_with(self, session_id: str) -> None:
+        ending = delete(grants).where(grants.c.session_id == session_id)
+        await self._database.write(lambda transaction: transaction.connection.execute(ending))
+
+
+def add_grant(transaction: Transaction, grant: Grant, workspace_identity: str) -> None:
+    row = {**grant.model_dump(), "workspace_identity": workspace_identity}
+    transaction.connection.execute(insert(grants), row)
+    transaction.record(_event("grant.created", grant, grant.granted_by))
+
+
+def _grant(row: AnyRow) -> Grant:
+    return Grant.model_validate(row, from_attributes=True)
+
+
+def _event(name: str, grant: Grant, actor: str) -> Event:
+    details = {
+        "grant_id": grant.id,
+        "scope": grant.scope,
+        "workspace": grant.workspace,
+        "rules": [rule.text for rule in grant.rules],
+        "approval_id": grant.approval_id,
+        "on_behalf_of": grant.on_behalf_of,
+    }
+    return Event(name, grant.tenant, actor, grant.session_id, decided_by=actor, details=details)

@@ -1,0 +1,31 @@
+"""Ending a session, in the order that leaves nothing of it running."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gateway.approvals.grants import Grants
+from gateway.calls.service import Calls
+from gateway.core.sandbox import Sandboxes
+from gateway.core.sessions import Session
+from gateway.sessions.registry import SessionRegistry
+
+
+@dataclass(frozen=True, slots=True)
+class SessionCloser:
+    registry: SessionRegistry
+    calls: Calls
+    grants: Grants
+    sandboxes: Sandboxes
+    close_connections: Callable[[str], None]
+
+    async def close(self, session: Session, actor: str | None) -> None:
+        """`actor` is None when the gateway ends it. A caller that goes away stops nothing."""
+        await asyncio.shield(self._close(session, actor))
+
+    async def _close(self, session: Session, actor: str | None) -> None:
+        await self.registry.end(session, actor)
+        self.close_connections(session.id)
+        await self.calls.stop_all_in(session.id, actor)
+        await self.grants.end_with(session.id)
+        await self.sandboxes.release(session)

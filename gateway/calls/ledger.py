@@ -1,0 +1,135 @@
+"""The ledger. Every step is an update on condition of the step before, so none happens twice."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, select, update
+
+from gateway.calls import events
+from gateway.calls.entry import Entry
+from gateway.calls.keys import KEY_FIELD
+from gateway.core.calls import NEVER_RAN, OPEN, Call, CallStatus
+from gateway.core.errors import InvalidInput, NotFound
+from gateway.core.identity import Principal
+from gateway.core.values import Page
+from gateway.store.database import Database
+from gateway.store.paging import Window, matching, read_page, visible_to
+from gateway.store.tables import calls
+from gateway.store.transaction import Transaction
+from gateway.store.upsert import insert_into
+
+# Sent when a call becomes uncertain or stops being so. Each step also signals the call's id.
+REVIEW_TOPIC = "reviews"
+
+_STEP = update(calls).where(
+    calls.c.id == bindparam("call_id"),
+    calls.c.status == bindparam("from_status"),
+    calls.c.attempt == bindparam("from_attempt"),
+)
+_NEW_COLUMNS = (
+    *("id", "tenant", "principal", "session_id", "tool", "input"),
+    *("key", "fingerprint", "status", "attempt", "created_at"),
+)
+
+
+class Superseded(Exception):
+    """Something else moved the call on first, such as a cancel."""
+
+
+class Ledger:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._claim = insert_into(calls, database.dialect).on_conflict_do_nothing(
+            index_elements=["key", "tenant", "holds_key"]
+        )
+
+    async def claim(self, entry: Entry, accept: Callable[[Entry], None]) -> Entry:
+        """Stores a new call and hands it to `accept`, or returns the call that holds its key.
+
+        `accept` runs even if the caller is cancelled meanwhile, so no stored call is orphaned.
+        """
+
+        def claim(transaction: Transaction) -> Entry:
+            while not self._insert(transaction.connection, entry):
+                if holder := _holder_unless_released(transaction.connection, entry):
+                    transaction.record(events.replayed(holder, entry.principal, entry.session_id))
+                    return holder
+            transaction.record(events.received(entry))
+            transaction.after_commit(lambda: accept(entry))
+            return entry
+
+        return await self._database.write(claim)
+
+    def _insert(self, connection: Connection, entry: Entry) -> bool:
+        row = {name: getattr(entry, name) for name in _NEW_COLUMNS}
+        row["holds_key"] = True if entry.key else None
+        options = {"preserve_rowcount": True}
+        return bool(connection.execute(self._claim, row, execution_options=options).rowcount)
+
+    async def step(
+        self, entry: Entry, along: Callable[[Transaction, Entry], None], **changes: Any
+    ) -> Entry:
+        """Commits the changes together with what `along` adds. Raises Superseded."""
+        after = replace(entry, **changes)
+        condition = {
+            "call_id": entry.id,
+            "from_status": entry.status,
+            "from_attempt": entry.attempt,
+        }
+
+        def step(transaction: Transaction) -> bool:
+            if not transaction.connection.execute(_STEP, {**condition, **changes}).rowcount:
+                return False
+            along(transaction, after)
+            transaction.signal(entry.id)
+            return True
+
+        if not await self._database.write(step):
+            raise Superseded(entry.id)
+        return after
+
+    async def get(self, call_id: str, principal: Principal | None = None) -> Entry:
+        row = await self._database.row(select(calls).where(calls.c.id == call_id))
+        if row is None or (principal is not None and not principal.sees(row.tenant)):
+            raise NotFound(f"There is no call {call_id}.")
+        return Entry.from_row(row)
+
+    async def still_open(self) -> list[Entry]:
+        query = select(calls).where(calls.c.status.in_(OPEN)).order_by(calls.c.id)
+        return [Entry.from_row(row) for row in await self._database.rows(query)]
+
+    async def list(
+        self,
+        principal: Principal,
+        window: Window,
+        *,
+        key: str | None = None,
+        statuses: Collection[CallStatus] = (),
+        session_id: str | None = None,
+    ) -> Page[Call]:
+        conditions = [visible_to(principal, calls)]
+        conditions += matching(calls, key=key, session_id=session_id)
+        if statuses:
+            conditions.append(calls.c.status.in_(statuses))
+        return await read_page(
+            self._database, calls, window, lambda row: Entry.from_row(row).view(), *conditions
+        )
+
+
+def _holder_unless_released(connection: Connection, entry: Entry) -> Entry | None:
+    """The call that holds the entry's key. One that certainly never ran gives the key up."""
+    row = connection.execute(
+        select(calls)
+        .where(calls.c.key == entry.key, calls.c.tenant == entry.tenant, calls.c.holds_key)
+        .with_for_update()
+    ).first()
+    if row is None:
+        return None
+    if row.fingerprint != entry.fingerprint:
+        problem = f"{row.id} has used this key with another tool, input or workspace"
+        raise InvalidInput(KEY_FIELD, problem, call_id=row.id)
+    if row.status not in NEVER_RAN:
+        return Entry.from_row(row)
+    connection.execute(update(calls).where(calls.c.id == row.id).values(holds_key=None))
+    return None

@@ -1,0 +1,184 @@
+"""Sending, waiting for, cancelling and resolving calls."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+
+from gateway.calls import results
+from gateway.calls.config import CallsConfig
+from gateway.calls.entry import Entry
+from gateway.calls.keys import fingerprint
+from gateway.calls.ledger import Superseded
+from gateway.calls.life import CallLife
+from gateway.calls.output import Chunk
+from gateway.calls.steps import Ending, Steps
+from gateway.calls.supervisor import Supervisor
+from gateway.core.calls import OPEN, UNCERTAIN, Call, CallStatus, Resolution, ResolutionOutcome
+from gateway.core.errors import Conflict, OverCapacity, Unavailable
+from gateway.core.identity import Principal
+from gateway.core.sessions import Session
+from gateway.core.tools import ToolCall
+from gateway.core.values import new_id, now
+from gateway.core.views import Answer, Approval
+from gateway.store.signals import Signals
+
+_AT_WORK = frozenset({CallStatus.QUEUED, CallStatus.RUNNING})
+_HELD = frozenset({CallStatus.PENDING_APPROVAL})
+# How long a reply waits for the call to show the effect of an answer or a cancel.
+_EFFECT_WAIT_S = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Calls:
+    config: CallsConfig
+    steps: Steps
+    supervisor: Supervisor
+    signals: Signals
+
+    async def submit(
+        self,
+        principal: Principal,
+        session: Session,
+        call: ToolCall,
+        *,
+        key: str | None = None,
+        wait_s: float = 0,
+        traceparent: str | None = None,
+    ) -> Call:
+        """Returns when the call ends or needs a person, or when the time is up.
+
+        If the gateway could not judge or start it, raises why, with `call_id`.
+        """
+        self._require_room(session, key)
+        entry = Entry(
+            id=new_id("call"),
+            tenant=session.tenant,
+            principal=principal.name,
+            session_id=session.id,
+            tool=call.tool,
+            input=call.input,
+            key=key,
+            fingerprint=fingerprint(call, session.workspace) if key else None,
+            status=CallStatus.QUEUED,
+            created_at=now(),
+        )
+        lives: list[CallLife] = []
+        stored = await self.steps.ledger.claim(
+            entry, lambda new: lives.append(self.supervisor.start(new, traceparent))
+        )
+        if not lives:
+            joined = await self._wait_while(stored, _AT_WORK, wait_s)
+            return _unless_failed(joined).view(replayed=True)
+        life = lives[0]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(wait_s):
+                await life.answerable.wait()
+        if life.failure is not None:
+            life.failure.context["call_id"] = entry.id
+            raise life.failure
+        return life.entry.view()
+
+    async def get(self, principal: Principal, call_id: str, wait_s: float = 0) -> Call:
+        entry = await self.steps.ledger.get(call_id, principal)
+        return (await self._wait_while(entry, OPEN, wait_s)).view()
+
+    async def follow(self, call: Call) -> AsyncIterator[Chunk]:
+        """Output as it comes; for a call that has ended, what was kept of it."""
+        streamed = False
+        if life := self.supervisor.find(call.id):
+            async for chunk in life.output.follow():
+                streamed = True
+                yield chunk
+        if not streamed and (result := (await self.steps.ledger.get(call.id)).result):
+            for stream, text in (("stdout", result.stdout), ("stderr", result.stderr)):
+                if text:
+                    yield Chunk(stream, text)
+
+    async def answer(self, principal: Principal, approval_id: str, answer: Answer) -> Approval:
+        approval = await self.steps.approvals.answer(principal, approval_id, answer)
+        entry = await self.steps.ledger.get(approval.call_id)
+        if entry.approval_id == approval_id:
+            await self._wait_while(entry, _HELD, _EFFECT_WAIT_S)
+        return approval
+
+    async def cancel(self, principal: Principal, call_id: str) -> Call:
+        """A call that has ended stays as it is."""
+        entry = await self.steps.ledger.get(call_id, principal)
+        await self._stop(entry, principal.name, f"{principal.name} withdrew it")
+        return await self.get(principal, call_id, _EFFECT_WAIT_S)
+
+    async def stop_all_in(self, session_id: str, actor: str | None) -> None:
+        lives = list(self.supervisor.in_session(session_id))
+        await asyncio.gather(
+            *(self._stop(life.entry, actor, "its session ended") for life in lives)
+        )
+        await self.supervisor.until_ended(lives, _EFFECT_WAIT_S)
+
+    async def resolve(
+        self, principal: Principal, call_id: str, outcome: ResolutionOutcome, note: str | None
+    ) -> Call:
+        entry = await self.steps.ledger.get(call_id, principal)
+        if entry.status not in UNCERTAIN:
+            if entry.resolution is not None and entry.resolution.outcome == outcome:
+                return entry.view()
+            raise Conflict(f"The call is {entry.status}; only an uncertain call is resolved.")
+        if outcome == "retry" and entry.session_id not in self.steps.sessions.open:
+            raise Conflict(
+                "The call's session has ended, so it cannot run again there. "
+                "Resolve it as failed, and send it in a new session with a new key."
+            )
+        resolution = Resolution(
+            outcome=outcome, note=note, resolved_by=principal.name, resolved_at=now()
+        )
+        try:
+            resolved = await self.steps.resolve(entry, resolution, self.supervisor.start)
+        except Superseded:
+            raise Conflict("Someone else has just resolved this call.") from None
+        return resolved.view()
+
+    async def resume(self) -> None:
+        """Carries on with what an earlier gateway left open."""
+        for entry in await self.steps.ledger.still_open():
+            self.supervisor.start(entry)
+
+    def _require_room(self, session: Session, key: str | None) -> None:
+        if self.supervisor.draining:
+            raise Unavailable("The gateway is shutting down. Nothing ran.")
+        lives = self.supervisor.in_session(session.id)
+        limit = self.config.max_open_per_session
+        if len(lives) >= limit and not (key and any(life.entry.key == key for life in lives)):
+            raise OverCapacity(
+                f"The session has {limit} open calls. Wait for some, or cancel them."
+            )
+
+    async def _stop(self, entry: Entry, actor: str | None, why: str) -> None:
+        ending = Ending(CallStatus.CANCELLED, results.cancelled(why), actor=actor)
+        while entry.status in OPEN - {CallStatus.RUNNING}:
+            try:
+                entry = await self.steps.end(entry, ending)
+            except Superseded:
+                entry = await self.steps.ledger.get(entry.id)
+        if entry.status is CallStatus.RUNNING and (life := self.supervisor.find(entry.id)):
+            await life.interrupt(actor)
+
+    async def _wait_while(
+        self, entry: Entry, statuses: Collection[CallStatus], wait_s: float
+    ) -> Entry:
+        if entry.status not in statuses or wait_s <= 0:
+            return entry
+        deadline = time.monotonic() + wait_s
+        with self.signals.subscribe(entry.id) as changes:
+            while (entry := await self.steps.ledger.get(entry.id)).status in statuses:
+                remaining_s = deadline - time.monotonic()
+                if remaining_s <= 0 or self.signals.closed:
+                    break
+                await changes.wait(remaining_s)
+        return entry
+
+
+def _unless_failed(entry: Entry) -> Entry:
+    if entry.status is CallStatus.FAILED and entry.result is not None:
+        raise Unavailable(entry.result.content, call_id=entry.id)
+    return entry

@@ -1,0 +1,88 @@
+"""Sessions, approvals and tokens as the HTTP interface shows them."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field
+
+from gateway.core.boundary import Boundary
+from gateway.core.decisions import Part
+from gateway.core.grants import GrantScope
+from gateway.core.identity import Role
+from gateway.core.sessions import Mode
+from gateway.core.values import Frozen, JsonObject
+
+# One line of text that is stored in a column of its own.
+Label = Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f\x7f]+$")]
+Note = Annotated[str, Field(max_length=10_000)]
+
+
+class SessionView(Frozen):
+    id: str
+    mode: Mode
+    workspace: str
+    tenant: str
+    principal: str
+    profile: str | None = None
+    cwd: str
+    created_at: datetime
+    ended_at: datetime | None = None
+    boundary: Boundary | None = Field(None, description="Given by GET, while the session is open.")
+
+
+class ApprovalStatus(StrEnum):
+    PENDING = "pending"
+    APPROVED = "approved"
+    DENIED = "denied"
+    EXPIRED = "expired"
+    CANCELLED = "cancelled"
+
+
+class Answer(Frozen):
+    model_config = ConfigDict(extra="forbid")
+
+    verdict: Literal["allow", "deny"]
+    scope: Literal["once"] | GrantScope = "once"
+    wider: bool = Field(False, description="Grant the offered `wider_rules`, not the exact ones.")
+    reason: Note | None = Field(None, description="The model is told why it was refused.")
+    on_behalf_of: Label | None = Field(None, description="The person whose answer a relay passes.")
+
+
+class Approval(Frozen):
+    id: str
+    call_id: str
+    session_id: str
+    tenant: str
+    principal: str
+    workspace: str
+    cwd: str
+    tool: str
+    input: JsonObject = Field(description="What will run, after any rewrite by a hook.")
+    target: str | None = Field(None, description="Where a file tool's path really leads.")
+    reason: str
+    parts: tuple[Part, ...]
+    scopes: dict[str, tuple[str, ...]] = Field(
+        description="Each available scope, and the allow rules that it would grant."
+    )
+    wider_rules: tuple[str, ...] = Field(description="What `wider: true` would grant instead.")
+    status: ApprovalStatus
+    answer: Answer | None = None
+    decided_by: str | None = None
+    created_at: datetime
+    expires_at: datetime
+    decided_at: datetime | None = None
+
+
+class Token(Frozen):
+    id: str
+    name: str
+    role: Role
+    tenant: str
+    created_by: str
+    created_at: datetime
+    revoked_at: datetime | None = None
+
+
+class NewToken(Token):
+    token: str = Field(description="Shown this once. Only its hash is stored.")

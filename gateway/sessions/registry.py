@@ -1,0 +1,133 @@
+"""The open sessions: stored in the database, and read from memory on every call."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from sqlalchemy import bindparam, insert, select, update
+
+from gateway.core.errors import Conflict, NotFound
+from gateway.core.events import Event
+from gateway.core.identity import Principal
+from gateway.core.sessions import Session, ShellState
+from gateway.core.values import Page, now
+from gateway.core.views import SessionView
+from gateway.sessions.rows import columns_of, session_from, view_from
+from gateway.sessions.workspaces import note_use
+from gateway.store.database import Database
+from gateway.store.paging import Window, read_page, visible_to
+from gateway.store.tables import sessions
+from gateway.store.transaction import Transaction
+
+_IS_OPEN = sessions.c.ended_at.is_(None)
+_UPDATE = update(sessions).where(sessions.c.id == bindparam("session_id"), _IS_OPEN)
+
+
+class SessionRegistry:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._open: dict[str, Session] = {}
+
+    @property
+    def open(self) -> Mapping[str, Session]:
+        return self._open
+
+    async def load(self) -> None:
+        rows = await self._database.rows(select(sessions).where(_IS_OPEN))
+        self._open = {row.id: session_from(row) for row in rows}
+
+    async def current(self, session_id: str) -> Session:
+        if session := self._open.get(session_id):
+            return session
+        raise NotFound(f"Session {session_id} has ended.")
+
+    async def find(self, principal: Principal, session_id: str) -> Session:
+        session = self._open.get(session_id)
+        if session is None or not principal.sees(session.tenant):
+            raise NotFound(f"There is no open session {session_id}.")
+        return session
+
+    async def view(self, principal: Principal, session_id: str) -> SessionView:
+        """An ended session too, for whoever reads its record."""
+        row = await self._database.row(
+            select(sessions).where(sessions.c.id == session_id, visible_to(principal, sessions))
+        )
+        if row is None:
+            raise NotFound(f"There is no session {session_id}.")
+        return view_from(row)
+
+    async def list(self, principal: Principal, window: Window, *, ended: bool) -> Page[SessionView]:
+        state = ~_IS_OPEN if ended else _IS_OPEN
+        return await read_page(
+            self._database, sessions, window, view_from, visible_to(principal, sessions), state
+        )
+
+    async def add(self, session: Session) -> SessionView:
+        def add(transaction: Transaction) -> SessionView:
+            row = transaction.connection.execute(
+                insert(sessions).returning(sessions), {**columns_of(session), "created_at": now()}
+            ).one()
+            note_use(transaction, session)
+            transaction.record(_event("session.created", session, session.principal))
+            transaction.after_commit(lambda: self._remember(session))
+            return view_from(row)
+
+        return await self._database.write(add)
+
+    async def change(
+        self, session_id: str, actor: str, change: Callable[[Session], Session]
+    ) -> Session:
+        """`change` sees the stored session, so two changes at once cannot undo each other."""
+
+        def apply(transaction: Transaction) -> Session:
+            row = transaction.connection.execute(
+                select(sessions).where(sessions.c.id == session_id, _IS_OPEN).with_for_update()
+            ).first()
+            if row is None:
+                raise Conflict(f"Session {session_id} has ended.")
+            before = session_from(row)
+            after = change(before)
+            if after != before:
+                transaction.connection.execute(
+                    _UPDATE, {"session_id": session_id, **columns_of(after)}
+                )
+                transaction.record(_event("session.changed", after, actor))
+                transaction.after_commit(lambda: self._remember(after))
+            return after
+
+        return await self._database.write(apply)
+
+    def keep_shell(self, transaction: Transaction, session_id: str, shell: ShellState) -> None:
+        """Commits with the result of the call that changed it; the last commit wins."""
+        transaction.connection.execute(_UPDATE, {"session_id": session_id, "shell": shell})
+
+        def remember() -> None:
+            if session := self._open.get(session_id):
+                self._remember(replace(session, shell=shell))
+
+        transaction.after_commit(remember)
+
+    async def end(self, session: Session, actor: str | None) -> None:
+        def end(transaction: Transaction) -> None:
+            ending = {"session_id": session.id, "ended_at": now()}
+            if transaction.connection.execute(_UPDATE, ending).rowcount:
+                note_use(transaction, session)
+                transaction.record(_event("session.ended", session, actor))
+                transaction.after_commit(lambda: self._forget(session.id))
+
+        await self._database.write(end)
+
+    def _remember(self, session: Session) -> None:
+        self._open[session.id] = session
+
+    def _forget(self, session_id: str) -> None:
+        self._open.pop(session_id, None)
+
+
+def _event(name: str, session: Session, actor: str | None) -> Event:
+    details = {
+        "mode": session.mode.value,
+        "workspace": session.workspace.name,
+        "profile": session.profile,
+        "opened_hosts": list(session.opened_hosts),
+    }
+    return Event(name, session.tenant, principal=actor, session_id=session.id, details=details)

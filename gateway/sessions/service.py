@@ -1,0 +1,120 @@
+"""Opening a session and changing what it may do."""
+
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+
+from gateway.core.errors import Forbidden, InvalidInput
+from gateway.core.identity import Principal, Role
+from gateway.core.permissions import SessionPolicy
+from gateway.core.sandbox import Sandboxes
+from gateway.core.sessions import Mode, Session
+from gateway.core.values import JsonObject, new_id
+from gateway.core.views import SessionView
+from gateway.sessions import modes
+from gateway.sessions.config import BoundWorkspace
+from gateway.sessions.registry import SessionRegistry
+from gateway.sessions.workspaces import find_workspace
+
+
+@dataclass(frozen=True, slots=True)
+class Sessions:
+    registry: SessionRegistry
+    policy: SessionPolicy
+    sandboxes: Sandboxes
+    bound: Mapping[str, BoundWorkspace]
+    # Each profile's tenants; None means all.
+    profiles: Mapping[str, Collection[str] | None]
+    # Principals that a credential is limited to. Their sessions would lend it to any caller.
+    credential_holders: Collection[str]
+    rejudge_connections: Callable[[str], Awaitable[None]]
+
+    async def open(
+        self,
+        principal: Principal,
+        *,
+        workspace: str | None = None,
+        mode: Mode | None = None,
+        settings: JsonObject | None = None,
+        profile: str | None = None,
+    ) -> SessionView:
+        if profile is not None and not self._offers(profile, principal.tenant):
+            raise InvalidInput("profile", f"there is no profile {profile!r}")
+        if settings is not None:
+            self.policy.check_layer(settings, trusted=principal.role is not Role.AGENT)
+        place = find_workspace(self.bound, principal.tenant, workspace)
+        default = await self.policy.default_mode(place, settings, profile)
+        modes.require_no_widening(principal, mode or default, default)
+        session = Session(
+            id=new_id("ses"),
+            tenant=principal.tenant,
+            principal=principal.name,
+            workspace=place,
+            mode=default,
+            settings=settings,
+            profile=profile,
+        )
+        session = modes.in_mode(session, mode or default)
+        await self._require_permitted(session, session.mode)
+        return await self.registry.add(session)
+
+    async def to_work_in(self, principal: Principal, session_id: str) -> Session:
+        session = await self.registry.find(principal, session_id)
+        borrowed = principal.role is not Role.ADMIN and principal.name != session.principal
+        if borrowed and session.principal in self.credential_holders:
+            raise Forbidden(
+                f"This session holds credentials for {session.principal} alone. Open your own."
+            )
+        return session
+
+    async def describe(self, principal: Principal, session_id: str) -> SessionView:
+        session = await self.registry.find(principal, session_id)
+        view = await self.registry.view(principal, session_id)
+        return view.model_copy(update={"boundary": await self.sandboxes.boundary(session)})
+
+    async def set_mode(self, principal: Principal, session_id: str, mode: Mode) -> SessionView:
+        await self._require_permitted(await self.registry.find(principal, session_id), mode)
+
+        def switch(session: Session) -> Session:
+            modes.require_no_widening(principal, mode, session.mode)
+            return modes.in_mode(session, mode)
+
+        await self._change(session_id, principal.name, switch)
+        return await self.registry.view(principal, session_id)
+
+    async def leave_plan(self, session_id: str, actor: str) -> Session:
+        return await self._change(session_id, actor, modes.out_of_plan)
+
+    async def open_host(self, session_id: str, actor: str, host: str) -> Session:
+        def add_host(session: Session) -> Session:
+            return replace(session, opened_hosts=tuple(sorted({*session.opened_hosts, host})))
+
+        return await self._change(session_id, actor, add_host)
+
+    def no_longer_offered(self) -> list[Session]:
+        """Sessions from an earlier start, whose workspace or profile the config has changed."""
+        return [
+            session
+            for session in self.registry.open.values()
+            if not self._still_bound(session)
+            or (session.profile is not None and not self._offers(session.profile, session.tenant))
+        ]
+
+    def _still_bound(self, session: Session) -> bool:
+        today = find_workspace(self.bound, session.tenant, session.workspace.name)
+        return today.host_path == session.workspace.host_path
+
+    def _offers(self, profile: str, tenant: str) -> bool:
+        tenants = self.profiles.get(profile, ())
+        return tenants is None or tenant in tenants
+
+    async def _require_permitted(self, session: Session, mode: Mode) -> None:
+        if not await self.policy.permits_mode(session, mode):
+            raise Forbidden(f"The settings disable the {mode} mode.")
+
+    async def _change(
+        self, session_id: str, actor: str, change: Callable[[Session], Session]
+    ) -> Session:
+        session = await self.registry.change(session_id, actor, change)
+        await self.sandboxes.refresh(session)
+        await self.rejudge_connections(session_id)
+        return session

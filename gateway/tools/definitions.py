@@ -1,0 +1,49 @@
+"""Tool definitions in the shapes that providers take."""
+
+import functools
+import inspect
+from typing import Any, Literal
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+
+from gateway.core.values import JsonObject
+from gateway.tools.inputs import BUILT_IN
+
+Format = Literal["anthropic", "openai", "mcp"]
+# Accepted because Claude Code sends them, and not worth a model's attention.
+_UNLISTED_FIELDS = ("dangerouslyDisableSandbox", "pages")
+
+
+class _CompactSchema(GenerateJsonSchema):
+    """Every word of a schema is paid for on each of the model's turns."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def nullable_schema(self, schema: Any) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"])
+
+    def default_schema(self, schema: Any) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"])
+
+
+@functools.cache
+def _describe(tool: str) -> tuple[str, JsonObject]:
+    model = BUILT_IN[tool]
+    schema = model.model_json_schema(schema_generator=_CompactSchema)
+    del schema["title"], schema["description"]
+    for field in _UNLISTED_FIELDS:
+        schema["properties"].pop(field, None)
+    return " ".join(inspect.cleandoc(model.__doc__ or "").split()), schema
+
+
+def definition(tool: str, format: Format) -> JsonObject:
+    description, schema = _describe(tool)
+    named = {"name": tool, "description": description}
+    match format:
+        case "anthropic":
+            return {**named, "input_schema": schema}
+        case "openai":
+            return {"type": "function", "function": {**named, "parameters": schema}}
+        case "mcp":
+            return {**named, "inputSchema": schema}
