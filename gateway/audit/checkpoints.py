@@ -38,7 +38,9 @@ class Checkpoints:
 
     def write(self, connection: Connection, kind: Kind, head: Head) -> None:
         values = {"seq": head.seq, "mac": head.mac, "signature": self.signature(kind, head)}
-        insert = insert_into(_rows, connection.dialect).values(writer=head.writer, kind=kind, **values)
+        insert = insert_into(_rows, connection.dialect).values(
+            writer=head.writer, kind=kind, **values
+        )
         connection.execute(
             insert.on_conflict_do_update(index_elements=["writer", "kind"], set_=values)
         )
