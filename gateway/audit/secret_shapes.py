@@ -1,8 +1,7 @@
 """What secrets commonly look like.
 
 Every pattern runs in linear time: a repeat is bounded, or can start only once in a run of its
-characters. No match may hold a command substitution, or an agent could hide what it ran by
-dressing it as a password.
+characters. No match holds a command substitution, which would hide what an agent ran.
 """
 
 import re
@@ -14,7 +13,8 @@ _NAMES = (
     r"(?:pass(?:word|wd|phrase)|secret(?:[_-]?key(?:_base)?)?|token|credentials?"
     r"|(?:api|access|account|private|signing|encryption|audit_?)[_-]?key)"
 )
-_QUOTED = r"(?:[^\n\"'`$]|\$(?!\()){1,512}+"
+# Words or punctuation, not both: that is more likely the commands between two other strings.
+_QUOTED = r"(?:[^\s\"'`$]|\$(?!\()){1,512}+|[^\n\"'`$;&|]{1,512}+"
 _BARE = r"[^\s\"'`;&|<>(){},\\]"
 # An unquoted value that is called, like `token = next(words)`, is code.
 _VALUE = rf"(?:\\?[\"'](?!\$)({_QUOTED})[\"']|(?![$=:\[-])({_BARE}{{1,2048}}+)(?!\())"

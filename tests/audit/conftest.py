@@ -1,0 +1,16 @@
+import pytest
+
+from tests.support.record import Record, numbered
+
+
+@pytest.fixture
+def record(tmp_path):
+    return Record(tmp_path)
+
+
+@pytest.fixture
+async def filled(record):
+    """Three writers with five events each."""
+    for writer in range(3):
+        await record.write(*(numbered(writer * 5 + n) for n in range(5)))
+    return record
