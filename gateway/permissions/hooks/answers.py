@@ -155,7 +155,7 @@ def read_after_call(hook: Hook, reply: Reply, result: ToolResult) -> tuple[ToolR
 
 def combine(outcomes: Sequence[HookOutcome]) -> HookOutcome:
     """The most severe verdict. Rewrites that differ deny, since either may be the safeguard."""
-    verdict = max((each.verdict for each in outcomes), key=_SEVERITY.index, default="pass")
+    verdict = max(outcomes or [NO_OPINION], key=lambda each: _SEVERITY.index(each.verdict)).verdict
     reasons = [each.reason for each in outcomes if each.verdict == verdict and each.reason]
     reason = "; ".join(dict.fromkeys(reasons)) or None
     notes = tuple(dict.fromkeys(note for each in outcomes for note in each.notes))

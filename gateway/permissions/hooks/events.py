@@ -29,52 +29,34 @@ log = structlog.get_logger()
 class HookRunner:
     """What all sessions' hooks share."""
 
-    def __init__(self, config: HooksConfig, sandboxes: Sandboxes) -> None:
+    def __init__(self, config: HooksConfig) -> None:
         block = {event: getattr(config, event) for event in EVENTS}
         parsed = parse_hooks(block, "callgate.toml", on_host=True)
         self.config = config
         self.warnings = parsed.warnings
+        self.handlers = Handlers()
+        self.background: set[asyncio.Task[None]] = set()
         self._host_hooks = parsed.hooks
-        self._handlers = Handlers(sandboxes)
-        self._background: set[asyncio.Task[None]] = set()
 
-    def bind(self, hooks: Iterable[Hook], match: MatchRules) -> "Hooks":
+    def bind(self, hooks: Iterable[Hook], match: MatchRules, sandboxes: Sandboxes) -> "Hooks":
         """The config's hooks, followed by those of a session's settings."""
-        return Hooks((*self._host_hooks, *hooks), match, self)
-
-    async def deliver(self, hook: Hook, session: Session, payload: JsonObject) -> Reply:
-        if not hook.handler.in_background:
-            return await self._handlers.deliver(hook, session, payload)
-        if len(self._background) >= MAX_BACKGROUND_HOOKS:
-            _log_failure(hook, session, f"{hook.name} was skipped: too many are still running")
-        else:
-            task = asyncio.create_task(self.deliver_unheard(hook, session, payload))
-            self._background.add(task)
-            task.add_done_callback(self._background.discard)
-        return Reply()
-
-    async def deliver_unheard(self, hook: Hook, session: Session, payload: JsonObject) -> None:
-        """For a hook whose answer decides nothing. Never raises."""
-        try:
-            reply = await self._handlers.deliver(hook, session, payload)
-        except Exception as error:
-            reply = Reply(None, failure=f"could not be run: {error}")
-        if reply.code != 0:
-            problem = reply.failure or f"exited with {reply.code}"
-            _log_failure(hook, session, f"{hook.name} {problem}")
+        return Hooks((*self._host_hooks, *hooks), match, sandboxes, self)
 
     async def close(self) -> None:
-        for task in self._background:
+        for task in self.background:
             task.cancel()
-        await asyncio.gather(*self._background, return_exceptions=True)
-        await self._handlers.close()
+        await asyncio.gather(*self.background, return_exceptions=True)
+        await self.handlers.close()
 
 
 class Hooks:
-    def __init__(self, hooks: tuple[Hook, ...], match: MatchRules, runner: HookRunner) -> None:
+    def __init__(
+        self, hooks: tuple[Hook, ...], match: MatchRules, sandboxes: Sandboxes, runner: HookRunner
+    ) -> None:
         self.all = hooks
         self._by_event = {event: [h for h in hooks if h.event == event] for event in EVENTS}
         self._match = match
+        self._sandboxes = sandboxes
         self._runner = runner
 
     def wants(self, event: Event, tool: str) -> bool:
@@ -114,7 +96,7 @@ class Hooks:
         for hook in hooks:
             fields = payloads.result_fields(call, result, ms)
             try:
-                reply = await self._runner.deliver(hook, session, payload | fields)
+                reply = await self._deliver(hook, session, payload | fields)
             except Exception as error:
                 reply = Reply(None, failure=f"could not be run: {error}")
             result, outcome = answers.read_after_call(hook, reply, result)
@@ -133,7 +115,7 @@ class Hooks:
             "notification_type": _NOTIFICATION_TYPE,
         }
         await asyncio.gather(
-            *(self._runner.deliver_unheard(hook, session, payload) for hook in _distinct(hooks))
+            *(self._deliver_unheard(hook, session, payload) for hook in _distinct(hooks))
         )
 
     async def _settle(
@@ -167,7 +149,7 @@ class Hooks:
         hooks = [hook for hook in selected if (event, _identity(hook)) not in heard]
         payload = payloads.call_payload(event, session, call, call_id)
         shown = ToolCall(tool=call.tool, input=payload["tool_input"])
-        tasks = [asyncio.create_task(self._runner.deliver(h, session, payload)) for h in hooks]
+        tasks = [asyncio.create_task(self._deliver(h, session, payload)) for h in hooks]
         try:
             replies = await asyncio.gather(*tasks)
         finally:
@@ -189,6 +171,28 @@ class Hooks:
             hooks = [hook for hook in hooks if not hook.condition or hook.condition in matched]
         return _distinct(hooks)
 
+    async def _deliver(self, hook: Hook, session: Session, payload: JsonObject) -> Reply:
+        if not hook.handler.in_background:
+            return await self._runner.handlers.deliver(hook, session, payload, self._sandboxes)
+        background = self._runner.background
+        if len(background) >= MAX_BACKGROUND_HOOKS:
+            _log_failure(hook, session, f"{hook.name} was skipped: too many are still running")
+        else:
+            task = asyncio.create_task(self._deliver_unheard(hook, session, payload))
+            background.add(task)
+            task.add_done_callback(background.discard)
+        return Reply()
+
+    async def _deliver_unheard(self, hook: Hook, session: Session, payload: JsonObject) -> None:
+        """For a hook whose answer decides nothing. Never raises."""
+        try:
+            reply = await self._runner.handlers.deliver(hook, session, payload, self._sandboxes)
+        except Exception as error:
+            reply = Reply(None, failure=f"could not be run: {error}")
+        if reply.code != 0:
+            problem = reply.failure or f"exited with {reply.code}"
+            _log_failure(hook, session, f"{hook.name} {problem}")
+
 
 def _distinct(hooks: Iterable[Hook]) -> list[Hook]:
     """A handler that several layers or matchers name runs once."""
@@ -208,9 +212,9 @@ def _log_failure(hook: Hook, session: Session, failure: str | None) -> None:
 
 
 @asynccontextmanager
-async def open_hooks(config: HooksConfig, sandboxes: Sandboxes) -> AsyncIterator[HookRunner]:
+async def open_hooks(config: HooksConfig) -> AsyncIterator[HookRunner]:
     """Raises ConfigError for a broken hook in the config."""
-    runner = HookRunner(config, sandboxes)
+    runner = HookRunner(config)
     try:
         yield runner
     finally:

@@ -25,12 +25,13 @@ _DRAIN_S = 0.1
 
 
 class Handlers:
-    def __init__(self, sandboxes: Sandboxes) -> None:
-        self._sandboxes = sandboxes
+    def __init__(self) -> None:
         self._http: httpx.AsyncClient | None = None
         self._opening = asyncio.Lock()
 
-    async def deliver(self, hook: Hook, session: Session, payload: JsonObject) -> Reply:
+    async def deliver(
+        self, hook: Hook, session: Session, payload: JsonObject, sandboxes: Sandboxes
+    ) -> Reply:
         """Raises Unavailable or OverCapacity if there is no sandbox: that is no hook's fault."""
         handler = hook.handler
         # Compact and unescaped, as scripts that grep their input expect.
@@ -41,7 +42,7 @@ class Handlers:
             return await _run_on_host(handler, session, body)
         environment = {"CLAUDE_PROJECT_DIR": WORKSPACE_ROOT}
         run = HookRun(handler.argv(WORKSPACE_ROOT), body + "\n", environment, handler.timeout)
-        async with self._sandboxes.use(session) as sandbox:
+        async with sandboxes.use(session) as sandbox:
             ended = await sandbox.run_hook(run)
         if ended.code is None:
             return _timed_out(handler)

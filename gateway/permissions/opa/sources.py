@@ -118,7 +118,7 @@ class _YamlLoader(yaml.SafeLoader):
 
 
 # JSON has no dates, and OPA reads them as text.
-_YamlLoader.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.construct_yaml_str)
+_YamlLoader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def _nest(content: Any, name: Path, path: Path) -> JsonObject:
