@@ -1,0 +1,272 @@
+"""Requests, replies and streams over one transport, with nothing taken on the runner's word."""
+
+import asyncio
+import codecs
+import itertools
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, Protocol, TypeVar
+
+import structlog
+from pydantic import ValidationError
+
+from gateway.core.errors import OutcomeUnknown, Unavailable
+from gateway.core.sandbox import OutputListener
+from gateway.core.text import shorten, visible
+from gateway.core.values import JsonObject
+from gateway.sandboxes.channel import wire
+from gateway.sandboxes.channel.replies import MAX_REPLY_BYTES, Reply
+from gateway.sandboxes.channel.streams import ProtocolViolation, StreamHandler, Streams
+
+Cause = Literal["lost", "mount_lost", "superseded", "stopped", "detached"]
+SomeReply = TypeVar("SomeReply", bound=Reply)
+
+# Twice what an honest runner can have given credit for.
+_MAX_UNSENT_BYTES = 2 * wire.MAX_STREAMS * wire.WINDOW
+_MAX_UNSENT_FRAMES = 100_000
+# An honest runner streams at most 1.3 MB a second.
+_LIVE_BYTES_A_SECOND = 2 * 1024 * 1024
+# Parsed JSON takes many times its size in memory if it is all tiny values.
+_MAX_COMMAS = 250_000
+_SLICE = 2 * wire.MAX_BODY
+_HANDLER_GRACE_S = 1
+
+log = structlog.get_logger()
+
+
+class Transport(Protocol):
+    """The runner's stdin and stdout."""
+
+    async def receive(self) -> bytes:
+        """The next bytes, in any chunking. Empty, or an OSError, at the end."""
+
+    async def send(self, data: bytes) -> None:
+        """Waits while the peer is not reading. Raises OSError once it is gone."""
+
+    def close(self) -> None:
+        """Detaches, leaving the runner's stdin open. May be called twice."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """Why a runner takes no more work from this gateway."""
+
+    cause: Cause
+    detail: str
+
+
+class LiveOutput:
+    """Hands a command's output to its listener as text, at a bounded rate."""
+
+    def __init__(self, listener: OutputListener) -> None:
+        self.heard = False
+        self._listener = listener
+        self._decoders: dict[str, codecs.IncrementalDecoder] = {}
+        self._started = time.monotonic()
+        self._size = 0
+
+    def feed(self, name: Literal["stdout", "stderr"], data: bytes) -> None:
+        self.heard = True
+        if self._size > _LIVE_BYTES_A_SECOND * (1 + time.monotonic() - self._started):
+            return
+        self._size += max(len(data), 1024)
+        if name not in self._decoders:
+            self._decoders[name] = codecs.getincrementaldecoder("utf-8")("replace")
+        self.tell(name, self._decoders[name].decode(data))
+
+    def tell(self, name: Literal["stdout", "stderr"], text: str) -> None:
+        try:
+            if text:
+                self._listener(name, text)
+        except Exception:
+            log.exception("sandbox.output_listener_failed")
+
+
+class Connection:
+    def __init__(
+        self, transport: Transport, on_stream: StreamHandler | None, preamble: bytes = b""
+    ) -> None:
+        self.ended: Ending | None = None
+        self.on_end: Callable[[Ending], None] | None = None
+        self.streams = Streams(self._send_frame, on_stream)
+        self._transport = transport
+        self._outbox = wire.Outbox(secrets.randbelow(2**32 - 1) + 1)
+        self._unsent_bytes = 0
+        self._has_output = asyncio.Event()
+        self._numbers = itertools.count(1)
+        self._pending: dict[int, tuple[asyncio.Future[bytes], LiveOutput | None]] = {}
+        self._parts = bytearray()
+        self._greeted = self._closed = False
+        self._tasks = [
+            asyncio.create_task(self._read()),
+            asyncio.create_task(self._write(preamble)),
+        ]
+
+    async def ask(
+        self,
+        request: JsonObject,
+        shape: type[SomeReply],
+        timeout_s: float,
+        live: LiveOutput | None = None,
+    ) -> SomeReply:
+        """Raises Unavailable if nothing was done, and OutcomeUnknown if something may have been."""
+        if self._closed:
+            raise Unavailable(self.ended.detail if self.ended else "The sandbox has ended.")
+        number, loop = next(self._numbers), asyncio.get_running_loop()
+        answer: asyncio.Future[bytes] = loop.create_future()
+        self._pending[number] = (answer, live)
+        overdue = loop.call_later(timeout_s, self.close, "lost", "The sandbox stopped answering.")
+        try:
+            self._post(number, request)
+            return shape.model_validate_json(await answer)
+        except ValidationError:
+            detail = "The sandbox's runner sent a malformed reply."
+            self.close("lost", detail)
+            raise OutcomeUnknown(detail) from None
+        finally:
+            overdue.cancel()
+            del self._pending[number]
+
+    def tell(self, request: JsonObject) -> None:
+        if not self._closed:
+            self._post(0, request)
+
+    def end(self, cause: Cause, detail: str) -> None:
+        """Records the first reason. Replies that are on their way still arrive."""
+        if self.ended is None:
+            self.ended = Ending(cause, detail)
+            self.streams.abandon()
+            if self.on_end:
+                asyncio.get_running_loop().call_soon(self.on_end, self.ended)
+
+    def close(self, cause: Cause, detail: str) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        self.end(cause, detail)
+        self._transport.close()
+        for task in self._tasks:
+            task.cancel()
+        for answer, _ in self._pending.values():
+            if not answer.done():
+                answer.set_exception(OutcomeUnknown(detail))
+
+    async def wait_closed(self) -> None:
+        """Gives proxy handlers a moment to record their connections' ends."""
+        tasks = {*self._tasks, *self.streams.abandon()} - {asyncio.current_task()}
+        _, late = await asyncio.wait(tasks, timeout=_HANDLER_GRACE_S)
+        for task in late:
+            task.cancel()
+
+    async def settle(self, timeout_s: float) -> None:
+        """Waits for the replies that are still owed."""
+        if answers := [answer for answer, _ in self._pending.values()]:
+            await asyncio.wait(answers, timeout=timeout_s)
+
+    def lose_mount(self, path: str) -> None:
+        detail = f"{_quoted(path)} was replaced outside the sandbox, so the sandbox was stopped."
+        self.end("mount_lost", detail)
+
+    def _post(self, number: int, request: JsonObject) -> None:
+        body = wire.to_json(request)
+        if request["op"] == "hello":
+            self._outbox.put(wire.HELLO, number, body)
+        else:
+            self._outbox.put_message(number, body)
+        self._has_output.set()
+
+    def _send_frame(self, kind: int, number: int, body: bytes) -> None:
+        if self._closed:
+            return
+        self._outbox.put(kind, number, body)
+        self._has_output.set()
+        # Credit is the runner's word that it has read, and it could lie.
+        self._unsent_bytes += len(body)
+        if self._unsent_bytes > _MAX_UNSENT_BYTES or len(self._outbox) > _MAX_UNSENT_FRAMES:
+            self.close("lost", "The sandbox's runner stopped reading.")
+
+    async def _write(self, preamble: bytes) -> None:
+        try:
+            if preamble:
+                await self._transport.send(preamble)
+            while True:
+                await self._has_output.wait()
+                self._has_output.clear()
+                while data := self._outbox.take():
+                    self._unsent_bytes = max(0, self._unsent_bytes - len(data))
+                    await self._transport.send(data)
+        except OSError:
+            self.close("lost", "The connection to the sandbox was lost.")
+
+    async def _read(self) -> None:
+        decoder = wire.Decoder()
+        detail = "The connection to the sandbox was lost."
+        try:
+            while data := await self._transport.receive():
+                for start in range(0, len(data), _SLICE):
+                    for frame in decoder.feed(data[start : start + _SLICE]):
+                        self._receive(frame)
+                    if decoder.overrun:
+                        raise ProtocolViolation("a frame that never ends")
+                    # A transport with data waiting never yields, and a flood would hold the loop.
+                    await asyncio.sleep(0)
+        except ProtocolViolation as violation:
+            detail = f"The sandbox's runner broke the protocol: it sent {violation}."
+        except OSError:
+            pass
+        finally:
+            self.close("lost", detail)
+
+    def _receive(self, frame: wire.Frame | None) -> None:
+        if frame is None:
+            # An attach can begin in the middle of a frame that was meant for an earlier gateway.
+            if self._greeted:
+                raise ProtocolViolation("a damaged frame")
+            return
+        kind, link, number, body = frame
+        if link != self._outbox.link or self._closed:
+            return
+        self._greeted = True
+        if wire.OPEN <= kind <= wire.CREDIT:
+            if self.ended is None:
+                self.streams.deliver(kind, number, body)
+        elif kind in (wire.PART, wire.LAST_PART):
+            self._gather(kind, number, body)
+        elif kind == wire.STALE:
+            self.close("superseded", "Another gateway has taken over the sandbox.")
+        elif kind == wire.MOUNT_LOST:
+            self.lose_mount(body.decode(errors="replace"))
+        elif kind in (wire.MESSAGE, wire.REFUSED, wire.UNKNOWN, wire.STDOUT, wire.STDERR):
+            self._answer(kind, number, body)
+        else:
+            raise ProtocolViolation("a frame of an unknown kind")
+
+    def _gather(self, kind: int, number: int, body: bytes) -> None:
+        self._parts += body
+        if len(self._parts) > MAX_REPLY_BYTES:
+            raise ProtocolViolation("a reply that is too large")
+        if kind == wire.LAST_PART:
+            whole, self._parts = bytes(self._parts), bytearray()
+            if whole.count(b",") > _MAX_COMMAS:
+                raise ProtocolViolation("a reply with too many values")
+            self._answer(wire.MESSAGE, number, whole)
+
+    def _answer(self, kind: int, number: int, body: bytes) -> None:
+        answer, live = self._pending.get(number, (None, None))
+        if answer is None or answer.done():
+            return
+        if kind == wire.MESSAGE:
+            answer.set_result(body)
+        elif kind in (wire.STDOUT, wire.STDERR):
+            if live:
+                live.feed("stdout" if kind == wire.STDOUT else "stderr", body)
+        else:
+            error = Unavailable if kind == wire.REFUSED else OutcomeUnknown
+            reason = _quoted(body.decode(errors="replace")).rstrip(".")
+            answer.set_exception(error(f"The sandbox's runner refused: {reason}."))
+
+
+def _quoted(text: str) -> str:
+    return visible(shorten(text, 300))

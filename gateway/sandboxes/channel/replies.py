@@ -1,0 +1,86 @@
+"""What a runner may answer. It is untrusted, so every field has a type and a bound."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+MAX_REPLY_BYTES = 8 * 1024 * 1024
+_MAX_STATE_CHARACTERS = 128 * 1024
+
+# Linux allows 4096 bytes in a call, but a resolved path can be longer than the one given.
+Path = Annotated[str, Field(max_length=65_536, pattern=r"^/[^\x00]*$")]
+Output = Annotated[str, Field(max_length=32_000)]
+HookOutput = Annotated[str, Field(max_length=1_100_000)]
+ExitCode = Annotated[int, Field(ge=0, le=255)]
+End = Literal["completed", "timed_out", "interrupted"]
+VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+VariableValue = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+
+
+class Reply(BaseModel):
+    model_config = ConfigDict(frozen=True, strict=True)
+
+
+class Welcome(Reply):
+    protocol: Literal[1]
+    runner_id: str = Field(pattern=r"^run_[0-9a-f]{24}$")
+    landlock: bool
+    orphan_timeout_s: float | None = Field(gt=0, allow_inf_nan=False)
+    lost_mount: Path | None
+
+
+class Counted(Reply):
+    count: int = Field(ge=0, le=2**22)
+
+
+class Resolved(Reply):
+    paths: list[Path]
+
+
+class Expanded(Reply):
+    # None if the search was stopped.
+    matches: list[Annotated[list[Path], Field(max_length=1000)]] | None = None
+
+
+class HookEnded(Reply):
+    end: End = "completed"
+    code: ExitCode | None = None
+    stdout: HookOutput = ""
+    stderr: HookOutput = ""
+    # Why it could not be started.
+    text: Output | None = None
+
+
+class Picture(Reply):
+    media_type: Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
+    data: str = Field(max_length=5_000_000, pattern=r"^[A-Za-z0-9+/]*={0,2}$")
+
+
+class Shell(Reply):
+    cwd: Path
+    env: dict[VariableName, VariableValue | None]
+
+    def model_post_init(self, context: object) -> None:
+        size = sum(len(name) + len(value or "") for name, value in self.env.items())
+        if size > _MAX_STATE_CHARACTERS:
+            raise ValueError("the variables are too large")
+
+
+class Ended(Reply):
+    """An attempt's end. A command has `stdout` and `stderr`; any other tool has `text`."""
+
+    unseen: bool = False
+    end: End = "completed"
+    text: str | None = Field(None, max_length=1_000_000)
+    stdout: Output = ""
+    stderr: Output = ""
+    code: ExitCode | None = None
+    error: bool = False
+    truncated: bool = False
+    notes: list[Annotated[str, Field(max_length=10_000)]] = Field(
+        default_factory=list, max_length=8
+    )
+    timeout_s: float | None = Field(None, ge=0, le=86_400)
+    image: Picture | None = None
+    background_id: str | None = Field(None, pattern=r"^bash_[0-9a-f]{8}$")
+    shell: Shell | None = None

@@ -1,0 +1,292 @@
+"""A runner as the rest of the gateway sees it: a `Sandbox`."""
+
+import asyncio
+import posixpath
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from gateway.core.errors import CallgateError, OutcomeUnknown, Unavailable
+from gateway.core.sandbox import Attempt, HookExit, HookRun, Outcome, OutputListener
+from gateway.core.values import JsonObject
+from gateway.sandboxes.channel import replies
+from gateway.sandboxes.channel.bundle import runner_bundle
+from gateway.sandboxes.channel.connection import (
+    Connection,
+    Ending,
+    LiveOutput,
+    SomeReply,
+    Transport,
+)
+from gateway.sandboxes.channel.outcomes import interrupted, outcome_of
+from gateway.sandboxes.channel.setup import RunnerSetup
+from gateway.sandboxes.channel.streams import StreamHandler
+from gateway.tools.inputs import DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS
+
+_FILE_TOOL_TIMEOUT_S = 60
+_EXPAND_TIMEOUT_S = 5
+# How much later than promised a runner may answer before it counts as lost. It shares the
+# sandbox's CPU limit with whatever runs there.
+_GRACE_S = 60
+# File tools wait for a free worker, so this is the bound for them too.
+_LONGEST_ATTEMPT_S = MAX_TIMEOUT_MS / 1000 + _GRACE_S
+_STOP_TIMEOUT_S = 3
+_MAX_PING_INTERVAL_S = 30
+
+
+class Runner:
+    def __init__(self, connection: Connection, welcome: replies.Welcome) -> None:
+        self._connection = connection
+        self._welcome = welcome
+        self._ping_timer: asyncio.TimerHandle | None = None
+        self._ping: asyncio.Task[None] | None = None
+
+    @property
+    def runner_id(self) -> str:
+        return self._welcome.runner_id
+
+    @property
+    def landlock(self) -> bool:
+        """Whether `confine_to_reading` has any effect here."""
+        return self._welcome.landlock
+
+    @property
+    def ended(self) -> Ending | None:
+        return self._connection.ended
+
+    @property
+    def on_stream(self) -> StreamHandler | None:
+        return self._connection.streams.handler
+
+    @on_stream.setter
+    def on_stream(self, handler: StreamHandler | None) -> None:
+        self._connection.streams.handler = handler
+
+    async def configure(self, setup: RunnerSetup) -> None:
+        await self._query(setup.as_request(), replies.Reply)
+        self.keep_alive(setup.orphan_timeout_s)
+
+    async def resolve(self, paths: Sequence[str]) -> Sequence[str]:
+        if not paths:
+            return []
+        reply = await self._query({"op": "resolve", "paths": list(paths)}, replies.Resolved)
+        resolved = reply.paths
+        if len(resolved) != len(paths) or not all(map(_is_normal, resolved)):
+            raise self._nonsense()
+        return resolved
+
+    async def expand(self, patterns: Sequence[str]) -> Sequence[Sequence[str]]:
+        if not patterns:
+            return []
+        request = {
+            "op": "expand",
+            "tool": "expand",
+            "patterns": list(patterns),
+            "timeout_s": _EXPAND_TIMEOUT_S,
+        }
+        matches = (await self._query(request, replies.Expanded, _LONGEST_ATTEMPT_S)).matches
+        if matches is None:
+            raise Unavailable("The command's wildcards match too much to check; narrow them.")
+        if len(matches) != len(patterns):
+            raise self._nonsense()
+        return matches
+
+    async def run_hook(self, hook: HookRun) -> HookExit:
+        request = {
+            "op": "hook",
+            "argv": hook.argv,
+            "stdin": hook.stdin,
+            "env": dict(hook.env),
+            "timeout_s": hook.timeout_s,
+        }
+        reply = await self._query(request, replies.HookEnded, hook.timeout_s + _GRACE_S)
+        if reply.text is not None or reply.end == "interrupted":
+            raise Unavailable("The sandbox could not run a hook.")
+        return HookExit(reply.code, reply.stdout, reply.stderr)
+
+    async def run(self, attempt: Attempt, on_output: OutputListener) -> Outcome:
+        self._require_working()
+        request = _run_request(attempt)
+        is_bash = attempt.call.tool == "Bash"
+        timeout_s = request["timeout_s"] + _GRACE_S if is_bash else _LONGEST_ATTEMPT_S
+        outcome = await self._await_end(request, timeout_s, on_output)
+        if outcome is None:
+            raise OutcomeUnknown(self._nonsense().detail)
+        return outcome
+
+    async def collect(self, attempt_id: str, on_output: OutputListener) -> Outcome | None:
+        request = {"op": "collect", "id": attempt_id}
+        try:
+            return await self._await_end(request, _LONGEST_ATTEMPT_S, on_output)
+        except Unavailable as error:
+            # Whatever became of this request, the attempt was sent earlier.
+            raise OutcomeUnknown(error.detail) from None
+
+    async def interrupt(self, attempt_id: str) -> None:
+        await self._query({"op": "interrupt", "id": attempt_id}, replies.Reply)
+
+    def acknowledge(self, attempt_id: str) -> None:
+        self._connection.tell({"op": "acknowledge", "id": attempt_id})
+
+    async def background_processes(self) -> int:
+        """How many processes that calls started are still alive."""
+        return (await self._query({"op": "count"}, replies.Counted)).count
+
+    async def stop(self, reason: str) -> None:
+        """Kills every process, ends running attempts as `interrupted`, and detaches."""
+        self._connection.end("stopped", reason)
+        try:
+            with suppress(CallgateError):
+                request = {"op": "stop", "reason": reason[:1000]}
+                await self._connection.ask(request, replies.Reply, _STOP_TIMEOUT_S)
+                await self._connection.settle(_STOP_TIMEOUT_S)
+        finally:
+            await self.aclose()
+
+    async def aclose(self) -> None:
+        """Only detaches: the runner and its attempts live on, for a later gateway to rejoin."""
+        if self._ping_timer:
+            self._ping_timer.cancel()
+        self._connection.close("detached", "The gateway detached from the sandbox.")
+        await self._connection.wait_closed()
+
+    def keep_alive(self, orphan_timeout_s: float) -> None:
+        """Pings often enough that the runner stays, and that a mute one is noticed."""
+        if self._ping_timer:
+            self._ping_timer.cancel()
+
+        def ping() -> None:
+            if self.ended is None:
+                self._ping = asyncio.create_task(self._send_ping())
+                self.keep_alive(orphan_timeout_s)
+
+        interval = min(max(orphan_timeout_s / 4, 0.1), _MAX_PING_INTERVAL_S)
+        self._ping_timer = asyncio.get_running_loop().call_later(interval, ping)
+
+    async def _send_ping(self) -> None:
+        with suppress(Unavailable):
+            await self._query({"op": "ping"}, replies.Reply)
+
+    async def _await_end(
+        self, request: JsonObject, timeout_s: float, on_output: OutputListener
+    ) -> Outcome | None:
+        live = LiveOutput(on_output)
+        try:
+            ended = await self._connection.ask(request, replies.Ended, timeout_s, live)
+        except OutcomeUnknown:
+            if self.ended and self.ended.cause in ("stopped", "mount_lost"):
+                return interrupted(self.ended.detail)
+            raise
+        if not live.heard:
+            live.tell("stdout", ended.stdout)
+            live.tell("stderr", ended.stderr)
+        return None if ended.unseen else outcome_of(ended)
+
+    async def _query(
+        self, request: JsonObject, shape: type[SomeReply], timeout_s: float = _GRACE_S
+    ) -> SomeReply:
+        """For requests that are not attempts: whatever goes wrong, the call has not run."""
+        self._require_working()
+        try:
+            return await self._connection.ask(request, shape, timeout_s)
+        except OutcomeUnknown as error:
+            raise Unavailable(error.detail) from None
+
+    def _require_working(self) -> None:
+        if self.ended:
+            raise Unavailable(self.ended.detail)
+
+    def _nonsense(self) -> Unavailable:
+        detail = "The sandbox's runner sent a reply that does not fit the request."
+        self._connection.close("lost", detail)
+        return Unavailable(detail)
+
+
+async def start_runner(
+    transport: Transport,
+    setup: RunnerSetup,
+    *,
+    epoch: int = 0,
+    on_stream: StreamHandler | None = None,
+    on_end: Callable[[Ending], None] | None = None,
+    timeout_s: float = 30,
+) -> Runner:
+    """Supplies the runner to a container that has just begun `RUNNER_COMMAND`.
+
+    Raises Unavailable, having closed the transport.
+    """
+    connection = None
+    try:
+        bundled = runner_bundle.cache_info().currsize
+        bundle = runner_bundle() if bundled else await asyncio.to_thread(runner_bundle)
+        connection = Connection(transport, on_stream, bundle)
+        runner = Runner(connection, await _greet(connection, epoch, timeout_s))
+        await runner.configure(setup)
+    except BaseException as error:
+        transport.close()
+        if connection:
+            connection.close("lost", "The sandbox did not start.")
+        if isinstance(error, CallgateError):
+            raise Unavailable(f"The sandbox did not start. {error.detail}") from None
+        raise
+    _report_end(connection, on_end)
+    return runner
+
+
+async def rejoin_runner(
+    transport: Transport,
+    *,
+    runner_id: str | None = None,
+    epoch: int = 0,
+    on_stream: StreamHandler | None = None,
+    on_end: Callable[[Ending], None] | None = None,
+    timeout_s: float = 10,
+) -> Runner:
+    """Takes over a runner that an earlier gateway started, unless that one's epoch was higher.
+
+    Raises OutcomeUnknown, having closed the transport.
+    """
+    connection = Connection(transport, on_stream)
+    try:
+        welcome = await _greet(connection, epoch, timeout_s)
+        if welcome.orphan_timeout_s is None or runner_id not in (None, welcome.runner_id):
+            raise OutcomeUnknown("The sandbox's runner is not the one that was left there.")
+    except BaseException as error:
+        connection.close("lost", "The sandbox could not be rejoined.")
+        if isinstance(error, Unavailable):
+            raise OutcomeUnknown(error.detail) from None
+        raise
+    runner = Runner(connection, welcome)
+    runner.keep_alive(welcome.orphan_timeout_s)
+    if welcome.lost_mount:
+        connection.lose_mount(welcome.lost_mount)
+    _report_end(connection, on_end)
+    return runner
+
+
+async def _greet(connection: Connection, epoch: int, timeout_s: float) -> replies.Welcome:
+    return await connection.ask({"op": "hello", "epoch": epoch}, replies.Welcome, timeout_s)
+
+
+def _report_end(connection: Connection, on_end: Callable[[Ending], None] | None) -> None:
+    connection.on_end = on_end
+    if on_end and connection.ended:
+        asyncio.get_running_loop().call_soon(on_end, connection.ended)
+
+
+def _run_request(attempt: Attempt) -> JsonObject:
+    tool, given = attempt.call.tool, attempt.call.input
+    request: JsonObject = {"op": "run", "id": attempt.id, "tool": tool, "input": given}
+    if tool == "Bash":
+        return request | {
+            "shell": {"cwd": attempt.shell.cwd, "env": dict(attempt.shell.env)},
+            "env": dict(attempt.env),
+            "confined": attempt.confine_to_reading,
+            "timeout_s": min(given.get("timeout", DEFAULT_TIMEOUT_MS), MAX_TIMEOUT_MS) / 1000,
+        }
+    if attempt.target is None and tool not in ("BashOutput", "KillShell"):
+        raise Unavailable(f"No path was judged for this {tool} call.")
+    return request | {"target": attempt.target, "timeout_s": _FILE_TOOL_TIMEOUT_S}
+
+
+def _is_normal(path: str) -> bool:
+    return posixpath.normpath(path) == path and not path.startswith("//")

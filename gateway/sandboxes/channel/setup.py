@@ -1,0 +1,58 @@
+"""What a runner is told before its first call."""
+
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gateway.core.boundary import PathPattern
+from gateway.core.network import PROXY_PORT, SANDBOX_FILES_DIR
+from gateway.core.sessions import SANDBOX_HOME
+from gateway.core.values import JsonObject
+
+
+@dataclass(frozen=True, slots=True)
+class RunnerSetup:
+    # Laid over the container's own environment.
+    env: Mapping[str, str] = field(default_factory=dict)
+    # Public files, by name, to place in SANDBOX_FILES_DIR.
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    read_denied: Sequence[PathPattern] = ()
+    # If one of these stops being a mount point, the runner kills everything and takes no more work.
+    watched_mounts: Sequence[str] = ()
+    git_name: str | None = None
+    git_email: str | None = None
+    # The container enforces these three. The runner only names them in messages.
+    memory_mb: int | None = None
+    processes: int | None = None
+    scratch_mb: int | None = None
+    # The runner exits when no gateway has spoken for this long.
+    orphan_timeout_s: float = 900
+
+    def as_request(self) -> JsonObject:
+        identity = {
+            f"GIT_{role}_{part}": value
+            for role in ("AUTHOR", "COMMITTER")
+            for part, value in (("NAME", self.git_name), ("EMAIL", self.git_email))
+            if value
+        }
+        return {
+            "op": "configure",
+            "env": {**identity, **self.env},
+            "home": SANDBOX_HOME,
+            "files": {
+                f"{SANDBOX_FILES_DIR}/{name}": b64encode(content).decode()
+                for name, content in self.files.items()
+            },
+            "read_denied": [
+                {"regex": pattern.regex, "exceptions": pattern.exceptions}
+                for pattern in self.read_denied
+            ],
+            "watched_mounts": list(self.watched_mounts),
+            "limits": {
+                "memory_mb": self.memory_mb,
+                "processes": self.processes,
+                "scratch_mb": self.scratch_mb,
+            },
+            "orphan_timeout_s": self.orphan_timeout_s,
+            "proxy_port": PROXY_PORT,
+        }

@@ -1,0 +1,137 @@
+"""Proxy connections carried over the channel, each with its own flow control."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+import structlog
+
+from gateway.core.network import ByteStream
+from gateway.sandboxes.channel import wire
+
+StreamHandler = Callable[[ByteStream], Awaitable[None]]
+SendFrame = Callable[[int, int, bytes], None]
+
+# Twice the runner's own limit, since a handler can outlive its connection for a moment.
+_MAX_HANDLERS = 2 * wire.MAX_STREAMS
+
+log = structlog.get_logger()
+
+
+class ProtocolViolation(Exception):
+    """The runner sent what no honest runner would."""
+
+
+class Stream:
+    """A `ByteStream`. Neither side ever holds more than a window of the other's bytes."""
+
+    def __init__(self, number: int, send_frame: SendFrame) -> None:
+        self._number = number
+        self._send_frame = send_frame
+        self._received = bytearray()
+        self._may_receive = wire.WINDOW
+        self._may_send = wire.WINDOW
+        self._readable = asyncio.Event()
+        self._writable = asyncio.Event()
+        self._peer_done = self._sent_eof = self._closed = False
+
+    async def receive(self) -> bytes:
+        while not (self._received or self._peer_done):
+            self._readable.clear()
+            await self._readable.wait()
+        data = bytes(self._received)
+        self._received.clear()
+        consumed = wire.WINDOW - self._may_receive
+        if consumed >= wire.WINDOW // 4 and not self._peer_done:
+            self._may_receive = wire.WINDOW
+            self._send_frame(wire.CREDIT, self._number, consumed.to_bytes(4))
+        return data
+
+    async def send(self, data: bytes) -> None:
+        position = 0
+        while position < len(data):
+            if self._closed or self._sent_eof:
+                raise ConnectionResetError("the sandbox's connection is closed")
+            if not self._may_send:
+                self._writable.clear()
+                await self._writable.wait()
+                continue
+            piece = data[position : position + min(self._may_send, wire.MAX_BODY)]
+            position += len(piece)
+            self._may_send -= len(piece)
+            self._send_frame(wire.DATA, self._number, piece)
+
+    async def send_eof(self) -> None:
+        if not (self._closed or self._sent_eof):
+            self._sent_eof = True
+            self._send_frame(wire.EOF, self._number, b"")
+
+    def close(self) -> None:
+        if not self._closed:
+            self.abandon()
+            self._send_frame(wire.CLOSE, self._number, b"")
+
+    def abandon(self) -> None:
+        """The other end is gone."""
+        self._closed = self._peer_done = True
+        self._readable.set()
+        self._writable.set()
+
+    def deliver(self, kind: int, body: bytes) -> None:
+        if self._closed:
+            return
+        if kind == wire.CREDIT:
+            self._may_send += int.from_bytes(body[:4])
+            if self._may_send > wire.WINDOW:
+                raise ProtocolViolation("credit for bytes that were never sent")
+            self._writable.set()
+        elif kind == wire.DATA:
+            self._may_receive -= len(body)
+            if self._may_receive < 0 or self._peer_done:
+                raise ProtocolViolation("more data than a connection had credit for")
+            self._received += body
+            self._readable.set()
+        elif kind == wire.EOF:
+            self._peer_done = True
+            self._readable.set()
+        else:
+            self.abandon()
+
+
+class Streams:
+    def __init__(self, send_frame: SendFrame, handler: StreamHandler | None) -> None:
+        self.handler = handler
+        self._send_frame = send_frame
+        self._open: dict[int, tuple[Stream, asyncio.Task[None]]] = {}
+
+    def deliver(self, kind: int, number: int, body: bytes) -> None:
+        if kind == wire.OPEN:
+            self._accept(number)
+        elif number in self._open:
+            self._open[number][0].deliver(kind, body)
+
+    def abandon(self) -> list[asyncio.Task[None]]:
+        """Ends every connection, and returns the handlers that are still winding up."""
+        for stream, _ in self._open.values():
+            stream.abandon()
+        return [task for _, task in self._open.values()]
+
+    def _accept(self, number: int) -> None:
+        if number in self._open:
+            raise ProtocolViolation("a connection that was already open")
+        stream = Stream(number, self._send_frame)
+        if self.handler is None or len(self._open) >= _MAX_HANDLERS:
+            stream.close()
+        else:
+            task = asyncio.create_task(self._serve(self.handler, number, stream))
+            self._open[number] = (stream, task)
+
+    async def _serve(self, handler: StreamHandler, number: int, stream: Stream) -> None:
+        try:
+            await handler(stream)
+        except ConnectionError:
+            pass
+        except Exception:
+            log.exception("proxy.handler_failed")
+        finally:
+            del self._open[number]
+            stream.close()

@@ -1,0 +1,117 @@
+"""The frames between a gateway and a runner.
+
+Both ends run this file, so it keeps to Python 3.9 and its standard library.
+
+A frame lies between two marks, and no mark occurs inside one. A reader can therefore start
+anywhere, and half a frame from a writer that died costs that frame alone.
+"""
+
+from __future__ import annotations
+
+import json
+import struct
+from binascii import crc32
+from collections import deque
+
+# Small enough that a call never waits long behind somebody else's frame.
+MAX_BODY = 64 * 1024
+# How many bytes of one proxy connection may be on their way, in each direction.
+WINDOW = 256 * 1024
+MAX_STREAMS = 128
+
+HELLO = 1  # Makes the frame's link the current one, unless its epoch is stale.
+STALE = 2  # This link is not, or is no longer, the current one.
+MESSAGE = 3  # A whole request or reply, in JSON.
+PART = 4  # Of a long message. Only one is under way at a time.
+LAST_PART = 5
+REFUSED = 6  # A reply: nothing was done.
+UNKNOWN = 7  # A reply: something may have been done.
+STDOUT = 8
+STDERR = 9
+MOUNT_LOST = 10
+OPEN = 11
+DATA = 12
+EOF = 13
+CLOSE = 14
+CREDIT = 15
+
+# Neither byte occurs in UTF-8, so text needs no escaping.
+_MARK, _ESCAPE = b"\xc0", b"\xc1"
+_ESCAPED_MARK, _ESCAPED_ESCAPE = b"\xc1\x01", b"\xc1\x02"
+_CHECKSUM_SIZE = 4
+_HEADER = struct.Struct(">BIQ")
+_BODY_START = _CHECKSUM_SIZE + _HEADER.size
+_MAX_ESCAPED = 2 * (_BODY_START + MAX_BODY)
+
+# The kind, the link (one gateway's attachment), the request's or stream's number, and the body.
+Frame = tuple[int, int, int, bytes]
+
+
+def encode(kind: int, link: int, number: int, body: bytes = b"") -> bytes:
+    checked = _HEADER.pack(kind, link, number) + body
+    plain = crc32(checked).to_bytes(_CHECKSUM_SIZE, "big") + checked
+    return _MARK + plain.replace(_ESCAPE, _ESCAPED_ESCAPE).replace(_MARK, _ESCAPED_MARK) + _MARK
+
+
+def to_json(message: object) -> bytes:
+    return json.dumps(message, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+
+
+class Decoder:
+    """Holds at most one frame's bytes, whatever it is fed."""
+
+    def __init__(self) -> None:
+        self._unfinished = b""
+
+    def feed(self, data: bytes) -> list[Frame | None]:
+        """The frames that `data` completes, with None for each one that was damaged."""
+        *pieces, rest = (self._unfinished + data).split(_MARK)
+        self._unfinished = rest[: _MAX_ESCAPED + 1]
+        return [_decode(piece) for piece in pieces if piece]
+
+    @property
+    def overrun(self) -> bool:
+        return len(self._unfinished) > _MAX_ESCAPED
+
+
+def _decode(piece: bytes) -> Frame | None:
+    if _ESCAPE in piece:
+        piece = piece.replace(_ESCAPED_MARK, _MARK).replace(_ESCAPED_ESCAPE, _ESCAPE)
+    if not _BODY_START <= len(piece) <= _BODY_START + MAX_BODY:
+        return None
+    if crc32(memoryview(piece)[_CHECKSUM_SIZE:]) != int.from_bytes(piece[:_CHECKSUM_SIZE], "big"):
+        return None
+    kind, link, number = _HEADER.unpack_from(piece, _CHECKSUM_SIZE)
+    return kind, link, number, piece[_BODY_START:]
+
+
+class Outbox:
+    """Frames waiting to be written: short ones first, then long messages, then proxy traffic."""
+
+    def __init__(self, link: int) -> None:
+        self.link = link
+        self._lanes: tuple[deque[bytes], ...] = (deque(), deque(), deque())
+
+    def __len__(self) -> int:
+        return sum(map(len, self._lanes))
+
+    def put(self, kind: int, number: int, body: bytes = b"") -> None:
+        lane = 2 if kind in (DATA, EOF, CLOSE) else 1 if kind in (PART, LAST_PART) else 0
+        self._lanes[lane].append(encode(kind, self.link, number, body))
+
+    def put_message(self, number: int, body: bytes) -> None:
+        if len(body) <= MAX_BODY:
+            self.put(MESSAGE, number, body)
+            return
+        for start in range(0, len(body), MAX_BODY):
+            end = start + MAX_BODY
+            self.put(PART if end < len(body) else LAST_PART, number, body[start:end])
+
+    def take(self) -> bytes:
+        """About one frame's worth of the most urgent bytes; empty if none wait."""
+        taken, size = [], 0
+        for lane in self._lanes:
+            while lane and size < MAX_BODY:
+                taken.append(lane.popleft())
+                size += len(taken[-1])
+        return b"".join(taken)

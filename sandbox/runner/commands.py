@@ -1,0 +1,156 @@
+"""One running command: its output, its deadline and the limits that it meets."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from runner import Json, wire
+from runner.limits import Limits
+from runner.loop import Loop
+from runner.output import Capture, SavedOutputs
+from runner.pipes import Feed
+from runner.processes import Processes
+from runner.shells import Shell
+from runner.state import MAX_STATE_BYTES
+
+# Output is streamed this often, so a quick command's goes with its result.
+_TICK_S = 0.05
+_CHUNK = 64 * 1024
+_F_GETPIPE_SZ = 1032
+
+
+class Machine:
+    """What every command shares."""
+
+    def __init__(self, loop: Loop) -> None:
+        self.loop = loop
+        self.processes = Processes(loop)
+        self.limits = Limits()
+        self.saved_outputs = SavedOutputs()
+
+    def make_room(self) -> bool:
+        """Kills the family with the most processes, without which nothing more could ever run."""
+        mark = self.processes.largest_family()
+        if mark is not None:
+            self.processes.kill(mark)
+        return mark is not None
+
+
+class Command:
+    """It ends when its shell exits, whoever still holds its pipes."""
+
+    def __init__(self, machine: Machine, shell: Shell, script: bytes, output_limit: int) -> None:
+        self.end = "completed"
+        self.code: int | None = None
+        self.report = b""
+        self.on_end: Callable[[], object] = lambda: None
+        self._machine = machine
+        self._shell = shell
+        self._output_limit = output_limit
+        self._memory_kills = machine.limits.memory_kills.read()
+        self._refused_forks = machine.limits.refused_forks.read()
+        self._notes: list[str] = []
+        self._deadline = 0.0
+        self._on_output: Callable[[int, bytes], None] | None = None
+        self._streamed = False
+        self._stdout = Capture("stdout", output_limit, machine.saved_outputs)
+        self._stderr = Capture("stderr", output_limit, machine.saved_outputs)
+        self._pipes = {shell.stdout: self._stdout, shell.stderr: self._stderr}
+        shell.on_exit = self._exited
+        Feed(machine.loop, shell.script, script)
+        machine.loop.watch(shell.stdout, lambda: self._read(shell.stdout))
+        machine.loop.watch(shell.stderr, lambda: self._read(shell.stderr))
+
+    def supervise(self, timeout_s: float, on_output: Callable[[int, bytes], None] | None) -> None:
+        self._deadline = time.monotonic() + timeout_s
+        self._on_output = on_output
+        self._machine.loop.after(min(_TICK_S, timeout_s), self._tick)
+
+    def kill(self, end: str) -> None:
+        if self._machine.processes.is_running(self._shell.pid) and self.end == "completed":
+            self.end = end
+        self._machine.processes.kill(self._shell.mark, self._shell.pid)
+
+    def take_output(self) -> Json:
+        """The output since the last look. A short stream leaves its share to the other."""
+        half, final = self._output_limit // 2, self.code is not None
+        stdout_room = self._output_limit - min(self._stderr.size, half)
+        stderr_room = self._output_limit - min(self._stdout.size, half)
+        stdout, stdout_cut = self._stdout.take(stdout_room, final=final)
+        stderr, stderr_cut = self._stderr.take(stderr_room, final=final)
+        notes, self._notes = self._notes, []
+        limits = self._machine.limits
+        if (self.code or "No space left" in stderr) and limits.scratch_is_full():
+            notes.append(limits.scratch_note())
+        cut = stdout_cut or stderr_cut
+        return {"stdout": stdout, "stderr": stderr, "truncated": cut, "notes": notes}
+
+    def _read(self, fd: int, size: int = _CHUNK) -> None:
+        data = os.read(fd, size)
+        if not data:
+            self._machine.loop.unwatch(fd)
+            del self._pipes[fd]
+            os.close(fd)
+        elif self.code is None:
+            self._pipes[fd].add(data)
+        # A job left behind is read and ignored, because a closed pipe would kill it.
+
+    def _read_report(self) -> None:
+        with suppress(BlockingIOError):
+            data = os.read(self._shell.report, _CHUNK)
+            self.report = (self.report + data)[-4 * MAX_STATE_BYTES :]
+
+    def _tick(self) -> None:
+        # Not watched, since bash writes a line at a time; this is for reports that fill the pipe.
+        self._read_report()
+        self._stream()
+        remaining = self._deadline - time.monotonic()
+        if remaining <= 0:
+            self.kill("timed_out")
+        elif not self._is_hoarding_processes():
+            self._machine.loop.after(min(_TICK_S, remaining), self._tick)
+        else:
+            self.kill("completed")
+
+    def _is_hoarding_processes(self) -> bool:
+        """Left alone, bash would retry each refused fork for many seconds."""
+        limits = self._machine.limits
+        return (
+            limits.refused_forks.read() > self._refused_forks
+            and limits.short_of_processes()
+            and self._machine.processes.largest_family() == self._shell.mark
+        )
+
+    def _stream(self) -> None:
+        for kind, capture in ((wire.STDOUT, self._stdout), (wire.STDERR, self._stderr)):
+            live = capture.take_live()
+            if live and self._on_output:
+                self._streamed = True
+                self._on_output(kind, live)
+
+    def _exited(self, code: int) -> None:
+        self._machine.loop.cancel(self._tick)
+        for fd in list(self._pipes):
+            with suppress(BlockingIOError):
+                self._read(fd, fcntl.fcntl(fd, _F_GETPIPE_SZ))
+        self._read_report()
+        os.close(self._shell.report)
+        self.code = code
+        self._note_limits()
+        if self._streamed:
+            self._stream()
+        on_end, self.on_end = self.on_end, lambda: None
+        on_end()
+
+    def _note_limits(self) -> None:
+        limits = self._machine.limits
+        if limits.memory_kills.read() > self._memory_kills:
+            self._notes.append(limits.memory_note())
+        if limits.refused_forks.read() > self._refused_forks:
+            self._notes.append(limits.process_note())
+            if self._is_hoarding_processes():
+                self.kill("completed")

@@ -1,0 +1,168 @@
+"""The Write and Edit tools. They work on bytes, so that what they are not asked to change stays."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from contextlib import suppress
+
+from runner import Json, ToolError
+from runner.paths import open_entry, parent_of
+
+_MAX_EDITED_MB = 64
+_MAX_EDITED_BYTES = _MAX_EDITED_MB * 1024 * 1024
+_ENDING = re.compile(rb"\r?\n")
+
+
+def write(request: Json) -> Json:
+    path, content = request["target"], request["input"]["content"].encode()
+    with parent_of(path, create=True) as (folder, name):
+        verb = "Replaced" if _save(folder, name, content) else "Created"
+    return {"text": f"{verb} {path} ({len(content):,} bytes)."}
+
+
+def edit(request: Json) -> Json:
+    path, given = request["target"], request["input"]
+    old, new = given["old_string"].encode(), given["new_string"].encode()
+    if old == new:
+        raise ToolError("old_string and new_string are the same, so there is nothing to change.")
+    with parent_of(path, create=not old) as (folder, name):
+        content = _load(folder, name, path, may_be_missing=not old)
+        if old:
+            edited, count, line = _replace(content, old, new, path, given.get("replace_all", False))
+        elif content:
+            raise ToolError(f"old_string is empty but {path} is not. Use Write to replace it all.")
+        else:
+            edited, count, line = new, 1, 1
+        _save(folder, name, edited)
+    places = f"at line {line}" if count == 1 else f"in {count} places"
+    return {"text": f"Edited {path} {places}."}
+
+
+def _load(folder: int, name: str, path: str, *, may_be_missing: bool) -> bytes:
+    try:
+        fd = open_entry(folder, name, os.O_RDWR)
+    except FileNotFoundError:
+        if may_be_missing:
+            return b""
+        raise
+    with open(fd, "rb") as file:
+        if os.fstat(fd).st_size > _MAX_EDITED_BYTES:
+            raise ToolError(f"{path} is over {_MAX_EDITED_MB} MB. Change it with `sed` in Bash.")
+        return file.read()
+
+
+def _replace(
+    content: bytes, old: bytes, new: bytes, path: str, every: bool
+) -> tuple[bytes, int, int]:
+    """The new content, the number of places changed, and the first one's line."""
+    # Read shows no carriage returns, so a line break in `old` stands for either kind.
+    exact = b"\r" in old + new or b"\r" not in content
+    spans = _find_exact(content, old) if b"\r" in old else _find_lines(content, old)
+    if not spans:
+        raise ToolError(_not_found(content, old, path))
+    if len(spans) > 1 and not every:
+        lines = ", ".join(str(_line_at(content, start)) for start, _ in spans[:10])
+        raise ToolError(
+            f"old_string is not unique: it occurs {len(spans)} times in {path} (lines {lines}). "
+            "Add the lines around it to pick one, or set replace_all."
+        )
+    if len(content) + len(spans) * (len(new) - len(old)) > 2 * _MAX_EDITED_BYTES:
+        raise ToolError(f"That would make {path} larger than {2 * _MAX_EDITED_MB} MB.")
+    pieces, position = [], 0
+    for start, end in spans:
+        pieces += [content[position:start], new if exact else _restyle(content, start, end, new)]
+        position = end
+    return b"".join((*pieces, content[position:])), len(spans), _line_at(content, spans[0][0])
+
+
+def _find_exact(content: bytes, old: bytes) -> list[tuple[int, int]]:
+    spans, end = [], 0
+    while (start := content.find(old, end)) >= 0:
+        end = start + len(old)
+        spans.append((start, end))
+    return spans
+
+
+def _find_lines(content: bytes, old: bytes) -> list[tuple[int, int]]:
+    if b"\n" not in old or b"\r" not in content:
+        return _find_exact(content, old)
+    pattern = _ENDING.pattern.join(map(re.escape, old.split(b"\n")))
+    return [match.span() for match in re.finditer(pattern, content)]
+
+
+def _restyle(content: bytes, start: int, end: int, new: bytes) -> bytes:
+    """`new` with the line endings of the text that it replaces, line for line where they differ."""
+    new_lines = new.split(b"\n")
+    if len(new_lines) == 1:
+        return new
+    old_lines, endings = _ENDING.split(content[start:end]), _ENDING.findall(content[start:end])
+    nearby = _ENDING.search(content, start) or _ENDING.search(content)
+    usual = nearby[0] if nearby else b"\n"
+    # Endings are matched up from both ends; lines added in between take the usual one.
+    shared = min(len(endings), len(new_lines) - 1)
+    trailing = 0
+    while trailing < shared and old_lines[-2 - trailing] == new_lines[-2 - trailing]:
+        trailing += 1
+    added = [usual] * (len(new_lines) - 1 - shared)
+    chosen = [*endings[: shared - trailing], *added, *endings[len(endings) - trailing :], b""]
+    return b"".join(line + ending for line, ending in zip(new_lines, chosen))
+
+
+def _line_at(content: bytes, position: int) -> int:
+    return content.count(b"\n", 0, position) + 1
+
+
+def _not_found(content: bytes, old: bytes, path: str) -> str:
+    if "\ufffd".encode() in old:
+        advice = "\ufffd stands for a byte that is not UTF-8; match the text on one side of it."
+    elif old.split() and b"".join(old.split()) in content.translate(None, b" \t\r\n"):
+        advice = "The same text is there with other spaces, tabs or line breaks; copy them exactly."
+    else:
+        advice = "Read the file again and copy the text exactly, without the line numbers."
+    return f"old_string was not found in {path}. {advice}"
+
+
+def _save(folder: int, name: str, content: bytes) -> bool:
+    """Whether the file existed. Opening it first asks the kernel whether it may be changed."""
+    try:
+        fd = open_entry(folder, name, os.O_WRONLY)
+    except FileNotFoundError:
+        _swap_in(folder, name, content, None)
+        return False
+    with open(fd, "wb") as existing:
+        try:
+            _swap_in(folder, name, content, existing.fileno())
+        except PermissionError:
+            # Another user's file or folder: only writing in place can keep its owner.
+            existing.write(content)
+            existing.truncate()
+    return True
+
+
+def _swap_in(folder: int, name: str, content: bytes, existing: int | None) -> None:
+    """A reader sees the old content or the new, never a part."""
+    draft = f".callgate-{os.urandom(6).hex()}"
+    mode = 0o666 if existing is None else 0o600
+    fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
+    try:
+        with open(fd, "wb") as file:
+            file.write(content)
+            file.flush()
+            if existing is not None:
+                _copy_attributes(existing, fd)
+        os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+    except BaseException:
+        os.unlink(draft, dir_fd=folder)
+        raise
+
+
+def _copy_attributes(source: int, destination: int) -> None:
+    old, new = os.fstat(source), os.fstat(destination)
+    if (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
+        os.fchown(destination, old.st_uid, old.st_gid)
+    os.fchmod(destination, stat.S_IMODE(old.st_mode))
+    with suppress(OSError):
+        for attribute in os.listxattr(source):
+            os.setxattr(destination, attribute, os.getxattr(source, attribute))

@@ -1,0 +1,50 @@
+"""What a worker does with a request, and how its failures read to a model."""
+
+from __future__ import annotations
+
+import errno
+import os
+from importlib import import_module
+
+from runner import WORKSPACE, Json, ToolError
+from runner.jobs import failure
+
+# Imported on first use: most workers only ever need one or two.
+_TOOLS = {
+    "Read": ("runner.reading", "read"),
+    "Write": ("runner.editing", "write"),
+    "Edit": ("runner.editing", "edit"),
+    "Glob": ("runner.globbing", "glob"),
+    "expand": ("runner.globbing", "expand"),
+    "Grep": ("runner.grepping", "grep"),
+}
+_PROTECTED = "is read-only in this sandbox. Change something else, or ask a person to change it."
+_EXPLANATIONS = {
+    errno.ENOENT: "does not exist. Check the path, or look for the file with Glob.",
+    errno.EISDIR: "is a directory. List it with Glob, or with `ls` in Bash.",
+    errno.ENOTDIR: "cannot be reached, because a part of its path is a file, not a directory.",
+    errno.ELOOP: "leads through a symbolic link that loops or changed just now. Check it with "
+    "`ls -l`, then try again.",
+    errno.EACCES: "cannot be opened for that: permission denied. Check it with `ls -l`.",
+    errno.EROFS: _PROTECTED,
+    errno.EBUSY: _PROTECTED,
+    errno.ENOSPC: "was not changed: no space is left there. Delete something, then try again.",
+}
+
+
+def perform(request: Json) -> Json:
+    if request["tool"] not in _TOOLS:
+        return failure(f"{request['tool']} does not run in the sandbox.")
+    module, name = _TOOLS[request["tool"]]
+    try:
+        reply: Json = getattr(import_module(module), name)(request)
+    except ToolError as error:
+        return failure(str(error))
+    except OSError as error:
+        explanation = _EXPLANATIONS.get(error.errno or 0, f"could not be used: {error.strerror}.")
+        return failure(f"{request.get('target')} {explanation}")
+    except Exception as error:
+        return failure(f"{request['tool']} failed ({error!r:.200}). Try Bash instead.")
+    finally:
+        os.chdir(WORKSPACE)
+    return reply

@@ -1,0 +1,131 @@
+"""The Glob tool, and the expansion of a command's globs for the policy."""
+
+from __future__ import annotations
+
+import heapq
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from glob import iglob
+from itertools import islice
+
+from runner import Json, ToolError
+from runner.denials import Denials
+from runner.paths import is_folder, opened
+
+_MAX_LISTED = 200
+_MAX_ALTERNATIVES = 256
+_MAX_EXPANDED = 1000
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+# What remains to be matched of each alternative, as its parts between slashes.
+Patterns = set[tuple[str, ...]]
+
+
+def glob(request: Json) -> Json:
+    root, pattern = request["target"], request["input"]["pattern"]
+    patterns = {_parts(choice, root) for choice in _alternatives(pattern)}
+    denials = Denials(request["denied"])
+    with opened(root) as fd:
+        if not is_folder(fd):
+            raise ToolError(f"{root} is a file. Give Glob a folder as `path`.")
+        found = (
+            (-modified, path)
+            for modified, path in _walk(fd, root.rstrip("/"), patterns)
+            if not denials.hides(path)
+        )
+        newest = [path for _, path in heapq.nsmallest(_MAX_LISTED + 1, found)]
+    if not newest:
+        hint = "" if "/" in pattern else f" To look in subfolders too, use **/{pattern}."
+        return {"text": f"No files found in {root}.{hint}"}
+    cut = len(newest) > _MAX_LISTED
+    notes = (
+        [f"These are the {_MAX_LISTED} newest. Narrow the pattern to see others."] if cut else []
+    )
+    return {"text": "\n".join(newest[:_MAX_LISTED]), "truncated": cut, "notes": notes}
+
+
+def expand(request: Json) -> Json:
+    found = (islice(iglob(_from_shell(text)), _MAX_EXPANDED) for text in request["patterns"])
+    return {"matches": [sorted(paths) for paths in found]}
+
+
+def _from_shell(pattern: str) -> str:
+    """Bash's spelling in Python's. A named class becomes `?`, which matches at least as much."""
+    pattern = re.sub(r"\[[^\[\]]*(?:\[:\w+:\][^\[\]]*)+\]", "?", pattern)
+    return re.sub(r"(?s)\\(.)|\[\^", _respell, pattern)
+
+
+def _respell(match: re.Match[str]) -> str:
+    escaped = match[1]
+    return "[!" if escaped is None else f"[{escaped}]" if escaped in "*?[" else escaped
+
+
+def _alternatives(pattern: str) -> list[str]:
+    done, waiting = [], [pattern]
+    while waiting:
+        text = waiting.pop()
+        braces = re.search(r"\{([^{},]*,[^{}]*)\}", text)
+        if braces is None:
+            done.append(text)
+            continue
+        before, after = text[: braces.start()], text[braces.end() :]
+        waiting += [before + choice + after for choice in braces[1].split(",")]
+        if len(done) + len(waiting) > _MAX_ALTERNATIVES:
+            raise ToolError(f"The pattern has over {_MAX_ALTERNATIVES} alternatives. Use fewer.")
+    return done
+
+
+def _parts(pattern: str, root: str) -> tuple[str, ...]:
+    relative = pattern.removeprefix(f"{root.rstrip('/')}/") if pattern[:1] == "/" else pattern
+    parts = tuple(part for part in _from_shell(relative).split("/") if part not in ("", "."))
+    if relative.startswith("/") or ".." in parts:
+        raise ToolError(
+            f"The pattern leads out of {root}. Give the folder as `path`, and a pattern below it."
+        )
+    return (*parts, "*") if not parts or parts[-1] == "**" else parts
+
+
+def _walk(folder: int, path: str, patterns: Patterns) -> Iterator[tuple[float, str]]:
+    """Each matching file's time and path. Only folders that could hold a match are entered."""
+    patterns = _with_skipped_stars(patterns)
+    names = [parts[0] for parts in patterns if len(parts) == 1]
+    with os.scandir(folder) as listing:
+        entries = list(listing)
+    for entry in entries:
+        with suppress(OSError):
+            if entry.is_dir(follow_symlinks=False):
+                yield from _descend(folder, path, entry.name, patterns)
+            elif any(_matches(entry.name, name) for name in names):
+                yield entry.stat(follow_symlinks=False).st_mtime, f"{path}/{entry.name}"
+
+
+def _descend(folder: int, path: str, name: str, patterns: Patterns) -> Iterator[tuple[float, str]]:
+    below = {
+        parts if parts[0] == "**" else parts[1:]
+        for parts in patterns
+        if len(parts) > 1 and (parts[0] == name or (name != ".git" and _matches(name, parts[0])))
+    }
+    if below:
+        fd = os.open(name, _FOLDER, dir_fd=folder)
+        try:
+            yield from _walk(fd, f"{path}/{name}", below)
+        finally:
+            os.close(fd)
+
+
+def _matches(name: str, part: str) -> bool:
+    # Web frameworks name files `[id].tsx`.
+    return name == part or fnmatchcase(name, part)
+
+
+def _with_skipped_stars(patterns: Patterns) -> Patterns:
+    """`**` also matches no folder at all."""
+    every = set(patterns)
+    for parts in patterns:
+        while parts[0] == "**":
+            parts = parts[1:]
+            every.add(parts)
+    return every

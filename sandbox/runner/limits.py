@@ -1,0 +1,67 @@
+"""Notices when the sandbox runs into one of its limits, and names it."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+
+from runner import SCRATCH, Json
+
+# Leaves room for a shell, a pipeline and a file tool.
+_SPARE_PROCESSES = 8
+
+
+class _Counter:
+    """A number in a cgroup file, under its version 2 or version 1 name. 0 where there is none."""
+
+    def __init__(self, label: bytes, *names: str) -> None:
+        self._label = label
+        self._fd = -1
+        for name in names:
+            with suppress(OSError):
+                self._fd = os.open(f"/sys/fs/cgroup/{name}", os.O_RDONLY)
+                break
+
+    def read(self) -> int:
+        try:
+            text = os.pread(self._fd, 512, 0)
+            return int(text[text.index(self._label) + len(self._label) :].split()[0])
+        except (OSError, ValueError):
+            return 0
+
+
+class Limits:
+    def __init__(self) -> None:
+        self.stated: Json = {}
+        self.memory_kills = _Counter(b"oom_kill ", "memory.events", "memory/memory.oom_control")
+        self.refused_forks = _Counter(b"max ", "pids.events", "pids/pids.events")
+        self._tasks = _Counter(b"", "pids.current", "pids/pids.current")
+        self._max_tasks = _Counter(b"", "pids.max", "pids/pids.max")
+
+    def short_of_processes(self) -> bool:
+        return 0 < self._max_tasks.read() <= self._tasks.read() + _SPARE_PROCESSES
+
+    def scratch_is_full(self) -> bool:
+        scratch = os.statvfs(SCRATCH)
+        return scratch.f_bavail == 0 or (scratch.f_files > 0 and scratch.f_favail == 0)
+
+    def memory_note(self) -> str:
+        return (
+            f"The sandbox reached its memory limit{self._figure('memory_mb', ' MB')}, and a process "
+            "was killed. Work on less at a time, or with fewer parallel jobs."
+        )
+
+    def process_note(self) -> str:
+        return (
+            f"The sandbox reached its process limit{self._figure('processes', '')}. "
+            "Run fewer processes and threads at once."
+        )
+
+    def scratch_note(self) -> str:
+        return (
+            f"{SCRATCH} is full: it reached its scratch space limit"
+            f"{self._figure('scratch_mb', ' MB')}. Delete files there, or work in $HOME."
+        )
+
+    def _figure(self, name: str, unit: str) -> str:
+        return f" of {self.stated[name]}{unit}" if self.stated.get(name) else ""

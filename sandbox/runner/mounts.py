@@ -1,0 +1,54 @@
+"""Notices when a mask or a read-only mount goes, as it does when the host replaces that file."""
+
+from __future__ import annotations
+
+import os
+import re
+import select
+from collections.abc import Callable
+
+from runner import Refused
+from runner.loop import Loop
+
+_TABLE = "/proc/self/mountinfo"
+
+
+class MountGuard:
+    def __init__(self, loop: Loop, on_lost: Callable[[str], None]) -> None:
+        self._on_lost = on_lost
+        # By mount id, because a mount follows its folder through a rename.
+        self._watched: dict[str, bytes] = {}
+        loop.watch(os.open(_TABLE, os.O_RDONLY), self._compare, select.EPOLLPRI)
+        # Each open file reports a change once, so `check` needs one of its own.
+        self._changes = select.poll()
+        self._changes.register(os.open(_TABLE, os.O_RDONLY), select.POLLPRI)
+
+    def watch(self, paths: list[str]) -> None:
+        ids = {path: mount_id for mount_id, path in _mounts().items()}
+        ids.update(self._watched)
+        for path in paths:
+            if path not in ids:
+                raise Refused(f"nothing is mounted at {path}")
+        self._watched = {path: ids[path] for path in paths}
+
+    def check(self) -> None:
+        """Reports a loss that the loop has not come to yet. Cheap enough for every result."""
+        if self._changes.poll(0):
+            self._compare()
+
+    def _compare(self) -> None:
+        mounts = _mounts()
+        lost = [path for path, mount_id in self._watched.items() if mount_id not in mounts]
+        if lost:
+            self._watched = {}
+            self._on_lost(lost[0])
+
+
+def _mounts() -> dict[bytes, str]:
+    with open(_TABLE, "rb") as table:
+        rows = [line.split(b" ") for line in table]
+    return {row[0]: os.fsdecode(re.sub(rb"\\([0-7]{3})", _unescape, row[4])) for row in rows}
+
+
+def _unescape(octal: re.Match[bytes]) -> bytes:
+    return bytes([int(octal[1], 8)])

@@ -1,0 +1,157 @@
+"""A command's output in flat memory: its head, its tail, and the whole in a file up to a cap."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from contextlib import suppress
+
+from runner import SCRATCH, ToolError
+from runner.paths import parent_of
+
+_MB = 1024 * 1024
+_FOLDER = f"{SCRATCH}/callgate-output"
+_MAX_FILE = 16 * _MB
+_MAX_FOLDER = 48 * _MB
+_MAX_LIVE = 32 * 1024
+
+
+class SavedOutputs:
+    """The files that hold long output. The oldest make room for the newest."""
+
+    def __init__(self) -> None:
+        self._files: deque[SavedOutput] = deque()
+        self._count = 0
+
+    def create(self, stream: str) -> SavedOutput:
+        while sum(saved.room for saved in self._files) > _MAX_FOLDER - _MAX_FILE:
+            finished = [saved for saved in self._files if saved.closed]
+            oldest = (finished or self._files)[0]
+            self._files.remove(oldest)
+            oldest.delete()
+        self._count += 1
+        self._files.append(SavedOutput(f"{_FOLDER}/{self._count}.{stream}"))
+        return self._files[-1]
+
+
+class SavedOutput:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.size = 0
+        self._fd = -1
+        with suppress(OSError, ToolError), parent_of(path, create=True) as (folder, name):
+            self._fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder)
+
+    @property
+    def closed(self) -> bool:
+        return self._fd < 0
+
+    @property
+    def room(self) -> int:
+        return max(self.size, 64 * 1024) if self.closed else _MAX_FILE
+
+    def write(self, data: bytes) -> None:
+        if self.closed:
+            return
+        written = 0
+        with suppress(OSError):
+            written = os.write(self._fd, data[: _MAX_FILE - self.size])
+        self.size += written
+        if written < len(data):
+            self.close()
+
+    def close(self) -> None:
+        if not self.closed:
+            os.close(self._fd)
+            self._fd = -1
+
+    def delete(self) -> None:
+        self.close()
+        self.size = 0
+        with suppress(OSError, ToolError), parent_of(self.path) as (folder, name):
+            os.unlink(name, dir_fd=folder)
+
+
+class Capture:
+    """One stream's output. Up to `limit` bytes are kept whole."""
+
+    def __init__(self, stream: str, limit: int, files: SavedOutputs) -> None:
+        self._stream = stream
+        self._limit = limit
+        self._files = files
+        self._reset()
+        self._live = b""
+        self._live_size = 0
+
+    def _reset(self) -> None:
+        self.size = 0
+        self._head = bytearray()
+        self._tail = b""
+        self._saved: SavedOutput | None = None
+
+    def add(self, data: bytes) -> None:
+        self.size += len(data)
+        self._live = (self._live + data[-_MAX_LIVE:])[-_MAX_LIVE:]
+        self._live_size += len(data)
+        if self._saved is None:
+            self._head += data
+            if self.size <= self._limit:
+                return
+            self._saved = self._files.create(self._stream)
+            data = bytes(self._head)
+            del self._head[self._limit :]
+        self._saved.write(data)
+        self._tail = (self._tail + data[-self._limit :])[-self._limit :]
+
+    def take_live(self) -> bytes:
+        """What came since the last look. Of a flood, only the latest."""
+        live, skipped = self._live, self._live_size - len(self._live)
+        self._live, self._live_size = b"", 0
+        return (
+            f"\n[… {skipped:,} bytes skipped …]\n".encode() + _from_start(live) if skipped else live
+        )
+
+    def take(self, room: int, *, final: bool) -> tuple[str, bool]:
+        """The text so far in at most about `room` bytes, and whether it was cut."""
+        whole = self.size <= room
+        kept = bytes(self._head) if self._saved is None else self._tail
+        unfinished = b"" if final else kept[len(_to_end(kept)) :]
+        kept = kept[: len(kept) - len(unfinished)]
+        text = kept.decode(errors="replace") if whole else self._cut(room, kept)
+        self._reset()
+        self.add(unfinished)
+        return text, not whole
+
+    def _cut(self, room: int, ending: bytes) -> str:
+        saved = self._saved
+        if saved is None:
+            saved = self._files.create(self._stream)
+            saved.write(bytes(self._head))
+        saved.close()
+        head, tail = _to_end(bytes(self._head[: room // 2])), _from_start(ending[-(room // 2) :])
+        # Whole lines, unless that would cost much of the room.
+        head = head[: head.rfind(b"\n", -200) + 1] or head
+        tail = tail[tail.find(b"\n", 0, 200) + 1 :]
+        if saved.size == self.size:
+            where = f"; the whole output is in {saved.path}"
+        else:
+            where = f"; the first {saved.size:,} are in {saved.path}" if saved.size else ""
+        marker = f"[… {self.size - len(head) - len(tail):,} bytes truncated{where} …]\n".encode()
+        gap = b"" if head.endswith(b"\n") else b"\n"
+        return (head + gap + marker + tail).decode(errors="replace")
+
+
+def _from_start(data: bytes) -> bytes:
+    """Without the end of a character that began earlier."""
+    return data[:3].lstrip(bytes(range(0x80, 0xC0))) + data[3:]
+
+
+def _to_end(data: bytes) -> bytes:
+    """Without the start of a character that ends later."""
+    for back, byte in enumerate(reversed(data[-3:]), 1):
+        if byte >= 0xC0:
+            length = 2 if byte < 0xE0 else 3 if byte < 0xF0 else 4
+            return data[:-back] if back < length else data
+        if byte < 0x80:
+            break
+    return data

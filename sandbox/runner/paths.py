@@ -1,0 +1,85 @@
+"""Opening the path that was judged, and no other: no symlink is followed on the way."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from runner import ToolError
+
+_STEP = os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY
+
+
+@contextmanager
+def parent_of(path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
+    """A descriptor for the folder that holds `path`, and the name in that folder."""
+    names = [name for name in path.split("/") if name]
+    if not path.startswith("/") or ".." in names:
+        raise ToolError(f"{path} is not a plain absolute path.")
+    _refuse_the_runner([name for name in names if name != "."])
+    folder = os.open("/", _STEP)
+    try:
+        for name in names[:-1]:
+            folder, above = _enter(folder, name, create), folder
+            os.close(above)
+        yield folder, names[-1] if names else "."
+    finally:
+        os.close(folder)
+
+
+def open_entry(folder: int, name: str, flags: int = os.O_RDONLY) -> int:
+    """Opens a regular file or a folder. Merely opening anything else could block or act."""
+    _require_plain(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode)
+    fd = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder)
+    try:
+        _require_plain(os.fstat(fd).st_mode)
+    except (OSError, ToolError):
+        os.close(fd)
+        raise
+    return fd
+
+
+@contextmanager
+def opened(path: str) -> Iterator[int]:
+    with parent_of(path) as (folder, name):
+        fd = open_entry(folder, name)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def is_folder(fd: int) -> bool:
+    return stat.S_ISDIR(os.fstat(fd).st_mode)
+
+
+def _enter(folder: int, name: str, create: bool) -> int:
+    try:
+        return os.open(name, _STEP, dir_fd=folder)
+    except FileNotFoundError:
+        if not create:
+            raise
+    except NotADirectoryError:
+        _require_plain(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode)
+        raise
+    with suppress(FileExistsError):
+        os.mkdir(name, dir_fd=folder)
+    return _enter(folder, name, create=False)
+
+
+def _require_plain(mode: int) -> None:
+    if stat.S_ISLNK(mode):
+        raise OSError(errno.ELOOP, "symbolic link")
+    if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+        raise ToolError("That is a pipe, a socket or a device. Use Bash for it, with a timeout.")
+
+
+def _refuse_the_runner(names: list[str]) -> None:
+    """A process may open its own memory, and a file worker's is a copy of the runner's."""
+    if len(names) > 1 and names[0] == "proc":
+        pid = names[1]
+        if pid == str(os.getpid()) or (pid.isdigit() and os.path.exists(f"/proc/1/task/{pid}")):
+            raise ToolError("That belongs to the sandbox's runner, and cannot be opened.")

@@ -1,0 +1,120 @@
+"""Reaping children, and finding everything that one of them started.
+
+Each child is given its own value of a resource limit that Linux no longer uses. Descendants keep
+it through `setsid`, `nohup`, a double fork and `env -i`, and cannot raise it.
+"""
+
+from __future__ import annotations
+
+import os
+import resource
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from runner.loop import Loop
+
+_RLIMIT_LOCKS = 10
+_FIRST_MARK = 1 << 30
+_KILL_PATIENCE_S = 2
+
+
+class Processes:
+    def __init__(self, loop: Loop) -> None:
+        self._on_exit: dict[int, Callable[[int], object]] = {}
+        self._exited: list[tuple[Callable[[int], object], int]] = []
+        self._next_mark = _FIRST_MARK
+        # The marks of the runner's own idle helpers.
+        self.idle: set[int] = set()
+        self._wakeups, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        loop.watch(self._wakeups, self._report_exits)
+
+    def adopt(self, pid: int, on_exit: Callable[[int], object]) -> int:
+        """Marks a child that has started nothing yet. `on_exit` gets its status as bash gives it."""
+        self._on_exit[pid] = on_exit
+        mark = self._next_mark
+        self._next_mark += 1
+        with suppress(OSError):
+            resource.prlimit(pid, _RLIMIT_LOCKS, (mark, mark))
+        return mark
+
+    def is_running(self, pid: int) -> bool:
+        self._reap()
+        return pid in self._on_exit
+
+    def kill(self, mark: int, leader: int | None = None) -> None:
+        """Kills a family, and any process that has shed its mark, and waits until they are gone."""
+        deadline = time.monotonic() + _KILL_PATIENCE_S
+        if leader is not None and leader in self._on_exit:
+            _signal(-leader, signal.SIGKILL)
+        while time.monotonic() < deadline:
+            family = [pid for pid, its in _living() if its == mark or self._is_shed(its)]
+            if not family:
+                break
+            # Stopped first, so that none of them can use the room that another's death makes.
+            for number in (signal.SIGSTOP, signal.SIGKILL):
+                for pid in family:
+                    _signal(pid, number)
+            time.sleep(0.001)
+        self._reap()
+
+    def kill_all(self) -> None:
+        _signal(-1, signal.SIGKILL)
+
+    def families(self) -> dict[int, int]:
+        """How many of the agent's processes live under each mark."""
+        sizes: dict[int, int] = {}
+        for _, mark in _living():
+            if mark not in self.idle:
+                sizes[mark] = sizes.get(mark, 0) + 1
+        return sizes
+
+    def largest_family(self) -> int | None:
+        """By tasks, since threads count against the process limit too."""
+        tasks: dict[int, int] = {}
+        for pid, mark in _living():
+            with suppress(OSError):
+                tasks[mark] = tasks.get(mark, 0) + len(os.listdir(f"/proc/{pid}/task"))
+        return max(tasks.keys() - self.idle, key=tasks.__getitem__, default=None)
+
+    def _is_shed(self, mark: int) -> bool:
+        return 0 <= mark < _FIRST_MARK
+
+    def _reap(self) -> None:
+        with suppress(ChildProcessError):
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if not pid:
+                    return
+                if pid in self._on_exit:
+                    code = os.waitstatus_to_exitcode(status)
+                    self._exited.append((self._on_exit.pop(pid), code if code >= 0 else 128 - code))
+
+    def _report_exits(self) -> None:
+        os.read(self._wakeups, 4096)
+        self._reap()
+        while self._exited:
+            on_exit, code = self._exited.pop(0)
+            on_exit(code)
+
+
+def _living() -> list[tuple[int, int]]:
+    """The pid and mark of every process but the runner and zombies."""
+    found = []
+    for name in os.listdir("/proc"):
+        if not name.isdigit() or name == "1":
+            continue
+        with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb", buffering=0) as stat:
+            fields = stat.read(1024).rpartition(b")")[2].split()
+            state, threads = fields[0], int(fields[17])
+            if state != b"Z" or threads > 1:
+                found.append((int(name), resource.prlimit(int(name), _RLIMIT_LOCKS)[1]))
+    return found
+
+
+def _signal(pid: int, number: int) -> None:
+    with suppress(OSError):
+        os.kill(pid, number)

@@ -1,0 +1,124 @@
+"""Carries connections to the proxy port over the channel, as raw bytes, with flow control."""
+
+from __future__ import annotations
+
+import socket
+from collections import deque
+from contextlib import suppress
+
+from runner import wire
+from runner.link import Link
+from runner.loop import Loop
+from runner.pipes import Writer
+
+# Closing with unread input resets the connection, and the client could miss the last answer.
+_LINGER_S = 2
+
+
+class Proxy:
+    def __init__(self, loop: Loop, link: Link) -> None:
+        self.loop = loop
+        self.link = link
+        self._listener: socket.socket | None = None
+        self._connections: dict[int, Connection] = {}
+        self._count = 0
+
+    def listen(self, port: int) -> None:
+        if self._listener is None:
+            self._listener = socket.create_server(("127.0.0.1", port), backlog=1024)
+            self._listener.setblocking(False)
+            self.loop.watch(self._listener.fileno(), self._accept)
+
+    def receive(self, kind: int, number: int, body: bytes) -> None:
+        if number in self._connections:
+            self._connections[number].receive(kind, body)
+
+    def drop_all(self) -> None:
+        for connection in list(self._connections.values()):
+            connection.drop()
+
+    def forget(self, number: int) -> None:
+        del self._connections[number]
+        if self._listener:
+            self.loop.watch(self._listener.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        assert self._listener
+        client, _ = self._listener.accept()
+        self._count += 1
+        self._connections[self._count] = Connection(self, self._count, client)
+        self.link.send(wire.OPEN, self._count)
+        if len(self._connections) >= wire.MAX_STREAMS:
+            # Later ones wait in the backlog.
+            self.loop.unwatch(self._listener.fileno())
+
+
+class Connection:
+    def __init__(self, proxy: Proxy, number: int, client: socket.socket) -> None:
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._proxy = proxy
+        self._number = number
+        self._client = client
+        self._credit = wire.WINDOW
+        self._undelivered: deque[bytes] = deque()
+        self._delivered = 0
+        self._client_done = self._gateway_done = self._closing = False
+        self._writer = Writer(proxy.loop, client.fileno(), self._next_bytes, self._break)
+        self._update_reading()
+
+    def receive(self, kind: int, body: bytes) -> None:
+        if kind == wire.CREDIT:
+            self._credit += int.from_bytes(body, "big")
+        elif kind == wire.DATA:
+            self._undelivered.append(body)
+        else:
+            self._gateway_done = True
+            self._closing |= kind == wire.CLOSE
+        self._update_reading()
+        self._writer.flush()
+
+    def drop(self) -> None:
+        self._writer.stop()
+        self._proxy.loop.unwatch(self._client.fileno())
+        self._proxy.loop.cancel(self.drop)
+        self._client.close()
+        self._proxy.forget(self._number)
+
+    def _break(self) -> None:
+        self._proxy.link.send(wire.CLOSE, self._number)
+        self.drop()
+
+    def _update_reading(self) -> None:
+        if not self._client_done and (self._credit or self._closing):
+            self._proxy.loop.watch(self._client.fileno(), self._read)
+        else:
+            self._proxy.loop.unwatch(self._client.fileno())
+
+    def _read(self) -> None:
+        size = wire.MAX_BODY if self._closing else min(self._credit, wire.MAX_BODY)
+        try:
+            data = self._client.recv(size)
+        except ConnectionError:
+            self._break()
+            return
+        self._client_done = not data
+        if not self._closing:
+            self._credit -= len(data)
+            self._proxy.link.send(wire.DATA if data else wire.EOF, self._number, data)
+        self._update_reading()
+        if self._closing and self._client_done:
+            self._writer.flush()
+
+    def _next_bytes(self) -> bytes:
+        if self._delivered >= wire.WINDOW // 4:
+            self._proxy.link.send(wire.CREDIT, self._number, self._delivered.to_bytes(4, "big"))
+            self._delivered = 0
+        if self._undelivered:
+            self._delivered += len(self._undelivered[0])
+            return self._undelivered.popleft()
+        if self._gateway_done:
+            with suppress(OSError):
+                self._client.shutdown(socket.SHUT_WR)
+        if self._closing:
+            self._proxy.loop.after(0 if self._client_done else _LINGER_S, self.drop)
+        return b""

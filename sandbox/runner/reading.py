@@ -1,0 +1,98 @@
+"""The Read tool."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import re
+from binascii import b2a_base64
+
+from runner import Json, ToolError
+from runner.paths import opened
+
+_DEFAULT_LINES = 2000
+_MAX_LINE = 2000
+_MAX_TEXT = 100_000
+# Five million characters of base64, which is what model APIs take.
+_MAX_IMAGE_BYTES = 3_750_000
+_IMAGES = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"(?s)RIFF....WEBP",
+}
+_CHUNK = 64 * 1024
+
+
+def read(request: Json) -> Json:
+    path, given = request["target"], request["input"]
+    with opened(path) as fd, open(fd, "rb", _CHUNK, closefd=False) as file:
+        start = file.peek()[:8192]
+        for media_type, signature in _IMAGES.items():
+            if re.match(signature, start):
+                return _image(path, file, media_type)
+        _require_text(path, start)
+        if start.startswith(codecs.BOM_UTF8):
+            file.read(len(codecs.BOM_UTF8))
+        return _page(path, file, given.get("offset") or 1, given.get("limit", _DEFAULT_LINES))
+
+
+def _image(path: str, file: io.BufferedReader, media_type: str) -> Json:
+    data = file.read(_MAX_IMAGE_BYTES + 1)
+    if len(data) > _MAX_IMAGE_BYTES:
+        raise ToolError(
+            f"{path} is a picture of more than {_MAX_IMAGE_BYTES:,} bytes. Make a smaller copy first."
+        )
+    image = {"media_type": media_type, "data": b2a_base64(data, newline=False).decode()}
+    return {"text": f"{path} is a picture ({media_type}, {len(data):,} bytes).", "image": image}
+
+
+def _require_text(path: str, start: bytes) -> None:
+    if start.startswith(b"%PDF-"):
+        raise ToolError(
+            f"{path} is a PDF. Turn it into text with Bash first, with `pdftotext` say."
+        )
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise ToolError(f"{path} is UTF-16. Read it in Bash with `iconv -f UTF-16 -t UTF-8`.")
+    if b"\0" in start:
+        raise ToolError(f"{path} is a binary file. Look at it in Bash, with `od -c | head` say.")
+
+
+def _page(path: str, file: io.BufferedReader, first: int, count: int) -> Json:
+    skipped = _skip_lines(file, first - 1)
+    lines: list[str] = []
+    size, cut = 0, False
+    while len(lines) < count and size < _MAX_TEXT and file.peek():
+        line = _next_line(file)
+        if len(line) > _MAX_LINE:
+            line, cut = f"{line[:_MAX_LINE]}… [line truncated]", True
+        lines.append(f"{first + len(lines):6}\t{line}")
+        size += len(lines[-1]) + 1
+    if not lines:
+        problem = f"ends at line {skipped}, before offset {first}" if skipped else "is empty"
+        return {"text": f"{path} {problem}."}
+    following = first + len(lines)
+    notes = [f"There is more. Read on with offset={following}."] if file.peek() else []
+    return {"text": "\n".join(lines), "notes": notes, "truncated": cut or bool(notes)}
+
+
+def _skip_lines(file: io.BufferedReader, count: int) -> int:
+    """How many there were to skip."""
+    skipped, mid_line = 0, False
+    while skipped < count and (chunk := file.peek()):
+        endings = chunk.count(b"\n")
+        if skipped + endings < count:
+            file.read(len(chunk))
+            skipped, mid_line = skipped + endings, not chunk.endswith(b"\n")
+        else:
+            file.read(len(chunk) - len(chunk.split(b"\n", count - skipped)[-1]))
+            return count
+    return skipped + mid_line
+
+
+def _next_line(file: io.BufferedReader) -> str:
+    """Of a very long line, only enough to see that it is too long."""
+    line = piece = file.readline(4 * _MAX_LINE + 8)
+    while piece and not piece.endswith(b"\n"):
+        piece = file.readline(_CHUNK)
+    return line.removesuffix(b"\n").removesuffix(b"\r").decode(errors="replace")

@@ -1,0 +1,262 @@
+"""Answers the gateway's requests."""
+
+from __future__ import annotations
+
+import gc
+import os
+import signal
+import sys
+from binascii import a2b_base64
+from collections.abc import Callable
+from contextlib import suppress
+
+from runner import WORKSPACE, Json, Refused, ToolError, kernel, state, wire
+from runner.bash import BashTools
+from runner.commands import Machine
+from runner.jobs import Job, failure
+from runner.ledger import Ledger
+from runner.link import Link
+from runner.loop import Loop
+from runner.mounts import MountGuard
+from runner.paths import parent_of
+from runner.proxy import Proxy
+from runner.workers import Workers
+
+# Goes up when frames or messages change meaning, so that no gateway rejoins an older runner.
+PROTOCOL = 1
+
+
+def serve() -> None:
+    # Signals are sent to "every process", which must mean the sandbox's and no others.
+    if os.getpid() != 1:
+        sys.exit("the runner must be PID 1 of its container")
+    kernel.set_dumpable(False)
+    # PID 1 receives only the signals that it handles.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    os.chdir(WORKSPACE)
+    loop = Loop()
+    Server(loop)
+    gc.freeze()
+    loop.run()
+
+
+class Server:
+    def __init__(self, loop: Loop) -> None:
+        self._id = f"run_{os.urandom(12).hex()}"
+        self._image_env = dict(os.environ)
+        self._link = Link(loop, self._hello, self._request, self._stream_frame)
+        self._proxy = Proxy(loop, self._link)
+        self._machine = Machine(loop)
+        self._mounts = MountGuard(loop, self._mount_lost)
+        self._bash = BashTools(self._machine)
+        self._workers = Workers(self._machine)
+        self._ledger = Ledger()
+        self._setup: Json = {}
+        # Each running attempt, and the numbers of the requests that wait for it.
+        self._running: dict[str, tuple[Job, list[int]]] = {}
+        # Hooks and expansions: work that only the gateway that asked has any use for.
+        self._errands: dict[int, Job] = {}
+        self._stopped: str | None = None
+        self._lost_mount: str | None = None
+        self._tools = {
+            "Bash": self._bash.bash,
+            "BashOutput": self._bash.bash_output,
+            "KillShell": self._bash.kill_shell,
+        }
+        self._operations: dict[str, Callable[[int, Json], Json | None]] = {
+            "configure": self._configure,
+            "ping": lambda number, request: {},
+            "count": lambda number, request: {"count": self._count_processes()},
+            "resolve": self._resolve,
+            "expand": lambda number, request: self._errand(number, request, self._workers.submit),
+            "hook": lambda number, request: self._errand(number, request, self._bash.hook),
+            "run": self._run,
+            "collect": self._collect,
+            "interrupt": self._interrupt,
+            "acknowledge": lambda number, request: self._ledger.forget(request["id"]),
+            "stop": self._stop,
+        }
+
+    def _hello(self, number: int, hello: Json) -> None:
+        self._proxy.drop_all()
+        for _, waiting in self._running.values():
+            waiting.clear()
+        errands, self._errands = self._errands, {}
+        for job in errands.values():
+            job.interrupt()
+        welcome = {
+            "protocol": PROTOCOL,
+            "runner_id": self._id,
+            "landlock": self._bash.shells.confined_thread.available,
+            "orphan_timeout_s": self._setup.get("orphan_timeout_s"),
+            "lost_mount": self._lost_mount,
+        }
+        self._link.reply(number, wire.to_json(welcome))
+
+    def _stream_frame(self, kind: int, number: int, body: bytes) -> None:
+        self._proxy.receive(kind, number, body)
+
+    def _request(self, number: int, request: Json) -> None:
+        try:
+            reply = self._operations[request["op"]](number, request)
+        except Refused as refusal:
+            self._link.send(wire.REFUSED, number, str(refusal).encode(errors="replace")[:1000])
+        except Exception as error:
+            self._link.send(wire.UNKNOWN, number, ascii(error).encode()[:1000])
+        else:
+            if reply is not None:
+                self._link.reply(number, wire.to_json(reply))
+
+    def _configure(self, number: int, setup: Json) -> None:
+        self._require_working()
+        self._mounts.watch(setup["watched_mounts"])
+        for path, content in setup.pop("files").items():
+            _place_file(path, a2b_base64(content))
+        env = state.starting_environment(self._image_env, setup["env"], setup["home"])
+        self._bash.shells.configure(env)
+        self._machine.limits.stated = setup["limits"]
+        self._link.exit_after_silence(setup["orphan_timeout_s"])
+        self._proxy.listen(setup["proxy_port"])
+        self._setup = setup
+        self._link.reply(number, b"{}")
+        for confined in (True, False):
+            self._bash.shells.prepare({"cwd": WORKSPACE, "env": {}}, confined)
+
+    def _count_processes(self) -> int:
+        return sum(self._machine.processes.families().values())
+
+    def _resolve(self, number: int, request: Json) -> Json:
+        self._require_working()
+        return {"paths": [_real_path(path) for path in request["paths"]]}
+
+    def _errand(self, number: int, request: Json, start: Callable[[Job, Json], None]) -> None:
+        def finished(reply: Json) -> None:
+            self._mounts.check()
+            if self._errands.get(number) is not job:
+                return
+            del self._errands[number]
+            if self._stopped:
+                self._link.send(wire.REFUSED, number, self._stopped.encode(errors="replace"))
+            else:
+                self._link.reply(number, wire.to_json(reply))
+
+        self._require_working()
+        job = self._errands[number] = Job(finished)
+        _begin(start, job, request)
+
+    def _run(self, number: int, request: Json) -> None:
+        attempt_id = request["id"]
+        if attempt_id in self._ledger.started:
+            self._link.send(wire.UNKNOWN, number, b"it has been sent this attempt before")
+            return
+        if attempt_id in self._ledger.fenced:
+            raise Refused("this attempt was given up before it arrived")
+        self._require_working()
+        self._ledger.started.add(attempt_id)
+        waiting = [number]
+        job = Job(
+            lambda reply: self._finished(attempt_id, reply),
+            lambda kind, data: self._stream_output(waiting, kind, data),
+        )
+        self._running[attempt_id] = (job, waiting)
+        if attempt_id in self._ledger.interrupted_early:
+            job.interrupt()
+        elif request["tool"] in self._tools:
+            _begin(self._tools[request["tool"]], job, request)
+        else:
+            if request["tool"] in ("Glob", "Grep"):
+                request["denied"] = self._setup["read_denied"]
+                request["search_path"] = self._bash.shells.starting_env["PATH"]
+            self._workers.submit(job, request)
+
+    def _stream_output(self, waiting: list[int], kind: int, data: bytes) -> None:
+        self._mounts.check()
+        if not self._lost_mount and not self._link.congested:
+            for number in waiting:
+                self._link.send(kind, number, data)
+
+    def _finished(self, attempt_id: str, reply: Json) -> None:
+        self._mounts.check()
+        if self._lost_mount:
+            # Its output may hold what the mount was hiding.
+            reply = {"end": "interrupted"}
+        if self._stopped and reply.get("end") == "interrupted":
+            reply["notes"] = [*reply.get("notes", ()), self._stopped]
+        result = wire.to_json(reply)
+        self._ledger.keep(attempt_id, result)
+        for number in self._running.pop(attempt_id)[1]:
+            self._link.reply(number, result)
+
+    def _collect(self, number: int, request: Json) -> Json | None:
+        attempt_id = request["id"]
+        if attempt_id in self._running:
+            self._running[attempt_id][1].append(number)
+        elif attempt_id in self._ledger.results:
+            self._link.reply(number, self._ledger.results[attempt_id])
+        elif attempt_id in self._ledger.started:
+            self._link.send(
+                wire.UNKNOWN, number, b"it ran this attempt and no longer has the result"
+            )
+        else:
+            self._ledger.fenced.add(attempt_id)
+            return {"unseen": True}
+        return None
+
+    def _interrupt(self, number: int, request: Json) -> Json:
+        if request["id"] in self._running:
+            self._running[request["id"]][0].interrupt()
+        else:
+            self._ledger.interrupted_early.add(request["id"])
+        return {}
+
+    def _stop(self, number: int, request: Json) -> Json:
+        self._halt(request["reason"])
+        return {}
+
+    def _mount_lost(self, path: str) -> None:
+        self._machine.processes.kill_all()
+        self._lost_mount = path
+        self._halt(f"{path} was replaced outside the sandbox, so the sandbox had to be stopped.")
+        self._link.send(wire.MOUNT_LOST, 0, path.encode(errors="replace"))
+
+    def _halt(self, reason: str) -> None:
+        self._stopped = self._stopped or reason
+        self._proxy.drop_all()
+        # Newest first, so that none of them starts in the place of one that was interrupted.
+        jobs = [*self._errands.values(), *(job for job, _ in self._running.values())]
+        for job in reversed(jobs):
+            job.interrupt()
+        self._machine.processes.kill_all()
+
+    def _require_working(self) -> None:
+        self._mounts.check()
+        if self._stopped:
+            raise Refused(self._stopped)
+
+
+def _begin(start: Callable[[Job, Json], None], job: Job, request: Json) -> None:
+    try:
+        start(job, request)
+    except ToolError as error:
+        job.finish(failure(str(error)))
+    except (OSError, ValueError) as error:
+        job.finish(failure(f"The command could not be started: {error}."))
+
+
+def _real_path(path: str) -> str:
+    try:
+        return os.path.realpath(path)
+    except OSError:
+        return os.path.normpath(path)  # A link under /proc that is not ours to read.
+
+
+def _place_file(path: str, content: bytes) -> None:
+    try:
+        with parent_of(path) as (folder, name):
+            with suppress(FileNotFoundError):
+                os.unlink(name, dir_fd=folder)
+            fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o444, dir_fd=folder)
+        with open(fd, "wb") as file:
+            file.write(content)
+    except OSError as error:
+        raise Refused(f"cannot write {path}: {error.strerror}") from None

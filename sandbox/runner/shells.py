@@ -1,0 +1,177 @@
+"""Fresh shells. One is started ahead in the session's state, so that a call need not wait for it."""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+
+from runner import WORKSPACE, Json, Refused, state
+from runner.kernel import ConfinedThread
+from runner.processes import Processes
+
+# High, to stay clear of the descriptors that scripts pick.
+_SCRIPT_FD, _REPORT_FD = 252, 253
+
+# The command comes through a pipe because an argument holds only 128 KB, and because `pkill -f`
+# would find the shell by it. One line, so that bash counts the command's own lines from 1.
+_MAIN = (
+    "echo 1000 2>&- >/proc/self/oom_score_adj; "
+    f". /dev/fd/{_SCRIPT_FD}; exec {_SCRIPT_FD}<&-; "
+    'eval "$__callgate_command"; { __callgate_report; } 2>/dev/null && :'
+)
+_REPORTING = f"""__callgate_report() {{
+  builtin local __callgate_status=$?
+  if [[ $BASHPID == "$$" && ! ${{__callgate_reported-}} ]]; then
+    __callgate_reported=1
+    {{ builtin printf '\\0'; builtin pwd; builtin printf '\\0'; builtin declare -px
+      builtin printf '\\0\\1'; }} >&{_REPORT_FD} || :
+  fi
+  builtin return $__callgate_status
+}}
+trap '{{ __callgate_report; }} 2>/dev/null && :' EXIT
+"""
+# A command's own EXIT trap replaces ours, so these two catch the other ways out.
+_REPORTING_PAST_TRAPS = """exit() {
+  { __callgate_report; } 2>/dev/null && :
+  builtin exit "$@"
+}
+trap '{ [[ $- != *e* ]] || __callgate_report || :; } 2>/dev/null' ERR
+"""
+_NOT_REPORTING = f"__callgate_report() {{ return; }}\nexec {_REPORT_FD}>&-\n"
+
+
+def quote(text: str) -> str:
+    return "'" + text.replace("'", "'\\''") + "'"
+
+
+def script(command: str, env: dict[str, str], *, reports: bool) -> bytes:
+    lines = [_REPORTING if reports else _NOT_REPORTING]
+    if reports and "trap" in command:
+        lines.append(_REPORTING_PAST_TRAPS)
+    lines += [f"export {quote(f'{name}={value}')}\n" for name, value in env.items()]
+    lines.append(f"__callgate_command={quote(command)}\n")
+    return "".join(lines).encode()
+
+
+class Shell:
+    """A bash that waits for its script."""
+
+    def __init__(self, shells: Shells, shell_state: Json, confined: bool, stdin: int = 0) -> None:
+        self.state = shell_state
+        self.on_exit: Callable[[int], object] = lambda code: None
+        self.folder = _identity(shell_state["cwd"])
+        env = state.environment(shells.starting_env, shell_state)
+        if confined:
+            env["GIT_OPTIONAL_LOCKS"] = "0"
+        script_end, self.script = os.pipe()
+        self.stdout, stdout_end = os.pipe()
+        self.stderr, stderr_end = os.pipe()
+        self.report, report_end = os.pipe()
+        ends = {1: stdout_end, 2: stderr_end, _SCRIPT_FD: script_end, _REPORT_FD: report_end}
+        try:
+            self.pid = shells.spawn(shell_state["cwd"], env, {0: stdin, **ends}, confined)
+        except Exception:
+            self.close()
+            raise
+        finally:
+            for fd in ends.values():
+                os.close(fd)
+        self.mark = shells.processes.adopt(self.pid, lambda code: self.on_exit(code))
+        for fd in (self.stdout, self.stderr, self.report):
+            os.set_blocking(fd, False)
+
+    def close(self) -> None:
+        for fd in (self.script, self.stdout, self.stderr, self.report):
+            os.close(fd)
+
+
+class Shells:
+    def __init__(self, processes: Processes) -> None:
+        self.processes = processes
+        self.confined_thread = ConfinedThread()
+        self.starting_env: dict[str, str] = {}
+        self._bash = ""
+        self._spares: dict[bool, Shell] = {}
+
+    def configure(self, starting_env: dict[str, str]) -> None:
+        self._bash = self._bash or find_program("bash", starting_env["PATH"])
+        if not self._bash:
+            raise Refused("the image has no bash")
+        if starting_env != self.starting_env:
+            self.starting_env = starting_env
+            for confined in list(self._spares):
+                self._discard(confined)
+
+    def take(self, shell_state: Json, confined: bool) -> Shell:
+        if not self._has_spare(shell_state, confined):
+            return Shell(self, shell_state, confined)
+        shell = self._spares.pop(confined)
+        self.processes.idle.discard(shell.mark)
+        os.kill(shell.pid, signal.SIGCONT)  # A command may have stopped every process.
+        return shell
+
+    def prepare(self, shell_state: Json, confined: bool) -> None:
+        with suppress(OSError):
+            if not self._has_spare(shell_state, confined):
+                self._spares[confined] = Shell(self, shell_state, confined)
+                self.processes.idle.add(self._spares[confined].mark)
+
+    def spawn(self, cwd: str, env: dict[str, str], fds: dict[int, int], confined: bool) -> int:
+        # Through numbers above all of them, since one's source may be another's destination.
+        spare = max(*fds, *fds.values()) + 1
+        actions: list[tuple[int, ...]] = []
+        for index, source in enumerate(fds.values()):
+            actions.append((os.POSIX_SPAWN_DUP2, source, spare + index))
+        for index, destination in enumerate(fds):
+            actions.append((os.POSIX_SPAWN_DUP2, spare + index, destination))
+            actions.append((os.POSIX_SPAWN_CLOSE, spare + index))
+
+        def start() -> int:
+            return os.posix_spawn(
+                self._bash,
+                ["bash", "--norc", "-c", _MAIN],
+                env,
+                file_actions=actions,
+                setsid=True,
+                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+            )
+
+        os.chdir(cwd)
+        try:
+            return self.confined_thread.call(start) if confined else start()
+        finally:
+            os.chdir(WORKSPACE)
+
+    def _has_spare(self, shell_state: Json, confined: bool) -> bool:
+        """Discards a spare that is dead, or in another state, or in a folder since replaced."""
+        spare = self._spares.get(confined)
+        if spare is None:
+            return False
+        fits = spare.state == shell_state and spare.folder == _identity(shell_state["cwd"])
+        if fits and self.processes.is_running(spare.pid):
+            return True
+        self._discard(confined)
+        return False
+
+    def _discard(self, confined: bool) -> None:
+        spare = self._spares.pop(confined)
+        self.processes.idle.discard(spare.mark)
+        if self.processes.is_running(spare.pid):
+            os.kill(spare.pid, signal.SIGKILL)
+        spare.close()
+
+
+def find_program(name: str, search_path: str) -> str:
+    """Empty if there is none. Folders that the agent can write to are passed over."""
+    for folder in search_path.split(":"):
+        path = f"{folder}/{name}"
+        if folder.startswith("/") and os.access(path, os.X_OK) and not os.access(folder, os.W_OK):
+            return path
+    return ""
+
+
+def _identity(folder: str) -> tuple[int, int]:
+    status = os.stat(folder)
+    return status.st_dev, status.st_ino

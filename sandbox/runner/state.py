@@ -1,0 +1,102 @@
+"""The working directory and variables that carry over from one command to the next."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from runner import WORKSPACE, Json
+
+# A state travels with every later call, and each variable must fit through execve.
+MAX_STATE_BYTES = 120 * 1024
+
+# These would run code at a shell's start, set its options, change where `cd` leads, or are its own.
+_NEVER_CARRIED = re.compile(
+    r"BASH(_ENV|_FUNC_.*|_COMPAT|_XTRACEFD|OPTS)|ENV|SHELLOPTS|POSIXLY_CORRECT|POSIX_PEDANTIC|PS4"
+    r"|CDPATH|(GLOB|EXEC)IGNORE|IFS|SHLVL|(OLD)?PWD|_|__callgate.*"
+)
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_DECLARATION = re.compile(
+    rb"""^declare -(\w+) (\w+)(?:="([^"\\]*(?:\\.[^"\\]*)*)"|=\$'([^'\\]*(?:\\.[^'\\]*)*)'|.*?)$""",
+    re.M | re.S,
+)
+_C_ESCAPES = dict(zip(b"abeEfnrtv", b"\a\b\x1b\x1b\f\n\r\t\v"))
+
+
+def starting_environment(image: dict[str, str], given: dict[str, str], home: str) -> dict[str, str]:
+    """Nothing may wait for a terminal, and the uid may have no entry in /etc/passwd."""
+    env = {
+        "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+        "LANG": "C.UTF-8",
+        "USER": "agent",
+        **image,
+        "HOME": home,
+        "TERM": "dumb",
+        "PAGER": "cat",
+        "GIT_PAGER": "cat",
+        "GIT_EDITOR": "true",
+        "GIT_TERMINAL_PROMPT": "0",
+        **given,
+    }
+    # Last, so that a file the agent writes there cannot stand in for `ls` or a hook's `sh`.
+    user_programs = f"{env['HOME']}/.local/bin"
+    if user_programs not in env["PATH"].split(":"):
+        env["PATH"] += f":{user_programs}"
+    return env
+
+
+def environment(start: dict[str, str], shell: Json) -> dict[str, str]:
+    changes = {name: value for name, value in shell["env"].items() if _is_carried(name)}
+    merged = {**start, **changes, "PWD": shell["cwd"]}
+    return {name: value for name, value in merged.items() if value is not None}
+
+
+def is_usable(cwd: str) -> bool:
+    return os.path.isdir(cwd) and os.access(cwd, os.X_OK)
+
+
+def moved_note(cwd: str) -> str:
+    return f"The working directory {cwd} no longer exists, so the shell is back in {WORKSPACE}."
+
+
+def last_report(reports: bytes) -> tuple[str, bytes] | None:
+    """A shell reports `\\0`, its directory, `\\0`, its exported variables and `\\0\\1`."""
+    fields = reports.split(b"\0")
+    if len(fields) < 4 or fields[-1] != b"\1":
+        return None
+    return os.fsdecode(fields[-3][:-1]), fields[-2]
+
+
+def changes(start: dict[str, str], before: Json, declarations: bytes, passing: Json) -> Json:
+    """How the declared variables differ from `start`. Those in `passing` stay as they were."""
+    declared = _parse(declarations)
+    changed = {
+        name: declared.get(name)
+        for name in sorted(start.keys() | declared.keys())
+        if declared.get(name) != start.get(name) and name not in passing and _is_carried(name)
+    }
+    changed.update({name: before[name] for name in passing if name in before})
+    return changed
+
+
+def _is_carried(name: str) -> bool:
+    return bool(_NAME.fullmatch(name)) and not _NEVER_CARRIED.fullmatch(name)
+
+
+def _parse(declarations: bytes) -> dict[str, str]:
+    declared = {}
+    for match in _DECLARATION.finditer(declarations):
+        _, name, double_quoted, c_quoted = match.groups()
+        if double_quoted is not None:
+            value = re.sub(rb"(?s)\\(.)", rb"\1", double_quoted)
+        elif c_quoted is not None:
+            value = re.sub(rb"(?s)\\([0-7]{3}|.)", _c_unescape, c_quoted)
+        else:
+            continue  # An array, or a name with no value: no program would receive it.
+        declared[name.decode()] = os.fsdecode(value)
+    return declared
+
+
+def _c_unescape(escape: re.Match[bytes]) -> bytes:
+    code = escape[1]
+    return bytes([int(code, 8) if len(code) == 3 else _C_ESCAPES.get(code[0], code[0])])

@@ -1,0 +1,1 @@
+../../gateway/sandboxes/channel/wire.py
