@@ -46,14 +46,13 @@ def write(url, file, count):
     """Without the disk flushes, which events share with the ledger."""
     engine, journal = make_engine(url), Journal(KEYS, Redactor())
     migrate(engine)
-    with open(os.devnull, "w") as nowhere, engine.connect() as connection:
+    with open(os.devnull, "w") as nowhere:
         lines = configure_logging(Redactor(), nowhere)
-        for number in range(count // 4):
-            for events in one_call(number):
-                journal.append(connection, events)()
-            if number % 1000 == 0:
-                connection.commit()
-        connection.commit()
+        for first in range(0, count // 4, 1000):
+            with engine.begin() as connection:
+                for number in range(first, min(first + 1000, count // 4)):
+                    for events in one_call(number):
+                        journal.append(connection, events)()
         lines.flush()
 
 

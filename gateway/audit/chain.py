@@ -1,10 +1,11 @@
 """The signed formats: an event's line, a head and a checkpoint. No I/O."""
 
-import json
 import re
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import NamedTuple
+
+import pydantic_core
 
 from gateway.audit.keys import Keyring
 from gateway.core.errors import InvalidInput
@@ -17,8 +18,10 @@ _MAC_LENGTH = 64
 _SUFFIX_LENGTH = len(_MAC_OPENS) + _MAC_LENGTH + len('"}')
 _HEAD = re.compile(r"([1-9][0-9]{0,8}):([1-9][0-9]{0,17}):([0-9a-f]{64})")
 
-# Printable ASCII only, so that no text can end a line or drive a terminal.
-to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+def to_json(fields: JsonObject) -> str:
+    """Printable ASCII only, so that no text can end a line or drive a terminal."""
+    return pydantic_core.to_json(fields, ensure_ascii=True).decode().replace("\x7f", "\\u007f")
 
 
 class Head(NamedTuple):

@@ -2,13 +2,16 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import structlog
 from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
 
 from gateway.audit.chain import Head, Kind, link
 from gateway.audit.checkpoints import Checkpoints, holds_head
@@ -22,7 +25,6 @@ from gateway.store.columns import microseconds
 
 _HEAD_INTERVAL_S = 10
 
-# Plain SQL, since building and binding a Core statement costs more than signing the event.
 _INSERT = (
     "INSERT INTO events"
     " (writer, seq, at, event, tenant, principal, session_id, call_id, decided_by, line)"
@@ -66,12 +68,8 @@ class Journal:
             lines.append(line)
             who = (event.tenant, event.principal, event.session_id, event.call_id, event.decided_by)
             rows.append((head.writer, head.seq, microseconds(event.at), event.name, *who, line))
-        style = connection.dialect.paramstyle
-        connection.exec_driver_sql(_in_style(_INSERT, style), rows)
         signature = self._checkpoints.signature(Kind.HEAD, head)
-        connection.exec_driver_sql(
-            _in_style(_MOVE_HEAD, style), (head.seq, head.mac, signature, head.writer)
-        )
+        _store(connection, rows, (head.seq, head.mac, signature, head.writer))
         committed = partial(self._committed, head, events, lines)
         self._in_doubt = (head, committed)
         return committed
@@ -105,9 +103,10 @@ class Journal:
     def _committed(self, head: Head, events: Sequence[Event], lines: Sequence[str]) -> None:
         self._head, self._in_doubt = head, None
         try:
-            for event, line in zip(events, lines, strict=True):
+            for line in lines:
                 self._log.info(SignedLine(line))
-                for listener in self._listeners:
+            for listener in self._listeners:
+                for event in events:
                     listener(event)
             if time.monotonic() >= self._head_due:
                 self.log_head()
@@ -116,9 +115,16 @@ class Journal:
             self._log.exception("audit.listener_failed")
 
 
-@cache
-def _in_style(statement: str, paramstyle: str) -> str:
-    return statement if paramstyle == "qmark" else statement.replace("?", "%s")
+def _store(connection: Connection, rows: Sequence[Sequence[Any]], head: Sequence[Any]) -> None:
+    """Straight to the driver: going through SQLAlchemy costs as much as all the rest."""
+    marker = "?" if connection.dialect.paramstyle == "qmark" else "%s"
+    driver_error = connection.dialect.loaded_dbapi.Error
+    try:
+        with closing(connection.connection.cursor()) as cursor:
+            cursor.executemany(_INSERT.replace("?", marker), rows)
+            cursor.execute(_MOVE_HEAD.replace("?", marker), head)
+    except driver_error as error:
+        raise DBAPIError(None, None, error) from error
 
 
 def open_journal(config: AuditConfig, state_dir: Path, redactor: Redactor) -> Journal:

@@ -1,14 +1,13 @@
 """The keys that sign the record. They never enter the database."""
 
 import hmac
-import os
 import secrets
-import tempfile
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from gateway.audit.config import AuditConfig
 from gateway.core.errors import ConfigError
+from gateway.store.secret_file import read_secret
 
 KEY_FILE = "audit.key"
 
@@ -40,28 +39,8 @@ def load_keyring(config: AuditConfig, state_dir: Path, *, create: bool = False) 
     previous = [key.get_secret_value() for key in config.previous_keys]
     if config.key is not None:
         return Keyring(config.key.get_secret_value(), *previous)
-    path = state_dir / KEY_FILE
+    generate = partial(secrets.token_hex, 32) if create else None
     try:
-        if create and not path.exists():
-            _generate(path)
-        stored = path.read_text(encoding="utf-8-sig").strip()
-    except (OSError, UnicodeDecodeError) as error:
-        raise ConfigError(f"audit.key is unset and {path} cannot be used: {error}") from error
-    if not stored:
-        raise ConfigError(f"audit.key is unset and {path} is empty.")
-    return Keyring(stored, *previous)
-
-
-def _generate(path: Path) -> None:
-    """The key is whole and on disk before it signs anything, and never replaces another."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
-        print(secrets.token_hex(32), file=draft, flush=True)
-        os.fsync(draft.fileno())
-        with suppress(FileExistsError):
-            os.link(draft.name, path)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+        return Keyring(read_secret(state_dir / KEY_FILE, generate), *previous)
+    except ConfigError as error:
+        raise ConfigError(f"audit.key is unset and {error.detail}") from error

@@ -1,6 +1,6 @@
 """Prometheus metrics, counted from committed events so that they agree with the record."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 
 from prometheus_client import (
@@ -33,6 +33,13 @@ class Metrics:
         self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)
         self._tools: set[str] = set()
+        self._sessions = Gauge("callgate_open_sessions", "Open sessions.", registry=self._registry)
+        self._unsettled = Gauge(
+            "callgate_unsettled_calls",
+            "Open or uncertain calls.",
+            ["status"],
+            registry=self._registry,
+        )
         self._events = self._counter("events", "Events recorded.", "event")
         self._calls = self._counter("calls", "Calls that ended.", "tool", "status")
         self._decisions = self._counter("decisions", "Verdicts.", "tool", "verdict", "stage")
@@ -44,11 +51,12 @@ class Metrics:
             "call", "From receipt to end, with any wait for a person.", _CALL_BUCKETS_S, "tool"
         )
 
-    def gauge(self, name: str, description: str, read: Callable[[], float]) -> None:
-        """For a level, which events cannot give across a restart. `read` must not block."""
-        Gauge(f"callgate_{name}", description, registry=self._registry).set_function(read)
-
-    def render(self) -> bytes:
+    def render(self, open_sessions: int, unsettled_calls: Mapping[str, int]) -> bytes:
+        """Levels are given at each scrape, since events cannot tell them across a restart."""
+        self._sessions.set(open_sessions)
+        self._unsettled.clear()
+        for status, count in unsettled_calls.items():
+            self._unsettled.labels(status).set(count)
         return generate_latest(self._registry)
 
     def observe(self, event: Event) -> None:

@@ -1,5 +1,6 @@
 """Finds events, in order of time, at the same cost however deep the page is."""
 
+import json
 import re
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
@@ -8,7 +9,7 @@ from sqlalchemy import BigInteger, ColumnElement, Connection, select, tuple_, ty
 
 from gateway.audit.chain import timestamp
 from gateway.core.errors import InvalidInput
-from gateway.core.values import JsonObject, Page, now
+from gateway.core.values import Frozen, JsonObject, Page, now
 from gateway.store.paging import Window, matching
 from gateway.store.tables import events
 
@@ -20,6 +21,22 @@ _PLACE = (RAW_TIME, events.c.writer, events.c.seq)
 _CURSOR = re.compile(r"([0-9]{1,18})-([0-9]{1,9})-([0-9]{1,18})")
 _AGE = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,6})?) ?([smhdw])", re.IGNORECASE)
 _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+class RecordedEvent(Frozen):
+    event: str
+    timestamp: datetime
+    tenant: str
+    principal: str | None
+    session_id: str | None
+    call_id: str | None
+    decided_by: str | None
+    details: JsonObject
+    v: int
+    writer: int
+    seq: int
+    prev: str
+    mac: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,8 +76,10 @@ class EventFilter:
         return found + matching(events, **exact)
 
 
-def parse_moment(field: str, text: str) -> datetime:
+def parse_moment(field: str, text: str | None) -> datetime | None:
     """An age such as `7d`, or an ISO 8601 date or time, which is UTC unless it says otherwise."""
+    if text is None:
+        return None
     try:
         if age := _AGE.fullmatch(text.strip()):
             return now() - timedelta(seconds=float(age[1]) * _UNIT_S[age[2].lower()])
@@ -83,6 +102,11 @@ def read_events(connection: Connection, wanted: EventFilter, window: Window) -> 
     shown = rows[: window.limit]
     cursor = "-".join(map(str, shown[-1][1:])) if len(rows) > len(shown) else None
     return Page(items=[row.line for row in shown], next=cursor)
+
+
+def page_json(page: Page[str]) -> str:
+    """The lines go in unparsed, so each can still be checked against its MAC."""
+    return f'{{"items":[{",".join(page.items)}],"next":{json.dumps(page.next)}}}'
 
 
 def _beyond(cursor: str, newest_first: bool) -> list[ColumnElement[bool]]:

@@ -24,6 +24,7 @@ _SHORTEST_SECRET = 6
 _LOOKAHEAD = 4096
 _SHORT_TEXT = 200
 _ITEM_COST = 8
+_CONTAINERS = (dict, list, tuple)
 
 _names_a_secret = lru_cache(maxsize=1024)(names_a_secret)
 
@@ -65,7 +66,13 @@ class Redactor:
 
     def fields(self, fields: Mapping[str, Any]) -> JsonObject:
         """Plain, bounded JSON with no secrets. The names at the top are the gateway's own."""
-        return {name: self._value(value, [MAX_FIELD], 1) for name, value in fields.items()}
+        kept = dict(fields)
+        for name, value in fields.items():
+            if type(value) is str and len(value) <= _SHORT_TEXT:
+                kept[name] = self._short(value)
+            elif value is not None:
+                kept[name] = self._value(value, [MAX_FIELD], 1)
+        return kept
 
     def _known_spans(self, text: str) -> Iterator[Span]:
         for secret in self._known:
@@ -76,13 +83,14 @@ class Redactor:
 
     def _value(self, value: Any, allowance: list[int], depth: int) -> Any:
         if isinstance(value, str):
-            allowance[0] -= min(len(value), MAX_TEXT)
-            return self._short(value) if len(value) <= _SHORT_TEXT else self.text(value, MAX_TEXT)
+            value = self._short(value) if len(value) <= _SHORT_TEXT else self.text(value, MAX_TEXT)
+            allowance[0] -= len(value)
+            return value
         if value is None or isinstance(value, int):
             return value
         if isinstance(value, float) and math.isfinite(value):
             return value
-        if not isinstance(value, dict | list | tuple):
+        if not isinstance(value, _CONTAINERS):
             return self._value(str(value), allowance, depth)
         if depth > MAX_DEPTH:
             return "[too deep]"

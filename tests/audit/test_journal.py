@@ -6,6 +6,7 @@ import stat
 from datetime import timedelta
 
 import pytest
+from sqlalchemy import insert
 from sqlalchemy.dialects.sqlite.pysqlite import SQLiteDialect_pysqlite
 
 from gateway.audit.config import AuditConfig
@@ -13,6 +14,7 @@ from gateway.audit.keys import KEY_FILE, load_keyring
 from gateway.core.errors import ConfigError, Unavailable
 from gateway.core.events import Event
 from gateway.core.values import now
+from gateway.store.tables import installation
 from tests.support.record import Record, numbered
 
 
@@ -118,4 +120,20 @@ async def test_any_text_is_stored_as_one_printable_line(record):
     line = record.export()[0].removesuffix("\n")
     assert line.isascii() and line.isprintable()
     assert json.loads(line)["details"] == {"text": text, "odd": ["?", "inf"]}
+    assert record.verify().ok
+
+
+async def test_a_step_whose_event_cannot_be_stored_is_not_kept(record):
+    def step(transaction):
+        transaction.connection.execute(insert(installation), {"name": "step", "value": "done"})
+        transaction.record(numbered(2))
+
+    async with record.writer() as database:
+        await database.record(numbered(1))
+        record.sql("CREATE TRIGGER jam BEFORE INSERT ON events BEGIN SELECT RAISE(FAIL, 'x'); END")
+        with pytest.raises(Unavailable):
+            await database.write(step)
+        record.sql("DROP TRIGGER jam")
+        await database.write(step)
+    assert numbers(record) == [1, 2]
     assert record.verify().ok
