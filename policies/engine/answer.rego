@@ -8,10 +8,9 @@ answer["revision"] := data.callgate_loaded.revision
 
 answer["missing"] := _missing
 
-answer["result"] := result if {
+answer["result"] := _result if {
 	data.callgate_loaded.revision
 	count(_missing) == 0
-	result := _result
 }
 
 _missing contains id if {

@@ -1,0 +1,88 @@
+"""The settings that `callgate init` offers."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+
+from gateway.core.values import JsonObject
+
+
+class Preset(StrEnum):
+    CAUTIOUS = "cautious"
+    STANDARD = "standard"
+    AUTONOMOUS = "autonomous"
+
+
+SUMMARIES = {
+    Preset.CAUTIOUS: "reading runs unasked; every edit and other command asks",
+    Preset.STANDARD: "edits, tests and local git run unasked; other commands ask",
+    Preset.AUTONOMOUS: "all sandboxed work runs unasked; push and publish ask",
+}
+
+_SECRETS = (
+    ".env",
+    ".env.*",
+    "!.env.example",
+    "!.env.sample",
+    "!.env.template",
+    "*.key",
+    "*.pem",
+    "*.p12",
+    "*.tfstate",
+    "id_rsa",
+    "id_ecdsa",
+    "id_ed25519",
+    ".netrc",
+    ".pypirc",
+    ".git-credentials",
+)
+_LEAVES_THE_SANDBOX = (
+    "git push",
+    "gh pr merge",
+    "gh release",
+    "npm publish",
+    "pnpm publish",
+    "yarn publish",
+    "yarn npm publish",
+    "cargo publish",
+    "gem push",
+    "poetry publish",
+    "uv publish",
+    "twine upload",
+    "python -m twine upload",
+    "python3 -m twine upload",
+    "docker push",
+)
+_EVERYDAY = (
+    "git add",
+    "git commit",
+    "git switch",
+    "pytest",
+    "python -m pytest",
+    "python3 -m pytest",
+    "python3 -m unittest",
+    "ruff",
+    "mypy",
+    "npm test",
+    "npm run",
+    "cargo build",
+    "cargo test",
+    "go build",
+    "go test",
+    "make",
+)
+
+
+def preset_settings(preset: Preset, hosts: Sequence[str]) -> JsonObject:
+    allowed = _EVERYDAY if preset is Preset.STANDARD else ()
+    return {
+        "permissions": {
+            "defaultMode": "default" if preset is Preset.CAUTIOUS else "acceptEdits",
+            "allow": [f"Bash({command}:*)" for command in allowed],
+            "ask": [f"Bash({command}:*)" for command in _LEAVES_THE_SANDBOX],
+            "deny": [f"Read({pattern})" for pattern in _SECRETS],
+        },
+        "sandbox": {
+            "autoAllowBashIfSandboxed": preset is Preset.AUTONOMOUS,
+            "network": {"allowedDomains": list(hosts)},
+        },
+    }

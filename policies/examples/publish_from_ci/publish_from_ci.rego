@@ -1,0 +1,22 @@
+# Releases come from CI. An agent may build a package and rehearse a release, but not upload one.
+package callgate.custom
+
+_upload_verbs := {
+	"cargo": "publish",
+	"gem": "push",
+	"npm": "publish",
+	"pnpm": "publish",
+	"poetry": "publish",
+	"twine": "upload",
+	"uv": "publish",
+	"yarn": "publish",
+}
+
+deny contains "publish from CI, not from an agent: open a pull request instead" if {
+	some command in input.commands
+	_upload_verbs[command.program] in command.argv
+	not _rehearses(command.argv)
+}
+
+# Last, so that nothing can follow it to switch it off again.
+_rehearses(argv) if array.reverse(argv)[0] == "--dry-run"
