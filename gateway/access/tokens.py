@@ -1,14 +1,13 @@
 """Named tokens, stored hashed, and the three built-in ones."""
 
 import hashlib
-import secrets
 from collections.abc import Mapping
 
 from sqlalchemy import insert, select, update
 
 from gateway.core.errors import Conflict, NotFound, Unauthenticated
 from gateway.core.events import Event
-from gateway.core.identity import DEFAULT_TENANT, Principal, Role
+from gateway.core.identity import DEFAULT_TENANT, Principal, Role, generate_token
 from gateway.core.values import Page, new_id, now
 from gateway.core.views import NewToken, Token
 from gateway.store.database import AnyRow, Database
@@ -17,10 +16,6 @@ from gateway.store.tables import tokens
 from gateway.store.transaction import Transaction
 
 REVOKED_TOPIC = "tokens.revoked"
-
-
-def generate_token() -> str:
-    return f"cg_{secrets.token_urlsafe(32)}"
 
 
 def _digest(token: str) -> str:

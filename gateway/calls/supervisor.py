@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 
 from gateway.calls.entry import Entry
 from gateway.calls.life import CallLife, Parts
@@ -12,6 +13,7 @@ from gateway.core.decisions import Stage
 # Told of each ended call, with its stages' times and its sender's `traceparent`.
 EndListener = Callable[[Call, Mapping[Stage, tuple[int, int]], str | None], None]
 _INTERRUPT_GRACE_S = 5
+_SETTLE_POLL_S = 0.1
 
 
 class Supervisor:
@@ -40,12 +42,20 @@ class Supervisor:
         if tasks := [self._tasks[life] for life in lives if life in self._tasks]:
             await asyncio.wait(tasks, timeout=timeout_s)
 
-    async def drain(self, timeout_s: float) -> None:
-        """Lets work finish, then interrupts it. Held calls wait in the ledger for a restart."""
+    async def settle(self, timeout_s: float) -> None:
+        """Takes no new call, and lets those at work finish."""
         self.draining = True
-        await self.until_ended(self._at_work(), timeout_s)
-        # Cancelling the waits first means that no answer can start a call from here on.
-        await self._abandon(set(self._tasks) - set(self._at_work()))
+        await self._abandon_held()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout_s):
+                # A call that is being judged may come to be held, and is then not waited for.
+                while at_work := self._at_work():
+                    await self.until_ended(at_work, _SETTLE_POLL_S)
+
+    async def stop(self) -> None:
+        """Interrupts what is still at work. Held calls wait in the ledger for the next start."""
+        self.draining = True
+        await self._abandon_held()
         late = self._at_work()
         await asyncio.gather(*(life.interrupt(None) for life in late))
         await self.until_ended(late, _INTERRUPT_GRACE_S)
@@ -55,6 +65,10 @@ class Supervisor:
         return [
             life for life in self._tasks if life.entry.status is not CallStatus.PENDING_APPROVAL
         ]
+
+    async def _abandon_held(self) -> None:
+        """So that no answer can start a call that there is no time left to finish."""
+        await self._abandon(set(self._tasks) - set(self._at_work()))
 
     async def _abandon(self, lives: Iterable[CallLife]) -> None:
         tasks = [self._tasks[life] for life in lives]

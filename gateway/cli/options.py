@@ -14,3 +14,22 @@ ConfigFile = Annotated[
     typer.Option("--config", metavar="FILE", help="The config file. Default: ./callgate.toml"),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Url = Annotated[
+    str | None,
+    typer.Option("--url", envvar="CALLGATE_URL", help="A gateway other than the local one."),
+]
+Token = Annotated[
+    str | None,
+    typer.Option("--token", envvar="CALLGATE_TOKEN", help="A token other than the local ones."),
+]
+WorkspaceDir = Annotated[
+    Path | None, typer.Option("--workspace", metavar="DIR", help="The folder that agents work in.")
+]
+SettingsFiles = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--settings", metavar="FILE", help="Claude Code settings. Later ones rank higher."
+    ),
+]
+PoliciesDir = Annotated[Path | None, typer.Option("--policies", metavar="DIR", help="Your Rego.")]
+ImageName = Annotated[str | None, typer.Option("--image", metavar="NAME", help="For sandboxes.")]

@@ -1,5 +1,6 @@
 """Who is asking."""
 
+import secrets
 from enum import StrEnum
 
 from gateway.core.values import Frozen
@@ -28,3 +29,7 @@ class Principal(Frozen):
 
     def sees(self, tenant: str) -> bool:
         return self.visible_tenant in (None, tenant)
+
+
+def generate_token() -> str:
+    return f"cg_{secrets.token_urlsafe(32)}"

@@ -26,6 +26,8 @@ class Sessions:
     profiles: Mapping[str, Collection[str] | None]
     # Principals that a credential is limited to. Their sessions would lend it to any caller.
     credential_holders: Collection[str]
+    # Swaps in the id of a sandbox that was started ahead, if one fits.
+    take_spare: Callable[[Session], Session]
     rejudge_connections: Callable[[str], Awaitable[None]]
 
     async def open(
@@ -55,7 +57,7 @@ class Sessions:
         )
         session = modes.in_mode(session, mode or default)
         await self._require_permitted(session, session.mode)
-        return await self.registry.add(session)
+        return await self.registry.add(self.take_spare(session))
 
     async def to_work_in(self, principal: Principal, session_id: str) -> Session:
         session = await self.registry.find(principal, session_id)

@@ -1,0 +1,65 @@
+"""Request bodies and parameters, with the examples that /docs shows."""
+
+from typing import Annotated
+
+from fastapi import Path, Query
+from pydantic import BaseModel, ConfigDict, Field
+
+from gateway.api.guard import ID_PATTERN
+from gateway.core.calls import ResolutionOutcome
+from gateway.core.identity import DEFAULT_TENANT, NAME_PATTERN, Role
+from gateway.core.sessions import Mode
+from gateway.core.values import JsonObject
+from gateway.core.views import Note
+
+MAX_WAIT_S = 3600
+Id = Annotated[str, Path(pattern=ID_PATTERN)]
+IdFilter = Annotated[str | None, Query(pattern=ID_PATTERN)]
+Wait = Annotated[float, Query(ge=0, le=MAX_WAIT_S, description="Seconds to wait for the end.")]
+Name = Annotated[str, Field(pattern=NAME_PATTERN)]
+
+
+def _strict(*examples: JsonObject) -> ConfigDict:
+    return ConfigDict(extra="forbid", json_schema_extra={"examples": list(examples)})
+
+
+class NewSession(BaseModel):
+    model_config = _strict({}, {"mode": "plan", "settings": {"permissions": {"ask": ["WebFetch"]}}})
+
+    workspace: Name | None = Field(None, description="A name, never a path.")
+    mode: Mode | None = None
+    settings: JsonObject | None = Field(
+        None, description="One more settings layer. From an agent: deny and ask rules only."
+    )
+    profile: Name | None = None
+
+
+class SessionChange(BaseModel):
+    model_config = _strict({"mode": "plan"})
+
+    mode: Mode
+
+
+class NewCall(BaseModel):
+    model_config = _strict(
+        {"tool": "Bash", "input": {"command": "ls -la"}},
+        {"tool": "Read", "input": {"file_path": "README.md"}},
+    )
+
+    tool: str
+    input: JsonObject
+
+
+class NewResolution(BaseModel):
+    model_config = _strict({"outcome": "succeeded", "note": "The report is in the tracker."})
+
+    outcome: ResolutionOutcome
+    note: Note | None = None
+
+
+class TokenRequest(BaseModel):
+    model_config = _strict({"name": "ci", "role": "agent", "tenant": "payments"})
+
+    name: Name
+    role: Role
+    tenant: Name = DEFAULT_TENANT

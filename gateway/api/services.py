@@ -1,0 +1,44 @@
+"""What the routes call. `gateway.app` fills it in."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from starlette.requests import HTTPConnection
+
+from gateway.access.tokens import Tokens
+from gateway.approvals.grants import Grants
+from gateway.approvals.service import Approvals
+from gateway.audit.journal import Journal
+from gateway.calls.closing import SessionCloser
+from gateway.calls.ledger import Ledger
+from gateway.calls.service import Calls
+from gateway.config import Config
+from gateway.core.health import Finding
+from gateway.core.permissions import Judge, SessionPolicy
+from gateway.sessions.service import Sessions
+from gateway.store.database import Database
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    config: Config
+    database: Database
+    journal: Journal
+    tokens: Tokens
+    sessions: Sessions
+    closer: SessionCloser
+    calls: Calls
+    ledger: Ledger
+    approvals: Approvals
+    grants: Grants
+    judge: Judge
+    policy: SessionPolicy
+    # Quick enough for a readiness probe.
+    findings: Callable[[], Awaitable[list[Finding]]]
+    # Also what needs a sandbox to find out.
+    diagnose: Callable[[], Awaitable[list[Finding]]]
+
+
+def services_of(connection: HTTPConnection) -> Services:
+    services: Services = connection.app.state.services
+    return services

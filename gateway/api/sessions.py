@@ -1,0 +1,78 @@
+"""Sessions, and what can be asked of one without running anything."""
+
+from typing import Annotated
+
+from fastapi import Query
+from pydantic import Field
+
+from gateway.api.bodies import Id, NewCall, NewSession, SessionChange
+from gateway.api.guard import AsAgent, AsAgentOrApprover, AsAnyone, Paging, guarded_router
+from gateway.api.problems import documented
+from gateway.calls.checking import check_call
+from gateway.core.decisions import Decision
+from gateway.core.values import JsonObject, Page
+from gateway.core.views import SessionView
+from gateway.tools.definitions import Format, definition
+from gateway.tools.inputs import BUILT_IN
+from gateway.tools.validation import validate_call
+
+router = guarded_router("Sessions")
+
+
+class ExplainedDecision(Decision):
+    input: JsonObject | None = Field(
+        None,
+        description="With `explain`: the document that the operator's Rego saw.",
+        exclude_if=lambda value: value is None,
+    )
+
+
+@router.post("/sessions", status_code=201, responses=documented(429))
+async def open_session(caller: AsAgent, body: NewSession | None = None) -> SessionView:
+    """Opens a session. Its sandbox starts on first need."""
+    return await caller.services.sessions.open(caller.principal, **dict(body or NewSession()))
+
+
+@router.get("/sessions")
+async def list_sessions(caller: AsAnyone, window: Paging, ended: bool = False) -> Page[SessionView]:
+    return await caller.services.sessions.registry.list(caller.principal, window, ended=ended)
+
+
+@router.get("/sessions/{session_id}")
+async def get_session(caller: AsAnyone, session_id: Id) -> SessionView:
+    """The session, with what its sandbox enforces and what it cannot."""
+    return await caller.services.sessions.describe(caller.principal, session_id)
+
+
+@router.patch("/sessions/{session_id}", responses=documented(409))
+async def set_mode(caller: AsAgentOrApprover, session_id: Id, body: SessionChange) -> SessionView:
+    """An agent may only choose a stricter mode."""
+    return await caller.services.sessions.set_mode(caller.principal, session_id, body.mode)
+
+
+@router.delete("/sessions/{session_id}", status_code=204)
+async def end_session(caller: AsAgent, session_id: Id) -> None:
+    """Cancels what has not run, interrupts what is running, and removes the sandbox."""
+    session = await caller.services.sessions.to_work_in(caller.principal, session_id)
+    await caller.services.closer.close(session, caller.principal.name)
+
+
+@router.post("/sessions/{session_id}/check", responses=documented(429))
+async def check(
+    caller: AsAgentOrApprover, session_id: Id, body: NewCall, explain: bool = False
+) -> ExplainedDecision:
+    """What would be decided. No tool or hook runs, and nobody is asked."""
+    session = await caller.services.sessions.registry.find(caller.principal, session_id)
+    call = validate_call(body.tool, body.input)
+    judgement = await check_call(caller.services.judge, caller.principal, session, call, explain)
+    return ExplainedDecision(**dict(judgement.decision), input=judgement.policy_input)
+
+
+@router.get("/sessions/{session_id}/tools")
+async def list_tools(
+    caller: AsAnyone, session_id: Id, format: Annotated[Format, Query()] = "anthropic"
+) -> Page[JsonObject]:
+    """Definitions to hand to the model. Wholly denied tools are left out."""
+    session = await caller.services.sessions.registry.find(caller.principal, session_id)
+    offered = await caller.services.policy.offered_tools(session, BUILT_IN)
+    return Page(items=[definition(tool, format) for tool in offered])

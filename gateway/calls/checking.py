@@ -1,0 +1,18 @@
+"""Asks what would be decided, with no call made."""
+
+from dataclasses import replace
+
+from gateway.core.decisions import Judgement
+from gateway.core.identity import Principal, Role
+from gateway.core.permissions import Judge
+from gateway.core.sessions import Session
+from gateway.core.tools import ToolCall
+
+
+async def check_call(
+    judge: Judge, asker: Principal, session: Session, call: ToolCall, explain: bool = False
+) -> Judgement:
+    """An approver makes no calls, so theirs is judged as if the session's own agent had sent it."""
+    if asker.role is not Role.APPROVER:
+        session = replace(session, principal=asker.name)
+    return await judge.check(session, call, explain=explain)

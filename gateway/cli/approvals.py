@@ -1,0 +1,79 @@
+"""`callgate approvals`."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from gateway.cli.options import AsJson, StateDir, Token, Url
+from gateway.cli.output import print_json, print_table, say, summary
+from gateway.cli.remote import Remote, connect
+from gateway.core.identity import Role
+from gateway.core.values import JsonObject
+from gateway.core.views import Approval
+
+app = typer.Typer(help="Answer the calls that wait for a person.", no_args_is_help=True)
+
+ApprovalId = Annotated[str, typer.Argument(metavar="APPROVAL")]
+Reason = Annotated[str | None, typer.Option(help="Goes to the record, and to the model.")]
+
+
+@app.command("list")
+def list_approvals(
+    as_json: AsJson = False, state_dir: StateDir = None, url: Url = None, token: Token = None
+) -> None:
+    """List the pending approvals."""
+    with connect(Role.APPROVER, state_dir, url, token) as remote:
+        items = list(remote.items("/v1/approvals"))
+    if as_json:
+        print_json({"items": items, "next": None})
+        return
+    rows = (
+        (item["id"], item["principal"], item["tool"], summary(item["input"]), item["reason"])
+        for item in items
+    )
+    print_table(("Approval", "From", "Tool", "Input", "Why"), rows, "Nothing is waiting.")
+
+
+@app.command()
+def allow(
+    approval: ApprovalId,
+    scope: Annotated[
+        Literal["once", "session", "workspace"], typer.Option(help="How long the answer stands.")
+    ] = "once",
+    wider: Annotated[bool, typer.Option("--wider", help="Grant the offered wider rule.")] = False,
+    reason: Reason = None,
+    as_json: AsJson = False,
+    state_dir: StateDir = None,
+    url: Url = None,
+    token: Token = None,
+) -> None:
+    """Let a call run."""
+    answer = {"verdict": "allow", "scope": scope, "wider": wider, "reason": reason}
+    with connect(Role.APPROVER, state_dir, url, token) as remote:
+        _answer(remote, approval, answer, as_json)
+
+
+@app.command()
+def deny(
+    approval: ApprovalId,
+    reason: Reason = None,
+    as_json: AsJson = False,
+    state_dir: StateDir = None,
+    url: Url = None,
+    token: Token = None,
+) -> None:
+    """Refuse a call."""
+    with connect(Role.APPROVER, state_dir, url, token) as remote:
+        _answer(remote, approval, {"verdict": "deny", "reason": reason}, as_json)
+
+
+def _answer(remote: Remote, approval_id: str, answer: JsonObject, as_json: bool) -> None:
+    reply = remote.request("POST", f"/v1/approvals/{approval_id}", json=answer)
+    approval = Approval.model_validate(reply)
+    if as_json:
+        print_json(approval)
+        return
+    say(f"{approval.status.title()}: {approval.tool} {summary(approval.input)}")
+    if (scope := answer.get("scope", "once")) != "once":
+        rules = approval.wider_rules if answer["wider"] else approval.scopes[scope]
+        say(f"Granted for the {scope}: {', '.join(rules)}")

@@ -1,0 +1,102 @@
+"""`callgate doctor`."""
+
+import asyncio
+import tempfile
+from pathlib import Path
+
+import typer
+
+from gateway.cli.options import (
+    AsJson,
+    ConfigFile,
+    ImageName,
+    PoliciesDir,
+    SettingsFiles,
+    StateDir,
+    Token,
+    Url,
+    WorkspaceDir,
+)
+from gateway.cli.output import print_json, print_table, status
+from gateway.cli.remote import connect
+from gateway.config import Config, load_config
+from gateway.core.errors import CallgateError, Unavailable
+from gateway.core.health import Finding
+from gateway.core.identity import Role
+from gateway.core.values import Page
+from gateway.state import StateDirectory
+
+
+def doctor(
+    workspace: WorkspaceDir = None,
+    settings: SettingsFiles = None,
+    policies: PoliciesDir = None,
+    image: ImageName = None,
+    config_file: ConfigFile = None,
+    as_json: AsJson = False,
+    state_dir: StateDir = None,
+    url: Url = None,
+    token: Token = None,
+) -> None:
+    """Check Docker, OPA, the image, the settings and the hooks. Exits 1 if calls cannot run.
+
+    It asks the running gateway. With none, or with flags as for `serve`, it tries a start.
+    """
+    config = load_config(
+        config_file,
+        workspace=workspace,
+        settings=settings,
+        policies=policies,
+        state_dir=state_dir,
+        sandbox={"image": image},
+    )
+    findings = None
+    if url or not any((workspace, settings, policies, image, config_file)):
+        findings = _ask_gateway(config, url, token)
+    if findings is None:
+        findings = _try_start(config)
+    if as_json:
+        print_json(Page(items=findings))
+    else:
+        rows = ((each.part, status(each.level), each.message) for each in findings)
+        print_table(("Part", "State", "Detail"), rows, "")
+    raise typer.Exit(any(finding.level == "failure" for finding in findings))
+
+
+def _ask_gateway(config: Config, url: str | None, token: str | None) -> list[Finding] | None:
+    if url is None and StateDirectory(config).address() is None:
+        return None
+    try:
+        with connect(Role.ADMIN, config.state_dir, url, token) as remote:
+            return Page[Finding].model_validate(remote.request("GET", "/v1/doctor")).items
+    except Unavailable:
+        if url:
+            raise
+        return None
+
+
+def _try_start(config: Config) -> list[Finding]:
+    """With a state of its own, so that it disturbs no gateway and leaves no record."""
+    # The server is slow to import, and most commands never need it.
+    from gateway.app import open_gateway
+    from gateway.audit.log import configure_logging
+    from gateway.audit.redaction import Redactor
+
+    async def diagnose(trial: Config) -> list[Finding]:
+        redactor = Redactor()
+        configure_logging(redactor, None)
+        async with open_gateway(trial, redactor) as services:
+            return await services.diagnose()
+
+    with tempfile.TemporaryDirectory(prefix="callgate-doctor-") as folder:
+        own = {
+            "state_dir": Path(folder),
+            "database_url": None,
+            "sandbox": config.sandbox.model_copy(update={"data_dir": None, "pool_size": 0}),
+            # An outside OPA may be a live gateway's, and this would load other policies into it.
+            "opa": config.opa.model_copy(update={"url": None}),
+        }
+        try:
+            return asyncio.run(diagnose(config.model_copy(update=own)))
+        except CallgateError as error:
+            return [Finding(part="start", level="failure", message=error.detail)]

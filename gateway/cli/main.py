@@ -1,0 +1,55 @@
+"""The `callgate` command."""
+
+import os
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from gateway.cli import approvals, calls, check, doctor, grants, run, serve, sessions, tokens
+from gateway.cli.options import StateDir
+from gateway.cli.output import print_json, say
+from gateway.core.errors import CallgateError
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
+
+app.command()(serve.serve)
+app.command("exec")(run.exec_command)
+app.command("call")(run.call_tool)
+app.command()(check.check)
+app.command()(doctor.doctor)
+app.add_typer(approvals.app, name="approvals")
+app.add_typer(grants.app, name="grants")
+app.add_typer(calls.app, name="calls")
+app.add_typer(sessions.app, name="sessions")
+app.add_typer(tokens.app, name="token")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"callgate {version('callgate')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _for_every_command(
+    state_dir: StateDir = None,
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Judge an AI agent's tool calls, run them in a container, and record them."""
+    if state_dir is not None:
+        os.environ["CALLGATE_STATE_DIR"] = str(state_dir.absolute())
+
+
+def main() -> None:
+    try:
+        app()
+    except CallgateError as error:
+        if "--json" in sys.argv:
+            print_json({"error": error.detail})
+        say(f"callgate: {error.detail}")
+        # `exec` and `call` leave the low codes to the command.
+        sys.exit(run.EXIT_NOT_RUN if {"exec", "call"} & set(sys.argv[1:4]) else 1)

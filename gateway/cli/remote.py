@@ -1,0 +1,69 @@
+"""The running gateway, as the commands reach it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from gateway.config import load_config
+from gateway.core.errors import CallgateError, Unavailable
+from gateway.core.identity import Role
+from gateway.core.values import JsonObject
+from gateway.state import StateDirectory
+
+
+@dataclass(frozen=True, slots=True)
+class Remote:
+    http: httpx.Client
+
+    def request(self, method: str, path: str, **options: Any) -> Any:
+        """The reply's JSON, if it has any. A problem is raised with the gateway's own words."""
+        if params := options.get("params"):
+            options["params"] = {name: value for name, value in params.items() if value is not None}
+        reply = self.http.request(method, path, **options)
+        if reply.is_error:
+            is_problem = reply.headers.get("content-type") == "application/problem+json"
+            fallback = f"{reply.url} answered {reply.status_code}. Is that a Callgate gateway?"
+            raise CallgateError(reply.json()["detail"] if is_problem else fallback)
+        return reply.json() if reply.content else None
+
+    def items(self, path: str, **params: Any) -> Iterator[JsonObject]:
+        """Every item of a list, a page at a time."""
+        after = None
+        while True:
+            page = self.request("GET", path, params={**params, "after": after})
+            yield from page["items"]
+            if (after := page["next"]) is None:
+                return
+
+
+@contextmanager
+def connect(
+    role: Role, state_dir: Path | None, url: str | None = None, token: str | None = None
+) -> Iterator[Remote]:
+    """Finds the local gateway, and its built-in token for `role`, unless told otherwise."""
+    local = url is None
+    if url is None or token is None:
+        state = StateDirectory(load_config(state_dir=state_dir))
+        address = state.address()
+        if url is None and address is None:
+            raise Unavailable(
+                f"No gateway is serving from {state.path}. Start one with `callgate serve`, "
+                "or name it with --state-dir or --url."
+            )
+        if token is None and not local and url != address:
+            raise CallgateError("--url needs --token or CALLGATE_TOKEN as well.")
+        url, token = url or address, token or state.token(role)
+    try:
+        with httpx.Client(
+            base_url=str(url),
+            headers={"Authorization": f"Bearer {token}"},
+            timeout=httpx.Timeout(None, connect=10),
+            trust_env=not local,
+        ) as http:
+            yield Remote(http)
+    except (httpx.TransportError, httpx.InvalidURL) as error:
+        raise Unavailable(f"The gateway at {url} does not answer: {error}") from None

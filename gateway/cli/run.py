@@ -1,0 +1,154 @@
+"""`callgate exec` and `callgate call`."""
+
+import json
+import shlex
+import sys
+from typing import Annotated
+
+import typer
+
+from gateway.cli.options import AsJson, StateDir, Token, Url
+from gateway.cli.output import print_json, relay, say
+from gateway.cli.remote import Remote, connect
+from gateway.cli.sessions import InMode, InSession, InWorkspace, role_for, session_for
+from gateway.core.calls import Call, CallStatus
+from gateway.core.errors import InvalidInput
+from gateway.core.values import JsonObject
+
+Key = Annotated[str | None, typer.Option("--key", help="An idempotency key: run at most once.")]
+# As `timeout` and `docker run` use them.
+EXIT_TIMED_OUT, EXIT_NOT_RUN, EXIT_DENIED = 124, 125, 126
+
+
+def exec_command(
+    command: Annotated[
+        list[str], typer.Argument(help="Shell text in quotes, or a program and its arguments.")
+    ],
+    session: InSession = None,
+    workspace: InWorkspace = None,
+    mode: InMode = None,
+    key: Key = None,
+    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", min=0.001)] = None,
+    as_json: AsJson = False,
+    state_dir: StateDir = None,
+    url: Url = None,
+    token: Token = None,
+) -> None:
+    """Run a shell command through the gateway, and exit with its code.
+
+    124 means that it timed out, 126 that it was denied, and 125 that it has no result.
+    """
+    text = command[0] if len(command) == 1 else shlex.join(command)
+    bash = {"command": text, "timeout": timeout and round(timeout * 1000)}
+    with (
+        connect(role_for(mode), state_dir, url, token) as remote,
+        session_for(remote, session, workspace, mode) as session_id,
+    ):
+        call = _send(remote, session_id, "Bash", bash, key)
+        if not as_json:
+            _relay_output(remote, call)
+        call = _until_ended(remote, call)
+    assert call.result is not None
+    if as_json:
+        print_json(call)
+    elif call.status is not CallStatus.COMPLETED or call.result.blocked_hosts:
+        say(_without_output(call))
+    raise typer.Exit(_exit_code(call))
+
+
+def call_tool(
+    tool: str,
+    tool_input: Annotated[str, typer.Argument(metavar="JSON", help="The input; - reads stdin.")],
+    session: InSession = None,
+    workspace: InWorkspace = None,
+    mode: InMode = None,
+    key: Key = None,
+    as_json: AsJson = False,
+    state_dir: StateDir = None,
+    url: Url = None,
+    token: Token = None,
+) -> None:
+    """Call any tool, and print what a model would read. Exits as `exec` does."""
+    parsed = parse_input(tool_input)
+    with (
+        connect(role_for(mode), state_dir, url, token) as remote,
+        session_for(remote, session, workspace, mode) as session_id,
+    ):
+        call = _until_ended(remote, _send(remote, session_id, tool, parsed, key))
+    assert call.result is not None
+    if as_json:
+        print_json(call)
+    else:
+        relay(call.result.content.removesuffix("\n") + "\n")
+    raise typer.Exit(_exit_code(call))
+
+
+def parse_input(text: str) -> JsonObject:
+    try:
+        parsed = json.loads(sys.stdin.buffer.read() if text == "-" else text)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput("input", f"not valid JSON: {error}") from None
+    if not isinstance(parsed, dict):
+        raise InvalidInput("input", 'it must be a JSON object, such as {"file_path": "a.txt"}')
+    return parsed
+
+
+def _send(remote: Remote, session: str, tool: str, tool_input: JsonObject, key: str | None) -> Call:
+    """Returns once the call is judged."""
+    reply = remote.request(
+        "POST",
+        f"/v1/sessions/{session}/calls",
+        params={"wait": 0.2},
+        content=json.dumps({"tool": tool, "input": tool_input}),
+        headers={} if key is None else {"Idempotency-Key": key.encode()},
+    )
+    call = Call.model_validate(reply)
+    while call.status is CallStatus.QUEUED:
+        call = _poll(remote, call, 0.2)
+    if call.status is CallStatus.PENDING_APPROVAL and call.decision is not None:
+        say(f"Waiting for approval: {call.decision.reason}")
+        say(f"  callgate approvals allow {call.approval_id}")
+    return call
+
+
+def _poll(remote: Remote, call: Call, wait_s: float) -> Call:
+    reply = remote.request("GET", f"/v1/calls/{call.id}", params={"wait": wait_s})
+    return Call.model_validate({**reply, "replayed": call.replayed})
+
+
+def _until_ended(remote: Remote, call: Call) -> Call:
+    while not call.ended:
+        call = _poll(remote, call, 30)
+    return call
+
+
+def _relay_output(remote: Remote, call: Call) -> None:
+    streams = {"stdout": sys.stdout, "stderr": sys.stderr}
+    with remote.http.stream("GET", f"/v1/calls/{call.id}/output") as reply:
+        event = ""
+        for line in reply.iter_lines():
+            field, _, value = line.partition(": ")
+            if field == "event":
+                event = value
+            elif field == "data" and event in streams:
+                chunk = json.loads(value)
+                if chunk["skipped"]:
+                    say(f"[{chunk['skipped']} characters of output skipped]")
+                relay(chunk["text"], streams[event])
+
+
+def _without_output(call: Call) -> str:
+    """What the gateway added to output that has been shown already."""
+    assert call.result is not None
+    text = call.result.content
+    for shown in (call.result.stdout, call.result.stderr):
+        text = text.replace(shown.strip(), "", 1)
+    return text.strip()
+
+
+def _exit_code(call: Call) -> int:
+    assert call.result is not None
+    if call.status is CallStatus.COMPLETED:
+        return (call.result.exit_code or 1) if call.result.is_error else 0
+    known = {CallStatus.DENIED: EXIT_DENIED, CallStatus.TIMED_OUT: EXIT_TIMED_OUT}
+    return known.get(call.status, EXIT_NOT_RUN)

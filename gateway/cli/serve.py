@@ -1,0 +1,83 @@
+"""`callgate serve`."""
+
+import asyncio
+import shlex
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gateway.cli.options import (
+    ConfigFile,
+    ImageName,
+    PoliciesDir,
+    SettingsFiles,
+    StateDir,
+    WorkspaceDir,
+)
+from gateway.cli.output import err, say
+from gateway.config import Config, load_config
+from gateway.core.identity import Role
+from gateway.state import StateDirectory
+
+if TYPE_CHECKING:
+    from gateway.api.services import Services
+
+_READY_POLL_S = 0.25
+
+
+def serve(
+    workspace: WorkspaceDir = None,
+    settings: SettingsFiles = None,
+    policies: PoliciesDir = None,
+    state_dir: StateDir = None,
+    image: ImageName = None,
+    host: Annotated[str | None, typer.Option(help="Default: 127.0.0.1")] = None,
+    port: Annotated[int | None, typer.Option(help="Default: 8750. 0 takes a free one.")] = None,
+    config_file: ConfigFile = None,
+) -> None:
+    """Run the gateway. Events go to stdout as JSON lines."""
+    # The server is slow to import, and no other command needs it.
+    from gateway import server
+
+    config = load_config(
+        config_file,
+        workspace=workspace,
+        settings=settings,
+        policies=policies,
+        state_dir=state_dir,
+        sandbox={"image": image},
+        host=host,
+        port=port,
+    )
+    server.serve(config, config_named=config_file is not None, companion=_greet)
+
+
+async def _greet(services: "Services", url: str) -> None:
+    told: set[str] = set()
+    while True:
+        findings = await services.findings()
+        for finding in findings:
+            if finding.level != "ok" and finding.message not in told:
+                told.add(finding.message)
+                say(f"{finding.part}: {finding.message}")
+        if all(finding.level != "failure" for finding in findings):
+            break
+        await asyncio.sleep(_READY_POLL_S)
+    err.print(f"Callgate is ready at {url}", style="bold green")
+    say(_first_call(services.config, url))
+
+
+def _first_call(config: Config, url: str) -> str:
+    token_file = shlex.quote(str(StateDirectory(config).token_file(Role.AGENT)))
+    token = "$CALLGATE_AGENT_TOKEN" if config.agent_token else f"$(cat {token_file})"
+    place = config.workspace or "a fresh one for each session (--workspace DIR binds a folder)"
+    return f"""Workspace: {place}
+API reference: {url}/docs
+
+Paste this into another terminal:
+
+  auth="Authorization: Bearer {token}"
+  session=$(curl -s -X POST -H "$auth" {url}/v1/sessions | cut -d'"' -f4)
+  curl -s -H "$auth" {url}/v1/sessions/$session/calls \\
+    -d '{{"tool": "Bash", "input": {{"command": "ls -la"}}}}'
+"""

@@ -1,0 +1,137 @@
+"""`callgate sessions`, and the short-lived session behind `exec`, `call` and `check`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+
+from gateway.cli.options import AsJson, StateDir, Token, Url
+from gateway.cli.output import out, print_json, print_table, say
+from gateway.cli.remote import Remote, connect
+from gateway.core.errors import CallgateError
+from gateway.core.identity import Role
+from gateway.core.sessions import Mode
+from gateway.core.text import visible
+from gateway.core.views import SessionView
+
+app = typer.Typer(help="Open, inspect and end sessions.", no_args_is_help=True)
+
+SessionId = Annotated[str, typer.Argument(metavar="SESSION")]
+InSession = Annotated[
+    str | None, typer.Option("--session", metavar="ID", help="Default: a session of its own.")
+]
+InWorkspace = Annotated[str | None, typer.Option("--workspace", metavar="NAME")]
+InMode = Annotated[Mode | None, typer.Option("--mode", help="Default: the settings' defaultMode.")]
+
+
+def role_for(mode: Mode | None) -> Role:
+    """Whoever can read the state directory is the operator, and may choose any mode."""
+    return Role.AGENT if mode is None else Role.ADMIN
+
+
+@contextmanager
+def session_for(
+    remote: Remote, session: str | None, workspace: str | None, mode: Mode | None
+) -> Iterator[str]:
+    if session is not None:
+        if workspace or mode:
+            raise CallgateError("--session already has its workspace and mode; leave them out.")
+        yield session
+        return
+    opened = remote.request("POST", "/v1/sessions", json={"workspace": workspace, "mode": mode})
+    try:
+        yield opened["id"]
+    finally:
+        remote.request("DELETE", f"/v1/sessions/{opened['id']}")
+
+
+@app.command("open")
+def open_session(
+    workspace: InWorkspace = None,
+    mode: InMode = None,
+    profile: Annotated[str | None, typer.Option(metavar="NAME")] = None,
+    as_json: AsJson = False,
+    state_dir: StateDir = None,
+    url: Url = None,
+    token: Token = None,
+) -> None:
+    """Open a session and print its id, for `--session`."""
+    with connect(role_for(mode), state_dir, url, token) as remote:
+        wanted = {"workspace": workspace, "mode": mode, "profile": profile}
+        opened = remote.request("POST", "/v1/sessions", json=wanted)
+    if as_json:
+        print_json(opened)
+    else:
+        print(opened["id"])
+
+
+@app.command("list")
+def list_sessions(
+    as_json: AsJson = False, state_dir: StateDir = None, url: Url = None, token: Token = None
+) -> None:
+    """List the open sessions."""
+    with connect(Role.ADMIN, state_dir, url, token) as remote:
+        items = list(remote.items("/v1/sessions"))
+    if as_json:
+        print_json({"items": items, "next": None})
+        return
+    columns = ("id", "tenant", "principal", "workspace", "mode")
+    rows = ([item[column] for column in columns] for item in items)
+    print_table([column.title() for column in columns], rows, "No session is open.")
+
+
+@app.command("show")
+def show_session(
+    session: SessionId,
+    as_json: AsJson = False,
+    state_dir: StateDir = None,
+    url: Url = None,
+    token: Token = None,
+) -> None:
+    """Show what a session's sandbox enforces, and what it cannot."""
+    with connect(Role.ADMIN, state_dir, url, token) as remote:
+        view = SessionView.model_validate(remote.request("GET", f"/v1/sessions/{session}"))
+    if as_json:
+        print_json(view)
+        return
+    out.print(visible(f"{view.id}: {view.principal} in {view.workspace}, {view.mode}, {view.cwd}"))
+    for name, entries in view.boundary or ():
+        out.print(name.replace("_", "-"), style="bold")
+        for entry in entries or ["none"]:
+            out.print(f"  {visible(entry)}")
+
+
+@app.command("mode")
+def set_mode(
+    session: SessionId,
+    mode: Mode,
+    as_json: AsJson = False,
+    state_dir: StateDir = None,
+    url: Url = None,
+    token: Token = None,
+) -> None:
+    """Change a session's mode."""
+    with connect(Role.ADMIN, state_dir, url, token) as remote:
+        changed = remote.request("PATCH", f"/v1/sessions/{session}", json={"mode": mode})
+    if as_json:
+        print_json(changed)
+    else:
+        say(f"{session} is now in {mode}.")
+
+
+@app.command("end")
+def end_session(
+    session: SessionId,
+    as_json: AsJson = False,
+    state_dir: StateDir = None,
+    url: Url = None,
+    token: Token = None,
+) -> None:
+    """End a session and remove its sandbox."""
+    with connect(Role.ADMIN, state_dir, url, token) as remote:
+        remote.request("DELETE", f"/v1/sessions/{session}")
+    if as_json:
+        print_json({"id": session, "ended": True})
+    else:
+        say(f"Ended {session}.")

@@ -1,0 +1,196 @@
+"""The gateway's config: flags, then `CALLGATE_*` variables, then `callgate.toml`."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from platformdirs import user_state_path
+from pydantic import Field, PrivateAttr, SecretStr, ValidationError, model_validator
+from pydantic_settings import (
+    BaseSettings,
+    EnvSettingsSource,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
+
+from gateway.approvals.config import ApprovalsConfig
+from gateway.audit.config import AuditConfig
+from gateway.calls.config import CallsConfig
+from gateway.core.config import ConfigPath, Section, config_folder
+from gateway.core.errors import ConfigError
+from gateway.core.identity import NAME_PATTERN
+from gateway.core.layout import OperatorFiles
+from gateway.core.values import JsonObject
+from gateway.egress.config import EgressConfig
+from gateway.permissions.config import HooksConfig, OpaConfig
+from gateway.sandboxes.config import SandboxConfig
+from gateway.sessions.config import DEFAULT_WORKSPACE, BoundWorkspace, Directory
+
+CONFIG_NAME = "callgate.toml"
+Name = Annotated[str, Field(pattern=NAME_PATTERN)]
+TokenText = Annotated[SecretStr, Field(min_length=1)]
+
+
+class Profile(Section):
+    """A named variant of a session, which `POST /v1/sessions` may ask for."""
+
+    image: str | None = None
+    # Layered above the gateway's own settings files.
+    settings: tuple[ConfigPath, ...] = ()
+    # Keys of [sandbox] that differ, such as limits.
+    sandbox: JsonObject = {}
+    # Absent means every tenant.
+    tenants: tuple[Name, ...] | None = None
+
+
+class Config(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="CALLGATE_",
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        extra="forbid",
+        frozen=True,
+    )
+
+    host: str = "127.0.0.1"
+    port: int = Field(8750, ge=0, le=65535)
+    state_dir: ConfigPath = Field(default_factory=lambda: user_state_path("callgate"))
+    database_url: SecretStr | None = None
+    agent_token: TokenText | None = None
+    approver_token: TokenText | None = None
+    admin_token: TokenText | None = None
+    # Short for [workspaces.default], for the tenant `default`.
+    workspace: Directory | None = None
+    workspaces: dict[Name, BoundWorkspace] = {}
+    settings: tuple[ConfigPath, ...] = ()
+    policies: Directory | None = None
+    profiles: dict[Name, Profile] = {}
+
+    approvals: ApprovalsConfig = ApprovalsConfig()
+    audit: AuditConfig = AuditConfig()
+    calls: CallsConfig = CallsConfig()
+    egress: EgressConfig = EgressConfig()
+    hooks: HooksConfig = HooksConfig()
+    opa: OpaConfig = OpaConfig()
+    sandbox: SandboxConfig = SandboxConfig()
+
+    _file: Path = PrivateAttr(default_factory=lambda: Path(CONFIG_NAME).absolute())
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        # `load_config` merges the sources itself, since flags must win over variables.
+        return (init_settings,)
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        given = [
+            token for token in (self.agent_token, self.approver_token, self.admin_token) if token
+        ]
+        if len(set(given)) < len(given):
+            raise ValueError("agent_token, approver_token and admin_token must all differ")
+        self.profile_sandboxes()
+        return self
+
+    @property
+    def file(self) -> Path:
+        """Where the config file is, or was looked for."""
+        return self._file
+
+    @property
+    def database(self) -> str | None:
+        return self.database_url.get_secret_value() if self.database_url else None
+
+    def bound_workspaces(self) -> dict[str, BoundWorkspace]:
+        if self.workspace is None:
+            return self.workspaces
+        return {**self.workspaces, DEFAULT_WORKSPACE: BoundWorkspace(path=self.workspace)}
+
+    def profile_sandboxes(self) -> dict[str, SandboxConfig]:
+        base = self.sandbox.model_dump(exclude_unset=True)
+        return {
+            name: SandboxConfig.model_validate(
+                _merged(base, profile.sandbox, {"image": profile.image})
+            )
+            for name, profile in self.profiles.items()
+        }
+
+    def operator_files(self) -> OperatorFiles:
+        return OperatorFiles(
+            state_dir=self.state_dir.resolve(),
+            config_file=self.file,
+            settings=self.settings,
+            policies=self.policies,
+            profile_settings={name: profile.settings for name, profile in self.profiles.items()},
+            workspaces=tuple(bound.path for bound in self.bound_workspaces().values()),
+        )
+
+
+def load_config(file: Path | None = None, **flags: Any) -> Config:
+    """With no `file`, reads ./callgate.toml if it is there. A flag that is None was not given."""
+    path = (file or Path(CONFIG_NAME)).absolute()
+    from_file = _read(path) if file or path.exists() else {}
+    anchor = config_folder.set(path.parent)
+    try:
+        from_variables = EnvSettingsSource(Config)()
+        config = Config(**_merged(from_file, from_variables, _absolute(flags)))
+    except ValidationError as error:
+        raise ConfigError(_explain(error, path if from_file else None)) from None
+    except SettingsError as error:
+        raise ConfigError(f"{error}: a list or table in a CALLGATE_ variable is JSON.") from None
+    finally:
+        config_folder.reset(anchor)
+    config._file = path
+    return config
+
+
+def _read(path: Path) -> JsonObject:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8. Save it again as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def _absolute(flags: JsonObject) -> JsonObject:
+    """A path on the command line starts at the working directory, not at the config file."""
+
+    def anchored(value: Any) -> Any:
+        if isinstance(value, list):
+            return [anchored(item) for item in value] or None
+        return value.absolute() if isinstance(value, Path) else value
+
+    return {name: anchored(value) for name, value in flags.items()}
+
+
+def _merged(*layers: JsonObject) -> JsonObject:
+    merged: JsonObject = {}
+    for layer in layers:
+        for name, value in layer.items():
+            if isinstance(value, dict):
+                below = merged.get(name)
+                merged[name] = _merged(below if isinstance(below, dict) else {}, value)
+            elif value is not None:
+                merged[name] = value
+    return merged
+
+
+def _explain(error: ValidationError, file: Path | None) -> str:
+    problems = []
+    for each in error.errors(include_input=False):
+        unknown = each["type"] == "extra_forbidden"
+        message = "there is no such key" if unknown else each["msg"].removeprefix("Value error, ")
+        key = ".".join(map(str, each["loc"]))
+        problems.append(f"{key}: {message}" if key else message)
+    origin = f"{file}, a CALLGATE_ variable or a flag" if file else "A CALLGATE_ variable or a flag"
+    return f"{origin} is wrong. {'; '.join(problems)}"

@@ -1,0 +1,105 @@
+"""The gateway as a process: its socket, its signals, and the order in which it stops."""
+
+import asyncio
+import signal
+import socket
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import uvicorn
+import uvloop
+
+from gateway.api.application import create_application
+from gateway.api.services import Services
+from gateway.app import open_gateway
+from gateway.audit.log import configure_logging
+from gateway.audit.redaction import Redactor
+from gateway.config import Config
+from gateway.core.errors import ConfigError
+from gateway.core.hosts import join_host_port
+from gateway.state import StateDirectory
+
+# Runs beside the server from when it listens, given its URL; cancelled when the server stops.
+Companion = Callable[[Services, str], Coroutine[Any, Any, None]]
+_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# Longer than clients keep an idle connection, so that none is closed just as it is reused.
+_KEEP_ALIVE_S = 120
+
+
+class _HttpServer(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The gateway takes the signals itself: calls must drain while HTTP still answers."""
+        yield
+
+
+def serve(config: Config, *, config_named: bool, companion: Companion) -> None:
+    redactor = Redactor()
+    lines = configure_logging(redactor)
+    state = StateDirectory(config)
+    try:
+        with state.held(), _listen(config) as listener:
+            state.vet_config_file(named=config_named)
+            uvloop.run(_serve(config, redactor, state, listener, companion))
+    finally:
+        lines.flush()
+
+
+def _listen(config: Config) -> socket.socket:
+    family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
+    try:
+        return socket.create_server((config.host, config.port), family=family, backlog=2048)
+    except OSError as error:
+        address = join_host_port(config.host, config.port)
+        cause = (error.strerror or str(error)).partition(" (")[0]
+        raise ConfigError(f"Cannot listen on {address}: {cause}. Try --port or --host.") from None
+
+
+async def _serve(
+    config: Config,
+    redactor: Redactor,
+    state: StateDirectory,
+    listener: socket.socket,
+    companion: Companion,
+) -> None:
+    stops: asyncio.Queue[None] = asyncio.Queue()
+    for number in _STOP_SIGNALS:
+        if signal.getsignal(number) is not signal.SIG_IGN or number is not signal.SIGHUP:
+            asyncio.get_running_loop().add_signal_handler(number, stops.put_nowait, None)
+    async with open_gateway(config, redactor) as services, asyncio.TaskGroup() as tasks:
+        http = _HttpServer(
+            uvicorn.Config(
+                create_application(services),
+                lifespan="on",
+                log_config=None,
+                log_level="warning",
+                access_log=False,
+                server_header=False,
+                ws="none",
+                timeout_keep_alive=_KEEP_ALIVE_S,
+                timeout_graceful_shutdown=2,
+            )
+        )
+        tasks.create_task(http.serve([listener]))
+        host = _LOOPBACK_FOR.get(config.host, config.host)
+        url = f"http://{join_host_port(host, listener.getsockname()[1])}"
+        state.publish_address(url)
+        beside = tasks.create_task(companion(services, url))
+        await stops.get()
+        beside.cancel()
+        await _drain(services, stops)
+        http.should_exit = True
+
+
+async def _drain(services: Services, stops: asyncio.Queue[None]) -> None:
+    """A second signal cuts the wait short."""
+    supervisor = services.calls.supervisor
+    impatience = asyncio.create_task(stops.get())
+    settling = asyncio.create_task(supervisor.settle(services.config.calls.drain_s))
+    await asyncio.wait([impatience, settling], return_when=asyncio.FIRST_COMPLETED)
+    impatience.cancel()
+    settling.cancel()
+    await supervisor.stop()
+    services.database.signals.close()

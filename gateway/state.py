@@ -1,0 +1,79 @@
+"""The state directory, through which the CLI finds the local gateway and its tokens."""
+
+import fcntl
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from gateway.config import Config
+from gateway.core.errors import ConfigError
+from gateway.core.identity import Role, generate_token
+from gateway.store.secret_file import read_secret
+
+BUILT_IN_ROLES = (Role.AGENT, Role.APPROVER, Role.ADMIN)
+
+
+class StateDirectory:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self.path = config.state_dir
+        self._address_file = self.path / "url"
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Refuses a second gateway. The kernel lets go of the lock however the process ends."""
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            lock = (self.path / "lock").open("a")
+        except OSError as error:
+            raise ConfigError(f"{self.path} cannot hold the state: {error.strerror}.") from None
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise ConfigError(
+                    f"Another gateway is using {self.path}. Stop it, or give this one its own "
+                    "--state-dir."
+                ) from None
+            self._address_file.unlink(missing_ok=True)
+            try:
+                yield
+            finally:
+                self._address_file.unlink(missing_ok=True)
+
+    def publish_address(self, url: str) -> None:
+        draft = self._address_file.with_suffix(".new")
+        draft.write_text(url)
+        draft.replace(self._address_file)
+
+    def address(self) -> str | None:
+        """None if no gateway is serving from here."""
+        return self._address_file.read_text() if self._address_file.exists() else None
+
+    def token_file(self, role: Role) -> Path:
+        return self.path / f"{role}_token"
+
+    def token(self, role: Role, *, create: bool = False) -> str:
+        if configured := getattr(self._config, f"{role}_token"):
+            return str(configured.get_secret_value())
+        return read_secret(self.token_file(role), generate_token if create else None)
+
+    def vet_config_file(self, *, named: bool) -> None:
+        """Refuses a config file that an agent could have planted; its hooks would run on the host.
+
+        No mount protects a file that does not exist, so each start notes where one was missing.
+        """
+        file = self._config.file.parent.resolve() / self._config.file.name
+        note = self.path / f"no-config-{hashlib.sha256(bytes(file)).hexdigest()[:16]}"
+        if named:
+            note.unlink(missing_ok=True)
+        elif not file.exists():
+            bound = self._config.bound_workspaces().values()
+            if any(file.is_relative_to(workspace.path) for workspace in bound):
+                note.touch()
+        elif note.exists():
+            raise ConfigError(
+                f"{file} appeared in a folder that agents can write. If it is yours, start once "
+                f"with --config {file.name}."
+            )

@@ -1,0 +1,37 @@
+"""Secrets that the gateway makes for itself and keeps in files that it alone can read."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from gateway.core.errors import ConfigError
+
+
+def read_secret(path: Path, generate: Callable[[], str] | None = None) -> str:
+    """With `generate`, makes the secret first if it is missing."""
+    try:
+        if generate is not None and not path.exists():
+            _store(path, generate())
+        secret = path.read_text(encoding="utf-8-sig").strip()
+    except (OSError, UnicodeDecodeError) as error:
+        raise ConfigError(f"{path} cannot be used: {error}") from error
+    if not secret:
+        raise ConfigError(f"{path} is empty.")
+    return secret
+
+
+def _store(path: Path, secret: str) -> None:
+    """The secret is whole and on disk before it is used, and never replaces another."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
+        print(secret, file=draft, flush=True)
+        os.fsync(draft.fileno())
+        with suppress(FileExistsError):
+            os.link(draft.name, path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
