@@ -31,7 +31,7 @@ def denying(reason):
 
 async def until(condition):
     async with asyncio.timeout(60):
-        while not await condition():
+        while not await condition():  # noqa: ASYNC110
             await asyncio.sleep(0.02)
 
 

@@ -47,7 +47,6 @@ def vet(tmp_path):
         ("d.json", '{"a": [1], "a": []}', "d.json: .*twice"),
         ("d.yaml", "a: [1]\na: []", "d.yaml: .*twice"),
         ("d.json", "[1]", "d.json: .*must hold an object"),
-        ("d.json", '{"shell": 1}', "d.json: data.shell is already set"),
         ("callgate/d.json", '{"main": 1}', "d.json: data.callgate is reserved"),
     ],
 )
@@ -102,3 +101,10 @@ async def test_a_missing_folder_is_named(tmp_path):
 async def test_the_examples_load_together_without_a_warning(vet):
     vetted = await vet({path.name: path.read_text() for path in POLICIES_DIR.glob("examples/*/*")})
     assert (vetted.custom_rules, vetted.warnings) == ({"deny", "ask", "allow"}, ())
+
+
+async def test_data_may_be_added_to_but_not_replaced(vet):
+    vetted = await vet({"a.json": '{"lists": {"a": [1]}}', "lists/b.json": '{"b": [2]}'})
+    assert vetted.bundle.data["lists"] == {"a": [1], "b": [2]}
+    with pytest.raises(ConfigError, match=r"c\.json: data\.lists\.a is already set"):
+        await vet({"lists/c.json": '{"a": []}'})
