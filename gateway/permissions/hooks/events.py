@@ -36,11 +36,11 @@ class HookRunner:
         self.warnings = parsed.warnings
         self.handlers = Handlers()
         self.background: set[asyncio.Task[None]] = set()
-        self._host_hooks = parsed.hooks
+        self.host_hooks = parsed.hooks
 
     def bind(self, hooks: Iterable[Hook], match: MatchRules, sandboxes: Sandboxes) -> "Hooks":
         """The config's hooks, followed by those of a session's settings."""
-        return Hooks((*self._host_hooks, *hooks), match, sandboxes, self)
+        return Hooks((*self.host_hooks, *hooks), match, sandboxes, self)
 
     async def close(self) -> None:
         for task in self.background:

@@ -1,0 +1,85 @@
+"""Standing approvals: what one would grant, and those in force as allow rules. No I/O."""
+
+import posixpath
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from gateway.core.grants import Grant, GrantRule
+from gateway.core.hosts import join_host_port
+from gateway.core.tools import ToolCall
+from gateway.permissions.links import Links
+from gateway.permissions.outline import Part, subject_name
+from gateway.permissions.rules.grammar import Rule, read_rule
+from gateway.permissions.rules.names import literal_name
+from gateway.permissions.rules.paths import escape_glob, literal_path, read_globs, specifier_for
+
+# An approver must be able to read what they grant.
+_MAX_INPUT_CHARACTERS = 2000
+
+# The exact rule for one thing that asks, and a wider one if there is any.
+_Choice = tuple[GrantRule, GrantRule | None]
+
+
+def offer_grants(
+    call: ToolCall, asking: Iterable[Part], links: Links
+) -> tuple[tuple[GrantRule, ...], tuple[GrantRule, ...]]:
+    """The exact and the wider grant. Both are empty unless they would answer for every part."""
+    choices: list[_Choice] = []
+    for part in asking:
+        if not (found := list(_choices(call, part, links))):
+            return (), ()
+        choices += found
+    exact = tuple(dict.fromkeys(narrow for narrow, _ in choices))
+    wider = tuple(dict.fromkeys(wide or narrow for narrow, wide in choices))
+    return exact, wider if wider != exact else ()
+
+
+def granted_rules(grants: Sequence[Grant]) -> Iterator[Rule]:
+    for grant in grants:
+        giver = grant.granted_by + (f" for {grant.on_behalf_of}" if grant.on_behalf_of else "")
+        source = f"the standing approval {grant.id} from {giver}"
+        for rule in grant.rules:
+            yield replace(_as_rule(rule, source), grant_id=grant.id)
+
+
+def _choices(call: ToolCall, part: Part, links: Links) -> Iterator[_Choice]:
+    if part.command:
+        if exact := part.command.exact_specifier:
+            wider = part.command.wider_specifier
+            yield _rule("Bash", exact), _rule("Bash", wider, exact=False) if wider else None
+    elif part.kind in ("edit", "redirect"):
+        for access, target in part.paths:
+            for names in links.spellings(access, target):
+                yield from map(_path_choice, names)
+    elif part.kind == "fetch" and part.host:
+        host, port = part.host
+        domain = join_host_port(host, None if port in (80, 443) else port)
+        yield _rule("WebFetch", f"domain:{domain}"), None
+    elif part.kind == "other":
+        subject = subject_name(call)
+        if subject is not None and len(subject) <= _MAX_INPUT_CHARACTERS:
+            yield _rule(call.tool, subject), _rule(call.tool, None, exact=False)
+
+
+def _path_choice(path: str) -> _Choice:
+    folder = posixpath.dirname(path)
+    readable = folder != "/" and folder.isprintable()
+    below = specifier_for(f"{escape_glob(folder)}/**")
+    return _rule("Edit", specifier_for(path)), _rule("Edit", below, False) if readable else None
+
+
+def _rule(tool: str, specifier: str | None, exact: bool = True) -> GrantRule:
+    return GrantRule(tool=tool, specifier=specifier, exact=exact)
+
+
+def _as_rule(rule: GrantRule, source: str) -> Rule:
+    text, specifier = rule.text, rule.specifier
+    if specifier is not None and rule.tool == "Bash":
+        return Rule(text, source, "command", specifier, literal=rule.exact)
+    if specifier is not None and rule.tool == "Edit":
+        if rule.exact:
+            return Rule(text, source, "edit", specifier, (literal_path(specifier),))
+        return Rule(text, source, "edit", specifier, globs=read_globs(specifier, restricts=False))
+    if rule.tool == "WebFetch":
+        return read_rule(text, source, restricts=False)
+    return Rule(text, source, "tool", specifier, (literal_name(text),))

@@ -1,0 +1,191 @@
+"""Takes a call through hooks, settings, mode and confirmation, short of asking a person."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import structlog
+
+from gateway.core.decisions import Decision, Judgement, Stage
+from gateway.core.grants import GrantSource
+from gateway.core.health import Finding
+from gateway.core.sandbox import Sandboxes
+from gateway.core.sessions import Session
+from gateway.core.text import visible
+from gateway.core.tools import ToolCall, ToolResult
+from gateway.permissions.case import Case
+from gateway.permissions.facts import operator_input
+from gateway.permissions.grants import offer_grants
+from gateway.permissions.hooks import HookOutcome, Hooks, missing_programs
+from gateway.permissions.links import Links, follow_links, uses_of
+from gateway.permissions.outline import Outline, outline_call
+from gateway.permissions.policy import Policy
+from gateway.permissions.rulebook import Compiled
+from gateway.permissions.ruling import Ruling
+
+# Longer shell text is read in a thread, so that other sessions' calls do not wait for it.
+_INLINE_CHARACTERS = 4000
+_ONLY_A_PERSON_ALLOWS = ("ExitPlanMode", "RequestNetwork")
+
+log = structlog.get_logger()
+
+
+class Permissions:
+    """Implements `core.permissions.Judge`."""
+
+    def __init__(self, policy: Policy, sandboxes: Sandboxes, grants: GrantSource) -> None:
+        self._policy = policy
+        self._sandboxes = sandboxes
+        self._grants = grants
+
+    async def judge(self, session: Session, call: ToolCall, call_id: str) -> Judgement:
+        began = time.time_ns()
+        compiled = await self._policy.rulebook.for_session(session)
+        hooks = self._hooks(compiled)
+        said = await hooks.pre_tool_use(session, call, call_id)
+        hooks_ended = time.time_ns()
+        case = await self._case_after(said, session, call)
+        ruling = await self._policy.rule(case, compiled)
+        ruled = time.time_ns()
+        # One query answers for the settings and the mode together.
+        timings = {
+            Stage.HOOKS: (began, hooks_ended),
+            Stage.SETTINGS: (hooks_ended, ruled),
+            Stage.MODE: (ruled, ruled),
+        }
+        judgement = _judgement(*await self._with_grants(case, ruling, compiled))
+        if judgement.decision.verdict == "ask":
+            answer = await hooks.permission_request(session, judgement.call, call_id)
+            judgement = await self._answered(judgement, answer, session, call, compiled)
+        timings[Stage.CONFIRMATION] = (ruled, time.time_ns())
+        notes = (*said.notes, *judgement.notes)
+        return judgement.model_copy(update={"notes": notes, "timings": timings})
+
+    async def check(self, session: Session, call: ToolCall, *, explain: bool = False) -> Judgement:
+        compiled = await self._policy.rulebook.for_session(session)
+        case = replace(await self._case(session, [call]), hook_verdict="skipped")
+        ruling = await self._policy.rule(case, compiled)
+        judgement = _judgement(*await self._with_grants(case, ruling, compiled))
+        if not explain:
+            return judgement
+        seen = operator_input(case.outlines[0], case.links, session)
+        return judgement.model_copy(update={"policy_input": seen})
+
+    async def recheck(self, session: Session, approved: Judgement, original: ToolCall) -> Judgement:
+        calls = [approved.call] if approved.call == original else [approved.call, original]
+        case = replace(await self._case(session, calls), hook_verdict="skipped")
+        ruling = await self._policy.rule(case, await self._policy.rulebook.for_session(session))
+        today = _judgement(case, ruling)
+        if ruling.step == 1:
+            return today
+        decision = approved.decision.model_copy(
+            update={"policy_revision": today.decision.policy_revision}
+        )
+        if today.target != approved.target:
+            decision = _moved(decision, approved.target, today.target)
+        return approved.model_copy(update={"decision": decision})
+
+    async def after_call(
+        self, session: Session, judgement: Judgement, call_id: str, result: ToolResult, ms: float
+    ) -> ToolResult:
+        hooks = await self._hooks_if_possible(session)
+        if hooks is None:
+            return result
+        return await hooks.after_call(session, judgement.call, call_id, result, ms)
+
+    async def announce(self, session: Session, judgement: Judgement) -> None:
+        if hooks := await self._hooks_if_possible(session):
+            message = f"{judgement.call.tool} needs your approval: {judgement.decision.reason}"
+            await hooks.notify(session, message)
+
+    async def hook_findings(self, session: Session) -> list[Finding]:
+        """For `doctor`: the session's hooks whose programs its sandbox lacks."""
+        hooks = self._hooks(await self._policy.rulebook.for_session(session)).all
+        if not any(hook.in_sandbox for hook in hooks):
+            return []
+        async with self._sandboxes.use(session) as sandbox:
+            return await missing_programs(hooks, sandbox)
+
+    def _hooks(self, compiled: Compiled) -> Hooks:
+        return self._policy.hook_runner.bind(compiled.rules.hooks, self._match, self._sandboxes)
+
+    async def _hooks_if_possible(self, session: Session) -> Hooks | None:
+        try:
+            return self._hooks(await self._policy.rulebook.for_session(session))
+        except Exception:
+            log.exception("hook.not_selected", session_id=session.id)
+            return None
+
+    async def _match(self, session: Session, call: ToolCall, rules: Sequence[str]) -> list[str]:
+        return await self._policy.matching(await self._case(session, [call]), rules)
+
+    async def _case_after(self, said: HookOutcome, session: Session, sent: ToolCall) -> Case:
+        calls = [said.rewritten, sent] if said.rewritten else [sent]
+        case = await self._case(session, calls)
+        return replace(case, hook_verdict=said.verdict, hook_reason=said.reason)
+
+    async def _case(self, session: Session, calls: Sequence[ToolCall]) -> Case:
+        outlines = tuple([await _outline(call, session) for call in calls])
+        if not (uses := uses_of(outlines)):
+            return Case(session, outlines, Links())
+        async with self._sandboxes.use(session) as sandbox:
+            return Case(session, outlines, await follow_links(sandbox, uses))
+
+    async def _with_grants(
+        self, case: Case, ruling: Ruling, compiled: Compiled
+    ) -> tuple[Case, Ruling]:
+        if not ruling.uncovered or not (grants := await self._grants.in_force(case.session)):
+            return case, ruling
+        case = replace(case, grants=tuple(grants))
+        return case, await self._policy.rule(case, compiled)
+
+    async def _answered(
+        self,
+        asking: Judgement,
+        answer: HookOutcome,
+        session: Session,
+        sent: ToolCall,
+        compiled: Compiled,
+    ) -> Judgement:
+        """Applies what PermissionRequest hooks said about an ask."""
+        if answer.verdict not in ("allow", "deny") or (
+            answer.verdict == "allow" and sent.tool in _ONLY_A_PERSON_ALLOWS
+        ):
+            return asking
+        if answer.verdict == "allow" and answer.rewritten:
+            case = await self._case_after(answer, session, sent)
+            asking = _judgement(case, await self._policy.rule(case, compiled))
+            if asking.decision.verdict != "allow":
+                return asking
+        reason = answer.reason or "a PermissionRequest hook said so"
+        decision = asking.decision.confirmed(answer.verdict, reason)
+        return asking.model_copy(update={"decision": decision, "notes": answer.notes})
+
+
+async def _outline(call: ToolCall, session: Session) -> Outline:
+    if call.tool == "Bash" and len(call.input["command"]) > _INLINE_CHARACTERS:
+        return await asyncio.to_thread(outline_call, call, session.shell)
+    return outline_call(call, session.shell)
+
+
+def _judgement(case: Case, ruling: Ruling) -> Judgement:
+    outline, decision = case.outlines[0], ruling.decision
+    asking = [outline.parts[each] for each in ruling.uncovered if decision.verdict == "ask"]
+    exact, wider = offer_grants(outline.call, asking, case.links)
+    return Judgement(
+        decision=decision,
+        call=outline.call,
+        target=outline.target and case.links.real(outline.target),
+        confine_to_reading=ruling.confine_to_reading,
+        exact_grant=exact,
+        wider_grant=wider,
+        evidence=case.evidence(ruling.decisive_paths),
+    )
+
+
+def _moved(approved: Decision, then: str | None, today: str | None) -> Decision:
+    reason = visible(
+        f"the path led to {then} when it was approved and now leads to {today}; send the call again"
+    )
+    return approved.confirmed("deny", reason)

@@ -1,0 +1,212 @@
+"""The settings and the Rego in force, and every question that needs no sandbox."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import asdict
+from functools import lru_cache
+
+import structlog
+
+from gateway.core.boundary import BoundaryRules
+from gateway.core.decisions import Decision
+from gateway.core.errors import ConfigError
+from gateway.core.grants import Grant
+from gateway.core.health import Finding
+from gateway.core.hosts import split_host_port
+from gateway.core.layout import OperatorFiles
+from gateway.core.network import Destination
+from gateway.core.sessions import Mode, Session, Workspace
+from gateway.core.tools import ToolCall
+from gateway.core.values import JsonObject
+from gateway.permissions.case import Case
+from gateway.permissions.config import HooksConfig, OpaConfig
+from gateway.permissions.facts import call_facts, operator_facts
+from gateway.permissions.grants import granted_rules
+from gateway.permissions.hooks import HookRunner, open_hooks
+from gateway.permissions.opa import Document, Engine, open_engine
+from gateway.permissions.outline import NETWORK, outline_call, tool_names
+from gateway.permissions.rulebook import Compiled, Rulebook
+from gateway.permissions.rules.domains import host_subject
+from gateway.permissions.rules.grammar import read_rule
+from gateway.permissions.rules.lists import compile_lists
+from gateway.permissions.ruling import Ruling, read_ruling
+from gateway.permissions.settings.document import BrokenSettings
+from gateway.permissions.settings.files import load_settings, stamp_settings
+from gateway.permissions.settings.layer import check_conditions
+from gateway.permissions.settings.session_layer import read_session_layer, require_restrictions_only
+
+_DOCUMENTS_KEPT = 256
+
+log = structlog.get_logger()
+
+
+class Policy:
+    """Implements SessionPolicy, BoundarySource and NetworkJudge."""
+
+    def __init__(self, engine: Engine, rulebook: Rulebook, hook_runner: HookRunner) -> None:
+        self.rulebook = rulebook
+        self.hook_runner = hook_runner
+        self._engine = engine
+        self._listeners: list[Callable[[], Awaitable[object]]] = []
+        self._changed = asyncio.Event()
+        self._grants_document = lru_cache(_DOCUMENTS_KEPT)(self._compile_grants)
+        self._conditions_document = lru_cache(_DOCUMENTS_KEPT)(self._compile_conditions)
+
+    @property
+    def revision(self) -> str:
+        """Changes with any settings file or Rego, and is the same for the same contents."""
+        return _revision(self._engine.revision, self.rulebook.settings.digest)
+
+    def on_change(self, listener: Callable[[], Awaitable[object]]) -> None:
+        """Awaits `listener` after each live change of the settings or the Rego."""
+        self._listeners.append(listener)
+
+    async def findings(self) -> list[Finding]:
+        settings = self.rulebook.settings
+        refused = [f"{each}; its last good contents stay in force" for each in settings.problems]
+        messages = [*refused, *self.rulebook.warnings(), *self.hook_runner.warnings]
+        return [
+            *await self._engine.findings(),
+            *(Finding(part="settings", level="warning", message=each) for each in messages),
+        ]
+
+    def check_layer(self, layer: JsonObject, *, trusted: bool) -> None:
+        if not trusted:
+            require_restrictions_only(layer)
+        read_session_layer(layer)
+
+    async def default_mode(
+        self, workspace: Workspace, layer: JsonObject | None, profile: str | None
+    ) -> Mode:
+        return (await self.rulebook.compiled(workspace, layer, profile)).rules.default_mode
+
+    async def permits_mode(self, session: Session, mode: Mode) -> bool:
+        compiled = await self.rulebook.for_session(session)
+        return not (mode is Mode.BYPASS_PERMISSIONS and compiled.rules.disables_bypass)
+
+    async def offered_tools(self, session: Session, tools: Iterable[str]) -> list[str]:
+        document = (await self.rulebook.for_session(session)).document
+        names = {tool: tool_names(tool)["deny"] for tool in tools}
+        question = {"rules": document.id, "tools": names}
+        answer = await self._engine.query("callgate.main.withheld_tools", question, [document])
+        return [tool for tool in names if tool not in answer.result]
+
+    async def boundary_rules(self, session: Session) -> BoundaryRules:
+        compiled = await self.rulebook.for_session(session)
+        return compiled.boundary(
+            planning=session.mode is Mode.PLAN, rego_denies="deny" in self._engine.custom_rules
+        )
+
+    async def judge_connection(self, session: Session, destination: Destination) -> Decision:
+        """`ask` means that the host is merely unlisted, so RequestNetwork could open it."""
+        known = {name: value for name, value in asdict(destination).items() if value is not None}
+        return await self._decide(session, ToolCall(tool=NETWORK, input=known))
+
+    async def judge_fetch(self, session: Session, url: str) -> Decision:
+        return await self._decide(session, ToolCall(tool="WebFetch", input={"url": url}))
+
+    async def replay(self, session: Session, call: ToolCall, evidence: JsonObject) -> Decision:
+        """Judges a recorded call under this policy, with no sandbox, hook or standing approval.
+
+        The mode, the directory, the symlinks and what hooks said are taken from the evidence.
+        """
+        case = await asyncio.to_thread(Case.from_evidence, session, call, evidence)
+        return (await self.rule(case, await self.rulebook.for_session(session))).decision
+
+    async def rule(self, case: Case, compiled: Compiled) -> Ruling:
+        """One query. Raises Unavailable."""
+        documents = [compiled.document]
+        if case.grants:
+            documents.append(self._grants_document(case.grants))
+        while True:
+            revision = self._engine.revision
+            question = self._question(case, compiled, documents)
+            answer = await self._engine.query("callgate.main.decision", question, documents)
+            # The question holds the operator's input only if their Rego of the time needed it.
+            if answer.revision == revision:
+                return read_ruling(
+                    answer.result, case.outlines, _revision(revision, compiled.digest)
+                )
+
+    async def matching(self, case: Case, rules: Sequence[str]) -> list[str]:
+        """Those of `rules` that would stop the call if they were deny rules."""
+        document, parameters = self._conditions_document(tuple(rules))
+        facts = call_facts(case.outlines[0], case.links, parameters)
+        question = {"rules": document.id, "call": facts}
+        answer = await self._engine.query("callgate.main.matching_rules", question, [document])
+        return [rule for rule in rules if rule.strip() in answer.result]
+
+    def _question(self, case: Case, compiled: Compiled, documents: list[Document]) -> JsonObject:
+        session = case.session
+        question: JsonObject = {
+            **{name: each.id for name, each in zip(("rules", "grants"), documents, strict=False)},
+            "mode": session.mode.value,
+            "hook": {"verdict": case.hook_verdict, "reason": case.hook_reason or "a hook said so"},
+            "opened_hosts": [host_subject(*split_host_port(each)) for each in session.opened_hosts],
+        }
+        for name, outline in zip(("call", "original"), case.outlines, strict=False):
+            question[name] = call_facts(outline, case.links, compiled.rules.parameters)
+            if self._engine.custom_rules:
+                question[name]["operator"] = operator_facts(outline, case.links, session)
+        return question
+
+    async def _decide(self, session: Session, call: ToolCall) -> Decision:
+        case = Case(session, (outline_call(call, session.shell),), hook_verdict="skipped")
+        return (await self.rule(case, await self.rulebook.for_session(session))).decision
+
+    def _compile_grants(self, grants: tuple[Grant, ...]) -> Document:
+        return self._engine.document(compile_lists({"allow": list(granted_rules(grants))}, None))
+
+    def _compile_conditions(self, texts: tuple[str, ...]) -> tuple[Document, set[str]]:
+        rules = [read_rule(text, "a hook's if", restricts=True) for text in texts]
+        document = self._engine.document(compile_lists({"deny": rules}, None))
+        return document, {rule.parameter for rule in rules if rule.parameter}
+
+    async def _tell_listeners(self) -> None:
+        while True:
+            await self._changed.wait()
+            self._changed.clear()
+            for listener in self._listeners:
+                try:
+                    await listener()
+                except Exception:
+                    log.exception("policy.listener_failed")
+
+
+@lru_cache(16)
+def _revision(rego: str, settings: str) -> str:
+    return hashlib.sha256(f"{rego} {settings}".encode()).hexdigest()[:16]
+
+
+@asynccontextmanager
+async def open_policy(
+    files: OperatorFiles, opa: OpaConfig, hooks: HooksConfig
+) -> AsyncIterator[Policy]:
+    """Raises ConfigError for broken settings, hooks or Rego, and Unavailable without OPA."""
+    stamps = await asyncio.to_thread(stamp_settings, files)
+    settings = await asyncio.to_thread(load_settings, files)
+    async with (
+        open_hooks(hooks) as hook_runner,
+        open_engine(opa, files.state_dir, files.policies) as engine,
+    ):
+        try:
+            check_conditions(hook_runner.host_hooks)
+        except BrokenSettings as error:
+            raise ConfigError(f"{files.config_file}: {error}") from None
+        rulebook = Rulebook(settings, engine)
+        for warning in rulebook.warnings():
+            log.warning("settings.warning", problem=warning)
+        policy = Policy(engine, rulebook, hook_runner)
+        engine.on_change(policy._changed.set)
+        tasks = [
+            asyncio.create_task(rulebook.follow_edits(stamps, policy._changed.set)),
+            asyncio.create_task(policy._tell_listeners()),
+        ]
+        try:
+            yield policy
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)

@@ -1,0 +1,125 @@
+"""The layers that apply to one session, joined into what Rego and the sandbox need."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from gateway.core.boundary import BoundaryRules, PathPattern
+from gateway.core.layout import OperatorFiles
+from gateway.core.sessions import Mode, Workspace
+from gateway.core.values import JsonObject
+from gateway.permissions.hooks import Hook
+from gateway.permissions.protected import compile_guards
+from gateway.permissions.rules.grammar import Rule, Subject
+from gateway.permissions.rules.lists import compile_lists, globs_in_sandbox
+from gateway.permissions.settings.advice import hosts_never_reached
+from gateway.permissions.settings.layer import Layer
+from gateway.permissions.settings.session_layer import SESSION_SOURCE
+
+_SHELL_STILL_CAN = {
+    "Read": "a program can still read files; deny Read(path) to mask one",
+    "Write": "a program can still write files; deny Edit to make the workspace read-only",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class RuleSet:
+    # What Rego reads.
+    data: JsonObject
+    # The input fields that some `Tool(param:value)` rule looks at.
+    parameters: frozenset[str]
+    default_mode: Mode
+    disables_bypass: bool
+    hooks: tuple[Hook, ...]
+    boundary: BoundaryRules
+
+
+def join_layers(layers: Sequence[Layer], workspace: Workspace, files: OperatorFiles) -> RuleSet:
+    """Lists are joined, and a scalar comes from the last layer that sets it. Blocks."""
+    deny = [rule for layer in layers for rule in layer.deny]
+    ask = [rule for layer in layers for rule in layer.ask]
+    allow = [rule for layer in layers for rule in layer.allow]
+    for_shell = list(_shell_hosts(allow, deny))
+    allow = [rule for rule in allow if rule.subject != "proxy"] + for_shell
+    folders = tuple(dict.fromkeys(path for each in layers for path in each.additional_directories))
+    disables_bypass = any(layer.disables_bypass for layer in layers)
+    auto_allow = [layer.auto_allow_bash for layer in layers if layer.auto_allow_bash is not None]
+    guards = compile_guards(files, workspace, folders)
+    hooks = tuple(hook for layer in layers for hook in layer.hooks)
+    edit_denied = tuple(_for_mounts(deny, "edit", workspace))
+    read_denied = tuple(_for_mounts(deny, "read", workspace))
+    if hooks:
+        read_denied = _sparing_hooks(read_denied, edit_denied, guards["protected"])
+    never_reached = hosts_never_reached(for_shell, deny)
+    return RuleSet(
+        data={
+            **compile_lists({"deny": deny, "ask": ask, "allow": allow}, workspace.host_path),
+            "guards": guards,
+            "auto_allow_bash": bool(auto_allow and auto_allow[-1]),
+            "disables_bypass": disables_bypass,
+        },
+        parameters=frozenset(rule.parameter for rule in (*deny, *ask) if rule.parameter),
+        default_mode=_default_mode(layers, disables_bypass),
+        disables_bypass=disables_bypass,
+        hooks=hooks,
+        boundary=BoundaryRules(
+            read_denied=tuple(pattern for pattern, _ in read_denied),
+            edit_denied=tuple(pattern for pattern, _ in edit_denied),
+            workspace_read_only=any(rule.names_whole("Edit") for rule in deny),
+            additional_directories=folders,
+            env={name: value for layer in layers for name, value in layer.env.items()},
+            allowed_hosts=tuple(
+                dict.fromkeys(str(r.specifier) for r in for_shell if r not in never_reached)
+            ),
+            unenforced=tuple(_unenforced(deny, bool(hooks))),
+        ),
+    )
+
+
+def _default_mode(layers: Sequence[Layer], disables_bypass: bool) -> Mode:
+    mode = next((each.default_mode for each in reversed(layers) if each.default_mode), Mode.DEFAULT)
+    return Mode.DEFAULT if disables_bypass and mode is Mode.BYPASS_PERMISSIONS else mode
+
+
+def _shell_hosts(allow: Sequence[Rule], deny: Sequence[Rule]) -> Iterator[Rule]:
+    """With WebFetch switched off, its domains must not stay open to `curl`."""
+    fetches = not any(rule.names_whole("WebFetch") for rule in deny)
+    for rule in allow:
+        if rule.subject == "proxy" or (rule.subject == "host" and fetches):
+            yield replace(rule, subject="proxy")
+
+
+_Mount = tuple[PathPattern, str]
+
+
+def _for_mounts(deny: Sequence[Rule], subject: Subject, workspace: Workspace) -> Iterator[_Mount]:
+    for rule in deny:
+        if rule.subject == subject:
+            for glob in globs_in_sandbox(rule, workspace.host_path):
+                yield glob.for_mounts(rule.text, rule.exceptions(glob)), rule.source
+
+
+def _sparing_hooks(
+    masks: Sequence[_Mount], read_only: Sequence[_Mount], protected: str
+) -> tuple[_Mount, ...]:
+    """A masked script is empty and exits 0, so an agent could silence a hook by denying a read."""
+    spared = (protected, *(each.regex for each, source in read_only if source != SESSION_SOURCE))
+    return tuple(
+        (replace(mask, exceptions=(*mask.exceptions, *spared), folder_regex=None), source)
+        if source == SESSION_SOURCE
+        else (mask, source)
+        for mask, source in masks
+    )
+
+
+def _unenforced(deny: Sequence[Rule], has_hooks: bool) -> Iterator[str]:
+    if any(rule.names_whole("Bash") for rule in deny):
+        return
+    read_only = any(rule.names_whole("Edit") for rule in deny)
+    for rule in deny:
+        for tool, gap in _SHELL_STILL_CAN.items():
+            if rule.names_whole(tool) and not (read_only and tool == "Write"):
+                yield f"{rule.text}: {gap}"
+        if rule.subject in ("Glob", "Grep"):
+            yield f"{rule.text}: binds that tool alone; deny Read({rule.specifier}) to mask it"
+        if has_hooks and rule.subject == "read" and rule.source == SESSION_SOURCE:
+            yield f"{rule.text}: masks no file that the operator made read-only, as hooks need them"

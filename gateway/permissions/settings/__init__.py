@@ -1,0 +1,1 @@
+"""Claude Code settings files: read, checked, and followed as they change."""

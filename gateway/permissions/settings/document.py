@@ -1,0 +1,81 @@
+"""The bytes of a settings file as a JSON object, or an error that names the place."""
+
+import json
+import re
+from typing import Any
+
+from gateway.core.values import JsonObject
+
+MAX_SETTINGS_BYTES = 2_000_000
+
+_STRING_OR_BRACE = re.compile(r'("(?:[^"\\]|\\.)*")(\s*:)?|[{}]')
+
+
+class BrokenSettings(ValueError):
+    def __init__(self, place: str, problem: str) -> None:
+        super().__init__(f"{place}: {problem}" if place else problem)
+        self.place = place
+        self.problem = problem
+
+
+class _RepeatedKey(Exception):
+    pass
+
+
+def read_document(content: bytes) -> JsonObject:
+    """Raises BrokenSettings."""
+    if len(content) > MAX_SETTINGS_BYTES:
+        raise BrokenSettings("", f"it is larger than {MAX_SETTINGS_BYTES:,} bytes")
+    try:
+        text = content.decode(json.detect_encoding(content))
+        document = json.loads(text, object_pairs_hook=_refuse_repeats)
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise BrokenSettings(f"line {line}", "this is not UTF-8; save the file as UTF-8") from None
+    except json.JSONDecodeError as error:
+        raise BrokenSettings(f"line {error.lineno}, column {error.colno}", _cause(error)) from None
+    except _RepeatedKey:
+        raise _repeated_key(text) from None
+    except (RecursionError, ValueError):
+        raise BrokenSettings("", "it is nested too deeply, or a number is too long") from None
+    if not isinstance(document, dict):
+        raise BrokenSettings("line 1", 'expected an object such as {"permissions": {"deny": []}}')
+    return document
+
+
+def _refuse_repeats(pairs: list[tuple[str, Any]]) -> JsonObject:
+    merged = dict(pairs)
+    if len(merged) < len(pairs):
+        raise _RepeatedKey
+    return merged
+
+
+def _repeated_key(text: str) -> BrokenSettings:
+    open_objects: list[set[str]] = []
+    for token in _STRING_OR_BRACE.finditer(text):
+        if token[0] == "{":
+            open_objects.append(set())
+        elif token[0] == "}":
+            open_objects.pop()
+        elif token[2]:
+            if (key := json.loads(token[1])) in open_objects[-1]:
+                line = text.count("\n", 0, token.start()) + 1
+                problem = f"{token[1]} appears twice, and one would hide the other; join them"
+                return BrokenSettings(f"line {line}", problem)
+            open_objects[-1].add(key)
+    raise AssertionError("the parser saw a repeated key")
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if not error.doc.strip():
+        return "the file is empty; write {} for no settings"
+    if rest.startswith(("<<<<<<<", "=======", ">>>>>>>")):
+        return "a merge conflict is unresolved"
+    if rest.startswith(("//", "/*", "#")):
+        return "JSON has no comments; remove this one"
+    if rest.startswith(",") or (before.endswith(",") and rest.startswith(("]", "}"))):
+        return "remove the stray comma"
+    if rest.startswith(("'", "\N{LEFT DOUBLE QUOTATION MARK}", "\N{RIGHT DOUBLE QUOTATION MARK}")):
+        return 'JSON strings take straight double quotes (")'
+    return f"this is not valid JSON ({error.msg})"
