@@ -14,6 +14,10 @@ edits_files(command) if {
 	_fits(data.shell.editing_commands[command.facts.name], command.facts, 0)
 }
 
+# METADATA
+# description: Every variable that is set for the command alone is one that allow rules see through.
+harmless_environment(command) if _all_harmless(command.facts.exports)
+
 _plain(facts) if {
 	facts.inert
 	_all_harmless(facts.exports)

@@ -6,10 +6,11 @@ package callgate.shell
 
 # METADATA
 # description: The ids of the allow rules that cover the command.
-allowed_by(index, command) := (_granted(index, command.facts) | _spelled(index, command.facts)) | _spelled_out(
-	index,
-	command.facts,
-)
+allowed_by(index, command) := union({
+	_granted(index, command.facts),
+	_spelled(index, command.facts),
+	_spelled_out(index, command.facts),
+})
 
 # METADATA
 # description: The ids of the deny or ask rules that match the command, however it is spelled.

@@ -61,8 +61,6 @@ def _spellings(specifier: str) -> dict[str, bool]:
         spellings.setdefault(unquoted, True)
         at_home = re.sub(r"(?<= )(~|\$HOME|\$\{HOME\})(?=[/ ]|$)", SANDBOX_HOME, unquoted)
         spellings.setdefault(at_home, True)
-    if re.match(r"\w+=", written):
-        spellings.setdefault(written.replace("=", "=*", 1) if "=*" in written else written, True)
     return spellings
 
 
