@@ -58,7 +58,9 @@ _RESTRICTING = frozenset(_PLACES) - {
     "additionalDirectories",
     "autoAllowBashIfSandboxed",
 }
-_CLAUDE_CODE_KEYS = frozenset({"allowRead", "allowWrite", "disableAutoMode"})
+_CLAUDE_CODE_KEYS = frozenset(
+    {"allowRead", "allowWrite", "allowManagedDomainsOnly", "disableAutoMode"}
+)
 _TOOLS = {tool.lower(): tool for tool in BUILT_IN}
 
 

@@ -1,0 +1,162 @@
+import json
+import os
+import re
+
+import pytest
+
+from gateway.core.errors import ConfigError
+from gateway.permissions.ruleset import join_layers
+from gateway.permissions.settings.advice import hosts_never_reached
+from gateway.permissions.settings.files import load_settings, reload_settings
+from gateway.permissions.settings.session_layer import read_session_layer
+from tests.support.permissions import operator_files, save, session_in
+
+CLEAN = json.dumps({"permissions": {"deny": ["Read(café/**)"]}}, indent=2, ensure_ascii=False)
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content):
+        if not isinstance(content, bytes):
+            content = (content if isinstance(content, str) else json.dumps(content)).encode()
+        (tmp_path / "team.json").write_bytes(content)
+        files = operator_files(tmp_path, settings=(tmp_path / "team.json",))
+        return load_settings(files).layers(None, None)[0]
+
+    return load
+
+
+@pytest.mark.parametrize(
+    "content",
+    [CLEAN.encode("utf-8-sig"), CLEAN.replace("\n", "\r\n").encode(), CLEAN.encode("utf-16")],
+)
+def test_a_file_as_windows_saves_it_loads_the_same(load, content):
+    assert load(content) == load(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"permissions": {\n"deny": ["Bash",]}}', r"line 2, column \d+: remove the stray comma"),
+        ('{\n<<<<<<< HEAD\n"a": 1}', "line 2, column 1: a merge conflict"),
+        ('{\n// why\n"a": 1}', "line 2, column 1: JSON has no comments"),
+        ('{"permissions": {"deny": ["Bash"],\n"deny": []}}', 'line 2: "deny" appears twice'),
+        (CLEAN.encode("latin-1"), "line 4: this is not UTF-8"),
+        ("", "empty"),
+        ("[]", "expected an object"),
+        ("[" * 100_000, "nested too deeply"),
+        (" " * 2_000_001, "larger than"),
+        ({"deny": ["Bash"]}, "did you mean permissions.deny"),
+        ({"permission": {"deny": ["Bash"]}}, "did you mean permissions"),
+        ({"permissions": {"denny": ["Bash"]}}, "did you mean permissions.deny"),
+        ({"permissions": {"Ask": ["Bash"]}}, "did you mean permissions.ask"),
+        ({"permissions": {"deniedTools": ["Bash"]}}, "did you mean deniedTools"),
+        ({"denied_tools": ["Bash"]}, "did you mean deniedTools"),
+        ({"sandbox": {"deniedDomains": ["a.test"]}}, "mean sandbox.network.deniedDomains"),
+        ({"permissions": ["Bash"]}, "permissions: expected an object"),
+        ({"permissions": {"deny": "Bash"}}, "permissions.deny: expected a list"),
+        ({"permissions": {"ask": [None]}}, r"permissions.ask\[0\]: null: expected a string"),
+        ({"permissions": {"defaultMode": "Plan"}}, "expected one of plan"),
+        ({"permissions": {"defaultMode": ["plan"]}}, "expected one of plan"),
+        ({"sandbox": {"autoAllowBashIfSandboxed": "false"}}, "expected true or false"),
+        ({"sandbox": {"network": {"deniedDomains": ["https://a.test"]}}}, "the host alone"),
+        ({"env": {"A B": "1"}}, "not a variable's name"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_broken_file_is_refused_with_its_place(load, content, message):
+    with pytest.raises(ConfigError, match=rf"team\.json: .*{message}"):
+        load(content)
+
+
+@pytest.mark.parametrize(
+    ("document", "warning"),
+    [
+        ({"permissions": {"edit": {"deny": ["*.lock"]}}}, '{"deny": ["Edit(*.lock)"]}'),
+        ({"permissions": {"bash": {"rm *": "ask"}}}, '{"ask": ["Bash(rm *)"]}'),
+        ({"permissions": {"alow": ["Bash"]}}, "did you mean permissions.allow"),
+        ({"permissions": {"allow": ["Bash(tox"]}}, "this rule is skipped"),
+        ({"permissions": {"deny": ["Read(/etc/passwd)"]}}, "starts with //"),
+        ({"permissions": {"deny": ["Read(a/**)", "Read(!a/b)"]}}, "reopens nothing"),
+        ({"permissions": {"deny": ["Bash(git:* push)"]}}, "literal colon"),
+        ({"permissions": {"deny": ["Teleport"]}}, "no tool named Teleport"),
+        ({"settings": {"permissions": {"deny": ["Bash"]}}}, "with the rules in it"),
+        ({"permissions": {"additionalDirectories": ["absent"]}}, "not a directory"),
+    ],
+)
+def test_what_cannot_apply_is_warned_of(load, document, warning):
+    [found] = load(document).warnings
+    assert found.startswith("team.json: ")
+    assert warning in found
+
+
+def test_claude_codes_other_keys_and_tools_load_quietly(load):
+    document = {
+        "$schema": "x",
+        "model": "x",
+        "statusLine": {"type": "command"},
+        "disableAllHooks": False,
+        "permissions": {"deny": ["WebSearch", "Agent(Explore)"], "disableAutoMode": "disable"},
+        "sandbox": {
+            "enabled": True,
+            "excludedCommands": ["docker"],
+            "network": {"allowManagedDomainsOnly": True, "allowLocalBinding": True},
+        },
+    }
+    assert load(document).warnings == ()
+
+
+def test_every_list_that_denies_is_read(load):
+    document = {
+        "deniedTools": ["Grep"],
+        "disallowedTools": ["Glob"],
+        "sandbox": {"filesystem": {"denyRead": ["/etc/a"], "denyWrite": ["./b"]}},
+    }
+    assert [rule.text for rule in load(document).deny] == [
+        *("Grep", "Glob", "Read(//etc/a)", "Edit(./b)")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("allowed", "denied", "hidden"),
+    [
+        ("pkgs.test", "*", True),
+        ("*.a.test:443", "*.test", True),
+        ("*", "*", True),
+        ("*.test", "a.test", False),
+        ("a.test", "a.test:22", False),
+        ("*", "*.test", False),
+    ],
+)
+def test_finds_an_allowed_host_that_a_denial_covers(load, allowed, denied, hidden):
+    network = {"allowedDomains": [allowed], "deniedDomains": ["other.example", denied]}
+    layer = load({"sandbox": {"network": network}})
+    assert list(hosts_never_reached(layer.allow, layer.deny).values()) == [layer.deny[1]] * hidden
+
+
+def test_a_deleted_file_keeps_its_rules(tmp_path):
+    team = save(tmp_path / "team.json", {"deniedTools": ["Bash"]})
+    before = load_settings(operator_files(tmp_path, settings=(team,)))
+    team.unlink()
+    after = reload_settings(before)
+    assert (after.layers(None, None), after.digest) == (before.layers(None, None), before.digest)
+    assert "cannot be read" in after.problems[0]
+
+
+def test_a_named_pipe_in_a_workspace_is_refused_at_once(tmp_path):
+    (tmp_path / ".claude").mkdir()
+    os.mkfifo(tmp_path / ".claude" / "settings.json")
+    with pytest.raises(ConfigError, match="not a regular file"):
+        load_settings(operator_files(tmp_path, workspaces=(tmp_path,)))
+
+
+def test_a_session_cannot_mask_the_script_of_a_hook(load, tmp_path):
+    handler = {"type": "command", "command": "sh tools/check.sh"}
+    hooks = {"PreToolUse": [{"hooks": [handler]}]}
+    operator = load({"hooks": hooks, "permissions": {"deny": ["Edit(/tools/**)"]}})
+    agent = read_session_layer({"permissions": {"deny": ["Read(*.sh)"]}})
+    rules = join_layers([operator, agent], session_in().workspace, operator_files(tmp_path))
+    [mask] = rules.boundary.read_denied
+    paths = ("/workspace/tools/check.sh", "/workspace/.claude/hooks/a.sh", "/workspace/a.sh")
+    spared = [any(re.match(regex, path) for regex in mask.exceptions) for path in paths]
+    assert spared == [True, True, False]
