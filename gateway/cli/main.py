@@ -7,13 +7,28 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli import approvals, calls, check, doctor, grants, run, serve, sessions, tokens
+from gateway.cli import (
+    approvals,
+    audit,
+    calls,
+    check,
+    doctor,
+    grants,
+    init,
+    policy,
+    policy_history,
+    run,
+    serve,
+    sessions,
+    tokens,
+)
 from gateway.cli.options import StateDir
 from gateway.cli.output import print_json, say
 from gateway.core.errors import CallgateError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
 
+app.command()(init.init)
 app.command()(serve.serve)
 app.command("exec")(run.exec_command)
 app.command("call")(run.call_tool)
@@ -24,6 +39,10 @@ app.add_typer(grants.app, name="grants")
 app.add_typer(calls.app, name="calls")
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(tokens.app, name="token")
+app.add_typer(audit.app, name="audit")
+policy.app.command("replay")(policy_history.replay_calls)
+policy.app.command("suggest")(policy_history.suggest_rules)
+app.add_typer(policy.app, name="policy")
 
 
 def _print_version(wanted: bool) -> None:
