@@ -9,10 +9,11 @@ import time
 from pathlib import Path
 
 from gateway.audit.export import export, verify_export
+from gateway.audit.filters import EventFilter
 from gateway.audit.journal import Journal
 from gateway.audit.keys import Keyring
 from gateway.audit.log import configure_logging
-from gateway.audit.query import EventFilter, read_events
+from gateway.audit.query import read_events
 from gateway.audit.redaction import Redactor
 from gateway.audit.verification import Verification
 from gateway.core.decisions import Stage

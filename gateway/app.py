@@ -14,6 +14,7 @@ from gateway.api.services import Services
 from gateway.approvals.grants import Grants
 from gateway.approvals.service import Approvals
 from gateway.audit.journal import Journal, open_journal
+from gateway.audit.metrics import Metrics
 from gateway.audit.pruning import prune
 from gateway.audit.redaction import Redactor
 from gateway.audit.tracing import open_tracer
@@ -107,10 +108,13 @@ def _wire(stack: AsyncExitStack, config: Config, redactor: Redactor, using: _Res
     supervisor = Supervisor(Parts(steps, judge, workers, using.egress.watch), tracer.call_ended)
     calls = Calls(config.calls, steps, supervisor, database.signals)
     diagnosis = Diagnosis(database, using.policy, sandboxes, sessions, lambda: supervisor.draining)
+    metrics = Metrics()
+    using.journal.subscribe(metrics.observe)
     return Services(
         config=config,
         database=database,
         journal=using.journal,
+        metrics=metrics,
         tokens=tokens,
         sessions=sessions,
         closer=SessionCloser(registry, calls, grants, sandboxes, using.egress.close_session),

@@ -85,6 +85,7 @@ async def _serve(
         tasks.create_task(http.serve([listener]))
         host = _LOOPBACK_FOR.get(config.host, config.host)
         url = f"http://{join_host_port(host, listener.getsockname()[1])}"
+        state.note_served_rules()
         state.publish_address(url)
         beside = tasks.create_task(companion(services, url))
         await stops.get()

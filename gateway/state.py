@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 from gateway.config import Config
 from gateway.core.errors import ConfigError
 from gateway.core.identity import Role, generate_token
+from gateway.core.values import JsonObject
 from gateway.store.secret_file import read_secret
 
 BUILT_IN_ROLES = (Role.AGENT, Role.APPROVER, Role.ADMIN)
@@ -50,6 +52,16 @@ class StateDirectory:
     def address(self) -> str | None:
         """None if no gateway is serving from here."""
         return self._address_file.read_text() if self._address_file.exists() else None
+
+    def note_served_rules(self) -> None:
+        """For `policy replay`, which cannot see the flags that `serve` was given."""
+        draft = self.path / "rules.new"
+        draft.write_text(self._config.model_dump_json(include={"settings", "policies"}))
+        draft.replace(self.path / "rules.json")
+
+    def served_rules(self) -> JsonObject:
+        file = self.path / "rules.json"
+        return json.loads(file.read_bytes()) if file.exists() else {}
 
     def token_file(self, role: Role) -> Path:
         return self.path / f"{role}_token"

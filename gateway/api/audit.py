@@ -8,8 +8,9 @@ from sqlalchemy import func, select
 
 from gateway.api.guard import AsOverseer, Paging, guarded_router
 from gateway.api.services import services_of
+from gateway.audit.filters import EventFilter, parse_moment
 from gateway.audit.metrics import CONTENT_TYPE
-from gateway.audit.query import EventFilter, RecordedEvent, page_json, parse_moment, read_events
+from gateway.audit.query import RecordedEvent, page_json, read_events
 from gateway.core.calls import OPEN, UNCERTAIN
 from gateway.core.errors import NotFound, Unavailable
 from gateway.core.values import Page

@@ -9,6 +9,7 @@ from gateway.access.tokens import Tokens
 from gateway.approvals.grants import Grants
 from gateway.approvals.service import Approvals
 from gateway.audit.journal import Journal
+from gateway.audit.metrics import Metrics
 from gateway.calls.closing import SessionCloser
 from gateway.calls.ledger import Ledger
 from gateway.calls.service import Calls
@@ -24,6 +25,7 @@ class Services:
     config: Config
     database: Database
     journal: Journal
+    metrics: Metrics
     tokens: Tokens
     sessions: Sessions
     closer: SessionCloser

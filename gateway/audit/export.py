@@ -9,8 +9,9 @@ from pydantic_core import from_json
 from sqlalchemy import Connection, select
 
 from gateway.audit.chain import VERSION, Head, is_signed, sign_line, timestamp
+from gateway.audit.filters import EventFilter
 from gateway.audit.keys import Keyring
-from gateway.audit.query import EventFilter
+from gateway.audit.query import conditions
 from gateway.audit.report import Extents, Problem, Report, Witnesses, summarise
 from gateway.audit.verification import CHANGED, MISSING, Verification
 from gateway.core.text import visible
@@ -29,7 +30,7 @@ def export(
     """Verifies the whole record first, so that the trailer never vouches for a tampered one."""
     verification = Verification(connection, keyring)
     report = verification.run()
-    query = select(events.c.line).where(*wanted.conditions())
+    query = select(events.c.line).where(*conditions(wanted))
     digest, count = hashlib.sha256(), 0
     for line in connection.scalars(query.order_by(events.c.writer, events.c.seq)):
         text = f"{line if report.ok else visible(str(line))}\n"

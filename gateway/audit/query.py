@@ -2,25 +2,20 @@
 
 import json
 import re
-from dataclasses import asdict, dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 
 from sqlalchemy import BigInteger, ColumnElement, Connection, select, tuple_, type_coerce
 
-from gateway.audit.chain import timestamp
+from gateway.audit.filters import COLUMNS, EventFilter
 from gateway.core.errors import InvalidInput
-from gateway.core.values import Frozen, JsonObject, Page, now
+from gateway.core.values import Frozen, JsonObject, Page
 from gateway.store.paging import Window, matching
 from gateway.store.tables import events
 
-# What an event's line and its row both say.
-COLUMNS = ("event", "tenant", "principal", "session_id", "call_id", "decided_by")
 RAW_TIME = type_coerce(events.c.at, BigInteger)
 
 _PLACE = (RAW_TIME, events.c.writer, events.c.seq)
 _CURSOR = re.compile(r"([0-9]{1,18})-([0-9]{1,9})-([0-9]{1,18})")
-_AGE = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,6})?) ?([smhdw])", re.IGNORECASE)
-_UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 class RecordedEvent(Frozen):
@@ -39,56 +34,16 @@ class RecordedEvent(Frozen):
     mac: str
 
 
-@dataclass(frozen=True, slots=True)
-class EventFilter:
-    """`since` is inclusive and `until` is not. An `event` that ends in `*` is a prefix."""
-
-    event: str | None = None
-    tenant: str | None = None
-    principal: str | None = None
-    session_id: str | None = None
-    call_id: str | None = None
-    decided_by: str | None = None
-    since: datetime | None = None
-    until: datetime | None = None
-
-    def __post_init__(self) -> None:
-        for name in COLUMNS:
-            if not (getattr(self, name) or "").isprintable():
-                raise InvalidInput(name, "holds a character that cannot be printed")
-
-    def given(self) -> JsonObject:
-        return {
-            name: timestamp(value) if isinstance(value, datetime) else value
-            for name, value in asdict(self).items()
-            if value is not None
-        }
-
-    def conditions(self) -> list[ColumnElement[bool]]:
-        exact = {name: getattr(self, name) for name in COLUMNS}
-        found = []
-        if self.event is not None and self.event.endswith("*"):
-            found.append(events.c.event.startswith(exact.pop("event")[:-1], autoescape=True))
-        if self.since is not None:
-            found.append(events.c.at >= self.since)
-        if self.until is not None:
-            found.append(events.c.at < self.until)
-        return found + matching(events, **exact)
-
-
-def parse_moment(field: str, text: str | None) -> datetime | None:
-    """An age such as `7d`, or an ISO 8601 date or time, which is UTC unless it says otherwise."""
-    if text is None:
-        return None
-    try:
-        if age := _AGE.fullmatch(text.strip()):
-            return now() - timedelta(seconds=float(age[1]) * _UNIT_S[age[2].lower()])
-        # A `+` that was not escaped in a URL arrives as a space.
-        moment = datetime.fromisoformat(re.sub(r"(T\S+) (?=\d)", r"\1+", text.strip()))
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        hint = "expected an age such as 90m, 12h or 7d, or a time such as 2026-03-01T09:00:00Z"
-        raise InvalidInput(field, hint) from None
+def conditions(wanted: EventFilter) -> list[ColumnElement[bool]]:
+    exact = {name: getattr(wanted, name) for name in COLUMNS}
+    found = []
+    if wanted.event is not None and wanted.event.endswith("*"):
+        found.append(events.c.event.startswith(exact.pop("event")[:-1], autoescape=True))
+    if wanted.since is not None:
+        found.append(events.c.at >= wanted.since)
+    if wanted.until is not None:
+        found.append(events.c.at < wanted.until)
+    return found + matching(events, **exact)
 
 
 def read_events(connection: Connection, wanted: EventFilter, window: Window) -> Page[str]:
@@ -98,7 +53,7 @@ def read_events(connection: Connection, wanted: EventFilter, window: Window) -> 
     if window.after is not None:
         # First, since SQLite seeks by the first bound on a column and only filters by the others.
         query = query.where(*_beyond(window.after, window.newest_first))
-    rows = connection.execute(query.where(*wanted.conditions())).all()
+    rows = connection.execute(query.where(*conditions(wanted))).all()
     shown = rows[: window.limit]
     cursor = "-".join(map(str, shown[-1][1:])) if len(rows) > len(shown) else None
     return Page(items=[row.line for row in shown], next=cursor)

@@ -9,8 +9,9 @@ from sqlalchemy import Connection, Select, select, union
 
 from gateway.audit.chain import Head, Kind, is_signed
 from gateway.audit.checkpoints import Checkpoints, Forged
+from gateway.audit.filters import COLUMNS
 from gateway.audit.keys import Keyring
-from gateway.audit.query import COLUMNS, RAW_TIME
+from gateway.audit.query import RAW_TIME
 from gateway.audit.report import Problem, Report, Witnesses, summarise
 from gateway.store.columns import microseconds
 from gateway.store.tables import checkpoints, events

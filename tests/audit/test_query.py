@@ -3,7 +3,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from gateway.audit.query import EventFilter, parse_moment, read_events
+from gateway.audit.filters import EventFilter, parse_moment
+from gateway.audit.query import read_events
 from gateway.core.errors import InvalidInput
 from gateway.core.values import now
 from gateway.store.paging import Window

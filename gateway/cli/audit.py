@@ -1,0 +1,159 @@
+"""`callgate audit`. Each command reads the database itself, so the gateway may be stopped."""
+
+import sys
+from functools import partial
+from itertools import islice
+from typing import Annotated
+
+import typer
+
+from gateway.audit.chain import Head
+from gateway.audit.filters import EventFilter, parse_moment
+from gateway.audit.keys import load_keyring
+from gateway.audit.report import Report
+from gateway.cli.event_feed import PAGE, describe, every_line, last_lines, open_database, open_feed
+from gateway.cli.options import AsJson, ConfigFile, StateDir, Token, Url
+from gateway.cli.output import print_json, say
+from gateway.config import load_config
+from gateway.core.text import visible
+
+app = typer.Typer(help="Read, export and verify the record.", no_args_is_help=True)
+
+_WHEN = "An age such as 7d, or an ISO 8601 time."
+_HEADS_SHOWN = 3
+Since = Annotated[str | None, typer.Option(metavar="WHEN", help=_WHEN)]
+_Until = Annotated[str | None, typer.Option(metavar="WHEN", help=_WHEN)]
+_Event = Annotated[str | None, typer.Option(metavar="NAME", help="Such as call.ended or 'call.*'.")]
+_Call = Annotated[str | None, typer.Option("--call", "--call-id", metavar="ID")]
+_Session = Annotated[str | None, typer.Option("--session", "--session-id", metavar="ID")]
+_Name = Annotated[str | None, typer.Option(metavar="NAME")]
+
+
+@app.command()
+def tail(
+    lines: Annotated[int, typer.Option("--lines", "-n", min=0, max=PAGE)] = 20,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for more.")] = False,
+    event: _Event = None,
+    tenant: _Name = None,
+    principal: _Name = None,
+    session: _Session = None,
+    call: _Call = None,
+    decided_by: _Name = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines.")] = False,
+    config_file: ConfigFile = None,
+    state_dir: StateDir = None,
+    url: Url = None,
+    token: Token = None,
+) -> None:
+    """Show the latest events."""
+    wanted = EventFilter(event, tenant, principal, session, call, decided_by)
+    with open_feed(config_file, state_dir, url, token) as feed:
+        for line in last_lines(feed, wanted, lines, follow=follow):
+            print(visible(line) if as_json else describe(line), flush=True)
+
+
+@app.command()
+def query(
+    event: _Event = None,
+    tenant: _Name = None,
+    principal: _Name = None,
+    session: _Session = None,
+    call: _Call = None,
+    decided_by: _Name = None,
+    since: Since = None,
+    until: _Until = None,
+    limit: Annotated[int | None, typer.Option(min=1, max=2**62, help="Default: all.")] = None,
+    newest_first: Annotated[bool, typer.Option("--newest-first")] = False,
+    as_json: AsJson = False,
+    config_file: ConfigFile = None,
+    state_dir: StateDir = None,
+    url: Url = None,
+    token: Token = None,
+) -> None:
+    """List the events that match, oldest first."""
+    period = parse_moment("--since", since), parse_moment("--until", until)
+    wanted = EventFilter(event, tenant, principal, session, call, decided_by, *period)
+    count = 0
+    with open_feed(config_file, state_dir, url, token) as feed:
+        found = islice(every_line(feed, wanted, newest_first=newest_first), limit)
+        for count, line in enumerate(found, 1):
+            if as_json:
+                print('{"items": [' if count == 1 else ",", visible(line), sep="\n", end="")
+            else:
+                print(describe(line))
+    if as_json:
+        print("\n]}" if count else '{"items": []}')
+    elif not count:
+        say("No event matches.")
+
+
+@app.command("export")
+def export_events(
+    event: _Event = None,
+    tenant: _Name = None,
+    principal: _Name = None,
+    session: _Session = None,
+    call: _Call = None,
+    decided_by: _Name = None,
+    since: Since = None,
+    until: _Until = None,
+    _as_json: Annotated[bool, typer.Option("--json", help="It is JSON Lines anyway.")] = False,
+    config_file: ConfigFile = None,
+    state_dir: StateDir = None,
+) -> None:
+    """Print events as JSON Lines, ending in a signed trailer."""
+    from gateway.audit.export import export
+
+    period = parse_moment("--since", since), parse_moment("--until", until)
+    wanted = EventFilter(event, tenant, principal, session, call, decided_by, *period)
+    config = load_config(config_file, state_dir=state_dir)
+    with open_database(config) as connection:
+        keyring = load_keyring(config.audit, config.state_dir)
+        report = export(connection, keyring, wanted, sys.stdout.write)
+    if not report.ok:
+        say(f"The record fails verification, and the trailer says so: {report.problems[0]}")
+        raise typer.Exit(1)
+
+
+@app.command()
+def verify(
+    file: Annotated[
+        typer.FileText | None,
+        typer.Option(encoding="utf-8-sig", errors="replace", help="An export, or - for stdin."),
+    ] = None,
+    heads: Annotated[
+        list[str] | None,
+        typer.Option("--head", metavar="WRITER:SEQ:MAC", help="From the log. May be repeated."),
+    ] = None,
+    as_json: AsJson = False,
+    config_file: ConfigFile = None,
+    state_dir: StateDir = None,
+) -> None:
+    """Check that no event was changed, dropped or moved, and name the first that was."""
+    from gateway.audit.export import MAX_LINE, verify_export
+    from gateway.audit.verification import Verification
+
+    witnessed = [Head.parse(head) for head in heads or ()]
+    config = load_config(config_file, state_dir=state_dir)
+    keyring = load_keyring(config.audit, config.state_dir)
+    if file is not None:
+        report = verify_export(iter(partial(file.readline, MAX_LINE), ""), keyring, witnessed)
+    else:
+        with open_database(config) as connection:
+            report = Verification(connection, keyring, witnessed).run()
+    if as_json:
+        print_json(report)
+    else:
+        _print_report(report)
+    if not report.ok:
+        raise typer.Exit(1)
+
+
+def _print_report(report: Report) -> None:
+    for problem in report.problems:
+        print(f"FAILED {problem}")
+    if report.ok:
+        pruned = f", after {report.pruned} that were pruned" if report.pruned else ""
+        print(f"ok: {report.events} events verified{pruned}")
+        for head in report.heads[-_HEADS_SHOWN:]:
+            print(f"head {head}")

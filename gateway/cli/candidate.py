@@ -1,0 +1,55 @@
+"""A policy of the command's own, beside the gateway's, held against the calls in the ledger."""
+
+import sys
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+from sqlalchemy import Connection, select
+
+from gateway.audit.log import configure_logging
+from gateway.audit.redaction import Redactor
+from gateway.calls.replay import Replayed, made_since, past_calls, replay
+from gateway.calls.suggestions import Suggestions, suggest
+from gateway.cli.event_feed import open_database
+from gateway.cli.output import say
+from gateway.config import Config
+from gateway.permissions.policy import Policy, open_policy
+from gateway.store.tables import sessions
+
+
+@asynccontextmanager
+async def _open_history(config: Config) -> AsyncIterator[tuple[Policy, Connection]]:
+    configure_logging(Redactor(), sys.stderr)
+    # An outside OPA serves the live gateway, and must never be given a candidate.
+    opa = config.opa.model_copy(update={"url": None})
+    with open_database(config) as connection:
+        bound = select(sessions.c.host_path).where(sessions.c.host_path.is_not(None)).distinct()
+        workspaces = tuple(map(Path, connection.scalars(bound)))
+        files = replace(config.operator_files(), workspaces=workspaces)
+        used = [*files.settings, *filter(None, [files.policies])]
+        say(f"Judging by {', '.join(map(str, used)) or 'the built-in policy alone'}.")
+        async with open_policy(files, opa, config.hooks) as policy:
+            yield policy, connection
+
+
+async def changed_verdicts(
+    config: Config, since: datetime | None, limit: int
+) -> tuple[Counter[tuple[str, str]], list[Replayed]]:
+    moves, changes, redactor = Counter[tuple[str, str]](), list[Replayed](), Redactor()
+    async with _open_history(config) as (policy, connection):
+        for past in past_calls(connection, *made_since(since)):
+            again = await replay(policy, past)
+            moves[again.was, again.now] += 1
+            if again.was != again.now and len(changes) < limit:
+                shown = redactor.fields({"input": again.input, "reason": again.reason})
+                changes.append(again.model_copy(update=shown))
+    return moves, changes
+
+
+async def suggested_rules(config: Config, since: datetime | None, least: int) -> Suggestions:
+    async with _open_history(config) as (policy, connection):
+        return await suggest(policy, connection, Redactor(), since, least)

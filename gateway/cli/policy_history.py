@@ -1,0 +1,104 @@
+"""`callgate policy replay` and `suggest`: what past calls say about a policy."""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gateway.audit.filters import parse_moment
+from gateway.cli.audit import Since
+from gateway.cli.options import AsJson, ConfigFile, StateDir
+from gateway.cli.output import print_json, print_table, say, status, summary
+from gateway.config import Config, load_config
+from gateway.state import StateDirectory
+
+_Policies = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Rego to use in place of the gateway's.")
+]
+_Settings = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="FILE", help="Settings to use in place of the gateway's. Repeatable."),
+]
+
+
+def replay_calls(
+    since: Since = "7d",
+    policies: _Policies = None,
+    settings: _Settings = None,
+    limit: Annotated[int, typer.Option(min=0, help="Changes to list. All are counted.")] = 1000,
+    as_json: AsJson = False,
+    config_file: ConfigFile = None,
+    state_dir: StateDir = None,
+) -> None:
+    """Judge recorded calls under other Rego or settings, and list the verdicts that change."""
+    # Imported here so that other commands start quickly.
+    from gateway.cli.candidate import changed_verdicts
+
+    moment = parse_moment("--since", since)
+    config = _candidate(config_file, state_dir, policies, settings)
+    moves, changes = asyncio.run(changed_verdicts(config, moment, limit))
+    changed = {f"{was} -> {now}": count for (was, now), count in moves.items() if was != now}
+    if as_json:
+        items = [change.model_dump(mode="json") for change in changes]
+        totals = {"calls": moves.total(), "changed": sum(changed.values()), "changes": changed}
+        print_json({"items": items, **totals})
+        return
+    rows = (
+        (
+            each.call_id,
+            status(each.was),
+            status(each.now),
+            each.tool,
+            summary(each.input),
+            each.reason,
+        )
+        for each in changes
+    )
+    print_table(("Call", "Was", "Now", "Tool", "Input", "Why"), rows, "No change to list.")
+    kinds = "".join(f"; {count} {move}" for move, count in changed.items())
+    say(f"{sum(changed.values())} of {moves.total()} verdicts would change{kinds}.")
+
+
+def suggest_rules(
+    since: Since = "30d",
+    least: Annotated[int, typer.Option("--min", min=1, help="Approvals that a rule needs.")] = 2,
+    policies: _Policies = None,
+    settings: _Settings = None,
+    as_json: AsJson = False,
+    config_file: ConfigFile = None,
+    state_dir: StateDir = None,
+) -> None:
+    """Propose narrow allow rules for calls that people keep approving."""
+    from gateway.cli.candidate import suggested_rules
+
+    moment = parse_moment("--since", since)
+    config = _candidate(config_file, state_dir, policies, settings)
+    found = asyncio.run(suggested_rules(config, moment, least))
+    if as_json:
+        print_json(found)
+        return
+    rows = (
+        (each.rule, str(each.prompts_saved), "wider" if each.wider else "exact")
+        for each in found.items
+    )
+    print_table(("Rule", "Prompts saved", "Reach"), rows, "No rule to suggest.")
+    if found.items:
+        saved = f"{found.prompts_saved} of {found.approvals} approved prompts"
+        say(f"In permissions.allow of a settings file, these would have saved {saved}.")
+    if found.withheld:
+        say(f"Withheld, since a person refused a call that they reach: {len(found.withheld)}.")
+
+
+def _candidate(
+    config_file: Path | None,
+    state_dir: Path | None,
+    policies: Path | None,
+    settings: list[Path] | None,
+) -> Config:
+    """What is not named is as the gateway last had it, even if `serve` was told by a flag."""
+    config = load_config(config_file, state_dir=state_dir)
+    served = {} if config_file else StateDirectory(config).served_rules()
+    named = {"policies": policies, "settings": settings}
+    chosen = served | {name: value for name, value in named.items() if value}
+    return load_config(config_file, state_dir=state_dir, **chosen)
