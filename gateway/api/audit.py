@@ -8,9 +8,10 @@ from sqlalchemy import func, select
 
 from gateway.api.guard import AsOverseer, Paging, guarded_router
 from gateway.api.services import services_of
+from gateway.audit.chain import RecordedEvent
 from gateway.audit.filters import EventFilter, parse_moment
 from gateway.audit.metrics import CONTENT_TYPE
-from gateway.audit.query import RecordedEvent, page_json, read_events
+from gateway.audit.query import page_json, read_events
 from gateway.core.calls import OPEN, UNCERTAIN
 from gateway.core.errors import NotFound, Unavailable
 from gateway.core.values import Page

@@ -10,7 +10,7 @@ import pydantic_core
 from gateway.audit.keys import Keyring
 from gateway.core.errors import InvalidInput
 from gateway.core.events import Event
-from gateway.core.values import JsonObject
+from gateway.core.values import Frozen, JsonObject
 
 VERSION = 1
 _MAC_OPENS = ',"mac":"'
@@ -22,6 +22,22 @@ _HEAD = re.compile(r"([1-9][0-9]{0,8}):([1-9][0-9]{0,17}):([0-9a-f]{64})")
 def to_json(fields: JsonObject) -> str:
     """Printable ASCII only, so that no text can end a line or drive a terminal."""
     return pydantic_core.to_json(fields, ensure_ascii=True).decode().replace("\x7f", "\\u007f")
+
+
+class RecordedEvent(Frozen):
+    event: str
+    timestamp: datetime
+    tenant: str
+    principal: str | None
+    session_id: str | None
+    call_id: str | None
+    decided_by: str | None
+    details: JsonObject
+    v: int
+    writer: int
+    seq: int
+    prev: str
+    mac: str
 
 
 class Head(NamedTuple):

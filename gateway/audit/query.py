@@ -2,13 +2,12 @@
 
 import json
 import re
-from datetime import datetime
 
 from sqlalchemy import BigInteger, ColumnElement, Connection, select, tuple_, type_coerce
 
 from gateway.audit.filters import COLUMNS, EventFilter
 from gateway.core.errors import InvalidInput
-from gateway.core.values import Frozen, JsonObject, Page
+from gateway.core.values import Page
 from gateway.store.paging import Window, matching
 from gateway.store.tables import events
 
@@ -16,22 +15,6 @@ RAW_TIME = type_coerce(events.c.at, BigInteger)
 
 _PLACE = (RAW_TIME, events.c.writer, events.c.seq)
 _CURSOR = re.compile(r"([0-9]{1,18})-([0-9]{1,9})-([0-9]{1,18})")
-
-
-class RecordedEvent(Frozen):
-    event: str
-    timestamp: datetime
-    tenant: str
-    principal: str | None
-    session_id: str | None
-    call_id: str | None
-    decided_by: str | None
-    details: JsonObject
-    v: int
-    writer: int
-    seq: int
-    prev: str
-    mac: str
 
 
 def conditions(wanted: EventFilter) -> list[ColumnElement[bool]]:

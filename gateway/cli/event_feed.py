@@ -9,16 +9,17 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pydantic_core import from_json
+from pydantic import ValidationError
 
-from gateway.audit.chain import to_json
+from gateway.audit.chain import RecordedEvent, timestamp, to_json
 from gateway.audit.filters import EventFilter
 from gateway.cli.output import summary
 from gateway.cli.remote import Remote, connect
 from gateway.config import Config, load_config
+from gateway.core.errors import CallgateError
 from gateway.core.identity import Role
 from gateway.core.text import shorten, visible
-from gateway.core.values import JsonObject, Page
+from gateway.core.values import Page
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -96,23 +97,30 @@ def last_lines(feed: Feed, wanted: EventFilter, count: int, *, follow: bool) -> 
         shown = {place for place in shown if since is None or place[0] >= since}
 
 
+def _read(line: str) -> RecordedEvent:
+    try:
+        return RecordedEvent.model_validate_json(line)
+    except ValidationError:
+        raise CallgateError("An event is damaged. `callgate audit verify` names it.") from None
+
+
 def _place(line: str) -> tuple[datetime, int, int]:
-    event = from_json(line)
-    return datetime.fromisoformat(event["timestamp"]), event["writer"], event["seq"]
+    event = _read(line)
+    return event.timestamp, event.writer, event.seq
 
 
 def describe(line: str) -> str:
     """One line for a person."""
-    event: JsonObject = from_json(line)
-    details = event["details"]
+    event = _read(line)
+    details = event.details
     words = [str(details[name]) for name in _TOLD if details.get(name) is not None]
     if isinstance(details.get("input"), dict):
         words.append(summary(details["input"]))
     if details.get("exit_code"):
         words.append(f"exit {details['exit_code']}")
-    by = f" (decided by {event['decided_by']})" if event["decided_by"] else ""
-    about = event["call_id"] or event["session_id"] or "-"
+    by = f" (decided by {event.decided_by})" if event.decided_by else ""
+    about = event.call_id or event.session_id or "-"
     return visible(
-        f"{event['timestamp'][:23]}Z  {event['event']:<18}  {about}  "
-        f"{event['principal'] or '-'}  {shorten(' '.join(words), 300)}{by}"
+        f"{timestamp(event.timestamp)[:23]}Z  {event.event:<18}  {about}  "
+        f"{event.principal or '-'}  {shorten(' '.join(words), 300)}{by}"
     )
