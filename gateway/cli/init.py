@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from gateway.cli.options import AsJson
+from gateway.cli.output import print_json
 from gateway.cli.package_hosts import configured_hosts, host_of
 from gateway.cli.presets import SUMMARIES, Preset, preset_settings
 from gateway.core.errors import ConfigError
@@ -52,7 +53,7 @@ def init(
     written = [name for name, text in files.items() if _create(directory / name, text)]
     kept = [name for name in (_CONFIG, _SETTINGS, _POLICIES) if not _covers(name, written)]
     if as_json:
-        print(json.dumps({"written": written, "kept": kept, "preset": preset, "hosts": hosts}))
+        print_json({"written": written, "kept": kept, "preset": preset, "hosts": hosts})
     else:
         _report(directory, written, kept, preset, hosts)
 

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from gateway.cli.options import AsJson, ConfigFile
+from gateway.cli.output import print_json
 from gateway.core.errors import ConfigError
 from gateway.core.text import visible
 
@@ -43,6 +44,9 @@ def run_tests(
         lines += [f"  {test.name} printed: {line}" for line in test.printed.splitlines()]
     summary = ", ".join(f"{count} {outcome}" for outcome, count in sorted(counts.items()))
     lines.append(summary or "The policies load, but no test ran. Tests go in *_test.rego files.")
-    print(report.model_dump_json() if as_json else "\n".join(map(visible, lines)))
+    if as_json:
+        print_json(report)
+    else:
+        print("\n".join(map(visible, lines)))
     if counts["failed"] or not report.tests:
         raise typer.Exit(1)

@@ -12,7 +12,7 @@ rules:
         files: ["*_test.rego"]
       except-paths:
         # Written by the gateway at run time.
-        - data.callgate_documents.**
+        - data.callgate_documents
         - data.callgate_loaded.*
         - data.system.token_sha256
         # The operator's.
@@ -23,7 +23,7 @@ rules:
   performance:
     with-outside-test-context:
       ignore:
-        files: ["*_test.rego", engine/answer.rego]
+        files: ["*_test.rego", "**/engine/answer.rego"]
   style:
     # Functions here read the one call that is being judged.
     external-reference:

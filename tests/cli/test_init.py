@@ -35,7 +35,7 @@ def test_every_commented_key_is_real(policies, tmp_path):
     keys = [line for line in lines if line.startswith("[") or line.split()[1:2] == ["="]]
     file.write_text("\n".join(keys))
     config = load_config()
-    assert config.hooks.PreToolUse and config.egress.credentials and config.approvals.webhook_url
+    assert config.hooks.PreToolUse and config.egress.credentials and config.opa.allow_builtins
 
 
 def test_nothing_is_overwritten_or_brought_back(callgate, policies, tmp_path):

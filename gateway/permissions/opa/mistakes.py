@@ -1,9 +1,12 @@
 """Rego that compiles, yet would replace Callgate's rules or never take effect."""
 
 import difflib
+import json
 import re
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
+from gateway.core.values import JsonObject
 from gateway.permissions.opa.outline import Outline, Rule
 from gateway.permissions.opa.sources import Sources
 from gateway.tools.inputs import BUILT_IN
@@ -56,14 +59,15 @@ def _why_lost(rule: Rule, module: Outline, modules: Sequence[Outline]) -> str | 
     return None
 
 
-def doubts(modules: Sequence[Outline], fields: Collection[str], data: str) -> Iterator[str]:
+def doubts(modules: Sequence[Outline], fields: Collection[str], data: JsonObject) -> Iterator[str]:
     """Likely slips that OPA's type check cannot see: in functions, `args` and string values."""
-    everything = "\n".join([data, *(module.text for module in modules)])
+    everything = "\n".join([json.dumps(data), *(module.text for module in modules)])
     rules = {rule.name for module in modules for rule in module.rules}
     known = {*fields, *_ARGUMENTS}
     for module in modules:
         yield from _unused_sets(module, modules)
         yield from _misspelt_tools(module)
+        yield from _absent_data(module, modules, data)
         for found in re.finditer(r"(?<=[\w\]])\.(\w+)\b(?![.\w]*\()", module.code):
             name = found[1]
             line = module.code[module.code.rfind("\n", 0, found.start()) + 1 : found.start()]
@@ -89,6 +93,22 @@ def _misspelt_tools(module: Outline) -> Iterator[str]:
         for name in re.findall(r'"(\w+)"', found[0]):
             if name not in _TOOLS and (meant := _closest(name.title(), _TOOLS, cutoff=0.75)):
                 yield f'{module.place(found.start())}: no tool "{name}"; did you mean "{meant}"?'
+
+
+def _absent_data(module: Outline, modules: Sequence[Outline], data: JsonObject) -> Iterator[str]:
+    defined = [f"{each.package}.{rule.name}" for each in modules for rule in each.rules]
+    for found in re.finditer(r"(?<![\w.])data\.([\w.]*\w)", module.code):
+        path = found[1]
+        if path.split(".")[0] in _RESERVED or _look_up(data, path) is not None:
+            continue
+        if not any(_within(path, rule) or _within(rule, path) for rule in defined):
+            yield f"{module.place(found.start())}: no file here sets data.{path}"
+
+
+def _look_up(data: Any, path: str) -> Any:
+    for key in path.split("."):
+        data = data.get(key) if isinstance(data, dict) else None
+    return data
 
 
 def _within(package: str, parent: str) -> bool:

@@ -70,7 +70,7 @@ class Vetter:
     async def _compile(self, bundle: Bundle, modules: Sequence[Outline], schema: str) -> None:
         files = bundle.files() | _type_annotations(modules)
         files |= {".capabilities.json": await self.capabilities(), ".schemas/input.json": schema}
-        options = ("--capabilities=.capabilities.json", "--schema=.schemas", "--ignore=.?*")
+        options = ("--capabilities=.capabilities.json", "--schema=.schemas", "--bundle")
         async with staged(files, self._scratch) as folder:
             opa = await find_opa()
             checked = await run_opa(opa, "check", "--format=json", *options, ".", cwd=folder)
@@ -78,7 +78,7 @@ class Vetter:
             raise ConfigError(bundle.locate(self._explain(checked)))
 
     def _explain(self, checked: Finished) -> str:
-        output = checked.stderr or checked.stdout
+        output = (checked.stderr or checked.stdout).replace("bundle .: ", "")
         try:
             problems = describe_errors(json.loads(output)["errors"])
         except (ValueError, KeyError):
@@ -107,7 +107,7 @@ def _review(bundle: Bundle, modules: Sequence[Outline], schema: str) -> Vetted:
         if module.package == mistakes.CUSTOM and rule.name in mistakes.VERDICTS
     )
     fields = set(_field_names(json.loads(schema)))
-    warnings = list(mistakes.doubts(modules, fields, json.dumps(bundle.data)))
+    warnings = list(mistakes.doubts(modules, fields, bundle.data))
     if not defined and not sources.data:
         warnings.append(f"{sources.folder}: no .rego file here defines deny, ask or allow")
     return Vetted(bundle, defined, tuple(dict.fromkeys(warnings)))

@@ -62,6 +62,7 @@ async def test_a_mistake_is_refused_with_its_place(vet, tmp_path, name, content,
         ('deny contains "no" if input.args.comand == "x"', "did you mean `command`"),
         ('deny contains "no" if f(input.commands[0])\nf(c) if c.progam', "did you mean `program`"),
         ('deny contains "no" if input.tool in {"Read", "bash"}', 'did you mean "Bash"'),
+        ("deny contains data.lists.banned[_]", "no file here sets data.lists.banned"),
         (RULE + 'violation contains "no"', "nothing reads `violation`"),
     ],
 )
@@ -108,3 +109,8 @@ async def test_data_may_be_added_to_but_not_replaced(vet):
     assert vetted.bundle.data["lists"] == {"a": [1], "b": [2]}
     with pytest.raises(ConfigError, match=r"c\.json: data\.lists\.a is already set"):
         await vet({"lists/c.json": '{"a": []}'})
+
+
+async def test_data_may_not_shadow_a_rule(vet):
+    with pytest.raises(ConfigError, match=r"lib\.rego:2: conflicting rule"):
+        await vet({"lib.rego": "package lib\nx := 1", "d.json": '{"lib": {"x": 2}}'})
