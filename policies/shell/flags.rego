@@ -17,11 +17,7 @@ _fits(entry, facts, start) if {
 		not own[i]
 	}
 
-	flags := {flag |
-		some arg in own
-		startswith(arg, "-")
-		some flag in _flags(arg, valued)
-	}
+	flags := {flag | some arg in own; some flag in _flags(arg, valued)}
 	not _has_unsafe_flag(entry, flags)
 	not _has_unsafe_word(entry, facts)
 	not _has_unlisted_flag(entry, flags - valued)
@@ -43,7 +39,7 @@ _flags(arg, _) := [split(arg, "=")[0]] if {
 
 # `-rno` is three flags, but whatever follows one that takes a value is that value.
 _flags(arg, valued) := array.slice(bundle, 0, end) if {
-	not startswith(arg, "--")
+	regex.match(`^-[^-]`, arg)
 	bundle := [concat("", ["-", letter]) | some letter in split(substring(arg, 1, -1), "")]
 	end := min({count(bundle)} | {(i + 1) | some i, flag in bundle; flag in valued})
 }
@@ -65,9 +61,11 @@ _has_unlisted_flag(entry, flags) if {
 
 _has_extra_operand(entry, facts, own, flags) if {
 	limit := entry.max_operands
-	flags & {flag | some flag in entry.listing_flags} == set()
 	operands := [i | some i, arg in own; _is_operand(facts, i, arg)]
+
+	# One that may become several is always too many.
 	count(operands) + (count(facts.spread) * limit) > limit
+	flags & {flag | some flag in entry.listing_flags} == set()
 }
 
 _is_operand(_, _, arg) if not regex.match(`^-.`, arg)

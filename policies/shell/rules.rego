@@ -6,15 +6,15 @@ package callgate.shell
 
 # METADATA
 # description: The ids of the allow rules that cover the command.
-allowed_by(index, command) := union({
-	_granted(index, command.facts),
-	_spelled(index, command.facts),
-	_spelled_out(index, command.facts),
+allowed_by(command, index) := union({
+	_granted(command.facts, index),
+	_spelled(command.facts, index),
+	_spelled_out(command.facts, index),
 })
 
 # METADATA
 # description: The ids of the deny or ask rules that match the command, however it is spelled.
-matched_by(index, command) := {rule.id |
+matched_by(command, index) := {rule.id |
 	some key in command.facts.keys
 	some rule in index.by_words[key]
 	_reaches(rule, command.facts)
@@ -22,19 +22,19 @@ matched_by(index, command) := {rule.id |
 
 # METADATA
 # description: The ids of the deny or ask rules that an argument known only at run time could complete.
-completed_by(index, command) := {rule.id |
+completed_by(command, index) := {rule.id |
 	some shape in command.facts.shapes
 	some key in [shape.program, ""]
 	some rule in index.by_program[key]
 	_could_complete(rule, shape)
 }
 
-_granted(index, facts) := {id |
+_granted(facts, index) := {id |
 	some text in facts.exact
 	some id in index.exact[text]
 }
 
-_spelled(index, facts) := {rule.id |
+_spelled(facts, index) := {rule.id |
 	some key in facts.keys
 	some rule in index.by_words[key]
 	not rule.loose
@@ -44,7 +44,7 @@ _spelled(index, facts) := {rule.id |
 }
 
 # Some commands, such as `find -delete`, are covered only by a rule with no wildcard.
-_spelled_out(index, facts) := {rule.id |
+_spelled_out(facts, index) := {rule.id |
 	some key in facts.keys
 	some rule in index.by_words[key]
 	rule.literal

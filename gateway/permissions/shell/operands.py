@@ -19,15 +19,13 @@ _RG_VALUED = (
     "--before-context --context --glob --iglob --type --type-not --max-depth --replace "
     "--sort --color"
 )
-# Programs that read every operand, with their flags that take a value.
-_READERS = {
-    **dict.fromkeys(
-        names("""
+_PLAIN_READERS = names("""
     cat tac rev less more base32 base64 cksum b2sum md5sum sha1sum sha224sum sha256sum sha384sum
     sha512sum sum wc cmp comm file zcat bzcat xzcat expand unexpand fmt tsort
-"""),
-        "",
-    ),
+""")
+# Programs that read every operand, with their flags that take a value.
+_READERS = {
+    **dict.fromkeys(_PLAIN_READERS, ""),
     "head": "-n -c --lines --bytes",
     "tail": "-n -c -s --lines --bytes --pid",
     "cut": "-b -c -d -f --bytes --characters --delimiter --fields --output-delimiter",

@@ -15,36 +15,11 @@ _SHAPE_WORD_LENGTH = 200
 _INTERPRETER = re.compile(
     r"(python|pypy|perl|ruby|php|lua|node|[gm]?awk)[0-9.]*|deno|Rscript|sqlite3|psql|mysql"
 )
-_NEVER_WIDENED = (
-    SHELLS
-    | NEED_LITERAL_RULE
-    | {
-        "sudo",
-        "doas",
-        "su",
-        "env",
-        "eval",
-        "exec",
-        "source",
-        ".",
-        "xargs",
-        "find",
-        "sed",
-        "trap",
-        "export",
-        "declare",
-        "typeset",
-        "alias",
-        "ssh",
-        "rm",
-        "dd",
-        "chmod",
-        "chown",
-        "npx",
-        "uvx",
-        "bunx",
-    }
-)
+_DOES_ANYTHING = names("""
+    sudo doas su env eval exec source . xargs find sed trap export declare typeset alias ssh rm dd
+    chmod chown npx uvx bunx
+""")
+_NEVER_WIDENED = SHELLS | NEED_LITERAL_RULE | _DOES_ANYTHING
 _HAS_SUBCOMMANDS = names("""
     git gh npm pnpm yarn bun cargo go pip pip3 uv poetry pipenv pdm conda docker podman kubectl
     helm terraform aws gcloud az apt apt-get brew dotnet mvn gradle bundle rake gem composer
@@ -131,7 +106,6 @@ def wider_specifier(
         length = 3 if program in ("gh", "aws", "gcloud", "az") else 2
         while length <= min(len(words), 4) and words[length - 1] in _GROUPS:
             length += 1
-        length -= length > 2 and words[length - 1 :] == [] and words[-1] == "stash"
     elif program in _NEVER_WIDENED or runs_its_input(program):
         return None
     kept = [*assignments, *arguments[:length]]

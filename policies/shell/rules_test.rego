@@ -1,0 +1,45 @@
+package callgate.shell_test
+
+import data.callgate.shell
+
+_index := {
+	"exact": {"make 'a b'": ["grant"]},
+	"by_words": {"make": [
+		{"id": "wide", "regex": `^make(?: .*)?$`, "literal": false, "loose": false, "compound": false},
+		{"id": "unquoted", "regex": `^make a b$`, "literal": true, "loose": true, "compound": false},
+	]},
+	"by_program": {"make": [{"id": "deploy", "head": "make deploy", "whole": true}]},
+}
+
+_spelled(text, skips) := {"facts": {"keys": ["make"], "allow": [{"text": text, "skips": skips}], "deny": [text]}}
+
+_shaped(pattern) := {"facts": {"shapes": [{"program": "make", "head": "make ", "regex": pattern}]}}
+
+test_an_allow_rule_sees_through_a_harmless_variable if {
+	shell.allowed_by(_index, _spelled("make", ["CI"])) == {"wide"}
+}
+
+test_an_allow_rule_stops_at_any_other_variable if {
+	shell.allowed_by(_index, _spelled("make", ["CI", "PATH"])) == set()
+}
+
+test_an_operator_can_call_a_variable_harmless if {
+	command := _spelled("make", ["STAGE"])
+	shell.allowed_by(_index, command) == {"wide"} with data.callgate.custom.harmless_variables as ["STAGE"]
+}
+
+test_an_unquoted_spelling_denies_but_never_allows if {
+	command := _spelled("make a b", [])
+	shell.allowed_by(_index, command) == {"wide"}
+	shell.matched_by(_index, command) == {"wide", "unquoted"}
+}
+
+test_an_exact_grant_is_looked_up_whole if {
+	shell.allowed_by(_index, {"facts": {"exact": ["make 'a b'"]}}) == {"grant"}
+	shell.allowed_by(_index, {"facts": {"exact": ["make a b"]}}) == set()
+}
+
+test_a_variable_completes_only_a_rule_that_it_could_become if {
+	shell.completed_by(_index, _shaped(`^make(?: .*)?$`)) == {"deploy"}
+	shell.completed_by(_index, _shaped(`^make(?: test-.*)?$`)) == set()
+}
