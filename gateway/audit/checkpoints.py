@@ -23,11 +23,9 @@ class Checkpoints:
     def signature(self, kind: Kind, head: Head) -> str:
         return self._keyring.sign(checkpoint_text(str(self._installation), kind, head))
 
-    def read(
-        self, connection: Connection, kind: Kind, writer: int, *, lock: bool = False
-    ) -> Head | None:
+    def read(self, connection: Connection, kind: Kind, writer: int) -> Head | None:
         query = select(_rows).where(_rows.c.writer == writer, _rows.c.kind == kind)
-        row = connection.execute(query.with_for_update() if lock else query).first()
+        row = connection.execute(query).first()
         if row is None:
             return None
         head = Head(writer, row.seq, row.mac)
@@ -47,8 +45,7 @@ class Checkpoints:
 
     def enrol(self, connection: Connection) -> Head:
         """Numbers a new writer. The numbers have no gaps, so a missing writer shows."""
-        # Replicas that start together take turns at this lock.
-        connection.execute(select(tables.installation).with_for_update()).all()
+        take_turn(connection)
         seen = last_writer(connection)
         try:
             counted = self.read(connection, Kind.WRITERS, 0)
@@ -61,6 +58,11 @@ class Checkpoints:
             self.write(connection, Kind.WRITERS, Head(0, head.writer))
         self.write(connection, Kind.HEAD, head)
         return head
+
+
+def take_turn(connection: Connection) -> None:
+    """Keeps other replicas from the checkpoints that they share, even one not yet written."""
+    connection.execute(select(tables.installation).with_for_update()).all()
 
 
 def last_writer(connection: Connection) -> int:

@@ -7,12 +7,12 @@ import structlog
 from sqlalchemy import Connection, delete, select
 
 from gateway.audit.chain import Head, Kind, timestamp
-from gateway.audit.checkpoints import Checkpoints, Forged
+from gateway.audit.checkpoints import Checkpoints, Forged, take_turn
 from gateway.audit.keys import Keyring
 from gateway.audit.verification import Broken, chain_rows, follow
 from gateway.store.columns import microseconds
 from gateway.store.database import Database
-from gateway.store.tables import events
+from gateway.store.tables import checkpoints, events
 from gateway.store.transaction import Transaction
 
 # Small enough that calls waiting on the writer barely notice.
@@ -21,7 +21,9 @@ BATCH = 250
 
 async def prune(database: Database, keyring: Keyring, before: datetime) -> int:
     """Returns how many went. Only verified events go, so pruning cannot cover up tampering."""
-    old = select(events.c.writer).where(events.c.at < before).distinct()
+    writers = checkpoints.c.writer
+    oldest = select(events.c.at).where(events.c.writer == writers).order_by(events.c.seq).limit(1)
+    old = select(writers).where(checkpoints.c.kind == Kind.HEAD, oldest.scalar_subquery() < before)
     log = structlog.get_logger()
     total = 0
     for (writer,) in await database.rows(old):
@@ -42,8 +44,8 @@ async def prune(database: Database, keyring: Keyring, before: datetime) -> int:
     return total
 
 
-def _start(connection: Connection, keyring: Keyring, writer: int, *, lock: bool = False) -> Head:
-    pruned = Checkpoints(connection, keyring).read(connection, Kind.PRUNED, writer, lock=lock)
+def _start(connection: Connection, keyring: Keyring, writer: int) -> Head:
+    pruned = Checkpoints(connection, keyring).read(connection, Kind.PRUNED, writer)
     return pruned or Head(writer)
 
 
@@ -51,7 +53,10 @@ def _next_batch(
     keyring: Keyring, writer: int, before: datetime, connection: Connection
 ) -> tuple[Head, Head]:
     start = head = _start(connection, keyring, writer)
-    for row in connection.execute(chain_rows(writer).limit(BATCH)).all():
+    rows = connection.execute(chain_rows(writer).limit(BATCH)).all()
+    if _start(connection, keyring, writer) != start:
+        return start, start  # Another replica is at it.
+    for row in rows:
         following = follow(keyring, head, row)
         if row.at >= microseconds(before):
             break
@@ -62,7 +67,8 @@ def _next_batch(
 def _cut(keyring: Keyring, start: Head, end: Head, transaction: Transaction) -> bool:
     """False if another replica got there first."""
     connection = transaction.connection
-    if _start(connection, keyring, start.writer, lock=True) != start:
+    take_turn(connection)
+    if _start(connection, keyring, start.writer) != start:
         return False
     connection.execute(delete(events).where(events.c.writer == end.writer, events.c.seq <= end.seq))
     Checkpoints(connection, keyring).write(connection, Kind.PRUNED, end)

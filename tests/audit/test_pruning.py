@@ -1,3 +1,4 @@
+import asyncio
 from datetime import timedelta
 
 from gateway.audit.chain import Head
@@ -41,3 +42,10 @@ async def test_a_backdated_event_is_not_pruned(filled):
     async with filled.writer() as database:
         assert await prune(database, filled.keyring, YESTERDAY) == 0
     assert len(filled.events()) == 15
+
+
+async def test_prunings_at_once_remove_each_event_once(record):
+    async with record.writer() as database:
+        await database.record(*old(3 * BATCH))
+        counts = await asyncio.gather(*(prune(database, record.keyring, YESTERDAY) for _ in "abc"))
+    assert sum(counts) == record.verify().pruned == 3 * BATCH
