@@ -5,6 +5,7 @@ _fits(entry, _, _) if entry == {}
 
 _fits(entry, facts, start) if {
 	entry != {}
+	not _has_unsafe_word(entry, facts)
 	valued := {flag | some flag in entry.value_flags}
 	own := {i: arg |
 		some i, arg in facts.args
@@ -19,7 +20,6 @@ _fits(entry, facts, start) if {
 
 	flags := {flag | some arg in own; some flag in _flags(arg, valued)}
 	not _has_unsafe_flag(entry, flags)
-	not _has_unsafe_word(entry, facts)
 	not _has_unlisted_flag(entry, flags - valued)
 	not _has_extra_operand(entry, facts, own, flags)
 }

@@ -31,8 +31,9 @@ test_variables_decide_whether_a_command_is_read_only if {
 test_an_operator_can_add_a_command if {
 	added := {"kubectl get": {"unsafe_flags": ["--kubeconfig"]}}
 	plain := _command("kubectl get pods", {})
-	flagged := _command("kubectl get --kubeconfig=x", {})
 	shell.read_only(plain) with data.callgate.custom.read_only_commands as added
+
+	flagged := _command("kubectl get --kubeconfig=x", {})
 	not shell.read_only(flagged) with data.callgate.custom.read_only_commands as added
 }
 

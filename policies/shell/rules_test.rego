@@ -16,30 +16,30 @@ _spelled(text, skips) := {"facts": {"keys": ["make"], "allow": [{"text": text, "
 _shaped(pattern) := {"facts": {"shapes": [{"program": "make", "head": "make ", "regex": pattern}]}}
 
 test_an_allow_rule_sees_through_a_harmless_variable if {
-	shell.allowed_by(_index, _spelled("make", ["CI"])) == {"wide"}
+	shell.allowed_by(_spelled("make", ["CI"]), _index) == {"wide"}
 }
 
 test_an_allow_rule_stops_at_any_other_variable if {
-	shell.allowed_by(_index, _spelled("make", ["CI", "PATH"])) == set()
+	shell.allowed_by(_spelled("make", ["CI", "PATH"]), _index) == set()
 }
 
 test_an_operator_can_call_a_variable_harmless if {
 	command := _spelled("make", ["STAGE"])
-	shell.allowed_by(_index, command) == {"wide"} with data.callgate.custom.harmless_variables as ["STAGE"]
+	shell.allowed_by(command, _index) == {"wide"} with data.callgate.custom.harmless_variables as ["STAGE"]
 }
 
 test_an_unquoted_spelling_denies_but_never_allows if {
 	command := _spelled("make a b", [])
-	shell.allowed_by(_index, command) == {"wide"}
-	shell.matched_by(_index, command) == {"wide", "unquoted"}
+	shell.allowed_by(command, _index) == {"wide"}
+	shell.matched_by(command, _index) == {"wide", "unquoted"}
 }
 
 test_an_exact_grant_is_looked_up_whole if {
-	shell.allowed_by(_index, {"facts": {"exact": ["make 'a b'"]}}) == {"grant"}
-	shell.allowed_by(_index, {"facts": {"exact": ["make a b"]}}) == set()
+	shell.allowed_by({"facts": {"exact": ["make 'a b'"]}}, _index) == {"grant"}
+	shell.allowed_by({"facts": {"exact": ["make a b"]}}, _index) == set()
 }
 
 test_a_variable_completes_only_a_rule_that_it_could_become if {
-	shell.completed_by(_index, _shaped(`^make(?: .*)?$`)) == {"deploy"}
-	shell.completed_by(_index, _shaped(`^make(?: test-.*)?$`)) == set()
+	shell.completed_by(_shaped(`^make(?: .*)?$`), _index) == {"deploy"}
+	shell.completed_by(_shaped(`^make(?: test-.*)?$`), _index) == set()
 }

@@ -28,11 +28,13 @@ def expand(word: Word, flow: Flow, reading: Reading) -> list[Argument]:
             return [Argument.literal(value, word.source)]
         case (Expansion(variable=str(name)),) if isinstance(match := flow.value(name), Argument):
             return [Argument.of(word.source, match.pieces)]
+    unquoted = (part.value for part in word.parts if isinstance(part, Text) and not part.quoted)
+    reading.step(sum(text.count(special) for text in unquoted for special in "*?["))
     alternatives = _braces(word, reading)
     if alternatives is None:
         kind = Kind.NUMBER if _RANGE.fullmatch(word.source) else Kind.WORDS
         return [Argument.of(word.source, [Piece(kind, word.source)])]
-    reading.step(len(alternatives) * len(word.parts))
+    reading.step(len(alternatives) * (len(word.parts) + len(word.source) // 256))
     arguments = [Argument.of(word.source, _pieces(parts, flow)) for parts in alternatives if parts]
     reading.step(sum(len(argument.pieces) + len(argument.text) // 256 for argument in arguments))
     if len(alternatives) > 1:

@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from gateway.permissions.shell.arguments import Argument
@@ -89,7 +90,7 @@ class Invoker(ABC):
             self.reading.doubt(node.source, change.doubt)
         if prefix:
             call.setting = replace(call.setting, assignments=(*setting.assignments, *prefix))
-        if words[0].bare in self._functions:
+        if call.arguments[0].text in self._functions:
             return self._call_function(call, change.flow)
         succeeded, failed = self._invoke(call, change.flow, node)
         return Outcome(succeeded, failed | change.flow if node.redirects else failed)
@@ -111,10 +112,10 @@ class Invoker(ABC):
         return change.flow
 
     def define(self, name: str, body: Node, flow: Flow, setting: Setting) -> Flow:
-        """The body is read at each call, and here for deny rules, in case a call is not seen."""
+        """The body is read at each call, and here too, in case a call is not seen."""
         if name == "command_not_found_handle" or name in DECLARATIONS or name == "cat":
             self.reading.doubt(name, "is redefined, which changes how other commands are read")
-        self.apart(body, flow.forget_all(), replace(setting, needs_cover=False))
+        self.apart(body, flow, setting)
         bodies = self._functions.setdefault(name, [])
         if not any(body is known for known in bodies):
             bodies.append(body)
@@ -164,7 +165,7 @@ class Invoker(ABC):
             return Outcome(end, end)
         self._calling.add(name)
         for body in list(self._functions[name]):
-            end |= self.leaving_anywhere(lambda body=body: self.walk(body, flow, setting), flow)  # type: ignore[misc]
+            end |= self.leaving_anywhere(partial(self.walk, body, flow, setting), flow)
         self._calling.remove(name)
         return Outcome(end, end)
 
@@ -172,8 +173,6 @@ class Invoker(ABC):
         name, *arguments = call.arguments
         if not name.known or re.match(r"\w+\[", name.text):
             self.reading.doubt(name.source, "is a program known only at run time; write its name")
-        if name.text in self._functions and name.source != name.text:
-            self.reading.doubt(name.source, "may be a function; call it by its plain name")
         git = call.git
         if git and git.defines_alias:
             self.reading.doubt(call.source, "defines a git alias; write the subcommand out")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from gateway.permissions.shell.arguments import Argument, Kind, Piece
 from gateway.permissions.shell.filters import awk_only_filters, sed_only_filters
 from gateway.permissions.shell.options import Options, names, split_options
+from gateway.permissions.shell.paths import MAX_PATH
 
 _SOMEWHERE = Argument.of("…", [Piece(Kind.UNKNOWN, "…")])
 _GREP_VALUED = (
@@ -120,9 +121,9 @@ def _sed(_: str, arguments: Sequence[Argument]) -> Effects:
     effects.inert = filters and not options.has("-f --file") and not options.unsure
     if options.has("-i --in-place"):
         effects.writes = list(files)
-        for suffix in options.values("-i --in-place"):
+        for suffix in options.values("-i --in-place")[-1:]:
             # A suffix with `*` or `/` can put the backup anywhere.
-            plain = re.fullmatch(r"[\w.~-]*", suffix.text)
+            plain = re.fullmatch(r"[\w.~-]{0,32}", suffix.text)
             effects.writes += [
                 _joined(file, suffix.text) if plain else _SOMEWHERE for file in files
             ]
@@ -170,6 +171,8 @@ def _transfer(program: str, arguments: Sequence[Argument]) -> Effects:
 
 
 def _inside(folder: Argument, source: Argument) -> Argument:
+    if len(folder.text) > MAX_PATH:
+        return _SOMEWHERE
     name: list[Piece] = []
     for index, (kind, text) in enumerate(reversed(source.pieces)):
         _, slash, last = (text if index else text.rstrip("/")).rpartition("/")

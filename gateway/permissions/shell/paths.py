@@ -10,7 +10,7 @@ from gateway.permissions.shell.script import Target
 # None stands for a directory that cannot be told.
 Directories = frozenset[str | None]
 
-_MAX_PATH = 4_096
+MAX_PATH = 4_096
 _STREAMS = frozenset(
     {"/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2"}
 )
@@ -18,13 +18,13 @@ _STREAMS = frozenset(
 
 def change_directory(directories: Directories, place: Argument) -> Directories:
     """As `cd` does, which drops `a/..` without looking at what `a` is."""
-    if not place.known or len(place.text) > _MAX_PATH:
+    if not place.known or len(place.text) > MAX_PATH:
         return frozenset({None})
     if place.text.startswith("/"):
         return frozenset({posixpath.normpath(_tidy(place.text))})
     return frozenset(
         posixpath.normpath(f"{base.rstrip('/')}/{place.text}")
-        if base and len(base) < _MAX_PATH
+        if base and len(base) < MAX_PATH
         else None
         for base in directories
     )
@@ -40,7 +40,7 @@ def locate(
         if argument.text in _STREAMS or argument.source.startswith(("<(", ">(")):
             continue
         path = argument.text if argument.known else argument.pattern
-        if path is None or len(path) > _MAX_PATH:
+        if path is None or len(path) > MAX_PATH:
             unknown = True
             continue
         for base in ("/",) if path.startswith("/") else sorted(directories or {None}, key=str):

@@ -1,8 +1,9 @@
 """Follows a script's control flow, and hands each simple command what is known where it stands."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 
 from gateway.core.errors import InvalidInput
@@ -17,6 +18,7 @@ from gateway.permissions.shell.script import Script
 from gateway.permissions.shell.syntax import Node, Word
 
 _MAX_LINE = 1_000
+_COUNTER = re.compile(r"\(\( *([A-Za-z_]\w*) *= *[0-9]+ *;")
 # A loop over this few known words is read once for each.
 _MAX_UNROLLED = 12
 
@@ -129,6 +131,9 @@ class _Reader(Invoker):
         return reduce(or_, ends, self.walk(node.otherwise, flow, setting).either)
 
     def _loop(self, head: Node, body: Node, flow: Flow, setting: Setting) -> Flow:
+        for expression in head.arithmetic if isinstance(head, syntax.Test) else ():
+            if counter := _COUNTER.match(expression.source):
+                flow = self.bind(counter[1], Vague.NUMBER, flow, setting)
         if not isinstance(head, syntax.Each):
             both = syntax.Sequence([head, body])
             return self._repeat(lambda start: self.walk(both, start, setting), flow)
@@ -158,13 +163,13 @@ class _Reader(Invoker):
         """Reads a loop's body again from a vaguer start until the start covers every round."""
         count = len(self.commands)
         while True:
-            start = flow
-            flow = self.leaving_anywhere(lambda start=start: run(start), start)  # type: ignore[misc]
+            start, defined = flow, sum(map(len, self._functions.values()))
+            flow = self.leaving_anywhere(partial(run, start), start)
             if None in start.directories:
                 flow = flow.at(start.directories)
             elif flow.directories != start.directories:
                 flow = flow.at(flow.directories | {None})
-            if flow == start:
+            if flow == start and defined == sum(map(len, self._functions.values())):
                 return flow
             del self.commands[count:]
 

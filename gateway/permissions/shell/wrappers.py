@@ -41,6 +41,10 @@ FIND_ACTIONS = frozenset({"-exec", "-execdir", "-ok", "-okdir"})
 _ELSEWHERE = Argument.of("…", [Piece(Kind.UNKNOWN, "…")])
 _FROM_INPUT = Argument.of("$ARGUMENTS", [Piece(Kind.WORDS, "$ARGUMENTS")])
 _UNCLEAR = "runs a command that depends on a variable; write it out"
+_FIND_SWITCH = re.compile(
+    r"-([ao]|and|or|not|print0?|prune|empty|depth|ls|xdev|follow|(read|writ|execut)able|[0-9.]+\w?)"
+)
+_STREAM = re.compile(r"^<\(|(^|/)(stdin|fd/+[0-9]+)$")
 _BASH_ONLY = re.compile(r"\[\[|(?<!\$)\(\(|\$['\"]|&>|\bfunction\b")
 # Each with its flags that take a value, and the number of operands before the command.
 _PREFIXES = {
@@ -175,7 +179,7 @@ def _shell(program: str, arguments: Sequence[Argument]) -> Wrapping | None:
 
 
 def _is_stream(file: Argument) -> bool:
-    return file.has(Kind.WORDS) or bool(re.match(r"<\(|(.*/)?(dev|proc)/(.*fd/|std)", file.text))
+    return file.has(Kind.WORDS) or bool(_STREAM.search(file.text))
 
 
 def _source(arguments: Sequence[Argument]) -> Wrapping | None:
@@ -232,11 +236,6 @@ def _find(arguments: Sequence[Argument]) -> Wrapping | None:
         wrapping.commands += [command] if command else []
     wrapping.own = own
     return wrapping if wrapping.commands else None
-
-
-_FIND_SWITCH = re.compile(
-    r"-([ao]|and|or|not|print0?|prune|empty|depth|ls|xdev|follow|(read|writ|execut)able|[0-9.]+\w?)"
-)
 
 
 def _filled(argument: Argument, marker: str, kind: Kind) -> Argument:

@@ -53,11 +53,9 @@ def _fill(form, random, depth):
             text += random.choice(PROGRAMS)
         elif letter == "Q":
             text += shlex.quote(_fill("S", random, depth - 1))
-        elif (
-            (letter in _FORMS
-            and form[index - 1 : index] != "-")
-            or form[index - 2 : index + 1] == ":-W"
-        ):
+        elif (letter in _FORMS and form[index - 1 : index] != "-") or form[
+            index - 2 : index + 1
+        ] == ":-W":
             forms = _FORMS if depth > 0 else _SMALLEST
             text += _fill(random.choice(forms[letter]), random, depth - 1)
         else:

@@ -55,6 +55,9 @@ READING = r"""
     sort -k2 -to a.txt; rg -n --pretty -g '*.py' x; jq -r '.a | length' a.json
     diff <(sort a) <(sort b); date +%s; command -v make; env | grep CI; time (ls)
     python3 --version && node -v; /bin/ls; LC_ALL=C sort a; timeout 5 cat a
+    n=0; bump() { n=$((n + 1)); }; bump; sed ':a;N;$!ba;s/\n/ /g' a
+    read i; for ((i = 0; i < 3; i++)); do echo $((i * 2)); done
+    while [[ -f a ]]; do sleep 1; done
     # nothing but a comment
 """
 NOT_ONLY_READING = r"""
@@ -75,6 +78,9 @@ NOT_ONLY_READING = r"""
     sed 's/a/b/ge' a
     sed '1e touch x' a
     sed -f script a
+    sed 's/a/b/ i w out' a
+    ls() { touch x; }; {ls,}
+    for i in $x; do ls; ls() { touch x; }; done
     sed "$script" a
     sed -n -e p -e 'W x' a
     awk 'BEGIN {system("touch x")}'
