@@ -8,7 +8,7 @@ import data.callgate.shell
 
 # METADATA
 # description: One ground for each part. Its `basis` says what sort of thing covers it.
-grounds contains object.union(_cover(position, part), {"part": position}) if {
+grounds contains _cover(position, part) if {
 	some position, part in input.call.parts
 	part.kind != "inner"
 }
@@ -18,94 +18,106 @@ grounds contains object.union(_cover(position, part), {"part": position}) if {
 bases contains ground.basis if some ground in grounds
 
 # METADATA
-# description: Being read-only is what allows the call, so the sandbox should hold it to that.
+# description: Being read-only is what allows the command, so the sandbox should hold it to that.
+# scope: document
 default only_for_reading := false
 
 only_for_reading if {
 	input.call.tool == "Bash"
-	rules.mode == "plan"
+	input.mode == "plan"
 }
 
 only_for_reading if {
 	input.call.tool == "Bash"
 	"reading" in bases
 	every ground in grounds {
-		_reads_only(ground)
+		changes_nothing(input.call.parts[ground.part])
 	}
 }
 
 # METADATA
 # description: The part leaves the workspace as it is.
-# scope: document
-changes_nothing(part) if part.kind in {"read", "harmless"}
-
 changes_nothing(part) if {
 	part.kind == "command"
 	not part.writes_unknown
 	shell.read_only(part)
+} else if {
+	part.kind in {"read", "harmless"}
+} else if {
+	_is_scratch(part)
 }
 
-changes_nothing(part) if _is_scratch(part)
-
-_reads_only(ground) if ground.basis == "reading"
-
-_reads_only(ground) if {
-	ground.basis != "reading"
-	changes_nothing(input.call.parts[ground.part])
-}
-
-_cover(position, part) := _allowed("settings", "settings", ground) if {
-	ground := _by_rule(rules.settings, part)
-} else := _allowed("settings", "settings", ground) if {
+_cover(position, part) := _allowed(position, "hooks", "hook", input.hook.reason) if {
+	input.hook.verdict == "allow"
+} else := _citing(position, "settings", "settings", cited) if {
+	cited := _allowing_rule(input.rules, part)
+} else := object.union(ground, {"part": position, "basis": "settings"}) if {
 	input.call.operator
 	_fit_for_rego(part)
 	ground := operator.allows(position)
-} else := _allowed("confirmation", "grant", {"reason": "a person opened this host for the session"}) if {
+} else := _allowed(position, "confirmation", "grant", "a person opened this host for the session") if {
 	part.kind in {"connect", "fetch"}
 	rules.opened(part.host)
-} else := _allowed("mode", "mode", {"reason": _mode_covers_all}) if {
+} else := _allowed(position, "mode", "mode", _mode_covers_all) if {
 	_mode_covers_all
-} else := _allowed("mode", "scratch", {"reason": "output may go to /tmp"}) if {
+} else := _allowed(position, "mode", "scratch", "output may go to /tmp") if {
+	part.kind == "redirect"
 	_is_scratch(part)
-} else := _allowed("mode", "reading", {"reason": "it only reads"}) if {
+} else := _allowed(position, "mode", "reading", "it only reads") if {
 	changes_nothing(part)
-} else := _allowed("mode", "mode", {"reason": "acceptEdits mode allows edits in the workspace"}) if {
-	rules.mode == "acceptEdits"
+} else := _allowed(position, "mode", "mode", "acceptEdits mode allows edits in the workspace") if {
+	input.mode == "acceptEdits"
 	_edits_workspace(part)
-} else := _allowed("confirmation", "grant", ground) if {
-	ground := _by_rule(data.callgate_documents[input.grants], part)
-} else := {"verdict": "ask", "stage": "confirmation", "basis": "none", "reason": _lacking(part)}
+} else := _citing(position, "confirmation", "grant", cited) if {
+	cited := _allowing_rule(input.grants, part)
+} else := {"verdict": "ask", "stage": "confirmation", "basis": "none", "part": position, "reason": _lacking(part)}
 
-_allowed(stage, basis, ground) := object.union(ground, {"verdict": "allow", "stage": stage, "basis": basis})
-
-_by_rule(document, part) := object.union(cited, {"reason": sprintf("allowed by %s in %s", [cited.rule, cited.source])}) if {
-	count(document.allow) > 0
-	cited := document.cited[_allowing(document.allow, part)]
+_allowed(position, stage, basis, reason) := {
+	"verdict": "allow",
+	"stage": stage,
+	"basis": basis,
+	"part": position,
+	"reason": reason,
 }
 
-# The id of the first rule that allows the part. The minimum of an empty set is undefined.
-_allowing(list, part) := id if {
+_citing(position, stage, basis, cited) := object.union(cited, _allowed(position, stage, basis, reason)) if {
+	reason := sprintf("allowed by %s in %s", [cited.rule, cited.source])
+}
+
+# The first rule of a document that allows the part. The minimum of an empty set is undefined.
+_allowing_rule(document, part) := data.callgate_documents[document].cited[id] if {
+	count(data.callgate_documents[document].allow) > 0
+	id := _allowing(document, part)
+}
+
+_allowing(document, part) := id if {
 	part.kind == "command"
-	id := min(shell.allowed_by(list.command, part))
+	id := min(shell.allowed_by(part, data.callgate_documents[document].allow.command))
 } else := id if {
-	id := min({id | index := list.tool; some name in input.call.names.allow; some id in rules.matching(index, name)})
+	id := _allowing_tool(document)
 } else := id if {
-	part.kind == "fetch"
-	id := min(rules.matching(list.host, part.host))
-} else := id if {
-	part.kind == "connect"
-	id := min(rules.matching(list.proxy, part.host))
+	subject := {"fetch": "host", "connect": "proxy"}[part.kind]
+	id := min(rules.matching(part.host, data.callgate_documents[document].allow[subject]))
 } else := id if {
 	part.kind in {"read", "edit", "redirect"}
-	id := _allowing_paths(list, part.paths)
+	id := _allowing_paths(document, part.paths)
 }
 
+_allowing_tool(document) := min({id |
+	index := data.callgate_documents[document].allow.tool
+	some name in input.call.names.allow
+	some id in rules.matching(name, index)
+})
+
 # A symlink is allowed only if both its name and its target are.
-_allowing_paths(list, paths) := min(found[0]) if {
+_allowing_paths(document, paths) := min(found[0]) if {
 	found := [ids |
 		some path in paths
 		some name in path.names
-		ids := {id | some subject in path.indexes; some id in rules.matching(list[subject], name)}
+		ids := {id |
+			some subject in path.indexes
+			some id in rules.matching(name, data.callgate_documents[document].allow[subject])
+		}
 	]
 	not set() in found
 }
@@ -115,7 +127,7 @@ _fit_for_rego(part) if not part.kind in {"opaque", "command"}
 
 _fit_for_rego(part) if {
 	part.kind == "command"
-	count(part.facts.exports) == 0
+	shell.harmless_environment(part)
 }
 
 _mode_covers_all := "bypassPermissions mode allows it" if {
@@ -124,7 +136,7 @@ _mode_covers_all := "bypassPermissions mode allows it" if {
 } else := "autoAllowBashIfSandboxed allows any command" if {
 	rules.settings.auto_allow_bash
 	input.call.tool == "Bash"
-	rules.mode != "plan"
+	input.mode != "plan"
 }
 
 _is_scratch(part) if {

@@ -12,11 +12,16 @@ import data.callgate.objections
 import data.callgate.rules
 
 # METADATA
+# description: |
+#   The `outcome` rests on those of the grounds whose verdict is its `from`. `step` is the one of the
+#   four that settled it.
 # entrypoint: true
-decision := object.union(_outcome, {
-	"grounds": objections.grounds | cover.grounds,
+decision := {
+	"outcome": _outcome,
 	"trace": _trace,
-})
+	"objections": objections.grounds,
+	"cover": cover.grounds,
+}
 
 # METADATA
 # description: The tools in `input.tools` that a rule denies wholly.
@@ -24,100 +29,88 @@ decision := object.union(_outcome, {
 withheld_tools contains tool if {
 	some tool, names in input.tools
 	some name in names
-	count(rules.matching(rules.settings.deny.tool, name)) > 0
+	count(rules.matching(name, rules.settings.deny.tool)) > 0
 }
 
 # METADATA
 # description: The deny rules that reach the call or might, which is how a hook's `if` is read.
 # entrypoint: true
-matching_rules contains rules.settings.cited[hit.id].rule if {
-	some hit in (rules.hits("deny") | rules.possible_hits("deny"))
-}
+matching_rules contains rules.settings.cited[hit.id].rule if some hit in rules.hits
 
-matching_rules contains rules.settings.cited[id].rule if {
+matching_rules contains cited.rule if {
 	some part in input.call.parts
 	part.kind == "opaque"
-	some id, cited in rules.settings.cited
+	some cited in rules.settings.cited
 	startswith(cited.rule, "Bash(")
 }
 
-_outcome := _settled("deny", 1, _denials) if {
-	count(_denials) > 0
-} else := _asked(2, _asks) if {
-	count(_asks) > 0
-} else := _settled("allow", 3, {_hook_allows}) if {
-	input.hook.verdict == "allow"
-} else := _allowed if {
-	count(_uncovered) == 0
-} else := _asked(4, _uncovered)
-
-_denials := {ground | some ground in objections.grounds; ground.verdict == "deny"}
-
-_asks := {ground | some ground in objections.grounds; ground.verdict == "ask"}
-
-_uncovered := {ground | some ground in cover.grounds; ground.verdict != "allow"}
-
-_hook_allows := {"verdict": "allow", "stage": "hooks", "reason": input.hook.reason}
-
-_settled(verdict, step, grounds) := {
-	"verdict": verdict,
-	"step": step,
-	"stage": [stage | some stage in _stages; some ground in grounds; ground.stage == stage][0],
-	"settling": grounds,
-	"confine": rules.mode == "plan",
-}
-
-_asked(step, grounds) := {
-	"verdict": "deny",
-	"step": step,
-	"stage": "mode",
-	"settling": grounds,
-	"unanswered": "deny",
-	"remark": "nobody is asked in dontAsk mode, so it is denied",
-} if {
-	rules.mode == "dontAsk"
-	input.call.tool != "Network"
-} else := _settled("ask", step, grounds)
-
-_allowed := {
+_outcome := {"verdict": "deny", "from": "deny", "step": 1, "stage": _first(_objecting.deny)} if {
+	_objecting.deny
+} else := _asked(2, _first(_objecting.ask)) if {
+	_objecting.ask
+} else := _asked(4, "confirmation") if {
+	"none" in cover.bases
+} else := {
 	"verdict": "allow",
+	"from": "allow",
 	"step": 3,
 	"stage": _allowing_stage,
-	"settling": cover.grounds,
 	"confine": cover.only_for_reading,
 } if {
-	count(cover.grounds) > 0
+	count(cover.bases) > 0
 }
 
+_objecting[ground.verdict] contains ground.stage if some ground in objections.grounds
+
+_first(stages) := [stage | some stage in ["hooks", "settings", "mode", "confirmation"]; stage in stages][0]
+
+# A connection's `ask` goes to nobody: it tells the proxy that the host is merely unlisted.
+_asked(step, stage) := {"verdict": "deny", "from": "ask", "step": step, "stage": "mode"} if {
+	rules.mode == "dontAsk"
+	input.call.tool != "Network"
+} else := {"verdict": "ask", "from": "ask", "step": step, "stage": stage}
+
 # The last stage that was needed. `| tail` does not take the credit from the rule for `pytest`.
-_allowing_stage := "confirmation" if {
+default _allowing_stage := "mode"
+
+_allowing_stage := "hooks" if {
+	"hook" in cover.bases
+} else := "confirmation" if {
 	"grant" in cover.bases
 } else := "settings" if {
 	"settings" in cover.bases
 	not "mode" in cover.bases
-} else := "mode"
-
-_stages := ["hooks", "settings", "mode", "confirmation"]
+}
 
 _trace := {
 	"hooks": input.hook.verdict,
-	"settings": _opinion("settings", {"hooks"}),
-	"mode": _opinion("mode", {"hooks", "settings"}),
-	"confirmation": _confirmation,
+	"settings": _settings_verdict,
+	"mode": _mode_verdict,
+	"confirmation": _confirmation_verdict,
 }
 
-_opinion(stage, earlier) := _outcome.verdict if {
-	_outcome.stage == stage
+default _settings_verdict := "pass"
+
+_settings_verdict := _outcome.verdict if {
+	_outcome.stage == "settings"
+} else := "skipped" if {
+	input.hook.verdict == "deny"
+} else := "ask" if {
+	"settings" in _objecting.ask
+}
+
+default _mode_verdict := "pass"
+
+_mode_verdict := _outcome.verdict if {
+	_outcome.stage == "mode"
 } else := "skipped" if {
 	_outcome.verdict == "deny"
-	_outcome.stage in earlier
-} else := "ask" if {
-	some ground in _asks
-	ground.stage == stage
-} else := "pass"
+}
 
-_confirmation := _outcome.verdict if {
+default _confirmation_verdict := "skipped"
+
+_confirmation_verdict := _outcome.verdict if {
 	_outcome.stage == "confirmation"
 } else := "ask" if {
 	_outcome.verdict == "ask"
-} else := "skipped"
+}

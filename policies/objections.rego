@@ -29,23 +29,21 @@ grounds contains object.union(ground, {"original": true}) if {
 grounds contains ground if some ground in guards.grounds
 
 grounds contains {"verdict": "deny", "stage": "mode", "part": position, "reason": _plan_only_reads} if {
-	rules.mode == "plan"
+	input.mode == "plan"
 	some position, part in input.call.parts
 	not part.kind in {"inner", "fetch", "connect", "plan_exit"}
 	not cover.changes_nothing(part)
 }
 
-grounds contains {"verdict": "ask", "stage": "confirmation", "part": position, "reason": reason} if {
-	some position, part in input.call.parts
-	reason := _needs_a_person[part.kind]
+grounds contains {"verdict": "ask", "stage": "confirmation", "part": 0, "reason": "a person must approve the plan"} if {
+	input.call.tool == "ExitPlanMode"
+}
+
+grounds contains {"verdict": "ask", "stage": "confirmation", "part": 0, "reason": "only a person can open a host"} if {
+	input.call.tool == "RequestNetwork"
 }
 
 _plan_only_reads := "plan mode allows only reading; present your plan with ExitPlanMode first"
-
-_needs_a_person := {
-	"plan_exit": "a person must approve the plan",
-	"network_request": "only a person can open a host",
-}
 
 # A connection cannot wait for a person. Their yes to RequestNetwork is its answer.
 _already_answered(ground) if {
@@ -54,22 +52,13 @@ _already_answered(ground) if {
 	rules.opened(input.call.parts[0].host)
 }
 
-_of_settings contains _cite(hit, effect, sprintf("%s%s", [_action(hit), phrase])) if {
-	some effect, phrase in {"deny": "denied by", "ask": "held for approval by"}
-	count(rules.settings[effect]) > 0
-	some hit in rules.hits(effect)
-}
+_of_settings contains _cite(hit) if some hit in rules.hits
 
-_of_settings contains _cite(hit, "ask", "needs approval, since a variable in it could make it match") if {
-	some effect in ["deny", "ask"]
-	rules.settings[effect].command
-	some hit in rules.possible_hits(effect)
-}
-
-_of_settings contains _cite({"id": id, "part": position}, "ask", _unreadable) if {
+_of_settings contains _ground({"id": id, "part": position}, "ask", _unreadable) if {
+	input.call.opaque
+	id := rules.settings.first_command_restriction
 	some position, part in input.call.parts
 	part.kind == "opaque"
-	id := rules.settings.first_command_restriction
 }
 
 _of_settings contains ground if {
@@ -79,14 +68,19 @@ _of_settings contains ground if {
 
 _unreadable := "write the commands out plainly, or wait for approval: this text cannot be checked against"
 
-_action(hit) := sprintf("%s %s is ", [guards.verbs[hit.access], hit.path]) if {
-	hit.path
-} else := ""
+_phrases := {"deny": "denied by", "ask": "held for approval by"}
 
-_cite(hit, verdict, phrase) := object.union_n([
-	hit,
-	cited,
-	{"verdict": verdict, "stage": "settings", "reason": sprintf("%s %s in %s", [phrase, cited.rule, cited.source])},
-]) if {
+_cite(hit) := _ground(hit, "ask", "needs approval, since a variable in it could make it match") if {
+	hit.possible
+} else := _ground(hit, hit.effect, sprintf("%s %s is %s", [verb, hit.path, _phrases[hit.effect]])) if {
+	verb := guards.verbs[hit.access]
+} else := _ground(hit, hit.effect, _phrases[hit.effect])
+
+_ground(hit, verdict, phrase) := object.union_n([hit, cited, opinion]) if {
 	cited := rules.settings.cited[hit.id]
+	opinion := {
+		"verdict": verdict,
+		"stage": "settings",
+		"reason": sprintf("%s %s in %s", [phrase, cited.rule, cited.source]),
+	}
 }

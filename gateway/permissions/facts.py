@@ -24,7 +24,7 @@ def call_facts(outline: Outline, links: Links, parameters: Collection[str]) -> J
     if tested := list(_parameter_names(call, parameters)):
         names |= {effect: names[effect] + tested for effect in ("deny", "ask")}
     parts = [_part_facts(part, call.tool, links) for part in outline.parts]
-    return {"tool": call.tool, "names": names, "parts": parts}
+    return {"tool": call.tool, "names": names, "parts": parts, "opaque": outline.opaque}
 
 
 def operator_input(outline: Outline, links: Links, session: Session) -> JsonObject:
@@ -34,7 +34,7 @@ def operator_input(outline: Outline, links: Links, session: Session) -> JsonObje
         "tool": call.tool,
         "args": call.input,
         "commands": _commands(parts),
-        "opaque": any(part.kind == "opaque" for part in parts),
+        "opaque": outline.opaque,
         "reads": _distinct(name for names in _paths(parts, links, {"read"}) for name in names),
         "writes": _distinct(name for names in _written(parts, links) for name in names),
         "principal": session.principal,
@@ -68,7 +68,12 @@ def _part_facts(part: Part, tool: str, links: Links) -> JsonObject:
     facts: JsonObject = {
         "kind": part.kind,
         "paths": [
-            {"access": access, "names": names, "indexes": readers if access == "read" else ["edit"]}
+            {
+                "access": access,
+                "names": names,
+                "real": names[-1],
+                "indexes": readers if access == "read" else ["edit"],
+            }
             for access, target in part.paths
             for names in links.spellings(access, target)
         ],

@@ -54,6 +54,10 @@ class Outline:
     # The path that a file tool acts on.
     target: str | None = None
 
+    @property
+    def opaque(self) -> bool:
+        return self.parts[-1].kind == "opaque"
+
 
 Outliner = Callable[[ToolCall, ShellState], Outline]
 

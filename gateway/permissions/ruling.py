@@ -12,6 +12,7 @@ _REASONS_SHOWN = 4
 _PARTS_SHOWN = 100
 _TEXT_SHOWN = 200
 _REASON_SHOWN = 2000
+_NOBODY_IS_ASKED = "; nobody is asked in dontAsk mode, so it is denied"
 _SEVERITY = {"deny": 0, "ask": 1, "allow": 2}
 
 
@@ -29,14 +30,15 @@ class Ruling:
 
 def read_ruling(answer: JsonObject, outlines: Sequence[Outline], revision: str) -> Ruling:
     """`outlines` holds the call, and then the call as it was before a hook rewrote it."""
-    grounds = sorted(answer["grounds"], key=_weight)
-    settling = sorted(answer["settling"], key=_weight)
-    reason = _reasons(settling, outlines)
-    if remark := answer.get("remark"):
-        reason = f"{reason}; {remark}"
-    stage = Stage(answer["stage"])
+    outcome = answer["outcome"]
+    stage, step = Stage(outcome["stage"]), outcome["step"]
+    grounds = sorted((*answer["objections"], *answer["cover"]), key=_weight)
+    considered = sorted(answer["objections" if step <= 2 else "cover"], key=_weight)
+    settling = [ground for ground in considered if ground["verdict"] == outcome["from"]]
+    unasked = outcome["from"] != outcome["verdict"]
+    reason = _reasons(settling, outlines) + (_NOBODY_IS_ASKED if unasked else "")
     decision = Decision(
-        verdict=answer["verdict"],
+        verdict=outcome["verdict"],
         stage=stage,
         reason=reason,
         policy_revision=revision,
@@ -44,14 +46,14 @@ def read_ruling(answer: JsonObject, outlines: Sequence[Outline], revision: str) 
             _stage_result(each, answer["trace"][each], reason if each is stage else None, grounds)
             for each in Stage
         ),
-        parts=_parts(grounds, outlines[0], answer.get("unanswered")),
+        parts=_parts(grounds, outlines[0], "deny" if unasked else None),
         grant_ids=tuple(dict.fromkeys(each["grant"] for each in settling if "grant" in each)),
     )
     return Ruling(
         decision,
-        answer["step"],
-        answer.get("confine", False),
-        [ground["part"] for ground in settling] if answer["step"] == 4 else (),
+        step,
+        outcome.get("confine", False),
+        [ground["part"] for ground in settling] if step == 4 else (),
         frozenset(ground["path"] for ground in grounds if "path" in ground),
     )
 

@@ -1,0 +1,28 @@
+package callgate.cover_test
+
+import data.callgate.cover
+import data.callgate.fixtures_test as fixtures
+
+_bases(mode, tool, part) := bases if {
+	question := fixtures.question(mode, tool, [part])
+	bases := cover.bases with input as question with data.callgate_documents as fixtures.documents
+}
+
+test_a_rule_must_cover_a_symlink_and_its_target if {
+	_bases("default", "Write", fixtures.part("edit", "write", ["/workspace/src/a", "/workspace/src/b"])) == {"settings"}
+	_bases("default", "Write", fixtures.part("edit", "write", ["/workspace/src/a", "/workspace/b"])) == {"none"}
+}
+
+test_only_a_redirect_may_write_to_tmp_unasked if {
+	_bases("default", "Bash", fixtures.part("redirect", "write", ["/tmp/a"])) == {"scratch"}
+	_bases("default", "Write", fixtures.part("edit", "write", ["/tmp/a"])) == {"none"}
+}
+
+test_accept_edits_does_not_cover_an_unknown_target if {
+	_bases("acceptEdits", "Bash", {"kind": "redirect", "paths": [], "writes_unknown": true}) == {"none"}
+}
+
+test_bypass_opens_no_host_to_the_shell if {
+	_bases("bypassPermissions", "WebFetch", {"kind": "fetch", "paths": [], "host": "a.test:443"}) == {"mode"}
+	_bases("bypassPermissions", "Network", {"kind": "connect", "paths": [], "host": "a.test:443"}) == {"none"}
+}

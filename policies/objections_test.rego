@@ -1,0 +1,28 @@
+package callgate.objections_test
+
+import data.callgate.fixtures_test as fixtures
+import data.callgate.objections
+
+_grounds(question) := grounds if {
+	grounds := objections.grounds with input as question with data.callgate_documents as fixtures.documents
+}
+
+test_a_denial_names_the_path_the_rule_and_the_file if {
+	some ground in _grounds(fixtures.writing("default", "/workspace/uv.lock"))
+	ground.reason == "writing /workspace/uv.lock is denied by Edit(*.lock) in team.json"
+}
+
+test_rules_see_the_call_before_its_rewrite if {
+	original := fixtures.writing("default", "/workspace/uv.lock").call
+	some ground in _grounds(object.union(fixtures.writing("default", "/workspace/a"), {"original": original}))
+	[ground.verdict, ground.original] == ["deny", true]
+}
+
+test_plan_denies_a_write_that_a_rule_allows if {
+	some ground in _grounds(fixtures.writing("plan", "/workspace/src/a"))
+	[ground.verdict, ground.stage] == ["deny", "mode"]
+}
+
+test_plan_leaves_reading_alone if {
+	_grounds(fixtures.question("plan", "Read", [fixtures.part("read", "read", ["/workspace/a"])])) == set()
+}
