@@ -48,11 +48,13 @@ _SPELLINGS = {key.lower(): key for key in _PLACES} | {
     "blockeddomains": "deniedDomains",
     "disalloweddomains": "deniedDomains",
     "blockedtools": "deniedTools",
+    "disabledtools": "deniedTools",
 }
-# Losing one of these would let through what its author meant to stop.
+# Losing one of these would lose a rule or a hook that was meant to stop something.
 _RESTRICTING = frozenset(_PLACES) - {
     "env",
     "allow",
+    "defaultMode",
     "allowedTools",
     "allowedDomains",
     "additionalDirectories",
