@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
+from unicodedata import normalize
 
 from gateway.core.boundary import PathPattern
 from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT
@@ -84,6 +85,9 @@ def read_globs(specifier: str, *, restricts: bool) -> tuple[PathGlob, ...]:
         raise ValueError("variables are not expanded; start with / for the workspace or ~/")
     texts = _expand_braces(specifier)
     if restricts:
+        # An accented name can be stored composed or not, and both look the same.
+        forms = (normalize(form, text) for text in texts for form in ("NFC", "NFD"))
+        texts = list(dict.fromkeys((*texts, *forms)))
         texts += [f"/{text}" for text in texts if f"{text}/".startswith(f"{WORKSPACE_ROOT}/")]
     return tuple(_read_glob(text, restricts) for text in texts)
 

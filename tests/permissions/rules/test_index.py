@@ -26,7 +26,11 @@ async def test_rego_finds_through_the_index_what_python_finds_by_trying_every_ru
     async with policy_of(operator_files(tmp_path)) as policy:
         for _ in range(12):
             texts = [f"{path_of(globs, 3)}/{generator.choice(words)}" for _ in range(25)]
-            regexes = [read_globs(text, restricts=True)[0].and_below().regex for text in texts]
+            regexes = [
+                glob.and_below().regex
+                for text in texts
+                for glob in read_globs(text, restricts=True)
+            ]
             session = session_in(deny=[f"Read({text})" for text in texts])
             for _ in range(25):
                 path = f"/workspace/{path_of(words, 4)}"

@@ -38,6 +38,7 @@ def matches(specifier, path, restricts):
         ("v[!0-9].txt", "v7.txt", False, False),
         ("app/[id]/page.tsx", "app/[id]/page.tsx", True, True),
         (r"a\*", "ab", False, False),
+        ("cafe\N{COMBINING ACUTE ACCENT}", "café", True, False),
         ("../etc/x", "/etc/x", True, True),
         ("/workspace/secrets/**", "secrets/a", True, False),
     ],
