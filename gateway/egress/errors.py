@@ -1,0 +1,29 @@
+"""Why a connection or a request went no further. Every `detail` is safe to show in a sandbox."""
+
+from gateway.core.errors import CallgateError
+
+
+class EgressError(CallgateError):
+    status = 502
+
+
+class Unreachable(EgressError):
+    """The destination is allowed, but it cannot be reached or its answer cannot be used."""
+
+
+class BadRequest(EgressError):
+    status = 400
+
+
+class Overloaded(EgressError):
+    status = 503
+
+
+class Refused(EgressError):
+    """The boundary said no. `askable` means that a person's approval would change that."""
+
+    status = 403
+
+    def __init__(self, reason: str, *, askable: bool = False) -> None:
+        super().__init__(reason)
+        self.askable = askable

@@ -1,0 +1,116 @@
+"""Puts connections on the record in batches, and bounds what a flood of refusals can write."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+
+import structlog
+
+from gateway.core.events import Event, Recorder
+from gateway.core.sessions import Session
+from gateway.core.values import JsonObject
+
+log = structlog.get_logger()
+
+CONNECTION_EVENT = "network.connection"
+SUMMARY_EVENT = "network.refusals"
+REFUSALS_PER_WINDOW = 100
+WINDOW_S = 60
+MAX_BACKLOG = 10_000
+
+_BATCH = 200
+_SUMMARY_HOSTS = 20
+_RETRY_S = 1
+_LAST_WRITE_S = 5
+
+
+@dataclass(slots=True)
+class _Window:
+    session: Session
+    opened: float = field(default_factory=time.monotonic)
+    refusals: int = 0
+    folded_hosts: Counter[str] = field(default_factory=Counter)
+
+
+class Journal:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._backlog: list[Event] = []
+        self._windows: dict[str, _Window] = {}
+        self._wake = asyncio.Event()
+        self._closing = False
+
+    @property
+    def overwhelmed(self) -> bool:
+        """The record is so far behind that nothing more may be let through."""
+        return len(self._backlog) >= MAX_BACKLOG
+
+    def add(self, session: Session, details: JsonObject, call_id: str | None = None) -> None:
+        # A refusal after bytes have crossed is never folded away.
+        refused = details["verdict"] == "deny" and not details["bytes_sent"]
+        if not (refused and self._folded(session, details["host"])):
+            self._append(CONNECTION_EVENT, session, details, call_id)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        writer = asyncio.create_task(self._write_until_closed())
+        try:
+            yield
+        finally:
+            self._closing = True
+            self._wake.set()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(writer, _LAST_WRITE_S)
+            if self._backlog:
+                log.error("network events were lost at shutdown", count=len(self._backlog))
+
+    def _folded(self, session: Session, host: str) -> bool:
+        window = self._windows.setdefault(session.id, _Window(session))
+        window.refusals += 1
+        if window.refusals <= REFUSALS_PER_WINDOW and not self.overwhelmed:
+            return False
+        known = host in window.folded_hosts or len(window.folded_hosts) < _SUMMARY_HOSTS
+        window.folded_hosts[host if known else "(others)"] += 1
+        return True
+
+    def _append(
+        self, name: str, session: Session, details: JsonObject, call_id: str | None = None
+    ) -> None:
+        self._backlog.append(
+            Event(name, session.tenant, session.principal, session.id, call_id, details=details)
+        )
+        self._wake.set()
+
+    def _close_windows(self) -> None:
+        for session_id, window in list(self._windows.items()):
+            if self._closing or time.monotonic() - window.opened >= WINDOW_S:
+                del self._windows[session_id]
+                if hosts := window.folded_hosts:
+                    counts = [{"host": host, "count": count} for host, count in hosts.items()]
+                    details = {"verdict": "deny", "count": hosts.total(), "hosts": counts}
+                    self._append(SUMMARY_EVENT, window.session, details)
+
+    async def _write_until_closed(self) -> None:
+        while True:
+            self._close_windows()
+            if self._backlog:
+                await self._write_batch()
+            elif self._closing:
+                return
+            else:
+                self._wake.clear()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._wake.wait(), WINDOW_S / 4)
+
+    async def _write_batch(self) -> None:
+        batch = self._backlog[:_BATCH]
+        try:
+            await self._recorder.record(*batch)
+        except Exception as error:
+            log.warning("network events cannot be recorded yet", error=str(error))
+            await asyncio.sleep(_RETRY_S)
+        else:
+            del self._backlog[: len(batch)]

@@ -1,0 +1,53 @@
+"""Blanks a secret out of what a server sends back."""
+
+import base64
+import json
+from collections.abc import AsyncIterator, Iterable
+from urllib.parse import quote, quote_plus
+
+# Anything shorter turns up in ordinary downloads by chance, and blanking it would corrupt them.
+_MIN_ENCODED_LENGTH = 8
+
+
+class Scrubber:
+    """Each byte becomes `*`, so lengths and offsets in the answer stay true."""
+
+    def __init__(self, secrets: Iterable[str]) -> None:
+        spellings = {spelling for secret in secrets for spelling in _spellings(secret)}
+        self._needles = sorted(spellings, key=len, reverse=True)
+
+    def scrub(self, data: bytes) -> bytes:
+        for needle in self._needles:
+            data = data.replace(needle, b"*" * len(needle))
+        return data
+
+    async def scrub_stream(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        """Holds back only an ending that could begin a secret, so event streams never stall."""
+        held = b""
+        async for chunk in chunks:
+            data = self.scrub(held + chunk)
+            cut = min(_start_of_partial(data, needle) for needle in self._needles)
+            held = data[cut:]
+            yield data[:cut]
+        yield held
+
+
+def _start_of_partial(data: bytes, needle: bytes) -> int:
+    start = max(len(data) - len(needle), -1)
+    while (start := data.find(needle[0], start + 1)) >= 0:
+        if needle.startswith(data[start:]):
+            return start
+    return len(data)
+
+
+def _spellings(secret: str) -> set[bytes]:
+    """The secret as error pages, JSON bodies and redirects commonly repeat it."""
+    in_json = json.dumps(secret)[1:-1]
+    texts = (in_json, in_json.replace("/", r"\/"), quote(secret), quote_plus(secret))
+    encoded = {text.encode() for text in texts}
+    raw = secret.encode()
+    for offset in range(3):
+        # Only the characters that do not depend on the bytes around the secret.
+        whole = base64.b64encode(bytes(offset) + raw)
+        encoded.add(whole[(offset * 4 + 2) // 3 : (offset + len(raw)) * 4 // 3])
+    return {raw} | {spelling for spelling in encoded if len(spelling) >= _MIN_ENCODED_LENGTH}

@@ -1,0 +1,156 @@
+"""Byte streams that stack: TCP, TLS over any stream, and bytes put back after a look."""
+
+import asyncio
+import ssl
+import time
+from collections.abc import Coroutine
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from gateway.core.network import ByteStream
+
+CHUNK_BYTES = 128 * 1024
+
+
+@dataclass(slots=True)
+class Traffic:
+    """What has crossed the wire to and from a server."""
+
+    address: str | None = None
+    sent: int = 0
+    received: int = 0
+    last_active: float = field(default_factory=time.monotonic)
+
+
+class TcpStream:
+    def __init__(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, traffic: Traffic
+    ) -> None:
+        self._reader = reader
+        self._writer = writer
+        self._traffic = traffic
+        # `send` returns only once the kernel has everything, so `close` never has to linger.
+        writer.transport.set_write_buffer_limits(high=0)
+
+    @classmethod
+    async def open(cls, address: str, port: int, traffic: Traffic) -> Self:
+        return cls(*await asyncio.open_connection(address, port, limit=CHUNK_BYTES), traffic)
+
+    async def receive(self) -> bytes:
+        data = await self._reader.read(CHUNK_BYTES)
+        self._traffic.received += len(data)
+        self._traffic.last_active = time.monotonic()
+        return data
+
+    async def send(self, data: bytes) -> None:
+        if self._writer.is_closing():
+            raise ConnectionResetError
+        self._writer.write(data)
+        self._traffic.sent += len(data)
+        self._traffic.last_active = time.monotonic()
+        await self._writer.drain()
+
+    async def send_eof(self) -> None:
+        if not self._writer.is_closing():
+            self._writer.write_eof()
+
+    def close(self) -> None:
+        self._writer.transport.abort()
+
+
+class Rewound:
+    """A stream whose first bytes were already read."""
+
+    def __init__(self, stream: ByteStream, unread: bytes) -> None:
+        self._stream = stream
+        self._unread = unread
+
+    async def receive(self) -> bytes:
+        data, self._unread = self._unread, b""
+        return data or await self._stream.receive()
+
+    async def send(self, data: bytes) -> None:
+        await self._stream.send(data)
+
+    async def send_eof(self) -> None:
+        await self._stream.send_eof()
+
+    def close(self) -> None:
+        self._stream.close()
+
+
+class TlsStream:
+    """One task may receive while another sends. With no `server_hostname` it is the server."""
+
+    def __init__(
+        self, stream: ByteStream, context: ssl.SSLContext, server_hostname: str | None = None
+    ) -> None:
+        self._stream = stream
+        self._incoming = ssl.MemoryBIO()
+        self._outgoing = ssl.MemoryBIO()
+        self._tls = context.wrap_bio(
+            self._incoming, self._outgoing, server_hostname is None, server_hostname
+        )
+
+    async def handshake(self) -> None:
+        while True:
+            try:
+                self._tls.do_handshake()
+            except ssl.SSLWantReadError:
+                await self._flush()
+                if not await self._fill():
+                    raise ConnectionResetError("closed during the TLS handshake") from None
+            else:
+                return await self._flush()
+
+    async def receive(self) -> bytes:
+        while True:
+            records: list[bytes] = []
+            try:
+                while record := self._tls.read(CHUNK_BYTES):
+                    records.append(record)
+            except ssl.SSLZeroReturnError:
+                pass
+            except ssl.SSLWantReadError:
+                # Many servers close with no close_notify. HTTP's framing shows a cut-off body.
+                if not records and await self._fill():
+                    continue
+            return b"".join(records)
+
+    async def send(self, data: bytes) -> None:
+        self._tls.write(data)
+        await self._flush()
+
+    async def send_eof(self) -> None:
+        with suppress(ssl.SSLError):
+            self._tls.unwrap()
+        await self._flush()
+        await self._stream.send_eof()
+
+    def close(self) -> None:
+        self._stream.close()
+
+    async def _fill(self) -> bool:
+        return self._incoming.write(await self._stream.receive()) > 0
+
+    async def _flush(self) -> None:
+        if self._outgoing.pending:
+            await self._stream.send(self._outgoing.read())
+
+
+async def pump(source: ByteStream, sink: ByteStream) -> None:
+    """Holds one chunk at a time, so a slow reader slows the writer instead of filling memory."""
+    while data := await source.receive():
+        await sink.send(data)
+    await sink.send_eof()
+
+
+async def both_ways(*directions: Coroutine[Any, Any, None]) -> None:
+    """Runs until every direction has ended, or raises what the first to fail raised."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            for direction in directions:
+                group.create_task(direction)
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
