@@ -25,8 +25,9 @@ Patterns = set[tuple[str, ...]]
 
 
 def glob(request: Json) -> Json:
-    root, pattern = request["target"], request["input"]["pattern"]
+    root, pattern = _anchor(request["target"], request["input"]["pattern"])
     patterns = {_parts(choice, root) for choice in _alternatives(pattern)}
+    request["target"] = root  # For the text of a failure.
     denials = Denials(request["denied"])
     with opened(root) as fd:
         if not is_folder(fd):
@@ -50,6 +51,14 @@ def glob(request: Json) -> Json:
 def expand(request: Json) -> Json:
     found = (islice(iglob(_from_shell(text)), _MAX_EXPANDED) for text in request["patterns"])
     return {"matches": [sorted(paths) for paths in found]}
+
+
+def _anchor(target: str, pattern: str) -> tuple[str, str]:
+    """A pattern that starts outside the target starts at its literal folder, which was judged."""
+    literal = re.match(r"(?:/|(?:\.\./)+)(?:(?!\.\./)[^*?\[{\\/]+/)*", pattern)
+    if literal is None:
+        return target, pattern
+    return os.path.normpath(os.path.join(target, literal[0])), pattern[literal.end() :]
 
 
 def _from_shell(pattern: str) -> str:
@@ -79,9 +88,8 @@ def _alternatives(pattern: str) -> list[str]:
 
 
 def _parts(pattern: str, root: str) -> tuple[str, ...]:
-    relative = pattern.removeprefix(f"{root.rstrip('/')}/") if pattern[:1] == "/" else pattern
-    parts = tuple(part for part in _from_shell(relative).split("/") if part not in ("", "."))
-    if relative.startswith("/") or ".." in parts:
+    parts = tuple(part for part in _from_shell(pattern).split("/") if part not in ("", "."))
+    if pattern.startswith("/") or ".." in parts:
         raise ToolError(
             f"The pattern leads out of {root}. Give the folder as `path`, and a pattern below it."
         )

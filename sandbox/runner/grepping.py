@@ -66,7 +66,7 @@ def _options(given: Json) -> list[str]:
 
 def _context(given: Json) -> tuple[int, int]:
     around = given.get("-C", given.get("context", 0))
-    return given.get("-B", around), given.get("-A", around)
+    return given.get("-B", around) or 0, given.get("-A", around) or 0
 
 
 @contextmanager

@@ -47,8 +47,8 @@ class Limits:
 
     def memory_note(self) -> str:
         return (
-            f"The sandbox reached its memory limit{self._figure('memory_mb', ' MB')}, and a process "
-            "was killed. Work on less at a time, or with fewer parallel jobs."
+            f"The sandbox reached its memory limit{self._figure('memory_mb', ' MB')}, and a "
+            "process was killed. Work on less at a time, or with fewer parallel jobs."
         )
 
     def process_note(self) -> str:

@@ -33,7 +33,7 @@ class Processes:
         loop.watch(self._wakeups, self._report_exits)
 
     def adopt(self, pid: int, on_exit: Callable[[int], object]) -> int:
-        """Marks a child that has started nothing yet. `on_exit` gets its status as bash gives it."""
+        """Marks a child that has started nothing yet. `on_exit` gets bash's kind of status."""
         self._on_exit[pid] = on_exit
         mark = self._next_mark
         self._next_mark += 1

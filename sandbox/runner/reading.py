@@ -26,7 +26,7 @@ _CHUNK = 64 * 1024
 
 def read(request: Json) -> Json:
     path, given = request["target"], request["input"]
-    with opened(path) as fd, open(fd, "rb", _CHUNK, closefd=False) as file:
+    with opened(path) as fd, io.BufferedReader(io.FileIO(fd, closefd=False), _CHUNK) as file:
         start = file.peek()[:8192]
         for media_type, signature in _IMAGES.items():
             if re.match(signature, start):
@@ -41,7 +41,7 @@ def _image(path: str, file: io.BufferedReader, media_type: str) -> Json:
     data = file.read(_MAX_IMAGE_BYTES + 1)
     if len(data) > _MAX_IMAGE_BYTES:
         raise ToolError(
-            f"{path} is a picture of more than {_MAX_IMAGE_BYTES:,} bytes. Make a smaller copy first."
+            f"{path} is a picture of over {_MAX_IMAGE_BYTES:,} bytes. Make a smaller copy first."
         )
     image = {"media_type": media_type, "data": b2a_base64(data, newline=False).decode()}
     return {"text": f"{path} is a picture ({media_type}, {len(data):,} bytes).", "image": image}

@@ -1,4 +1,4 @@
-"""Fresh shells. One is started ahead in the session's state, so that a call need not wait for it."""
+"""Fresh shells. One is started ahead in the session's state, so that a call need not wait."""
 
 from __future__ import annotations
 

@@ -1,0 +1,120 @@
+"""A real runner in a container of its own, with no manager or policy around it."""
+
+import asyncio
+import os
+import posixpath
+from contextlib import asynccontextmanager, closing
+
+import docker
+
+from gateway.core.sandbox import Attempt
+from gateway.core.sessions import ShellState
+from gateway.core.values import new_id
+from gateway.sandboxes.channel import RUNNER_COMMAND, RunnerSetup, rejoin_runner, start_runner
+from gateway.sandboxes.engine.stream import attach
+from gateway.tools.validation import validate_call
+from tests.support.images import ensure_image
+
+UID = os.getuid() or 1234
+GID = os.getgid() or 1234
+LIMITS = {"memory_mb": 192, "processes": 64, "scratch_mb": 64}
+
+
+def ignore(stream, text):
+    pass
+
+
+class Box:
+    """Plays the session: it carries the shell's state from one call to the next."""
+
+    def __init__(self, api, container, workspace):
+        self.api = api
+        self.container = container
+        self.workspace = workspace
+        self.runner = None
+        self.shell = ShellState()
+
+    async def attach(self):
+        host = os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock")
+        return await attach(host, self.api.api_version, self.container)
+
+    async def rejoin(self, **options):
+        self.runner = await rejoin_runner(await self.attach(), **options)
+        return self.runner
+
+    def attempt(self, tool, given, **options):
+        path = given.get("file_path", given.get("path", "."))
+        target = posixpath.normpath(posixpath.join(self.shell.cwd, path))
+        return Attempt(new_id("att"), validate_call(tool, given), self.shell, target, **options)
+
+    async def run(self, attempt, on_output=ignore):
+        outcome = await self.runner.run(attempt, on_output)
+        self.runner.acknowledge(attempt.id)
+        self.shell = outcome.shell or self.shell
+        return outcome
+
+    async def call(self, tool, **given):
+        return (await self.run(self.attempt(tool, given))).result
+
+    async def bash(self, command, **options):
+        return (await self.run(self.attempt("Bash", {"command": command}, **options))).result
+
+    async def wait_for(self, condition):
+        result = await self.bash(f"until {condition}; do sleep 0.01; done")
+        assert result.exit_code == 0, result.content
+
+    def put(self, name, content, mode=0o644):
+        path = self.workspace / name
+        for folder in reversed(path.relative_to(self.workspace).parents):
+            (self.workspace / folder).mkdir(exist_ok=True)
+            os.chown(self.workspace / folder, UID, GID)
+        path.write_bytes(content)
+        os.chown(path, UID, GID)
+        path.chmod(mode)
+        return path
+
+
+@asynccontextmanager
+async def started_box(workspace, *, binds=(), setup=None, **options):
+    os.chown(workspace, UID, GID)
+    owned = f"uid={UID},gid={GID},mode=0755"
+    with closing(docker.from_env()) as client:
+        api = client.api
+        host_config = api.create_host_config(
+            binds=[f"{workspace}:/workspace", *binds],
+            network_mode="none",
+            read_only=True,
+            cap_drop=["ALL"],
+            security_opt=["no-new-privileges"],
+            log_config={"type": "none"},
+            mem_limit=f"{LIMITS['memory_mb']}m",
+            memswap_limit=f"{LIMITS['memory_mb']}m",
+            pids_limit=LIMITS["processes"],
+            tmpfs={
+                "/tmp": f"size={LIMITS['scratch_mb']}m,exec,mode=1777",
+                "/run/callgate": f"size=4m,{owned}",
+                "/home/agent": f"size=32m,exec,{owned}",
+            },
+        )
+        request = {
+            "Image": ensure_image(),
+            "Entrypoint": list(RUNNER_COMMAND),
+            "Cmd": [],
+            "User": f"{UID}:{GID}",
+            "OpenStdin": True,
+            "StdinOnce": False,
+            "HostConfig": host_config,
+        }
+        box = Box(api, api.create_container_from_config(request)["Id"], workspace)
+        try:
+            box.transport = await box.attach()
+            await asyncio.to_thread(api.start, box.container)
+            setup = RunnerSetup(**LIMITS, **(setup or {}))
+            box.runner = await start_runner(box.transport, setup, **options)
+            yield box
+        finally:
+            if box.runner:
+                await box.runner.aclose()
+            await asyncio.to_thread(api.remove_container, box.container, force=True)
+    # What the runner's own faults would print.
+    assert box.transport.stderr == ""
