@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,6 +17,7 @@ from docker.errors import APIError, DockerException, ImageNotFound, NotFound
 
 from gateway.core.errors import Unavailable
 from gateway.core.health import Finding
+from gateway.core.values import JsonObject
 from gateway.sandboxes.backend import GATEWAY_LABEL, Attachment, Container, ContainerSpec
 from gateway.sandboxes.config import SandboxConfig
 from gateway.sandboxes.engine import image, stream
@@ -97,7 +99,7 @@ class DockerBackend:
     async def create(self, spec: ContainerSpec) -> Attachment:
         request = sandbox_request(spec, await self._image(spec.config), self._cpus)
         try:
-            await self._call(lambda: self._api.create_container_from_config(request, spec.name))
+            await self._create(request, spec.name)
         except Unavailable as error:
             if isinstance(error.__cause__, ImageNotFound):
                 self._images.pop(spec.config.image, None)
@@ -109,6 +111,9 @@ class DockerBackend:
             attachment.close()
             raise
         return attachment
+
+    async def _create(self, request: JsonObject, name: str) -> None:
+        await self._call(partial(self._api.create_container_from_config, request, name))
 
     async def attach(self, name: str) -> Attachment:
         return await stream.attach(self._host, self._api.api_version, name)
@@ -145,7 +150,7 @@ class DockerBackend:
         labels = {GATEWAY_LABEL: self._gateway_id}
         request = emptying_request(folder, await self._image(config), labels)
         try:
-            await self._call(lambda: self._api.create_container_from_config(request, name))
+            await self._create(request, name)
             await self._call(lambda: self._api.start(name))
             await self._call(lambda: self._api.wait(name))
         finally:

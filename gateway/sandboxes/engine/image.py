@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import docker
@@ -34,7 +35,7 @@ def default_image_name() -> str:
 
 def has_image(api: docker.APIClient, name: str) -> bool:
     try:
-        api.inspect_image(name)
+        api.inspect_image(name)  # type: ignore[no-untyped-call]
     except ImageNotFound:
         return False
     return True
@@ -61,14 +62,13 @@ def ensure_pulled(api: docker.APIClient, name: str) -> None:
     if has_image(api, name):
         return
     _show(f"Pulling {name} ...")
-    try:
+    with suppress(APIError):
         api.pull(name)
-        api.inspect_image(name)
-    except APIError as error:
+    if not has_image(api, name):
         raise Unavailable(
             f"The image {name} is not on this machine and cannot be pulled: "
             "build or load it, or correct sandbox.image."
-        ) from error
+        )
 
 
 def _has_base(api: docker.APIClient) -> bool:
