@@ -37,7 +37,7 @@ def read(request: Json) -> Json:
         return _page(path, file, given.get("offset") or 1, given.get("limit", _DEFAULT_LINES))
 
 
-def _image(path: str, file: io.BufferedReader, media_type: str) -> Json:
+def _image(path: str, file: io.BufferedReader[io.FileIO], media_type: str) -> Json:
     data = file.read(_MAX_IMAGE_BYTES + 1)
     if len(data) > _MAX_IMAGE_BYTES:
         raise ToolError(
@@ -58,7 +58,7 @@ def _require_text(path: str, start: bytes) -> None:
         raise ToolError(f"{path} is a binary file. Look at it in Bash, with `od -c | head` say.")
 
 
-def _page(path: str, file: io.BufferedReader, first: int, count: int) -> Json:
+def _page(path: str, file: io.BufferedReader[io.FileIO], first: int, count: int) -> Json:
     skipped = _skip_lines(file, first - 1)
     lines: list[str] = []
     size, cut = 0, False
@@ -76,7 +76,7 @@ def _page(path: str, file: io.BufferedReader, first: int, count: int) -> Json:
     return {"text": "\n".join(lines), "notes": notes, "truncated": cut or bool(notes)}
 
 
-def _skip_lines(file: io.BufferedReader, count: int) -> int:
+def _skip_lines(file: io.BufferedReader[io.FileIO], count: int) -> int:
     """How many there were to skip."""
     skipped, mid_line = 0, False
     while skipped < count and (chunk := file.peek()):
@@ -90,7 +90,7 @@ def _skip_lines(file: io.BufferedReader, count: int) -> int:
     return skipped + mid_line
 
 
-def _next_line(file: io.BufferedReader) -> str:
+def _next_line(file: io.BufferedReader[io.FileIO]) -> str:
     """Of a very long line, only enough to see that it is too long."""
     line = piece = file.readline(4 * _MAX_LINE + 8)
     while piece and not piece.endswith(b"\n"):

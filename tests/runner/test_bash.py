@@ -194,8 +194,8 @@ async def test_a_background_command_is_read_in_parts_and_stopped(box):
 
 async def test_a_background_command_reports_its_end_and_changes_no_state(box):
     name = (await box.call("Bash", command="cd /; exit 6", run_in_background=True)).background_id
-    while "running" in (result := await box.call("BashOutput", bash_id=name)).content:
-        await asyncio.sleep(0.01)
+    while (result := await box.call("BashOutput", bash_id=name)).exit_code is None:
+        assert "still running" in result.content
     assert (result.exit_code, box.shell) == (6, ShellState())
 
 
