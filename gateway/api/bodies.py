@@ -10,7 +10,7 @@ from gateway.core.calls import ResolutionOutcome
 from gateway.core.identity import DEFAULT_TENANT, NAME_PATTERN, Role
 from gateway.core.sessions import Mode
 from gateway.core.values import JsonObject
-from gateway.core.views import Note
+from gateway.core.views import Label, Note
 
 MAX_WAIT_S = 3600
 Id = Annotated[str, Path(pattern=ID_PATTERN)]
@@ -32,6 +32,9 @@ class NewSession(BaseModel):
         None, description="One more settings layer. From an agent: deny and ask rules only."
     )
     profile: Name | None = None
+    name: Label | None = Field(
+        None, description="If the sender has an open session of this name, that one is returned."
+    )
 
 
 class SessionChange(BaseModel):

@@ -26,6 +26,7 @@ _NOT_ENDED: dict[int | str, dict[str, Any]] = {
     202: {"model": Call, "description": "The call has not ended."}
 }
 _KEY_HELP = "Makes the call run at most once in the tenant. Up to 255 ASCII characters."
+_JOIN_HELP = "With no key: if the same call is still open in this session, wait for that one."
 
 
 def _reply(call: Call) -> Response:
@@ -44,6 +45,7 @@ async def send_call(
     session_id: Id,
     body: NewCall,
     wait: Wait = 30,
+    join: Annotated[bool, Query(description=_JOIN_HELP)] = False,
     key: Annotated[str | None, Header(alias=KEY_FIELD, description=_KEY_HELP)] = None,
     traceparent: Annotated[str | None, Header()] = None,
 ) -> Response:
@@ -54,6 +56,7 @@ async def send_call(
         session,
         validate_call(body.tool, body.input),
         key=None if key is None else parse_key(key),
+        join=join,
         wait_s=wait,
         traceparent=traceparent,
     )

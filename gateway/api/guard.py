@@ -10,6 +10,7 @@ from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from starlette.requests import HTTPConnection
 
+from gateway.api.inward import INWARD_PRINCIPAL
 from gateway.api.problems import documented
 from gateway.api.services import Services, services_of
 from gateway.core.errors import Forbidden, InvalidInput, TooLarge, Unauthenticated
@@ -27,6 +28,9 @@ class Caller:
 
 
 async def authenticate(connection: HTTPConnection) -> Principal:
+    inward: Principal | None = connection.scope.get(INWARD_PRINCIPAL)
+    if inward is not None:
+        return inward
     scheme, _, token = connection.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
         raise Unauthenticated("Send the header `Authorization: Bearer TOKEN`.")

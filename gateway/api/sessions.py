@@ -1,8 +1,8 @@
 """Sessions, and what can be asked of one without running anything."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import Query
+from fastapi import Query, Response
 from pydantic import Field
 
 from gateway.api.bodies import Id, NewCall, NewSession, SessionChange
@@ -12,11 +12,15 @@ from gateway.calls.checking import check_call
 from gateway.core.decisions import Decision
 from gateway.core.values import JsonObject, Page
 from gateway.core.views import SessionView
+from gateway.sessions.wish import Wish
 from gateway.tools.definitions import Format, definition
 from gateway.tools.inputs import BUILT_IN
 from gateway.tools.validation import validate_call
 
 router = guarded_router("Sessions")
+_ALREADY_OPEN: dict[int | str, dict[str, Any]] = {
+    200: {"model": SessionView, "description": "The session of that name was open already."}
+}
 
 
 class ExplainedDecision(Decision):
@@ -27,10 +31,15 @@ class ExplainedDecision(Decision):
     )
 
 
-@router.post("/sessions", status_code=201, responses=documented(429))
-async def open_session(caller: AsAgent, body: NewSession | None = None) -> SessionView:
+@router.post("/sessions", status_code=201, responses=_ALREADY_OPEN | documented(409, 429))
+async def open_session(
+    caller: AsAgent, response: Response, body: NewSession | None = None
+) -> SessionView:
     """Opens a session. Its sandbox starts on first need."""
-    return await caller.services.sessions.open(caller.principal, **dict(body or NewSession()))
+    wish = Wish(**dict(body or NewSession()))
+    view, is_new = await caller.services.sessions.open(caller.principal, wish)
+    response.status_code = 201 if is_new else 200
+    return view
 
 
 @router.get("/sessions")

@@ -47,19 +47,27 @@ class Ledger:
     async def claim(self, entry: Entry, accept: Callable[[Entry], None]) -> Entry:
         """Stores a new call and hands it to `accept`, or returns the call that holds its key.
 
+        An entry with a fingerprint and no key joins the same call, if that is open in its session.
         `accept` runs even if the caller is cancelled meanwhile, so no stored call is orphaned.
         """
 
         def claim(transaction: Transaction) -> Entry:
-            while not self._insert(transaction.connection, entry):
-                if holder := _holder_unless_released(transaction.connection, entry):
-                    transaction.record(events.replayed(holder, entry.principal, entry.session_id))
-                    return holder
+            if holder := self._insert_unless_held(transaction.connection, entry):
+                transaction.record(events.replayed(holder, entry.principal, entry.session_id))
+                return holder
             transaction.record(events.received(entry))
             transaction.after_commit(lambda: accept(entry))
             return entry
 
         return await self._database.write(claim)
+
+    def _insert_unless_held(self, connection: Connection, entry: Entry) -> Entry | None:
+        if entry.fingerprint and not entry.key and (twin := _open_twin(connection, entry)):
+            return twin
+        while not self._insert(connection, entry):
+            if holder := _holder_unless_released(connection, entry):
+                return holder
+        return None
 
     def _insert(self, connection: Connection, entry: Entry) -> bool:
         row = {name: getattr(entry, name) for name in _NEW_COLUMNS}
@@ -115,6 +123,15 @@ class Ledger:
         return await read_page(
             self._database, calls, window, lambda row: Entry.from_row(row).view(), *conditions
         )
+
+
+def _open_twin(connection: Connection, entry: Entry) -> Entry | None:
+    """Looking first is sound here, because one thread writes all of a session's calls."""
+    query = select(calls).where(calls.c.status.in_(OPEN), calls.c.fingerprint == entry.fingerprint)
+    for row in connection.execute(query).all():
+        if (row.session_id, row.principal) == (entry.session_id, entry.principal):
+            return Entry.from_row(row)
+    return None
 
 
 def _holder_unless_released(connection: Connection, entry: Entry) -> Entry | None:

@@ -44,6 +44,7 @@ class Calls:
         call: ToolCall,
         *,
         key: str | None = None,
+        join: bool = False,
         wait_s: float = 0,
         traceparent: str | None = None,
     ) -> Call:
@@ -60,7 +61,7 @@ class Calls:
             tool=call.tool,
             input=call.input,
             key=key,
-            fingerprint=fingerprint(call, session.workspace) if key else None,
+            fingerprint=fingerprint(call, session.workspace) if key or join else None,
             status=CallStatus.QUEUED,
             created_at=now(),
         )

@@ -20,6 +20,7 @@ Note = Annotated[str, Field(max_length=10_000)]
 
 class SessionView(Frozen):
     id: str
+    name: str | None = None
     mode: Mode
     workspace: str
     tenant: str

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from sqlalchemy import bindparam, insert, select, update
+from sqlalchemy import bindparam, select, update
 
 from gateway.core.errors import Conflict, NotFound
 from gateway.core.events import Event
@@ -14,9 +14,10 @@ from gateway.core.views import SessionView
 from gateway.sessions.rows import columns_of, session_from, view_from
 from gateway.sessions.workspaces import note_use
 from gateway.store.database import Database
-from gateway.store.paging import Window, read_page, visible_to
+from gateway.store.paging import Window, matching, read_page, visible_to
 from gateway.store.tables import sessions
 from gateway.store.transaction import Transaction
+from gateway.store.upsert import insert_into
 
 _IS_OPEN = sessions.c.ended_at.is_(None)
 _UPDATE = update(sessions).where(sessions.c.id == bindparam("session_id"), _IS_OPEN)
@@ -26,6 +27,9 @@ class SessionRegistry:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._open: dict[str, Session] = {}
+        self._insert = (
+            insert_into(sessions, database.dialect).on_conflict_do_nothing().returning(sessions)
+        )
 
     @property
     def open(self) -> Mapping[str, Session]:
@@ -61,11 +65,19 @@ class SessionRegistry:
             self._database, sessions, window, view_from, visible_to(principal, sessions), state
         )
 
-    async def add(self, session: Session) -> SessionView:
-        def add(transaction: Transaction) -> SessionView:
-            row = transaction.connection.execute(
-                insert(sessions).returning(sessions), {**columns_of(session), "created_at": now()}
-            ).one()
+    async def named(self, principal: Principal, name: str) -> tuple[Session, SessionView] | None:
+        own = matching(sessions, name=name, tenant=principal.tenant, principal=principal.name)
+        row = await self._database.row(select(sessions).where(*own))
+        return None if row is None else (session_from(row), view_from(row))
+
+    async def add(self, session: Session, name: str | None) -> SessionView | None:
+        """None if the principal has an open session of that name."""
+
+        def add(transaction: Transaction) -> SessionView | None:
+            columns = {**columns_of(session), "name": name, "created_at": now()}
+            row = transaction.connection.execute(self._insert, columns).first()
+            if row is None:
+                return None
             note_use(transaction, session)
             transaction.record(_event("session.created", session, session.principal))
             transaction.after_commit(lambda: self._remember(session))
@@ -108,7 +120,7 @@ class SessionRegistry:
 
     async def end(self, session: Session, actor: str | None) -> None:
         def end(transaction: Transaction) -> None:
-            ending = {"session_id": session.id, "ended_at": now()}
+            ending = {"session_id": session.id, "name": None, "ended_at": now()}
             if transaction.connection.execute(_UPDATE, ending).rowcount:
                 note_use(transaction, session)
                 transaction.record(_event("session.ended", session, actor))

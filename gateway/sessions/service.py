@@ -8,11 +8,12 @@ from gateway.core.identity import Principal, Role
 from gateway.core.permissions import SessionPolicy
 from gateway.core.sandbox import Sandboxes
 from gateway.core.sessions import Mode, Session
-from gateway.core.values import JsonObject, new_id
+from gateway.core.values import new_id
 from gateway.core.views import SessionView
 from gateway.sessions import modes
 from gateway.sessions.config import BoundWorkspace
 from gateway.sessions.registry import SessionRegistry
+from gateway.sessions.wish import Wish
 from gateway.sessions.workspaces import find_workspace
 
 
@@ -30,20 +31,24 @@ class Sessions:
     take_spare: Callable[[Session], Session]
     rejudge_connections: Callable[[str], Awaitable[None]]
 
-    async def open(
-        self,
-        principal: Principal,
-        *,
-        workspace: str | None = None,
-        mode: Mode | None = None,
-        settings: JsonObject | None = None,
-        profile: str | None = None,
-    ) -> SessionView:
+    async def open(self, principal: Principal, wish: Wish) -> tuple[SessionView, bool]:
+        """The session, and whether it is new."""
+        while True:
+            if wish.name is not None and (found := await self.registry.named(principal, wish.name)):
+                session, view = found
+                wish.require_met_by(session)
+                return view, False
+            if added := await self._add(principal, wish):
+                return added, True
+
+    async def _add(self, principal: Principal, wish: Wish) -> SessionView | None:
+        """None if another request has just taken the name."""
+        mode, settings, profile = wish.mode, wish.settings, wish.profile
         if profile is not None and not self._offers(profile, principal.tenant):
             raise InvalidInput("profile", f"there is no profile {profile!r}")
         if settings is not None:
             self.policy.check_layer(settings, trusted=principal.role is not Role.AGENT)
-        place = find_workspace(self.bound, principal.tenant, workspace)
+        place = find_workspace(self.bound, principal.tenant, wish.workspace)
         default = await self.policy.default_mode(place, settings, profile)
         modes.require_no_widening(principal, mode or default, default)
         session = Session(
@@ -57,7 +62,14 @@ class Sessions:
         )
         session = modes.in_mode(session, mode or default)
         await self._require_permitted(session, session.mode)
-        return await self.registry.add(self.take_spare(session))
+        session = self.take_spare(session)
+        added = None
+        try:
+            added = await self.registry.add(session, wish.name)
+        finally:
+            if added is None:
+                await self.sandboxes.release(session)
+        return added
 
     async def to_work_in(self, principal: Principal, session_id: str) -> Session:
         session = await self.registry.find(principal, session_id)

@@ -55,9 +55,26 @@ sessions = Table(
     Column("profile", Text),
     Column("opened_hosts", Document, nullable=False),
     Column("shell", Document, nullable=False),
+    # Given up when the session ends, so that the next one can have it.
+    Column("name", Text),
+    # The lease of the replica that owns it. NULL on SQLite.
+    Column("epoch", Integer),
     Column("created_at", Moment, nullable=False),
     Column("ended_at", Moment),
     Index("sessions_by_end", "ended_at", "tenant"),
+    Index("sessions_by_name", "name", "tenant", "principal", unique=True),
+)
+
+# One row for each live replica. An epoch is never given twice.
+leases = Table(
+    "leases",
+    metadata,
+    Column("epoch", Integer, primary_key=True),
+    Column("url", Text, nullable=False),
+    # Signed with the audit key, to show that the replicas share one.
+    Column("key_proof", Text, nullable=False),
+    # By the database's clock, so that the replicas' own need not agree.
+    Column("expires_at", Moment, nullable=False),
 )
 
 calls = Table(
