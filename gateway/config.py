@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 from platformdirs import user_state_path
-from pydantic import Field, PrivateAttr, SecretStr, ValidationError, model_validator
+from pydantic import AfterValidator, Field, PrivateAttr, SecretStr, ValidationError, model_validator
 from pydantic_settings import (
     BaseSettings,
     EnvSettingsSource,
@@ -19,6 +19,7 @@ from gateway.audit.config import AuditConfig
 from gateway.calls.config import CallsConfig
 from gateway.core.config import ConfigPath, Section, config_folder
 from gateway.core.errors import ConfigError
+from gateway.core.hosts import split_host_port
 from gateway.core.identity import NAME_PATTERN
 from gateway.core.layout import OperatorFiles
 from gateway.core.values import JsonObject
@@ -30,6 +31,13 @@ from gateway.sessions.config import DEFAULT_WORKSPACE, BoundWorkspace, Directory
 CONFIG_NAME = "callgate.toml"
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 TokenText = Annotated[SecretStr, Field(min_length=1)]
+
+
+def _host_name(text: str) -> str:
+    try:
+        return split_host_port(text)[0]
+    except ValueError:
+        raise ValueError("expected a host such as gate.example.com: no scheme, no `*`") from None
 
 
 class Profile(Section):
@@ -66,6 +74,8 @@ class Config(BaseSettings):
     settings: tuple[ConfigPath, ...] = ()
     policies: Directory | None = None
     profiles: dict[Name, Profile] = {}
+    # What the console and /mcp answer to, besides loopback names and the host of `public_url`.
+    allowed_hosts: tuple[Annotated[str, AfterValidator(_host_name)], ...] = ()
 
     approvals: ApprovalsConfig = ApprovalsConfig()
     audit: AuditConfig = AuditConfig()
