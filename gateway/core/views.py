@@ -61,6 +61,7 @@ class Approval(Frozen):
     tool: str
     input: JsonObject = Field(description="What will run, after any rewrite by a hook.")
     target: str | None = Field(None, description="Where a file tool's path really leads.")
+    diff: str | None = Field(None, description="For Write and Edit: a unified diff of the change.")
     reason: str
     parts: tuple[Part, ...]
     scopes: dict[str, tuple[str, ...]] = Field(
