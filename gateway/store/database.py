@@ -14,7 +14,7 @@ from gateway.store import tables
 from gateway.store.engine import READ_CONNECTIONS, make_engine
 from gateway.store.migrate import migrate
 from gateway.store.signals import Signals
-from gateway.store.transaction import Journal, Transaction
+from gateway.store.transaction import Fence, Journal, Transaction
 from gateway.store.writer import Writer, database_unavailable
 
 Result = TypeVar("Result")
@@ -30,6 +30,9 @@ class Database:
         self._engine = engine
         self._writer = Writer(engine, journal, self.signals)
         self._readers = ThreadPoolExecutor(READ_CONNECTIONS, thread_name_prefix="database-reader")
+
+    def fence_with(self, fence: Fence) -> None:
+        self._writer.fence = fence
 
     async def write(self, work: Callable[[Transaction], Result]) -> Result:
         """Returns once `work` is on disk. If it raises, nothing of it is kept."""

@@ -1,5 +1,6 @@
 """Connections, set up so that a commit survives a crash."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,20 @@ from gateway.core.errors import ConfigError
 
 READ_CONNECTIONS = 4
 _SQLITE_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "busy_timeout=5000")
+_POSTGRES_SETTINGS = (
+    # A paused replica must lose its locks before its lease, or nobody could take over.
+    "SET idle_in_transaction_session_timeout = '5s'",
+    "SELECT set_config('synchronous_commit', 'on', false)"
+    " WHERE current_setting('synchronous_commit') = 'off'",
+)
+# So that a server that has vanished is an error within seconds. The URL can override each.
+_POSTGRES_CONNECTION = {
+    "application_name": "callgate",
+    "connect_timeout": "5",
+    "keepalives_idle": "5",
+    "keepalives_interval": "1",
+    "tcp_user_timeout": "10000",
+}
 
 
 def database_location(database_url: str | None, state_dir: Path) -> URL:
@@ -18,26 +33,41 @@ def database_location(database_url: str | None, state_dir: Path) -> URL:
         return URL.create("sqlite", database=str(state_dir / "callgate.db"))
     try:
         url = make_url(database_url)
-    except ArgumentError:
-        raise ConfigError("database_url is not a database URL") from None
-    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
-        raise ConfigError("database_url must name a SQLite file")
+    except (ArgumentError, ValueError):
+        raise ConfigError("database_url is not a database URL.") from None
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        if find_spec("psycopg") is None:
+            raise ConfigError("PostgreSQL needs an extra: pip install 'callgate[postgres]'.")
+        return url.set(drivername="postgresql+psycopg", query={**_POSTGRES_CONNECTION, **url.query})
+    if not is_sqlite(url) or url.database in (None, "", ":memory:"):
+        raise ConfigError("database_url must be postgresql://… or sqlite:///FILE.")
     return url
+
+
+def is_sqlite(url: URL) -> bool:
+    return url.get_backend_name() == "sqlite"
 
 
 def make_engine(url: URL) -> Engine:
     engine = create_engine(
         url,
         pool_size=READ_CONNECTIONS + 1,
+        pool_pre_ping=not is_sqlite(url),
         # Parameters hold users' input, which must not reach a log through an error.
         hide_parameters=True,
         json_serializer=lambda value: pydantic_core.to_json(value).decode(),
         json_deserializer=pydantic_core.from_json,
     )
-    event.listen(engine, "connect", _configure_sqlite)
+    event.listen(engine, "connect", _configure_sqlite if is_sqlite(url) else _configure_postgres)
     return engine
 
 
 def _configure_sqlite(connection: Any, _record: object) -> None:
     for pragma in _SQLITE_PRAGMAS:
         connection.execute(f"PRAGMA {pragma}")
+
+
+def _configure_postgres(connection: Any, _record: object) -> None:
+    for statement in _POSTGRES_SETTINGS:
+        connection.execute(statement)
+    connection.commit()

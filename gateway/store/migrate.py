@@ -12,6 +12,13 @@ from gateway.core.errors import ConfigError
 from gateway.store.writer import database_unavailable
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
+_ALONE = {
+    # Python's sqlite3 would otherwise commit each CREATE by itself.
+    "sqlite": "BEGIN IMMEDIATE",
+    # Replicas that start together take turns.
+    "postgresql": "SET LOCAL idle_in_transaction_session_timeout = '60s';"
+    " SELECT pg_advisory_xact_lock(hashtext('callgate migration'))",
+}
 
 
 def migrate(engine: Engine) -> None:
@@ -19,8 +26,7 @@ def migrate(engine: Engine) -> None:
     config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
     try:
         with engine.begin() as connection:
-            # Python's sqlite3 would otherwise commit each CREATE by itself.
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            connection.exec_driver_sql(_ALONE[engine.dialect.name])
             config.attributes["connection"] = connection
             command.upgrade(config, "head")
     except DBAPIError as error:

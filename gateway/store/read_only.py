@@ -9,13 +9,14 @@ from sqlalchemy import URL, Connection, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from gateway.core.errors import ConfigError
+from gateway.store.engine import is_sqlite
 from gateway.store.writer import database_unavailable
 
 
 @contextmanager
 def snapshot(url: URL) -> Iterator[Connection]:
     """The database at one instant. Nothing is created, upgraded or changed."""
-    sqlite = url.get_backend_name() == "sqlite"
+    sqlite = is_sqlite(url)
     engine = create_engine(
         _existing_file(url) if sqlite else url,
         poolclass=NullPool,

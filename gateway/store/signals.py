@@ -51,5 +51,8 @@ class Signals:
     def close(self) -> None:
         """Wakes everyone, so that long polls answer before the server stops."""
         self.closed = True
+        self.send_all()
+
+    def send_all(self) -> None:
         for topic in tuple(self._listeners):
             self.send(topic)

@@ -14,6 +14,8 @@ class Transaction:
     """A unit of work may be rolled back and run again, so it acts on nothing but this."""
 
     connection: Connection
+    # The lease that it commits under. None on SQLite, where there is one gateway.
+    epoch: int | None = None
     events: list[Event] = field(default_factory=list)
     topics: list[str] = field(default_factory=list)
     callbacks: list[Callable[[], None]] = field(default_factory=list)
@@ -28,6 +30,18 @@ class Transaction:
     def after_commit(self, callback: Callable[[], None]) -> None:
         """Runs on the event loop, in commit order, before the writer's caller resumes."""
         self.callbacks.append(callback)
+
+
+class Fence(Protocol):
+    """What a write owes to the other replicas. Both run on the writer thread, in a transaction."""
+
+    epoch: int
+
+    def hold(self, connection: Connection) -> None:
+        """Keeps this replica the owner of its sessions until the commit, or raises Unavailable."""
+
+    def tell(self, connection: Connection, topics: Sequence[str]) -> None:
+        """Has the commit wake the other replicas."""
 
 
 class Journal(Protocol):

@@ -8,14 +8,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Engine
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import DBAPIError, OperationalError
 
 from gateway.core.errors import Unavailable
 from gateway.store.signals import Signals
-from gateway.store.transaction import Journal, Transaction
+from gateway.store.transaction import Fence, Journal, Transaction
 
 # Bounds how long the first unit in a batch waits for the last.
 _MAX_BATCH = 64
+# Sent after a commit that reported failure and may have gone through.
+IN_DOUBT_TOPIC = "commit.in_doubt"
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,13 +26,14 @@ class _Unit:
     future: asyncio.Future[Any]
 
 
-def database_unavailable(error: DBAPIError) -> Unavailable:
-    cause = str(error.orig).partition("\n")[0]
+def database_unavailable(error: Exception) -> Unavailable:
+    cause = str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]
     return Unavailable(f"The database cannot be used: {cause}")
 
 
 class Writer:
     def __init__(self, engine: Engine, journal: Journal, signals: Signals) -> None:
+        self.fence: Fence | None = None
         self._engine = engine
         self._journal = journal
         self._signals = signals
@@ -64,12 +67,16 @@ class Writer:
                 return
 
     def _commit(self, units: list[_Unit]) -> None:
-        committing = False
+        fence, committing = self.fence, False
         try:
             with self._engine.begin() as connection:
-                transaction = Transaction(connection)
+                transaction = Transaction(connection, fence.epoch if fence else None)
+                if fence:
+                    fence.hold(connection)
                 results = [unit.work(transaction) for unit in units]
                 on_commit = self._journal.append(connection, transaction.events)
+                if fence:
+                    fence.tell(connection, transaction.topics)
                 committing = True
         except Exception as error:
             self._recover(units, error, committing)
@@ -79,8 +86,10 @@ class Writer:
 
     def _recover(self, units: list[_Unit], error: Exception, committing: bool) -> None:
         # One unit's refusal must not fail its neighbours. A failed commit is not repeated,
-        # because it may have gone through.
-        if len(units) > 1 and not committing:
+        # because it may have gone through; nor is the wait for a server that is away.
+        if committing:
+            self._loop.call_soon_threadsafe(self._signals.send, IN_DOUBT_TOPIC)
+        elif len(units) > 1 and not _never_connected(error):
             for unit in units:
                 self._commit([unit])
             return
@@ -97,6 +106,10 @@ class Writer:
             callback()
         for topic in transaction.topics:
             self._signals.send(topic)
+
+
+def _never_connected(error: Exception) -> bool:
+    return isinstance(error, OperationalError) and error.statement is None
 
 
 def _fail(future: asyncio.Future[Any], error: Exception) -> None:

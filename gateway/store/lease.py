@@ -1,0 +1,164 @@
+"""A replica's lease on PostgreSQL, and the wake-ups that replicas send one another.
+
+A replica owns the sessions that carry its epoch. Each of its transactions locks its lease's row,
+and a takeover starts by deleting that row, so a stale owner can commit nothing.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Protocol
+
+import psycopg
+import structlog
+from sqlalchemy import URL, Connection, text
+
+from gateway.core.errors import ConfigError, Unavailable
+from gateway.store.signals import Signals
+from gateway.store.writer import database_unavailable
+
+log = structlog.get_logger()
+
+_BEAT_S = 1.0
+_LEASE_S = 8.0
+_RECONNECT_S = 0.25
+_CHANNEL = "callgate"
+# A notification holds under 8,000 bytes, and a topic is an id or a word.
+_TOPICS_A_NOTIFICATION = 50
+_KEY_PROOF = "callgate replica"
+
+_NOW = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
+_EXPIRY = f"{_NOW} + {int(_LEASE_S * 1_000_000)}"
+_ENROL = (
+ f"INSERT INTO leases (url, key_proof, expires_at) VALUES (%s, %s, {_EXPIRY}) RETURNING epoch"
+)
+_RENEW = f"UPDATE leases SET expires_at = {_EXPIRY} WHERE epoch = %s"
+_REAP = (
+    "DELETE FROM leases WHERE epoch IN"
+    f" (SELECT epoch FROM leases WHERE expires_at < {_NOW} FOR UPDATE SKIP LOCKED)"
+)
+_HOLD = text("SELECT 1 FROM leases WHERE epoch = :epoch FOR KEY SHARE")
+_NOTIFY = text(f"SELECT pg_notify('{_CHANNEL}', :payload)")
+
+Link = psycopg.AsyncConnection[tuple[Any, ...]]
+
+
+class Signer(Protocol):
+    def sign(self, text: str) -> str: ...
+
+    def signed(self, text: str, signature: str) -> bool: ...
+
+
+class Lease:
+    """Implements `gateway.store.transaction.Fence`."""
+
+    def __init__(self, database: URL, signals: Signals, own_url: str, signer: Signer) -> None:
+        self.epoch = 0
+        # Another replica has deleted the row. Nothing commits until the next `enrol`.
+        self.lost = False
+        self._address = database.set(drivername="postgresql").render_as_string(hide_password=False)
+        self._signals = signals
+        self._own_url = own_url
+        self._signer = signer
+        self._live: frozenset[int] = frozenset()
+        self._held_until = 0.0
+        self._beat = asyncio.Event()
+
+    def hold(self, connection: Connection) -> None:
+        if connection.scalar(_HOLD, {"epoch": self.epoch}) is None:
+            raise Unavailable("This replica has lost its lease. Send the request again.")
+
+    def tell(self, connection: Connection, topics: Sequence[str]) -> None:
+        distinct = list(dict.fromkeys(topics))
+        for start in range(0, len(distinct), _TOPICS_A_NOTIFICATION):
+            lines = (str(self.epoch), *distinct[start : start + _TOPICS_A_NOTIFICATION])
+            connection.execute(_NOTIFY, {"payload": "\n".join(lines)})
+
+    async def next_beat(self) -> None:
+        await self._beat.wait()
+
+    async def until_held(self) -> None:
+        """Returns at once unless the lease may have run out, as after a pause or an outage."""
+        while time.monotonic() >= self._held_until:
+            await self.next_beat()
+
+    async def until_gone(self, epoch: int) -> None:
+        # The beat that is under way may have listed the leases before that one was taken.
+        await self.next_beat()
+        await self.next_beat()
+        while epoch in self._live:
+            await self.next_beat()
+
+    async def enrol(self) -> None:
+        """Takes a new epoch. Whatever was done under the old one must have stopped."""
+        async with self._connected() as link:
+            proofs = await link.execute(f"SELECT key_proof FROM leases WHERE expires_at > {_NOW}")
+            if not all(self._signer.signed(_KEY_PROOF, row[0]) for row in await proofs.fetchall()):
+                raise ConfigError(
+                    "Another replica on this database has a different audit.key. "
+                    "Give every replica the same one."
+                )
+            asked_at = time.monotonic()
+            added = await link.execute(_ENROL, (self._own_url, self._signer.sign(_KEY_PROOF)))
+            [(self.epoch,)] = await added.fetchall()
+        self.lost, self._held_until = False, asked_at + _LEASE_S
+        log.info("replica.enrolled", epoch=self.epoch, url=self._own_url)
+
+    async def resign(self) -> None:
+        """Lets the others take over at once. If this fails, the lease runs out instead."""
+        with suppress(Unavailable):
+            async with self._connected() as link:
+                await link.execute("DELETE FROM leases WHERE epoch = %s", (self.epoch,))
+
+    async def keep(self) -> None:
+        """Renews and listens until it is cancelled."""
+        complaint = None
+        while True:
+            try:
+                async with self._connected() as link:
+                    complaint = None
+                    await self._keep_over(link)
+            except Unavailable as error:
+                if error.detail != complaint:
+                    log.warning("replica.not_renewed", reason=error.detail)
+                complaint = error.detail
+            await asyncio.sleep(_RECONNECT_S)
+
+    async def _keep_over(self, link: Link) -> None:
+        await link.execute(f"LISTEN {_CHANNEL}")
+        # What was sent while nobody listened is lost, so everyone looks again.
+        self._signals.send_all()
+        steady_since = last_beat = time.monotonic()
+        while True:
+            await self._renew(link)
+            if time.monotonic() - last_beat > _LEASE_S / 2:
+                steady_since = time.monotonic()
+            last_beat = time.monotonic()
+            # After an outage every lease has run out, and each replica gets time to renew its own.
+            if not self.lost and last_beat - steady_since > _LEASE_S / 2:
+                await link.execute(_REAP)
+            listed = await link.execute("SELECT epoch FROM leases")
+            self._live = frozenset(row[0] for row in await listed.fetchall())
+            self._beat, beat = asyncio.Event(), self._beat
+            beat.set()
+            async for notification in link.notifies(timeout=_BEAT_S):
+                sender, *topics = notification.payload.split("\n")
+                if sender != str(self.epoch):
+                    for topic in topics:
+                        self._signals.send(topic)
+
+    async def _renew(self, link: Link) -> None:
+        epoch, asked_at = self.epoch, time.monotonic()
+        renewed = await link.execute(_RENEW, (epoch,))
+        if epoch == self.epoch:
+            self.lost = not renewed.rowcount
+            self._held_until = 0 if self.lost else asked_at + _LEASE_S
+
+    @asynccontextmanager
+    async def _connected(self) -> AsyncIterator[Link]:
+        try:
+            async with await Link.connect(self._address, autocommit=True) as link:
+                yield link
+        except psycopg.Error as error:
+            raise database_unavailable(error) from error
