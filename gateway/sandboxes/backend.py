@@ -12,6 +12,8 @@ from gateway.sandboxes.config import SandboxConfig
 SESSION_LABEL = "callgate.session"
 GATEWAY_LABEL = "callgate.gateway"
 BOUNDARY_LABEL = "callgate.boundary"
+# On a sandbox started ahead of its session, which no database knows yet: the replica that keeps it.
+SPARE_LABEL = "callgate.spare-of"
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,6 +21,7 @@ from gateway.sandboxes.backend import (
     BOUNDARY_LABEL,
     GATEWAY_LABEL,
     SESSION_LABEL,
+    SPARE_LABEL,
     Backend,
     Container,
     ContainerSpec,
@@ -32,12 +33,15 @@ from gateway.sandboxes.files.survey import Surveys
 from gateway.sandboxes.files.view import Layout, View
 from gateway.sandboxes.setup import runner_setup
 from gateway.sandboxes.storage import Storage
+from gateway.sandboxes.tenure import Tenure
 
 log = structlog.get_logger()
 Result = TypeVar("Result")
 OnEnd = Callable[[Ending], None]
 
 _START_TRIES = 3
+# How the channel words a refusal for an epoch that is too low.
+_TAKEN_OVER = "has taken over"
 
 
 @dataclass(eq=False, slots=True)
@@ -64,12 +68,14 @@ class Launcher:
         storage: Storage,
         files: OperatorFiles,
         gateway_id: str,
+        tenure: Tenure,
         connections: ConnectionHandler,
         config: SandboxConfig,
         profiles: Mapping[str, SandboxConfig],
     ) -> None:
         self.backend = backend
         self.storage = storage
+        self.tenure = tenure
         self.surveys = Surveys(storage.link_memory)
         self.config = config
         self._profiles = profiles
@@ -77,13 +83,20 @@ class Launcher:
         self._gateway_id = gateway_id
         self._connections = connections
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._live: set[str] = set()
+        # Each container that runs or is on its way, and its session.
+        self._live: dict[str, str] = {}
         # Containers that could not be removed while the engine was away.
         self._leftovers: set[str] = set()
 
     @property
     def room(self) -> int:
         return self.config.max_live - len(self._live)
+
+    def has(self, name: str) -> bool:
+        return name in self._live
+
+    def is_starting(self, session_id: str) -> bool:
+        return session_id in self._live.values()
 
     def config_for(self, session: Session) -> SandboxConfig:
         return self._profiles.get(session.profile or "", self.config)
@@ -118,6 +131,7 @@ class Launcher:
 
     async def start(self, session: Session, rules: BoundaryRules, on_end: OnEnd) -> Live:
         for _ in range(_START_TRIES):
+            self.tenure.require(session.id)
             if self.room <= 0:
                 raise OverCapacity(
                     f"All {self.config.max_live} sandboxes are in use: end a session, "
@@ -134,7 +148,7 @@ class Launcher:
     ) -> Live | None:
         """None if the files changed meanwhile: the engine may then have mounted anything."""
         name = f"callgate-{secrets.token_hex(8)}"
-        self._live.add(name)
+        self._live[name] = session.id
         view = runner = live = None
         try:
             view = await self.view(session, rules)
@@ -143,6 +157,8 @@ class Launcher:
             setup = self.setup_for(session, view, layout)
             runner = await self._run(name, session, view, layout, setup, on_end)
             if (await view.layout()).mounts == layout.mounts and not view.lost:
+                self.tenure.require(session.id)
+                self.tenure.hold(name, session.id)
                 live = Live(name, runner, view, layout, setup)
         except Unavailable:
             if not (view and view.lost):
@@ -170,12 +186,20 @@ class Launcher:
             GATEWAY_LABEL: self._gateway_id,
             BOUNDARY_LABEL: await self._fingerprint(session, view, layout),
         }
+        if session.id in self.tenure.spares:
+            labels[SPARE_LABEL] = self.tenure.replica
         config = self.config_for(session)
         spec = ContainerSpec(name, labels, view.ground.user, layout.mounts, config)
         attachment = await self.backend.create(spec)
         serve = functools.partial(self._connections.serve, session.id)
         try:
-            return await start_runner(attachment, setup, on_stream=serve, on_end=on_end)
+            return await start_runner(
+                attachment,
+                setup,
+                epoch=self.tenure.epoch(session.id),
+                on_stream=serve,
+                on_end=self._noting_takeover(name, on_end),
+            )
         except Unavailable as error:
             complaint = shorten(visible(attachment.stderr.rpartition("\n")[2]), 300)
             raise Unavailable(f"{error.detail} {complaint}".strip()) from error
@@ -183,22 +207,44 @@ class Launcher:
     async def adopt(
         self, session: Session, rules: BoundaryRules, container: Container, on_end: OnEnd
     ) -> Live:
-        view = await self.view(session, rules)
+        self._live[container.name] = session.id
+        self.tenure.hold(container.name, session.id)
+        view = None
         try:
+            view = await self.view(session, rules)
             layout = await view.layout()
             view.hold(layout)
             fingerprint = await self._fingerprint(session, view, layout)
             attachment = await self.backend.attach(container.name)
             serve = functools.partial(self._connections.serve, session.id)
-            runner = await rejoin_runner(attachment, on_stream=serve, on_end=on_end)
-        except BaseException:
-            view.close()
+            runner = await rejoin_runner(
+                attachment,
+                epoch=self.tenure.epoch(session.id),
+                on_stream=serve,
+                on_end=self._noting_takeover(container.name, on_end),
+            )
+            if not self.tenure.holds(session.id):
+                await runner.aclose()
+                self.tenure.require(session.id)
+        except BaseException as error:
+            self.disown(container.name)
+            if isinstance(error, CallgateError) and _TAKEN_OVER in error.detail:
+                self.tenure.lose(session.id)
+            if view:
+                view.close()
             raise
-        self._live.add(container.name)
         live = Live(container.name, runner, view, layout, setup=None)
         if fingerprint != container.labels.get(BOUNDARY_LABEL):
             live.stale = "its rules or denied files changed while the gateway was down"
         return live
+
+    def _noting_takeover(self, name: str, on_end: OnEnd) -> OnEnd:
+        def ended(ending: Ending) -> None:
+            if ending.cause == "superseded":
+                self.tenure.lose_container(name)
+            on_end(ending)
+
+        return ended
 
     async def _fingerprint(self, session: Session, view: View, layout: Layout) -> str:
         fixed = {"image", "runtime", "memory_mb", "processes", "cpus", "scratch_mb"}
@@ -206,10 +252,12 @@ class Launcher:
         return await asyncio.to_thread(layout.fingerprint, view.ground.user, limits)
 
     def disown(self, name: str) -> None:
-        self._live.discard(name)
+        self._live.pop(name, None)
 
     async def remove(self, name: str) -> None:
         self.disown(name)
+        if not self.tenure.let_go(name):
+            return
         try:
             await self.backend.remove(name)
         except Unavailable:

@@ -2,9 +2,11 @@
 
 import asyncio
 import ctypes
+import hashlib
+import socket
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, closing, suppress
 from dataclasses import replace
 
@@ -17,15 +19,18 @@ from gateway.core.layout import OperatorFiles
 from gateway.core.network import ConnectionHandler
 from gateway.core.sandbox import Sandbox
 from gateway.core.sessions import Session, Workspace
-from gateway.sandboxes.backend import SESSION_LABEL, Container
+from gateway.sandboxes.backend import SESSION_LABEL, SPARE_LABEL, Container
 from gateway.sandboxes.config import SandboxConfig
 from gateway.sandboxes.engine.backend import open_docker
 from gateway.sandboxes.launcher import Launcher, Live
 from gateway.sandboxes.pool import Pool, Shape
 from gateway.sandboxes.slot import Slot
 from gateway.sandboxes.storage import Storage
+from gateway.sandboxes.tenure import Tenure
 
 log = structlog.get_logger()
+# Of these session ids, the ones that have ended or that no replica knows.
+EndedAmong = Callable[[Collection[str]], Awaitable[Collection[str]]]
 
 _TIDY_EVERY_S = 5
 _LANDLOCK_CREATE_RULESET = 444
@@ -40,8 +45,15 @@ async def open_sandboxes(
     rules: BoundarySource,
     connections: ConnectionHandler,
     profiles: Mapping[str, SandboxConfig] | None = None,
+    lapsed: Callable[[str], bool] = lambda session_id: False,
 ) -> AsyncIterator["SandboxManager"]:
-    """Does not wait for the image. Leaving removes this gateway's containers, but not the homes."""
+    """Does not wait for the image. Leaving removes this replica's containers, but not the homes.
+
+    `lapsed` says that this replica's lease on a session has run out, even if nobody told it so.
+    """
+    # The same after a restart, so that the spares which a crash left are known for its own.
+    replica = hashlib.sha256(f"{socket.gethostname()}:{files.state_dir!a}".encode()).hexdigest()
+    tenure = Tenure(replica[:16], lapsed)
     data_dir = config.data_dir or files.state_dir / "sandboxes"
     try:
         storage = await asyncio.to_thread(Storage, data_dir, gateway_id)
@@ -49,7 +61,9 @@ async def open_sandboxes(
         raise ConfigError(f"{data_dir} cannot hold sandboxes' files: {error.strerror}.") from error
     profiles = profiles or {}
     async with open_docker(config, gateway_id) as backend:
-        launcher = Launcher(backend, storage, files, gateway_id, connections, config, profiles)
+        launcher = Launcher(
+            backend, storage, files, gateway_id, tenure, connections, config, profiles
+        )
         shortest = min(each.idle_timeout_s for each in (config, *profiles.values()))
         manager = SandboxManager(launcher, rules, min(_TIDY_EVERY_S, shortest / 4))
         async with aclosing(launcher.surveys), aclosing(manager):
@@ -132,20 +146,56 @@ class SandboxManager:
                 slot.stop("its workspace was deleted")
         await self._launcher.delete_folder(self._launcher.storage.workspace(workspace))
 
-    async def sweep(self, live_sessions: Mapping[str, Session]) -> None:
-        """At start: adopts what an earlier gateway left for live sessions, and removes the rest."""
-        launcher, storage = self._launcher, self._launcher.storage
-        unclaimed = dict(live_sessions)
-        await asyncio.gather(
-            *(
-                self._adopt(found, unclaimed.pop(found.labels.get(SESSION_LABEL, ""), None))
-                for found in await launcher.backend.list()  # The newest comes first.
-            )
+    async def adopt(self, session: Session, epoch: int = 0) -> None:
+        """Takes the session over, with its running container if it has one.
+
+        Whoever was attached is cut off, and so is anyone who comes later with a lower epoch.
+        """
+        if not self._launcher.tenure.holds(session.id):
+            await self.abandon(session.id)  # What an earlier lease left here.
+        self._launcher.tenure.begin(session.id, epoch)
+        await self._take_over(
+            session,
+            [
+                each
+                for each in await self._launcher.backend.list()
+                if each.labels.get(SESSION_LABEL) == session.id
+            ],
         )
-        for home in await asyncio.to_thread(storage.homes_except, live_sessions):
-            await launcher.delete_folder(home)
-        in_use = {storage.workspace(session.workspace) for session in live_sessions.values()}
-        await asyncio.to_thread(storage.drop_empty_workspaces, in_use)
+
+    async def abandon(self, session_id: str) -> None:
+        """Detaches, and leaves the container and the home to the session's next owner."""
+        self._launcher.tenure.lose(session_id)
+        if slot := self._slots.pop(session_id, None):
+            await asyncio.shield(self._launcher.spawn(self._close(slot, "it was taken over")))
+
+    async def sweep(self, owned: Mapping[str, Session], ended: EndedAmong | None = None) -> None:
+        """Adopts what was left for this replica's sessions, and removes what ended ones left.
+
+        It may run at any time. With no `ended`, every session but those owned has ended.
+        """
+        launcher, storage = self._launcher, self._launcher.storage
+        homes = await asyncio.to_thread(storage.sessions_with_homes)
+        containers: dict[str, list[Container]] = {}
+        for found in await launcher.backend.list():
+            containers.setdefault(found.labels.get(SESSION_LABEL, ""), []).append(found)
+        await asyncio.gather(
+            *(self._take_over(owned[each], containers[each]) for each in containers.keys() & owned)
+        )
+        others = {*homes, *containers} - {*owned, *self._slots}
+        candidates = {each for each in others if not self._is_in_use(containers.get(each, ()))}
+        dead = candidates.intersection(await ended(candidates - {""})) if ended else others
+        dead |= candidates & {""}
+        dead -= self._slots.keys()
+        await asyncio.gather(
+            *(launcher.remove(found.name) for each in dead for found in containers.get(each, ()))
+        )
+        for session_id in dead & homes:
+            await launcher.delete_folder(storage.home(session_id))
+        if others == dead:  # Otherwise any of them could be another replica's.
+            sessions = (*owned.values(), *(slot.session for slot in self._slots.values()))
+            in_use = {storage.workspace(session.workspace) for session in sessions}
+            await asyncio.to_thread(storage.drop_empty_workspaces, in_use)
 
     async def findings(self) -> list[Finding]:
         landlock = Finding(
@@ -171,9 +221,11 @@ class SandboxManager:
             self._discard_spares()
             self._pool.shape = wanted
         for session in self._pool.mint(self._launcher.room):
+            self._launcher.tenure.spares.add(session.id)
             self._launcher.spawn(self._warm(self._slot(session)))
         if spare is None:
             return template
+        self._launcher.tenure.spares.discard(spare.id)
         self.take_notices(spare.id)
         return replace(template, id=spare.id, workspace=spare.workspace)
 
@@ -182,11 +234,12 @@ class SandboxManager:
         self._tidying.cancel()
         self._discard_spares()
         slots = tuple(self._slots.values())
-        await asyncio.gather(*(slot.close("the gateway is stopping") for slot in slots))
+        await asyncio.gather(*(self._close(slot, "the gateway is stopping") for slot in slots))
         await self._launcher.finish_tasks()
         await self._launcher.remove_leftovers()
 
     def _slot(self, session: Session) -> Slot:
+        self._launcher.tenure.require(session.id)
         slot = self._slots.get(session.id)
         if slot is None:
             if self._closed or session.id in self._released:
@@ -212,19 +265,48 @@ class SandboxManager:
         else:
             await asyncio.shield(self._launcher.spawn(slot.refresh(rules)))
 
-    async def _adopt(self, container: Container, session: Session | None) -> None:
-        if session and container.running:
-            try:
-                rules = await self._rules.boundary_rules(session)
-                return await self._slot(session).adopt(rules, container)
-            except CallgateError as error:
-                log.warning("sandbox.not_adopted", session_id=session.id, reason=error.detail)
-        return await self._launcher.remove(container.name)
+    def _is_in_use(self, containers: Sequence[Container]) -> bool:
+        """By another replica, with no session to show for it: a spare, or a clean-up job."""
+        own = self._launcher.tenure.replica
+        return any(
+            each.running
+            and (SESSION_LABEL not in each.labels or each.labels.get(SPARE_LABEL, own) != own)
+            for each in containers
+        )
+
+    async def _take_over(self, session: Session, containers: Sequence[Container]) -> None:
+        """Keeps the newest that runs, which is listed first."""
+        launcher = self._launcher
+        for container in containers:
+            if launcher.has(container.name) or not launcher.tenure.holds(session.id):
+                continue
+            if not (container.running and await self._attach(session, container)):
+                await launcher.remove(container.name)
+
+    async def _attach(self, session: Session, container: Container) -> bool:
+        """False if the container is of no use to anyone."""
+        try:
+            rules = await self._rules.boundary_rules(session)
+            slot = self._slot(session)
+            if slot.live or self._launcher.is_starting(session.id):
+                return False
+            await asyncio.shield(self._launcher.spawn(slot.adopt(rules, container)))
+        except CallgateError as error:
+            log.warning("sandbox.not_adopted", session_id=session.id, reason=error.detail)
+            return not self._launcher.tenure.holds(session.id)
+        return True
+
+    async def _close(self, slot: Slot, reason: str) -> None:
+        if slot.live and not self._launcher.tenure.holds(slot.session.id):
+            await slot.live.runner.aclose()  # First, so that closing the slot cannot stop it.
+        await slot.close(reason)
 
     async def _release(self, session_id: str) -> None:
         self._released.append(session_id)
+        self._launcher.tenure.spares.discard(session_id)
         if slot := self._slots.pop(session_id, None):
             await slot.close("its session ended")
+        self._launcher.tenure.forget(session_id)
         with suppress(Unavailable):  # The next start sweeps what is left.
             await self._launcher.delete_folder(self._launcher.storage.home(session_id))
 
@@ -249,6 +331,8 @@ class SandboxManager:
             spares = {spare.id for spare in self._pool.spares}
             for slot in self._slots.values():
                 live, limit = slot.live, self._launcher.config_for(slot.session).idle_timeout_s
+                if not self._launcher.tenure.holds(slot.session.id):
+                    continue
                 if slot.session.id in spares:
                     if live is None and self._launcher.room > len(spares):
                         self._launcher.spawn(self._warm(slot))

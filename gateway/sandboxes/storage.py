@@ -75,9 +75,10 @@ class Storage:
             mounts.append(Mount(str(path), f"/etc/{name}", read_only=True))
         return mounts
 
-    def homes_except(self, session_ids: Collection[str]) -> list[Path]:
-        kept = {self.home(session_id) for session_id in session_ids}
-        return [home for home in (self._root / "homes").iterdir() if home not in kept]
+    def sessions_with_homes(self) -> set[str]:
+        homes = set((self._root / "homes").iterdir())
+        named = {home.name.rpartition(".")[0] for home in homes}
+        return {session_id for session_id in named if self.home(session_id) in homes}
 
     def drop_empty_workspaces(self, in_use: Collection[Path]) -> None:
         """An empty one is made again on need, so this loses nothing."""

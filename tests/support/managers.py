@@ -1,0 +1,64 @@
+"""Sandbox managers in the test's own process, standing for replicas of one gateway."""
+
+from contextlib import AsyncExitStack
+
+from gateway.core.boundary import BoundaryRules
+from gateway.core.layout import OperatorFiles
+from gateway.core.sandbox import Attempt
+from gateway.core.sessions import Mode, Session, ShellState, Workspace
+from gateway.core.values import new_id
+from gateway.sandboxes.manager import open_sandboxes
+from gateway.tools.validation import validate_call
+
+
+class Surroundings:
+    """Fixed rules, and no way out."""
+
+    def __init__(self):
+        self.rules = BoundaryRules()
+
+    async def boundary_rules(self, session):
+        return self.rules
+
+    def sandbox_env(self):
+        return {}
+
+    def sandbox_files(self):
+        return {}
+
+    async def serve(self, session_id, stream):
+        raise AssertionError("nothing here uses the proxy")
+
+
+class Replicas(AsyncExitStack):
+    def __init__(self, folder, config):
+        super().__init__()
+        self.folder = folder
+        self.config = config.model_copy(update={"data_dir": folder / "data"})
+        self.gateway_id = new_id("gw")
+        self.surroundings = Surroundings()
+
+    async def start(self, name, lapsed=lambda session_id: False, **changes):
+        files = OperatorFiles(state_dir=self.folder / name, config_file=self.folder / "none.toml")
+        config, around = self.config.model_copy(update=changes), self.surroundings
+        return await self.enter_async_context(
+            open_sandboxes(config, files, self.gateway_id, around, around, lapsed=lapsed)
+        )
+
+
+def new_session(workspace=None, tenant="default"):
+    kept = Workspace(workspace or new_id("ws"), tenant, fresh=workspace is None)
+    return Session(new_id("ses"), tenant, "tester", kept, Mode.DEFAULT)
+
+
+def bash_attempt(command):
+    return Attempt(new_id("att"), validate_call("Bash", {"command": command}), ShellState())
+
+
+def ignore(stream, text):
+    pass
+
+
+async def bash(manager, session, command):
+    async with manager.use(session) as sandbox:
+        return (await sandbox.run(bash_attempt(command), ignore)).result
