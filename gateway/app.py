@@ -1,19 +1,21 @@
 """Wires the packages together, and owns every resource for as long as the gateway runs."""
 
-import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
+from typing import TYPE_CHECKING
 
-import structlog
+from sqlalchemy import URL
 
 from gateway.access.tokens import REVOKED_TOPIC, Tokens
+from gateway.api.relay import Relay, open_relay
 from gateway.api.services import Services
 from gateway.approvals.grants import Grants
 from gateway.approvals.service import Approvals
 from gateway.audit.journal import Journal, open_journal
+from gateway.audit.keys import Keyring
 from gateway.audit.metrics import Metrics
 from gateway.audit.pruning import prune
 from gateway.audit.redaction import Redactor
@@ -27,8 +29,8 @@ from gateway.calls.session_tools import session_tools
 from gateway.calls.steps import Steps
 from gateway.calls.supervisor import Supervisor
 from gateway.calls.workers import GatewayTool, Workers
+from gateway.chores import in_background, repeating
 from gateway.config import Config
-from gateway.core.errors import CallgateError
 from gateway.core.sandbox import Attempt
 from gateway.core.sessions import Session
 from gateway.core.tools import ToolResult
@@ -37,14 +39,19 @@ from gateway.diagnosis import Diagnosis
 from gateway.egress.service import Egress, open_egress
 from gateway.permissions.judge import Permissions
 from gateway.permissions.policy import Policy, open_policy
+from gateway.recovery import Recovery
 from gateway.sandboxes.manager import SandboxManager, open_sandboxes
+from gateway.sessions.quotas import Quotas
 from gateway.sessions.registry import SessionRegistry
 from gateway.sessions.service import Sessions
 from gateway.state import BUILT_IN_ROLES, StateDirectory
 from gateway.store.database import Database, open_database
-from gateway.store.engine import database_location
+from gateway.store.engine import database_location, is_sqlite
 
-log = structlog.get_logger()
+if TYPE_CHECKING:
+    from gateway.store.lease import Lease
+
+_BETWEEN_SWEEPS_S = 60
 _LONGEST_BETWEEN_PRUNINGS_S = 3600
 
 
@@ -52,6 +59,10 @@ _LONGEST_BETWEEN_PRUNINGS_S = 3600
 class _Resources:
     journal: Journal
     database: Database
+    # Both are None on SQLite.
+    lease: "Lease | None"
+    relay: Relay | None
+    quotas: Quotas
     registry: SessionRegistry
     policy: Policy
     egress: Egress
@@ -59,40 +70,66 @@ class _Resources:
 
 
 @asynccontextmanager
-async def open_gateway(config: Config, redactor: Redactor) -> AsyncIterator[Services]:
+async def open_gateway(
+    config: Config, redactor: Redactor, own_url: str = ""
+) -> AsyncIterator[Services]:
     """Raises ConfigError or Unavailable, with the cure, if the gateway cannot start."""
     async with AsyncExitStack() as stack:
-        resources = await _open_resources(stack, config, redactor)
+        resources = await _open_resources(stack, config, redactor, own_url)
         services = _wire(stack, config, redactor, resources)
         stack.push_async_callback(services.calls.supervisor.stop)
-        await _recover(services, resources)
-        retention_s = min(config.calls.retention_s, config.audit.retention_s)
-        interval_s = max(1, min(_LONGEST_BETWEEN_PRUNINGS_S, retention_s / 4))
-        await stack.enter_async_context(_repeating(partial(_forget_old, services), interval_s))
+        await _recover(stack, services, resources)
+        limits_s = (config.calls.retention_s, config.audit.retention_s)
+        shortest_s = min(*limits_s, config.sessions.idle_timeout_s)
+        interval_s = max(1, min(_LONGEST_BETWEEN_PRUNINGS_S, shortest_s / 4))
+        await stack.enter_async_context(repeating(partial(_forget_old, services), interval_s))
         yield services
 
 
-async def _open_resources(stack: AsyncExitStack, config: Config, redactor: Redactor) -> _Resources:
+async def _open_resources(
+    stack: AsyncExitStack, config: Config, redactor: Redactor, own_url: str
+) -> _Resources:
     enter = stack.enter_async_context
     files = config.operator_files()
     journal = open_journal(config.audit, config.state_dir, redactor)
     stack.callback(journal.log_head)
-    database = await enter(
-        open_database(database_location(config.database, config.state_dir), journal)
-    )
-    registry = SessionRegistry(database)
-    await registry.load()
+    location = database_location(config.database, config.state_dir)
+    database = await enter(open_database(location, journal))
+    quotas = Quotas(config.quota, config.quotas)
+    registry = SessionRegistry(database, quotas)
+    lease = relay = None
+    if not is_sqlite(location):
+        redactor.add(*filter(None, [location.password]))
+        lease = await _hold_lease(stack, database, location, own_url, journal.keyring)
+        relay = await enter(open_relay(database, registry, lease, journal.keyring))
     policy = await enter(open_policy(files, config.opa, config.hooks))
     egress = await enter(open_egress(config.egress, config.state_dir, policy, registry, database))
     redactor.add(*egress.secrets)
     installation = await database.installation_id()
     profiles = config.profile_sandboxes()
+
+    def lapsed(session_id: str) -> bool:
+        return lease is not None and lease.lapsed and session_id in registry.open
+
     sandboxes = await enter(
-        open_sandboxes(config.sandbox, files, installation, policy, egress, profiles)
+        open_sandboxes(config.sandbox, files, installation, policy, egress, profiles, lapsed)
     )
     policy.on_change(sandboxes.refresh_all)
     policy.on_change(egress.rejudge)
-    return _Resources(journal, database, registry, policy, egress, sandboxes)
+    return _Resources(journal, database, lease, relay, quotas, registry, policy, egress, sandboxes)
+
+
+async def _hold_lease(
+    stack: AsyncExitStack, database: Database, location: URL, own_url: str, keyring: Keyring
+) -> "Lease":
+    from gateway.store.lease import Lease  # Needs the `postgres` extra.
+
+    lease = Lease(location, database.signals, own_url, keyring)
+    await lease.enrol()
+    stack.push_async_callback(lease.resign)
+    database.fence_with(lease)
+    await stack.enter_async_context(in_background(lease.keep()))
+    return lease
 
 
 def _wire(stack: AsyncExitStack, config: Config, redactor: Redactor, using: _Resources) -> Services:
@@ -105,14 +142,19 @@ def _wire(stack: AsyncExitStack, config: Config, redactor: Redactor, using: _Res
     steps = Steps(Ledger(database), Approvals(database, config.approvals), registry)
     workers = Workers(sandboxes, {"WebFetch": _web_fetch(using.egress), **session_tools(sessions)})
     tracer = stack.enter_context(open_tracer())
-    supervisor = Supervisor(Parts(steps, judge, workers, using.egress.watch), tracer.call_ended)
-    calls = Calls(config.calls, steps, supervisor, database.signals)
-    diagnosis = Diagnosis(database, using.policy, sandboxes, sessions, lambda: supervisor.draining)
+    until_owner = using.lease.until_held if using.lease else _always_owner
+    parts = Parts(steps, judge, workers, using.egress.watch, until_owner)
+    supervisor = Supervisor(parts, tracer.call_ended)
+    calls = Calls(config.calls, steps, supervisor, database.signals, using.quotas)
+    diagnosis = Diagnosis(
+        database, using.policy, judge, sandboxes, sessions, lambda: supervisor.draining
+    )
     metrics = Metrics()
     using.journal.subscribe(metrics.observe)
     return Services(
         config=config,
         database=database,
+        relay=using.relay,
         journal=using.journal,
         metrics=metrics,
         tokens=tokens,
@@ -160,37 +202,33 @@ def _web_fetch(egress: Egress) -> GatewayTool:
     return fetch
 
 
-async def _recover(services: Services, using: _Resources) -> None:
-    for session in services.sessions.no_longer_offered():
-        await using.registry.end(session, None)
-        await services.grants.end_with(session.id)
-    await using.sandboxes.sweep(using.registry.open)
-    await services.calls.resume()
+async def _always_owner() -> None:
+    """On SQLite nobody can take over."""
+
+
+async def _recover(stack: AsyncExitStack, services: Services, using: _Resources) -> None:
+    recovery = Recovery(
+        database=using.database,
+        sessions=services.sessions,
+        calls=services.calls,
+        closer=services.closer,
+        sandboxes=using.sandboxes,
+        close_connections=using.egress.close_session,
+    )
+    if using.lease is None:
+        await recovery.alone()
+        return
+    await stack.enter_async_context(in_background(recovery.among_replicas(using.lease)))
+    await stack.enter_async_context(repeating(recovery.sweep, _BETWEEN_SWEEPS_S))
 
 
 async def _forget_old(services: Services) -> None:
     config, database = services.config, services.database
+    idle_since = now() - timedelta(seconds=config.sessions.idle_timeout_s)
+    for session in await services.sessions.registry.idle_since(idle_since):
+        if not services.calls.supervisor.in_session(session.id):
+            await services.closer.close(session, None)
     await forget_calls_ended_before(database, now() - timedelta(seconds=config.calls.retention_s))
     keyring = services.journal.keyring
     await prune(database, keyring, now() - timedelta(seconds=config.audit.retention_s))
     services.journal.log_head()
-
-
-@asynccontextmanager
-async def _repeating(chore: Callable[[], Awaitable[None]], every_s: float) -> AsyncIterator[None]:
-    async def repeat() -> None:
-        while True:
-            try:
-                await chore()
-            except CallgateError as error:
-                log.warning("retention.postponed", reason=error.detail)
-            except Exception:
-                log.exception("retention.crashed")
-            await asyncio.sleep(every_s)
-
-    task = asyncio.create_task(repeat())
-    try:
-        yield
-    finally:
-        task.cancel()
-        await asyncio.wait([task])

@@ -5,7 +5,15 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 from platformdirs import user_state_path
-from pydantic import AfterValidator, Field, PrivateAttr, SecretStr, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    HttpUrl,
+    PrivateAttr,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
 from pydantic_settings import (
     BaseSettings,
     EnvSettingsSource,
@@ -26,7 +34,13 @@ from gateway.core.values import JsonObject
 from gateway.egress.config import EgressConfig
 from gateway.permissions.config import HooksConfig, OpaConfig
 from gateway.sandboxes.config import SandboxConfig
-from gateway.sessions.config import DEFAULT_WORKSPACE, BoundWorkspace, Directory
+from gateway.sessions.config import (
+    DEFAULT_WORKSPACE,
+    BoundWorkspace,
+    Directory,
+    Quota,
+    SessionsConfig,
+)
 
 CONFIG_NAME = "callgate.toml"
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
@@ -52,6 +66,11 @@ class Profile(Section):
     tenants: tuple[Name, ...] | None = None
 
 
+class ReplicaConfig(Section):
+    # Where the other replicas reach this one. Its own listening address when unset.
+    url: HttpUrl | None = None
+
+
 class Config(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="CALLGATE_",
@@ -74,6 +93,9 @@ class Config(BaseSettings):
     settings: tuple[ConfigPath, ...] = ()
     policies: Directory | None = None
     profiles: dict[Name, Profile] = {}
+    # For every tenant, and what differs for some.
+    quota: Quota = Quota()
+    quotas: dict[Name, Quota] = {}
     # What the console and /mcp answer to, besides loopback names and the host of `public_url`.
     allowed_hosts: tuple[Annotated[str, AfterValidator(_host_name)], ...] = ()
 
@@ -83,7 +105,9 @@ class Config(BaseSettings):
     egress: EgressConfig = EgressConfig()
     hooks: HooksConfig = HooksConfig()
     opa: OpaConfig = OpaConfig()
+    replica: ReplicaConfig = ReplicaConfig()
     sandbox: SandboxConfig = SandboxConfig()
+    sessions: SessionsConfig = SessionsConfig()
 
     _file: Path = PrivateAttr(default_factory=lambda: Path(CONFIG_NAME).absolute())
 

@@ -10,7 +10,7 @@ from gateway.core.health import Finding
 from gateway.core.identity import DEFAULT_TENANT
 from gateway.core.sessions import Mode, Session
 from gateway.core.values import new_id
-from gateway.permissions.hooks.programs import missing_programs
+from gateway.permissions.judge import Permissions
 from gateway.permissions.policy import Policy
 from gateway.sandboxes.manager import SandboxManager
 from gateway.sessions.service import Sessions
@@ -22,6 +22,7 @@ from gateway.store.database import Database
 class Diagnosis:
     database: Database
     policy: Policy
+    judge: Permissions
     sandboxes: SandboxManager
     sessions: Sessions
     is_draining: Callable[[], bool]
@@ -54,10 +55,9 @@ class Diagnosis:
     async def _try_sandbox(self) -> list[Finding]:
         workspace = find_workspace(self.sessions.bound, DEFAULT_TENANT, None)
         session = Session(new_id("ses"), DEFAULT_TENANT, "doctor", workspace, Mode.PLAN)
-        hooks = (await self.policy.rulebook.for_session(session)).rules.hooks
         try:
-            async with self.sandboxes.use(session) as sandbox:
-                missing = await missing_programs(hooks, sandbox)
+            async with self.sandboxes.use(session):
+                missing = await self.judge.hook_findings(session)
         finally:
             await self.sandboxes.release(session)
             if workspace.fresh:

@@ -68,7 +68,10 @@ async def _serve(
     for number in _STOP_SIGNALS:
         if signal.getsignal(number) is not signal.SIG_IGN or number is not signal.SIGHUP:
             asyncio.get_running_loop().add_signal_handler(number, stops.put_nowait, None)
-    async with open_gateway(config, redactor) as services, asyncio.TaskGroup() as tasks:
+    port = listener.getsockname()[1]
+    reached_as = socket.gethostname() if config.host in _LOOPBACK_FOR else config.host
+    own_url = str(config.replica.url or f"http://{join_host_port(reached_as, port)}")
+    async with open_gateway(config, redactor, own_url) as services, asyncio.TaskGroup() as tasks:
         http = _HttpServer(
             uvicorn.Config(
                 create_application(services),
@@ -84,7 +87,7 @@ async def _serve(
         )
         tasks.create_task(http.serve([listener]))
         host = _LOOPBACK_FOR.get(config.host, config.host)
-        url = f"http://{join_host_port(host, listener.getsockname()[1])}"
+        url = f"http://{join_host_port(host, port)}"
         state.note_served_rules()
         state.publish_address(url)
         beside = tasks.create_task(companion(services, url))

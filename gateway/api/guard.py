@@ -12,6 +12,7 @@ from starlette.requests import HTTPConnection
 
 from gateway.api.inward import INWARD_PRINCIPAL
 from gateway.api.problems import documented
+from gateway.api.relay import RELAY_HEADER
 from gateway.api.services import Services, services_of
 from gateway.core.errors import Forbidden, InvalidInput, TooLarge, Unauthenticated
 from gateway.core.identity import Principal, Role
@@ -31,6 +32,9 @@ async def authenticate(connection: HTTPConnection) -> Principal:
     inward: Principal | None = connection.scope.get(INWARD_PRINCIPAL)
     if inward is not None:
         return inward
+    relay = services_of(connection).relay
+    if relay is not None and RELAY_HEADER in connection.headers:
+        return relay.vouched_for(connection)
     scheme, _, token = connection.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
         raise Unauthenticated("Send the header `Authorization: Bearer TOKEN`.")
@@ -67,7 +71,15 @@ AsAnyone = Annotated[Caller, Depends(_Admits(*Role))]
 class _JsonRequest(Request):
     """Reads the body as JSON whatever its Content-Type says, as `curl -d` needs."""
 
-    async def load(self) -> None:
+    @classmethod
+    async def read_from(cls, request: Request) -> Request:
+        others = [pair for pair in request.scope["headers"] if pair[0] != b"content-type"]
+        request.scope["headers"] = [*others, (b"content-type", b"application/json")]
+        json_request = cls(request.scope, request.receive)
+        await json_request._load()
+        return json_request
+
+    async def _load(self) -> None:
         received = bytearray()
         _require_within_limit(int(self.headers.get("content-length", 0)))
         async for chunk in self.stream():
@@ -94,17 +106,20 @@ def _parse(body: bytes) -> Any:
 class _GuardedRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle: Callable[[Request], Awaitable[Response]] = super().get_route_handler()
+        # Any replica can wait for a call, and goes on doing so through a takeover.
+        needs_owner = self.path.startswith(("/v1/sessions/{session_id}", "/v1/calls/{call_id}/"))
 
         async def guarded(request: Request) -> Response:
             # First, so that a stranger cannot make the gateway read a body.
-            request.scope["principal"] = await authenticate(request)
-            if self.body_field is None:
-                return await handle(request)
-            others = [pair for pair in request.scope["headers"] if pair[0] != b"content-type"]
-            request.scope["headers"] = [*others, (b"content-type", b"application/json")]
-            json_request = _JsonRequest(request.scope, request.receive)
-            await json_request.load()
-            return await handle(json_request)
+            principal = request.scope["principal"] = await authenticate(request)
+            body = None if request.method == "PUT" else b""
+            if self.body_field is not None:
+                request = await _JsonRequest.read_from(request)
+                body = await request.body()
+            relay = services_of(request).relay
+            if relay and needs_owner and (reply := await relay.elsewhere(request, principal, body)):
+                return reply
+            return await handle(request)
 
         return guarded
 

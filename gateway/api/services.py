@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from starlette.requests import HTTPConnection
 
 from gateway.access.tokens import Tokens
+from gateway.api.relay import Relay
 from gateway.approvals.grants import Grants
 from gateway.approvals.service import Approvals
 from gateway.audit.journal import Journal
@@ -24,6 +25,8 @@ from gateway.store.database import Database
 class Services:
     config: Config
     database: Database
+    # None on SQLite, where one gateway owns every session.
+    relay: Relay | None
     journal: Journal
     metrics: Metrics
     tokens: Tokens

@@ -13,9 +13,10 @@ from gateway.core.calls import NEVER_RAN, OPEN, Call, CallStatus
 from gateway.core.errors import InvalidInput, NotFound
 from gateway.core.identity import Principal
 from gateway.core.values import Page
+from gateway.sessions.ownership import owned_under
 from gateway.store.database import Database
 from gateway.store.paging import Window, matching, read_page, visible_to
-from gateway.store.tables import calls
+from gateway.store.tables import calls, sessions
 from gateway.store.transaction import Transaction
 from gateway.store.upsert import insert_into
 
@@ -103,9 +104,20 @@ class Ledger:
             raise NotFound(f"There is no call {call_id}.")
         return Entry.from_row(row)
 
-    async def still_open(self) -> list[Entry]:
-        query = select(calls).where(calls.c.status.in_(OPEN)).order_by(calls.c.id)
-        return [Entry.from_row(row) for row in await self._database.rows(query)]
+    async def hand_out_open(self, accept: Callable[[list[Entry]], None]) -> None:
+        """This gateway's open calls, in order with the steps that claim and end them."""
+
+        def find(transaction: Transaction) -> None:
+            rows = transaction.connection.execute(
+                select(calls)
+                .join(sessions, sessions.c.id == calls.c.session_id)
+                .where(calls.c.status.in_(OPEN), owned_under(transaction))
+                .order_by(calls.c.id)
+            )
+            entries = [Entry.from_row(row) for row in rows]
+            transaction.after_commit(lambda: accept(entries))
+
+        await self._database.write(find)
 
     async def list(
         self,

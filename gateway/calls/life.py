@@ -44,6 +44,8 @@ class Parts:
     judge: Judge
     workers: Workers
     watch_network: Callable[[str], AbstractContextManager[Refusals]]
+    # Waits while another replica may have taken this one's sessions.
+    until_owner: Callable[[], Awaitable[None]]
 
 
 class CallLife:
@@ -86,6 +88,7 @@ class CallLife:
                 await self._worker.interrupt(self.entry.attempt_id)
 
     async def _advance(self) -> None:
+        await self._parts.until_owner()
         match self.entry.status:
             case CallStatus.QUEUED:
                 await self._judge()
@@ -138,6 +141,7 @@ class CallLife:
             await self._end(Ending(CallStatus.DENIED, result, ruling))
             return
         self._ruling = ruling
+        await self._parts.until_owner()
         session = await self._steps.sessions.current(judged_in.id)
         if session.mode is not judged_in.mode:
             # The mode changed while hooks ran. Leaving the call where it is judges it afresh.
@@ -154,6 +158,7 @@ class CallLife:
         async with self._parts.workers.engage(session, judgement.call.tool) as worker:
             self.entry = await self._steps.start(self.entry, ruling, worker.runner_id)
             self._ruling = None
+            await self._parts.until_owner()
             if self._interrupted_by is not None:
                 await self._end_cancelled(f"{self._interrupted_by} stopped it")
                 return

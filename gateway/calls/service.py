@@ -22,6 +22,7 @@ from gateway.core.sessions import Session
 from gateway.core.tools import ToolCall
 from gateway.core.values import new_id, now
 from gateway.core.views import Answer, Approval
+from gateway.sessions.quotas import Quotas
 from gateway.store.signals import Signals
 
 _AT_WORK = frozenset({CallStatus.QUEUED, CallStatus.RUNNING})
@@ -36,6 +37,7 @@ class Calls:
     steps: Steps
     supervisor: Supervisor
     signals: Signals
+    quotas: Quotas
 
     async def submit(
         self,
@@ -141,8 +143,7 @@ class Calls:
 
     async def resume(self) -> None:
         """Carries on with what an earlier gateway left open."""
-        for entry in await self.steps.ledger.still_open():
-            self.supervisor.start(entry)
+        await self.steps.ledger.hand_out_open(self.supervisor.start_missing)
 
     def _require_room(self, session: Session, key: str | None) -> None:
         if self.supervisor.draining:
@@ -153,6 +154,7 @@ class Calls:
             raise OverCapacity(
                 f"The session has {limit} open calls. Wait for some, or cancel them."
             )
+        self.quotas.spend_call(session.tenant)
 
     async def _stop(self, entry: Entry, actor: str | None, why: str) -> None:
         ending = Ending(CallStatus.CANCELLED, results.cancelled(why), actor=actor)

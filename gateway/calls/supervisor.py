@@ -32,6 +32,12 @@ class Supervisor:
         self._tasks[life] = asyncio.create_task(self._live(life, traceparent))
         return life
 
+    def start_missing(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            life = self._by_id.get(entry.id)
+            if not self.draining and (life is None or life.entry.attempt < entry.attempt):
+                self.start(entry)
+
     def find(self, call_id: str) -> CallLife | None:
         return self._by_id.get(call_id)
 
@@ -59,6 +65,10 @@ class Supervisor:
         late = self._at_work()
         await asyncio.gather(*(life.interrupt(None) for life in late))
         await self.until_ended(late, _INTERRUPT_GRACE_S)
+        await self.abandon_all()
+
+    async def abandon_all(self) -> None:
+        """Leaves every call as the ledger has it, for another gateway."""
         await self._abandon(self._tasks)
 
     def _at_work(self) -> list[CallLife]:

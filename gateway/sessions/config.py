@@ -1,14 +1,15 @@
-"""The `[workspaces.NAME]` sections of the config."""
+"""The config's sections on workspaces, sessions and quotas."""
 
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
 
 from gateway.core.config import ConfigPath, Section
 from gateway.core.identity import DEFAULT_TENANT
 
 DEFAULT_WORKSPACE = "default"
+_DAY_S = 24 * 3600
 
 
 def _real_directory(path: Path) -> Path:
@@ -23,3 +24,16 @@ Directory = Annotated[ConfigPath, AfterValidator(_real_directory)]
 class BoundWorkspace(Section):
     path: Directory
     tenants: tuple[str, ...] = (DEFAULT_TENANT,)
+
+
+class Quota(Section):
+    """Absent means no limit."""
+
+    max_sessions: NonNegativeInt | None = None
+    # Counted by each replica for the sessions that it owns.
+    calls_per_minute: PositiveInt | None = None
+
+
+class SessionsConfig(Section):
+    # A session with no call for this long is ended, so that a crashed agent frees its place.
+    idle_timeout_s: float = Field(7 * _DAY_S, gt=0, le=36500 * _DAY_S)

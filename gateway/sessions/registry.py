@@ -1,7 +1,8 @@
-"""The open sessions: stored in the database, and read from memory on every call."""
+"""The open sessions that this gateway owns: stored, and read from memory on every call."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 
 from sqlalchemy import bindparam, select, update
 
@@ -9,13 +10,15 @@ from gateway.core.errors import Conflict, NotFound
 from gateway.core.events import Event
 from gateway.core.identity import Principal
 from gateway.core.sessions import Session, ShellState
-from gateway.core.values import Page, now
+from gateway.core.values import Page, id_floor, now
 from gateway.core.views import SessionView
+from gateway.sessions.ownership import owned_under
+from gateway.sessions.quotas import Quotas
 from gateway.sessions.rows import columns_of, session_from, view_from
 from gateway.sessions.workspaces import note_use
-from gateway.store.database import Database
+from gateway.store.database import AnyRow, Database
 from gateway.store.paging import Window, matching, read_page, visible_to
-from gateway.store.tables import sessions
+from gateway.store.tables import calls, sessions
 from gateway.store.transaction import Transaction
 from gateway.store.upsert import insert_into
 
@@ -24,8 +27,9 @@ _UPDATE = update(sessions).where(sessions.c.id == bindparam("session_id"), _IS_O
 
 
 class SessionRegistry:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, quotas: Quotas) -> None:
         self._database = database
+        self._quotas = quotas
         self._open: dict[str, Session] = {}
         self._insert = (
             insert_into(sessions, database.dialect).on_conflict_do_nothing().returning(sessions)
@@ -36,8 +40,31 @@ class SessionRegistry:
         return self._open
 
     async def load(self) -> None:
-        rows = await self._database.rows(select(sessions).where(_IS_OPEN))
-        self._open = {row.id: session_from(row) for row in rows}
+        """Through the writer, so that it takes its place among the changes."""
+
+        def load(transaction: Transaction) -> None:
+            stored = {row.id: session_from(row) for row in _owned_rows(transaction)}
+            transaction.after_commit(lambda: self._replace_all(stored))
+
+        await self._database.write(load)
+
+    async def arrivals(self) -> list[tuple[Session, int]]:
+        """The sessions that are this gateway's and not loaded yet, each with its epoch."""
+        rows = await self._database.write(_owned_rows)
+        return [(session_from(row), row.epoch) for row in rows if row.id not in self._open]
+
+    def forget_all(self) -> list[str]:
+        forgotten = list(self._open)
+        self._open.clear()
+        return forgotten
+
+    async def idle_since(self, cutoff: datetime) -> list[Session]:
+        recent_call = select(calls.c.id).where(
+            calls.c.session_id == sessions.c.id, calls.c.id >= id_floor("call", cutoff)
+        )
+        idle = (_IS_OPEN, sessions.c.created_at < cutoff, ~recent_call.exists())
+        rows = await self._database.rows(select(sessions.c.id).where(*idle))
+        return [self._open[row.id] for row in rows if row.id in self._open]
 
     async def current(self, session_id: str) -> Session:
         if session := self._open.get(session_id):
@@ -74,7 +101,9 @@ class SessionRegistry:
         """None if the principal has an open session of that name."""
 
         def add(transaction: Transaction) -> SessionView | None:
-            columns = {**columns_of(session), "name": name, "created_at": now()}
+            self._quotas.require_room_for_session(transaction, session.tenant)
+            owner = {"lease": transaction.lease, "epoch": 0}
+            columns = {**columns_of(session), **owner, "name": name, "created_at": now()}
             row = transaction.connection.execute(self._insert, columns).first()
             if row is None:
                 return None
@@ -92,7 +121,9 @@ class SessionRegistry:
 
         def apply(transaction: Transaction) -> Session:
             row = transaction.connection.execute(
-                select(sessions).where(sessions.c.id == session_id, _IS_OPEN).with_for_update()
+                select(sessions)
+                .where(sessions.c.id == session_id, _IS_OPEN, owned_under(transaction))
+                .with_for_update()
             ).first()
             if row is None:
                 raise Conflict(f"Session {session_id} has ended.")
@@ -131,8 +162,17 @@ class SessionRegistry:
     def _remember(self, session: Session) -> None:
         self._open[session.id] = session
 
+    def _replace_all(self, stored: Mapping[str, Session]) -> None:
+        self._open.clear()
+        self._open.update(stored)
+
     def _forget(self, session_id: str) -> None:
         self._open.pop(session_id, None)
+
+
+def _owned_rows(transaction: Transaction) -> Sequence[AnyRow]:
+    query = select(sessions).where(_IS_OPEN, owned_under(transaction))
+    return transaction.connection.execute(query).all()
 
 
 def _event(name: str, session: Session, actor: str | None) -> Event:

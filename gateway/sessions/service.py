@@ -104,18 +104,12 @@ class Sessions:
 
         return await self._change(session_id, actor, add_host)
 
-    def no_longer_offered(self) -> list[Session]:
-        """Sessions from an earlier start, whose workspace or profile the config has changed."""
-        return [
-            session
-            for session in self.registry.open.values()
-            if not self._still_bound(session)
-            or (session.profile is not None and not self._offers(session.profile, session.tenant))
-        ]
-
-    def _still_bound(self, session: Session) -> bool:
+    def still_offered(self, session: Session) -> bool:
+        """False once the config has changed the session's workspace or withdrawn its profile."""
         today = find_workspace(self.bound, session.tenant, session.workspace.name)
-        return today.host_path == session.workspace.host_path
+        return today.host_path == session.workspace.host_path and (
+            session.profile is None or self._offers(session.profile, session.tenant)
+        )
 
     def _offers(self, profile: str, tenant: str) -> bool:
         tenants = self.profiles.get(profile, ())

@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 from sqlalchemy import URL, Connection, Engine, Executable, Row, select
 from sqlalchemy.exc import DBAPIError
 
+from gateway.core.errors import Unavailable
 from gateway.core.events import Event
 from gateway.store import tables
 from gateway.store.engine import READ_CONNECTIONS, make_engine
@@ -38,6 +39,11 @@ class Database:
         """Returns once `work` is on disk. If it raises, nothing of it is kept."""
         result: Result = await self._writer.submit(work)
         return result
+
+    async def flush(self) -> None:
+        """Waits until every write submitted so far has committed or failed."""
+        with suppress(Unavailable):
+            await self.write(lambda transaction: None)
 
     async def record(self, *events: Event) -> None:
         await self.write(lambda transaction: transaction.events.extend(events))

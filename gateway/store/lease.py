@@ -1,6 +1,6 @@
 """A replica's lease on PostgreSQL, and the wake-ups that replicas send one another.
 
-A replica owns the sessions that carry its epoch. Each of its transactions locks its lease's row,
+A replica owns the sessions that name its lease. Each of its transactions locks its lease's row,
 and a takeover starts by deleting that row, so a stale owner can commit nothing.
 """
 
@@ -30,15 +30,13 @@ _KEY_PROOF = "callgate replica"
 
 _NOW = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 _EXPIRY = f"{_NOW} + {int(_LEASE_S * 1_000_000)}"
-_ENROL = (
- f"INSERT INTO leases (url, key_proof, expires_at) VALUES (%s, %s, {_EXPIRY}) RETURNING epoch"
-)
-_RENEW = f"UPDATE leases SET expires_at = {_EXPIRY} WHERE epoch = %s"
+_ENROL = f"INSERT INTO leases (url, key_proof, expires_at) VALUES (%s, %s, {_EXPIRY}) RETURNING id"
+_RENEW = f"UPDATE leases SET expires_at = {_EXPIRY} WHERE id = %s"
 _REAP = (
-    "DELETE FROM leases WHERE epoch IN"
-    f" (SELECT epoch FROM leases WHERE expires_at < {_NOW} FOR UPDATE SKIP LOCKED)"
+    "DELETE FROM leases WHERE id IN"
+    f" (SELECT id FROM leases WHERE expires_at < {_NOW} FOR UPDATE SKIP LOCKED)"
 )
-_HOLD = text("SELECT 1 FROM leases WHERE epoch = :epoch FOR KEY SHARE")
+_HOLD = text("SELECT 1 FROM leases WHERE id = :id FOR KEY SHARE")
 _NOTIFY = text(f"SELECT pg_notify('{_CHANNEL}', :payload)")
 
 Link = psycopg.AsyncConnection[tuple[Any, ...]]
@@ -54,7 +52,7 @@ class Lease:
     """Implements `gateway.store.transaction.Fence`."""
 
     def __init__(self, database: URL, signals: Signals, own_url: str, signer: Signer) -> None:
-        self.epoch = 0
+        self.id = 0
         # Another replica has deleted the row. Nothing commits until the next `enrol`.
         self.lost = False
         self._address = database.set(drivername="postgresql").render_as_string(hide_password=False)
@@ -66,32 +64,36 @@ class Lease:
         self._beat = asyncio.Event()
 
     def hold(self, connection: Connection) -> None:
-        if connection.scalar(_HOLD, {"epoch": self.epoch}) is None:
+        if connection.scalar(_HOLD, {"id": self.id}) is None:
             raise Unavailable("This replica has lost its lease. Send the request again.")
 
     def tell(self, connection: Connection, topics: Sequence[str]) -> None:
         distinct = list(dict.fromkeys(topics))
         for start in range(0, len(distinct), _TOPICS_A_NOTIFICATION):
-            lines = (str(self.epoch), *distinct[start : start + _TOPICS_A_NOTIFICATION])
+            lines = (str(self.id), *distinct[start : start + _TOPICS_A_NOTIFICATION])
             connection.execute(_NOTIFY, {"payload": "\n".join(lines)})
 
     async def next_beat(self) -> None:
         await self._beat.wait()
 
+    @property
+    def lapsed(self) -> bool:
+        """It may have run out, as after a pause or an outage."""
+        return time.monotonic() >= self._held_until
+
     async def until_held(self) -> None:
-        """Returns at once unless the lease may have run out, as after a pause or an outage."""
-        while time.monotonic() >= self._held_until:
+        while self.lapsed:
             await self.next_beat()
 
-    async def until_gone(self, epoch: int) -> None:
+    async def until_gone(self, lease_id: int) -> None:
         # The beat that is under way may have listed the leases before that one was taken.
         await self.next_beat()
         await self.next_beat()
-        while epoch in self._live:
+        while lease_id in self._live:
             await self.next_beat()
 
     async def enrol(self) -> None:
-        """Takes a new epoch. Whatever was done under the old one must have stopped."""
+        """Takes a new lease. Whatever was done under the old one must have stopped."""
         async with self._connected() as link:
             proofs = await link.execute(f"SELECT key_proof FROM leases WHERE expires_at > {_NOW}")
             if not all(self._signer.signed(_KEY_PROOF, row[0]) for row in await proofs.fetchall()):
@@ -101,15 +103,15 @@ class Lease:
                 )
             asked_at = time.monotonic()
             added = await link.execute(_ENROL, (self._own_url, self._signer.sign(_KEY_PROOF)))
-            [(self.epoch,)] = await added.fetchall()
+            [(self.id,)] = await added.fetchall()
         self.lost, self._held_until = False, asked_at + _LEASE_S
-        log.info("replica.enrolled", epoch=self.epoch, url=self._own_url)
+        log.info("replica.enrolled", lease=self.id, url=self._own_url)
 
     async def resign(self) -> None:
         """Lets the others take over at once. If this fails, the lease runs out instead."""
         with suppress(Unavailable):
             async with self._connected() as link:
-                await link.execute("DELETE FROM leases WHERE epoch = %s", (self.epoch,))
+                await link.execute("DELETE FROM leases WHERE id = %s", (self.id,))
 
     async def keep(self) -> None:
         """Renews and listens until it is cancelled."""
@@ -138,20 +140,20 @@ class Lease:
             # After an outage every lease has run out, and each replica gets time to renew its own.
             if not self.lost and last_beat - steady_since > _LEASE_S / 2:
                 await link.execute(_REAP)
-            listed = await link.execute("SELECT epoch FROM leases")
+            listed = await link.execute("SELECT id FROM leases")
             self._live = frozenset(row[0] for row in await listed.fetchall())
             self._beat, beat = asyncio.Event(), self._beat
             beat.set()
             async for notification in link.notifies(timeout=_BEAT_S):
                 sender, *topics = notification.payload.split("\n")
-                if sender != str(self.epoch):
+                if sender != str(self.id):
                     for topic in topics:
                         self._signals.send(topic)
 
     async def _renew(self, link: Link) -> None:
-        epoch, asked_at = self.epoch, time.monotonic()
-        renewed = await link.execute(_RENEW, (epoch,))
-        if epoch == self.epoch:
+        lease_id, asked_at = self.id, time.monotonic()
+        renewed = await link.execute(_RENEW, (lease_id,))
+        if lease_id == self.id:
             self.lost = not renewed.rowcount
             self._held_until = 0 if self.lost else asked_at + _LEASE_S
 

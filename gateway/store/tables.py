@@ -58,18 +58,20 @@ sessions = Table(
     # Given up when the session ends, so that the next one can have it.
     Column("name", Text),
     # The lease of the replica that owns it. NULL on SQLite.
-    Column("epoch", Integer),
+    Column("lease", Integer),
+    # Goes up at each takeover. A runner refuses a gateway with a lower one than it has seen.
+    Column("epoch", Integer, nullable=False),
     Column("created_at", Moment, nullable=False),
     Column("ended_at", Moment),
     Index("sessions_by_end", "ended_at", "tenant"),
     Index("sessions_by_name", "name", "tenant", "principal", unique=True),
 )
 
-# One row for each live replica. An epoch is never given twice.
+# One row for each live replica. An id is never given twice.
 leases = Table(
     "leases",
     metadata,
-    Column("epoch", Integer, primary_key=True),
+    Column("id", Integer, primary_key=True),
     Column("url", Text, nullable=False),
     # Signed with the audit key, to show that the replicas share one.
     Column("key_proof", Text, nullable=False),

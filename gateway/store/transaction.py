@@ -15,7 +15,7 @@ class Transaction:
 
     connection: Connection
     # The lease that it commits under. None on SQLite, where there is one gateway.
-    epoch: int | None = None
+    lease: int | None = None
     events: list[Event] = field(default_factory=list)
     topics: list[str] = field(default_factory=list)
     callbacks: list[Callable[[], None]] = field(default_factory=list)
@@ -35,7 +35,7 @@ class Transaction:
 class Fence(Protocol):
     """What a write owes to the other replicas. Both run on the writer thread, in a transaction."""
 
-    epoch: int
+    id: int
 
     def hold(self, connection: Connection) -> None:
         """Keeps this replica the owner of its sessions until the commit, or raises Unavailable."""

@@ -70,7 +70,7 @@ class Writer:
         fence, committing = self.fence, False
         try:
             with self._engine.begin() as connection:
-                transaction = Transaction(connection, fence.epoch if fence else None)
+                transaction = Transaction(connection, fence.id if fence else None)
                 if fence:
                     fence.hold(connection)
                 results = [unit.work(transaction) for unit in units]

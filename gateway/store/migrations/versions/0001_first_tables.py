@@ -105,11 +105,11 @@ def upgrade() -> None:
     )
     op.create_table(
         "leases",
-        sa.Column("epoch", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("url", sa.Text(), nullable=False),
         sa.Column("key_proof", sa.Text(), nullable=False),
         sa.Column("expires_at", sa.BigInteger(), nullable=False),
-        sa.PrimaryKeyConstraint("epoch"),
+        sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
         "sessions",
@@ -126,7 +126,8 @@ def upgrade() -> None:
         sa.Column("opened_hosts", sa.JSON(), nullable=False),
         sa.Column("shell", sa.JSON(), nullable=False),
         sa.Column("name", sa.Text(), nullable=True),
-        sa.Column("epoch", sa.Integer(), nullable=True),
+        sa.Column("lease", sa.Integer(), nullable=True),
+        sa.Column("epoch", sa.Integer(), nullable=False),
         sa.Column("created_at", sa.BigInteger(), nullable=False),
         sa.Column("ended_at", sa.BigInteger(), nullable=True),
         sa.PrimaryKeyConstraint("id"),

@@ -1,0 +1,152 @@
+"""Hands a request to the replica that owns its session."""
+
+import asyncio
+import json
+import re
+import time
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+import httpx
+from starlette.requests import HTTPConnection, Request
+from starlette.responses import Response, StreamingResponse
+
+from gateway.audit.keys import Keyring
+from gateway.core.errors import OutcomeUnknown, Unauthenticated, Unavailable
+from gateway.core.identity import Principal
+from gateway.sessions.ownership import Owner, find_owner
+from gateway.sessions.registry import SessionRegistry
+from gateway.store.database import Database
+
+if TYPE_CHECKING:
+    from gateway.store.lease import Lease
+
+Value = TypeVar("Value")
+# Stands in for the sender's token, which so never travels between replicas.
+RELAY_HEADER = "callgate-relay"
+_VOUCHER_LIFE_S = 60
+_TAKEOVER_WAIT_S = 20
+_RETRY_S = 0.2
+_MISDIRECTED = 421
+_SENT_ON = ("content-length", "content-type", "accept", "idempotency-key", "traceparent")
+_NOT_SENT_BACK = ("connection", "date", "keep-alive", "transfer-encoding")
+_ID = re.compile(r"[\w.-]+", re.ASCII)
+_OWNER_LOST = (
+    "The replica that owns this session was lost, and may have received the request. "
+    "Send it again; with the same Idempotency-Key, a call still runs at most once."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Relay:
+    database: Database
+    registry: SessionRegistry
+    lease: "Lease"
+    keyring: Keyring
+    http: httpx.AsyncClient
+
+    def vouched_for(self, connection: HTTPConnection) -> Principal:
+        """Whom another replica has authenticated, for this very method and target."""
+        signature, _, voucher = connection.headers[RELAY_HEADER].partition(" ")
+        if self.keyring.signed(_signed_text(connection, voucher), signature):
+            claims = json.loads(voucher)
+            if abs(time.time() - claims["at"]) < _VOUCHER_LIFE_S:
+                return Principal.model_validate(claims["principal"])
+        raise Unauthenticated("The replicas differ in their audit.key or their clocks.")
+
+    async def elsewhere(
+        self, request: Request, principal: Principal, body: bytes | None
+    ) -> Response | None:
+        """None if this replica is the one to answer. With no `body`, the request's is streamed."""
+        session_id, call_id = map(request.path_params.get, ("session_id", "call_id"))
+        deadline = time.monotonic() + _TAKEOVER_WAIT_S
+        while session_id not in self.registry.open and _ID.fullmatch(session_id or call_id or ""):
+            owner = await find_owner(self.database, principal, session_id, call_id)
+            if owner is None or owner.session_id in self.registry.open:
+                break
+            if owner.lease != self.lease.id:
+                if RELAY_HEADER in request.headers:
+                    return Response(status_code=_MISDIRECTED)
+                if reply := await self._forward(request, principal, body, owner):
+                    return reply
+            if time.monotonic() > deadline:
+                raise Unavailable(
+                    "The replica that owns this session cannot be reached. Nothing ran. "
+                    "If this lasts, check each replica's replica.url."
+                )
+            await asyncio.sleep(_RETRY_S)
+        return None
+
+    async def _forward(
+        self, request: Request, principal: Principal, body: bytes | None, owner: Owner
+    ) -> Response | None:
+        """None if it is certain that the owner did nothing, and the request can be sent again."""
+        if owner.url is None or owner.lease is None:
+            return None
+        voucher = json.dumps({"principal": principal.model_dump(), "at": time.time()})
+        signature = self.keyring.sign(_signed_text(request, voucher))
+        headers = [pair for pair in request.headers.raw if pair[0].decode() in _SENT_ON]
+        outgoing = self.http.build_request(
+            request.method,
+            httpx.URL(owner.url).copy_with(raw_path=_target(request)),
+            headers=[*headers, (RELAY_HEADER.encode(), f"{signature} {voucher}".encode())],
+            content=request.stream() if body is None else body,
+        )
+        try:
+            reply = await self._while_leased(owner.lease, self.http.send(outgoing, stream=True))
+        except (httpx.ConnectError, httpx.ConnectTimeout):
+            return None
+        if reply.status_code == _MISDIRECTED:
+            await reply.aclose()
+            if body is None:
+                raise Unavailable("The session has just moved to another replica. Nothing ran.")
+            return None
+        kept = {name: value for name, value in reply.headers.items() if name not in _NOT_SENT_BACK}
+        return StreamingResponse(self._chunks(reply, owner.lease), reply.status_code, kept)
+
+    async def _chunks(self, reply: httpx.Response, lease_id: int) -> AsyncIterator[bytes]:
+        chunks = reply.aiter_raw()
+        try:
+            while chunk := await self._while_leased(lease_id, anext(chunks, b"")):
+                yield chunk
+        finally:
+            await asyncio.shield(reply.aclose())
+
+    async def _while_leased(self, lease_id: int, waiting: Awaitable[Value]) -> Value:
+        """A paused owner keeps its connections open, so its lease is the only timeout."""
+        work = asyncio.ensure_future(waiting)
+        gone = asyncio.create_task(self.lease.until_gone(lease_id))
+        try:
+            await asyncio.wait([work, gone], return_when=asyncio.FIRST_COMPLETED)
+            if work.done():
+                return work.result()
+        except (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError):
+            pass
+        finally:
+            work.cancel()
+            gone.cancel()
+        raise OutcomeUnknown(_OWNER_LOST)
+
+
+@asynccontextmanager
+async def open_relay(
+    database: Database, registry: SessionRegistry, lease: "Lease", keyring: Keyring
+) -> AsyncIterator[Relay]:
+    limits = httpx.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=30)
+    timeout = httpx.Timeout(None, connect=2)
+    async with httpx.AsyncClient(limits=limits, timeout=timeout, trust_env=False) as http:
+        yield Relay(database, registry, lease, keyring, http)
+
+
+def _target(connection: HTTPConnection) -> bytes:
+    path: bytes = connection.scope["raw_path"]
+    query: bytes = connection.scope["query_string"]
+    return path + b"?" + query if query else path
+
+
+def _signed_text(connection: HTTPConnection, voucher: str) -> str:
+    """Its first word keeps this apart from everything else that the audit key signs."""
+    url = httpx.URL(raw_path=_target(connection))
+    return f"relay {connection.scope['method']} {url.raw_path.decode()} {voucher}"

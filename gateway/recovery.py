@@ -1,0 +1,107 @@
+"""Carrying on with the sessions and calls that another gateway left, or an earlier run of this."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING
+
+import structlog
+
+from gateway.calls.closing import SessionCloser
+from gateway.calls.service import Calls
+from gateway.core.errors import CallgateError
+from gateway.core.sessions import Session
+from gateway.sandboxes.manager import SandboxManager
+from gateway.sessions.ownership import claim_orphans, not_open
+from gateway.sessions.service import Sessions
+from gateway.store.database import Database
+from gateway.store.writer import IN_DOUBT_TOPIC
+
+if TYPE_CHECKING:
+    from gateway.store.lease import Lease
+
+log = structlog.get_logger()
+
+
+@dataclass(slots=True)
+class Recovery:
+    database: Database
+    sessions: Sessions
+    calls: Calls
+    closer: SessionCloser
+    sandboxes: SandboxManager
+    close_connections: Callable[[str], None]
+    # Memory may differ from the database, until the next `_catch_up`.
+    _behind: bool = field(default=False, init=False)
+
+    async def alone(self) -> None:
+        """At the start of the only gateway that there is."""
+        registry = self.sessions.registry
+        await registry.load()
+        for session in tuple(registry.open.values()):
+            await self._keep_if_offered(session)
+        await self.sandboxes.sweep(registry.open)
+        await self.calls.resume()
+
+    async def among_replicas(self, lease: "Lease") -> None:
+        """Takes over from replicas that are lost, until it is cancelled."""
+        with self.database.signals.listen(IN_DOUBT_TOPIC, self._doubt):
+            while not self.calls.supervisor.draining:
+                try:
+                    await self._take_turn(lease)
+                except CallgateError as error:
+                    log.warning("replica.takeover_postponed", reason=error.detail)
+                except Exception:
+                    log.exception("replica.takeover_crashed")
+                await lease.next_beat()
+
+    async def sweep(self) -> None:
+        """Removes the containers and homes that a lost replica left of ended sessions."""
+        await self.sandboxes.sweep(self.sessions.registry.open, partial(not_open, self.database))
+
+    def _doubt(self) -> None:
+        self._behind = True
+
+    async def _take_turn(self, lease: "Lease") -> None:
+        if lease.lost:
+            await self._give_up()
+            await lease.enrol()
+        while not self.calls.supervisor.draining and (taken := await claim_orphans(self.database)):
+            log.info("replica.took_over", lease=lease.id, sessions=len(taken))
+            await self._catch_up()
+        if self._behind:
+            await self._catch_up()
+
+    async def _catch_up(self) -> None:
+        """A session is served only once its sandbox is adopted, or it would get a second one."""
+        self._behind = False
+        try:
+            arrivals = await self.sessions.registry.arrivals()
+            await asyncio.gather(*(self._adopt(session, epoch) for session, epoch in arrivals))
+            await self.sessions.registry.load()
+            await self.calls.resume()
+        except BaseException:
+            self._behind = True
+            raise
+
+    async def _adopt(self, session: Session, epoch: int) -> None:
+        if await self._keep_if_offered(session):
+            await self.sandboxes.adopt(session, epoch)
+
+    async def _keep_if_offered(self, session: Session) -> bool:
+        offered = self.sessions.still_offered(session)
+        if not offered:
+            await self.closer.close(session, None)
+        return offered
+
+    async def _give_up(self) -> None:
+        """The sessions are another replica's now, with their calls and their containers."""
+        session_ids = self.sessions.registry.forget_all()
+        log.warning("replica.lease_lost", sessions=len(session_ids))
+        await self.calls.supervisor.abandon_all()
+        for session_id in session_ids:
+            self.close_connections(session_id)
+        await asyncio.gather(*map(self.sandboxes.abandon, session_ids))
+        # So that no write of theirs is still waiting when the new lease begins.
+        await self.database.flush()

@@ -1,0 +1,75 @@
+"""Which replica a session belongs to. On SQLite there is no lease, and one gateway has them all."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, select, true, union, update
+
+from gateway.core.calls import OPEN
+from gateway.core.identity import Principal
+from gateway.store.database import Database
+from gateway.store.paging import visible_to
+from gateway.store.tables import calls, leases, sessions
+from gateway.store.transaction import Transaction
+
+# Small, so that the survivors of a lost replica share its sessions.
+_TAKEN_AT_ONCE = 25
+_IS_OPEN = sessions.c.ended_at.is_(None)
+# A session that ended as its gateway died may have left calls to cancel.
+_NEEDS_OWNER = sessions.c.id.in_(
+    union(
+        select(sessions.c.id).where(_IS_OPEN),
+        select(calls.c.session_id).where(calls.c.status.in_(OPEN)),
+    )
+)
+_HAS_NO_OWNER = ~select(leases).where(leases.c.id == sessions.c.lease).exists()
+_ORPHANS = select(sessions.c.id).where(_NEEDS_OWNER, _HAS_NO_OWNER).limit(_TAKEN_AT_ONCE)
+
+
+@dataclass(frozen=True, slots=True)
+class Owner:
+    session_id: str
+    lease: int | None
+    # None between the loss of a replica and the takeover.
+    url: str | None
+
+
+def owned_under(transaction: Transaction) -> ColumnElement[bool]:
+    """A database that was copied to SQLite may still name leases, which mean nothing there."""
+    return true() if transaction.lease is None else sessions.c.lease == transaction.lease
+
+
+async def claim_orphans(database: Database) -> list[str]:
+    """Puts some of the sessions that have no live owner under this replica's lease."""
+
+    def claim(transaction: Transaction) -> list[str]:
+        connection = transaction.connection
+        ids = list(connection.scalars(_ORPHANS.with_for_update(of=sessions, skip_locked=True)))
+        # A new statement sees a claim that committed while the one above ran.
+        taking = (
+            update(sessions)
+            .where(sessions.c.id.in_(ids), _HAS_NO_OWNER)
+            .values(lease=transaction.lease, epoch=sessions.c.epoch + 1)
+        )
+        return list(connection.scalars(taking.returning(sessions.c.id)))
+
+    return await database.write(claim) if await database.row(_ORPHANS) else []
+
+
+async def find_owner(
+    database: Database, principal: Principal, session_id: str | None, call_id: str | None
+) -> Owner | None:
+    """None unless the principal can see the session, or the call's session, and that is open."""
+    of_call = select(calls.c.session_id).where(calls.c.id == call_id).scalar_subquery()
+    row = await database.row(
+        select(sessions.c.id, sessions.c.lease, leases.c.url)
+        .outerjoin(leases, leases.c.id == sessions.c.lease)
+        .where(sessions.c.id == (session_id or of_call), _IS_OPEN, visible_to(principal, sessions))
+    )
+    return None if row is None else Owner(*row)
+
+
+async def not_open(database: Database, session_ids: Collection[str]) -> set[str]:
+    """Those that no replica has open."""
+    rows = await database.rows(select(sessions.c.id).where(_IS_OPEN))
+    return set(session_ids).difference(row.id for row in rows)
