@@ -1,0 +1,1 @@
+"""Tells a receiver outside the gateway that a person is needed, as Standard Webhooks."""

@@ -1,0 +1,54 @@
+"""What a Write or an Edit would change, for the person who is asked. It changes nothing."""
+
+from __future__ import annotations
+
+import re
+from difflib import unified_diff
+
+from runner import Json, ToolError
+from runner.editing import apply_edit
+from runner.paths import is_folder, opened
+
+_MAX_FILE_MB = 2
+_MAX_FILE_BYTES = _MAX_FILE_MB * 1024 * 1024
+_MAX_CHARACTERS = 200_000
+# Only a line feed ends a line, so that no other character can start one with a sign of its own.
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+
+
+def preview(request: Json) -> Json:
+    """The hunks of a unified diff. Finding them can be slow, which is a worker's risk to take."""
+    path, given = request["target"], request["input"]
+    before = _content(path, may_be_missing=not given.get("old_string"))
+    if "content" in given:
+        after = given["content"].encode()
+    else:
+        after, _, _ = apply_edit(before or b"", given, path)
+    lines = list(unified_diff(_lines(before or b""), _lines(after)))[2:]
+    hunks = "".join(
+        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
+    )
+    cut = len(hunks) > _MAX_CHARACTERS
+    return {"text": hunks[:_MAX_CHARACTERS], "truncated": cut, "created": before is None}
+
+
+def _content(path: str, *, may_be_missing: bool) -> bytes | None:
+    try:
+        with opened(path) as fd:
+            if is_folder(fd):
+                raise ToolError(f"{path} is a directory.")
+            with open(fd, "rb", closefd=False) as file:
+                content = file.read(_MAX_FILE_BYTES + 1)
+    except FileNotFoundError:
+        if may_be_missing:
+            return None
+        raise
+    if len(content) > _MAX_FILE_BYTES:
+        raise ToolError(f"{path} is over {_MAX_FILE_MB} MB.")
+    if b"\0" in content:
+        raise ToolError(f"{path} is a binary file.")
+    return content
+
+
+def _lines(content: bytes) -> list[str]:
+    return _LINE.findall(content.decode(errors="backslashreplace"))
