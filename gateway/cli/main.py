@@ -12,6 +12,7 @@ from gateway.cli import (
     audit,
     calls,
     check,
+    db,
     doctor,
     grants,
     init,
@@ -40,6 +41,7 @@ app.add_typer(calls.app, name="calls")
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(tokens.app, name="token")
 app.add_typer(audit.app, name="audit")
+app.add_typer(db.app, name="db")
 policy.app.command("replay")(policy_history.replay_calls)
 policy.app.command("suggest")(policy_history.suggest_rules)
 app.add_typer(policy.app, name="policy")

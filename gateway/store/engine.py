@@ -30,7 +30,7 @@ _POSTGRES_CONNECTION = {
 
 def database_location(database_url: str | None, state_dir: Path) -> URL:
     if database_url is None:
-        return URL.create("sqlite", database=str(state_dir / "callgate.db"))
+        return sqlite_location(state_dir / "callgate.db")
     try:
         url = make_url(database_url)
     except (ArgumentError, ValueError):
@@ -42,6 +42,10 @@ def database_location(database_url: str | None, state_dir: Path) -> URL:
     if not is_sqlite(url) or url.database in (None, "", ":memory:"):
         raise ConfigError("database_url must be postgresql://… or sqlite:///FILE.")
     return url
+
+
+def sqlite_location(file: Path) -> URL:
+    return URL.create("sqlite", database=str(file))
 
 
 def is_sqlite(url: URL) -> bool:

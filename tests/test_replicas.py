@@ -1,0 +1,244 @@
+"""Two real gateways on one real PostgreSQL and one Docker engine."""
+
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+
+import httpx
+import pytest
+
+from tests.support.gateway import Gateway, Session, eventually
+from tests.support.postgres import running_postgres
+from tests.support.reports import REPORTS_CONFIG, REPORTS_SETTINGS, receiving_reports
+
+SHARED = {
+    "CALLGATE_AGENT_TOKEN": "agent-token-of-the-replicas",
+    "CALLGATE_APPROVER_TOKEN": "approver-token-of-the-replicas",
+    "CALLGATE_ADMIN_TOKEN": "admin-token-of-the-replicas",
+    "CALLGATE_AUDIT__KEY": "the-audit-key-that-the-replicas-share",
+}
+
+
+def replica(folder, name, database_url, **env):
+    shared = {"CALLGATE_DATABASE_URL": database_url, "CALLGATE_SANDBOX__DATA_DIR": f"{folder}/data"}
+    return Gateway(
+        folder / name,
+        settings=REPORTS_SETTINGS,
+        config=REPORTS_CONFIG,
+        env={**SHARED, **shared, **env},
+        bind=False,
+    )
+
+
+def start_pair(stack, folder, database_url):
+    pair = [replica(folder, name, database_url) for name in "ab"]
+    for each in pair:
+        stack.callback(each.close)
+    with ThreadPoolExecutor() as threads:
+        return list(threads.map(Gateway.start, pair))
+
+
+def through(gateway, session):
+    return Session(gateway, gateway.agent, session.id)
+
+
+@pytest.fixture(scope="module")
+def steady_pair(postgres, tmp_path_factory):
+    with ExitStack() as stack:
+        yield start_pair(stack, tmp_path_factory.mktemp("replicas"), postgres.new_database())
+
+
+@pytest.fixture
+def pair(postgres, tmp_path):
+    with ExitStack() as stack:
+        yield start_pair(stack, tmp_path, postgres.new_database())
+
+
+@pytest.fixture
+def reports():
+    with receiving_reports() as server:
+        yield server
+
+
+def test_any_replica_serves_a_session_in_its_one_sandbox(steady_pair):
+    a, b = steady_pair
+    session = a.session()
+    session.bash("echo kept > /tmp/note; cd /tmp")
+    relayed = through(b, session)
+    assert relayed.bash("cat note")["result"]["stdout"] == "kept\n"
+    assert relayed.check("Bash", command="touch held")["verdict"] == "ask"
+    assert relayed.get()["cwd"] == "/tmp"
+    relayed.end()
+    assert session.post("Bash", command="true").status_code == 404
+
+
+def test_a_call_is_followed_and_cancelled_through_another_replica(steady_pair):
+    a, b = steady_pair
+    call = a.session().start("echo begun; sleep 400")
+    with b.agent.stream("GET", f"/v1/calls/{call['id']}/output") as stream:
+        assert any("begun" in line for line in stream.iter_lines())
+    assert b.agent.post(f"/v1/calls/{call['id']}/cancel").json()["status"] == "interrupted"
+
+
+def test_an_answer_at_one_replica_wakes_the_call_at_the_other(steady_pair):
+    a, b = steady_pair
+    assert b.approve(a.session().bash("touch held"))["status"] == "completed"
+
+
+def test_one_key_sent_to_sessions_on_both_replicas_runs_once(steady_pair, reports):
+    sessions = [each.session() for each in steady_pair] * 10
+    with ThreadPoolExecutor(len(sessions)) as threads:
+        calls = list(threads.map(lambda s: s.bash(reports.command("one"), key="one"), sessions))
+    assert {call["result"]["stdout"] for call in calls} == {"receipt one\n"}
+    assert reports.received == ["one"]
+
+
+def test_a_token_revoked_at_one_replica_ends_at_the_other(steady_pair):
+    a, b = steady_pair
+    created = a.admin.post("/v1/tokens", json={"name": "ci", "role": "agent"}).json()
+    client = b.client(created["token"])
+    assert client.get("/v1/sessions").status_code == 200
+    a.admin.delete(f"/v1/tokens/{created['id']}").raise_for_status()
+    eventually(lambda: client.get("/v1/sessions").status_code == 401)
+
+
+def test_relaying_keeps_roles_and_tenants(steady_pair):
+    a, b = steady_pair
+    session = a.session()
+    stranger = b.client_for("stranger", "agent", tenant="other")
+    assert stranger.get(session.path).status_code == 404
+    assert b.agent.patch(session.path, json={"mode": "bypassPermissions"}).status_code == 403
+
+
+def test_a_voucher_that_no_replica_signed_is_refused(steady_pair):
+    voucher = '{"principal": {"name": "x", "role": "admin", "tenant": "default"}, "at": 0}'
+    reply = steady_pair[0].agent.get("/v1/tokens", headers={"Callgate-Relay": f"00 {voucher}"})
+    assert reply.status_code == 401
+
+
+def test_a_replica_with_another_audit_key_is_refused(steady_pair, tmp_path):
+    url = steady_pair[0].env["CALLGATE_DATABASE_URL"]
+    odd = replica(tmp_path, "odd", url, CALLGATE_AUDIT__KEY="another-key-of-the-same-length-as-it")
+    refused = odd.cli("serve", "--port", 0)
+    assert refused.returncode == 1
+    assert "different audit.key" in refused.stderr
+
+
+def until_answered(gateways, session, command, key):
+    """What a client behind a load balancer does."""
+
+    def attempt():
+        for gateway in gateways:
+            with suppress(httpx.TransportError):
+                reply = through(gateway, session).post("Bash", command=command, key=key)
+                assert reply.status_code in (200, 202, 503), reply.text
+                if reply.status_code == 200 and reply.json()["status"] != "failed":
+                    return reply.json()
+        return None
+
+    return eventually(attempt)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("victim", [0, 1])
+def test_killing_either_replica_under_load_repeats_and_loses_nothing(pair, victim, reports):
+    sessions = [each.session() for each in pair for _ in range(3)]
+    survivor, finished = pair[1 - victim], threading.Event()
+
+    def work(numbered):
+        number, session = numbered
+        answers = {}
+        while not finished.is_set():
+            name = f"{number}-{len(answers)}"
+            command = f"echo {name} >> tally; sleep 0.05; echo done {name}"
+            order = pair if len(answers) % 2 else pair[::-1]
+            answers[name] = until_answered(order, session, command, name)
+            done[number] += 1
+        return answers
+
+    done = [0] * len(sessions)
+    with ThreadPoolExecutor(len(sessions)) as threads:
+        working = threads.map(work, enumerate(sessions))
+        try:
+            eventually(lambda: min(done) >= 5)
+            pair[victim].kill()
+            before = list(done)
+            eventually(lambda: all(now > then + 5 for now, then in zip(done, before, strict=True)))
+        finally:
+            finished.set()
+        all_answers = list(working)
+    for session, answers in zip(sessions, all_answers, strict=True):
+        tally = through(survivor, session).bash("cat tally")["result"]["stdout"]
+        assert tally.split() == list(answers)
+        for name, call in answers.items():
+            assert survivor.get(call)["result"]["stdout"] == f"done {name}\n"
+    assert survivor.cli("audit", "verify").returncode == 0
+
+
+@pytest.mark.extended
+def test_a_survivor_collects_a_running_call_and_carries_on_a_held_one(pair):
+    a, b = pair
+    session = a.session()
+    running = session.start("touch began; until [ -e go ]; do sleep 0.1; done; echo real")
+    held = session.bash("touch held")
+    eventually(lambda: session.bash("ls")["result"]["stdout"] == "began\n")
+    a.kill()
+    through(b, session).bash("touch go")
+    assert b.ended(running)["result"]["stdout"] == "real\n"
+    assert b.approve(held)["status"] == "completed"
+
+
+@pytest.mark.extended
+def test_a_replica_paused_past_its_lease_dispatches_nothing(pair, reports):
+    a, b = pair
+    session = a.session()
+    session.bash("echo mark > /tmp/same-sandbox")
+    held = session.bash(f"touch held; {reports.command('held')}")
+    a.process.send_signal(signal.SIGSTOP)
+    with ThreadPoolExecutor() as threads:
+        try:
+            # It lies in the paused replica's socket, and is the first thing that it sees on waking.
+            stale = threads.submit(session.post, "Bash", command=reports.command("stale"))
+            eventually(lambda: b.events(event="replica.took_over"))
+            assert b.approve(held)["status"] == "completed"
+        finally:
+            a.process.send_signal(signal.SIGCONT)
+        stale_status = stale.result().status_code
+    eventually(lambda: a.events(event="replica.lease_lost"))
+    after = until_answered([a], session, "cat /tmp/same-sandbox", "after")
+    assert after["result"]["stdout"] == "mark\n"
+    # Refused, or relayed to the new owner: either way this replica started nothing.
+    assert reports.counts == ({"held": 1, "stale": 1} if stale_status == 200 else {"held": 1})
+    assert len(a.events(event="call.started")) == 1
+
+
+@pytest.mark.extended
+def test_a_database_outage_runs_nothing_new_and_loses_nothing(tmp_path, reports):
+    with running_postgres() as postgres, ExitStack() as stack:
+        a, b = start_pair(stack, tmp_path, postgres.new_database())
+        session = a.session()
+        running = session.start(f"sleep 3; {reports.command('before')}")
+        postgres.crash()
+        for gateway in (a, b):
+            refused = through(gateway, session).post("Bash", command=reports.command("during"))
+            assert refused.status_code == 503
+            assert gateway.agent.get("/readyz").status_code == 503
+        eventually(lambda: reports.received)
+        time.sleep(9)  # Past every lease.
+        postgres.start()
+        eventually(lambda: b.agent.get("/readyz").status_code == 200)
+        assert b.ended(running)["result"]["stdout"] == "receipt before\n"
+        until_answered([b], session, reports.command("after"), "after")
+        assert reports.received == ["before", "after"]
+        assert a.cli("audit", "verify").returncode == 0
+
+
+@pytest.mark.extended
+def test_a_replica_that_stops_hands_its_sessions_over(pair):
+    a, b = pair
+    session = a.session()
+    session.bash("echo kept > ~/note; export KEPT=yes")
+    assert a.stop() == 0
+    assert through(b, session).bash("cat ~/note; echo $KEPT")["result"]["stdout"] == "kept\nyes\n"
