@@ -86,10 +86,9 @@ class BashTools:
         try:
             return start()
         except BlockingIOError:
-            if not self._machine.make_room():
+            if self._machine.make_room() is None:
                 raise
-        note = self._machine.limits.process_note()
-        notes.append(f"{note} The job with the most processes was killed to make room.")
+        notes.append(self._machine.limits.process_note(made_room=True))
         return start()
 
     def _await(

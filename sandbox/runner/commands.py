@@ -32,12 +32,12 @@ class Machine:
         self.limits = Limits()
         self.saved_outputs = SavedOutputs()
 
-    def make_room(self) -> bool:
-        """Kills the family with the most processes, without which nothing more could ever run."""
+    def make_room(self) -> int | None:
+        """Kills the family with the most processes, or nothing more could run. Gives its mark."""
         mark = self.processes.largest_family()
         if mark is not None:
             self.processes.kill(mark)
-        return mark is not None
+        return mark
 
 
 class Command:
@@ -56,7 +56,7 @@ class Command:
         self._notes: list[str] = []
         self._deadline = 0.0
         self._on_output: Callable[[int, bytes], None] | None = None
-        self._streamed = False
+        self._streamed = self._killed_other = False
         self._stdout = Capture("stdout", output_limit, machine.saved_outputs)
         self._stderr = Capture("stderr", output_limit, machine.saved_outputs)
         self._pipes = {shell.stdout: self._stdout, shell.stderr: self._stderr}
@@ -111,19 +111,15 @@ class Command:
         remaining = self._deadline - time.monotonic()
         if remaining <= 0:
             self.kill("timed_out")
-        elif not self._is_hoarding_processes():
-            self._machine.loop.after(min(_TICK_S, remaining), self._tick)
         else:
-            self.kill("completed")
+            self._relieve_processes()
+            self._machine.loop.after(min(_TICK_S, remaining), self._tick)
 
-    def _is_hoarding_processes(self) -> bool:
+    def _relieve_processes(self) -> None:
         """Left alone, bash would retry each refused fork for many seconds."""
         limits = self._machine.limits
-        return (
-            limits.refused_forks.read() > self._refused_forks
-            and limits.short_of_processes()
-            and self._machine.processes.largest_family() == self._shell.mark
-        )
+        if limits.refused_forks.read() > self._refused_forks and limits.short_of_processes():
+            self._killed_other |= self._machine.make_room() not in (None, self._shell.mark)
 
     def _stream(self) -> None:
         for kind, capture in ((wire.STDOUT, self._stdout), (wire.STDERR, self._stderr)):
@@ -151,6 +147,5 @@ class Command:
         if limits.memory_kills.read() > self._memory_kills:
             self._notes.append(limits.memory_note())
         if limits.refused_forks.read() > self._refused_forks:
-            self._notes.append(limits.process_note())
-            if self._is_hoarding_processes():
-                self.kill("completed")
+            self._relieve_processes()
+            self._notes.append(limits.process_note(made_room=self._killed_other))

@@ -51,10 +51,11 @@ class Limits:
             "process was killed. Work on less at a time, or with fewer parallel jobs."
         )
 
-    def process_note(self) -> str:
+    def process_note(self, *, made_room: bool) -> str:
+        room = " The job with the most processes was killed to make room." if made_room else ""
         return (
             f"The sandbox reached its process limit{self._figure('processes', '')}. "
-            "Run fewer processes and threads at once."
+            f"Run fewer processes and threads at once.{room}"
         )
 
     def scratch_note(self) -> str:

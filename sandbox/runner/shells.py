@@ -19,7 +19,7 @@ _SCRIPT_FD, _REPORT_FD = 252, 253
 _MAIN = (
     "echo 1000 2>&- >/proc/self/oom_score_adj; "
     f". /dev/fd/{_SCRIPT_FD}; exec {_SCRIPT_FD}<&-; "
-    'eval "$__callgate_command"; { __callgate_report; } 2>/dev/null && :'
+    'eval "$__callgate_command"; { __callgate_report && :; } 2>/dev/null'
 )
 _REPORTING = f"""__callgate_report() {{
   builtin local __callgate_status=$?
@@ -30,11 +30,11 @@ _REPORTING = f"""__callgate_report() {{
   fi
   builtin return $__callgate_status
 }}
-trap '{{ __callgate_report; }} 2>/dev/null && :' EXIT
+trap '{{ __callgate_report && :; }} 2>/dev/null' EXIT
 """
 # A command's own EXIT trap replaces ours, so these two catch the other ways out.
 _REPORTING_PAST_TRAPS = """exit() {
-  { __callgate_report; } 2>/dev/null && :
+  { __callgate_report && :; } 2>/dev/null
   builtin exit "$@"
 }
 trap '{ [[ $- != *e* ]] || __callgate_report || :; } 2>/dev/null' ERR

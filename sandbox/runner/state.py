@@ -56,7 +56,9 @@ def is_usable(cwd: str) -> bool:
 
 
 def moved_note(cwd: str) -> str:
-    return f"The working directory {cwd} no longer exists, so the shell is back in {WORKSPACE}."
+    return (
+        f"The working directory {cwd:.4096} no longer exists, so the shell is back in {WORKSPACE}."
+    )
 
 
 def last_report(reports: bytes) -> tuple[str, bytes] | None:

@@ -29,7 +29,7 @@ _MAX_UNSENT_FRAMES = 100_000
 # An honest runner streams at most 1.3 MB a second.
 _LIVE_BYTES_A_SECOND = 2 * 1024 * 1024
 # Parsed JSON takes many times its size in memory if it is all tiny values.
-_MAX_COMMAS = 250_000
+_MAX_VALUES = 250_000
 _SLICE = 2 * wire.MAX_BODY
 _HANDLER_GRACE_S = 1
 
@@ -249,7 +249,7 @@ class Connection:
             raise ProtocolViolation("a reply that is too large")
         if kind == wire.LAST_PART:
             whole, self._parts = bytes(self._parts), bytearray()
-            if whole.count(b",") > _MAX_COMMAS:
+            if _has_too_many_values(whole):
                 raise ProtocolViolation("a reply with too many values")
             self._answer(wire.MESSAGE, number, whole)
 
@@ -266,6 +266,15 @@ class Connection:
             error = Unavailable if kind == wire.REFUSED else OutcomeUnknown
             reason = _quoted(body.decode(errors="replace")).rstrip(".")
             answer.set_exception(error(f"The sandbox's runner refused: {reason}."))
+
+
+def _has_too_many_values(document: bytes) -> bool:
+    """Punctuation inside a string is not counted: a hook may well print a large table."""
+    unescaped = document.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if unescaped.count(b'"') > 2 * _MAX_VALUES:
+        return True
+    structure = b"".join(unescaped.split(b'"')[::2])
+    return sum(map(structure.count, b",[{")) > _MAX_VALUES
 
 
 def _quoted(text: str) -> str:
