@@ -117,6 +117,14 @@ async def test_a_command_meant_for_a_missing_directory_does_not_run_elsewhere(bo
     assert box.shell.cwd == "/workspace"
 
 
+async def test_a_directory_too_deep_to_return_to_does_not_cost_the_sandbox(box):
+    result = await box.bash(
+        "cd /tmp; d=$(printf '%0250d' 0); for i in {1..45}; do mkdir $d; cd $d; done"
+    )
+    assert "back in /workspace" in result.content
+    assert (await box.bash("pwd")).stdout == "/workspace\n"
+
+
 async def test_a_directory_made_again_is_entered_afresh(box):
     await box.bash("mkdir again; cd again")
     (box.workspace / "again").rename(box.workspace / "earlier")
@@ -235,5 +243,7 @@ async def test_a_hook_runs_from_the_workspace_without_the_agents_state(box):
     assert await box.runner.run_hook(hook) == HookExit(
         2, "300000\n", "/workspace clean given it's\n"
     )
+    table = HookRun(("cat",), '"1",[\\' * 150_000, {}, 10)
+    assert (await box.runner.run_hook(table)).stdout == table.stdin
     assert (await box.runner.run_hook(HookRun(("absent",), "", {}, 10))).code == 127
     assert (await box.runner.run_hook(HookRun(("sleep", "9"), "", {}, 0.05))).code is None

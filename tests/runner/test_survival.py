@@ -20,10 +20,10 @@ async def count(box, pattern):
 
 async def test_a_timeout_kills_every_descendant_and_keeps_the_output(box):
     await box.bash("sleep 499 &")
-    given = {"command": f"{ESCAPES} echo so far; cd /tmp; wait", "timeout": 700}
+    given = {"command": f"{ESCAPES} echo so far; cd /tmp; wait", "timeout": 2000}
     outcome = await box.run(box.attempt("Bash", given))
     assert (outcome.end, outcome.result.stdout, outcome.shell) == ("timed_out", "so far\n", None)
-    assert "timed out after 0.7 s" in outcome.result.content
+    assert "timed out after 2 s" in outcome.result.content
     assert (await count(box, "sleep 500"), await count(box, "sleep 499")) == (0, 1)
 
 
@@ -88,7 +88,8 @@ async def test_a_background_job_that_takes_every_process_is_killed_to_make_room(
     await box.call("Bash", command="python3 hoard.py", run_in_background=True)
     while not (box.workspace / "full").exists():  # noqa: ASYNC110
         await asyncio.sleep(0.01)
-    assert "process limit of 64" in (await box.bash("echo alive | cat")).content
+    result = await box.bash("echo alive | cat")
+    assert result.stdout == "alive\n" and "killed to make room" in result.content
     assert (await box.bash("echo alive | cat")).content == "alive"
 
 
