@@ -1,0 +1,56 @@
+"""What 1 GB of output adds to the gateway's memory: python -m benchmarks.flood"""
+
+import re
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.support.gateway import running_gateway
+
+TARGET_MB = 50
+FLOODS = {
+    "short lines": "yes | head -c 1G",
+    "one line": "head -c 1G /dev/zero",
+    "random, both streams": "head -c 512M /dev/urandom >&2 & head -c 512M /dev/urandom; wait",
+    # Live output is thinned by time, so a slow flood is the one that sends the gateway most.
+    "random, in bursts": "for i in {1..512}; do head -c 2M /dev/urandom; sleep 0.03; done",
+}
+
+
+def megabytes(pid, field):
+    return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+
+
+def flood(gateway, session, command):
+    """With one follower of the output that reads it all, and one that never reads."""
+    call = session.start(command, timeout=600_000)
+    path = f"/v1/calls/{call['id']}/output"
+    with gateway.agent.stream("GET", path), gateway.agent.stream("GET", path) as reading:
+        streamed = sum(map(len, reading.iter_bytes()))
+    result = gateway.ended(call)["result"]
+    assert result["exit_code"] == 0 and result["truncated"], result["content"][-300:]
+    return streamed
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder, running_gateway(folder) as gateway:
+        session, pid = gateway.session(mode="bypassPermissions"), gateway.process.pid
+        session.bash("true")
+        before = megabytes(pid, "VmRSS")
+        Path(f"/proc/{pid}/clear_refs").write_text("5")  # Resets the peak.
+        print(f"The gateway holds {before:.0f} MB before the first flood.")
+        for name, command in FLOODS.items():
+            began = time.monotonic()
+            streamed = flood(gateway, session, command)
+            added = megabytes(pid, "VmHWM") - before
+            print(
+                f"{name:22}{time.monotonic() - began:5.1f} s  {streamed / 2**20:5.1f} MB streamed"
+                f"  peak so far {added:+5.1f} MB",
+                flush=True,
+            )
+    sys.exit(f"Over the target of {TARGET_MB} MB." if added >= TARGET_MB else 0)
+
+
+if __name__ == "__main__":
+    main()
