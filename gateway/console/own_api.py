@@ -1,0 +1,41 @@
+"""The gateway's /v1 routes, called as the visitor, so roles and tenants are the API's own."""
+
+from typing import Any, TypeVar
+
+import httpx
+from pydantic import BaseModel
+
+from gateway.core.values import JsonObject
+
+View = TypeVar("View", bound=BaseModel)
+
+
+class Refusal(Exception):
+    """The API answered with a problem."""
+
+    def __init__(self, status: int, detail: str) -> None:
+        super().__init__(detail)
+        self.status = status
+        self.detail = detail
+
+
+class OwnApi:
+    def __init__(self, client: httpx.AsyncClient) -> None:
+        self._client = client
+
+    async def get(self, view: type[View], path: str, **query: Any) -> View:
+        """A parameter that is None or empty is left out."""
+        given = {name: value for name, value in query.items() if value not in (None, "")}
+        return view.model_validate_json(await self._send("GET", path, params=given))
+
+    async def post(self, view: type[View], path: str, body: JsonObject) -> View:
+        return view.model_validate_json(await self._send("POST", path, json=body))
+
+    async def delete(self, path: str) -> None:
+        await self._send("DELETE", path)
+
+    async def _send(self, method: str, path: str, **options: Any) -> bytes:
+        reply = await self._client.request(method, f"/v1{path}", **options)
+        if reply.is_error:
+            raise Refusal(reply.status_code, reply.json()["detail"])
+        return reply.content

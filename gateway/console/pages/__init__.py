@@ -1,0 +1,1 @@
+"""The console's routes. They read and act through the gateway's own API."""

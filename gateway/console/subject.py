@@ -1,0 +1,104 @@
+"""A call's input, laid out for reading. Every field appears. No I/O."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from markupsafe import Markup
+
+from gateway.console.text import coloured_diff, hidden_in, marked, shown
+from gateway.core.decisions import Part
+from gateway.core.text import shorten
+from gateway.core.values import JsonObject
+
+# What a list shows of one field. A call with more is approved on its own page, below all of it.
+_BRIEF_CHARACTERS = 3000
+_BRIEF_LINES = 40
+_MAIN_FIELDS = ("command", "file_path", "url", "host", "plan", "pattern")
+_FILE_TEXT = ("content", "old_string", "new_string")
+_LABELS = {
+    "command": "Command",
+    "description": "The agent says",
+    "reason": "The agent says",
+    "file_path": "File",
+    "content": "Whole content",
+    "old_string": "Text to replace",
+    "new_string": "Replacement",
+    "url": "URL",
+    "host": "Host",
+    "plan": "Plan",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    label: str
+    html: Markup
+    # `code`, `diff`, or `line` for a short value that sits beside its label.
+    kind: str
+    lines: int
+    characters: int
+    cut: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    blocks: list[Block]
+    # The text that a diff was made from.
+    sources: list[Block]
+    has_hidden: bool
+
+    @property
+    def cut(self) -> bool:
+        return any(block.cut for block in (*self.blocks, *self.sources))
+
+
+def lay_out(
+    tool: str,
+    fields: JsonObject,
+    parts: Sequence[Part] = (),
+    diff: str | None = None,
+    *,
+    brief: bool = False,
+) -> Subject:
+    texts = {name: _text(fields[name]) for name in sorted(fields, key=_rank)}
+    # Another server's tool may mean anything by a field's name.
+    labels = {} if tool.startswith("mcp__") else _LABELS
+    blocks, sources = [], []
+    for name, text in texts.items():
+        is_command = (tool, name) == ("Bash", "command")
+        short = len(text) <= 120 and "\n" not in text and name not in (*_FILE_TEXT, "plan")
+        head = _head(text, brief)
+        html = marked(head, parts) if is_command else shown(head)
+        kind = "line" if short and not is_command else "code"
+        block = _block(labels.get(name, name), html, kind, text, head)
+        (sources if diff and name in _FILE_TEXT else blocks).append(block)
+    if diff:
+        head = _head(diff, brief)
+        blocks.append(_block("Change", coloured_diff(head), "diff", diff, head))
+    return Subject(blocks, sources, any(map(hidden_in, texts.values())))
+
+
+def gist(fields: JsonObject) -> str:
+    """One line that tells a call from its neighbours in a list."""
+    main = next((fields[name] for name in _MAIN_FIELDS if name in fields), None)
+    text = main if isinstance(main, str) else json.dumps(fields, ensure_ascii=False)
+    return shorten(text, 200).replace("\n", " ↵ ")
+
+
+def _rank(name: str) -> int:
+    return _MAIN_FIELDS.index(name) if name in _MAIN_FIELDS else len(_MAIN_FIELDS)
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def _head(text: str, brief: bool) -> str:
+    return "\n".join(text[:_BRIEF_CHARACTERS].split("\n")[:_BRIEF_LINES]) if brief else text
+
+
+def _block(label: str, html: Markup, kind: str, text: str, head: str) -> Block:
+    lines = text.removesuffix("\n").count("\n") + 1
+    return Block(label, html, kind, lines, len(text), cut=len(head) < len(text))

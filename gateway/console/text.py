@@ -1,0 +1,94 @@
+"""Untrusted text as HTML in which every character can be seen. No I/O."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from markupsafe import Markup, escape
+
+from gateway.core.decisions import Part
+
+# Python calls these printable, but they draw nothing: fillers, selectors, the blank Braille cell.
+_INKLESS = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc"
+    "\U0001d159\U000e0100-\U000e01ef]"
+)
+# Past this many, hidden characters are still spelt out, but get no element each.
+_MAX_STYLED = 5000
+_MAX_MARKS = 2000
+# A decision lists no more parts than this.
+_MAX_PARTS = 100
+_DIFF_KINDS = {"+": "added", "-": "removed", "@": "hunk", "\\": "note"}
+
+
+def hidden_in(text: str) -> set[str]:
+    return {
+        character
+        for character in set(text) - {"\n", "\t"}
+        if not character.isprintable() or _INKLESS.match(character)
+    }
+
+
+def spelt_out(text: str) -> str:
+    """For where no element can go, such as a title."""
+    return text.translate({ord(each): f"⟨U+{ord(each):04X}⟩" for each in hidden_in(text)})
+
+
+def shown(text: str) -> Markup:
+    hidden = hidden_in(text)
+    if not hidden or sum(map(text.count, hidden)) > _MAX_STYLED:
+        return escape(spelt_out(text))
+    badges = {ord(each): f'<span class="unseen">U+{ord(each):04X}</span>' for each in hidden}
+    return Markup(str(escape(text)).translate(badges))
+
+
+def marked(command: str, parts: Sequence[Part]) -> Markup:
+    """The whole command, with what no rule has allowed marked."""
+    pieces, done = [], 0
+    for start, end in _undecided_spans(command, parts):
+        if end > done:
+            start = max(start, done)
+            pieces += [
+                shown(command[done:start]),
+                Markup("<mark>%s</mark>") % shown(command[start:end]),
+            ]
+            done = end
+    return Markup().join([*pieces, shown(command[done:])])
+
+
+def _undecided_spans(command: str, parts: Sequence[Part]) -> list[tuple[int, int]]:
+    """A part has text but no position, so when in doubt this marks too much, never too little."""
+    undecided = [part.text for part in parts if part.verdict != "allow"]
+    spans: list[tuple[int, int]] = []
+    for text in dict.fromkeys(undecided):
+        found = [match.span() for match in re.finditer(_pattern(text), command)]
+        spans += found
+        if not found or len(spans) > _MAX_MARKS or len(undecided) >= _MAX_PARTS:
+            return [(0, len(command))]
+    return sorted(spans)
+
+
+def _pattern(text: str) -> str:
+    if text.startswith("> /"):
+        # A redirect is named by its absolute target, however that was written.
+        return rf">[>|]?[ \t]*[^\s>]{{0,200}}{re.escape(text.rpartition('/')[2])}['\"]?"
+    # Where a long part was cut, its end is unknown.
+    ending = r"(?s:.*)" if text.endswith("…") else r"(?![\w-])"
+    return rf"(?<![\w-]){re.escape(text.removesuffix('…'))}{ending}"
+
+
+def coloured_diff(diff: str) -> Markup:
+    runs = groupby(_diff_lines(diff), key=lambda line: line[0])
+    block = Markup('<span class="%s">%s\n</span>')
+    return Markup().join(
+        block % (kind, shown("\n".join(text for _, text in lines))) for kind, lines in runs
+    )
+
+
+def _diff_lines(diff: str) -> Iterator[tuple[str, str]]:
+    """The two file headers are left out. Inside a hunk, `+++` is a line of the file."""
+    in_hunks = False
+    for line in diff.removesuffix("\n").split("\n"):
+        in_hunks = in_hunks or line.startswith("@@")
+        if in_hunks or not line.startswith(("--- ", "+++ ")):
+            yield _DIFF_KINDS.get(line[:1], "context"), line

@@ -1,0 +1,51 @@
+"""Which hosts a call's sandbox reached, from the record. No I/O."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+from gateway.audit.chain import RecordedEvent
+from gateway.core.calls import Call
+from gateway.core.hosts import join_host_port
+from gateway.core.values import now
+
+# A connection's duration is rounded to the millisecond.
+_ROUNDING = timedelta(milliseconds=1)
+
+
+@dataclass(slots=True)
+class Contact:
+    host: str
+    verdict: str
+    reason: str = ""
+    connections: int = 0
+    size: int = 0
+
+
+def contacts(connections: Iterable[RecordedEvent]) -> list[Contact]:
+    found: dict[tuple[str, str], Contact] = {}
+    for details in (event.details for event in connections):
+        key = join_host_port(details["host"], details.get("port")), details["verdict"]
+        contact = found.setdefault(key, Contact(*key, details.get("reason", "")))
+        contact.connections += 1
+        contact.size += details.get("bytes", 0)
+    return list(found.values())
+
+
+def contacts_of(
+    call: Call, starts: Sequence[RecordedEvent], connections: Sequence[RecordedEvent]
+) -> list[Contact]:
+    """The proxy cannot tell a sandbox's processes apart, so a shell's connections go by time."""
+    began = next((event.timestamp for event in starts if event.call_id == call.id), None)
+    ended = call.ended_at or now()
+
+    def belongs(event: RecordedEvent) -> bool:
+        if event.call_id is not None or began is None or call.tool != "Bash":
+            return event.call_id == call.id
+        opened = event.timestamp - timedelta(milliseconds=event.details.get("duration_ms", 0))
+        return began - _ROUNDING <= opened <= ended
+
+    found = contacts(filter(belongs, connections))
+    known = {name for each in found for name in (each.host, each.host.rpartition(":")[0])}
+    blocked = call.result.blocked_hosts if call.result else ()
+    return found + [Contact(host, "deny") for host in blocked if host not in known]
