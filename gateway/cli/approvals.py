@@ -4,10 +4,15 @@ from typing import Annotated, Literal
 
 import typer
 
+from gateway.cli.approval_text import describe
+from gateway.cli.keyboard import Keyboard
 from gateway.cli.options import AsJson, StateDir, Token, Url
-from gateway.cli.output import print_json, print_table, say, summary
+from gateway.cli.output import out, print_json, print_table, say, status, summary
 from gateway.cli.remote import Remote, connect
+from gateway.cli.watch import Watcher
+from gateway.core.errors import CallgateError
 from gateway.core.identity import Role
+from gateway.core.text import visible
 from gateway.core.values import JsonObject
 from gateway.core.views import Approval
 
@@ -32,6 +37,39 @@ def list_approvals(
         for item in items
     )
     print_table(("Approval", "From", "Tool", "Input", "Why"), rows, "Nothing is waiting.")
+
+
+@app.command()
+def show(
+    approval: ApprovalId,
+    as_json: AsJson = False,
+    state_dir: StateDir = None,
+    url: Url = None,
+    token: Token = None,
+) -> None:
+    """Show one in full: the command, diff or plan, and what a standing approval would grant."""
+    with connect(Role.APPROVER, state_dir, url, token) as remote:
+        found = Approval.model_validate(remote.request("GET", f"/v1/approvals/{approval}"))
+    if as_json:
+        print_json(found)
+        return
+    out.print(describe(found, out.width))
+    for flags, rules in (("--scope", found.scopes.get("session")), ("--wider", found.wider_rules)):
+        if rules:
+            out.print(visible(f"{flags} grants {', '.join(rules)}"))
+    out.print(status(found.status))
+
+
+@app.command()
+def watch(state_dir: StateDir = None, url: Url = None, token: Token = None) -> None:
+    """Show each approval as it comes, and answer it with one key."""
+    if not Keyboard.is_present():
+        raise CallgateError("Watching needs a terminal. A script can use `list` and `allow`.")
+    with connect(Role.APPROVER, state_dir, url, token) as remote:
+        # A wrong address or token is told at once, instead of being tried for ever.
+        remote.request("GET", "/v1/approvals", params={"limit": 1})
+        say("Watching for approvals. Ctrl-C stops.")
+        Watcher(remote).run()
 
 
 @app.command()

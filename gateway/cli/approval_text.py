@@ -1,0 +1,61 @@
+"""An approval as a terminal shows it. The model's text stands behind a bar that it cannot leave."""
+
+import json
+from collections.abc import Iterator
+
+from rich.cells import chop_cells
+from rich.text import Text
+
+from gateway.core.text import shorten, visible
+from gateway.core.views import Approval
+
+_BAR = "│ "
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan", "\\": "yellow"}
+_MAX_PARTS = 10
+_SCREEN_LINES = 15
+
+
+def describe(approval: Approval, width: int) -> Text:
+    """All that will run, uncut. What decides comes last, where a long input cannot push it away."""
+    heading = f"{approval.tool} from {approval.principal} in {approval.workspace}:{approval.cwd}"
+    lines = [Text(visible(heading), style="bold")]
+    body = [
+        Text.assemble((_BAR, "dim"), (piece, style))
+        for line, style in _body(approval)
+        for piece in _fold(visible(line, keep="\t").expandtabs(4), width - len(_BAR))
+    ]
+    lines += body
+    if len(body) > _SCREEN_LINES:
+        lines.append(Text(f"That is {len(body)} lines: scroll up to read them all.", "yellow"))
+    undecided = [part.text for part in approval.parts if part.verdict == "ask"]
+    if len(undecided) < len(approval.parts):
+        lines += [_labelled("Undecided", text) for text in undecided[:_MAX_PARTS]]
+        if len(undecided) > _MAX_PARTS:
+            lines.append(_labelled("Undecided", f"and {len(undecided) - _MAX_PARTS} more"))
+    lines.append(_labelled("Why", approval.reason))
+    expiry = approval.expires_at.astimezone().strftime("%b %d %H:%M:%S")
+    lines.append(Text(f"{approval.id} expires {expiry}", style="dim"))
+    return Text("\n").join(lines)
+
+
+def _body(approval: Approval) -> Iterator[tuple[str, str]]:
+    given = dict(approval.input)
+    if approval.diff is not None:
+        for line in approval.diff.removesuffix("\n").split("\n"):
+            yield line, _DIFF_STYLES.get(line[:1], "")
+        return
+    main = {"Bash": "command", "ExitPlanMode": "plan"}.get(approval.tool)
+    if main is not None:
+        yield from ((line, "") for line in given.pop(main).split("\n"))
+    if approval.target is not None:
+        given["leads to"] = approval.target
+    for name, value in given.items():
+        yield f"{name}: {json.dumps(value, ensure_ascii=False)}", "dim" if main else ""
+
+
+def _fold(line: str, width: int) -> list[str]:
+    return chop_cells(line, max(width, 10)) or [""]
+
+
+def _labelled(label: str, text: str) -> Text:
+    return Text.assemble((f"{label}: ", "yellow"), shorten(visible(text), 300))

@@ -1,0 +1,157 @@
+"""Asks the person at the terminal about each pending approval, one key an answer."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+
+import httpx
+from rich.text import Text
+
+from gateway.cli.approval_text import describe
+from gateway.cli.keyboard import Keyboard
+from gateway.cli.output import err, say
+from gateway.cli.remote import Remote
+from gateway.core.errors import CallgateError
+from gateway.core.text import visible
+from gateway.core.views import Answer, Approval, ApprovalStatus
+
+# Keys count only after this long with none. It outlasts the delay before a held key repeats.
+_QUIET_S = 0.7
+_KEY_WAIT_S = 0.1
+_RECHECK_S = 0.5
+_IDLE_WAIT_S = 30
+_RETRY_S = 2
+_WITH_REASON, _LATER = "r", "l"
+
+
+class _Overtaken(Exception):
+    """The question is no longer this terminal's to answer."""
+
+
+class Watcher:
+    """It blocks, on the terminal too, so a gateway gives it a thread."""
+
+    def __init__(
+        self, remote: Remote, alone: Callable[[], AbstractContextManager[None]] = nullcontext
+    ) -> None:
+        self._remote = remote
+        # Keeps other output off the terminal while a question is on it.
+        self._alone = alone
+        self._keyboard = Keyboard()
+        self._stopping = threading.Event()
+        self._recheck_at = 0.0
+
+    def run(self) -> None:
+        """Until it is stopped or the terminal goes. It outlasts a restart of the gateway."""
+        put_off: str | None = None
+        trouble: str | None = None
+        with suppress(EOFError):
+            while not self._stopping.is_set():
+                try:
+                    put_off, trouble = self._take_turn(put_off), None
+                except (CallgateError, httpx.TransportError) as error:
+                    if not self._stopping.wait(_RETRY_S) and str(error) != trouble:
+                        trouble = str(error)
+                        say(f"\nCannot get approvals, and will keep trying: {trouble}")
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def _take_turn(self, put_off: str | None) -> str | None:
+        """Gives the id of an approval that was left for later, so that the next one comes first."""
+        wanted = {"after": put_off, "limit": 1, "wait": 0 if put_off else _IDLE_WAIT_S}
+        page = self._remote.request("GET", "/v1/approvals", params=wanted)
+        if not page["items"] or not self._keyboard.is_ours:
+            self._stopping.wait(_KEY_WAIT_S if self._keyboard.is_ours else _RETRY_S)
+            return None
+        approval = Approval.model_validate(page["items"][0])
+        with self._alone(), self._keyboard.taken():
+            try:
+                answer = self._ask(approval, more=bool(put_off or page["next"]))
+            except _Overtaken as overtaken:
+                say(f"\n{overtaken}")
+                return None
+            if answer is None:
+                say("Left for later.")
+                return approval.id
+            self._send(approval, answer)
+        return put_off
+
+    def _ask(self, approval: Approval, *, more: bool) -> Answer | None:
+        err.print()
+        err.print(describe(approval, err.width))
+        self._let_typing_end(approval)
+        choices = _choices(approval)
+        err.print(_menu(choices, more), end="")
+        while (key := self._next(approval, self._keyboard.keys)) not in choices:
+            if key == _LATER:
+                return None
+            if key == _WITH_REASON:
+                return Answer(verdict="deny", reason=self._reason(approval) or None)
+        return choices[key][1]
+
+    def _let_typing_end(self, approval: Approval) -> None:
+        """Whatever was typed ahead, or meant for the last question, answers nothing."""
+        while self._keyboard.keys(_QUIET_S) is not None:
+            self._require_still_open(approval)
+
+    def _reason(self, approval: Approval) -> str:
+        err.print("Tell the model why: ", end="")
+        return self._next(approval, self._keyboard.line).strip()
+
+    def _next(self, approval: Approval, read: Callable[[float], str | None]) -> str:
+        while True:
+            self._require_still_open(approval)
+            if (typed := read(_KEY_WAIT_S)) is not None:
+                return typed
+
+    def _require_still_open(self, approval: Approval) -> None:
+        if self._stopping.is_set() or not self._keyboard.is_ours:
+            raise _Overtaken("It still waits for an answer.")
+        if time.monotonic() < self._recheck_at:
+            return
+        today = Approval.model_validate(self._remote.request("GET", f"/v1/approvals/{approval.id}"))
+        self._recheck_at = time.monotonic() + _RECHECK_S
+        if today.status is not ApprovalStatus.PENDING:
+            by = f" by {today.decided_by}" if today.decided_by else ""
+            raise _Overtaken(f"{today.status.title()}{by} meanwhile.")
+
+    def _send(self, approval: Approval, answer: Answer) -> None:
+        try:
+            reply = self._remote.request(
+                "POST", f"/v1/approvals/{approval.id}", json=answer.model_dump()
+            )
+        except CallgateError as refusal:
+            say(refusal.detail)
+            return
+        standing = "" if answer.scope == "once" else f" for the {answer.scope}"
+        say(f"{reply['status'].title()}{standing}.")
+
+
+def _choices(approval: Approval) -> dict[str, tuple[str, Answer]]:
+    """Each key, what it is said to do, and the answer that it sends."""
+    choices = {
+        "y": ("allow once", Answer(verdict="allow")),
+        "n": ("refuse", Answer(verdict="deny")),
+    }
+    offers = ((False, approval.scopes.get("session")), (True, approval.wider_rules))
+    for wider, rules in offers:
+        for scope in ("session", "workspace") if rules else ():
+            key = scope[0].upper() if wider else scope[0]
+            answer = Answer.model_validate({"verdict": "allow", "scope": scope, "wider": wider})
+            choices[key] = (f"allow for the {scope}: {', '.join(rules or ())}", answer)
+    return choices
+
+
+def _menu(choices: Mapping[str, tuple[str, Answer]], more: bool) -> Text:
+    labels = {key: label for key, (label, _) in choices.items()}
+    short = {"y": labels.pop("y"), "n": labels.pop("n"), _WITH_REASON: "refuse with a reason"}
+    if more:
+        short[_LATER] = "later (more are waiting)"
+    last = Text("  ").join(_option(key, label) for key, label in short.items()) + " > "
+    return Text("\n").join([*(_option(key, label) for key, label in labels.items()), last])
+
+
+def _option(key: str, label: str) -> Text:
+    return Text.assemble((f"[{key}]", "bold cyan"), f" {visible(label)}")
