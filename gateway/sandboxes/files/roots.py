@@ -13,10 +13,18 @@ from gateway.sandboxes.config import SandboxConfig, is_reserved
 from gateway.sandboxes.files.guards import Guard, literal, protected_guards, within
 from gateway.sandboxes.storage import Storage
 
+_MAX_LINKS = 40
+_NESTED = (
+    "Protected paths are mounted read-only at the top of the workspace and in .git/modules, "
+    "not in repositories below it."
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Root:
     source: Path
+    # Tells this folder from another that later takes its name.
+    inode: int
     target: str
     read_only: bool
     guards: tuple[Guard, ...]
@@ -33,52 +41,76 @@ class Ground:
 
 
 class GroundFinder:
-    def __init__(self, storage: Storage, files: OperatorFiles, secrets: Sequence[Path]) -> None:
+    """`configs` are those of every profile, whose writable mounts no other may rest on."""
+
+    def __init__(
+        self,
+        storage: Storage,
+        files: OperatorFiles,
+        secrets: Sequence[Path],
+        configs: Sequence[SandboxConfig] = (),
+    ) -> None:
         self._storage = storage
         self._files = files
         self._secrets = (files.state_dir, storage.data_dir, *secrets)
+        self._configs = configs
 
     def find(self, session: Session, rules: BoundaryRules, config: SandboxConfig) -> Ground:
-        user = self._storage.provide(session.id, session.workspace)
         workspace = self._storage.workspace(session.workspace)
+        if _follow(workspace) != [workspace]:
+            raise Unavailable("The workspace's folder, or one above it, has become a link.")
+        user = self._storage.provide(session.id, session.workspace)
         places = {
             WORKSPACE_ROOT: (workspace, rules.workspace_read_only),
             SANDBOX_HOME: (self._storage.home(session.id), False),
         }
-        unenforced = []
+        additional = [Path(folder) for folder in rules.additional_directories]
+        mounts = [mount for each in (config, *self._configs) for mount in each.mounts]
+        writable = [*self._files.workspaces, *additional]
+        writable += [mount.source for mount in mounts if not mount.read_only]
+        writable = [_follow(folder)[-1] for folder in writable]
         for mount in config.mounts:
-            if problem := self._problem(mount.source, workspace):
+            way = _follow(mount.source)
+            if problem := self._problem(way, workspace, writable):
                 raise Unavailable(f"sandbox.mounts: the source for {mount.target} {problem}.")
-            places[mount.target] = (mount.source.resolve(), mount.read_only)
-        for target in (str(Path(folder)) for folder in rules.additional_directories):
-            problem = self._problem(Path(target), workspace)
+            places[mount.target] = (way[-1], mount.read_only)
+        unenforced = []
+        for folder in sorted(additional):
+            way, target = _follow(folder), str(folder)
+            if any(above in additional and str(above) in places for above in folder.parents):
+                continue
+            problem = self._problem(way, workspace, writable)
             if problem or is_reserved(target):
                 problem = problem or "would cover the sandbox's own files"
                 unenforced.append(f"The additional directory {target} {problem}: not mounted.")
             else:
-                places.setdefault(target, (Path(target).resolve(), rules.workspace_read_only))
+                places.setdefault(target, (way[-1], rules.workspace_read_only))
 
         guards = [Guard(pattern, hides=True) for pattern in rules.read_denied]
         guards += [Guard(pattern, hides=False) for pattern in rules.edit_denied]
         unenforced += _limits(guards, list(places))
         if session.workspace.host_path:
             guards += protected_guards()
+            unenforced.append(_NESTED)
         roots = []
         for target, (source, read_only) in places.items():
             own = self._own_guards(source, target, workspace)
             reaching = (guard for guard in (*guards, *own) if _overlaps(guard, target))
-            roots.append(Root(source, target, read_only, tuple(dict.fromkeys(reaching))))
+            guarding = tuple(dict.fromkeys(reaching))
+            roots.append(Root(source, source.lstat().st_ino, target, read_only, guarding))
         identity = tuple(self._storage.identity_mounts(user))
         return Ground(user, tuple(roots), identity, tuple(unenforced))
 
-    def _problem(self, source: Path, workspace: Path) -> str | None:
-        real = source.resolve()
-        if not source.is_absolute() or not real.exists():
+    def _problem(
+        self, way: Sequence[Path], workspace: Path, writable: Sequence[Path]
+    ) -> str | None:
+        real = way[-1]
+        if not real.is_absolute() or real.is_symlink() or not real.exists():
             return "does not exist"
-        if real.is_relative_to(workspace) or source.is_relative_to(workspace):
+        if real.is_relative_to(workspace):
             return "is in the workspace, where a second view would go round the masks"
-        if real != source and any(map(source.is_relative_to, self._files.workspaces)):
-            return "is a link that another workspace's sandboxes can change"
+        if any(step.parent.is_relative_to(folder) for step in way for folder in writable):
+            return "is in a folder that sandboxes can write, so one could point it anywhere"
         if real == Path("/") or any(real.is_relative_to(path.resolve()) for path in self._secrets):
             return "holds the gateway's own state or its engine"
         return None
@@ -94,6 +126,23 @@ class GroundFinder:
                     yield literal(rule, str(target / form.relative_to(source)), hides=hides)
                 elif not hides and source.is_relative_to(form):
                     yield literal(rule, target, hides=False)
+
+
+def _follow(path: Path) -> list[Path]:
+    """Each link on the way, then the real path: one look, so that the two cannot disagree."""
+    real, links, names = Path(), list[Path](), list(reversed(path.parts))
+    while names:
+        name = names.pop()
+        step = real.parent if name == ".." else real / name
+        try:
+            names += reversed(step.readlink().parts)
+        except OSError:
+            real = step
+            continue
+        links.append(step)
+        if len(links) > _MAX_LINKS:
+            return links
+    return [*links, real]
 
 
 def _overlaps(guard: Guard, target: str) -> bool:

@@ -2,9 +2,10 @@
 
 import asyncio
 import functools
-import os
+import stat
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -12,9 +13,10 @@ import structlog
 
 from gateway.core.errors import Unavailable
 from gateway.sandboxes.files import git
-from gateway.sandboxes.files.guards import GIT_FOLDER, Guard, ancestors, within
+from gateway.sandboxes.files.guards import GIT_FOLDER, ancestors, within
 from gateway.sandboxes.files.inotify import APPEARED, ATTRIBUTES, IS_DIR, SELF_GONE, Inotify
 from gateway.sandboxes.files.plan import Plan, Planner
+from gateway.sandboxes.files.roots import Root
 from gateway.sandboxes.files.tree import Hit, Tree
 
 log = structlog.get_logger()
@@ -32,14 +34,14 @@ class Subscriber(Protocol):
 
 
 class Survey:
-    def __init__(
-        self, inotify: Inotify, source: str, target: str, guards: tuple[Guard, ...], memory: Path
-    ) -> None:
-        self.tree = Tree(source, target, guards, functools.partial(inotify.watch, self))
+    def __init__(self, inotify: Inotify, root: Root, memory: Path) -> None:
+        target, guards = root.target, root.guards
+        self.tree = Tree(str(root.source), target, guards, functools.partial(inotify.watch, self))
         self.plan = Plan()
         self.subscribers: set[Subscriber] = set()
         self.last_used = time.monotonic()
         self._inotify = inotify
+        self._inode = root.inode
         self._memory = memory
         self._guards_git = any(guard.pattern.root == GIT_FOLDER for guard in guards)
         self._hits: dict[str, Hit] = {}
@@ -121,8 +123,10 @@ class Survey:
         tree = self.tree
         if tree.target in paths:
             tree.watch(tree.target)
-            if os.path.realpath(tree.source) != tree.source or not tree.kind(tree.target):
-                raise Unavailable(f"What is mounted at {tree.target} is missing, or now a link.")
+        # No watch hears of a folder above this one being renamed.
+        status = tree.status(tree.target)
+        if not status or status.st_ino != self._inode or stat.S_ISLNK(status.st_mode):
+            raise Unavailable(f"What is mounted at {tree.target} was moved or replaced.")
 
         def below_another(path: str) -> bool:
             return not paths.isdisjoint(ancestors(path, tree.target))
@@ -141,14 +145,13 @@ class Surveys:
     def __init__(self, link_memory: Callable[[Path], Path]) -> None:
         self._inotify = Inotify()
         self._link_memory = link_memory
-        self._surveys: dict[tuple[Path, str, tuple[Guard, ...]], Survey] = {}
+        self._surveys: dict[Root, Survey] = {}
         self.drain = self._inotify.drain
 
-    def of(self, source: Path, target: str, guards: tuple[Guard, ...]) -> Survey:
-        key = (source, target, guards)
+    def of(self, root: Root) -> Survey:
+        key = replace(root, read_only=False)
         if key not in self._surveys:
-            memory = self._link_memory(source)
-            self._surveys[key] = Survey(self._inotify, str(source), target, guards, memory)
+            self._surveys[key] = Survey(self._inotify, root, self._link_memory(root.source))
         return self._surveys[key]
 
     async def close_unused(self) -> None:

@@ -44,7 +44,7 @@ class View:
         self._storage = storage
         self._held: dict[str, str] = {}
         self._seen: Sequence[Plan] = ()
-        self._surveys = [surveys.of(root.source, root.target, root.guards) for root in ground.roots]
+        self._surveys = [surveys.of(root) for root in ground.roots]
         for survey in self._surveys:
             survey.subscribers.add(self)
 
