@@ -1,0 +1,126 @@
+"""One gateway for the tests of bound workspaces, with a profile for each sandbox option."""
+
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import docker
+import pytest
+
+from tests.support.gateway import running_gateway
+from tests.support.sandboxes import open_session
+
+_WORKSPACES = 100
+_PROFILES = """
+[workspaces.own]
+path = "."
+
+[profiles.small.sandbox]
+memory_mb = 96
+processes = 40
+scratch_mb = 8
+cpus = 0.5
+
+[profiles.sleepy.sandbox]
+idle_timeout_s = 1
+
+[profiles.patient.sandbox]
+mask_grace_s = 600
+
+[profiles.known_runtime.sandbox]
+runtime = "io.containerd.runc.v2"
+
+[profiles.unknown_runtime.sandbox]
+runtime = "no-such-runtime"
+
+[profiles.mounted.sandbox]
+mounts = [
+    {{ source = "{outside}/reference", target = "/mnt/reference" }},
+    {{ source = "{outside}/cache", target = "/mnt/cache", read_only = false }},
+]
+
+[profiles.nested.sandbox]
+mounts = [{{ source = "{outside}/cache/inner", target = "/mnt/inner" }}]
+
+[profiles.additional]
+settings = ["{outside}/additional.json"]
+"""
+
+
+@dataclass
+class Project:
+    """A bound workspace, as the person on the host sees it."""
+
+    site: "Site"
+    name: str
+    path: Path
+
+    def write(self, files):
+        for name, text in files.items():
+            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.path / name).write_text(text)
+
+    def save(self, name, text):
+        """As editors do: a new file takes the name."""
+        self.write({f"{name}~": text})
+        (self.path / f"{name}~").replace(self.path / name)
+
+    def git(self, *arguments):
+        identity = ["-c", "user.name=Host", "-c", "user.email=host@example.test"]
+        env = {**os.environ, "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_SYSTEM": os.devnull}
+        command = ["git", *identity, *arguments]
+        return subprocess.check_output(command, cwd=self.path, env=env, text=True)
+
+    def commit(self, *paths):
+        self.git("init", "-q")
+        self.git("add", "--", *paths)
+        self.git("commit", "-qm", "First")
+
+    def listing(self):
+        return sorted(str(path.relative_to(self.path)) for path in self.path.rglob("*"))
+
+    def open(self, *deny, **body):
+        return self.site.open(*deny, workspace=self.name, **body)
+
+
+class Site:
+    def __init__(self, gateway, folders, outside):
+        self.gateway = gateway
+        self.outside = outside
+        self.sessions = []
+        self._folders = iter(folders)
+        self._engine = docker.from_env(version="auto")
+
+    def project(self, files=None):
+        folder = next(self._folders)
+        project = Project(self, folder.parent.name, folder)
+        project.write(files or {})
+        return project
+
+    def open(self, *deny, **body):
+        self.sessions.append(open_session(self.gateway, *deny, **body))
+        return self.sessions[-1]
+
+    def containers(self, session):
+        label = {"label": f"callgate.session={session.id}"}
+        return self._engine.containers.list(all=True, filters=label, ignore_removed=True)
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory):
+    top, outside = tmp_path_factory.mktemp("projects"), tmp_path_factory.mktemp("outside")
+    folders = [top / f"p{number}" / "work" for number in range(_WORKSPACES)]
+    config = _PROFILES.format(outside=outside)
+    for folder in folders:
+        folder.mkdir(parents=True)
+        config += f'[workspaces.{folder.parent.name}]\npath = "{folder}"\n'
+    for name in ("reference", "cache/inner", "library/docs"):
+        (outside / name).mkdir(parents=True)
+    (outside / "additional.json").write_text(
+        f'{{"permissions": {{"additionalDirectories": '
+        f'["{outside}/library", "{outside}/library/docs", "{outside}/absent"]}}}}'
+    )
+    options = {"config": config, "bind": False, "env": {"ONLY_THE_GATEWAYS": "hunter2"}}
+    with running_gateway(tmp_path_factory.mktemp("gateway"), **options) as gateway:
+        yield Site(gateway, folders, outside)

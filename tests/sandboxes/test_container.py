@@ -1,0 +1,159 @@
+"""The container itself: its hardening, its user, and the operator's options."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.support.gateway import eventually
+from tests.support.sandboxes import output, ran, script
+
+# Without root the tests' own user is the ordinary one.
+OWNER = os.getuid() or 1234
+
+
+@pytest.fixture(scope="module")
+def owned(site):
+    project = site.project({"README": "hello"})
+    project.commit("README")
+    for path in (project.path, *project.path.rglob("*")):
+        os.chown(path, OWNER, -1)
+    return project, project.open()
+
+
+def test_the_engine_was_asked_for_a_hardened_container(site, owned):
+    _, session = owned
+    output(session, "true")
+    (container,) = site.containers(session)
+    host = container.attrs["HostConfig"]
+    wanted = {
+        "NetworkMode": "none",
+        "ReadonlyRootfs": True,
+        "Privileged": False,
+        "CapDrop": ["ALL"],
+        "CapAdd": None,
+        "SecurityOpt": ["no-new-privileges"],
+        "PidMode": "",
+        "IpcMode": "private",
+        "Memory": 4096 << 20,
+        "MemorySwap": 4096 << 20,
+        "PidsLimit": 1024,
+    }
+    assert {key: host[key] for key in wanted} == wanted
+    assert host["LogConfig"]["Type"] == "none"
+    writable = {mount["Destination"] for mount in container.attrs["Mounts"] if mount["RW"]}
+    assert writable == {"/workspace", "/workspace/.git", "/home/agent"}
+
+
+def test_a_command_has_a_seccomp_filter_and_nothing_of_the_gateway(site, owned):
+    _, session = owned
+    assert output(session, "grep Seccomp: /proc/self/status").split() == ["Seccomp:", "2"]
+    assert output(session, "find /run /var/run/ -type s") == ""
+    variables = output(session, "env")
+    assert "HOME=/home/agent" in variables
+    assert "ONLY_THE_GATEWAYS" in site.gateway.env
+    assert "ONLY_THE_GATEWAYS" not in variables
+
+
+def test_files_belong_to_the_workspaces_owner(owned):
+    project, session = owned
+    ran(session.call("Write", file_path="gen/a.txt", content="one\n"))
+    output(session, "echo two >> gen/a.txt")
+    assert "?? gen/" in output(session, "git status --short")
+    assert output(session, "id -u; whoami") == f"{OWNER}\nagent"
+    assert (project.path / "gen/a.txt").read_text() == "one\ntwo\n"
+    assert {(project.path / name).stat().st_uid for name in ("gen", "gen/a.txt")} == {OWNER}
+
+
+def test_an_ordinary_user_compiles_and_commits_as_the_sessions_principal(owned):
+    _, session = owned
+    output(session, "echo 'int main(void) { return 7; }' > seven.c && make seven")
+    assert ran(session.bash("./seven"))["exit_code"] == 7
+    output(session, "git add seven.c && git commit -qm Seven")
+    assert output(session, "git log -1 --format=%an") == "admin"
+
+
+@pytest.fixture(scope="module")
+def small(site):
+    return site.open(profile="small")
+
+
+@pytest.mark.parametrize(
+    ("command", "limit"),
+    [
+        ("python3 -c \"b'x' * (200 << 20)\"", "96 MB"),
+        ("head -c 20M /dev/zero > /tmp/big; code=$?; exit $code", "8 MB"),
+        (
+            "python3 -c \"import subprocess as s; [s.Popen(['sleep', '2']) for _ in range(60)]\"",
+            "40",
+        ),
+    ],
+    ids=["memory", "scratch", "processes"],
+)
+def test_a_limit_ends_the_command_by_name_and_the_session_goes_on(small, owned, command, limit):
+    result = ran(small.bash(command))
+    assert result["is_error"]
+    assert limit in result["content"].rpartition("\n\n")[2]
+    assert output(small, "rm -f /tmp/big; echo alive") == "alive"
+    output(owned[1], command)
+
+
+def test_the_cpu_limit_reaches_the_engine(site, small):
+    output(small, "true")
+    assert site.containers(small)[0].attrs["HostConfig"]["NanoCpus"] == 500_000_000
+
+
+def test_the_runtime_is_the_operators_and_an_unknown_one_runs_nothing(site):
+    session = site.open(profile="known_runtime")
+    output(session, "true")
+    assert site.containers(session)[0].attrs["HostConfig"]["Runtime"] == "io.containerd.runc.v2"
+
+    session = site.open(profile="unknown_runtime")
+    refused = session.post("Bash", command="true")
+    assert (refused.status_code, "no-such-runtime" in refused.text) == (503, True)
+    assert site.containers(session) == []
+
+
+def test_extra_mounts_are_read_only_unless_said_and_rules_reach_them(site, owned):
+    (site.outside / "reference/notes").write_text("notes")
+    (site.outside / "reference/key").write_text("hunter2")
+    project = site.project()
+    session = project.open("Read(//mnt/reference/key)", profile="mounted")
+    reading = script("cat /mnt/reference/*")
+    assert output(session, reading) == "notes"
+    assert "Read-only" in ran(session.bash("touch /mnt/reference/new"))["stderr"]
+    output(session, "echo cached > /mnt/cache/new")
+    assert (site.outside / "cache/new").read_text() == "cached\n"
+    assert output(project.open(profile="mounted"), reading) == "hunter2notes"
+    output(owned[1], "test ! -e /mnt/reference")
+
+
+def test_a_mount_that_another_profiles_sandbox_could_redirect_is_refused(site):
+    refused = site.open(profile="nested").post("Bash", command="true")
+    assert (refused.status_code, "could point it anywhere" in refused.text) == (503, True)
+
+
+def test_additional_directories_are_mounted_at_their_own_path(site, owned, tmp_path):
+    library, project = site.outside / "library", site.project()
+    session = project.open(profile="additional")
+    output(session, f"echo written > {library}/docs/page")
+    assert (library / "docs/page").read_text() == "written\n"
+    assert not (site.outside / "absent").exists()
+    output(owned[1], f"test ! -e {library}")
+
+    # One that lies in another is the sandbox's to replace, so it must never be a mount's source.
+    (tmp_path / "private").write_text("hunter2")
+    shutil.rmtree(library / "docs")
+    (library / "docs").symlink_to(tmp_path)
+    later = project.open(profile="additional")
+    assert "No such file" in ran(later.bash(script(f"cat {library}/docs/private")))["stderr"]
+
+
+def test_ending_a_session_removes_its_container_and_its_home(site):
+    session = site.open()
+    output(session, "mkdir -p ~/a/b && chmod 0 ~/a")
+    (container,) = site.containers(session)
+    (home,) = (m["Source"] for m in container.attrs["Mounts"] if m["Destination"] == "/home/agent")
+    assert os.path.isdir(home)
+    session.end()
+    eventually(lambda: not site.containers(session) and not os.path.exists(home))
