@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol
 
 from gateway.core.health import Finding
@@ -18,6 +17,7 @@ SPARE_LABEL = "callgate.spare-of"
 
 @dataclass(frozen=True, slots=True)
 class Mount:
+    # A path on this machine for Docker; for Kubernetes, a claim's name and a path within it.
     source: str
     target: str
     read_only: bool
@@ -58,12 +58,8 @@ class Attachment(Transport, Protocol):
 class Backend(Protocol):
     """Sees one gateway's containers and no others. Every method may raise Unavailable."""
 
-    @property
-    def secret_paths(self) -> Sequence[Path]:
-        """Host paths that would give a sandbox control of the backend."""
-
     async def prepare(self, config: SandboxConfig) -> None:
-        """Waits until the image is there."""
+        """Waits until sandboxes can start: for the image, say."""
 
     async def create(self, spec: ContainerSpec) -> Attachment:
         """Starts the runner. After a failure the caller still removes `spec.name`."""
@@ -73,9 +69,7 @@ class Backend(Protocol):
     async def remove(self, name: str) -> None:
         """Succeeds if it is already gone."""
 
-    async def list(self) -> Sequence[Container]: ...
-
-    async def empty_folder(self, folder: Path, config: SandboxConfig) -> None:
-        """Deletes what a sandbox left there and the gateway's own user cannot."""
+    async def list(self) -> Sequence[Container]:
+        """The newest comes first."""
 
     async def findings(self) -> Sequence[Finding]: ...

@@ -6,14 +6,12 @@ import secrets
 import time
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, TypeVar
 
 import structlog
 
 from gateway.core.boundary import BoundaryRules
 from gateway.core.errors import CallgateError, OverCapacity, Unavailable
-from gateway.core.layout import OperatorFiles
 from gateway.core.network import ConnectionHandler
 from gateway.core.sessions import Session
 from gateway.core.text import shorten, visible
@@ -28,12 +26,10 @@ from gateway.sandboxes.backend import (
 )
 from gateway.sandboxes.channel import Ending, Runner, RunnerSetup, rejoin_runner, start_runner
 from gateway.sandboxes.config import SandboxConfig
-from gateway.sandboxes.files.roots import GroundFinder
-from gateway.sandboxes.files.survey import Surveys
-from gateway.sandboxes.files.view import Layout, View
+from gateway.sandboxes.files.view import Layout
 from gateway.sandboxes.setup import runner_setup
-from gateway.sandboxes.storage import Storage
 from gateway.sandboxes.tenure import Tenure
+from gateway.sandboxes.volumes import View, Volumes
 
 log = structlog.get_logger()
 Result = TypeVar("Result")
@@ -65,8 +61,7 @@ class Launcher:
     def __init__(
         self,
         backend: Backend,
-        storage: Storage,
-        files: OperatorFiles,
+        volumes: Volumes,
         gateway_id: str,
         tenure: Tenure,
         connections: ConnectionHandler,
@@ -74,12 +69,10 @@ class Launcher:
         profiles: Mapping[str, SandboxConfig],
     ) -> None:
         self.backend = backend
-        self.storage = storage
+        self.volumes = volumes
         self.tenure = tenure
-        self.surveys = Surveys(storage.link_memory)
         self.config = config
         self._profiles = profiles
-        self._grounds = GroundFinder(storage, files, backend.secret_paths)
         self._gateway_id = gateway_id
         self._connections = connections
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -122,12 +115,7 @@ class Launcher:
             await asyncio.wait(self._tasks)
 
     async def view(self, session: Session, rules: BoundaryRules) -> View:
-        config = self.config_for(session)
-        try:
-            ground = await asyncio.to_thread(self._grounds.find, session, rules, config)
-        except OSError as error:
-            raise Unavailable(f"The sandbox's folders cannot be made: {error.strerror}.") from error
-        return View(ground, rules, self.surveys, self.storage)
+        return await self.volumes.view(session, rules, self.config_for(session))
 
     async def start(self, session: Session, rules: BoundaryRules, on_end: OnEnd) -> Live:
         for _ in range(_START_TRIES):
@@ -189,6 +177,7 @@ class Launcher:
         if session.id in self.tenure.spares:
             labels[SPARE_LABEL] = self.tenure.replica
         config = self.config_for(session)
+        await self.volumes.provide(session, config)
         spec = ContainerSpec(name, labels, view.ground.user, layout.mounts, config)
         attachment = await self.backend.create(spec)
         serve = functools.partial(self._connections.serve, session.id)
@@ -267,9 +256,3 @@ class Launcher:
 
     async def remove_leftovers(self) -> None:
         await asyncio.gather(*map(self.remove, tuple(self._leftovers)))
-
-    async def delete_folder(self, folder: Path) -> None:
-        await self.surveys.close_under(folder)
-        if not await asyncio.to_thread(self.storage.delete, folder):
-            await self.backend.empty_folder(folder, self.config)
-            await asyncio.to_thread(self.storage.delete, folder)

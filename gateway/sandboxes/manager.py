@@ -13,20 +13,21 @@ from dataclasses import replace
 import structlog
 
 from gateway.core.boundary import Boundary, BoundaryRules, BoundarySource
-from gateway.core.errors import CallgateError, ConfigError, OutcomeUnknown, Unavailable
+from gateway.core.errors import CallgateError, OutcomeUnknown, Unavailable
 from gateway.core.health import Finding
 from gateway.core.layout import OperatorFiles
 from gateway.core.network import ConnectionHandler
 from gateway.core.sandbox import Sandbox
 from gateway.core.sessions import Session, Workspace
-from gateway.sandboxes.backend import SESSION_LABEL, SPARE_LABEL, Container
+from gateway.sandboxes.backend import SESSION_LABEL, SPARE_LABEL, Backend, Container
 from gateway.sandboxes.config import SandboxConfig
 from gateway.sandboxes.engine.backend import open_docker
+from gateway.sandboxes.folders import open_folders
 from gateway.sandboxes.launcher import Launcher, Live
 from gateway.sandboxes.pool import Pool, Shape
 from gateway.sandboxes.slot import Slot
-from gateway.sandboxes.storage import Storage
 from gateway.sandboxes.tenure import Tenure
+from gateway.sandboxes.volumes import Volumes
 
 log = structlog.get_logger()
 # Of these session ids, the ones that have ended or that no replica knows.
@@ -54,20 +55,25 @@ async def open_sandboxes(
     # The same after a restart, so that the spares which a crash left are known for its own.
     replica = hashlib.sha256(f"{socket.gethostname()}:{files.state_dir!a}".encode()).hexdigest()
     tenure = Tenure(replica[:16], lapsed)
-    data_dir = config.data_dir or files.state_dir / "sandboxes"
-    try:
-        storage = await asyncio.to_thread(Storage, data_dir, gateway_id)
-    except OSError as error:
-        raise ConfigError(f"{data_dir} cannot hold sandboxes' files: {error.strerror}.") from error
     profiles = profiles or {}
-    async with open_docker(config, gateway_id) as backend:
-        launcher = Launcher(
-            backend, storage, files, gateway_id, tenure, connections, config, profiles
-        )
-        shortest = min(each.idle_timeout_s for each in (config, *profiles.values()))
+    configs = (config, *profiles.values())
+    async with _open_backend(configs, files, gateway_id, tenure) as (backend, volumes):
+        launcher = Launcher(backend, volumes, gateway_id, tenure, connections, config, profiles)
+        shortest = min(each.idle_timeout_s for each in configs)
         manager = SandboxManager(launcher, rules, min(_TIDY_EVERY_S, shortest / 4))
-        async with aclosing(launcher.surveys), aclosing(manager):
+        async with aclosing(manager):
             yield manager
+
+
+@asynccontextmanager
+async def _open_backend(
+    configs: Sequence[SandboxConfig], files: OperatorFiles, gateway_id: str, tenure: Tenure
+) -> AsyncIterator[tuple[Backend, Volumes]]:
+    async with (
+        open_docker(configs[0], gateway_id) as engine,
+        open_folders(engine, configs, files, gateway_id) as folders,
+    ):
+        yield engine, folders
 
 
 class SandboxManager:
@@ -144,7 +150,7 @@ class SandboxManager:
         for slot in self._slots.values():
             if slot.session.workspace == workspace:
                 slot.stop("its workspace was deleted")
-        await self._launcher.delete_folder(self._launcher.storage.workspace(workspace))
+        await self._launcher.volumes.delete_workspace(workspace)
 
     async def adopt(self, session: Session, epoch: int = 0) -> None:
         """Takes the session over, with its running container if it has one.
@@ -174,8 +180,8 @@ class SandboxManager:
 
         It may run at any time. With no `ended`, every session but those owned has ended.
         """
-        launcher, storage = self._launcher, self._launcher.storage
-        homes = await asyncio.to_thread(storage.sessions_with_homes)
+        launcher, volumes = self._launcher, self._launcher.volumes
+        homes = await volumes.sessions_with_homes()
         containers: dict[str, list[Container]] = {}
         for found in await launcher.backend.list():
             containers.setdefault(found.labels.get(SESSION_LABEL, ""), []).append(found)
@@ -191,11 +197,10 @@ class SandboxManager:
             *(launcher.remove(found.name) for each in dead for found in containers.get(each, ()))
         )
         for session_id in dead & homes:
-            await launcher.delete_folder(storage.home(session_id))
+            await volumes.delete_home(session_id)
         if others == dead:  # Otherwise any of them could be another replica's.
             sessions = (*owned.values(), *(slot.session for slot in self._slots.values()))
-            in_use = {storage.workspace(session.workspace) for session in sessions}
-            await asyncio.to_thread(storage.drop_empty_workspaces, in_use)
+            await volumes.drop_empty_workspaces({session.workspace for session in sessions})
 
     async def findings(self) -> list[Finding]:
         landlock = Finding(
@@ -308,7 +313,7 @@ class SandboxManager:
             await slot.close("its session ended")
         self._launcher.tenure.forget(session_id)
         with suppress(Unavailable):  # The next start sweeps what is left.
-            await self._launcher.delete_folder(self._launcher.storage.home(session_id))
+            await self._launcher.volumes.delete_home(session_id)
 
     async def _warm(self, slot: Slot) -> None:
         # Not before the image is there, or stopping the gateway would wait for the build.
@@ -341,7 +346,7 @@ class SandboxManager:
             await asyncio.wait(
                 [
                     self._launcher.spawn(self._launcher.remove_leftovers()),
-                    self._launcher.spawn(self._launcher.surveys.close_unused()),
+                    self._launcher.spawn(self._launcher.volumes.tidy()),
                 ]
             )
 
