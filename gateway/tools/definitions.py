@@ -4,6 +4,7 @@ import functools
 import inspect
 from typing import Any, Literal
 
+from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from gateway.core.values import JsonObject
@@ -28,8 +29,8 @@ class _CompactSchema(GenerateJsonSchema):
 
 
 @functools.cache
-def _describe(tool: str) -> tuple[str, JsonObject]:
-    model = BUILT_IN[tool]
+def describe(model: type[BaseModel]) -> tuple[str, JsonObject]:
+    """A tool's description and input schema. Callers must not change the schema."""
     schema = model.model_json_schema(schema_generator=_CompactSchema)
     del schema["title"], schema["description"]
     for field in _UNLISTED_FIELDS:
@@ -38,7 +39,7 @@ def _describe(tool: str) -> tuple[str, JsonObject]:
 
 
 def definition(tool: str, format: Format) -> JsonObject:
-    description, schema = _describe(tool)
+    description, schema = describe(BUILT_IN[tool])
     named = {"name": tool, "description": description}
     match format:
         case "anthropic":
