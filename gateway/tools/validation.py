@@ -8,16 +8,18 @@ from gateway.core.errors import InvalidInput
 from gateway.core.text import shorten
 from gateway.core.tools import ToolCall
 from gateway.core.values import JsonObject
+from gateway.tools.dialects import DIALECTS
 from gateway.tools.inputs import BUILT_IN
 
 
 def validate_call(tool: str, raw_input: JsonObject) -> ToolCall:
     """Raises InvalidInput, naming the field. A null optional field counts as absent."""
-    schema = BUILT_IN.get(tool)
-    if schema is None:
+    if tool not in BUILT_IN and tool not in DIALECTS:
         raise InvalidInput("tool", _unknown_tool(tool))
     try:
-        checked = schema.model_validate(raw_input)
+        if tool in DIALECTS:
+            tool, raw_input = DIALECTS[tool](raw_input)
+        checked = BUILT_IN[tool].model_validate(raw_input)
     except ValidationError as error:
         raise invalid_input(error, "input") from None
     return ToolCall(tool=tool, input=checked.model_dump(by_alias=True, exclude_none=True))
