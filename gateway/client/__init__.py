@@ -1,0 +1,45 @@
+"""The Python SDK. It imports `core` and nothing else of the gateway."""
+
+from gateway.client.asynchronous import AsyncCallgate, AsyncSession
+from gateway.client.blocking import Callgate, Session
+from gateway.core.calls import Call, CallStatus
+from gateway.core.decisions import Decision
+from gateway.core.errors import (
+    CallgateError,
+    Conflict,
+    Forbidden,
+    InvalidInput,
+    NotFound,
+    OutcomeUnknown,
+    OverCapacity,
+    TooLarge,
+    Unauthenticated,
+    Unavailable,
+)
+from gateway.core.sessions import Mode
+from gateway.core.tools import ToolResult
+from gateway.core.views import Approval, SessionView
+
+__all__ = [
+    "Approval",
+    "AsyncCallgate",
+    "AsyncSession",
+    "Call",
+    "CallStatus",
+    "Callgate",
+    "CallgateError",
+    "Conflict",
+    "Decision",
+    "Forbidden",
+    "InvalidInput",
+    "Mode",
+    "NotFound",
+    "OutcomeUnknown",
+    "OverCapacity",
+    "Session",
+    "SessionView",
+    "TooLarge",
+    "ToolResult",
+    "Unauthenticated",
+    "Unavailable",
+]

@@ -1,0 +1,198 @@
+"""The asyncio client. Each method means what its twin in `blocking` does."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import httpx
+
+from gateway.client import flows
+from gateway.client.discovery import LocalRole, find_gateway
+from gateway.client.flows import OnApproval, Scope, SessionFlows, ToolFormat
+from gateway.client.formats import Outcome
+from gateway.client.wire import Flow, Notify, Pause, Step, Value, Wire
+from gateway.core.calls import Call
+from gateway.core.decisions import Decision
+from gateway.core.errors import CallgateError
+from gateway.core.values import JsonObject
+from gateway.core.views import Answer, Approval, SessionView
+
+
+class AsyncCallgate:
+    """`Callgate` for asyncio. `on_approval` may be a plain or an async function."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        role: LocalRole = "agent",
+        state_dir: str | Path | None = None,
+        retry_s: float = 60,
+        http: httpx.AsyncClient | None = None,
+    ) -> None:
+        address = find_gateway(url, token, role, state_dir)
+        self._wire = Wire(address, retry_s)
+        self._owns_http = http is None
+        limits = httpx.Limits(max_connections=None)
+        self._http = http or httpx.AsyncClient(trust_env=not address.local, limits=limits)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        if self._owns_http:
+            await self._http.aclose()
+
+    def session(
+        self,
+        workspace: str | None = None,
+        *,
+        mode: str | None = None,
+        settings: JsonObject | None = None,
+        profile: str | None = None,
+        on_approval: OnApproval | None = None,
+    ) -> "Opening":
+        """For `async with`, or for `await` if the session is to outlive the block."""
+
+        async def open_session() -> AsyncSession:
+            opening = flows.open_session(
+                self._wire, workspace=workspace, mode=mode, settings=settings, profile=profile
+            )
+            return AsyncSession(self, await self._run(opening), on_approval)
+
+        return Opening(open_session)
+
+    async def attach(
+        self, session_id: str, *, on_approval: OnApproval | None = None
+    ) -> "AsyncSession":
+        view = await self._run(flows.get_session(self._wire, session_id))
+        return AsyncSession(self, view, on_approval)
+
+    async def get_call(self, call_id: str) -> Call:
+        return await self._run(flows.get_call(self._wire, call_id))
+
+    async def wait(self, call: Call, *, on_approval: OnApproval | None = None) -> Call:
+        return await self._run(flows.wait(self._wire, call, on_approval))
+
+    async def cancel(self, call_id: str) -> Call:
+        return await self._run(flows.cancel(self._wire, call_id))
+
+    async def approvals(self, session_id: str | None = None) -> list[Approval]:
+        return await self._run(flows.pending_approvals(self._wire, session_id))
+
+    async def get_approval(self, about: Call | Approval | str) -> Approval:
+        return await self._run(flows.get_approval(self._wire, about))
+
+    async def approve(
+        self, about: Call | Approval | str, *, scope: Scope = "once", wider: bool = False
+    ) -> Approval:
+        given = Answer(verdict="allow", scope=scope, wider=wider)
+        return await self._run(flows.answer(self._wire, about, given))
+
+    async def deny(self, about: Call | Approval | str, reason: str | None = None) -> Approval:
+        given = Answer(verdict="deny", reason=reason)
+        return await self._run(flows.answer(self._wire, about, given))
+
+    async def _run(self, flow: Flow[Value]) -> Value:
+        try:
+            step = next(flow)
+            while True:
+                try:
+                    outcome = await self._carry_out(step)
+                except BaseException as error:
+                    step = flow.throw(error)
+                else:
+                    step = flow.send(outcome)
+        except StopIteration as finished:
+            value: Value = finished.value
+            return value
+
+    async def _carry_out(self, step: Step) -> httpx.Response | None:
+        match step:
+            case Pause(seconds):
+                await asyncio.sleep(seconds)
+            case Notify(callback):
+                if inspect.isawaitable(returned := callback()):
+                    await returned
+            case _:
+                return await self._http.send(step)
+        return None
+
+
+class AsyncSession:
+    def __init__(
+        self, gate: AsyncCallgate, view: SessionView, on_approval: OnApproval | None
+    ) -> None:
+        self.id = view.id
+        self.workspace = view.workspace
+        self._run = gate._run
+        self._flows = SessionFlows(gate._wire, view.id, on_approval)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *rest: object) -> None:
+        try:
+            await self.end()
+        except CallgateError:
+            if kind is None:
+                raise
+
+    async def call(self, tool: str, input: Mapping[str, Any], *, key: str | None = None) -> Call:
+        return await self._run(self._flows.call(tool, input, key))
+
+    async def bash(
+        self, command: str, *, timeout_s: float | None = None, key: str | None = None
+    ) -> Call:
+        return await self.call("Bash", flows.bash_input(command, timeout_s), key=key)
+
+    async def submit(self, tool: str, input: Mapping[str, Any], *, key: str | None = None) -> Call:
+        return await self._run(self._flows.submit(tool, input, key, 0))
+
+    async def respond(self, block: object, *, key: str | None = None) -> Any:
+        return await self._run(self._flows.respond(block, key))
+
+    async def respond_all(self, blocks: Iterable[object] | None) -> list[Any]:
+        return await self._run(self._flows.respond_all(blocks))
+
+    async def check(self, tool: str, input: Mapping[str, Any]) -> Decision:
+        return await self._run(self._flows.check(tool, input))
+
+    async def tools(self, format: ToolFormat = "anthropic") -> list[Any]:
+        return await self._run(self._flows.tools(format))
+
+    async def describe(self) -> SessionView:
+        return await self._run(flows.get_session(self._flows.wire, self.id))
+
+    async def set_mode(self, mode: str) -> SessionView:
+        return await self._run(self._flows.set_mode(mode))
+
+    async def end(self) -> None:
+        await self._run(self._flows.end())
+
+    async def _attempt(self, tool: str, arguments: object, key: str | None = None) -> Outcome:
+        """For the framework adapters, which make their own result objects."""
+        return await self._run(self._flows.attempt(tool, arguments, key))
+
+
+class Opening:
+    """A session about to be opened."""
+
+    def __init__(self, open_session: Callable[[], Awaitable[AsyncSession]]) -> None:
+        self._open = open_session
+
+    def __await__(self) -> Generator[Any, None, AsyncSession]:
+        return self._open().__await__()
+
+    async def __aenter__(self) -> AsyncSession:
+        self._session = await self._open()
+        return self._session
+
+    async def __aexit__(self, kind: type[BaseException] | None, *rest: object) -> None:
+        await self._session.__aexit__(kind, *rest)

@@ -1,0 +1,182 @@
+"""The blocking client."""
+
+import inspect
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import httpx
+
+from gateway.client import flows
+from gateway.client.discovery import LocalRole, find_gateway
+from gateway.client.flows import OnApproval, Scope, SessionFlows, ToolFormat
+from gateway.client.wire import Flow, Notify, Pause, Step, Value, Wire
+from gateway.core.calls import Call
+from gateway.core.decisions import Decision
+from gateway.core.errors import CallgateError
+from gateway.core.values import JsonObject
+from gateway.core.views import Answer, Approval, SessionView
+
+
+class Callgate:
+    """A gateway, by default the one that `callgate serve` runs here. Threads may share it.
+
+    A request that fails in passing is sent again for up to `retry_s` seconds.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        role: LocalRole = "agent",
+        state_dir: str | Path | None = None,
+        retry_s: float = 60,
+        http: httpx.Client | None = None,
+    ) -> None:
+        address = find_gateway(url, token, role, state_dir)
+        self._wire = Wire(address, retry_s)
+        self._owns_http = http is None
+        # Each waiting call holds a connection, and must not starve the request that approves it.
+        limits = httpx.Limits(max_connections=None)
+        self._http = http or httpx.Client(trust_env=not address.local, limits=limits)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._owns_http:
+            self._http.close()
+
+    def session(
+        self,
+        workspace: str | None = None,
+        *,
+        mode: str | None = None,
+        settings: JsonObject | None = None,
+        profile: str | None = None,
+        on_approval: OnApproval | None = None,
+    ) -> "Session":
+        """Opens a session. `on_approval` is given each call that starts to wait for a person."""
+        opening = flows.open_session(
+            self._wire, workspace=workspace, mode=mode, settings=settings, profile=profile
+        )
+        return Session(self, self._run(opening), on_approval)
+
+    def attach(self, session_id: str, *, on_approval: OnApproval | None = None) -> "Session":
+        """A session that is open already."""
+        return Session(self, self._run(flows.get_session(self._wire, session_id)), on_approval)
+
+    def get_call(self, call_id: str) -> Call:
+        return self._run(flows.get_call(self._wire, call_id))
+
+    def wait(self, call: Call, *, on_approval: OnApproval | None = None) -> Call:
+        """The call once it has ended."""
+        return self._run(flows.wait(self._wire, call, on_approval))
+
+    def cancel(self, call_id: str) -> Call:
+        return self._run(flows.cancel(self._wire, call_id))
+
+    def approvals(self, session_id: str | None = None) -> list[Approval]:
+        """Those that are pending. This and the next three need an approver's token."""
+        return self._run(flows.pending_approvals(self._wire, session_id))
+
+    def get_approval(self, about: Call | Approval | str) -> Approval:
+        return self._run(flows.get_approval(self._wire, about))
+
+    def approve(
+        self, about: Call | Approval | str, *, scope: Scope = "once", wider: bool = False
+    ) -> Approval:
+        given = Answer(verdict="allow", scope=scope, wider=wider)
+        return self._run(flows.answer(self._wire, about, given))
+
+    def deny(self, about: Call | Approval | str, reason: str | None = None) -> Approval:
+        return self._run(flows.answer(self._wire, about, Answer(verdict="deny", reason=reason)))
+
+    def _run(self, flow: Flow[Value]) -> Value:
+        try:
+            step = next(flow)
+            while True:
+                try:
+                    outcome = self._carry_out(step)
+                except BaseException as error:
+                    step = flow.throw(error)
+                else:
+                    step = flow.send(outcome)
+        except StopIteration as finished:
+            value: Value = finished.value
+            return value
+
+    def _carry_out(self, step: Step) -> httpx.Response | None:
+        match step:
+            case Pause(seconds):
+                time.sleep(seconds)
+            case Notify(callback):
+                if inspect.iscoroutine(returned := callback()):
+                    returned.close()
+                    raise TypeError("An async `on_approval` needs AsyncCallgate.")
+            case _:
+                return self._http.send(step)
+        return None
+
+
+class Session:
+    """One sandbox, mode and shell state. Leaving its `with` block ends it."""
+
+    def __init__(self, gate: Callgate, view: SessionView, on_approval: OnApproval | None) -> None:
+        self.id = view.id
+        self.workspace = view.workspace
+        self._run = gate._run
+        self._flows = SessionFlows(gate._wire, view.id, on_approval)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
+        try:
+            self.end()
+        except CallgateError:
+            # It must not hide an error that is on its way out.
+            if kind is None:
+                raise
+
+    def call(self, tool: str, input: Mapping[str, Any], *, key: str | None = None) -> Call:
+        """Returns the ended call, after any approval. A denial is a result, not an error."""
+        return self._run(self._flows.call(tool, input, key))
+
+    def bash(self, command: str, *, timeout_s: float | None = None, key: str | None = None) -> Call:
+        return self.call("Bash", flows.bash_input(command, timeout_s), key=key)
+
+    def submit(self, tool: str, input: Mapping[str, Any], *, key: str | None = None) -> Call:
+        """Returns at once. `Callgate.wait` gives the end."""
+        return self._run(self._flows.submit(tool, input, key, 0))
+
+    def respond(self, block: object, *, key: str | None = None) -> Any:
+        """Runs a provider's tool call, and returns the result block in that provider's format."""
+        return self._run(self._flows.respond(block, key))
+
+    def respond_all(self, blocks: Iterable[object] | None) -> list[Any]:
+        """`respond` for each tool call among a model's output, in order."""
+        return self._run(self._flows.respond_all(blocks))
+
+    def check(self, tool: str, input: Mapping[str, Any]) -> Decision:
+        """What would be decided. Nothing runs, and nobody is asked."""
+        return self._run(self._flows.check(tool, input))
+
+    def tools(self, format: ToolFormat = "anthropic") -> list[Any]:
+        """Definitions for the model. The list can grow, so ask again for each turn."""
+        return self._run(self._flows.tools(format))
+
+    def describe(self) -> SessionView:
+        return self._run(flows.get_session(self._flows.wire, self.id))
+
+    def set_mode(self, mode: str) -> SessionView:
+        return self._run(self._flows.set_mode(mode))
+
+    def end(self) -> None:
+        """Cancels what has not run, and removes the sandbox."""
+        self._run(self._flows.end())

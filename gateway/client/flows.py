@@ -1,0 +1,198 @@
+"""What the SDK can do, written once for both clients."""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+from gateway.client import formats
+from gateway.client.wire import Flow, Notify, Wire, lost_track, path_of
+from gateway.core.calls import Call, CallStatus
+from gateway.core.decisions import Decision
+from gateway.core.errors import (
+    CallgateError,
+    InvalidInput,
+    NotFound,
+    OutcomeUnknown,
+    OverCapacity,
+    TooLarge,
+    Unavailable,
+)
+from gateway.core.values import JsonObject, new_id
+from gateway.core.views import Answer, Approval, SessionView
+
+OnApproval = Callable[[Call], object]
+ToolFormat = Literal["anthropic", "openai", "openai-responses", "mcp"]
+Scope = Literal["once", "session", "workspace"]
+
+KEY_HEADER = "Idempotency-Key"
+# Under the idle limits of common proxies.
+_POLL_S = 25
+# A poll does not return when a queued call starts to wait for a person.
+_QUEUED_POLL_S = 1
+
+
+def bash_input(command: str, timeout_s: float | None) -> JsonObject:
+    timeout_ms = None if timeout_s is None else math.ceil(timeout_s * 1000)
+    return {"command": command, "timeout": timeout_ms}
+
+
+def open_session(wire: Wire, **body: Any) -> Flow[SessionView]:
+    return SessionView.model_validate((yield from wire.request("POST", path_of("sessions"), body)))
+
+
+def get_session(wire: Wire, session_id: str) -> Flow[SessionView]:
+    reply = yield from wire.request("GET", path_of("sessions", session_id))
+    return SessionView.model_validate(reply)
+
+
+def get_call(wire: Wire, call_id: str, wait_s: float = 0) -> Flow[Call]:
+    reply = yield from wire.request("GET", path_of("calls", call_id), params={"wait": wait_s})
+    return Call.model_validate(reply)
+
+
+def cancel(wire: Wire, call_id: str) -> Flow[Call]:
+    reply = yield from wire.request("POST", path_of("calls", call_id, "cancel"))
+    return Call.model_validate(reply)
+
+
+def wait(wire: Wire, call: Call, on_approval: OnApproval | None) -> Flow[Call]:
+    replayed, announced = call.replayed, None
+    try:
+        while not call.ended:
+            held = call.status is CallStatus.PENDING_APPROVAL
+            if held and on_approval and call.approval_id != announced:
+                announced = call.approval_id
+                yield Notify(partial(on_approval, call))
+            call = yield from _poll(wire, call)
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        # Nobody waits for it any more, so a later approval must not set it off.
+        if call.status is CallStatus.PENDING_APPROVAL and not isinstance(error, OutcomeUnknown):
+            with suppress(CallgateError):
+                yield from cancel(wire, call.id)
+        raise
+    return call.model_copy(update={"replayed": replayed})
+
+
+def _poll(wire: Wire, call: Call) -> Flow[Call]:
+    wait_s = _QUEUED_POLL_S if call.status is CallStatus.QUEUED else _POLL_S
+    try:
+        return (yield from get_call(wire, call.id, wait_s))
+    except (Unavailable, OverCapacity) as error:
+        raise lost_track(error, key=call.key, call_id=call.id) from error
+
+
+def every_item(wire: Wire, path: str, **params: Any) -> Flow[list[JsonObject]]:
+    items: list[JsonObject] = []
+    after = None
+    while True:
+        page = yield from wire.request("GET", path, params={**params, "after": after})
+        items += page["items"]
+        if (after := page["next"]) is None:
+            return items
+
+
+def pending_approvals(wire: Wire, session_id: str | None) -> Flow[list[Approval]]:
+    items = yield from every_item(wire, path_of("approvals"), session_id=session_id)
+    return [Approval.model_validate(item) for item in items]
+
+
+def get_approval(wire: Wire, about: Call | Approval | str) -> Flow[Approval]:
+    return Approval.model_validate((yield from wire.request("GET", _approval_path(about))))
+
+
+def answer(wire: Wire, about: Call | Approval | str, given: Answer) -> Flow[Approval]:
+    body = given.model_dump(exclude_defaults=True)
+    return Approval.model_validate((yield from wire.request("POST", _approval_path(about), body)))
+
+
+def _approval_path(about: Call | Approval | str) -> str:
+    if not isinstance(about, Call):
+        return path_of("approvals", about if isinstance(about, str) else about.id)
+    if about.approval_id is None:
+        raise NotFound(f"{about.id} has not asked for approval.")
+    return path_of("approvals", about.approval_id)
+
+
+@dataclass(frozen=True, slots=True)
+class SessionFlows:
+    wire: Wire
+    id: str
+    on_approval: OnApproval | None
+
+    def submit(
+        self, tool: str, tool_input: Mapping[str, Any], key: str | None, wait_s: float
+    ) -> Flow[Call]:
+        key = new_id("key") if key is None else key
+        if not (key.isascii() and key.isprintable()):
+            raise InvalidInput(KEY_HEADER, "a key is printable ASCII; percent-encode anything else")
+        reply = yield from self.wire.request(
+            "POST",
+            self._path("calls"),
+            {"tool": tool, "input": dict(tool_input)},
+            params={"wait": wait_s},
+            # Quoted, so that spaces and quotes at its ends stay part of it.
+            headers={KEY_HEADER: json.dumps(key)},
+        )
+        return Call.model_validate(reply)
+
+    def call(self, tool: str, tool_input: Mapping[str, Any], key: str | None) -> Flow[Call]:
+        sent = yield from self.submit(tool, tool_input, key, _POLL_S)
+        return (yield from wait(self.wire, sent, self.on_approval))
+
+    def attempt(self, tool: str, tool_input: object, key: str | None) -> Flow[formats.Outcome]:
+        """A model's mistake is a result for it to read, not an error for its host."""
+        try:
+            call = yield from self.call(tool, formats.parse_arguments(tool_input), key)
+        except (InvalidInput, TooLarge) as error:
+            if error.context.get("field") == KEY_HEADER:
+                raise
+            return formats.Outcome.refused(error.detail)
+        assert call.result is not None
+        return formats.Outcome(call.status, call.result)
+
+    def respond(self, block: object, key: str | None) -> Flow[JsonObject]:
+        request = formats.read_request(block)
+        outcomes: list[formats.Outcome] = []
+        for index, (tool, tool_input) in enumerate(request.calls):
+            # Each command may count on the one before, such as a `cd` that was refused.
+            if outcomes and outcomes[-1].status is not CallStatus.COMPLETED:
+                outcomes.append(formats.Outcome.refused("An earlier command did not complete."))
+                continue
+            own_key = f"{key}/{index}" if key and index else key
+            outcomes.append((yield from self.attempt(tool, tool_input, own_key)))
+        return request.reply(outcomes)
+
+    def respond_all(self, blocks: Iterable[object] | None) -> Flow[list[JsonObject]]:
+        replies = []
+        for block in filter(formats.is_tool_call, blocks or ()):
+            replies.append((yield from self.respond(block, None)))
+        return replies
+
+    def check(self, tool: str, tool_input: Mapping[str, Any]) -> Flow[Decision]:
+        body = {"tool": tool, "input": dict(tool_input)}
+        reply = yield from self.wire.request("POST", self._path("check"), body)
+        return Decision.model_validate(reply)
+
+    def tools(self, format: ToolFormat) -> Flow[list[JsonObject]]:
+        if format != "openai-responses":
+            return (yield from every_item(self.wire, self._path("tools"), format=format))
+        nested = yield from self.tools("openai")
+        # This API is strict unless told otherwise, which makes every optional field required.
+        return [{"type": "function", **tool["function"], "strict": False} for tool in nested]
+
+    def set_mode(self, mode: str) -> Flow[SessionView]:
+        reply = yield from self.wire.request("PATCH", self._path(), {"mode": mode})
+        return SessionView.model_validate(reply)
+
+    def end(self) -> Flow[None]:
+        with suppress(NotFound):
+            yield from self.wire.request("DELETE", self._path())
+
+    def _path(self, *rest: str) -> str:
+        return path_of("sessions", self.id, *rest)

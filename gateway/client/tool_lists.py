@@ -1,0 +1,24 @@
+"""Keeps a framework's list of tools in step with a session's, which can change as it runs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+_PLAIN_TOOLS = ("Bash", "BashOutput", "KillShell", "Read", "Write", "Edit", "Glob", "Grep")
+
+
+def may_change_tools(tool: str) -> bool:
+    return tool not in _PLAIN_TOOLS
+
+
+def update_tools(tools: list[Any], current: Sequence[Any], offered: set[str]) -> None:
+    """`offered` is what the session listed last time. What the user added or left out stays so."""
+    fresh = {tool.name: tool for tool in current}
+    kept = [
+        fresh[name] if name in offered else tool
+        for tool in tools
+        if (name := getattr(tool, "name", "")) in fresh or name not in offered
+    ]
+    taken = offered | {getattr(tool, "name", "") for tool in kept}
+    tools[:] = [*kept, *(tool for tool in current if tool.name not in taken)]
+    offered.clear()
+    offered.update(fresh)
