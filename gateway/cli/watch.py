@@ -1,9 +1,11 @@
 """Asks the person at the terminal about each pending approval, one key an answer."""
 
+import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING
 
 import httpx
 from rich.text import Text
@@ -15,6 +17,9 @@ from gateway.cli.remote import Remote
 from gateway.core.errors import CallgateError
 from gateway.core.text import visible
 from gateway.core.views import Answer, Approval, ApprovalStatus
+
+if TYPE_CHECKING:
+    from gateway.audit.log_stream import LogStream
 
 # Keys count only after this long with none. It outlasts the delay before a held key repeats.
 _QUIET_S = 0.7
@@ -127,6 +132,24 @@ class Watcher:
             return
         standing = "" if answer.scope == "once" else f" for the {answer.scope}"
         say(f"{reply['status'].title()}{standing}.")
+
+
+@contextmanager
+def watching_own_gateway(url: str, token: str, log: "LogStream") -> Iterator[None]:
+    """The thread is no daemon: the process waits for it to put the terminal back in order."""
+    headers = {"Authorization": f"Bearer {token}"}
+    http = httpx.Client(base_url=url, headers=headers, timeout=_IDLE_WAIT_S * 2, trust_env=False)
+    watcher = Watcher(Remote(http), log.paused if sys.stdout.isatty() else nullcontext)
+
+    def watch() -> None:
+        with http:
+            watcher.run()
+
+    threading.Thread(target=watch, name="approvals-watcher").start()
+    try:
+        yield
+    finally:
+        watcher.stop()
 
 
 def _choices(approval: Approval) -> dict[str, tuple[str, Answer]]:
