@@ -1,0 +1,160 @@
+"""Kills the real gateway, its container or both, around every step of a call's life.
+
+CRASH_KILLS and CRASH_SEED set the size and the order of the long run.
+"""
+
+import itertools
+import json
+import os
+import random
+import signal
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import docker
+import httpx
+import pytest
+
+from tests.support import crashing
+from tests.support.gateway import Gateway, Session, eventually
+from tests.support.reports import REPORTS_CONFIG, REPORTS_SETTINGS, receiving_reports
+
+APPROVAL_STEPS = ("hold", "answer", "recheck")
+# Not a trap: the test itself strikes, a seeded moment after the command has begun.
+WHILE_RUNNING = "while running"
+POINTS = [
+    *(f"{when} {step}" for step in crashing.STEPS for when in ("before", "after")),
+    WHILE_RUNNING,
+]
+VICTIMS = ("gateway", "container", "both")
+
+
+class Trial:
+    def __init__(self, gateway, reports, seed):
+        self.gateway = gateway
+        self.reports = reports
+        self.random = random.Random(seed)
+        self.session_id = gateway.session().id
+        self.acknowledged = []
+
+    @property
+    def session(self):
+        return Session(self.gateway, self.gateway.agent, self.session_id)
+
+    def kill_at(self, point, victim):
+        name = f"report-{len(self.acknowledged)}"
+        held = point.split()[1] in APPROVAL_STEPS or self.random.random() < 0.2
+        pause = f"sleep {self.random.uniform(0.1, 0.3):.2f}" if point == WHILE_RUNNING else "true"
+        posting = f"{self.reports.command(name)}; {pause}; echo end of {name}"
+        command = f"{'touch held; ' * held}echo ran >> {name}; ({posting}) 2>&1 | tee {name}.out"
+        container_id = self._warm_container()
+        containers = [] if victim == "gateway" else [container_id]
+        trap = self.gateway.folder / crashing.TRAP
+        if point != WHILE_RUNNING:
+            armed = {"point": point, "containers": containers, "gateway": victim != "container"}
+            trap.write_text(json.dumps(armed))
+        with ThreadPoolExecutor() as threads:
+            first = threads.submit(self._try, command, name)
+            if point == WHILE_RUNNING:
+                self._strike(name, containers, victim)
+            answer = first.result()
+        assert not trap.exists(), f"the call never came to {point}"
+        if victim != "container":
+            assert self.gateway.process.wait(60) == -signal.SIGKILL
+            self.gateway.start()
+        call = eventually(lambda: self._try(command, name))
+        assert answer is None or (answer["id"], answer["result"]) == (call["id"], call["result"])
+        self._require_true_to_what_happened(call, name, victim)
+        self.acknowledged.append(call)
+
+    def _warm_container(self):
+        eventually(
+            lambda: self.session.post("Bash", command="true").json()["status"] == "completed"
+        )
+        eventually(lambda: len(self.gateway.containers()) == 1)
+        return self.gateway.containers()[0].id
+
+    def _strike(self, name, containers, victim):
+        eventually((self.gateway.workspace / name).exists)
+        time.sleep(self.random.uniform(0, 0.15))
+        if victim != "container":
+            self.gateway.kill()
+        for container_id in containers:
+            docker.from_env().api.kill(container_id)
+
+    def _try(self, command, key):
+        """The ended call; None if the agent would have to send it again."""
+        with suppress(httpx.TransportError):
+            reply = self.session.post("Bash", command=command, key=key)
+            if reply.status_code == 503:
+                return None
+            call = reply.raise_for_status().json()
+            if call["status"] == "pending_approval":
+                call = self.gateway.approve(call)
+            return None if call["status"] == "failed" else call
+        return None
+
+    def _require_true_to_what_happened(self, call, name, victim):
+        tally = self.gateway.workspace / name
+        runs = tally.read_text().count("ran") if tally.exists() else 0
+        if victim != "gateway" and call["status"] == "needs_review":
+            assert runs <= 1
+            return
+        assert (call["status"], runs) == ("completed", 1), call
+        stdout = call["result"]["stdout"]
+        assert stdout == tally.with_suffix(".out").read_text()
+        assert stdout.endswith(f"end of {name}\n")
+        assert f"receipt {name}" not in stdout or name in self.reports.received
+
+    def require_nothing_repeated_lost_or_left(self):
+        gateway = self.gateway
+        assert set(self.reports.counts.values()) == {1}
+        for tally in gateway.workspace.glob("report-*[0-9]"):
+            assert tally.read_text() in ("ran\n", "")
+        for call in self.acknowledged:
+            assert {**gateway.get(call), "replayed": call["replayed"]} == call
+        still_open = {"status": ["queued", "pending_approval", "running"]}
+        assert gateway.admin.get("/v1/calls", params=still_open).json()["items"] == []
+        assert gateway.stop() == 0
+        assert gateway.containers() == []
+        assert gateway.cli("audit", "verify").returncode == 0
+
+
+def survive(folder, kills, seed):
+    gateway = Gateway(folder, settings=REPORTS_SETTINGS, config=REPORTS_CONFIG)
+    gateway.program = [sys.executable, "-P", crashing.__file__]
+    try:
+        with receiving_reports() as reports:
+            trial = Trial(gateway.start(), reports, seed)
+            for point, victim in kills:
+                print(f"kill {len(trial.acknowledged) + 1}: the {victim}, {point}")
+                trial.kill_at(point, victim)
+            trial.require_nothing_repeated_lost_or_left()
+            print(dict(Counter(call["status"] for call in trial.acknowledged)))
+    finally:
+        gateway.close()
+
+
+def test_a_report_is_posted_once_through_the_worst_crashes(tmp_path):
+    kills = [
+        ("after start", "gateway"),
+        (WHILE_RUNNING, "gateway"),
+        ("before end", "gateway"),
+        ("after answer", "gateway"),
+        ("after run", "both"),
+        (WHILE_RUNNING, "container"),
+    ]
+    survive(tmp_path, kills, seed=1)
+
+
+@pytest.mark.extended
+@pytest.mark.timeout(7200)
+def test_a_report_is_posted_once_whatever_is_killed_at_whichever_step(tmp_path):
+    seed = int(os.environ.get("CRASH_SEED", 2))
+    every_kind = list(itertools.product(POINTS, VICTIMS))
+    random.Random(seed).shuffle(every_kind)
+    count = int(os.environ.get("CRASH_KILLS", len(every_kind)))
+    survive(tmp_path, itertools.islice(itertools.cycle(every_kind), count), seed)

@@ -1,0 +1,23 @@
+import pytest
+
+from gateway.audit.config import AuditConfig
+from gateway.audit.journal import open_journal
+from gateway.audit.redaction import Redactor
+from gateway.store.database import open_database
+from gateway.store.engine import database_location
+
+
+@pytest.fixture
+def location(database_url, tmp_path):
+    return database_location(database_url, tmp_path)
+
+
+@pytest.fixture
+def journal(tmp_path):
+    return open_journal(AuditConfig(), tmp_path, Redactor())
+
+
+@pytest.fixture
+async def database(location, journal):
+    async with open_database(location, journal) as database:
+        yield database

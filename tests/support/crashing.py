@@ -1,0 +1,59 @@
+"""`callgate`, with a trap before and after each step of a call's life.
+
+A test arms one by writing `trap.json` in the working directory. The product has no such switch.
+"""
+
+import functools
+import json
+import os
+import signal
+from pathlib import Path
+
+import docker
+
+from gateway.approvals.service import Approvals
+from gateway.calls.ledger import Ledger
+from gateway.calls.life import CallLife
+from gateway.calls.steps import Steps
+from gateway.cli.main import main
+from gateway.permissions.judge import Permissions
+
+STEPS = {
+    "claim": (Ledger, "claim"),
+    "judge": (Permissions, "judge"),
+    "hold": (Steps, "hold"),
+    "answer": (Approvals, "answer"),
+    "recheck": (Permissions, "recheck"),
+    "start": (Steps, "start"),
+    "run": (CallLife, "_send"),
+    "end": (Steps, "end"),
+}
+TRAP = Path("trap.json")
+
+
+def _spring(point):
+    trap = json.loads(TRAP.read_text()) if TRAP.exists() else {}
+    if trap.get("point") != point:
+        return
+    TRAP.unlink()
+    for container_id in trap["containers"]:
+        docker.from_env().api.kill(container_id)
+    if trap["gateway"]:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _trapped(name, step):
+    @functools.wraps(step)
+    async def trapped(*arguments, **options):
+        _spring(f"before {name}")
+        result = await step(*arguments, **options)
+        _spring(f"after {name}")
+        return result
+
+    return trapped
+
+
+if __name__ == "__main__":
+    for name, (owner, method) in STEPS.items():
+        setattr(owner, method, _trapped(name, getattr(owner, method)))
+    main()
