@@ -28,6 +28,15 @@ tokens = Table(
     Index("tokens_by_digest", "digest", unique=True),
 )
 
+# The console's cookies, hashed. A built-in token has no row, so `token_digest` is no foreign key.
+sign_ins = Table(
+    "sign_ins",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("token_digest", Text, nullable=False),
+    Column("expires_at", Moment, nullable=False),
+)
+
 # Kept workspaces only: bound ones are in the config.
 workspaces = Table(
     "workspaces",
