@@ -18,7 +18,7 @@ from gateway.store.transaction import Transaction
 REVOKED_TOPIC = "tokens.revoked"
 
 
-def _digest(token: str) -> str:
+def token_digest(token: str) -> str:
     # A token is 256 random bits, so a slow hash would add nothing.
     return hashlib.sha256(token.encode()).hexdigest()
 
@@ -27,13 +27,15 @@ class Tokens:
     def __init__(self, database: Database, built_in: Mapping[Role, str]) -> None:
         self._database = database
         self._built_in = {
-            _digest(token): Principal(name=role.value, role=role, tenant=DEFAULT_TENANT)
+            token_digest(token): Principal(name=role.value, role=role, tenant=DEFAULT_TENANT)
             for role, token in built_in.items()
         }
         self._known: dict[str, Principal] = {}
 
     async def authenticate(self, token: str) -> Principal:
-        digest = _digest(token)
+        return await self.holder_of(token_digest(token))
+
+    async def holder_of(self, digest: str) -> Principal:
         # A revocation during the read swaps this dictionary out, so nothing stale is remembered.
         known = self._known
         if principal := self._built_in.get(digest) or known.get(digest):
@@ -63,7 +65,7 @@ class Tokens:
         )
 
         def store(transaction: Transaction) -> None:
-            row = {**created.model_dump(exclude={"token"}), "digest": _digest(created.token)}
+            row = {**created.model_dump(exclude={"token"}), "digest": token_digest(created.token)}
             transaction.connection.execute(insert(tokens), row)
             transaction.record(_event("token.created", creator, created))
 
