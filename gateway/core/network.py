@@ -17,6 +17,7 @@ class Destination:
     # Known only where the gateway can see the request.
     method: str | None = None
     path: str | None = None
+    query: str | None = None
 
 
 class ByteStream(Protocol):

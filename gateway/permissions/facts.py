@@ -48,7 +48,8 @@ def operator_input(outline: Outline, links: Links, session: Session) -> JsonObje
     if destination := parts[0].host:
         document |= {"host": destination[0], "port": destination[1] or _HTTPS_PORT}
     if call.tool == NETWORK:
-        document |= {key: call.input[key] for key in ("method", "path") if key in call.input}
+        seen = ("method", "path", "query")
+        document |= {key: call.input[key] for key in seen if key in call.input}
     return document
 
 
