@@ -14,6 +14,7 @@ from gateway.api.relay import Relay, open_relay
 from gateway.api.services import Services
 from gateway.approvals.grants import Grants
 from gateway.approvals.service import Approvals
+from gateway.approvals.webhook.service import Webhook, open_webhook
 from gateway.audit.journal import Journal, open_journal
 from gateway.audit.keys import Keyring
 from gateway.audit.metrics import Metrics
@@ -67,6 +68,7 @@ class _Resources:
     policy: Policy
     egress: Egress
     sandboxes: SandboxManager
+    webhook: Webhook
 
 
 @asynccontextmanager
@@ -116,7 +118,13 @@ async def _open_resources(
     )
     policy.on_change(sandboxes.refresh_all)
     policy.on_change(egress.rejudge)
-    return _Resources(journal, database, lease, relay, quotas, registry, policy, egress, sandboxes)
+    public_url = config.public_url or own_url.rstrip("/")
+    webhook = await enter(
+        open_webhook(config.approvals, config.state_dir, public_url, redactor, database)
+    )
+    return _Resources(
+        journal, database, lease, relay, quotas, registry, policy, egress, sandboxes, webhook
+    )
 
 
 async def _hold_lease(
@@ -139,7 +147,7 @@ def _wire(stack: AsyncExitStack, config: Config, redactor: Redactor, using: _Res
     sessions = _sessions(config, using)
     grants = Grants(database)
     judge = Permissions(using.policy, sandboxes, grants)
-    steps = Steps(Ledger(database), Approvals(database, config.approvals), registry)
+    steps = Steps(Ledger(database), Approvals(database, config.approvals, using.webhook), registry)
     workers = Workers(sandboxes, {"WebFetch": _web_fetch(using.egress), **session_tools(sessions)})
     tracer = stack.enter_context(open_tracer())
     until_owner = using.lease.until_held if using.lease else _always_owner

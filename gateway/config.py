@@ -27,7 +27,7 @@ from gateway.audit.config import AuditConfig
 from gateway.calls.config import CallsConfig
 from gateway.core.config import ConfigPath, Section, config_folder
 from gateway.core.errors import ConfigError
-from gateway.core.hosts import split_host_port
+from gateway.core.hosts import split_host_port, url_host_port
 from gateway.core.identity import NAME_PATTERN
 from gateway.core.layout import OperatorFiles
 from gateway.core.values import JsonObject
@@ -52,6 +52,14 @@ def _host_name(text: str) -> str:
         return split_host_port(text)[0]
     except ValueError:
         raise ValueError("expected a host such as gate.example.com: no scheme, no `*`") from None
+
+
+def _base_url(text: str) -> str:
+    base = text.strip().rstrip("/")
+    url_host_port(base)
+    if any(character in base for character in "?#@ "):
+        raise ValueError("expected a URL such as https://gate.example.com: no query, no user")
+    return base
 
 
 class Profile(Section):
@@ -82,6 +90,8 @@ class Config(BaseSettings):
 
     host: str = "127.0.0.1"
     port: int = Field(8750, ge=0, le=65535)
+    # Where people reach the gateway, for links to the console. Default: where it listens.
+    public_url: Annotated[str, AfterValidator(_base_url)] | None = None
     state_dir: ConfigPath = Field(default_factory=lambda: user_state_path("callgate"))
     database_url: SecretStr | None = None
     agent_token: TokenText | None = None

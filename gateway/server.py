@@ -14,14 +14,15 @@ from gateway.api.application import create_application
 from gateway.api.services import Services
 from gateway.app import open_gateway
 from gateway.audit.log import configure_logging
+from gateway.audit.log_stream import LogStream
 from gateway.audit.redaction import Redactor
 from gateway.config import Config
 from gateway.core.errors import ConfigError
 from gateway.core.hosts import join_host_port
 from gateway.state import StateDirectory
 
-# Runs beside the server from when it listens, given its URL; cancelled when the server stops.
-Companion = Callable[[Services, str], Coroutine[Any, Any, None]]
+# Runs beside the server from when it listens, given its URL and log; cancelled when it stops.
+Companion = Callable[[Services, str, LogStream], Coroutine[Any, Any, None]]
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # Longer than clients keep an idle connection, so that none is closed just as it is reused.
@@ -42,7 +43,7 @@ def serve(config: Config, *, config_named: bool, companion: Companion) -> None:
     try:
         with state.held(), _listen(config) as listener:
             state.vet_config_file(named=config_named)
-            uvloop.run(_serve(config, redactor, state, listener, companion))
+            uvloop.run(_serve(config, redactor, lines, state, listener, companion))
     finally:
         lines.flush()
 
@@ -60,6 +61,7 @@ def _listen(config: Config) -> socket.socket:
 async def _serve(
     config: Config,
     redactor: Redactor,
+    lines: LogStream,
     state: StateDirectory,
     listener: socket.socket,
     companion: Companion,
@@ -90,7 +92,7 @@ async def _serve(
         url = f"http://{join_host_port(host, port)}"
         state.note_served_rules()
         state.publish_address(url)
-        beside = tasks.create_task(companion(services, url))
+        beside = tasks.create_task(companion(services, url, lines))
         await stops.get()
         beside.cancel()
         await _drain(services, stops)

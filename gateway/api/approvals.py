@@ -2,16 +2,20 @@
 
 from typing import Annotated
 
-from fastapi import Body
+from fastapi import Body, Query
 
-from gateway.api.bodies import Id, IdFilter
-from gateway.api.guard import AsApprover, AsOverseer, Paging, guarded_router
+from gateway.api.bodies import MAX_WAIT_S, Id, IdFilter
+from gateway.api.guard import AsAdmin, AsApprover, AsOverseer, Paging, guarded_router
 from gateway.api.problems import documented
+from gateway.approvals.webhook.receiver import Receipt
 from gateway.core.grants import Grant
 from gateway.core.values import Page
 from gateway.core.views import Answer, Approval, ApprovalStatus
 
 router = guarded_router("Approvals")
+_WaitForAny = Annotated[
+    float, Query(ge=0, le=MAX_WAIT_S, description="Seconds to wait while the list is empty.")
+]
 _ANSWERS = [{"verdict": "allow", "scope": "session"}, {"verdict": "deny", "reason": "Not on main."}]
 
 
@@ -21,8 +25,9 @@ async def list_approvals(
     window: Paging,
     status: ApprovalStatus = ApprovalStatus.PENDING,
     session_id: IdFilter = None,
+    wait: _WaitForAny = 0,
 ) -> Page[Approval]:
-    return await caller.services.approvals.list(caller.principal, window, status, session_id)
+    return await caller.services.approvals.list(caller.principal, window, status, session_id, wait)
 
 
 @router.get("/approvals/{approval_id}")
@@ -36,6 +41,12 @@ async def answer_approval(
 ) -> Approval:
     """The first answer wins. The same again is 200; another, or a late one, is 409."""
     return await caller.services.calls.answer(caller.principal, approval_id, answer)
+
+
+@router.post("/webhook/test", responses=documented(409))
+async def send_webhook_sample(caller: AsAdmin) -> Receipt:
+    """Sends the receiver one signed sample, and says how that went."""
+    return await caller.services.approvals.webhook.send_sample()
 
 
 @router.get("/grants")

@@ -15,18 +15,20 @@ class Question(Frozen):
     tool: str
     input: JsonObject
     target: str | None
+    diff: str | None = None
     reason: str
     parts: tuple[Part, ...]
     exact_grant: tuple[GrantRule, ...]
     wider_grant: tuple[GrantRule, ...]
 
     @classmethod
-    def about(cls, session: Session, judgement: Judgement) -> "Question":
+    def about(cls, session: Session, judgement: Judgement, diff: str | None) -> "Question":
         return cls(
             workspace=session.workspace.name,
             tool=judgement.call.tool,
             input=judgement.call.input,
             target=judgement.target,
+            diff=diff,
             reason=judgement.decision.reason,
             parts=judgement.decision.parts,
             exact_grant=judgement.exact_grant,

@@ -1,5 +1,6 @@
 """Approvals. Each leaves `pending` by one conditional update, so a race has one winner."""
 
+import time
 from datetime import timedelta
 from typing import Any
 
@@ -8,6 +9,7 @@ from sqlalchemy import ColumnElement, insert, select, update
 from gateway.approvals.config import ApprovalsConfig
 from gateway.approvals.grants import add_grant
 from gateway.approvals.question import Question
+from gateway.approvals.webhook.service import Webhook
 from gateway.core.decisions import Judgement
 from gateway.core.errors import Conflict, NotFound
 from gateway.core.events import Event
@@ -26,7 +28,8 @@ QUEUE_TOPIC = "approvals"
 
 
 class Approvals:
-    def __init__(self, database: Database, config: ApprovalsConfig) -> None:
+    def __init__(self, database: Database, config: ApprovalsConfig, webhook: Webhook) -> None:
+        self.webhook = webhook
         self._database = database
         self._timeout = timedelta(seconds=config.timeout_s)
 
@@ -37,6 +40,7 @@ class Approvals:
         call_id: str,
         session: Session,
         judgement: Judgement,
+        diff: str | None,
     ) -> None:
         created_at = now()
         row = transaction.connection.execute(
@@ -48,7 +52,7 @@ class Approvals:
                 "session_id": session.id,
                 "call_id": call_id,
                 "status": ApprovalStatus.PENDING,
-                "question": Question.about(session, judgement),
+                "question": Question.about(session, judgement, diff),
                 "shell": session.shell,
                 "workspace_identity": session.workspace.identity,
                 "created_at": created_at,
@@ -61,11 +65,23 @@ class Approvals:
         return _approval(await self._row(approval_id, visible_to(principal, approvals)))
 
     async def list(
-        self, principal: Principal, window: Window, status: ApprovalStatus, session_id: str | None
+        self,
+        principal: Principal,
+        window: Window,
+        status: ApprovalStatus,
+        session_id: str | None,
+        wait_s: float = 0,
     ) -> Page[Approval]:
         filters = matching(approvals, status=status, session_id=session_id)
-        visible = visible_to(principal, approvals)
-        return await read_page(self._database, approvals, window, _approval, visible, *filters)
+        filters.append(visible_to(principal, approvals))
+        signals, deadline = self._database.signals, time.monotonic() + wait_s
+        with signals.subscribe(QUEUE_TOPIC) as changes:
+            while True:
+                page = await read_page(self._database, approvals, window, _approval, *filters)
+                remaining_s = deadline - time.monotonic()
+                if page.items or remaining_s <= 0 or signals.closed:
+                    return page
+                await changes.wait(remaining_s)
 
     async def answer(self, principal: Principal, approval_id: str, answer: Answer) -> Approval:
         """The first answer wins, and repeating it is harmless. Any other raises Conflict."""
@@ -162,6 +178,7 @@ class Approvals:
                 details,
             )
         )
+        self.webhook.tell_of_approval(transaction, name, approval)
         transaction.signal(approval.id, QUEUE_TOPIC)
 
 

@@ -5,6 +5,8 @@ import select
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from gateway.audit.chain import timestamp, to_json
 from gateway.core.values import now
@@ -24,6 +26,7 @@ class LogStream:
         self._lines: deque[str] = deque()
         self._backlog = 0
         self._changed = threading.Condition()
+        self._turn = threading.Lock()
         threading.Thread(target=self._serve, name="log-writer", daemon=True).start()
 
     def msg(self, line: str) -> None:
@@ -42,6 +45,13 @@ class LogStream:
         with self._changed:
             self._changed.wait_for(lambda: not self._backlog, timeout_s)
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Lines wait in the backlog, while something else uses the terminal. This blocks."""
+        self.flush()
+        with self._turn:
+            yield
+
     def _serve(self) -> None:
         while True:
             with self._changed:
@@ -50,7 +60,8 @@ class LogStream:
             with self._changed:
                 lines, self._lines = self._lines, deque()
                 dropped = self.dropped
-            written = self._write("\n".join([*lines, *self._loss_notice(dropped), ""]))
+            with self._turn:
+                written = self._write("\n".join([*lines, *self._loss_notice(dropped), ""]))
             with self._changed:
                 if written:
                     self._reported = dropped

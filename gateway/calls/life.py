@@ -13,6 +13,7 @@ from typing import Protocol, TypeVar
 
 import structlog
 
+from gateway.approvals.diffs import diff_of
 from gateway.calls import results
 from gateway.calls.entry import Entry
 from gateway.calls.ledger import Superseded
@@ -111,7 +112,8 @@ class CallLife:
         if judgement.decision.verdict != "ask":
             await self._carry_out(session, Ruling(judgement))
             return
-        self.entry = await self._steps.hold(self.entry, session, judgement)
+        diff = await diff_of(judgement, session, self._parts.judge, self._parts.workers.sandboxes)
+        self.entry = await self._steps.hold(self.entry, session, judgement, diff)
         self.answerable.set()
         await self._parts.judge.announce(session, judgement)
 

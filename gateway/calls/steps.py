@@ -44,12 +44,14 @@ class Steps:
     approvals: Approvals
     sessions: SessionRegistry
 
-    async def hold(self, entry: Entry, session: Session, judgement: Judgement) -> Entry:
+    async def hold(
+        self, entry: Entry, session: Session, judgement: Judgement, diff: str | None
+    ) -> Entry:
         approval_id = new_id("apr")
 
         def along(transaction: Transaction, held: Entry) -> None:
             transaction.record(events.decided(held, judgement))
-            self.approvals.request(transaction, approval_id, held.id, session, judgement)
+            self.approvals.request(transaction, approval_id, held.id, session, judgement, diff)
 
         status = CallStatus.PENDING_APPROVAL
         return await self.ledger.step(
@@ -77,6 +79,8 @@ class Steps:
                 self.sessions.keep_shell(transaction, entry.session_id, ending.shell)
             if ending.status in UNCERTAIN:
                 transaction.signal(REVIEW_TOPIC)
+            if ending.status is CallStatus.NEEDS_REVIEW:
+                self.approvals.webhook.tell_of_review(transaction, ended.view())
             transaction.record(events.ended(ended, ending.run_ms, ending.actor))
 
         judged = {"judgement": ruling.judgement} if ruling else {}

@@ -22,6 +22,7 @@ from gateway.cli import (
     serve,
     sessions,
     tokens,
+    webhook,
 )
 from gateway.cli.options import StateDir
 from gateway.cli.output import print_json, say
@@ -40,6 +41,7 @@ app.add_typer(grants.app, name="grants")
 app.add_typer(calls.app, name="calls")
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(tokens.app, name="token")
+app.add_typer(webhook.app, name="webhook")
 app.add_typer(audit.app, name="audit")
 app.add_typer(db.app, name="db")
 policy.app.command("replay")(policy_history.replay_calls)

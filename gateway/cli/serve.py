@@ -21,6 +21,7 @@ from gateway.state import StateDirectory
 
 if TYPE_CHECKING:
     from gateway.api.services import Services
+    from gateway.audit.log_stream import LogStream
 
 _READY_POLL_S = 0.25
 
@@ -52,7 +53,7 @@ def serve(
     server.serve(config, config_named=config_file is not None, companion=_greet)
 
 
-async def _greet(services: "Services", url: str) -> None:
+async def _greet(services: "Services", url: str, log: "LogStream") -> None:
     told: set[str] = set()
     while True:
         findings = await services.findings()

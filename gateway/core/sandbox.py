@@ -58,6 +58,16 @@ class HookExit:
     stderr: str
 
 
+@dataclass(frozen=True, slots=True)
+class Change:
+    """`text` is the hunks of a unified diff or, with `error`, why there are none."""
+
+    text: str
+    error: bool
+    created: bool
+    truncated: bool
+
+
 class Sandbox(Protocol):
     """One runner. Every method raises Unavailable if it is certain that nothing was done."""
 
@@ -70,6 +80,9 @@ class Sandbox(Protocol):
 
     async def expand(self, patterns: Sequence[str]) -> Sequence[Sequence[str]]:
         """The existing paths that each absolute shell glob matches, up to a bound."""
+
+    async def preview(self, call: ToolCall, target: str) -> Change:
+        """What a Write or an Edit would do to `target`. It follows no symlink on the way."""
 
     async def run_hook(self, hook: HookRun) -> HookExit: ...
 

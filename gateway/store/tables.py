@@ -155,6 +155,21 @@ grants = Table(
     Index("grants_by_workspace", "tenant", "workspace_identity"),
 )
 
+# The webhook's outbox. While `sending`, `due_at` is when a replica's claim runs out.
+deliveries = Table(
+    "deliveries",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("subject", Text, nullable=False),
+    Column("payload", Document, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("sending", Boolean, nullable=False),
+    Column("due_at", Moment, nullable=False),
+    Column("give_up_at", Moment, nullable=False),
+    Index("deliveries_by_time", "due_at"),
+    Index("deliveries_by_subject", "subject", "id"),
+)
+
 # `line` is the record. The other columns repeat parts of it, for finding it.
 events = Table(
     "events",

@@ -24,20 +24,24 @@ def write(request: Json) -> Json:
 
 def edit(request: Json) -> Json:
     path, given = request["target"], request["input"]
-    old, new = given["old_string"].encode(), given["new_string"].encode()
+    old, new = given["old_string"], given["new_string"]
     if old == new:
         raise ToolError("old_string and new_string are the same, so there is nothing to change.")
     with parent_of(path, create=not old) as (folder, name):
         content = _load(folder, name, path, may_be_missing=not old)
-        if old:
-            edited, count, line = _replace(content, old, new, path, given.get("replace_all", False))
-        elif content:
-            raise ToolError(f"old_string is empty but {path} is not. Use Write to replace it all.")
-        else:
-            edited, count, line = new, 1, 1
+        edited, count, line = apply_edit(content, given, path)
         _save(folder, name, edited)
     places = f"at line {line}" if count == 1 else f"in {count} places"
     return {"text": f"Edited {path} {places}."}
+
+
+def apply_edit(content: bytes, given: Json, path: str) -> tuple[bytes, int, int]:
+    old, new = given["old_string"].encode(), given["new_string"].encode()
+    if old:
+        return _replace(content, old, new, path, given.get("replace_all", False))
+    if content:
+        raise ToolError(f"old_string is empty but {path} is not. Use Write to replace it all.")
+    return new, 1, 1
 
 
 def _load(folder: int, name: str, path: str, *, may_be_missing: bool) -> bytes:

@@ -14,6 +14,7 @@ _TOOLS = {
     "Read": ("runner.reading", "read"),
     "Write": ("runner.editing", "write"),
     "Edit": ("runner.editing", "edit"),
+    "preview": ("runner.previewing", "preview"),
     "Glob": ("runner.globbing", "glob"),
     "expand": ("runner.globbing", "expand"),
     "Grep": ("runner.grepping", "grep"),

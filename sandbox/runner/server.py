@@ -69,6 +69,7 @@ class Server:
             "count": lambda number, request: {"count": self._count_processes()},
             "resolve": self._resolve,
             "expand": lambda number, request: self._errand(number, request, self._workers.submit),
+            "preview": lambda number, request: self._errand(number, request, self._workers.submit),
             "hook": lambda number, request: self._errand(number, request, self._bash.hook),
             "run": self._run,
             "collect": self._collect,

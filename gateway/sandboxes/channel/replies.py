@@ -42,6 +42,14 @@ class Expanded(Reply):
     matches: list[Annotated[list[Path], Field(max_length=1000)]] | None = None
 
 
+class Previewed(Reply):
+    # None if it was stopped.
+    text: str | None = Field(None, max_length=1_000_000)
+    error: bool = False
+    created: bool = False
+    truncated: bool = False
+
+
 class HookEnded(Reply):
     end: End = "completed"
     code: ExitCode | None = None

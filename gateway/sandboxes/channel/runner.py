@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from gateway.core.errors import CallgateError, OutcomeUnknown, Unavailable
-from gateway.core.sandbox import Attempt, HookExit, HookRun, Outcome, OutputListener
+from gateway.core.sandbox import Attempt, Change, HookExit, HookRun, Outcome, OutputListener
+from gateway.core.tools import ToolCall
 from gateway.core.values import JsonObject
 from gateway.sandboxes.channel import replies
 from gateway.sandboxes.channel.bundle import runner_bundle
@@ -23,6 +24,7 @@ from gateway.sandboxes.channel.streams import StreamHandler
 from gateway.tools.inputs import DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS
 
 _FILE_TOOL_TIMEOUT_S = 60
+_PREVIEW_TIMEOUT_S = 5
 _EXPAND_TIMEOUT_S = 5
 # How much later than promised a runner may answer before it counts as lost. It shares the
 # sandbox's CPU limit with whatever runs there.
@@ -89,6 +91,13 @@ class Runner:
         if len(matches) != len(patterns):
             raise self._nonsense()
         return matches
+
+    async def preview(self, call: ToolCall, target: str) -> Change:
+        request = {"op": "preview", "tool": "preview", "input": call.input, "target": target}
+        reply = await self._query(request | {"timeout_s": _PREVIEW_TIMEOUT_S}, replies.Previewed)
+        if reply.text is None:
+            raise Unavailable("The sandbox was stopped.")
+        return Change(reply.text, reply.error, reply.created, reply.truncated)
 
     async def run_hook(self, hook: HookRun) -> HookExit:
         request = {
