@@ -103,7 +103,8 @@ class CallLife:
         session = await self._steps.sessions.current(self.entry.session_id)
         if shell is None and session.principal == self.entry.principal:
             return session
-        return replace(session, principal=self.entry.principal, shell=shell or session.shell)
+        sender, shell = self.entry.principal, shell or session.shell
+        return replace(session, principal=sender, opener=session.principal, shell=shell)
 
     async def _judge(self) -> None:
         session = await self._session()

@@ -67,6 +67,8 @@ class Session:
     # Hosts opened by an approved RequestNetwork, as `host` or `host:port`.
     opened_hosts: tuple[str, ...] = ()
     shell: ShellState = field(default_factory=ShellState)
+    # The session's own principal, in a snapshot whose `principal` is one call's sender.
+    opener: str | None = None
 
 
 class SessionLookup(Protocol):
