@@ -18,7 +18,13 @@ from docker.errors import APIError, DockerException, ImageNotFound, NotFound
 from gateway.core.errors import Unavailable
 from gateway.core.health import Finding
 from gateway.core.values import JsonObject
-from gateway.sandboxes.backend import GATEWAY_LABEL, Attachment, Container, ContainerSpec
+from gateway.sandboxes.backend import (
+    GATEWAY_LABEL,
+    SESSION_LABEL,
+    Attachment,
+    Container,
+    ContainerSpec,
+)
 from gateway.sandboxes.config import SandboxConfig
 from gateway.sandboxes.engine import image, stream
 from gateway.sandboxes.engine.requests import emptying_request, sandbox_request
@@ -133,8 +139,9 @@ class DockerBackend:
                         raise
                 time.sleep(0.02)
 
-    async def list(self) -> Sequence[Container]:
-        mine = f"{GATEWAY_LABEL}={self._gateway_id}"
+    async def list(self, session_id: str | None = None) -> Sequence[Container]:
+        mine = [f"{GATEWAY_LABEL}={self._gateway_id}"]
+        mine += [f"{SESSION_LABEL}={session_id}"] if session_id else []
         found = await self._call(lambda: self._api.containers(all=True, filters={"label": mine}))
         return [
             Container(
