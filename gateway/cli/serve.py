@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gateway.cli.keyboard import Keyboard
 from gateway.cli.options import (
     ConfigFile,
     ImageName,
@@ -15,6 +16,7 @@ from gateway.cli.options import (
     WorkspaceDir,
 )
 from gateway.cli.output import err, say
+from gateway.cli.watch import watching_own_gateway
 from gateway.config import Config, load_config
 from gateway.core.identity import Role
 from gateway.state import StateDirectory
@@ -35,6 +37,9 @@ def serve(
     host: Annotated[str | None, typer.Option(help="Default: 127.0.0.1")] = None,
     port: Annotated[int | None, typer.Option(help="Default: 8750. 0 takes a free one.")] = None,
     config_file: ConfigFile = None,
+    watch: Annotated[
+        bool, typer.Option(help="In a terminal, ask there about calls that need approval.")
+    ] = True,
 ) -> None:
     """Run the gateway. Events go to stdout as JSON lines."""
     # The server is slow to import, and no other command needs it.
@@ -50,7 +55,15 @@ def serve(
         host=host,
         port=port,
     )
-    server.serve(config, config_named=config_file is not None, companion=_greet)
+    companion = _greet_and_watch if watch and Keyboard.is_present() else _greet
+    server.serve(config, config_named=config_file is not None, companion=companion)
+
+
+async def _greet_and_watch(services: "Services", url: str, log: "LogStream") -> None:
+    await _greet(services, url, log)
+    say("A call that needs approval will be shown here, to be answered with one key.")
+    with watching_own_gateway(url, StateDirectory(services.config).token(Role.APPROVER), log):
+        await asyncio.Event().wait()
 
 
 async def _greet(services: "Services", url: str, log: "LogStream") -> None:
@@ -73,6 +86,7 @@ def _first_call(config: Config, url: str) -> str:
     token = "$CALLGATE_AGENT_TOKEN" if config.agent_token else f"$(cat {token_file})"
     place = config.workspace or "a fresh one for each session (--workspace DIR binds a folder)"
     return f"""Workspace: {place}
+Console: {url}/console
 API reference: {url}/docs
 
 Paste this into another terminal:
