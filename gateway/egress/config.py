@@ -16,6 +16,7 @@ from pydantic import (
 
 from gateway.core.config import ConfigPath, Section
 from gateway.core.hosts import join_host_port, normalise_host, split_host_port
+from gateway.core.identity import DEFAULT_TENANT
 
 # These steer the request itself, so a secret in one would break it or send it elsewhere.
 _RESERVED_HEADERS = frozenset(
@@ -75,7 +76,8 @@ class CredentialConfig(Section):
     username: str | None = Field(None, pattern=r"^[^:]*$")
     # Absent means everyone; empty means no one.
     principals: tuple[str, ...] | None = None
-    tenants: tuple[str, ...] | None = None
+    # Never every tenant: a principal's name is unique only within its own.
+    tenants: tuple[str, ...] = (DEFAULT_TENANT,)
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:

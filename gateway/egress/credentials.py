@@ -31,11 +31,11 @@ class Credential:
         self.scrubber = Scrubber(self.secrets)
 
     def serves(self, session: Session, *, tls: bool) -> bool:
-        principals, tenants = self._config.principals, self._config.tenants
+        principals = self._config.principals
         return (
             (tls or self._pinned)
             and (principals is None or session.principal in principals)
-            and (tenants is None or session.tenant in tenants)
+            and session.tenant in self._config.tenants
         )
 
     def added_to(self, headers: Headers) -> Headers:

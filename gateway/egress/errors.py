@@ -11,6 +11,11 @@ class Unreachable(EgressError):
     """The destination is allowed, but it cannot be reached or its answer cannot be used."""
 
 
+class Unanswered(Unreachable):
+    def __init__(self) -> None:
+        super().__init__("the server closed the connection without answering")
+
+
 class BadRequest(EgressError):
     status = 400
 

@@ -7,7 +7,7 @@ import h11
 import httpx
 import structlog
 
-from gateway.core.decisions import Decision
+from gateway.core.decisions import Decision, Stage
 from gateway.core.errors import CallgateError
 from gateway.core.network import Destination
 from gateway.core.sessions import Session
@@ -157,10 +157,7 @@ class _JudgedTransport(httpx.AsyncBaseTransport):
         url, destination = self._hops[-1]
         text = explain(destination, refusal)
         if refusal.askable:
-            text = (
-                f"{destination.host} is not an allowed host, so nothing was sent to it. "
-                "To ask a person, call WebFetch with that URL."
-            )
+            text = "That URL needs approval, so it was not fetched. To ask, call WebFetch with it."
         if len(self._hops) > 1:
             text = f"The page redirects to {shorten(str(url), 2000)}\n{text}"
         return ToolResult(content=text, is_error=True, blocked_hosts=(destination.host,))
@@ -176,7 +173,9 @@ class _JudgedTransport(httpx.AsyncBaseTransport):
             return
         decision = visit.decision = await self._judge(url)
         upgraded = approved.port == 80 and origin == Origin(approved.host, 443, tls=True)
-        if decision.verdict == "ask" and (origin == approved or upgraded):
+        # An ask rule or the operator's Rego may single out this URL, which nobody has approved.
+        merely_unlisted = decision.verdict == "ask" and decision.stage is not Stage.SETTINGS
+        if merely_unlisted and (origin == approved or upgraded):
             visit.allowed_for = "a redirect within the host of an allowed WebFetch call"
         else:
             require_allowed(decision)

@@ -1,11 +1,12 @@
 """One side of an HTTP/1.1 conversation over a byte stream."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterable
 
 import h11
 
 from gateway.core.network import ByteStream
-from gateway.egress.errors import BadRequest, EgressError, Unreachable
+from gateway.egress.errors import BadRequest, EgressError, Unanswered, Unreachable
 from gateway.egress.streams import Rewound
 
 Headers = list[tuple[bytes, bytes]]
@@ -13,6 +14,8 @@ Headers = list[tuple[bytes, bytes]]
 # Twice what common servers accept, so no request that would work elsewhere is refused here.
 MAX_HEAD_BYTES = 64 * 1024
 
+# One read can hold tens of thousands of one-byte chunks, and other sessions share the event loop.
+_EVENTS_PER_TURN = 32
 _HOP_BY_HOP = frozenset(
     {
         *(b"connection", b"keep-alive", b"te", b"trailer", b"upgrade"),
@@ -26,13 +29,20 @@ class Peer:
     def __init__(self, stream: ByteStream, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
         self.stream = stream
         self.http = h11.Connection(role, max_incomplete_event_size=MAX_HEAD_BYTES)
+        self._events = 0
 
     async def next_event(self) -> h11.Event | type[h11.PAUSED]:
+        self._events += 1
+        if not self._events % _EVENTS_PER_TURN:
+            await asyncio.sleep(0)
         try:
             while isinstance(event := self.http.next_event(), type):
                 if event is h11.PAUSED:
                     return h11.PAUSED
-                self.http.receive_data(await self.stream.receive())
+                data = await self.stream.receive()
+                if not data and self._awaits_answer():
+                    raise Unanswered
+                self.http.receive_data(data)
         except h11.RemoteProtocolError as error:
             raise self._malformed(error) from None
         return event
@@ -42,7 +52,7 @@ class Peer:
         while isinstance(event := await self.next_event(), h11.InformationalResponse):
             pass
         if not isinstance(event, h11.Response):
-            raise Unreachable("the server closed the connection without answering")
+            raise Unanswered
         return event
 
     async def body(self) -> AsyncIterator[bytes]:
@@ -70,6 +80,9 @@ class Peer:
     def detach(self) -> ByteStream:
         """The raw stream, once the conversation has switched protocols."""
         return Rewound(self.stream, self.http.trailing_data[0])
+
+    def _awaits_answer(self) -> bool:
+        return self.http.their_state is h11.SEND_RESPONSE and not self.http.trailing_data[0]
 
     def _malformed(self, error: h11.RemoteProtocolError) -> EgressError:
         # h11's message quotes the bytes, which from a server could hold a secret.

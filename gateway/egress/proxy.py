@@ -11,7 +11,7 @@ import h11
 from gateway.core.network import ByteStream, Destination
 from gateway.egress.credentials import Credential, Credentials, inspectable
 from gateway.egress.dialer import Dialer, Route
-from gateway.egress.errors import BadRequest, EgressError, Refused
+from gateway.egress.errors import BadRequest, EgressError, Refused, Unanswered
 from gateway.egress.gate import Gate
 from gateway.egress.hello import vet_opening
 from gateway.egress.peer import Headers, Peer, end_to_end, tokens
@@ -171,23 +171,32 @@ class ProxyConnection:
             await self._gate.admit(visit, Destination(origin.host, origin.port))
             if tokens(request.headers, b"upgrade") == [b"websocket"]:
                 headers += WEBSOCKET_HEADERS
+        kept_alive = self._server
         server, route = await self._reach(origin, visit)
         if credential:
             headers = _authorised(headers, credential, visit, origin)
         outgoing = route.request(request.method, origin, path, headers)
-        await relay(self._client, server, outgoing, credential.scrubber if credential else None)
+        try:
+            await relay(self._client, server, outgoing, credential.scrubber if credential else None)
+        except Unanswered:
+            if server is kept_alive:
+                # Clients try again when a kept-alive connection closes, but not after a 502.
+                raise ConnectionResetError from None
+            raise
         if not server.start_next_cycle() or server.http.trailing_data[0]:
             self._drop_server()
 
-    async def _admit_request(self, visit: Visit, method: str, path: str) -> str:
-        """Returns the path that was judged, which is the one to send."""
-        path = normalise_path(path)
+    async def _admit_request(self, visit: Visit, method: str, target: str) -> str:
+        """Returns the target that was judged, which is the one to send."""
+        target = normalise_path(target)
+        # Apart, or adding `?x` would slip past a rule on how the path ends.
+        path, _, query = target.partition("?")
         visit.note_request(method, path)
         if method in _UNSAFE_METHODS or not (method.isalpha() and method.isupper()):
             raise Refused(f"the method {method[:20]} is never sent to a host with a credential")
         place = visit.destination
-        await self._gate.admit(visit, Destination(place.host, place.port, method, path))
-        return path
+        await self._gate.admit(visit, Destination(place.host, place.port, method, path, query))
+        return target
 
     async def _reach(self, origin: Origin, visit: Visit) -> tuple[Peer, Route]:
         dialer = self._outbound.dialer

@@ -7,7 +7,7 @@ from contextlib import suppress
 import h11
 
 from gateway.egress.codings import inflate, is_compressed
-from gateway.egress.errors import Unreachable
+from gateway.egress.errors import Unanswered
 from gateway.egress.peer import Headers, Peer, end_to_end, without
 from gateway.egress.scrubber import Scrubber
 from gateway.egress.streams import both_ways, pump
@@ -61,7 +61,7 @@ async def _next_head(server: Peer) -> h11.Response | h11.InformationalResponse:
     with suppress(OSError):
         if isinstance(event := await server.next_event(), h11.Response | h11.InformationalResponse):
             return event
-    raise Unreachable("the server closed the connection without answering")
+    raise Unanswered
 
 
 def _scrubbed(

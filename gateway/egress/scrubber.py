@@ -22,22 +22,19 @@ class Scrubber:
         return data
 
     async def scrub_stream(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-        """Holds back only an ending that could begin a secret, so event streams never stall."""
+        """Holds back the end of an unfinished line: no secret spans lines, and events end theirs.
+
+        The sandbox sees where pieces are cut. Holding back only what could begin the secret would
+        let it test guesses a byte at a time, on any page whose ending it controls.
+        """
         held = b""
         async for chunk in chunks:
             data = self.scrub(held + chunk)
-            cut = min(_start_of_partial(data, needle) for needle in self._needles)
+            earliest = max(len(data) - len(self._needles[0]) + 1, 0)
+            cut = max(earliest, data.rfind(b"\n", earliest) + 1, data.rfind(b"\r", earliest) + 1)
             held = data[cut:]
             yield data[:cut]
         yield held
-
-
-def _start_of_partial(data: bytes, needle: bytes) -> int:
-    start = max(len(data) - len(needle), -1)
-    while (start := data.find(needle[0], start + 1)) >= 0:
-        if needle.startswith(data[start:]):
-            return start
-    return len(data)
 
 
 def _spellings(secret: str) -> set[bytes]:

@@ -33,8 +33,8 @@ class Visit:
 
     def note_request(self, method: str, path: str) -> None:
         self.request_count += 1
-        # Queries often carry tokens. The last request is kept, since it may be the refused one.
-        line = shorten(f"{method} {path.partition('?')[0]}", 200)
+        # The last request is kept, since it may be the refused one.
+        line = shorten(f"{method} {path}", 200)
         self.requests[_MAX_LISTED_REQUESTS - 1 :] = [line]
 
     def details(self) -> JsonObject:
