@@ -1,0 +1,167 @@
+"""The relay as a process, between a real gateway and a mock of Slack's Web API."""
+
+import hashlib
+import hmac
+import json
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from urllib.parse import urlencode
+
+import httpx
+import pytest
+
+from examples import slack_relay
+from tests.support.gateway import PATIENCE_S, clean_environment, eventually, running_gateway
+from tests.support.postgres import free_port
+from tests.support.receiver import SECRET, running_receiver
+
+SIGNING_SECRET, BOT_TOKEN, CHANNEL, APPROVER = "signing secret", "xoxb-test", "C0TEST", "U0YES"
+REQUIRED = {
+    "/chat.postMessage": {"channel", "text"},
+    "/chat.update": {"channel", "ts", "text"},
+    "/chat.postEphemeral": {"channel", "user", "text"},
+}
+
+
+def stamp(post):
+    return f"{post.at:.6f}"
+
+
+def web_api(post):
+    """Slack answers 200 even to a request that it refuses."""
+    error = None
+    if post.headers["authorization"] != f"Bearer {BOT_TOKEN}":
+        error = "invalid_auth"
+    elif not REQUIRED[post.path] <= set(post.json):
+        error = "invalid_arguments"
+    elif post.json["channel"] != CHANNEL:
+        error = "channel_not_found"
+    assert error is None, error
+    return 200, {}, {"ok": True, "channel": CHANNEL, "ts": stamp(post)}
+
+
+class Scene:
+    def __init__(self, gateway, slack, relay):
+        self.gateway, self.slack, self.relay = gateway, slack, relay
+        self.session = gateway.session()
+
+    def sent(self, method, text):
+        return [
+            post for post in self.slack.posts if post.path == method and text.encode() in post.body
+        ]
+
+    def message(self, call, method="/chat.postMessage"):
+        return eventually(lambda: self.sent(method, call["approval_id"]))[-1]
+
+    def click(self, message, action_id, user=APPROVER, secret=SIGNING_SECRET, age_s=0):
+        payload = {
+            "type": "block_actions",
+            "team": {"id": "T0TEST", "domain": "test"},
+            "user": {"id": user, "username": "on-call", "team_id": "T0TEST"},
+            "container": {"type": "message", "channel_id": CHANNEL, "message_ts": stamp(message)},
+            "actions": [buttons(message)[action_id] | {"block_id": "b", "action_ts": "1.0"}],
+        }
+        body, at = urlencode({"payload": json.dumps(payload)}), int(time.time() - age_s)
+        digest = hmac.new(secret.encode(), f"v0:{at}:{body}".encode(), hashlib.sha256).hexdigest()
+        headers = {"X-Slack-Request-Timestamp": str(at), "X-Slack-Signature": f"v0={digest}"}
+        return self.relay.post("/slack", content=body, headers=headers).status_code
+
+
+def buttons(message):
+    return {button["action_id"]: button for button in message.json["blocks"][-1]["elements"]}
+
+
+@pytest.fixture(scope="module")
+def scene(tmp_path_factory):
+    port = free_port()
+    config = f'[approvals]\nwebhook_url = "http://127.0.0.1:{port}/callgate"'
+    shared = {"CALLGATE_APPROVALS__WEBHOOK_SECRET": SECRET}
+    with (
+        running_receiver() as slack,
+        running_gateway(tmp_path_factory.mktemp("slack"), config=config, env=shared) as gateway,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=None) as relay,
+    ):
+        slack.reply = web_api
+        made = gateway.admin.post("/v1/tokens", json={"name": "slack", "role": "approver"})
+        env = {
+            "CALLGATE_URL": gateway.url,
+            "CALLGATE_TOKEN": made.json()["token"],
+            "SLACK_API_URL": slack.url,
+            "SLACK_BOT_TOKEN": BOT_TOKEN,
+            "SLACK_SIGNING_SECRET": SIGNING_SECRET,
+            "SLACK_CHANNEL": CHANNEL,
+            "SLACK_APPROVERS": f"U0OTHER, {APPROVER}",
+            "RELAY_PORT": str(port),
+            "no_proxy": "*",
+        }
+        command = [sys.executable, slack_relay.__file__]
+        process = subprocess.Popen(command, env=clean_environment() | shared | env)
+
+        def listening():
+            assert process.poll() is None
+            with suppress(httpx.ConnectError):
+                return relay.get("/")
+
+        try:
+            eventually(listening)
+            yield Scene(gateway, slack, relay)
+        finally:
+            process.terminate()
+            process.wait(PATIENCE_S)
+
+
+def test_a_click_runs_the_call_and_the_message_says_who_approved(scene):
+    command = "echo '<!channel> ``` *x*' > approved"
+    call = scene.session.bash(command)
+    message = scene.message(call)
+    literal = message.json["blocks"][1]["elements"][0]
+    assert literal["elements"] == [{"type": "text", "text": command}]
+    assert message.body.count(b"<!channel>") == 1
+    assert buttons(message)["open"]["url"].startswith(f"{scene.gateway.url}/console/approvals/")
+    assert scene.click(message, "allow") == 200
+    ended = scene.gateway.ended(call)
+    assert ended["status"] == "completed"
+    assert ended["decision"]["reason"] == f"approved by slack for on-call (slack:{APPROVER})"
+    update = scene.message(call, "/chat.update")
+    assert update.json["ts"] == stamp(message) and "approved by on-call" in update.json["text"]
+    assert list(buttons(update)) == ["open"]
+    scene.click(message, "deny")
+    eventually(lambda: scene.sent("/chat.postEphemeral", "already answered"))
+
+
+def test_only_a_fresh_signed_click_by_a_listed_approver_counts(scene):
+    call = scene.session.bash("touch guarded")
+    message = scene.message(call)
+    assert scene.click(message, "allow", secret="another") == 401
+    assert scene.click(message, "allow", age_s=600) == 401
+    assert scene.click(message, "allow", user="U0NO") == 200
+    eventually(lambda: scene.sent("/chat.postEphemeral", "U0NO"))
+    assert scene.click(message, "deny") == 200
+    assert scene.gateway.ended(call)["status"] == "denied"
+
+
+def test_a_command_that_is_not_shown_whole_cannot_be_approved_from_slack(scene):
+    call = scene.session.bash(f"touch {'a ' * 1000}")
+    assert list(buttons(scene.message(call))) == ["deny", "open"]
+
+
+def test_a_message_that_slack_refused_is_sent_again(scene):
+    scene.slack.answer_with(200, content={"ok": False, "error": "ratelimited"})
+    call = scene.session.bash("touch retried")
+    scene.message(call)
+    scene.slack.reply = web_api
+    eventually(lambda: len(scene.sent("/chat.postMessage", call["approval_id"])) > 1)
+
+
+def test_another_tenants_calls_stay_out_of_the_channel(scene):
+    stranger = scene.gateway.client_for("theirs", "agent", "other")
+    theirs = scene.gateway.session(stranger).bash("make theirs")
+    scene.message(scene.session.bash("touch ours"))
+    assert not scene.sent("/chat.postMessage", theirs["approval_id"])
+
+
+def test_an_unsigned_or_huge_event_is_refused(scene):
+    assert scene.relay.post("/callgate", json={"type": "approval.requested"}).status_code == 401
+    assert scene.relay.post("/slack", content=b"x" * 270_000).status_code == 413
