@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from gateway.api import approvals, audit, calls, health, sessions, tokens
+from gateway.api import approvals, audit, calls, health, mcp, sessions, tokens
 from gateway.api.problems import answer_with_problems
 from gateway.api.services import Services
 
@@ -32,4 +32,5 @@ def create_application(services: Services) -> FastAPI:
         app.include_router(module.router)
     app.include_router(health.probes)
     app.include_router(audit.scrapes)
+    app.router.routes.append(mcp.route)
     return app

@@ -12,10 +12,12 @@ from gateway.cli import (
     audit,
     calls,
     check,
+    connect,
     db,
     doctor,
     grants,
     init,
+    mcp,
     policy,
     policy_history,
     run,
@@ -36,6 +38,8 @@ app.command("exec")(run.exec_command)
 app.command("call")(run.call_tool)
 app.command()(check.check)
 app.command()(doctor.doctor)
+app.command("connect")(connect.connect_client)
+app.command("mcp")(mcp.serve_stdio)
 app.add_typer(approvals.app, name="approvals")
 app.add_typer(grants.app, name="grants")
 app.add_typer(calls.app, name="calls")
