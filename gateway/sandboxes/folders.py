@@ -38,7 +38,7 @@ async def open_folders(
         storage = await asyncio.to_thread(Storage, data_dir, gateway_id)
     except OSError as error:
         raise ConfigError(f"{data_dir} cannot hold sandboxes' files: {error.strerror}.") from error
-    grounds = GroundFinder(storage, files, engine.secret_paths)
+    grounds = GroundFinder(storage, files, engine.secret_paths, configs)
     async with aclosing(Surveys(storage.link_memory)) as surveys:
         yield Folders(storage, grounds, surveys, engine, configs[0])
 
