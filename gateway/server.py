@@ -17,6 +17,7 @@ from gateway.audit.log import configure_logging
 from gateway.audit.log_stream import LogStream
 from gateway.audit.redaction import Redactor
 from gateway.config import Config
+from gateway.console.application import with_console
 from gateway.core.errors import ConfigError
 from gateway.core.hosts import join_host_port
 from gateway.state import StateDirectory
@@ -76,7 +77,7 @@ async def _serve(
     async with open_gateway(config, redactor, own_url) as services, asyncio.TaskGroup() as tasks:
         http = _HttpServer(
             uvicorn.Config(
-                create_application(services),
+                with_console(create_application(services)),
                 lifespan="on",
                 log_config=None,
                 log_level="warning",

@@ -15,12 +15,15 @@ from gateway.core.values import JsonObject
 # What a list shows of one field. A call with more is approved on its own page, below all of it.
 _BRIEF_CHARACTERS = 3000
 _BRIEF_LINES = 40
+_CUT_TO_CHARACTERS = 800
+_CUT_TO_LINES = 10
 _MAIN_FIELDS = ("command", "file_path", "url", "host", "plan", "pattern")
 _FILE_TEXT = ("content", "old_string", "new_string")
+_CLAIM = "The agent says"
 _LABELS = {
     "command": "Command",
-    "description": "The agent says",
-    "reason": "The agent says",
+    "description": _CLAIM,
+    "reason": _CLAIM,
     "file_path": "File",
     "content": "Whole content",
     "old_string": "Text to replace",
@@ -35,7 +38,7 @@ _LABELS = {
 class Block:
     label: str
     html: Markup
-    # `code`, `diff`, or `line` for a short value that sits beside its label.
+    # `code` or `diff`; `line` or `words` for a short value that sits beside its label.
     kind: str
     lines: int
     characters: int
@@ -70,9 +73,10 @@ def lay_out(
         is_command = (tool, name) == ("Bash", "command")
         short = len(text) <= 120 and "\n" not in text and name not in (*_FILE_TEXT, "plan")
         head = _head(text, brief)
-        html = marked(head, parts) if is_command else shown(head)
+        html = marked(text, parts, len(head)) if is_command else shown(head)
         kind = "line" if short and not is_command else "code"
-        block = _block(labels.get(name, name), html, kind, text, head)
+        label = labels.get(name, name)
+        block = _block(label, html, "words" if short and label == _CLAIM else kind, text, head)
         (sources if diff and name in _FILE_TEXT else blocks).append(block)
     if diff:
         head = _head(diff, brief)
@@ -96,7 +100,9 @@ def _text(value: Any) -> str:
 
 
 def _head(text: str, brief: bool) -> str:
-    return "\n".join(text[:_BRIEF_CHARACTERS].split("\n")[:_BRIEF_LINES]) if brief else text
+    if brief and (len(text) > _BRIEF_CHARACTERS or text.count("\n") > _BRIEF_LINES):
+        return "\n".join(text[:_CUT_TO_CHARACTERS].split("\n")[:_CUT_TO_LINES])
+    return text
 
 
 def _block(label: str, html: Markup, kind: str, text: str, head: str) -> Block:

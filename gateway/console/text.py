@@ -42,11 +42,13 @@ def shown(text: str) -> Markup:
     return Markup(str(escape(text)).translate(badges))
 
 
-def marked(command: str, parts: Sequence[Part]) -> Markup:
-    """The whole command, with what no rule has allowed marked."""
+def marked(command: str, parts: Sequence[Part], length: int | None = None) -> Markup:
+    """The command, or its first `length` characters, with what no rule has allowed marked."""
     pieces, done = [], 0
-    for start, end in _undecided_spans(command, parts):
-        if end > done:
+    spans = _undecided_spans(command, parts)
+    command = command[:length]
+    for start, end in spans:
+        if end > done and start < len(command):
             start = max(start, done)
             pieces += [
                 shown(command[done:start]),
