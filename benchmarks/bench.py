@@ -1,0 +1,76 @@
+"""What a row works with. Everything that it starts here is stopped when the row ends."""
+
+import tempfile
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import docker
+import psutil
+
+from benchmarks.client import Agent, Http
+from tests.support.gateway import Gateway
+
+MB = 2**20
+TEN_RULES = {
+    "allow": ["Bash(echo:*)", "Bash(curl:*)", "Bash(pytest:*)", "Bash(git diff:*)", "Edit"],
+    "ask": ["Bash(git push:*)", "Bash(npm publish:*)"],
+    "deny": ["Bash(sudo:*)", "Bash(rm -rf:*)", "Read(./.env)"],
+}
+
+
+class Bench(ExitStack):
+    def __init__(self, scratch, *, quick):
+        super().__init__()
+        self.quick = quick
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(dir=scratch)))
+        self.docker = self.enter_context(closing(docker.from_env(max_pool_size=32)))
+
+    def size(self, full, quick):
+        return quick if self.quick else full
+
+    def prepare(self, rules=TEN_RULES, hosts=(), **options):
+        """A gateway with the default config and a bound workspace, not yet started."""
+        settings = {"permissions": rules, "sandbox": {"network": {"allowedDomains": list(hosts)}}}
+        gateway = Gateway(tempfile.mkdtemp(dir=self.folder), settings=settings, **options)
+        self.callback(gateway.close)
+        return gateway
+
+    def gateway(self, **options):
+        return self.prepare(**options).start()
+
+    def connect(self, gateway):
+        http = Http(gateway.port, {"Authorization": f"Bearer {gateway.token('agent')}"})
+        return self.enter_context(closing(http))
+
+    def agent(self, gateway):
+        """With a connection of its own, and its sandbox running."""
+        agent = Agent(self.connect(gateway))
+        agent.echo()
+        return agent
+
+    def sandbox(self, agent):
+        [container] = self.docker.containers.list(filters={"label": f"callgate.session={agent.id}"})
+        return container
+
+
+def own_processes(gateway):
+    """The gateway, and then OPA with whatever else it has started."""
+    return family(gateway.process.pid)
+
+
+def sandbox_processes(container):
+    return family(container.attrs["State"]["Pid"])
+
+
+def family(pid):
+    parent = psutil.Process(pid)
+    return [parent, *parent.children(recursive=True)]
+
+
+def resident_mb(processes):
+    return sum(process.memory_info().rss for process in processes) / MB
+
+
+def cpu_seconds(processes):
+    """With that of their children who have ended."""
+    return sum(sum(process.cpu_times()[:4]) for process in processes)

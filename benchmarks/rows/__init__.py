@@ -1,0 +1,1 @@
+"""One function a row. Each takes a `Bench`, and fills in a `Result`."""
