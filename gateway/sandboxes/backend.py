@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from gateway.core.health import Finding
+from gateway.core.sessions import SANDBOX_HOME
 from gateway.sandboxes.channel import Transport
 from gateway.sandboxes.config import SandboxConfig
 
@@ -32,6 +33,14 @@ class User:
     def name(self) -> str:
         return "agent" if self.uid else "root"
 
+    def account_files(self) -> dict[str, str]:
+        """What /etc needs for programs to know this user by name."""
+        accounts = ["root:x:0:0::/root:/bin/bash"] if self.uid else []
+        accounts.append(f"{self.name}:x:{self.uid}:{self.gid}::{SANDBOX_HOME}:/bin/bash")
+        accounts.append("nobody:x:65534:65534::/nonexistent:/usr/sbin/nologin")
+        groups = ["root:x:0:", *([f"agent:x:{self.gid}:"] if self.gid else []), "nogroup:x:65534:"]
+        return {"passwd": "\n".join(accounts) + "\n", "group": "\n".join(groups) + "\n"}
+
 
 @dataclass(frozen=True, slots=True)
 class ContainerSpec:
@@ -47,6 +56,8 @@ class Container:
     name: str
     labels: Mapping[str, str]
     running: bool
+    # Not running yet, but recent enough that somebody may be waiting for it.
+    starting: bool = False
 
 
 class Attachment(Transport, Protocol):

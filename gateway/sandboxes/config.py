@@ -16,6 +16,7 @@ from pydantic import (
 from gateway.core.config import ConfigPath, Section
 from gateway.core.network import SANDBOX_FILES_DIR
 from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT
+from gateway.sandboxes.kubernetes.config import KubernetesConfig
 
 _RESERVED_TREES = (WORKSPACE_ROOT, SANDBOX_FILES_DIR, "/proc", "/sys", "/dev")
 _RESERVED = (*_RESERVED_TREES, SANDBOX_HOME, "/tmp", "/etc/passwd", "/etc/group", "/usr/bin")
@@ -46,9 +47,9 @@ class ExtraMount(Section):
 
 
 class SandboxConfig(Section):
-    backend: Literal["docker"] = "docker"
+    backend: Literal["docker", "kubernetes"] = "docker"
     image: str | None = None
-    # An OCI runtime that the engine knows, such as gVisor's `runsc`.
+    # An OCI runtime that Docker knows, such as gVisor's `runsc`; on Kubernetes, a RuntimeClass.
     runtime: str | None = None
     memory_mb: int = Field(default=4096, ge=32)
     processes: int = Field(default=1024, ge=16)
@@ -60,6 +61,7 @@ class SandboxConfig(Section):
     idle_timeout_s: PositiveFloat = 1800
     # How long a running call may go on after a file appears that needs a mask.
     mask_grace_s: NonNegativeFloat = 0.25
+    kubernetes: KubernetesConfig = KubernetesConfig()
 
     # The keys below hold for the whole gateway, whatever a profile says.
     max_live: PositiveInt = 256
@@ -78,4 +80,12 @@ class SandboxConfig(Section):
     def _check_scratch(self) -> "SandboxConfig":
         if self.tmp_mb > self.memory_mb * 3 // 4:
             raise ValueError("scratch_mb counts as memory: keep it within 3/4 of memory_mb")
+        return self
+
+    @model_validator(mode="after")
+    def _check_kubernetes(self) -> "SandboxConfig":
+        if self.backend == "kubernetes" and not self.image:
+            raise ValueError("Kubernetes builds no image: set image to one that nodes can pull")
+        if self.backend == "kubernetes" and self.mounts:
+            raise ValueError("a pod cannot mount this machine's folders: remove mounts")
         return self

@@ -236,8 +236,9 @@ class Launcher:
         return ended
 
     async def _fingerprint(self, session: Session, view: View, layout: Layout) -> str:
+        config = self.config_for(session)
         fixed = {"image", "runtime", "memory_mb", "processes", "cpus", "scratch_mb"}
-        limits = self.config_for(session).model_dump_json(include=fixed)
+        limits = config.model_dump_json(include=fixed), self.config.kubernetes.isolation
         return await asyncio.to_thread(layout.fingerprint, view.ground.user, limits)
 
     def disown(self, name: str) -> None:

@@ -13,7 +13,7 @@ from dataclasses import replace
 import structlog
 
 from gateway.core.boundary import Boundary, BoundaryRules, BoundarySource
-from gateway.core.errors import CallgateError, OutcomeUnknown, Unavailable
+from gateway.core.errors import CallgateError, ConfigError, OutcomeUnknown, Unavailable
 from gateway.core.health import Finding
 from gateway.core.layout import OperatorFiles
 from gateway.core.network import ConnectionHandler
@@ -69,6 +69,16 @@ async def open_sandboxes(
 async def _open_backend(
     configs: Sequence[SandboxConfig], files: OperatorFiles, gateway_id: str, tenure: Tenure
 ) -> AsyncIterator[tuple[Backend, Volumes]]:
+    if configs[0].backend == "kubernetes":
+        try:
+            from gateway.sandboxes.kubernetes.backend import open_kubernetes
+        except ModuleNotFoundError as error:
+            raise ConfigError(
+                f"The Kubernetes backend needs {error.name}: install callgate[kubernetes]."
+            ) from error
+        async with open_kubernetes(configs[0], files, gateway_id, tenure) as opened:
+            yield opened
+        return
     async with (
         open_docker(configs[0], gateway_id) as engine,
         open_folders(engine, configs, files, gateway_id) as folders,
@@ -274,7 +284,7 @@ class SandboxManager:
         """By another replica, with no session to show for it: a spare, or a clean-up job."""
         own = self._launcher.tenure.replica
         return any(
-            each.running
+            (each.running or each.starting)
             and (SESSION_LABEL not in each.labels or each.labels.get(SPARE_LABEL, own) != own)
             for each in containers
         )

@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gateway.core.errors import Unavailable
-from gateway.core.sessions import SANDBOX_HOME, Workspace
+from gateway.core.sessions import Workspace
 from gateway.sandboxes.backend import Mount, User
 
 _ORDINARY_USER = User(1000, 1000)
@@ -63,15 +63,11 @@ class Storage:
         return user
 
     def identity_mounts(self, user: User) -> list[Mount]:
-        accounts = ["root:x:0:0::/root:/bin/bash"] if user.uid else []
-        accounts.append(f"{user.name}:x:{user.uid}:{user.gid}::{SANDBOX_HOME}:/bin/bash")
-        accounts.append("nobody:x:65534:65534::/nonexistent:/usr/sbin/nologin")
-        groups = ["root:x:0:", *([f"agent:x:{user.gid}:"] if user.gid else []), "nogroup:x:65534:"]
         mounts = []
-        for name, lines in (("passwd", accounts), ("group", groups)):
+        for name, text in user.account_files().items():
             path = self._root / "users" / f"{name}-{user.uid}-{user.gid}"
             if not path.exists():
-                write_atomically(path, "\n".join(lines) + "\n")
+                write_atomically(path, text)
             mounts.append(Mount(str(path), f"/etc/{name}", read_only=True))
         return mounts
 

@@ -1,0 +1,45 @@
+# Built from deploy/gateway.Dockerfile. Required.
+image: ""
+imagePullSecrets: []
+replicas: 2
+
+# A Secret of yours in the release's namespace, with the keys database_url, agent_token,
+# approver_token, admin_token and audit_key. Required.
+secretName: ""
+
+# The text of callgate.toml.
+config: ""
+# A settings.json, as YAML.
+settings: {}
+# Your Rego, by file name.
+policies: {}
+
+sandbox:
+  # Built from sandbox/Dockerfile, or any image with python3 and bash. Required.
+  image: ""
+  # Holds nothing but sandboxes and their claims. The release's name plus -sandboxes when empty.
+  namespace: ""
+  createNamespace: true
+  # network-policy, or interface-down where the network plugin enforces no policy.
+  isolation: network-policy
+  runtimeClassName: ""
+  storageClass: ""
+  workspaceSize: 10Gi
+  # A ResourceQuota's `hard`, such as {pods: 500, requests.storage: 2Ti}.
+  quota: {}
+
+service:
+  type: ClusterIP
+  port: 8750
+
+resources:
+  requests: {cpu: 500m, memory: 512Mi}
+  limits: {memory: 2Gi}
+# Keep it above calls.drain_s.
+terminationGracePeriodSeconds: 60
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []

@@ -1,0 +1,1 @@
+"""The Kubernetes backend. Only `config` may be imported without the `kubernetes` extra."""

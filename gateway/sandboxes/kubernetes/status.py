@@ -1,0 +1,69 @@
+"""What a pod's status says. No I/O."""
+
+from collections.abc import Iterator
+
+from gateway.core.text import shorten, visible
+from gateway.core.values import JsonObject
+
+# Waiting longer will not mend these.
+_HOPELESS = {
+    "CreateContainerConfigError",
+    "ErrImageNeverPull",
+    "ImagePullBackOff",
+    "InvalidImageName",
+}
+
+
+def is_running(pod: JsonObject) -> bool:
+    states = [each["state"] for each in pod["status"].get("containerStatuses", ())]
+    return bool(states) and all("running" in state for state in states) and not is_leaving(pod)
+
+
+def is_leaving(resource: JsonObject) -> bool:
+    return "deletionTimestamp" in resource["metadata"]
+
+
+def has_finished(pod: JsonObject) -> bool:
+    return pod["status"].get("phase") in ("Succeeded", "Failed")
+
+
+def exit_code(pod: JsonObject) -> int | None:
+    """Of the first container to have ended, init containers aside."""
+    for each in pod["status"].get("containerStatuses", ()):
+        if ended := each["state"].get("terminated"):
+            return int(ended["exitCode"])
+    return None
+
+
+def will_not_run(pod: JsonObject) -> bool:
+    stuck = any(state.get("waiting", {}).get("reason") in _HOPELESS for _, state in _states(pod))
+    return stuck or has_finished(pod) or is_leaving(pod) or exit_code(pod) is not None
+
+
+def trouble(pod: JsonObject) -> str:
+    """The likeliest reason that it is not running, as the end of a sentence."""
+    return shorten(visible(" ".join(next(_troubles(pod)).split())), 400).rstrip(".")
+
+
+def _troubles(pod: JsonObject) -> Iterator[str]:
+    status = pod["status"]
+    if is_leaving(pod):
+        yield "it was deleted"
+    if message := status.get("message"):
+        yield message
+    for name, state in _states(pod):
+        if (ended := state.get("terminated", {})).get("exitCode"):
+            last_line = ended.get("message", "").strip().rpartition("\n")[2]
+            yield f"its {name} container ended with {ended['exitCode']}. {last_line}"
+        if message := state.get("waiting", {}).get("message"):
+            yield message
+    for condition in status.get("conditions", ()):
+        if condition["type"] == "PodScheduled" and condition.get("message"):
+            yield condition["message"]
+    yield f"it is {status.get('phase', 'unknown').lower()}: see the namespace's events"
+
+
+def _states(pod: JsonObject) -> Iterator[tuple[str, JsonObject]]:
+    for group in ("initContainerStatuses", "containerStatuses"):
+        for each in pod["status"].get(group, ()):
+            yield each["name"], each["state"]

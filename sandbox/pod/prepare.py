@@ -1,0 +1,12 @@
+"""Makes a claim's folders, which the kubelet would otherwise make and leave owned by root."""
+
+import os
+import sys
+from contextlib import suppress
+
+if sys.hexversion < 0x3090000:
+    sys.exit("the sandbox needs Python 3.9 or later")
+for folder in sys.argv[1:]:
+    os.makedirs(folder, exist_ok=True)
+    with suppress(PermissionError):  # Somebody else filled the claim.
+        os.chmod(folder, os.stat(folder).st_mode & 0o777 | 0o700)

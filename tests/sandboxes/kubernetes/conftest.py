@@ -1,0 +1,25 @@
+import asyncio
+
+import pytest
+
+from gateway.permissions.opa.programs import find_opa
+from tests.support.cluster import running_cluster
+
+
+@pytest.fixture(scope="package")
+def started_cluster():
+    asyncio.run(find_opa())  # While there is still a way to download it.
+    with running_cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def cluster(started_cluster):
+    with started_cluster.entered():
+        yield started_cluster
+
+
+@pytest.fixture(scope="package")
+def release(started_cluster):
+    """The test cluster's network plugin ignores policies."""
+    return started_cluster.install(sandbox={"isolation": "interface-down"})
