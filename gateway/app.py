@@ -48,6 +48,8 @@ from gateway.sessions.service import Sessions
 from gateway.state import BUILT_IN_ROLES, StateDirectory
 from gateway.store.database import Database, open_database
 from gateway.store.engine import database_location, is_sqlite
+from gateway.workspaces.catalogue import Catalogue
+from gateway.workspaces.transfers import Transfers
 
 if TYPE_CHECKING:
     from gateway.store.lease import Lease
@@ -82,7 +84,9 @@ async def open_gateway(
         stack.push_async_callback(services.calls.supervisor.stop)
         await _recover(stack, services, resources)
         limits_s = (config.calls.retention_s, config.audit.retention_s)
-        shortest_s = min(*limits_s, config.sessions.idle_timeout_s)
+        shortest_s = min(
+            *limits_s, config.sessions.idle_timeout_s, config.kept_workspaces.shortest_s
+        )
         interval_s = max(1, min(_LONGEST_BETWEEN_PRUNINGS_S, shortest_s / 4))
         await stack.enter_async_context(repeating(partial(_forget_old, services), interval_s))
         yield services
@@ -168,6 +172,10 @@ def _wire(stack: AsyncExitStack, config: Config, redactor: Redactor, using: _Res
         tokens=tokens,
         sessions=sessions,
         closer=SessionCloser(registry, calls, grants, sandboxes, using.egress.close_session),
+        workspaces=Catalogue(
+            config.kept_workspaces, database, sessions.bound, sandboxes.delete_workspace
+        ),
+        transfers=Transfers(config.transfers, registry, sandboxes, using.policy, database),
         calls=calls,
         ledger=steps.ledger,
         approvals=steps.approvals,
@@ -240,3 +248,4 @@ async def _forget_old(services: Services) -> None:
     keyring = services.journal.keyring
     await prune(database, keyring, now() - timedelta(seconds=config.audit.retention_s))
     services.journal.log_head()
+    await services.workspaces.delete_expired()

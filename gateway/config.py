@@ -41,6 +41,7 @@ from gateway.sessions.config import (
     Quota,
     SessionsConfig,
 )
+from gateway.workspaces.config import KeptWorkspacesConfig, TransfersConfig
 
 CONFIG_NAME = "callgate.toml"
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
@@ -115,10 +116,12 @@ class Config(BaseSettings):
     calls: CallsConfig = CallsConfig()
     egress: EgressConfig = EgressConfig()
     hooks: HooksConfig = HooksConfig()
+    kept_workspaces: KeptWorkspacesConfig = KeptWorkspacesConfig()
     opa: OpaConfig = OpaConfig()
     replica: ReplicaConfig = ReplicaConfig()
     sandbox: SandboxConfig = SandboxConfig()
     sessions: SessionsConfig = SessionsConfig()
+    transfers: TransfersConfig = TransfersConfig()
 
     _file: Path = PrivateAttr(default_factory=lambda: Path(CONFIG_NAME).absolute())
 

@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from gateway.api import approvals, audit, calls, health, mcp, sessions, tokens
+from gateway.api import approvals, audit, calls, health, mcp, sessions, tokens, workspaces
 from gateway.api.problems import answer_with_problems
 from gateway.api.services import Services
 
@@ -28,7 +28,7 @@ def create_application(services: Services) -> FastAPI:
     app.state.services = services
     answer_with_problems(app)
     # Routes are tried in order, so the busiest comes first.
-    for module in (calls, sessions, approvals, tokens, audit, health):
+    for module in (calls, sessions, approvals, tokens, workspaces, audit, health):
         app.include_router(module.router)
     app.include_router(health.probes)
     app.include_router(audit.scrapes)

@@ -19,6 +19,8 @@ from gateway.core.health import Finding
 from gateway.core.permissions import Judge, SessionPolicy
 from gateway.sessions.service import Sessions
 from gateway.store.database import Database
+from gateway.workspaces.catalogue import Catalogue
+from gateway.workspaces.transfers import Transfers
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +34,8 @@ class Services:
     tokens: Tokens
     sessions: Sessions
     closer: SessionCloser
+    workspaces: Catalogue
+    transfers: Transfers
     calls: Calls
     ledger: Ledger
     approvals: Approvals

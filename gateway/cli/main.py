@@ -25,6 +25,7 @@ from gateway.cli import (
     sessions,
     tokens,
     webhook,
+    workspace,
 )
 from gateway.cli.options import StateDir
 from gateway.cli.output import print_json, say
@@ -44,6 +45,7 @@ app.add_typer(approvals.app, name="approvals")
 app.add_typer(grants.app, name="grants")
 app.add_typer(calls.app, name="calls")
 app.add_typer(sessions.app, name="sessions")
+app.add_typer(workspace.app, name="workspace")
 app.add_typer(tokens.app, name="token")
 app.add_typer(webhook.app, name="webhook")
 app.add_typer(audit.app, name="audit")

@@ -24,10 +24,7 @@ class Remote:
         if params := options.get("params"):
             options["params"] = {name: value for name, value in params.items() if value is not None}
         reply = self.http.request(method, path, **options)
-        if reply.is_error:
-            is_problem = reply.headers.get("content-type") == "application/problem+json"
-            fallback = f"{reply.url} answered {reply.status_code}. Is that a Callgate gateway?"
-            raise CallgateError(reply.json()["detail"] if is_problem else fallback)
+        raise_problem(reply)
         return reply.json() if reply.content else None
 
     def items(self, path: str, **params: Any) -> Iterator[JsonObject]:
@@ -38,6 +35,14 @@ class Remote:
             yield from page["items"]
             if (after := page["next"]) is None:
                 return
+
+
+def raise_problem(reply: httpx.Response) -> None:
+    if reply.is_error:
+        reply.read()
+        is_problem = reply.headers.get("content-type") == "application/problem+json"
+        fallback = f"{reply.url} answered {reply.status_code}. Is that a Callgate gateway?"
+        raise CallgateError(reply.json()["detail"] if is_problem else fallback)
 
 
 @contextmanager

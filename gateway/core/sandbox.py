@@ -1,13 +1,14 @@
 """What the rest of the gateway may ask of a sandbox."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from gateway.core.boundary import Boundary
 from gateway.core.sessions import Session, ShellState
 from gateway.core.tools import ToolCall, ToolResult
+from gateway.core.workspaces import Transfer
 
 # In `Attempt.env` when the call has a key, so that the system it acts on can honour it too.
 KEY_VARIABLE = "CALLGATE_IDEMPOTENCY_KEY"
@@ -103,6 +104,9 @@ class Sandbox(Protocol):
 
     def acknowledge(self, attempt_id: str) -> None:
         """The result is committed, so the runner may forget it."""
+
+    def transfer(self) -> AbstractContextManager[Transfer]:
+        """One upload or download. Leaving drops whatever the sandbox holds for it."""
 
 
 class Sandboxes(Protocol):

@@ -20,6 +20,7 @@ from gateway.core.network import Destination
 from gateway.core.sessions import Mode, Session, Workspace
 from gateway.core.tools import ToolCall
 from gateway.core.values import JsonObject
+from gateway.core.workspaces import Objections
 from gateway.permissions.case import Case
 from gateway.permissions.config import HooksConfig, OpaConfig
 from gateway.permissions.facts import call_facts, operator_facts
@@ -31,7 +32,7 @@ from gateway.permissions.rulebook import Compiled, Rulebook
 from gateway.permissions.rules.domains import host_subject
 from gateway.permissions.rules.grammar import read_rule
 from gateway.permissions.rules.lists import compile_lists
-from gateway.permissions.ruling import Ruling, read_ruling
+from gateway.permissions.ruling import Ruling, read_ruling, weightiest_reason
 from gateway.permissions.settings.document import BrokenSettings
 from gateway.permissions.settings.files import load_settings, stamp_settings
 from gateway.permissions.settings.layer import check_conditions
@@ -43,7 +44,7 @@ log = structlog.get_logger()
 
 
 class Policy:
-    """Implements SessionPolicy, BoundarySource and NetworkJudge."""
+    """Implements SessionPolicy, BoundarySource, NetworkJudge and PathJudge."""
 
     def __init__(self, engine: Engine, rulebook: Rulebook, hook_runner: HookRunner) -> None:
         self.rulebook = rulebook
@@ -129,6 +130,21 @@ class Policy:
                 return read_ruling(
                     answer.result, case.outlines, _revision(revision, compiled.digest)
                 )
+
+    async def objections(self, session: Session, calls: Sequence[ToolCall]) -> Objections:
+        compiled = await self.rulebook.for_session(session)
+        documents = [compiled.document]
+        outlines = [outline_call(call, session.shell) for call in calls]
+        cases = [Case(session, (outline,), hook_verdict="skipped") for outline in outlines]
+        while True:
+            revision = self._engine.revision
+            questions = [self._question(case, compiled, documents) for case in cases]
+            facts = [question.pop("call") for question in questions]
+            batch = {"shared": questions[0], "calls": facts}
+            answer = await self._engine.query("callgate.transfers.grounds", batch, documents)
+            if answer.revision == revision:
+                reasons = [weightiest_reason(grounds) for grounds in answer.result]
+                return Objections(reasons, _revision(revision, compiled.digest))
 
     async def matching(self, case: Case, rules: Sequence[str]) -> list[str]:
         """Those of `rules` that would stop the call if they were deny rules."""

@@ -58,6 +58,10 @@ def read_ruling(answer: JsonObject, outlines: Sequence[Outline], revision: str) 
     )
 
 
+def weightiest_reason(grounds: Sequence[JsonObject]) -> str | None:
+    return _plain(min(grounds, key=_weight)["reason"]) if grounds else None
+
+
 def _weight(ground: JsonObject) -> tuple[int, int, int, str]:
     by_stage = list(Stage).index(ground["stage"])
     return _SEVERITY[ground["verdict"]], by_stage, ground.get("part", -1), ground.get("id", "~")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from gateway.core.errors import Conflict
 from gateway.core.sessions import Session, Workspace
 from gateway.core.values import new_id, now
 from gateway.sessions.config import DEFAULT_WORKSPACE, BoundWorkspace
@@ -24,7 +25,7 @@ def note_use(transaction: Transaction, session: Session) -> None:
     workspace = session.workspace
     if workspace.host_path is not None:
         return
-    transaction.connection.execute(
+    deleted_at = transaction.connection.scalar(
         insert_into(workspaces, transaction.connection.dialect)
         .values(
             tenant=workspace.tenant,
@@ -35,4 +36,7 @@ def note_use(transaction: Transaction, session: Session) -> None:
             last_used_at=now(),
         )
         .on_conflict_do_update(index_elements=["tenant", "name"], set_={"last_used_at": now()})
+        .returning(workspaces.c.deleted_at)
     )
+    if deleted_at is not None:
+        raise Conflict(f"The workspace {workspace.name} is being deleted. Try again shortly.")

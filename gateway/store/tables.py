@@ -47,6 +47,8 @@ workspaces = Table(
     Column("fresh", Boolean, nullable=False),
     Column("created_at", Moment, nullable=False),
     Column("last_used_at", Moment, nullable=False),
+    # Set while its files are being removed.
+    Column("deleted_at", Moment),
 )
 
 sessions = Table(

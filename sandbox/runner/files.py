@@ -11,6 +11,7 @@ from runner.jobs import failure
 
 # Imported on first use: most workers only ever need one or two.
 _TOOLS = {
+    "transfer": ("runner.transfers", "step"),
     "Read": ("runner.reading", "read"),
     "Write": ("runner.editing", "write"),
     "Edit": ("runner.editing", "edit"),

@@ -24,6 +24,7 @@ from runner.workers import Workers
 
 # Goes up when frames or messages change meaning, so that no gateway rejoins an older runner.
 PROTOCOL = 1
+_MAX_TRANSFERS = 8
 
 
 def serve() -> None:
@@ -56,6 +57,7 @@ class Server:
         self._running: dict[str, tuple[Job, list[int]]] = {}
         # Hooks and expansions: work that only the gateway that asked has any use for.
         self._errands: dict[int, Job] = {}
+        self._transfers: dict[str, Workers] = {}
         self._stopped: str | None = None
         self._lost_mount: str | None = None
         self._tools = {
@@ -76,6 +78,8 @@ class Server:
             "interrupt": self._interrupt,
             "acknowledge": lambda number, request: self._ledger.forget(request["id"]),
             "stop": self._stop,
+            "transfer": self._transfer,
+            "end_transfer": lambda number, request: self._end_transfer(request["id"]),
         }
 
     def _hello(self, number: int, hello: Json) -> None:
@@ -85,6 +89,8 @@ class Server:
         errands, self._errands = self._errands, {}
         for job in errands.values():
             job.interrupt()
+        for transfer_id in list(self._transfers):
+            self._end_transfer(transfer_id)
         welcome = {
             "protocol": PROTOCOL,
             "runner_id": self._id,
@@ -144,6 +150,18 @@ class Server:
         self._require_working()
         job = self._errands[number] = Job(finished)
         _begin(start, job, request)
+
+    def _transfer(self, number: int, request: Json) -> None:
+        if request["id"] not in self._transfers:
+            if len(self._transfers) >= _MAX_TRANSFERS:
+                raise Refused(f"{_MAX_TRANSFERS} uploads and downloads are already under way")
+            self._transfers[request["id"]] = Workers(self._machine, request["timeout_s"])
+        request["home"] = self._setup["home"]
+        self._errand(number, request, self._transfers[request["id"]].submit)
+
+    def _end_transfer(self, transfer_id: str) -> None:
+        if transfer_id in self._transfers:
+            self._transfers.pop(transfer_id).close()
 
     def _run(self, number: int, request: Json) -> None:
         attempt_id = request["id"]

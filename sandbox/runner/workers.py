@@ -15,13 +15,13 @@ from runner.jobs import Job, failure
 from runner.pipes import Writer
 
 _MAX_WORKERS = 4
-_IDLE_S = 60
 _SIZE_BYTES = 4
 _WRITING_TOOLS = ("Write", "Edit")
 
 
 class Workers:
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, idle_s: float = 60) -> None:
+        self.idle_s = idle_s
         self._machine = machine
         self._waiting: list[tuple[Job, Json]] = []
         self._workers: list[Worker] = []
@@ -29,6 +29,10 @@ class Workers:
     def submit(self, job: Job, request: Json) -> None:
         self._waiting.append((job, request))
         self.advance()
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.kill({"end": "interrupted"})
 
     def advance(self) -> None:
         while True:
@@ -83,7 +87,7 @@ class Worker:
 
     def begin(self, job: Job, request: Json) -> None:
         self._job, self.tool = job, request["tool"]
-        job.interrupt = lambda: self._kill({"end": "interrupted"})
+        job.interrupt = lambda: self.kill({"end": "interrupted"})
         os.kill(self.pid, signal.SIGCONT)  # A command may have stopped every process.
         self._unsent.append(_pack(request))
         self._writer.flush()
@@ -105,7 +109,7 @@ class Worker:
         if len(self._received) >= _SIZE_BYTES + size:
             reply = marshal.loads(self._received[_SIZE_BYTES:])
             self._received = bytearray()
-            self._machine.loop.after(_IDLE_S, self._expire)
+            self._machine.loop.after(self._pool.idle_s, self._expire)
             self._finish(reply)
 
     def _finish(self, reply: Json) -> None:
@@ -116,13 +120,13 @@ class Worker:
 
     def _expire(self) -> None:
         if self.tool in _WRITING_TOOLS:
-            self._kill({"end": "timed_out"})
+            self.kill({"end": "timed_out"})
         else:
-            self._kill(
+            self.kill(
                 failure("That took too long and was stopped. Narrow the path or the pattern.")
             )
 
-    def _kill(self, reply: Json) -> None:
+    def kill(self, reply: Json) -> None:
         self._last_words = reply
         self.alive = self.tool is not None
         self._machine.processes.kill(self._mark, self.pid)

@@ -5,6 +5,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
+from gateway.archives import entries, unpacking
 from gateway.bundled import SANDBOX_DIR
 from gateway.sandboxes.channel import wire
 
@@ -33,7 +34,9 @@ def runner_bundle() -> bytes:
     """Reads files and compiles them, the first time."""
     files = {f"runner.{path.stem}": path for path in (SANDBOX_DIR / "runner").glob("*.py")}
     files["runner"] = files.pop("runner.__init__")
-    files["runner.wire"] = Path(wire.__file__)
+    # In a checkout these are links, which an installed package does not have.
+    for shared in (Path(str(module.__file__)) for module in (wire, entries, unpacking)):
+        files[f"runner.{shared.stem}"] = shared
     sources = {name: path.read_text(encoding="utf-8") for name, path in files.items()}
     boot = sources.pop("runner.boot")
     modules = {

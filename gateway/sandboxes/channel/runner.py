@@ -2,8 +2,8 @@
 
 import asyncio
 import posixpath
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from gateway.core.errors import CallgateError, OutcomeUnknown, Unavailable
 from gateway.core.sandbox import Attempt, Change, HookExit, HookRun, Outcome, OutputListener
@@ -21,6 +21,7 @@ from gateway.sandboxes.channel.connection import (
 from gateway.sandboxes.channel.outcomes import interrupted, outcome_of
 from gateway.sandboxes.channel.setup import RunnerSetup
 from gateway.sandboxes.channel.streams import StreamHandler
+from gateway.sandboxes.channel.transfers import STEP_TIMEOUT_S, RunnerTransfer, Stepped
 from gateway.tools.inputs import DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS
 
 _FILE_TOOL_TIMEOUT_S = 60
@@ -135,6 +136,16 @@ class Runner:
 
     def acknowledge(self, attempt_id: str) -> None:
         self._connection.tell({"op": "acknowledge", "id": attempt_id})
+
+    @contextmanager
+    def transfer(self) -> Iterator[RunnerTransfer]:
+        transfer = RunnerTransfer(
+            lambda request: self._query(request, Stepped, STEP_TIMEOUT_S + _GRACE_S), self._nonsense
+        )
+        try:
+            yield transfer
+        finally:
+            self._connection.tell({"op": "end_transfer", "id": transfer.id})
 
     async def background_processes(self) -> int:
         """How many processes that calls started are still alive."""

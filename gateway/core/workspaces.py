@@ -1,0 +1,87 @@
+"""Kept workspaces, and files on their way into or out of one."""
+
+from collections.abc import AsyncIterator, Sequence
+from datetime import datetime
+from typing import Literal, NamedTuple, Protocol
+
+from pydantic import Field
+
+from gateway.core.sessions import Session
+from gateway.core.tools import ToolCall
+from gateway.core.values import Frozen
+
+
+class KeptWorkspace(Frozen):
+    name: str
+    tenant: str
+    principal: str = Field(description="Who first opened a session in it.")
+    fresh: bool = Field(description="Made for a session that named no workspace.")
+    open_sessions: int
+    created_at: datetime
+    last_used_at: datetime = Field(description="When a session in it last opened or ended.")
+    expires_at: datetime | None = Field(description="When it is deleted, unless it is used again.")
+
+
+class LeftOut(Frozen):
+    path: str
+    reason: str
+
+
+class Transferred(Frozen):
+    files: int = Field(description="Files and symbolic links. Folders are not counted.")
+    bytes: int
+    left_out: tuple[LeftOut, ...] = Field(
+        (), description="The first 1000. A folder stands for all that is in it."
+    )
+    left_out_count: int = 0
+
+
+class Listed(NamedTuple):
+    """An entry of an archive or a folder. `path` is relative and has no `..`."""
+
+    path: str
+    kind: Literal["file", "folder", "link"]
+    size: int
+    mode: int
+    mtime: int
+    link: str
+    # Why it cannot travel, whatever the rules say.
+    problem: str
+
+
+class Transfer(Protocol):
+    """One upload or download, held by a sandbox. An entry's number is its place in `entries`.
+
+    A refusal raises InvalidInput, TooLarge, Conflict or NotFound; a lost sandbox, Unavailable.
+    """
+
+    async def receive(self, data: bytes) -> None:
+        """Adds to the archive, which is kept outside the workspace."""
+
+    async def open_archive(self, max_bytes: int, max_entries: int) -> None: ...
+
+    async def check(self, target: str, skipped: Sequence[int]) -> None:
+        """Finds what would stop the other entries from being written into the folder `target`."""
+
+    async def write(self) -> None:
+        """The only step that changes the workspace."""
+
+    async def open_path(self, target: str) -> str:
+        """Begins a download. Returns the folder that its entries' paths start from."""
+
+    def entries(self) -> AsyncIterator[Sequence[Listed]]:
+        """A page at a time."""
+
+    async def read(self, pieces: Sequence[tuple[int, int, int]]) -> bytes:
+        """The bytes at each (entry, offset, length), joined."""
+
+
+class Objections(NamedTuple):
+    # For each call, why it is denied or must ask; None if nothing objects.
+    reasons: Sequence[str | None]
+    policy_revision: str
+
+
+class PathJudge(Protocol):
+    async def objections(self, session: Session, calls: Sequence[ToolCall]) -> Objections:
+        """Steps 1 and 2 for many file calls at once, with no hook run and no link followed."""
