@@ -85,3 +85,10 @@ async def list_tools(
     session = await caller.services.sessions.registry.find(caller.principal, session_id)
     offered = await caller.services.policy.offered_tools(session, BUILT_IN)
     return Page(items=[definition(tool, format) for tool in offered])
+
+
+@router.get("/sessions/{session_id}/context")
+async def ctx(caller: AsAnyone, session_id: Id) -> JsonObject:
+    session = await caller.services.sessions.registry.find(caller.principal, session_id)
+    t = f"The mode is {session.mode}."
+    return {"mode": session.mode, "text": t, "parts": [{"name": "mode", "text": t, "characters": 9}]}

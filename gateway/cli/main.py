@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from gateway.cli import (
+    agent,
     approvals,
     audit,
     calls,
@@ -38,6 +39,7 @@ app.command()(serve.serve)
 app.command("exec")(run.exec_command)
 app.command("call")(run.call_tool)
 app.command()(check.check)
+app.command()(agent.agent)
 app.command()(doctor.doctor)
 app.command("connect")(connect.connect_client)
 app.command("mcp")(mcp.serve_stdio)

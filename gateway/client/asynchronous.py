@@ -14,6 +14,7 @@ from gateway.client.flows import OnApproval, Scope, SessionFlows, ToolFormat
 from gateway.client.formats import Outcome
 from gateway.client.wire import Flow, Notify, Pause, Step, Value, Wire
 from gateway.core.calls import Call
+from gateway.core.context import SessionContext
 from gateway.core.decisions import Decision
 from gateway.core.errors import CallgateError
 from gateway.core.values import JsonObject
@@ -56,13 +57,14 @@ class AsyncCallgate:
         mode: str | None = None,
         settings: JsonObject | None = None,
         profile: str | None = None,
+        name: str | None = None,
         on_approval: OnApproval | None = None,
     ) -> "Opening":
         """For `async with`, or for `await` if the session is to outlive the block."""
 
         async def open_session() -> AsyncSession:
             opening = flows.open_session(
-                self._wire, workspace=workspace, mode=mode, settings=settings, profile=profile
+                self._wire, workspace=workspace, mode=mode, settings=settings, profile=profile, name=name
             )
             return AsyncSession(self, await self._run(opening), on_approval)
 
@@ -166,6 +168,9 @@ class AsyncSession:
 
     async def tools(self, format: ToolFormat = "anthropic") -> list[Any]:
         return await self._run(self._flows.tools(format))
+
+    async def context(self) -> SessionContext:
+        return await self._run(self._flows.context())
 
     async def describe(self) -> SessionView:
         return await self._run(flows.get_session(self._flows.wire, self.id))

@@ -13,6 +13,7 @@ from gateway.client.discovery import LocalRole, find_gateway
 from gateway.client.flows import OnApproval, Scope, SessionFlows, ToolFormat
 from gateway.client.wire import Flow, Notify, Pause, Step, Value, Wire
 from gateway.core.calls import Call
+from gateway.core.context import SessionContext
 from gateway.core.decisions import Decision
 from gateway.core.errors import CallgateError
 from gateway.core.values import JsonObject
@@ -59,11 +60,15 @@ class Callgate:
         mode: str | None = None,
         settings: JsonObject | None = None,
         profile: str | None = None,
+        name: str | None = None,
         on_approval: OnApproval | None = None,
     ) -> "Session":
-        """Opens a session. `on_approval` is given each call that starts to wait for a person."""
+        """Opens a session, or with `name`, returns the one that is open under that name.
+
+        `on_approval` is given each call that starts to wait for a person.
+        """
         opening = flows.open_session(
-            self._wire, workspace=workspace, mode=mode, settings=settings, profile=profile
+            self._wire, workspace=workspace, mode=mode, settings=settings, profile=profile, name=name
         )
         return Session(self, self._run(opening), on_approval)
 
@@ -170,6 +175,10 @@ class Session:
     def tools(self, format: ToolFormat = "anthropic") -> list[Any]:
         """Definitions for the model. The list can grow, so ask again for each turn."""
         return self._run(self._flows.tools(format))
+
+    def context(self) -> SessionContext:
+        """What to tell the model: the mode, the boundary, the catalogs and the project's notes."""
+        return self._run(self._flows.context())
 
     def describe(self) -> SessionView:
         return self._run(flows.get_session(self._flows.wire, self.id))

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from gateway.client import formats
 from gateway.client.wire import Flow, Notify, Wire, lost_track, path_of
 from gateway.core.calls import Call, CallStatus
+from gateway.core.context import SessionContext
 from gateway.core.decisions import Decision
 from gateway.core.errors import (
     CallgateError,
@@ -185,6 +186,11 @@ class SessionFlows:
         nested = yield from self.tools("openai")
         # This API is strict unless told otherwise, which makes every optional field required.
         return [{"type": "function", **tool["function"], "strict": False} for tool in nested]
+
+    def context(self) -> Flow[SessionContext]:
+        return SessionContext.model_validate(
+            (yield from self.wire.request("GET", self._path("context")))
+        )
 
     def set_mode(self, mode: str) -> Flow[SessionView]:
         reply = yield from self.wire.request("PATCH", self._path(), {"mode": mode})

@@ -11,8 +11,8 @@ from gateway.core.values import JsonObject
 from gateway.tools.inputs import BUILT_IN
 
 Format = Literal["anthropic", "openai", "mcp"]
-# Accepted because Claude Code sends them, and not worth a model's attention.
-_UNLISTED_FIELDS = ("dangerouslyDisableSandbox", "pages")
+# Accepted because Claude Code or a dialect sends them, and not worth a model's attention.
+_UNLISTED_FIELDS = ("dangerouslyDisableSandbox", "pages", "list_folder", "insert_line")
 
 
 class _CompactSchema(GenerateJsonSchema):

@@ -89,6 +89,7 @@ class Read(ToolInput):
     offset: Count | None = Field(None, description="The first line to read, counted from 1.")
     limit: Count | None = Field(None, gt=0, description="How many lines to read.")
     pages: Argument | None = Field(None, description="Not supported: convert a PDF with Bash.")
+    list_folder: bool | None = Field(None, description="If it is a folder, list what it holds.")
 
 
 class Write(ToolInput):
@@ -105,6 +106,9 @@ class Edit(ToolInput):
     old_string: Content
     new_string: Content
     replace_all: bool | None = None
+    insert_line: Count | None = Field(
+        None, description="With an empty `old_string`: add `new_string` after this line."
+    )
 
 
 class Glob(ToolInput):

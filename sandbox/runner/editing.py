@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import codecs
+import io
 import os
 import re
 import stat
@@ -25,10 +27,12 @@ def write(request: Json) -> Json:
 def edit(request: Json) -> Json:
     path, given = request["target"], request["input"]
     old, new = given["old_string"], given["new_string"]
-    if old == new:
+    inserts = "insert_line" in given
+    if old == new and not inserts:
         raise ToolError("old_string and new_string are the same, so there is nothing to change.")
-    with parent_of(path, create=not old) as (folder, name):
-        content = _load(folder, name, path, may_be_missing=not old)
+    creates = not old and not inserts
+    with parent_of(path, create=creates) as (folder, name):
+        content = _load(folder, name, path, may_be_missing=creates)
         edited, count, line = apply_edit(content, given, path)
         _save(folder, name, edited)
     places = f"at line {line}" if count == 1 else f"in {count} places"
@@ -37,11 +41,29 @@ def edit(request: Json) -> Json:
 
 def apply_edit(content: bytes, given: Json, path: str) -> tuple[bytes, int, int]:
     old, new = given["old_string"].encode(), given["new_string"].encode()
+    if "insert_line" in given:
+        if old:
+            raise ToolError("insert_line adds text and replaces none, so old_string must be empty.")
+        return _insert(content, given["insert_line"], new, path), 1, given["insert_line"] + 1
     if old:
         return _replace(content, old, new, path, given.get("replace_all", False))
     if content:
         raise ToolError(f"old_string is empty but {path} is not. Use Write to replace it all.")
     return new, 1, 1
+
+
+def _insert(content: bytes, after: int, new: bytes, path: str) -> bytes:
+    """Adds whole lines, ended as the file's first line is."""
+    mark = codecs.BOM_UTF8 if content.startswith(codecs.BOM_UTF8) else b""
+    lines = io.BytesIO(content[len(mark) :]).readlines()
+    if after > len(lines):
+        raise ToolError(f"{path} ends at line {len(lines)}, before insert_line {after}.")
+    found = _ENDING.search(content)
+    ending = found[0] if found else b"\n"
+    added = _ENDING.sub(ending, new if new.endswith(b"\n") else new + b"\n")
+    if after and not lines[after - 1].endswith(b"\n"):
+        added = ending + added
+    return b"".join((mark, *lines[:after], added, *lines[after:]))
 
 
 def _load(folder: int, name: str, path: str, *, may_be_missing: bool) -> bytes:

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import codecs
+import heapq
 import io
+import os
 import re
 from binascii import b2a_base64
 
 from runner import Json, ToolError
-from runner.paths import opened
+from runner.denials import Denials
+from runner.paths import is_folder, opened
 
 _DEFAULT_LINES = 2000
 _MAX_LINE = 2000
+_MAX_LISTED = 500
 _MAX_TEXT = 100_000
 # Five million characters of base64, which is what model APIs take.
 _MAX_IMAGE_BYTES = 3_750_000
@@ -26,6 +30,10 @@ _CHUNK = 64 * 1024
 
 def read(request: Json) -> Json:
     path, given = request["target"], request["input"]
+    if given.get("list_folder"):
+        with opened(path) as fd:
+            if is_folder(fd):
+                return _listing(path, fd, Denials(request["denied"]))
     with opened(path) as fd, io.BufferedReader(io.FileIO(fd, closefd=False), _CHUNK) as file:
         start = file.peek()[:8192]
         for media_type, signature in _IMAGES.items():
@@ -35,6 +43,22 @@ def read(request: Json) -> Json:
         if start.startswith(codecs.BOM_UTF8):
             file.read(len(codecs.BOM_UTF8))
         return _page(path, file, given.get("offset") or 1, given.get("limit", _DEFAULT_LINES))
+
+
+def _listing(path: str, fd: int, denials: Denials) -> Json:
+    with os.scandir(fd) as entries:
+        names = heapq.nsmallest(
+            _MAX_LISTED + 1,
+            (
+                entry.name + "/" * entry.is_dir(follow_symlinks=False)
+                for entry in entries
+                if not denials.hides(os.path.join(path, entry.name))
+            ),
+        )
+    cut = len(names) > _MAX_LISTED
+    text = "\n".join((f"{path} holds:", *names[:_MAX_LISTED])) if names else f"{path} is empty."
+    notes = [f"These are the first {_MAX_LISTED}."] if cut else []
+    return {"text": os.fsencode(text).decode(errors="replace"), "notes": notes, "truncated": cut}
 
 
 def _image(path: str, file: io.BufferedReader[io.FileIO], media_type: str) -> Json:

@@ -183,7 +183,7 @@ class Server:
         elif request["tool"] in self._tools:
             _begin(self._tools[request["tool"]], job, request)
         else:
-            if request["tool"] in ("Glob", "Grep"):
+            if request["tool"] in ("Glob", "Grep") or "list_folder" in request["input"]:
                 request["denied"] = self._setup["read_denied"]
                 request["search_path"] = self._bash.shells.starting_env["PATH"]
             self._workers.submit(job, request)

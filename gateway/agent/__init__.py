@@ -1,0 +1,1 @@
+"""A ready agent on Microsoft Agent Framework's harness. Needs the extra `agent`."""

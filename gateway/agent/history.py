@@ -1,0 +1,48 @@
+"""The conversation, saved after each of the model's turns and before its calls are sent."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from agent_framework import AgentSession, Content, InMemoryHistoryProvider, Message
+
+from gateway.agent.runs import Run, Runs
+
+
+class SavedHistory(InMemoryHistoryProvider):
+    def __init__(self, runs: Runs, run: Run) -> None:
+        super().__init__(skip_excluded=True)
+        self._runs = runs
+        self.run = run
+        self.conversation = (
+            AgentSession.from_dict(run.conversation) if run.conversation else AgentSession()
+        )
+        # The ids of the model's calls that are on disk with no result.
+        self.saved_calls: set[str | None] = set()
+
+    @property
+    def messages(self) -> list[Message]:
+        state = self.conversation.state.setdefault(self.source_id, {})
+        messages: list[Message] = state.setdefault("messages", [])
+        return messages
+
+    def unanswered_calls(self) -> list[Content]:
+        """Results are stored with the model's next turn, so only the last turn can lack them."""
+        last = self.messages[-1].contents if self.messages else ()
+        return [content for content in last if content.type == "function_call"]
+
+    async def save_messages(
+        self, session_id: str | None, messages: Sequence[Message], **options: Any
+    ) -> None:
+        await super().save_messages(session_id, messages, **options)
+        await self.save()
+
+    async def add(self, message: Message) -> None:
+        self.messages.append(message)
+        await self.save()
+
+    async def save(self) -> None:
+        self.run.conversation = self.conversation.to_dict()
+        calls = {call.id for call in self.unanswered_calls()}
+        await asyncio.to_thread(self._runs.save, self.run)
+        self.saved_calls = calls

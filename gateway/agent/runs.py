@@ -1,0 +1,95 @@
+"""A run on disk: what it was started with, and the framework's state of its conversation."""
+
+import fcntl
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pydantic import BaseModel, Field, ValidationError
+
+from gateway.core.errors import ConfigError, Conflict, NotFound
+from gateway.core.sessions import Mode
+from gateway.core.values import JsonObject, new_id
+
+_ID = re.compile(r"run_[0-9a-f]+")
+
+
+class Run(BaseModel):
+    """Stored, so only add fields. It holds no token and no API key."""
+
+    id: str = Field(default_factory=lambda: new_id("run"))
+    started_in: str
+    model: str | None = None
+    base_url: str | None = None
+    context_window: int = 128_000
+    workspace: str | None = None
+    profile: str | None = None
+    mode: Mode | None = None
+    planning: bool = False
+    session_id: str | None = None
+    # A request has been taken, and the model has not finished with it.
+    working: bool = False
+    conversation: JsonObject | None = None
+
+
+class Runs:
+    """A conversation holds code and output, so only its owner may read the folder."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self._folder = state_dir / "agent"
+
+    def latest_in(self, directory: Path) -> str:
+        for file in sorted(self._folder.glob("run_*.json"), key=os.path.getmtime, reverse=True):
+            with suppress(ConfigError):
+                if self.load(file.stem).started_in == str(directory):
+                    return file.stem
+        raise NotFound(f"No run was started in {directory}. Name one with --run.")
+
+    def load(self, run_id: str) -> Run:
+        file = self._file(run_id, "json")
+        try:
+            return Run.model_validate_json(file.read_bytes())
+        except FileNotFoundError:
+            raise NotFound(f"There is no run {run_id} in {self._folder}.") from None
+        except (OSError, ValidationError):
+            raise ConfigError(f"{file} is damaged or unreadable, so it cannot resume.") from None
+
+    @contextmanager
+    def held(self, run_id: str) -> Iterator[None]:
+        """Two processes on one run would each send the model's next calls, under their own keys."""
+        try:
+            self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            lock = self._file(run_id, "lock").open("a")
+        except OSError as error:
+            raise ConfigError(f"{self._folder} cannot hold runs: {error.strerror}.") from None
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise Conflict(f"Another process is working on {run_id}.") from None
+            yield
+
+    def save(self, run: Run) -> None:
+        """Whole and on disk when it returns, since the keys of calls about to be sent are in it."""
+        draft = self._file(run.id, "new")
+        try:
+            with draft.open("wb") as file:
+                file.write(run.model_dump_json().encode())
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self._file(run.id, "json"))
+            folder = os.open(self._folder, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+        except OSError as error:
+            raise ConfigError(f"{draft} cannot be saved: {error.strerror}.") from None
+
+    def _file(self, run_id: str, suffix: str) -> Path:
+        if not _ID.fullmatch(run_id):
+            raise NotFound(f"{run_id!r} is not a run's id, which starts with run_.")
+        return self._folder / f"{run_id}.{suffix}"
