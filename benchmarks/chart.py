@@ -20,7 +20,8 @@ def chart(panels, caption):
             shapes += [
                 _text(_LEFT - 10, y, name, 'text-anchor="end"'),
                 f'<rect x="{_LEFT}" y="{y - 13}" width="{bar:.1f}" height="17" fill="{colour}"/>',
-                f'<path d="M{_LEFT + bar:.1f} {y - 4.5}H{end:.1f}m0 -4v8" stroke="{_INK}" fill="none"/>',
+                f'<path d="M{_LEFT + bar:.1f} {y - 4.5}H{end:.1f}m0 -4v8" '
+                f'stroke="{_INK}" fill="none"/>',
                 _text(end + 8, y, f"{timing.p50_ms:.1f} ms (p99 {timing.p99_ms:.1f})"),
             ]
         y += _LINE // 2

@@ -46,11 +46,13 @@ class Result:
 
     def lines(self):
         for name, timing in self.timings.items():
-            yield f"{name:60}{timing.p50_ms:10.2f} ms p50{timing.p99_ms:10.2f} ms p99  n={timing.count}"
+            spread = f"{timing.p50_ms:10.2f} ms p50{timing.p99_ms:10.2f} ms p99"
+            yield f"{name:60}{spread}  n={timing.count}"
         for name, value in self.figures.items():
             yield f"{name:60}{value:10.2f}"
         for target in self.targets:
             verdict = "met" if target.met else "MISSED"
-            yield f"{target.name:60}{target.value:10.2f} {verdict}: {target.relation} {target.limit}"
+            goal = f"{target.relation} {target.limit}"
+            yield f"{target.name:60}{target.value:10.2f} {verdict}: {goal}"
         if self.error:
             yield f"FAILED: {self.error}"

@@ -108,7 +108,6 @@ class Config(BaseSettings):
     quota: Quota = Quota()
     quotas: dict[Name, Quota] = {}
     # What the console and /mcp answer to, besides loopback names and the host of `public_url`.
-    public_url: str | None = None
     allowed_hosts: tuple[Annotated[str, AfterValidator(_host_name)], ...] = ()
 
     approvals: ApprovalsConfig = ApprovalsConfig()

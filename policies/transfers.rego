@@ -10,5 +10,7 @@ import data.callgate.objections
 grounds := [found |
 	some call in input.calls
 	question := object.union(input.shared, {"call": call})
-	found := objections.grounds with input as question # regal ignore:with-outside-test-context
+
+	# regal ignore:with-outside-test-context,comprehension-term-assignment
+	found := objections.grounds with input as question
 ]

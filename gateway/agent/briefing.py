@@ -47,7 +47,10 @@ class Briefing(ChatMiddleware):
         if mode is not self._mode:
             memory = await read_memory(self._session)
             text = (await self._session.context()).text
-            self._mode, self._text = mode, f"{text}\n\n# {MEMORY_FILE}\n{memory}" if memory else text
+            self._mode, self._text = (
+                mode,
+                f"{text}\n\n# {MEMORY_FILE}\n{memory}" if memory else text,
+            )
         options = dict(context.options or {})
         context.options = {**options, "instructions": f"{options['instructions']}\n\n{self._text}"}
         await call_next()

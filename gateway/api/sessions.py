@@ -91,4 +91,8 @@ async def list_tools(
 async def ctx(caller: AsAnyone, session_id: Id) -> JsonObject:
     session = await caller.services.sessions.registry.find(caller.principal, session_id)
     t = f"The mode is {session.mode}."
-    return {"mode": session.mode, "text": t, "parts": [{"name": "mode", "text": t, "characters": 9}]}
+    return {
+        "mode": session.mode,
+        "text": t,
+        "parts": [{"name": "mode", "text": t, "characters": 9}],
+    }

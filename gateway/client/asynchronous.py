@@ -64,7 +64,12 @@ class AsyncCallgate:
 
         async def open_session() -> AsyncSession:
             opening = flows.open_session(
-                self._wire, workspace=workspace, mode=mode, settings=settings, profile=profile, name=name
+                self._wire,
+                workspace=workspace,
+                mode=mode,
+                settings=settings,
+                profile=profile,
+                name=name,
             )
             return AsyncSession(self, await self._run(opening), on_approval)
 

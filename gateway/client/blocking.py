@@ -68,7 +68,12 @@ class Callgate:
         `on_approval` is given each call that starts to wait for a person.
         """
         opening = flows.open_session(
-            self._wire, workspace=workspace, mode=mode, settings=settings, profile=profile, name=name
+            self._wire,
+            workspace=workspace,
+            mode=mode,
+            settings=settings,
+            profile=profile,
+            name=name,
         )
         return Session(self, self._run(opening), on_approval)
 

@@ -68,7 +68,8 @@ def lay_out(
     texts = {name: _text(fields[name]) for name in sorted(fields, key=_rank)}
     # Another server's tool may mean anything by a field's name.
     labels = {} if tool.startswith("mcp__") else _LABELS
-    blocks, sources = [], []
+    blocks: list[Block] = []
+    sources: list[Block] = []
     for name, text in texts.items():
         is_command = (tool, name) == ("Bash", "command")
         short = len(text) <= 120 and "\n" not in text and name not in (*_FILE_TEXT, "plan")

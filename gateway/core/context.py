@@ -1,8 +1,12 @@
 from gateway.core.values import Frozen
+
+
 class ContextPart(Frozen):
     name: str
     text: str
     characters: int
+
+
 class SessionContext(Frozen):
     mode: str
     text: str

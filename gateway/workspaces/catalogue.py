@@ -80,7 +80,7 @@ class Catalogue:
         await asyncio.shield(self._delete(row, principal.name))
 
     async def delete_expired(self) -> None:
-        due = [workspaces.c.deleted_at.is_not(None)]
+        due: list[ColumnElement[bool]] = [workspaces.c.deleted_at.is_not(None)]
         for fresh in (True, False):
             if retention_s := self.config.retention_s(fresh=fresh):
                 old = workspaces.c.last_used_at < now() - timedelta(seconds=retention_s)

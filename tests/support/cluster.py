@@ -126,7 +126,10 @@ class Release:
         return SandboxConfig(**self.sandbox_section(**changes))
 
     def gateway_options(self, **changes):
-        return {"bind": False, "env": {"CALLGATE_SANDBOX": json.dumps(self.sandbox_section(**changes))}}
+        return {
+            "bind": False,
+            "env": {"CALLGATE_SANDBOX": json.dumps(self.sandbox_section(**changes))},
+        }
 
 
 @contextmanager

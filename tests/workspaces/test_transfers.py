@@ -88,8 +88,14 @@ def test_files_go_in_and_come_out_unchanged(session, place, squeeze):
     seen = output(session, f"cd {place}; bin/run; stat -c '%a %Y %U' bin/run; whoami; cd ..")
     assert seen.split() == ["ran", "755", "1000", seen.split()[-1], seen.split()[-1]]
     assert contents(download(session, f"/workspace/{place}").content) == {
-        **{"bin": None, "bin/run": b"echo ran", "bin/up": "../big", "twin": b"echo ran"},
-        **{"big": big, "é" * 100: "é".encode() * 100, "empty": None, "many": None},
+        "bin": None,
+        "bin/run": b"echo ran",
+        "bin/up": "../big",
+        "twin": b"echo ran",
+        "big": big,
+        "é" * 100: "é".encode() * 100,
+        "empty": None,
+        "many": None,
         **{f"many/{n}": f"many/{n}".encode() for n in range(450)},
     }
     assert contents(download(session, f"{place}/bin/run").content) == {"run": b"echo ran"}

@@ -147,7 +147,6 @@ def upgrade() -> None:
     )
     op.create_index("sessions_by_end", "sessions", ["ended_at", "tenant"], unique=False)
     op.create_index("sessions_by_name", "sessions", ["name", "tenant", "principal"], unique=True)
-    op.create_table("sign_ins", sa.Column("digest", sa.Text(), primary_key=True), sa.Column("token_digest", sa.Text(), nullable=False), sa.Column("expires_at", sa.BigInteger(), nullable=False))
     op.create_table(
         "sign_ins",
         sa.Column("digest", sa.Text(), nullable=False),
