@@ -32,6 +32,7 @@ from gateway.calls.supervisor import Supervisor
 from gateway.calls.workers import GatewayTool, Workers
 from gateway.chores import in_background, repeating
 from gateway.config import Config
+from gateway.context.service import Contexts
 from gateway.core.sandbox import Attempt
 from gateway.core.sessions import Session
 from gateway.core.tools import ToolResult
@@ -171,6 +172,9 @@ def _wire(stack: AsyncExitStack, config: Config, redactor: Redactor, using: _Res
         metrics=metrics,
         tokens=tokens,
         sessions=sessions,
+        contexts=Contexts(
+            using.policy, judge, sandboxes, config.sandbox, config.profile_sandboxes()
+        ),
         closer=SessionCloser(registry, calls, grants, sandboxes, using.egress.close_session),
         workspaces=Catalogue(
             config.kept_workspaces, database, sessions.bound, sandboxes.delete_workspace

@@ -15,6 +15,7 @@ from gateway.calls.closing import SessionCloser
 from gateway.calls.ledger import Ledger
 from gateway.calls.service import Calls
 from gateway.config import Config
+from gateway.context.service import Contexts
 from gateway.core.health import Finding
 from gateway.core.permissions import Judge, SessionPolicy
 from gateway.sessions.service import Sessions
@@ -33,6 +34,7 @@ class Services:
     metrics: Metrics
     tokens: Tokens
     sessions: Sessions
+    contexts: Contexts
     closer: SessionCloser
     workspaces: Catalogue
     transfers: Transfers

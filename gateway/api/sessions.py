@@ -1,5 +1,6 @@
 """Sessions, and what can be asked of one without running anything."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import Query, Response
@@ -9,6 +10,7 @@ from gateway.api.bodies import Id, NewCall, NewSession, SessionChange
 from gateway.api.guard import AsAgent, AsAgentOrApprover, AsAnyone, Paging, guarded_router
 from gateway.api.problems import documented
 from gateway.calls.checking import check_call
+from gateway.core.context import SessionContext
 from gateway.core.decisions import Decision
 from gateway.core.values import JsonObject, Page
 from gateway.core.views import SessionView
@@ -87,12 +89,8 @@ async def list_tools(
     return Page(items=[definition(tool, format) for tool in offered])
 
 
-@router.get("/sessions/{session_id}/context")
-async def ctx(caller: AsAnyone, session_id: Id) -> JsonObject:
-    session = await caller.services.sessions.registry.find(caller.principal, session_id)
-    t = f"The mode is {session.mode}."
-    return {
-        "mode": session.mode,
-        "text": t,
-        "parts": [{"name": "mode", "text": t, "characters": 9}],
-    }
+@router.get("/sessions/{session_id}/context", responses=documented(429))
+async def get_context(caller: AsAgent, session_id: Id) -> SessionContext:
+    """What a loop should tell its model. It starts the sandbox, to read CLAUDE.md or AGENTS.md."""
+    session = await caller.services.sessions.to_work_in(caller.principal, session_id)
+    return await caller.services.contexts.of(replace(session, principal=caller.principal.name))

@@ -1,3 +1,7 @@
+"""What a loop should tell its model about a session."""
+
+from pydantic import Field
+
 from gateway.core.values import Frozen
 
 
@@ -9,5 +13,5 @@ class ContextPart(Frozen):
 
 class SessionContext(Frozen):
     mode: str
-    text: str
-    parts: list[ContextPart]
+    text: str = Field(description="All the parts, ready for a system prompt.")
+    parts: list[ContextPart] = Field(description="A part with nothing to say is left out.")

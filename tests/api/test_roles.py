@@ -30,6 +30,7 @@ TABLE = [
     Row("POST /sessions/{session_id}/calls", "agent", 200, CALL),
     Row("POST /sessions/{session_id}/check", "agent approver", 200, CALL),
     Row("GET /sessions/{session_id}/tools", ANYONE),
+    Row("GET /sessions/{session_id}/context", "agent"),
     Row("GET /calls", ANYONE),
     Row("GET /calls/{call_id}", ANYONE),
     Row("GET /calls/{call_id}/output", ANYONE),

@@ -1,0 +1,1 @@
+"""What an agent loop should tell its model about a session."""
