@@ -44,9 +44,11 @@ class Archive:
         try:
             reader = cast("Any", _SmallReads(file))
             self._tar = tarfile.TarFile(fileobj=reader, encoding="utf-8")
+            end = 0
             for member in self._tar:
                 self._add(member)
-            file.seek(self._tar.offset)
+                end = self._tar.offset
+            file.seek(end)
         except (
             tarfile.TarError,
             ValueError,

@@ -58,7 +58,9 @@ def download(session, path="."):
 
 
 def everything(session):
-    return output(session, script("find /workspace ~ -mindepth 1 -printf '%p %y %s %l\\n' | sort"))
+    """A digest, since the list itself is longer than a result may be."""
+    listing = "find /workspace ~ -mindepth 1 -printf '%p %y %s %l\\n'"
+    return output(session, script(f"{listing} | sort | sha256sum"))
 
 
 def named(answer):
