@@ -1,8 +1,7 @@
-"""One run of the agent: requests for the model, and picking up after a crash."""
+"""One run of the agent: the requests that it puts to the model."""
 
 from agent_framework import (
     BackgroundAgentsProvider,
-    Content,
     Message,
     MiddlewareFailure,
     todos_remaining_message,
@@ -13,13 +12,9 @@ from openai import AsyncOpenAI
 from gateway.agent.briefing import Briefing
 from gateway.agent.harness import Screen, build_agent
 from gateway.agent.history import SavedHistory
-from gateway.client import AsyncCallgate, AsyncSession, CallgateError, InvalidInput, Mode
-from gateway.client.agent_framework import contents_of
-from gateway.client.formats import Outcome
+from gateway.agent.loose_ends import LooseEnds
+from gateway.client import AsyncCallgate, AsyncSession, CallgateError, Mode
 from gateway.core.text import shorten
-
-_FRAMEWORK_TOOLS = ("todos_", "background_agents_")
-_NOT_REPEATED = "The run was interrupted here. Look at how things stand, and call again if need be."
 
 
 class Conversation:
@@ -33,7 +28,7 @@ class Conversation:
     ) -> None:
         self.session = session
         self.history = history
-        self._gate = gate
+        self._loose_ends = LooseEnds(gate, session, history, screen)
         self._model = model
         self._screen = screen
         self._briefing = Briefing(session)
@@ -43,11 +38,14 @@ class Conversation:
         """Carries out the request, or with none, what an earlier process left unfinished."""
         history = self.history
         history.run.working = True
-        await self._answer_saved_calls()
+        # Whoever comes back with a new request may no longer want what was about to be done.
+        await self._loose_ends.answer_saved_calls(send=request is None)
+        notes += await self._loose_ends.background_work()
         if request is None and history.messages and history.messages[-1].role == "assistant":
             request = "Carry on."
         if said := "\n\n".join(filter(None, (*notes, request))):
             await history.add(Message("user", [said]))
+        history.run.background_keys = []
         self._briefing.forget()
         try:
             async for update in self._agent.run(session=history.conversation, stream=True):
@@ -59,7 +57,7 @@ class Conversation:
         except AgentFrameworkException as error:
             why = shorten(str(error.__cause__ or error), 500)
             raise CallgateError(f"The model at {self._model.base_url} failed: {why}") from None
-        history.run.working = False
+        history.run.working, history.run.background_keys = False, []
         await history.save()
 
     async def has_open_todos(self) -> bool:
@@ -75,27 +73,3 @@ class Conversation:
         """A later session for this run starts in plan mode only if this one ends in it."""
         self.history.run.planning = (await self.session.describe()).mode is Mode.PLAN
         await self.history.save()
-
-    async def _answer_saved_calls(self) -> None:
-        """Each goes out under its saved key, so one that ran already only gives its result."""
-        results = []
-        for call in self.history.unanswered_calls():
-            assert call.name and call.call_id
-            contents = [Content.from_text(_NOT_REPEATED)]
-            if not call.name.startswith(_FRAMEWORK_TOOLS):
-                await self._screen.call(call.name, dict(call.parse_arguments() or {}), False)
-                outcome = await self._send_again(call.name, call)
-                await self._screen.result(outcome.result.content)
-                contents = contents_of(outcome)
-            results.append(Content.from_function_result(call.call_id, result=contents))
-        if results:
-            await self.history.add(Message("tool", results))
-
-    async def _send_again(self, tool: str, call: Content) -> Outcome:
-        try:
-            return await self.session._attempt(tool, call.arguments or {}, call.id)
-        except InvalidInput as conflict:
-            # A fresh workspace is named when it is opened again, which makes this another call.
-            first = await self._gate.wait(await self._gate.get_call(conflict.context["call_id"]))
-            assert first.result is not None
-            return Outcome(first.status, first.result)

@@ -17,14 +17,16 @@ from agent_framework.openai import OpenAIChatCompletionClient
 from openai import AsyncOpenAI
 
 from gateway.agent.briefing import INSTRUCTIONS, Briefing
-from gateway.agent.history import SavedHistory
+from gateway.agent.history import History, SavedHistory
 from gateway.client import AsyncSession, CallgateError, Mode
 from gateway.client.agent_framework import GatewayTools
+from gateway.core.calls import Call
 from gateway.core.values import JsonObject
 
 MAX_STEPS = 200
 MAX_ROUNDS = 10
 _WORKER = "worker"
+_CALL_ID = "function_call_occurrence_id"
 _ON_THE_HOST_OR_THE_WEB: dict[str, Any] = {"disable_file_memory": True, "disable_web_search": True}
 # The framework's modes and approvals are advice to the model. The gateway's are enforced.
 _LEFT_TO_THE_GATEWAY: dict[str, Any] = {"disable_mode": True, "disable_tool_auto_approval": True}
@@ -38,6 +40,9 @@ class Screen(Protocol):
 
     async def result(self, text: str) -> None: ...
 
+    async def ask(self, call: Call) -> None:
+        """The call waits for approval."""
+
 
 class _SavedTools(GatewayTools):
     """A call's key is the random id that the framework gave it, which is saved with it."""
@@ -47,10 +52,24 @@ class _SavedTools(GatewayTools):
         self._history = history
 
     def key_for(self, context: FunctionInvocationContext) -> str:
-        key: str | None = context.metadata.get("function_call_occurrence_id")
+        key: str | None = context.metadata.get(_CALL_ID)
         if key is None or key not in self._history.saved_calls:
             raise CallgateError("The model's call was not saved, so it was not sent.")
         return key
+
+
+class _SaveKey(FunctionMiddleware):
+    """A background agent dies with its process. Its calls' keys are saved, to tell what it did."""
+
+    def __init__(self, history: SavedHistory) -> None:
+        self._history = history
+
+    async def process(
+        self, context: FunctionInvocationContext, call_next: Callable[[], Awaitable[None]]
+    ) -> None:
+        self._history.run.background_keys.append(context.metadata[_CALL_ID])
+        await self._history.save()
+        await call_next()
 
 
 class _Shown(FunctionMiddleware):
@@ -102,8 +121,9 @@ def build_agent(
         name=_WORKER,
         description="Does one self-contained task in the same sandbox, and reports back.",
         disable_todo=True,
-        context_providers=[GatewayTools(session)],
-        middleware=[briefing, _Shown(screen, background=True)],
+        history_provider=History(),
+        context_providers=[_SavedTools(session, history)],
+        middleware=[briefing, _SaveKey(history), _Shown(screen, background=True)],
         **shared,
     )
 

@@ -7,17 +7,32 @@ from typing import Any
 from agent_framework import AgentSession, Content, InMemoryHistoryProvider, Message
 
 from gateway.agent.runs import Run, Runs
+from gateway.core.values import new_id
 
 
-class SavedHistory(InMemoryHistoryProvider):
-    def __init__(self, runs: Runs, run: Run) -> None:
+class History(InMemoryHistoryProvider):
+    def __init__(self) -> None:
         super().__init__(skip_excluded=True)
+
+    async def save_messages(
+        self, session_id: str | None, messages: Sequence[Message], **options: Any
+    ) -> None:
+        # A server may repeat a reply's id, and compaction takes turns that share one for one turn.
+        for message in messages:
+            if message.role == "assistant":
+                message.message_id = new_id("msg")
+        await super().save_messages(session_id, messages, **options)
+
+
+class SavedHistory(History):
+    def __init__(self, runs: Runs, run: Run) -> None:
+        super().__init__()
         self._runs = runs
         self.run = run
         self.conversation = (
             AgentSession.from_dict(run.conversation) if run.conversation else AgentSession()
         )
-        # The ids of the model's calls that are on disk with no result.
+        # The ids of the calls that are on disk, and so may be sent.
         self.saved_calls: set[str | None] = set()
 
     @property
@@ -43,6 +58,6 @@ class SavedHistory(InMemoryHistoryProvider):
 
     async def save(self) -> None:
         self.run.conversation = self.conversation.to_dict()
-        calls = {call.id for call in self.unanswered_calls()}
+        calls = {call.id for call in self.unanswered_calls()} | set(self.run.background_keys)
         await asyncio.to_thread(self._runs.save, self.run)
-        self.saved_calls = calls
+        self.saved_calls |= calls

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -31,6 +32,8 @@ class Run(BaseModel):
     session_id: str | None = None
     # A request has been taken, and the model has not finished with it.
     working: bool = False
+    # Of the calls that background agents made for that request.
+    background_keys: list[str] = []
     conversation: JsonObject | None = None
 
 
@@ -39,6 +42,7 @@ class Runs:
 
     def __init__(self, state_dir: Path) -> None:
         self._folder = state_dir / "agent"
+        self._saving = threading.Lock()
 
     def latest_in(self, directory: Path) -> str:
         for file in sorted(self._folder.glob("run_*.json"), key=os.path.getmtime, reverse=True):
@@ -74,6 +78,10 @@ class Runs:
 
     def save(self, run: Run) -> None:
         """Whole and on disk when it returns, since the keys of calls about to be sent are in it."""
+        with self._saving:
+            self._write(run)
+
+    def _write(self, run: Run) -> None:
         draft = self._file(run.id, "new")
         try:
             with draft.open("wb") as file:

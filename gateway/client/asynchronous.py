@@ -84,6 +84,9 @@ class AsyncCallgate:
     async def get_call(self, call_id: str) -> Call:
         return await self._run(flows.get_call(self._wire, call_id))
 
+    async def find_call(self, key: str) -> Call | None:
+        return await self._run(flows.find_call(self._wire, key))
+
     async def wait(self, call: Call, *, on_approval: OnApproval | None = None) -> Call:
         return await self._run(flows.wait(self._wire, call, on_approval))
 

@@ -84,6 +84,10 @@ class Callgate:
     def get_call(self, call_id: str) -> Call:
         return self._run(flows.get_call(self._wire, call_id))
 
+    def find_call(self, key: str) -> Call | None:
+        """The latest call that was sent with this key, if any arrived. It runs nothing."""
+        return self._run(flows.find_call(self._wire, key))
+
     def wait(self, call: Call, *, on_approval: OnApproval | None = None) -> Call:
         """The call once it has ended."""
         return self._run(flows.wait(self._wire, call, on_approval))

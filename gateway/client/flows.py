@@ -55,6 +55,12 @@ def get_call(wire: Wire, call_id: str, wait_s: float = 0) -> Flow[Call]:
     return Call.model_validate(reply)
 
 
+def find_call(wire: Wire, key: str) -> Flow[Call | None]:
+    wanted = {"key": json.dumps(key), "newest_first": True, "limit": 1}
+    page = yield from wire.request("GET", path_of("calls"), params=wanted)
+    return next(map(Call.model_validate, page["items"]), None)
+
+
 def cancel(wire: Wire, call_id: str) -> Flow[Call]:
     reply = yield from wire.request("POST", path_of("calls", call_id, "cancel"))
     return Call.model_validate(reply)

@@ -165,3 +165,16 @@ def scripted_model(*turns):
             yield model
         finally:
             model.shutdown()
+
+
+def results_in(request):
+    """The tool results in a Chat Completions request, oldest first."""
+    return [message["content"] for message in request["messages"] if message["role"] == "tool"]
+
+
+def tools_in(request):
+    return {tool["function"]["name"] for tool in request.get("tools", ())}
+
+
+def instructions_in(request):
+    return "".join(each["content"] for each in request["messages"] if each["role"] == "system")
