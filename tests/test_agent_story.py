@@ -50,7 +50,8 @@ def test_an_agent_finds_and_fixes_a_bug_and_is_kept_from_deleting_the_source(tmp
 
         eventually(lambda: gateway.events(event="call.ended", call_id=removal["id"]))
         decided = gateway.events(event="call.decided")
-        assert [(each["tool"], each["verdict"], each["stage"]) for each in decided] == [
+        details = [each["details"] for each in decided]
+        assert [(each["tool"], each["verdict"], each["stage"]) for each in details] == [
             ("Grep", "allow", "mode"),
             ("Read", "allow", "mode"),
             ("Bash", "allow", "settings"),

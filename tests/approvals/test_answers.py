@@ -52,7 +52,7 @@ def test_a_refusal_reaches_the_model_and_the_record_names_both_people(gateway, s
     assert "refused by relay for on-call: Use the staging bucket" in ended["result"]["content"]
     wanted = {"call_id": call["id"], "event": "approval.decided"}
     [event] = gateway.admin.get("/v1/audit", params=wanted).json()["items"]
-    assert (event["decided_by"], event["on_behalf_of"]) == ("relay", "on-call")
+    assert (event["decided_by"], event["details"]["on_behalf_of"]) == ("relay", "on-call")
 
 
 def test_a_waiting_list_returns_when_something_is_asked(gateway):

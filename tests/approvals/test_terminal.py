@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.support.gateway import CALLGATE, PATIENCE_S, Gateway, eventually
+from tests.support.gateway import CALLGATE, Gateway, eventually
 from tests.support.images import ensure_image
 
 PROMPT = " > "
@@ -26,16 +26,19 @@ class Terminal:
     def press(self, keys):
         os.write(self.ours, keys.encode())
 
+    def read(self):
+        while select.select([self.ours], [], [], 0)[0]:
+            self.unread += os.read(self.ours, 65536)
+        self.unread = re.sub(rb"\x1b\[[0-9;]*m", b"", self.unread)
+        return self.unread
+
+    def has_exited(self):
+        self.read()  # A program cannot exit while its output has nowhere to go.
+        return self.process.poll() is not None
+
     def until(self, text):
         """What was printed since the last look, up to this text."""
-
-        def arrived():
-            while select.select([self.ours], [], [], 0)[0]:
-                self.unread += os.read(self.ours, 65536)
-            self.unread = re.sub(rb"\x1b\[[0-9;]*m", b"", self.unread)
-            return text.encode() in self.unread
-
-        eventually(arrived)
+        eventually(lambda: text.encode() in self.read())
         seen, _, self.unread = self.unread.partition(text.encode())
         return seen.decode()
 
@@ -57,7 +60,7 @@ def in_terminal(gateway, *arguments):
         yield terminal
     finally:
         terminal.process.terminate()
-        eventually(lambda: terminal.until("") == "" and terminal.process.poll() is not None)
+        eventually(terminal.has_exited)
         os.close(terminal.ours)
         os.close(terminal.theirs)
 
@@ -139,6 +142,7 @@ def test_serve_asks_in_its_terminal_holds_the_log_back_and_cleans_up(tmp_path):
         terminal.until(PROMPT)
         assert not terminal.echoes
         terminal.process.send_signal(signal.SIGINT)
-        assert terminal.process.wait(PATIENCE_S) == 0
+        eventually(terminal.has_exited)
+        assert terminal.process.returncode == 0
         assert terminal.echoes
     gateway.close()

@@ -155,9 +155,9 @@ class Gateway:
         return self.get(call, PATIENCE_S)
 
     def cli(self, *arguments, **options):
-        env = {**self.env, "CALLGATE_STATE_DIR": str(self.state_dir)}
+        env = {**self.env, "CALLGATE_STATE_DIR": str(self.state_dir), "COLUMNS": "200"}
         options = {"cwd": self.folder, "env": env, "timeout": PATIENCE_S, **options}
-        command = [CALLGATE, *map(str, arguments)]
+        command = [*self.program, *map(str, arguments)]
         return subprocess.run(command, capture_output=True, text=True, **options)
 
     @property

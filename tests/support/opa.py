@@ -2,11 +2,16 @@
 
 import asyncio
 import functools
+import socket
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gateway.permissions.opa.programs import find_opa
+from tests.support.gateway import eventually
+
+OUTSIDE_TOKEN = "outside-token"
 
 
 @functools.cache
@@ -24,3 +29,25 @@ def processes_in(state_dir):
             if (process / "cwd").readlink().is_relative_to(state_dir):
                 found[int(process.name)] = (process / "cmdline").read_text().split("\0")
     return found
+
+
+@contextmanager
+def outside_server(folder, port):
+    """An empty OPA that the gateway did not start."""
+    authorization = folder / "authz.rego"
+    authorization.write_text(
+        f'package system.authz\nallow if input.identity == "{OUTSIDE_TOKEN}"\n'
+    )
+    command = [opa_binary(), "run", "--server", "--skip-version-check", "--log-level=error"]
+    command += ["--authentication=token", "--authorization=basic", f"--addr=127.0.0.1:{port}"]
+
+    def listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with subprocess.Popen([*command, authorization]) as process:
+        try:
+            eventually(listening)
+            yield
+        finally:
+            process.kill()

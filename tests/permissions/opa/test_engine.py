@@ -2,10 +2,8 @@ import asyncio
 import gc
 import os
 import signal
-import socket
 import subprocess
 import sys
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 import httpx
@@ -14,10 +12,9 @@ import pytest
 from gateway.core.errors import ConfigError, Unavailable
 from gateway.permissions.config import OpaConfig
 from gateway.permissions.opa import open_engine
-from tests.support.opa import opa_binary, processes_in
+from tests.support.opa import OUTSIDE_TOKEN, opa_binary, outside_server, processes_in
 
 DENY = "callgate.custom.deny"
-TOKEN_ONLY = 'package system.authz\nallow if input.identity == "outside-token"\n'
 
 
 def save(folder, name, text):
@@ -50,33 +47,15 @@ def policies(tmp_path):
     return folder
 
 
-@asynccontextmanager
-async def outside_server(tmp_path, port):
-    (tmp_path / "authz.rego").write_text(TOKEN_ONLY)
-    process = await asyncio.create_subprocess_exec(
-        *(opa_binary(), "run", "--server", "--skip-version-check", "--log-level=error"),
-        *("--authentication=token", "--authorization=basic", f"--addr=127.0.0.1:{port}"),
-        tmp_path / "authz.rego",
-    )
-
-    async def listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    try:
-        await until(listening)
-        yield
-    finally:
-        process.kill()
-        await process.wait()
+@pytest.fixture
+def outside(unused_tcp_port):
+    return OpaConfig(url=f"http://127.0.0.1:{unused_tcp_port}", token=OUTSIDE_TOKEN)
 
 
 @pytest.fixture
-def outside():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{probe.getsockname()[1]}"
-    return OpaConfig(url=url, token="outside-token", timeout_s=30)
+def outside_is_up(tmp_path, outside):
+    with outside_server(tmp_path, outside.url.port):
+        yield
 
 
 async def test_errors_and_undefined_results_are_outages(tmp_path, policies):
@@ -113,6 +92,7 @@ async def test_documents_are_uploaded_on_need_and_dropped_when_unused(tmp_path, 
 
 
 @pytest.mark.parametrize("where", ["child", "outside"])
+@pytest.mark.usefixtures("outside_is_up")
 async def test_every_answer_belongs_to_one_whole_revision(tmp_path, outside, where):
     def version(number):
         folder = tmp_path / f"v{number}"
@@ -127,10 +107,7 @@ async def test_every_answer_belongs_to_one_whole_revision(tmp_path, outside, whe
     version(1)
     seen, changes = set(), []
     config = outside if where == "outside" else OpaConfig()
-    async with (
-        outside_server(tmp_path, outside.url.port),
-        open_engine(config, tmp_path / "state", tmp_path / "current") as engine,
-    ):
+    async with open_engine(config, tmp_path / "state", tmp_path / "current") as engine:
         first = engine.revision
         engine.on_change(lambda: changes.append(engine.revision))
 
@@ -233,17 +210,15 @@ async def test_an_outside_server_is_refilled_after_each_outage(tmp_path, policie
         for _ in range(2):
             with pytest.raises(Unavailable, match="cannot reach OPA"):
                 await engine.query(DENY, {"tool": "Bash"}, [document])
-            async with outside_server(tmp_path, outside.url.port):
+            with outside_server(tmp_path, outside.url.port):
                 await until(healthy)
                 assert (await engine.query(DENY, {"tool": "Bash"}, [document])).result == ["one"]
 
 
+@pytest.mark.usefixtures("outside_is_up")
 async def test_a_wrong_token_names_the_key(tmp_path, outside):
     config = OpaConfig(url=outside.url, token="wrong")
-    async with (
-        outside_server(tmp_path, outside.url.port),
-        open_engine(config, tmp_path / "state", None) as engine,
-    ):
+    async with open_engine(config, tmp_path / "state", None) as engine:
         [finding] = await engine.findings()
         assert finding.level == "failure"
         assert "opa.token" in finding.message

@@ -1,0 +1,143 @@
+"""OPA, Docker or the disk fails under a running gateway: nothing runs, and it recovers."""
+
+import os
+import resource
+import socket
+import subprocess
+import threading
+from contextlib import ExitStack, contextmanager, suppress
+
+import pytest
+
+from tests.support.gateway import eventually, running_gateway
+from tests.support.opa import OUTSIDE_TOKEN, outside_server
+
+ALLOW_BASH = {"permissions": {"allow": ["Bash"]}}
+COUNT = "echo ran >> tally"
+
+
+def require_refused(gateway, session):
+    reply = session.post("Bash", command=COUNT, key="count")
+    assert reply.status_code == 503, reply.text
+    assert not (gateway.workspace / "tally").exists()
+    return reply.json()
+
+
+def require_recovered(gateway, session):
+    eventually(lambda: gateway.admin.get("/readyz").is_success)
+    eventually(lambda: session.post("Bash", command=COUNT, key="count").is_success)
+    assert (gateway.workspace / "tally").read_text() == "ran\n"
+
+
+def test_while_opa_is_down_nothing_runs(tmp_path, unused_tcp_port):
+    config = f'[opa]\nurl = "http://127.0.0.1:{unused_tcp_port}"\ntoken = "{OUTSIDE_TOKEN}"\n'
+    with ExitStack() as opa:
+        opa.enter_context(outside_server(tmp_path, unused_tcp_port))
+        with running_gateway(tmp_path, settings=ALLOW_BASH, config=config) as gateway:
+            session = gateway.session()
+            assert session.bash("true")["status"] == "completed"
+            opa.close()
+            problem = require_refused(gateway, session)
+            assert gateway.get({"id": problem["call_id"]})["status"] == "failed"
+            assert gateway.admin.get("/readyz").status_code == 503
+            opa.enter_context(outside_server(tmp_path, unused_tcp_port))
+            require_recovered(gateway, session)
+
+
+@contextmanager
+def docker_reachable_at(path):
+    """A way to the real engine that can be taken away, open streams and all."""
+    engine = os.environ.get("DOCKER_HOST", "/var/run/docker.sock").removeprefix("unix://")
+    listener = socket.create_server(str(path), family=socket.AF_UNIX)
+    sockets = [listener]
+
+    def copy(source, target):
+        with suppress(OSError):
+            while data := source.recv(65536):
+                target.sendall(data)
+            target.shutdown(socket.SHUT_WR)
+
+    def accept():
+        with suppress(OSError):
+            while True:
+                pair = [listener.accept()[0], socket.socket(socket.AF_UNIX)]
+                pair[1].connect(engine)
+                sockets.extend(pair)
+                for ends in (pair, pair[::-1]):
+                    threading.Thread(target=copy, args=ends, daemon=True).start()
+
+    threading.Thread(target=accept, daemon=True).start()
+    try:
+        yield
+    finally:
+        path.unlink()
+        for each in sockets:
+            with each, suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+
+
+def test_while_docker_is_away_nothing_runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("away")
+    address = folder / "docker.sock"
+    with ExitStack() as docker:
+        docker.enter_context(docker_reachable_at(address))
+        env = {"DOCKER_HOST": f"unix://{address}"}
+        with running_gateway(folder, settings=ALLOW_BASH, env=env) as gateway:
+            warm, cold = gateway.session(), gateway.session()
+            assert warm.bash("export KEPT=yes")["status"] == "completed"
+            docker.close()
+            eventually(lambda: gateway.admin.get("/readyz").status_code == 503)
+            for session in (cold, warm):
+                assert "Docker" in require_refused(gateway, session)["detail"]
+            docker.enter_context(docker_reachable_at(address))
+            require_recovered(gateway, warm)
+            assert warm.bash("echo $KEPT")["result"]["stdout"] == "yes\n"
+            assert gateway.stop() == 0
+            assert gateway.containers() == []
+
+
+def survive_a_full_disk(gateway, disk_full):
+    session = gateway.session()
+    acknowledged = session.bash("echo before")
+    running = session.start("until [ -e go ]; do sleep 0.05; done; touch done; echo during")
+    with disk_full:
+        require_refused(gateway, session)
+        (gateway.workspace / "go").touch()
+        eventually((gateway.workspace / "done").exists)
+        assert gateway.get(acknowledged) == acknowledged
+    assert gateway.ended(running)["result"]["stdout"] == "during\n"
+    require_recovered(gateway, session)
+    assert gateway.cli("audit", "verify").returncode == 0
+
+
+def test_when_no_file_can_grow_new_calls_are_refused_and_no_result_is_lost(tmp_path):
+    @contextmanager
+    def unable_to_write(pid):
+        _, hard = before = resource.prlimit(pid, resource.RLIMIT_FSIZE)
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, hard))
+        yield
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, before)
+
+    with running_gateway(tmp_path, settings=ALLOW_BASH) as gateway:
+        survive_a_full_disk(gateway, unable_to_write(gateway.process.pid))
+
+
+@pytest.mark.extended
+def test_a_disk_that_is_really_full_does_the_same(tmp_path):
+    state = tmp_path / "state"
+
+    @contextmanager
+    def filled():
+        with suppress(OSError), (state / "filler").open("wb", buffering=0) as filler:
+            while True:
+                filler.write(bytes(4096))
+        yield
+        (state / "filler").unlink()
+
+    state.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m,mode=700", "tmpfs", state], check=True)
+    try:
+        with running_gateway(tmp_path, settings=ALLOW_BASH) as gateway:
+            survive_a_full_disk(gateway, filled())
+    finally:
+        subprocess.run(["umount", "--lazy", state], check=True)
