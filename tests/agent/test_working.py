@@ -9,6 +9,7 @@ import pytest
 
 from gateway.core.errors import CallgateError
 from tests.support.model import Use, instructions_in, results_in, tools_in, use
+from tests.support.pages import examples_in, run_in_shell
 
 
 def test_its_only_tools_beside_the_gateways_are_todos_and_background_agents(agent, model, gateway):
@@ -138,3 +139,12 @@ main()
     command = [sys.executable, "-c", program, "agent", "Hello."]
     run = subprocess.run(command, capture_output=True, text=True)
     assert run.stderr == "callgate: The agent is an extra: pip install 'callgate[agent]'\n"
+
+
+@pytest.mark.extended
+def test_the_example_in_the_docs_runs(gateway, model, tmp_path):
+    (example,) = examples_in("agent.md", "sh")
+    model.turns = ["Nothing fails."]
+    shown = run_in_shell(example, gateway, tmp_path, MODEL_URL=model.url)
+    assert "Nothing fails." in shown
+    assert "in plan mode" in shown

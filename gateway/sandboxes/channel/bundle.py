@@ -34,7 +34,7 @@ def runner_bundle() -> bytes:
     """Reads files and compiles them, the first time."""
     files = {f"runner.{path.stem}": path for path in (SANDBOX_DIR / "runner").glob("*.py")}
     files["runner"] = files.pop("runner.__init__")
-    # In a checkout these are links, which an installed package does not have.
+    # Both sides run these. A checkout has links to them, or mere stubs if git makes no links.
     for shared in (Path(str(module.__file__)) for module in (wire, entries, unpacking)):
         files[f"runner.{shared.stem}"] = shared
     sources = {name: path.read_text(encoding="utf-8") for name, path in files.items()}
