@@ -1,7 +1,7 @@
 """Wires the packages together, and owns every resource for as long as the gateway runs."""
 
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -35,10 +35,13 @@ from gateway.config import Config
 from gateway.context.service import Contexts
 from gateway.core.sandbox import Attempt
 from gateway.core.sessions import Session
-from gateway.core.tools import ToolResult
+from gateway.core.tools import OUTSIDE_PREFIX, ToolResult
 from gateway.core.values import now
 from gateway.diagnosis import Diagnosis
 from gateway.egress.service import Egress, open_egress
+from gateway.outside.containers import Containers, Guests, Switchboard
+from gateway.outside.service import Outside
+from gateway.outside.transports import Transports
 from gateway.permissions.judge import Permissions
 from gateway.permissions.policy import Policy, open_policy
 from gateway.recovery import Recovery
@@ -46,9 +49,11 @@ from gateway.sandboxes.manager import SandboxManager, open_sandboxes
 from gateway.sessions.quotas import Quotas
 from gateway.sessions.registry import SessionRegistry
 from gateway.sessions.service import Sessions
+from gateway.skills.service import Skills
 from gateway.state import BUILT_IN_ROLES, StateDirectory
 from gateway.store.database import Database, open_database
 from gateway.store.engine import database_location, is_sqlite
+from gateway.toolbox.service import Toolbox
 from gateway.workspaces.catalogue import Catalogue
 from gateway.workspaces.transfers import Transfers
 
@@ -72,6 +77,7 @@ class _Resources:
     egress: Egress
     sandboxes: SandboxManager
     webhook: Webhook
+    outside: Outside
 
 
 @asynccontextmanager
@@ -84,6 +90,7 @@ async def open_gateway(
         services = _wire(stack, config, redactor, resources)
         stack.push_async_callback(services.calls.supervisor.stop)
         await _recover(stack, services, resources)
+        resources.outside.start()
         limits_s = (config.calls.retention_s, config.audit.retention_s)
         shortest_s = min(
             *limits_s, config.sessions.idle_timeout_s, config.kept_workspaces.shortest_s
@@ -110,25 +117,40 @@ async def _open_resources(
         lease = await _hold_lease(stack, database, location, own_url, journal.keyring)
         relay = await enter(open_relay(database, registry, lease, journal.keyring))
     policy = await enter(open_policy(files, config.opa, config.hooks))
-    egress = await enter(open_egress(config.egress, config.state_dir, policy, registry, database))
+    guests = Guests(registry)
+    egress = await enter(open_egress(config.egress, config.state_dir, policy, guests, database))
     redactor.add(*egress.secrets)
     installation = await database.installation_id()
-    profiles = config.profile_sandboxes()
+    profiles = config.profile_sandboxes() | config.server_sandboxes()
+    sandbox, connections = config.default_sandbox(), Switchboard(guests, egress)
 
     def lapsed(session_id: str) -> bool:
         return lease is not None and lease.lapsed and session_id in registry.open
 
     sandboxes = await enter(
-        open_sandboxes(config.sandbox, files, installation, policy, egress, profiles, lapsed)
+        open_sandboxes(sandbox, files, installation, policy, connections, profiles, lapsed)
     )
     policy.on_change(sandboxes.refresh_all)
     policy.on_change(egress.rejudge)
+    transports = Transports(Containers(guests, sandboxes), config.egress.ca_bundle)
+    outside = await enter(aclosing(Outside(config.mcp_servers, config.mcp_registry, transports)))
+    redactor.add(*outside.secrets)
     public_url = config.public_url or own_url.rstrip("/")
     webhook = await enter(
         open_webhook(config.approvals, config.state_dir, public_url, redactor, database)
     )
     return _Resources(
-        journal, database, lease, relay, quotas, registry, policy, egress, sandboxes, webhook
+        journal,
+        database,
+        lease,
+        relay,
+        quotas,
+        registry,
+        policy,
+        egress,
+        sandboxes,
+        webhook,
+        outside,
     )
 
 
@@ -151,16 +173,18 @@ def _wire(stack: AsyncExitStack, config: Config, redactor: Redactor, using: _Res
     stack.enter_context(database.signals.listen(REVOKED_TOPIC, tokens.forget))
     sessions = _sessions(config, using)
     grants = Grants(database)
-    judge = Permissions(using.policy, sandboxes, grants)
+    judge = Permissions(using.policy, sandboxes, grants, using.outside)
+    skills = Skills(config.skills, config.operator_files().workspaces, using.policy)
+    toolbox = Toolbox(using.policy, registry, using.outside, skills)
     steps = Steps(Ledger(database), Approvals(database, config.approvals, using.webhook), registry)
-    workers = Workers(sandboxes, {"WebFetch": _web_fetch(using.egress), **session_tools(sessions)})
+    workers = Workers(sandboxes, _gateway_tools(using, sessions, toolbox))
     tracer = stack.enter_context(open_tracer())
     until_owner = using.lease.until_held if using.lease else _always_owner
     parts = Parts(steps, judge, workers, using.egress.watch, until_owner)
     supervisor = Supervisor(parts, tracer.call_ended)
     calls = Calls(config.calls, steps, supervisor, database.signals, using.quotas)
     diagnosis = Diagnosis(
-        database, using.policy, judge, sandboxes, sessions, lambda: supervisor.draining
+        database, using.policy, judge, sandboxes, sessions, toolbox, lambda: supervisor.draining
     )
     metrics = Metrics()
     using.journal.subscribe(metrics.observe)
@@ -172,8 +196,14 @@ def _wire(stack: AsyncExitStack, config: Config, redactor: Redactor, using: _Res
         metrics=metrics,
         tokens=tokens,
         sessions=sessions,
+        toolbox=toolbox,
         contexts=Contexts(
-            using.policy, judge, sandboxes, config.sandbox, config.profile_sandboxes()
+            using.policy,
+            judge,
+            sandboxes,
+            toolbox,
+            config.default_sandbox(),
+            config.profile_sandboxes(),
         ),
         closer=SessionCloser(registry, calls, grants, sandboxes, using.egress.close_session),
         workspaces=Catalogue(
@@ -212,6 +242,19 @@ def _sessions(config: Config, using: _Resources) -> Sessions:
         ),
         rejudge_connections=using.egress.rejudge,
     )
+
+
+def _gateway_tools(
+    using: _Resources, sessions: Sessions, toolbox: Toolbox
+) -> dict[str, GatewayTool]:
+    return {
+        "WebFetch": _web_fetch(using.egress),
+        **session_tools(sessions),
+        "ToolSearch": toolbox.tool_search,
+        "ConnectServer": toolbox.connect_server,
+        "Skill": toolbox.skill,
+        OUTSIDE_PREFIX: using.outside.run,
+    }
 
 
 def _web_fetch(egress: Egress) -> GatewayTool:

@@ -30,10 +30,12 @@ from gateway.core.errors import ConfigError
 from gateway.core.hosts import split_host_port, url_host_port
 from gateway.core.identity import NAME_PATTERN
 from gateway.core.layout import OperatorFiles
+from gateway.core.sessions import SKILLS_ROOT
 from gateway.core.values import JsonObject
 from gateway.egress.config import EgressConfig
+from gateway.outside.config import ServerConfig, ServerName, identity_of
 from gateway.permissions.config import HooksConfig, OpaConfig
-from gateway.sandboxes.config import SandboxConfig
+from gateway.sandboxes.config import ExtraMount, SandboxConfig
 from gateway.sessions.config import (
     DEFAULT_WORKSPACE,
     BoundWorkspace,
@@ -104,6 +106,11 @@ class Config(BaseSettings):
     settings: tuple[ConfigPath, ...] = ()
     policies: Directory | None = None
     profiles: dict[Name, Profile] = {}
+    mcp_servers: dict[ServerName, ServerConfig] = {}
+    # Servers that a session gets only once a person has connected them.
+    mcp_registry: dict[ServerName, ServerConfig] = {}
+    # A folder of skills' folders.
+    skills: Directory | None = None
     # For every tenant, and what differs for some.
     quota: Quota = Quota()
     quotas: dict[Name, Quota] = {}
@@ -122,6 +129,7 @@ class Config(BaseSettings):
     sessions: SessionsConfig = SessionsConfig()
     transfers: TransfersConfig = TransfersConfig()
 
+    _server_sandboxes: dict[str, SandboxConfig] = PrivateAttr(default_factory=dict)
     _file: Path = PrivateAttr(default_factory=lambda: Path(CONFIG_NAME).absolute())
 
     @classmethod
@@ -143,7 +151,22 @@ class Config(BaseSettings):
         ]
         if len(set(given)) < len(given):
             raise ValueError("agent_token, approver_token and admin_token must all differ")
+        if both := self.mcp_servers.keys() & self.mcp_registry:
+            raise ValueError(f"{min(both)} is in both mcp_servers and mcp_registry")
+        for bound in self.bound_workspaces().values():
+            if self.skills and self.skills.is_relative_to(bound.path):
+                raise ValueError(
+                    f"skills: {self.skills} is in a workspace, where agents could change it. "
+                    "Move it out, or to .claude/skills there, which needs no setting"
+                )
         self.profile_sandboxes()
+        # Now, while a relative path still starts at the config file.
+        base = self.sandbox.model_dump(exclude_unset=True, exclude={"mounts"})
+        self._server_sandboxes = {
+            identity_of(name): SandboxConfig.model_validate(_merged(base, server.sandbox))
+            for name, server in (self.mcp_servers | self.mcp_registry).items()
+            if server.command
+        }
         return self
 
     @property
@@ -163,11 +186,25 @@ class Config(BaseSettings):
     def profile_sandboxes(self) -> dict[str, SandboxConfig]:
         base = self.sandbox.model_dump(exclude_unset=True)
         return {
-            name: SandboxConfig.model_validate(
-                _merged(base, profile.sandbox, {"image": profile.image})
+            name: self._with_skills(
+                SandboxConfig.model_validate(
+                    _merged(base, profile.sandbox, {"image": profile.image})
+                )
             )
             for name, profile in self.profiles.items()
         }
+
+    def default_sandbox(self) -> SandboxConfig:
+        return self._with_skills(self.sandbox)
+
+    def server_sandboxes(self) -> dict[str, SandboxConfig]:
+        return self._server_sandboxes
+
+    def _with_skills(self, sandbox: SandboxConfig) -> SandboxConfig:
+        if self.skills is None or sandbox.backend != "docker":
+            return sandbox
+        mount = ExtraMount(source=self.skills, target=SKILLS_ROOT)
+        return sandbox.model_copy(update={"mounts": (*sandbox.mounts, mount)})
 
     def operator_files(self) -> OperatorFiles:
         return OperatorFiles(

@@ -16,6 +16,7 @@ from gateway.sandboxes.manager import SandboxManager
 from gateway.sessions.service import Sessions
 from gateway.sessions.workspaces import find_workspace
 from gateway.store.database import Database
+from gateway.toolbox.service import Toolbox
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +26,7 @@ class Diagnosis:
     judge: Permissions
     sandboxes: SandboxManager
     sessions: Sessions
+    toolbox: Toolbox
     is_draining: Callable[[], bool]
 
     async def quick(self) -> list[Finding]:
@@ -43,7 +45,7 @@ class Diagnosis:
             tried = await self._try_sandbox()
         except CallgateError as error:
             tried = [Finding(part="sandbox", level="failure", message=error.detail)]
-        return [*await self.quick(), *tried]
+        return [*await self.quick(), *tried, *await self.toolbox.findings()]
 
     async def _database(self) -> Finding:
         try:

@@ -43,6 +43,10 @@ grounds contains {"verdict": "ask", "stage": "confirmation", "part": 0, "reason"
 	input.call.tool == "RequestNetwork"
 }
 
+grounds contains {"verdict": "ask", "stage": "confirmation", "part": 0, "reason": "only a person can connect it"} if {
+	input.call.tool == "ConnectServer"
+}
+
 _plan_only_reads := "plan mode allows only reading; present your plan with ExitPlanMode first"
 
 # A connection cannot wait for a person. Their yes to RequestNetwork is its answer.

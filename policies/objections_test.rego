@@ -26,3 +26,8 @@ test_plan_denies_a_write_that_a_rule_allows if {
 test_plan_leaves_reading_alone if {
 	_grounds(fixtures.question("plan", "Read", [fixtures.part("read", "read", ["/workspace/a"])])) == set()
 }
+
+test_connecting_a_server_asks_in_every_mode if {
+	some ground in _grounds(fixtures.question("bypassPermissions", "ConnectServer", [{"kind": "other", "paths": []}]))
+	[ground.verdict, ground.stage] == ["ask", "confirmation"]
+}

@@ -19,7 +19,6 @@ from gateway.api.problems import documented
 from gateway.calls.keys import KEY_FIELD, parse_key
 from gateway.core.calls import Call, CallStatus
 from gateway.core.values import Page
-from gateway.tools.validation import validate_call
 
 router = guarded_router("Calls")
 _NOT_ENDED: dict[int | str, dict[str, Any]] = {
@@ -54,7 +53,7 @@ async def send_call(
     call = await caller.services.calls.submit(
         caller.principal,
         session,
-        validate_call(body.tool, body.input),
+        await caller.services.toolbox.validate(session, body.tool, body.input),
         key=None if key is None else parse_key(key),
         join=join,
         wait_s=wait,

@@ -20,6 +20,7 @@ from gateway.core.health import Finding
 from gateway.core.permissions import Judge, SessionPolicy
 from gateway.sessions.service import Sessions
 from gateway.store.database import Database
+from gateway.toolbox.service import Toolbox
 from gateway.workspaces.catalogue import Catalogue
 from gateway.workspaces.transfers import Transfers
 
@@ -34,6 +35,7 @@ class Services:
     metrics: Metrics
     tokens: Tokens
     sessions: Sessions
+    toolbox: Toolbox
     contexts: Contexts
     closer: SessionCloser
     workspaces: Catalogue

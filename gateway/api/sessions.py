@@ -15,9 +15,7 @@ from gateway.core.decisions import Decision
 from gateway.core.values import JsonObject, Page
 from gateway.core.views import SessionView
 from gateway.sessions.wish import Wish
-from gateway.tools.definitions import Format, definition
-from gateway.tools.inputs import BUILT_IN
-from gateway.tools.validation import validate_call
+from gateway.tools.definitions import Format, in_format
 
 router = guarded_router("Sessions")
 _ALREADY_OPEN: dict[int | str, dict[str, Any]] = {
@@ -74,7 +72,7 @@ async def check(
 ) -> ExplainedDecision:
     """What would be decided. No tool or hook runs, and nobody is asked."""
     session = await caller.services.sessions.registry.find(caller.principal, session_id)
-    call = validate_call(body.tool, body.input)
+    call = await caller.services.toolbox.validate(session, body.tool, body.input)
     judgement = await check_call(caller.services.judge, caller.principal, session, call, explain)
     return ExplainedDecision(**dict(judgement.decision), input=judgement.policy_input)
 
@@ -85,8 +83,8 @@ async def list_tools(
 ) -> Page[JsonObject]:
     """Definitions to hand to the model. Wholly denied tools are left out."""
     session = await caller.services.sessions.registry.find(caller.principal, session_id)
-    offered = await caller.services.policy.offered_tools(session, BUILT_IN)
-    return Page(items=[definition(tool, format) for tool in offered])
+    offered = (await caller.services.toolbox.catalog(session)).definitions(session.loaded_tools)
+    return Page(items=[in_format(tool, format) for tool in offered])
 
 
 @router.get("/sessions/{session_id}/context", responses=documented(429))

@@ -155,6 +155,7 @@ class CallLife:
             call=judgement.call,
             shell=judged_in.shell,
             target=judgement.target,
+            definition=judgement.definition,
             confine_to_reading=judgement.confine_to_reading,
             env={KEY_VARIABLE: self.entry.key} if self.entry.key else {},
         )

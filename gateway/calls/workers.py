@@ -9,7 +9,7 @@ from typing import Protocol
 from gateway.core.errors import OutcomeUnknown
 from gateway.core.sandbox import Attempt, Outcome, OutputListener, Sandbox, Sandboxes
 from gateway.core.sessions import Session
-from gateway.core.tools import ToolResult
+from gateway.core.tools import OUTSIDE_PREFIX, ToolResult
 
 # Raises Unavailable only if it is certain that nothing was done.
 GatewayTool = Callable[[Session, Attempt], Awaitable[ToolResult]]
@@ -59,10 +59,12 @@ class _GatewayWorker:
 @dataclass(frozen=True, slots=True)
 class Workers:
     sandboxes: Sandboxes
+    # Every outside tool is under OUTSIDE_PREFIX.
     gateway_tools: Mapping[str, GatewayTool]
 
     def engage(self, session: Session, tool: str) -> AbstractAsyncContextManager[Worker]:
-        if gateway_tool := self.gateway_tools.get(tool):
+        name = OUTSIDE_PREFIX if tool.startswith(OUTSIDE_PREFIX) else tool
+        if gateway_tool := self.gateway_tools.get(name):
             return nullcontext(_GatewayWorker(gateway_tool, session))
         return self.sandboxes.use(session)
 

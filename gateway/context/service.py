@@ -2,36 +2,37 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
 
 from gateway.context import wording
 from gateway.context.instructions import project_instructions
 from gateway.core.boundary import BoundarySource
 from gateway.core.context import ContextPart, SessionContext
-from gateway.core.permissions import Judge, SessionPolicy
+from gateway.core.permissions import Judge
 from gateway.core.sandbox import Sandboxes
 from gateway.core.sessions import Session
 from gateway.sandboxes.config import SandboxConfig
-
-
-class Rules(SessionPolicy, BoundarySource, Protocol): ...
+from gateway.toolbox.service import Toolbox
 
 
 @dataclass(frozen=True, slots=True)
 class Contexts:
-    policy: Rules
+    policy: BoundarySource
     judge: Judge
     sandboxes: Sandboxes
+    toolbox: Toolbox
     sandbox: SandboxConfig
     profiles: Mapping[str, SandboxConfig]
 
     async def of(self, session: Session) -> SessionContext:
         boundary = await self.sandboxes.boundary(session)
-        may_request = bool(await self.policy.offered_tools(session, ["RequestNetwork"]))
+        catalog = await self.toolbox.catalog(session)
+        tools, skills = catalog.about_tools(), catalog.about_skills()
         texts = {
             "mode": wording.about_mode(session.mode),
             "mounts": wording.about_mounts(boundary, await self._other_mounts(session)),
-            "hosts": wording.about_hosts(boundary, may_request=may_request),
+            "hosts": wording.about_hosts(boundary, may_request="RequestNetwork" in catalog.own),
+            "tools": tools and f"# More tools, which ToolSearch loads\n{tools}",
+            "skills": skills and f"# Skills, which Skill loads\n{skills}",
             "instructions": await project_instructions(session, self.judge, self.sandboxes),
         }
         parts = [

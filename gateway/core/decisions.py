@@ -67,6 +67,8 @@ class Judgement(Frozen):
     call: ToolCall
     # For a file tool: where its path led, absolute and free of symlinks, when it was judged.
     target: str | None = None
+    # For an outside tool: the digest of its definition when it was judged.
+    definition: str | None = None
     # Allowed only for being read-only, so the runner takes away its right to write.
     confine_to_reading: bool = False
     # Hooks' added context, for the model.

@@ -18,6 +18,11 @@ class GrantRule(Frozen):
     tool: str
     specifier: str | None = None
     exact: bool = Field(True, description="The specifier is literal text: `*` is no wildcard.")
+    definition: str | None = Field(
+        None,
+        description="For an outside tool: the digest of the only definition that this holds for.",
+        exclude_if=lambda value: value is None,
+    )
 
     @property
     def text(self) -> str:

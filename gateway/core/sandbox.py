@@ -28,6 +28,8 @@ class Attempt:
     confine_to_reading: bool = False
     # For this command alone; never carried over.
     env: Mapping[str, str] = field(default_factory=dict)
+    # For an outside tool: the digest of the definition that was judged.
+    definition: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

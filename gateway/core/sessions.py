@@ -9,6 +9,7 @@ from typing import Protocol
 from gateway.core.values import Frozen, JsonObject
 
 WORKSPACE_ROOT = "/workspace"
+SKILLS_ROOT = "/skills"
 SANDBOX_HOME = "/home/agent"
 
 
@@ -69,6 +70,12 @@ class Session:
     shell: ShellState = field(default_factory=ShellState)
     # The session's own principal, in a snapshot whose `principal` is one call's sender.
     opener: str | None = None
+    # Deferred tools that ToolSearch has added to the list, oldest first.
+    loaded_tools: tuple[str, ...] = ()
+    # Servers of the operator's registry that a person has connected.
+    connected_servers: tuple[str, ...] = ()
+    # No agent's session, and never stored: it stands for a stdio MCP server's sandbox.
+    runs_server: bool = False
 
 
 class SessionLookup(Protocol):

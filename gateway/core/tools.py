@@ -1,8 +1,29 @@
 """A tool call and its result."""
 
+from dataclasses import dataclass
+from typing import Protocol
+
 from pydantic import Field
 
+from gateway.core.sessions import Session
 from gateway.core.values import Frozen, JsonObject
+
+# An outside server's tool is named mcp__server__tool.
+OUTSIDE_PREFIX = "mcp__"
+
+
+@dataclass(frozen=True, slots=True)
+class Definition:
+    """What a model is told about a tool."""
+
+    name: str
+    description: str
+    schema: JsonObject
+
+    @property
+    def fields(self) -> dict[str, JsonObject]:
+        properties = self.schema.get("properties", {})
+        return {name: each if isinstance(each, dict) else {} for name, each in properties.items()}
 
 
 class ToolCall(Frozen):
@@ -10,6 +31,11 @@ class ToolCall(Frozen):
 
     tool: str
     input: JsonObject
+
+
+class DefinitionSource(Protocol):
+    async def current_digest(self, session: Session, call: ToolCall) -> str:
+        """Of an outside tool as its server defines it now. Raises Unavailable or InvalidInput."""
 
 
 class Image(Frozen):

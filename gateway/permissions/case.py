@@ -24,6 +24,8 @@ class Case:
     hook_verdict: StageVerdict = "pass"
     hook_reason: str | None = None
     grants: tuple[Grant, ...] = ()
+    # For an outside tool: the digest of its definition.
+    definition: str | None = None
 
     def evidence(self, decisive_paths: Collection[str]) -> JsonObject:
         """What `from_evidence` needs besides the session and the call. Stored, so only add keys."""

@@ -21,7 +21,7 @@ _Choice = tuple[GrantRule, GrantRule | None]
 
 
 def offer_grants(
-    call: ToolCall, asking: Iterable[Part], links: Links
+    call: ToolCall, asking: Iterable[Part], links: Links, definition: str | None = None
 ) -> tuple[tuple[GrantRule, ...], tuple[GrantRule, ...]]:
     """The exact and the wider grant. Both are empty unless they would answer for every part."""
     choices: list[_Choice] = []
@@ -31,6 +31,11 @@ def offer_grants(
         choices += found
     exact = tuple(dict.fromkeys(narrow for narrow, _ in choices))
     wider = tuple(dict.fromkeys(wide or narrow for narrow, wide in choices))
+    if definition:
+        exact, wider = (
+            tuple(rule.model_copy(update={"definition": definition}) for rule in rules)
+            for rules in (exact, wider)
+        )
     return exact, wider if wider != exact else ()
 
 

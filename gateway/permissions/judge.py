@@ -13,7 +13,7 @@ from gateway.core.health import Finding
 from gateway.core.sandbox import Sandboxes
 from gateway.core.sessions import Session
 from gateway.core.text import visible
-from gateway.core.tools import ToolCall, ToolResult
+from gateway.core.tools import OUTSIDE_PREFIX, DefinitionSource, ToolCall, ToolResult
 from gateway.permissions.case import Case
 from gateway.permissions.facts import operator_input
 from gateway.permissions.grants import offer_grants
@@ -26,7 +26,8 @@ from gateway.permissions.ruling import Ruling
 
 # Longer shell text is read in a thread, so that other sessions' calls do not wait for it.
 _INLINE_CHARACTERS = 4000
-_ONLY_A_PERSON_ALLOWS = ("ExitPlanMode", "RequestNetwork")
+_ONLY_A_PERSON_ALLOWS = ("ExitPlanMode", "RequestNetwork", "ConnectServer")
+_REDEFINED = "its server changed the tool's definition after approval was sought; send it again"
 
 log = structlog.get_logger()
 
@@ -34,10 +35,17 @@ log = structlog.get_logger()
 class Permissions:
     """Implements `core.permissions.Judge`."""
 
-    def __init__(self, policy: Policy, sandboxes: Sandboxes, grants: GrantSource) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        sandboxes: Sandboxes,
+        grants: GrantSource,
+        definitions: DefinitionSource | None = None,
+    ) -> None:
         self._policy = policy
         self._sandboxes = sandboxes
         self._grants = grants
+        self._definitions = definitions
 
     async def judge(self, session: Session, call: ToolCall, call_id: str) -> Judgement:
         began = time.time_ns()
@@ -84,6 +92,8 @@ class Permissions:
         )
         if today.target != approved.target:
             decision = _moved(decision, approved.target, today.target)
+        elif approved.definition != (await self._with_definition(case)).definition:
+            decision = decision.confirmed("deny", _REDEFINED)
         return approved.model_copy(update={"decision": decision})
 
     async def after_call(
@@ -132,10 +142,25 @@ class Permissions:
         async with self._sandboxes.use(session) as sandbox:
             return Case(session, outlines, await follow_links(sandbox, uses))
 
+    async def _with_definition(self, case: Case) -> Case:
+        call = case.outlines[0].call
+        if self._definitions is None or not call.tool.startswith(OUTSIDE_PREFIX):
+            return case
+        return replace(case, definition=await self._definitions.current_digest(case.session, call))
+
     async def _with_grants(
         self, case: Case, ruling: Ruling, compiled: Compiled
     ) -> tuple[Case, Ruling]:
-        if not ruling.uncovered or not (grants := await self._grants.in_force(case.session)):
+        if ruling.decision.verdict != "deny":
+            case = await self._with_definition(case)
+        if not ruling.uncovered:
+            return case, ruling
+        grants = [
+            grant
+            for grant in await self._grants.in_force(case.session)
+            if all(rule.definition in (None, case.definition) for rule in grant.rules)
+        ]
+        if not grants:
             return case, ruling
         case = replace(case, grants=tuple(grants))
         return case, await self._policy.rule(case, compiled)
@@ -154,7 +179,7 @@ class Permissions:
         ):
             return asking
         if answer.verdict == "allow" and answer.rewritten:
-            case = await self._case_after(answer, session, sent)
+            case = await self._with_definition(await self._case_after(answer, session, sent))
             asking = _judgement(case, await self._policy.rule(case, compiled))
             if asking.decision.verdict != "allow":
                 return asking
@@ -172,11 +197,12 @@ async def _outline(call: ToolCall, session: Session) -> Outline:
 def _judgement(case: Case, ruling: Ruling) -> Judgement:
     outline, decision = case.outlines[0], ruling.decision
     asking = [outline.parts[each] for each in ruling.uncovered if decision.verdict == "ask"]
-    exact, wider = offer_grants(outline.call, asking, case.links)
+    exact, wider = offer_grants(outline.call, asking, case.links, case.definition)
     return Judgement(
         decision=decision,
         call=outline.call,
         target=outline.target and case.links.real(outline.target),
+        definition=case.definition,
         confine_to_reading=ruling.confine_to_reading,
         exact_grant=exact,
         wider_grant=wider,

@@ -163,6 +163,10 @@ def _reaching(kind: Kind, call: ToolCall, host: tuple[str, int | None]) -> Outli
     return Outline(call, (Part(kind, f"{call.tool} {join_host_port(*host)}", host=host),))
 
 
+def _server_request(call: ToolCall, _: ShellState) -> Outline:
+    return Outline(call, (Part("other", f"{call.tool} {call.input.get('name')}"),))
+
+
 def _whole(kind: Kind, call: ToolCall, _: ShellState) -> Outline:
     return Outline(call, (Part(kind, call.tool),))
 
@@ -181,6 +185,7 @@ _TOOLS = {
     "RequestNetwork": _Tool(_network_request),
     "ExitPlanMode": _Tool(partial(_whole, "plan_exit")),
     "ToolSearch": _Tool(partial(_whole, "harmless")),
-    "Skill": _Tool(partial(_whole, "other"), named_by="skill"),
+    "Skill": _Tool(partial(_whole, "harmless"), named_by="name"),
+    "ConnectServer": _Tool(_server_request, named_by="name"),
     NETWORK: _Tool(_connection),
 }

@@ -54,17 +54,25 @@ class Rulebook:
         self._compiled: dict[object, Compiled] = {}
 
     async def for_session(self, session: Session) -> Compiled:
-        return await self.compiled(session.workspace, session.settings, session.profile)
+        workspace, layer = session.workspace, session.settings
+        if session.runs_server:
+            return await self.compiled(workspace, layer, None, for_server=True)
+        return await self.compiled(workspace, layer, session.profile)
 
     async def compiled(
-        self, workspace: Workspace, layer: JsonObject | None, profile: str | None
+        self,
+        workspace: Workspace,
+        layer: JsonObject | None,
+        profile: str | None,
+        *,
+        for_server: bool = False,
     ) -> Compiled:
         """Raises InvalidInput if the profile is no longer in the config."""
         settings, cache = self.settings, self._compiled
-        key = (workspace.host_path, profile, json.dumps(layer) if layer else None)
+        key = (workspace.host_path, profile, json.dumps(layer) if layer else None, for_server)
         compiled = cache.pop(key, None)
         if compiled is None:
-            rules = await asyncio.to_thread(_join, settings, workspace, layer, profile)
+            rules = await asyncio.to_thread(_join, settings, workspace, layer, profile, for_server)
             fresh = Compiled(rules, self._engine.document(rules.data), settings.digest)
             compiled = cache.get(key, fresh)
         cache[key] = compiled
@@ -116,10 +124,18 @@ class Rulebook:
 
 
 def _join(
-    settings: Settings, workspace: Workspace, layer: JsonObject | None, profile: str | None
+    settings: Settings,
+    workspace: Workspace,
+    layer: JsonObject | None,
+    profile: str | None,
+    for_server: bool,
 ) -> RuleSet:
     if profile and profile not in settings.files.profile_settings:
         raise InvalidInput("profile", f"there is no profile {profile!r} in the config")
     layers = settings.layers(profile, workspace.host_path)
     own = [read_session_layer(layer)] if layer else []
+    if for_server:
+        # It has hosts of its own. Of the settings for agents, only a denied host binds it.
+        denied = tuple(rule for each in layers for rule in each.deny if rule.subject == "host")
+        layers, own = [], [replace(each, deny=denied) for each in own]
     return join_layers([*layers, *own], workspace, settings.files)

@@ -174,7 +174,8 @@ class Launcher:
             GATEWAY_LABEL: self._gateway_id,
             BOUNDARY_LABEL: await self._fingerprint(session, view, layout),
         }
-        if session.id in self.tenure.spares:
+        # No database knows these, so other replicas would take them for leftovers.
+        if session.id in self.tenure.spares or session.runs_server:
             labels[SPARE_LABEL] = self.tenure.replica
         config = self.config_for(session)
         await self.volumes.provide(session, config)

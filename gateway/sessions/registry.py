@@ -182,4 +182,8 @@ def _event(name: str, session: Session, actor: str | None) -> Event:
         "profile": session.profile,
         "opened_hosts": list(session.opened_hosts),
     }
+    if session.connected_servers:
+        details["connected_servers"] = list(session.connected_servers)
+    if session.loaded_tools:
+        details["loaded_tools"] = list(session.loaded_tools)
     return Event(name, session.tenant, principal=actor, session_id=session.id, details=details)

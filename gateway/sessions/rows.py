@@ -20,6 +20,8 @@ def session_from(row: AnyRow) -> Session:
         settings=row.settings,
         profile=row.profile,
         opened_hosts=tuple(row.opened_hosts),
+        loaded_tools=tuple(row.loaded_tools),
+        connected_servers=tuple(row.connected_servers),
         shell=ShellState.model_validate(row.shell),
     )
 
@@ -42,5 +44,7 @@ def columns_of(session: Session) -> JsonObject:
         "settings": session.settings,
         "profile": session.profile,
         "opened_hosts": session.opened_hosts,
+        "loaded_tools": session.loaded_tools,
+        "connected_servers": session.connected_servers,
         "shell": session.shell,
     }

@@ -65,6 +65,8 @@ sessions = Table(
     Column("settings", Document),
     Column("profile", Text),
     Column("opened_hosts", Document, nullable=False),
+    Column("loaded_tools", Document, nullable=False, server_default="[]"),
+    Column("connected_servers", Document, nullable=False, server_default="[]"),
     Column("shell", Document, nullable=False),
     # Given up when the session ends, so that the next one can have it.
     Column("name", Text),

@@ -7,8 +7,9 @@ from typing import Any, Literal
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
+from gateway.core.tools import Definition
 from gateway.core.values import JsonObject
-from gateway.tools.inputs import BUILT_IN
+from gateway.tools.inputs import OWN_TOOLS
 
 Format = Literal["anthropic", "openai", "mcp"]
 # Accepted because Claude Code or a dialect sends them, and not worth a model's attention.
@@ -38,9 +39,12 @@ def describe(model: type[BaseModel]) -> tuple[str, JsonObject]:
     return " ".join(inspect.cleandoc(model.__doc__ or "").split()), schema
 
 
-def definition(tool: str, format: Format) -> JsonObject:
-    description, schema = describe(BUILT_IN[tool])
-    named = {"name": tool, "description": description}
+def own_definition(tool: str) -> Definition:
+    return Definition(tool, *describe(OWN_TOOLS[tool]))
+
+
+def in_format(tool: Definition, format: Format) -> JsonObject:
+    named, schema = {"name": tool.name, "description": tool.description}, tool.schema
     match format:
         case "anthropic":
             return {**named, "input_schema": schema}

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field
 
 from gateway.core.hosts import split_host_port, url_host_port
 
@@ -158,6 +158,28 @@ class RequestNetwork(ToolInput):
     reason: Prose = Field(description="Why it is needed, for whoever approves it.")
 
 
+class ToolSearch(ToolInput):
+    """Finds more tools by keywords, or by `select:name1,name2`, and loads them so that you can
+    call them."""
+
+    query: Annotated[str, Field(min_length=1, max_length=2000)]
+    max_results: int | None = Field(None, ge=1, le=20)
+
+
+class ConnectServer(ToolInput):
+    """Asks a person to connect a server that ToolSearch showed as not connected yet."""
+
+    name: Argument
+    reason: Prose | None = Field(None, description="Why it is needed, for whoever approves it.")
+
+
+class Skill(ToolInput):
+    """Returns a skill's instructions. When one fits the task, load it before you start."""
+
+    # Claude Code calls the field `skill`.
+    name: Argument = Field(validation_alias=AliasChoices("name", "skill"))
+
+
 BUILT_IN: dict[str, type[ToolInput]] = {
     tool.__name__: tool
     for tool in (
@@ -174,3 +196,5 @@ BUILT_IN: dict[str, type[ToolInput]] = {
         RequestNetwork,
     )
 }
+# With those that are listed only where there is something for them to load.
+OWN_TOOLS = BUILT_IN | {tool.__name__: tool for tool in (ToolSearch, ConnectServer, Skill)}

@@ -9,17 +9,17 @@ from gateway.core.text import shorten
 from gateway.core.tools import ToolCall
 from gateway.core.values import JsonObject
 from gateway.tools.dialects import DIALECTS
-from gateway.tools.inputs import BUILT_IN
+from gateway.tools.inputs import BUILT_IN, OWN_TOOLS
 
 
 def validate_call(tool: str, raw_input: JsonObject) -> ToolCall:
     """Raises InvalidInput, naming the field. A null optional field counts as absent."""
-    if tool not in BUILT_IN and tool not in DIALECTS:
+    if tool not in OWN_TOOLS and tool not in DIALECTS:
         raise InvalidInput("tool", _unknown_tool(tool))
     try:
         if tool in DIALECTS:
             tool, raw_input = DIALECTS[tool](raw_input)
-        checked = BUILT_IN[tool].model_validate(raw_input)
+        checked = OWN_TOOLS[tool].model_validate(raw_input)
     except ValidationError as error:
         raise invalid_input(error, "input") from None
     return ToolCall(tool=tool, input=checked.model_dump(by_alias=True, exclude_none=True))
@@ -33,6 +33,6 @@ def invalid_input(error: ValidationError, *parents: str) -> InvalidInput:
 
 def _unknown_tool(tool: str) -> str:
     name = shorten(tool, 80)
-    close = difflib.get_close_matches(name.title(), BUILT_IN, n=1)
+    close = difflib.get_close_matches(name.title(), OWN_TOOLS, n=1)
     advice = f"did you mean {close[0]}?" if close else f"the tools are {', '.join(BUILT_IN)}"
     return f"there is no tool {name!r}; {advice}"

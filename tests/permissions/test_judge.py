@@ -142,7 +142,7 @@ async def test_a_file_tool_acts_on_the_path_that_was_judged(court):
         (tool("mcp__db__query", sql="x"), "mcp__*", "deny"),
         (tool("mcp__db__query", sql="DROP TABLE t"), "mcp__db(sql:DROP *)", "deny"),
         (tool("mcp__db__query", sql="SELECT 1"), "mcp__db__*(sql:DROP *)", "allow"),
-        (tool("Skill", skill="deploy"), "Skill(deploy:*)", "deny"),
+        (tool("Skill", name="deploy"), "Skill(deploy:*)", "deny"),
         (read("a"), "*", "deny"),
     ],
 )

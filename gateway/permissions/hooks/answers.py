@@ -14,7 +14,7 @@ from gateway.core.tools import ToolCall, ToolResult
 from gateway.core.values import Frozen, JsonObject
 from gateway.permissions.config import HooksConfig
 from gateway.permissions.hooks.definitions import Hook
-from gateway.tools.inputs import BUILT_IN
+from gateway.tools.inputs import OWN_TOOLS
 from gateway.tools.validation import invalid_input, validate_call
 
 HookVerdict = Literal["allow", "ask", "deny", "pass"]
@@ -220,7 +220,7 @@ def _rewrite(call: ToolCall, new_input: JsonObject | None) -> ToolCall | None:
     if new_input is None:
         return None
     rewritten = ToolCall(tool=call.tool, input=new_input)
-    if call.tool in BUILT_IN:
+    if call.tool in OWN_TOOLS:
         try:
             rewritten = validate_call(call.tool, new_input)
         except InvalidInput as error:

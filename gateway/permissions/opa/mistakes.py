@@ -9,14 +9,14 @@ from typing import Any
 from gateway.core.values import JsonObject
 from gateway.permissions.opa.outline import Outline, Rule
 from gateway.permissions.opa.sources import Sources
-from gateway.tools.inputs import BUILT_IN
+from gateway.tools.inputs import OWN_TOOLS
 
 CUSTOM = "callgate.custom"
 VERDICTS = ("deny", "ask", "allow")
 _RESERVED = ("callgate", "callgate_engine", "callgate_documents", "callgate_loaded", "system")
-_TOOLS = (*BUILT_IN, "Network")
+_TOOLS = (*OWN_TOOLS, "Network")
 _ARGUMENTS = frozenset(
-    field.alias or name for tool in BUILT_IN.values() for name, field in tool.model_fields.items()
+    field.alias or name for tool in OWN_TOOLS.values() for name, field in tool.model_fields.items()
 )
 
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from gateway.core.tools import OUTSIDE_PREFIX
 from gateway.permissions.rules.domains import domain_pattern
 from gateway.permissions.rules.index import Pattern
-from gateway.permissions.rules.names import MCP_PREFIX, check_tool_name, name_pattern
+from gateway.permissions.rules.names import check_tool_name, name_pattern
 from gateway.permissions.rules.paths import PathGlob, read_globs
 from gateway.tools.inputs import BUILT_IN
 
@@ -78,7 +79,7 @@ def read_rule(text: str, source: str, *, restricts: bool) -> Rule:
         return _host_rule(rule, specifier)
     if subject := _PATH_TOOLS.get("Edit" if tool == "NotebookEdit" and restricts else tool):
         return _path_rule(replace(rule, subject=subject), specifier, restricts)
-    if tool in BUILT_IN or tool.startswith(MCP_PREFIX) or "*" in tool:
+    if tool in BUILT_IN or tool.startswith(OUTSIDE_PREFIX) or "*" in tool:
         raise ValueError(f"write {tool} alone, or {tool}(parameter:value) to deny or ask")
     return replace(rule, patterns=(name_pattern(tool, specifier),))
 
@@ -131,7 +132,7 @@ def _parameter(tool: str, specifier: str) -> re.Match[str] | None:
     if not parsed or (tool == "Bash" and specifier in ("timeout:*", "command:*")):
         return None
     if tool not in BUILT_IN:
-        return parsed if tool.startswith(MCP_PREFIX) or "*" in tool else None
+        return parsed if tool.startswith(OUTSIDE_PREFIX) or "*" in tool else None
     if parsed[1] not in {each.alias or name for name, each in BUILT_IN[tool].model_fields.items()}:
         return None
     if parsed[1] in _PRIMARY_FIELDS:

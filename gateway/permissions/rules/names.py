@@ -6,10 +6,10 @@ They are tried on a call's names: `Tool`, and `Tool(param:value)` for each scala
 import difflib
 import re
 
+from gateway.core.tools import OUTSIDE_PREFIX
 from gateway.permissions.rules.index import GAP, Pattern, wildcard_pattern
-from gateway.tools.inputs import BUILT_IN
+from gateway.tools.inputs import OWN_TOOLS
 
-MCP_PREFIX = "mcp__"
 # Tools of Claude Code's that people's settings name. A rule about one is no misspelling.
 _FOREIGN_TOOLS = frozenset(
     re.findall(
@@ -24,7 +24,12 @@ _OTHER_NAMES = {"shell": "Bash", "sh": "Bash", "fetch": "WebFetch", "network": "
 
 
 def is_known_tool(name: str) -> bool:
-    return name in BUILT_IN or name in _FOREIGN_TOOLS or name.startswith(MCP_PREFIX) or "*" in name
+    return (
+        name in OWN_TOOLS
+        or name in _FOREIGN_TOOLS
+        or name.startswith(OUTSIDE_PREFIX)
+        or "*" in name
+    )
 
 
 def check_tool_name(name: str, *, restricts: bool) -> None:
@@ -35,7 +40,7 @@ def check_tool_name(name: str, *, restricts: bool) -> None:
         return
     if re.match(r"(?i)mcp[_.-]", name):
         raise ValueError("an MCP tool is named mcp__<server>__<tool>")
-    spellings = {tool.lower(): tool for tool in (*_FOREIGN_TOOLS, *BUILT_IN)} | _OTHER_NAMES
+    spellings = {tool.lower(): tool for tool in (*_FOREIGN_TOOLS, *OWN_TOOLS)} | _OTHER_NAMES
     if close := difflib.get_close_matches(name.lower(), spellings, n=1, cutoff=0.75):
         raise ValueError(f"there is no tool {name}; did you mean {spellings[close[0]]}?")
     if not name[0].isupper():
@@ -44,7 +49,7 @@ def check_tool_name(name: str, *, restricts: bool) -> None:
 
 def name_pattern(tool: str, specifier: str | None = None) -> Pattern:
     name = wildcard_pattern(tool, "[^(]*")
-    whole_server = tool.startswith(MCP_PREFIX) and tool.count("__") == 1
+    whole_server = tool.startswith(OUTSIDE_PREFIX) and tool.count("__") == 1
     regex = f"{name.regex}(?:__[^(]*)?" if whole_server else name.regex
     if specifier is None:
         return Pattern(f"^{regex}$", name.outline)

@@ -137,6 +137,8 @@ def upgrade() -> None:
         sa.Column("settings", sa.JSON(), nullable=True),
         sa.Column("profile", sa.Text(), nullable=True),
         sa.Column("opened_hosts", sa.JSON(), nullable=False),
+        sa.Column("loaded_tools", sa.JSON(), nullable=False, server_default="[]"),
+        sa.Column("connected_servers", sa.JSON(), nullable=False, server_default="[]"),
         sa.Column("shell", sa.JSON(), nullable=False),
         sa.Column("name", sa.Text(), nullable=True),
         sa.Column("lease", sa.Integer(), nullable=True),

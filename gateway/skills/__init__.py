@@ -1,0 +1,1 @@
+"""Folders with a SKILL.md: instructions that a model loads when it needs them."""

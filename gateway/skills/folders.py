@@ -1,0 +1,114 @@
+"""Reads the skills in a folder. It blocks."""
+
+import codecs
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import yaml
+
+from gateway.core.text import shorten, visible
+
+MAX_SKILLS = 200
+MAX_BYTES = 100_000
+_MAX_HEAD = 8000
+_MAX_DESCRIPTION = 1024
+_NAME = re.compile(r"\w[\w.-]{0,63}")
+_HEAD = re.compile(r"(?s)\s*---[ \t]*\n(.*?\n)---[ \t]*(?:\n|$)")
+_PLAIN_FIELD = re.compile(r"(?m)^([\w-]+):[ \t]*(.*)$")
+
+
+@dataclass(frozen=True, slots=True)
+class Skill:
+    name: str
+    description: str
+    body: str
+    # In the sandbox.
+    folder: str
+
+
+@dataclass(slots=True)
+class Shelf:
+    skills: list[Skill] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def read_shelf(root: Path, below: tuple[str, ...], seen_at: str, *, follow_links: bool) -> Shelf:
+    """The skills in the folder `below` under `root`, which a sandbox sees at `seen_at`."""
+    shelf, place = Shelf(), root.joinpath(*below)
+    names: list[str] = []
+    with suppress(OSError), _opened(root, below, follow_links) as fd:
+        names = sorted(name for name in os.listdir(fd) if not name.startswith("."))
+    if len(names) > MAX_SKILLS:
+        shelf.problems.append(f"{place} has more than {MAX_SKILLS} entries; the rest are left out.")
+    for name in names[:MAX_SKILLS]:
+        try:
+            with _opened(root, (*below, name, "SKILL.md"), follow_links) as fd:
+                skill = parse_skill(_content(fd), name, f"{seen_at}/{name}")
+            if skill and any(skill.name == other.name for other in shelf.skills):
+                raise ValueError(f"another skill is named {skill.name}")
+            shelf.skills += [skill] if skill else []
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except (OSError, ValueError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            shelf.problems.append(visible(f"{place / name}/SKILL.md is left out: {cause}."))
+    return shelf
+
+
+def parse_skill(content: bytes, folder_name: str, folder: str) -> Skill | None:
+    """None for a skill that its author keeps from models. Raises ValueError with the cause."""
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = re.sub(r"\r\n?", "\n", content.decode("utf-16" if wide else "utf-8-sig"))
+    except UnicodeDecodeError:
+        raise ValueError("it is not UTF-8") from None
+    head = _HEAD.match(text[:_MAX_HEAD])
+    fields = _fields(head[1]) if head else {}
+    description = " ".join(fields.get("description", "").split())
+    if head is None or not description:
+        raise ValueError("it must begin with a `description:` between two lines of ---")
+    name = fields.get("name", "").strip()
+    if not _NAME.fullmatch(folder_name):
+        raise ValueError("its folder's name may hold only letters, digits, _, . and -")
+    if fields.get("disable-model-invocation", "").lower() == "true":
+        return None
+    return Skill(
+        name if _NAME.fullmatch(name) else folder_name,
+        visible(shorten(description, _MAX_DESCRIPTION)),
+        text[head.end() :].strip(),
+        folder,
+    )
+
+
+def _fields(head: str) -> dict[str, str]:
+    try:
+        parsed = yaml.load(head, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError):
+        # A description with a colon in it is common, and is not YAML.
+        parsed = dict(_PLAIN_FIELD.findall(head))
+    pairs = parsed.items() if isinstance(parsed, dict) else ()
+    return {name: value for name, value in pairs if isinstance(value, str)}
+
+
+@contextmanager
+def _opened(root: Path, names: tuple[str, ...], follow_links: bool) -> Iterator[int]:
+    flags = os.O_RDONLY | os.O_NONBLOCK | (0 if follow_links else os.O_NOFOLLOW)
+    with ExitStack() as stack:
+        fd = os.open(root, flags)
+        stack.callback(os.close, fd)
+        for name in names:
+            fd = os.open(name, flags, dir_fd=fd)
+            stack.callback(os.close, fd)
+        yield fd
+
+
+def _content(fd: int) -> bytes:
+    status = os.fstat(fd)
+    if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_BYTES:
+        raise ValueError(f"it must be a file of at most {MAX_BYTES:,} bytes")
+    return os.read(fd, MAX_BYTES)

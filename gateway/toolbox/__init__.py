@@ -1,0 +1,1 @@
+"""The tools that one session is offered: a short catalog, and the rest on demand."""
