@@ -34,7 +34,7 @@ def fetch(url):
     return ToolCall(tool="WebFetch", input={"url": url})
 
 
-def tool(name, **fields):
+def tool(name, /, **fields):
     return ToolCall(tool=name, input=fields)
 
 
