@@ -51,7 +51,8 @@ def check(
 
 
 def print_decision(decision: Decision) -> None:
-    out.print(status(decision.verdict), visible(f"({decision.stage}): {decision.reason}\n"))
+    out.print(status(decision.verdict), visible(f"({decision.stage}): {decision.reason}"))
+    out.print()
     stages = ((step.stage, status(step.verdict), step.reason or "") for step in decision.trace)
     print_table(("Stage", "Verdict", "Why"), stages, "")
     if decision.parts:

@@ -55,12 +55,12 @@ def test_check_shows_each_part_with_its_rule_and_file(gateway):
     assert row.split()[3] == "Bash(rm:*)"
     assert "settings.json" in row
     assert '"program": "rm"' in shown
+    assert "\\n" not in shown
 
 
 def test_doctor_names_a_hook_program_that_the_image_lacks(gateway):
     findings = json.loads(gateway.cli("doctor", "--json").stdout)["items"]
-    [trouble] = [each["message"] for each in findings if each["level"] != "ok"]
-    assert "absent" in trouble
+    assert [each["level"] for each in findings if "absent" in each["message"]] == ["warning"]
 
 
 def test_with_no_gateway_a_command_says_how_to_start_one(tmp_path):
