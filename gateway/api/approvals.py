@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
-from fastapi import Body, Query
+from fastapi import Query
 
-from gateway.api.bodies import MAX_WAIT_S, Id, IdFilter
+from gateway.api.bodies import MAX_WAIT_S, Id, IdFilter, NewAnswer
 from gateway.api.guard import AsAdmin, AsApprover, AsOverseer, Paging, guarded_router
 from gateway.api.problems import documented
 from gateway.approvals.webhook.receiver import Receipt
@@ -16,7 +16,6 @@ router = guarded_router("Approvals")
 _WaitForAny = Annotated[
     float, Query(ge=0, le=MAX_WAIT_S, description="Seconds to wait while the list is empty.")
 ]
-_ANSWERS = [{"verdict": "allow", "scope": "session"}, {"verdict": "deny", "reason": "Not on main."}]
 
 
 @router.get("/approvals")
@@ -36,11 +35,9 @@ async def get_approval(caller: AsApprover, approval_id: Id) -> Approval:
 
 
 @router.post("/approvals/{approval_id}", responses=documented(409))
-async def answer_approval(
-    caller: AsApprover, approval_id: Id, answer: Annotated[Answer, Body(examples=_ANSWERS)]
-) -> Approval:
+async def answer_approval(caller: AsApprover, approval_id: Id, body: NewAnswer) -> Approval:
     """The first answer wins. The same again is 200; another, or a late one, is 409."""
-    return await caller.services.calls.answer(caller.principal, approval_id, answer)
+    return await caller.services.calls.answer(caller.principal, approval_id, Answer(**dict(body)))
 
 
 @router.post("/webhook/test", responses=documented(409))

@@ -10,7 +10,7 @@ from gateway.core.calls import ResolutionOutcome
 from gateway.core.identity import DEFAULT_TENANT, NAME_PATTERN, Role
 from gateway.core.sessions import Mode
 from gateway.core.values import JsonObject
-from gateway.core.views import Label, Note
+from gateway.core.views import Answer, Label, Note
 
 MAX_WAIT_S = 3600
 Id = Annotated[str, Path(pattern=ID_PATTERN)]
@@ -51,6 +51,13 @@ class NewCall(BaseModel):
 
     tool: str
     input: JsonObject
+
+
+class NewAnswer(Answer):
+    # Strict, so that "no" or 1 is never read as a choice of what to grant.
+    model_config = _strict(
+        {"verdict": "allow", "scope": "session"}, {"verdict": "deny", "reason": "Not on main."}
+    ) | ConfigDict(strict=True)
 
 
 class NewResolution(BaseModel):

@@ -82,3 +82,13 @@ def test_the_examples_in_the_openapi_document_are_accepted(gateway, session):
     for schema, path in (("NewSession", "/v1/sessions"), ("NewCall", f"{session.path}/calls")):
         replies = [gateway.agent.post(path, json=each) for each in schemas[schema]["examples"]]
         assert {reply.is_success for reply in replies} == {True}
+
+
+def test_a_wrong_method_is_told_every_right_one(session):
+    reply = session.client.put(session.path)
+    assert (reply.status_code, reply.headers["allow"]) == (405, "DELETE, GET, PATCH")
+
+
+def test_only_a_boolean_chooses_the_wider_rules(gateway, session):
+    reply = gateway.answer(session.bash("touch a"), scope="session", wider=1)
+    assert (reply.status_code, reply.json()["field"]) == (422, "wider")
