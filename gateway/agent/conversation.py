@@ -37,7 +37,7 @@ class Conversation:
     async def work(self, request: str | None, *notes: str) -> None:
         """Carries out the request, or with none, what an earlier process left unfinished."""
         history = self.history
-        history.run.working = True
+        history.run.working = history.run.has_request = True
         # Whoever comes back with a new request may no longer want what was about to be done.
         await self._loose_ends.answer_saved_calls(send=request is None)
         notes += await self._loose_ends.background_work()

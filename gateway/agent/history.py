@@ -21,6 +21,10 @@ class History(InMemoryHistoryProvider):
         for message in messages:
             if message.role == "assistant":
                 message.message_id = new_id("msg")
+            for content in message.contents:
+                # Some give a call no id, and its result must name one.
+                if content.type == "function_call":
+                    content.call_id = content.call_id or content.id
         await super().save_messages(session_id, messages, **options)
 
 

@@ -30,6 +30,7 @@ class Run(BaseModel):
     mode: Mode | None = None
     planning: bool = False
     session_id: str | None = None
+    has_request: bool = False
     # A request has been taken, and the model has not finished with it.
     working: bool = False
     # Of the calls that background agents made for that request.
@@ -45,9 +46,11 @@ class Runs:
         self._saving = threading.Lock()
 
     def latest_in(self, directory: Path) -> str:
+        """One that only answered a slash command must not hide the run before it."""
         for file in sorted(self._folder.glob("run_*.json"), key=os.path.getmtime, reverse=True):
             with suppress(ConfigError):
-                if self.load(file.stem).started_in == str(directory):
+                run = self.load(file.stem)
+                if run.started_in == str(directory) and (run.has_request or run.planning):
                     return file.stem
         raise NotFound(f"No run was started in {directory}. Name one with --run.")
 

@@ -157,6 +157,7 @@ def test_ctrl_c_withdraws_the_question_and_resuming_asks_it_again(agent, model, 
 def test_a_finished_run_takes_a_new_request_with_its_history_and_mode(agent, model):
     model.turns = ["Teal.", use("Write", file_path="colour", content="teal"), "Not allowed."]
     agent.run("--plan", "Name a colour.")
+    agent.run("/context")
     assert agent.run("--resume", "Write it down.").exit_code == 0
     assert "Teal." in json.dumps(model.requests[1])
     assert "plan mode" in results_in(model.requests[2])[0]

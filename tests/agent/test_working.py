@@ -64,11 +64,14 @@ def test_a_models_mistakes_come_back_to_it_as_results(agent, model):
     assert not_an_object
 
 
-def test_a_model_that_reuses_its_call_ids_gets_a_run_for_each_call(agent, model):
-    again = Use("Bash", {"command": "echo x >> tally; wc -l < tally"}, "call_0")
+@pytest.mark.parametrize("call_id", ["call_0", ""])
+def test_a_model_that_reuses_its_call_ids_gets_a_run_for_each_call(agent, model, call_id):
+    again = Use("Bash", {"command": "echo x >> tally; wc -l < tally"}, call_id)
     model.turns = [again, again, "Done."]
     agent.run("Count.")
     assert [result.strip() for result in results_in(model.requests[-1])] == ["1", "2"]
+    asked, answered = model.requests[-1]["messages"][-2:]
+    assert asked["tool_calls"][0]["id"] == answered["tool_call_id"]
 
 
 def test_memory_written_in_one_run_is_told_to_the_next(agent, model):

@@ -90,14 +90,15 @@ async def test_async_calls_run_side_by_side(async_session, file):
 
 
 @pytest.mark.parametrize("key", ["report 1", '"quoted"', " back\\slash "])
-def test_a_key_replays_and_guards_its_input(session, file, key):
+def test_a_key_replays_and_guards_its_input(gate, session, file, key):
     command = f"echo x | tee -a {file.name}"
+    assert gate.find_call(key) is None
     first, again = session.bash(command, key=key), session.bash(command, key=key)
     assert (first.key, first.replayed, again.replayed, again.id) == (key, False, True, first.id)
     assert file.read_text() == "x\n"
     with pytest.raises(client.InvalidInput) as raised:
         session.bash("pwd", key=key)
-    assert raised.value.context["call_id"] == first.id
+    assert raised.value.context["call_id"] == first.id == gate.find_call(key).id
 
 
 class Lossy(httpx.HTTPTransport):
