@@ -10,6 +10,7 @@ from tests.support.gateway import running_gateway
 ROLES = ("agent", "approver", "auditor", "admin")
 ANYONE = "agent approver auditor"
 CALL = {"tool": "Bash", "input": {"command": "true"}}
+EMPTY_TAR = bytes(10240)
 
 
 class Row(NamedTuple):
@@ -18,7 +19,7 @@ class Row(NamedTuple):
     roles: str
     # What those roles get.
     status: int = 200
-    body: dict | None = None
+    body: dict | bytes | None = None
 
 
 TABLE = [
@@ -31,6 +32,10 @@ TABLE = [
     Row("POST /sessions/{session_id}/check", "agent approver", 200, CALL),
     Row("GET /sessions/{session_id}/tools", ANYONE),
     Row("GET /sessions/{session_id}/context", "agent"),
+    Row("PUT /sessions/{session_id}/files", "agent", 200, EMPTY_TAR),
+    Row("GET /sessions/{session_id}/files", "agent"),
+    Row("GET /workspaces", ANYONE),
+    Row("DELETE /workspaces/{name}", "agent approver", 204),
     Row("GET /calls", ANYONE),
     Row("GET /calls/{call_id}", ANYONE),
     Row("GET /calls/{call_id}/output", ANYONE),
@@ -54,13 +59,14 @@ every_row = pytest.mark.parametrize("row", TABLE, ids=lambda row: row.route)
 class Things:
     """Makes what a path names, in the tenant `default`. Each method is named for a parameter."""
 
-    def __init__(self, gateway):
+    def __init__(self, gateway, agent):
         self.gateway = gateway
+        self.agent = agent
         self.session = gateway.session()
         self.made = 0
 
     def session_id(self):
-        return self.gateway.session().id
+        return self.gateway.session(workspace="kept").id
 
     def call_id(self):
         return self.session.bash("true")["id"]
@@ -76,6 +82,12 @@ class Things:
         wanted = {"name": "spare", "role": "agent"}
         return self.gateway.admin.post("/v1/tokens", json=wanted).json()["id"]
 
+    def name(self):
+        """Of a kept workspace that the agent under test made."""
+        self.made += 1
+        self.gateway.session(self.agent, workspace=f"kept-{self.made}").end()
+        return f"kept-{self.made}"
+
     def _held(self):
         self.made += 1
         return self.session.bash(f"touch {self.made}")
@@ -83,7 +95,8 @@ class Things:
     def request_for(self, row):
         method, template = row.route.split()
         path = re.sub(r"{(\w+)}", lambda name: getattr(self, name[1])(), template)
-        return lambda client: client.request(method, f"/v1{path}", json=row.body)
+        body = {"content" if isinstance(row.body, bytes) else "json": row.body}
+        return lambda client: client.request(method, f"/v1{path}", **body)
 
 
 @pytest.fixture(scope="module")
@@ -93,11 +106,12 @@ def gateway(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def things(gateway):
-    things = Things(gateway)
+def things(gateway, ours):
+    things = Things(gateway, ours["agent"])
     # So that no list is empty.
     things.grant_id()
     things.approval_id()
+    things.name()
     return things
 
 
