@@ -80,7 +80,7 @@ class Backend(Protocol):
     async def remove(self, name: str) -> None:
         """Succeeds if it is already gone."""
 
-    async def list(self) -> Sequence[Container]:
-        """The newest comes first."""
+    async def list(self, session_id: str | None = None) -> Sequence[Container]:
+        """All, or one session's. The newest comes first."""
 
     async def findings(self) -> Sequence[Finding]: ...

@@ -170,14 +170,7 @@ class SandboxManager:
         if not self._launcher.tenure.holds(session.id):
             await self.abandon(session.id)  # What an earlier lease left here.
         self._launcher.tenure.begin(session.id, epoch)
-        await self._take_over(
-            session,
-            [
-                each
-                for each in await self._launcher.backend.list()
-                if each.labels.get(SESSION_LABEL) == session.id
-            ],
-        )
+        await self._take_over(session, await self._launcher.backend.list(session.id))
 
     async def abandon(self, session_id: str) -> None:
         """Detaches, and leaves the container and the home to the session's next owner."""

@@ -8,11 +8,15 @@ import ctypes
 import json
 import os
 import secrets
+import ssl
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+import httpx
 import yaml
 
 from gateway.sandboxes.config import SandboxConfig
@@ -47,7 +51,12 @@ class Cluster:
     def run(self, *command, stdin="", check=True):
         inside = ["nsenter", f"--net={self._network}", *map(str, command)]
         done = subprocess.run(
-            inside, input=stdin, env=self._environment, capture_output=True, text=True, timeout=280
+            inside,
+            input=stdin,
+            env=self._environment,
+            capture_output=True,
+            errors="replace",
+            timeout=280,
         )
         assert not (check and done.returncode), done.stderr
         return done
@@ -59,8 +68,24 @@ class Cluster:
     def helm(self, *arguments, **options):
         return self.run("helm", "--kubeconfig", self.kubeconfig, *arguments, **options)
 
-    def load(self, image):
-        self.run(self.folder / "load", image)
+    def load(self, *images):
+        self.run(self.folder / "load", *images)
+
+    def create(self, manifest, *arguments, **options):
+        return self.kubectl(
+            "create", "--filename=-", *arguments, stdin=json.dumps(manifest), **options
+        )
+
+    def api(self):
+        """The administrator's client, for polling: kubectl is slow to start."""
+        token = yaml.safe_load(self.kubeconfig.read_text())["users"][0]["user"]["token"]
+        return httpx.Client(
+            base_url=f"https://{NODE_ADDRESS}",
+            headers={"Authorization": f"Bearer {token}"},
+            verify=ssl.create_default_context(cafile=self.folder / "cluster.crt"),
+            trust_env=False,
+            timeout=60,
+        )
 
     def node_logs(self):
         """Everything that containers and the node's own programs have logged."""
@@ -130,6 +155,43 @@ class Release:
             "bind": False,
             "env": {"CALLGATE_SANDBOX": json.dumps(self.sandbox_section(**changes))},
         }
+
+
+@contextmanager
+def policies_enforced(release):
+    """Stands in for a network plugin, and like some real ones it acts only once a pod has started.
+
+    A pod that egress policies select, with no rule among them, loses its route for good.
+    """
+    stop, cut_off = threading.Event(), set()
+    namespace = f"namespaces/{release.namespace}"
+
+    def enforce(api):
+        policies = api.get(f"/apis/networking.k8s.io/v1/{namespace}/networkpolicies").json()
+        for pod in api.get(f"/api/v1/{namespace}/pods").json()["items"]:
+            address, labels = pod["status"].get("podIP"), pod["metadata"]["labels"].items()
+            egress = [
+                spec.get("egress")
+                for spec in (each["spec"] for each in policies["items"])
+                if "Egress" in spec["policyTypes"]
+                and spec["podSelector"].get("matchLabels", {}).items() <= labels
+            ]
+            if address and address not in cut_off and egress and not any(egress):
+                release.cluster.run("ip", "route", "replace", "blackhole", address)
+                cut_off.add(address)
+
+    def keep_enforcing():
+        with release.cluster.entered(), release.cluster.api() as api:
+            while not stop.wait(0.2):
+                enforce(api)
+
+    with ThreadPoolExecutor(1) as thread:
+        enforcing = thread.submit(keep_enforcing)
+        try:
+            yield
+        finally:
+            stop.set()
+            enforcing.result()
 
 
 @contextmanager

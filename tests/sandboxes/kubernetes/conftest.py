@@ -4,6 +4,7 @@ import pytest
 
 from gateway.permissions.opa.programs import find_opa
 from tests.support.cluster import running_cluster
+from tests.support.managers import Replicas
 
 
 @pytest.fixture(scope="package")
@@ -23,3 +24,9 @@ def cluster(started_cluster):
 def release(started_cluster):
     """The test cluster's network plugin ignores policies."""
     return started_cluster.install(sandbox={"isolation": "interface-down"})
+
+
+@pytest.fixture
+async def replicas(cluster, release, tmp_path):
+    async with Replicas(tmp_path, release.config()) as started:
+        yield started

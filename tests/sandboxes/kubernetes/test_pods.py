@@ -1,0 +1,180 @@
+"""What is particular to a sandbox that is a pod, through a gateway with the chart's rights."""
+
+import json
+import secrets
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from tests.support.gateway import eventually, running_gateway
+from tests.support.images import ensure_image
+from tests.support.sandboxes import open_session, output, python, ran, script
+
+pytestmark = pytest.mark.extended
+
+CONFIG = """
+egress.hosts = {"pkgs.test" = "127.0.0.1"}
+profiles.other-runtime.sandbox.runtime = "other"
+profiles.absent-runtime.sandbox.runtime = "absent"
+profiles.misnamed-image.image = "Not/Lower:Case"
+"""
+# Each way to the channel that exists in the pod, and how a command fares with it.
+WAYS_TO_THE_CHANNEL = """
+import json, os, socket
+
+def outcome(attempt, *arguments):
+    try:
+        attempt(*arguments)
+    except OSError as error:
+        return type(error).__name__
+    return "open"
+
+print(json.dumps({
+    "runner's input": outcome(os.open, "/proc/1/fd/0", os.O_WRONLY),
+    "runner's output": outcome(os.open, "/proc/1/fd/1", os.O_WRONLY),
+    "runner's memory": outcome(os.open, "/proc/1/mem", os.O_RDONLY),
+    "runner's address": outcome(socket.socket(socket.AF_UNIX).connect, "\\0callgate-runner"),
+    "gateway's door": outcome(socket.socket(socket.AF_UNIX).connect, "/channel/door"),
+}))
+"""
+
+
+@pytest.fixture(scope="module")
+def gateway(cluster, release, tmp_path_factory):
+    settings = {"sandbox": {"network": {"allowedDomains": ["pkgs.test"]}}}
+    options = {"config": CONFIG, "settings": settings, **release.gateway_options()}
+    with running_gateway(tmp_path_factory.mktemp("pods"), **options) as gateway:
+        yield gateway
+
+
+@pytest.fixture(scope="module")
+def session(gateway):
+    session = open_session(gateway, "Read(.env)", "Edit(/lock)")
+    output(session, "true")
+    return session
+
+
+def test_nothing_of_a_call_reaches_the_nodes_logs_or_the_pods_record(cluster, release, session):
+    logged, private = secrets.token_hex(8), secrets.token_hex(8)
+    control = ["run", "control", "--restart=Never", f"--image={ensure_image()}"]
+    cluster.kubectl("--namespace=default", *control, "--command", "--", "echo", logged)
+
+    result = ran(session.bash(f"echo {private}; echo {private} >&2"))
+    assert result["stdout"] == result["stderr"] == f"{private}\n"
+    ran(session.call("Write", file_path="note", content=private))
+    assert private in ran(session.call("Read", file_path="note"))["content"]
+    for place in ("/proc/1/fd/1", "/proc/1/fd/2", "/dev/termination-log", "/root/.termination-log"):
+        assert ran(session.bash(script(f"echo {private} > {place}")))["is_error"], place
+
+    eventually(lambda: f"stdout F {logged}" in cluster.node_logs())
+    assert private not in cluster.node_logs()
+    pod = release.pod_of(session)
+    assert private not in json.dumps(pod)
+    assert release.kubectl("logs", pod["metadata"]["name"], "--all-containers").stdout == ""
+
+
+def test_a_command_has_no_way_to_the_channel(release, session):
+    assert json.loads(output(session, python(WAYS_TO_THE_CHANNEL))) == {
+        "runner's input": "PermissionError",
+        "runner's output": "PermissionError",
+        "runner's memory": "PermissionError",
+        "runner's address": "ConnectionRefusedError",
+        "gateway's door": "FileNotFoundError",
+    }
+    assert "socket:" not in output(session, "ls -l /proc/self/fd/")
+    assert set(output(session, "ps -e -o uid=").split()) == {"1000"}
+
+    in_channel = ["exec", release.pod_of(session)["metadata"]["name"], "-c", "channel", "--"]
+    control = release.kubectl(*in_channel, "sh", "-c", "test -S /channel/door && id -u")
+    assert control.stdout == "1001\n"
+
+
+def test_a_pod_holds_nothing_that_opens_the_cluster(release, session):
+    assert "secrets" not in output(session, "cat /proc/self/mountinfo")
+    output(session, "test ! -e /var/run/secrets")
+    assert "KUBERNETES" not in output(session, "env")
+    volumes = release.pod_of(session)["spec"]["volumes"]
+    kinds = {kind for volume in volumes for kind in volume} - {"name"}
+    assert kinds == {"persistentVolumeClaim", "emptyDir", "downwardAPI"}
+
+
+def test_the_init_container_leaves_the_interface_down_for_good(release, session):
+    first = release.pod_of(session)["status"]["initContainerStatuses"][0]
+    assert (first["name"], first["state"]["terminated"]["exitCode"]) == ("interface-down", 0)
+    assert output(session, "cat /sys/class/net/eth0/operstate") == "down"
+    raising = (
+        "import fcntl, socket, struct; "
+        "fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH22x', b'eth0', 1))"
+    )
+    assert "PermissionError" in ran(session.bash(python(raising)))["stderr"]
+
+
+def test_an_allowed_host_is_reached_through_the_channel(session):
+    class Packages(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(bytes(5_000_000))
+
+    with HTTPServer(("127.0.0.1", 0), Packages) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        fetch = f"curl -fsS http://pkgs.test:{server.server_port}/ | wc -c"
+        assert output(session, fetch) == "5000000"
+
+
+def test_the_session_names_what_a_pod_cannot_enforce(session):
+    boundary = session.get()["boundary"]
+    assert (boundary["masked"], boundary["read_only"]) == ([], [])
+    for rule in ("Read(.env)", "Edit(/lock)", "podPidsLimit"):
+        assert sum(rule in line for line in boundary["unenforced"]) == 1, boundary
+
+
+def test_a_profile_names_a_runtime_class(cluster, release, gateway):
+    kind = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass"}
+    cluster.create({**kind, "metadata": {"name": "other"}, "handler": "runc"})
+    session = open_session(gateway, profile="other-runtime")
+    output(session, "true")
+    assert release.pod_of(session)["spec"]["runtimeClassName"] == "other"
+    session.end()
+
+
+@pytest.mark.parametrize(
+    ("profile", "cause"),
+    [("absent-runtime", 'RuntimeClass "absent" not found'), ("misnamed-image", "Not/Lower:Case")],
+)
+def test_a_pod_that_cannot_start_fails_the_call_with_the_cause(release, gateway, profile, cause):
+    session = open_session(gateway, profile=profile)
+    reply = session.post("Bash", command="true")
+    assert reply.status_code == 503
+    assert cause in reply.json()["detail"]
+    eventually(lambda: not release.get("pods", f"callgate.session={session.id}"))
+    session.end()
+
+
+def test_a_call_whose_pod_is_deleted_needs_review_and_its_files_are_kept(release, gateway):
+    session = open_session(gateway)
+    output(session, "true")
+    call = session.start("echo once >> tally; sleep 400")
+    eventually(lambda: not ran(session.bash("test -e tally"))["is_error"])
+    release.kubectl("delete", "pod", release.pod_of(session)["metadata"]["name"])
+    assert gateway.ended(call)["status"] == "needs_review"
+    assert output(session, "cat tally") == "once"
+    session.end()
+
+
+def test_a_session_takes_its_pod_and_home_with_it_and_a_workspace_its_claim(release, gateway):
+    session = open_session(gateway, workspace="brief")
+    output(session, "mkdir ~/locked && touch ~/locked/file kept && chmod 0 ~/locked")
+    claim = release.pod_of(session)["metadata"]["labels"]["callgate.claim"]
+    [volume] = release.get("pvc", f"home.callgate/{session.id}")
+    files = release.cluster.folder / "volumes" / volume["spec"]["volumeName"]
+    assert (files / "homes" / session.id / "locked/file").exists()
+
+    session.end()
+    eventually(lambda: not release.get("pvc", f"home.callgate/{session.id}"))
+    assert sorted(path.name for path in files.rglob("*")) == ["homes", "kept", "workspace"]
+    assert not release.get("pods", f"callgate.session={session.id}")
+
+    gateway.admin.delete("/v1/workspaces/brief").raise_for_status()
+    eventually(lambda: claim not in release.kubectl("get", "pvc").stdout)
