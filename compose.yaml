@@ -10,7 +10,11 @@ services:
   gateway:
     <<: *hardened
     image: ${GATEWAY_IMAGE:-callgate:local}
-    build: {context: ., dockerfile: deploy/gateway.Dockerfile}
+    build:
+      context: .
+      dockerfile: deploy/gateway.Dockerfile
+      args:
+        PYTHON_IMAGE: ${PYTHON_IMAGE:-python:3.11-slim-bookworm}
     command: [serve, --host=0.0.0.0, --config=/etc/callgate/callgate.toml]
     # A replaced gateway is then the same replica, and knows its own spare sandboxes.
     hostname: gateway

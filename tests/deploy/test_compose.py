@@ -20,7 +20,7 @@ from tests.support.gateway import eventually
 from tests.support.images import ensure_image
 from tests.support.postgres import free_port
 from tests.support.sandboxes import open_session, output, ran, script
-from tests.support.service_images import ROOT, gateway_image, opa_image, postgres_image
+from tests.support.service_images import ROOT, opa_image, postgres_image, python_image
 
 pytestmark = [pytest.mark.extended, pytest.mark.timeout(900)]
 
@@ -56,7 +56,8 @@ class Project:
         done = subprocess.run(
             [self._program, "--project-name", self._name, *arguments],
             cwd=self.folder,
-            env={**kept, "HOME": self.folder},
+            # The classic builder, which has these layers already.
+            env={**kept, "HOME": self.folder, "DOCKER_BUILDKIT": "0"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -68,8 +69,8 @@ class Project:
     def logs(self):
         return self.compose("logs", "--tail=30", check=False).stdout
 
-    def up(self):
-        self.compose("up", "--wait", "--wait-timeout=240", "--no-build", "--pull=never")
+    def up(self, *flags):
+        self.compose("up", "--wait", "--wait-timeout=240", "--pull=never", *flags)
 
     def in_gateway(self, *command):
         return self.compose("exec", "-T", "gateway", *command).stdout.strip()
@@ -91,13 +92,22 @@ def project(tmp_path_factory):
         **SECRETS,
         GATEWAY_PORT=free_port(),
         SANDBOX_DATA_DIR=folder / "sandboxes",
-        GATEWAY_IMAGE=gateway_image(),
+        GATEWAY_IMAGE="callgate-test-compose:local",
+        PYTHON_IMAGE=python_image(),
         OPA_IMAGE=opa_image(),
         POSTGRES_IMAGE=postgres_image(),
         SANDBOX_IMAGE=ensure_image(),
     )
+    bound = folder / "bound"
+    bound.mkdir()
+    service = {
+        "build": {"context": str(ROOT), "network": "host"},
+        "environment": {"CALLGATE_WORKSPACES__BOUND__PATH": str(bound)},
+        "volumes": [f"{bound}:{bound}"],
+    }
+    (folder / "compose.override.yaml").write_text(json.dumps({"services": {"gateway": service}}))
     try:
-        project.up()
+        project.up("--build")
         yield project
     finally:
         project.compose("down", "--volumes")
@@ -161,10 +171,15 @@ def test_an_approved_call_runs_in_a_sandbox(gateway):
     session.end()
 
 
-def test_the_shipped_settings_mask_a_file(gateway):
-    session = open_session(gateway)
-    session.bash(script("echo hunter2 > .env"))
-    eventually(lambda: session.get()["boundary"]["masked"] == ["/workspace/.env"])
+def test_a_bound_folder_is_written_as_its_owner_and_its_secrets_are_masked(project, gateway):
+    bound = project.folder / "bound"
+    (bound / ".env").write_text("hunter2")
+    os.chown(bound, 1234, 1234)
+    bound.chmod(0o700)
+    session = open_session(gateway, workspace="bound")
+    output(session, "touch made")
+    assert (bound / "made").stat().st_uid == 1234
+    assert session.get()["boundary"]["masked"] == ["/workspace/.env"]
     assert "hunter2" not in ran(session.bash(script("cat .env")))["content"]
     session.end()
 

@@ -21,9 +21,12 @@ FROM {base}
 COPY trusted.crt /etc/ssl/certs/ca-certificates.crt
 ENV PIP_CERT=/etc/ssl/certs/ca-certificates.crt SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt
 """
+# No shell, as in the official one. conda-forge's build needs the loader and no library.
 _OPA = """
+FROM {gateway} AS parts
+RUN mkdir /tmp/root && cp /opt/callgate/bin/opa /tmp/root && cp --parents /lib*/ld-linux* /tmp/root
 FROM scratch
-COPY --from={gateway} /opt/callgate/bin/opa /opa
+COPY --from=parts /tmp/root /
 USER 1000:1000
 ENTRYPOINT ["/opa"]
 """
@@ -54,7 +57,7 @@ exec postgres -h '*'
 @functools.cache
 def gateway_image():
     recipe = ["--file", ROOT / "deploy/gateway.Dockerfile"]
-    return _build("gateway", ROOT, *recipe, "--build-arg", f"PYTHON_IMAGE={_python_image()}")
+    return _build("gateway", ROOT, *recipe, "--build-arg", f"PYTHON_IMAGE={python_image()}")
 
 
 @functools.cache
@@ -67,11 +70,11 @@ def postgres_image():
     pins = (ROOT / "requirements.txt").read_text().split()
     [rattler] = [pin for pin in pins if pin.startswith("py-rattler==")]
     files = {"install.py": INSTALL, "entrypoint": _POSTGRES_ENTRYPOINT}
-    return _build_from("postgres", _POSTGRES.format(python=_python_image(), rattler=rattler), files)
+    return _build_from("postgres", _POSTGRES.format(python=python_image(), rattler=rattler), files)
 
 
 @functools.cache
-def _python_image():
+def python_image():
     trusted = Path(ssl.get_default_verify_paths().cafile).read_text()
     return _build_from("python", _PYTHON.format(base=ensure_image()), {"trusted.crt": trusted})
 

@@ -1,5 +1,6 @@
 # Built from deploy/gateway.Dockerfile. Required.
 image: ""
+imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 replicas: 2
 

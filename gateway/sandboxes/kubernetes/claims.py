@@ -55,9 +55,15 @@ class ClaimView:
 
     def hold(self, layout: Layout) -> None:
         self._held = True
+        self._isolation.breach_listeners.add(self._breached)
 
     def close(self) -> None:
         self._held = False
+        self._isolation.breach_listeners.discard(self._breached)
+
+    def _breached(self) -> None:
+        """A running call or a background job must not keep the network until the next call."""
+        self.on_change()
 
 
 class Claims:

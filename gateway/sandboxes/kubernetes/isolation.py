@@ -7,7 +7,7 @@ would prove nothing; a pod confined as sandboxes are must not.
 import asyncio
 import ipaddress
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 import httpx
@@ -72,6 +72,7 @@ class Isolation:
         self.interface_down = config.kubernetes.isolation == "interface-down"
         # Why no sandbox may start. None once the proof holds.
         self.doubt: str | None = _NOT_YET
+        self.breach_listeners: set[Callable[[], None]] = set()
         self._api = api
         self._config = config
         self._gateway_id = gateway_id
@@ -114,6 +115,8 @@ class Isolation:
                 reason = error.detail if isinstance(error, CallgateError) else repr(error)
                 if self.doubt and not self.breached:
                     self._conclude(f"Sandboxes' network isolation is not proved. {reason}")
+                else:
+                    log.warning("sandbox.isolation_not_rechecked", reason=reason)
             self._tried.set()
             self._breach_seen.clear()
             if not self.doubt:
@@ -126,6 +129,9 @@ class Isolation:
         if doubt and doubt != self.doubt:
             log.error("sandbox.isolation_unproved", reason=doubt)
         self.doubt = doubt
+        if self.breached:
+            for listener in tuple(self.breach_listeners):
+                listener()
 
     async def _prove(self) -> str | None:
         outcomes = await asyncio.gather(

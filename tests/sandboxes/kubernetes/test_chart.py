@@ -19,7 +19,7 @@ SANDBOX = ("containers", 1, "securityContext")
 LOOSENINGS = {
     "the node's network": (("hostNetwork",), True),
     "the node's processes": (("hostPID",), True),
-    "a folder of the node": (("volumes", 1), {"name": "tmp", "hostPath": {"path": "/tmp"}}),
+    "a folder of the node": (("volumes", 0), {"name": "tmp", "hostPath": {"path": "/tmp"}}),
     "root": (("securityContext", "runAsNonRoot"), False),
     "root in one container": ((*SANDBOX, "runAsNonRoot"), False),
     "no seccomp": ((*SANDBOX, "seccompProfile"), {"type": "Unconfined"}),

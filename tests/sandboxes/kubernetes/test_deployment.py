@@ -144,6 +144,17 @@ class TestWhereItIsEnforced:
         assert ran(other.ended(call))["stdout"] == "finished\n"
         assert output(taken_over, "cat tally") == "x"
 
+    def test_broken_rules_halt_a_rollout_while_the_old_replicas_serve(self, deployment):
+        serving = deployment.both(ready=True)
+        deployment.release.upgrade(policies={"dates.rego": "package callgate.custom\n\ndeny if {"})
+
+        [newcomer] = eventually(lambda: deployment.replicas(ready=False))
+        eventually(lambda: "dates.rego" in deployment.kubectl("logs", newcomer, check=False).stdout)
+        assert deployment.replicas(ready=True).keys() == serving.keys()
+        in_pod = ["exec", next(iter(serving)), "--", "callgate", "exec"]
+        assert deployment.kubectl(*in_pod, "pwd").stdout == "/workspace\n"
+        assert "ask a calendar" in deployment.kubectl(*in_pod, "date", check=False).stderr
+
 
 def is_alive(gateway):
     with suppress(httpx.TransportError):

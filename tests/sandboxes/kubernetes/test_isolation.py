@@ -27,12 +27,14 @@ async def test_a_deleted_policy_stops_new_and_running_sandboxes(release, replica
     manager, running = await replicas.start("a"), new_session()
     assert (await bash(manager, running, "echo ran")).stdout == "ran\n"
     assert (await isolation_of(manager)).level == "ok"
+    sleeping = asyncio.create_task(bash(manager, running, "sleep 400"))
 
     await asyncio.to_thread(release.kubectl, "delete", "networkpolicy", f"{release.name}-deny-all")
     with pytest.raises(Unavailable, match="reached the gateway's probe listener"):
         await bash(manager, new_session(), "true")
     assert (await isolation_of(manager)).level == "failure"
-    with pytest.raises(Unavailable, match=r"probe listener|off the network"):
+    assert "no longer keeps sandboxes off the network" in (await sleeping).content
+    with pytest.raises(Unavailable, match="probe listener"):
         await bash(manager, running, "true")
 
 

@@ -44,6 +44,7 @@ spec:
       containers:
         - name: gateway
           image: {{ required "image is required: build deploy/gateway.Dockerfile" .Values.image | quote }}
+          imagePullPolicy: {{ .Values.imagePullPolicy }}
           args:
             - serve
             - --host=0.0.0.0
