@@ -53,7 +53,9 @@ class GatewayTools(ContextProvider):
     def _as_tool(self, definition: JsonObject, offered: set[str]) -> FunctionTool:
         name = definition["name"]
 
-        async def run(_context: FunctionInvocationContext, **arguments: Any) -> list[Content]:
+        async def run(_context: FunctionInvocationContext, **_: Any) -> list[Content]:
+            # Not the keywords, in which the context would hide an argument of the same name.
+            arguments = dict(_context.arguments)
             try:
                 outcome = await self.session._attempt(name, arguments, self.key_for(_context))
                 if may_change_tools(name) and _context.tools is not None:

@@ -108,7 +108,9 @@ class Engine:
     async def findings(self) -> list[Finding]:
         try:
             await self._ask([], {}, ())
-            state = Finding(part="opa", level="ok", message=f"OPA holds Rego revision {self.revision}.")
+            state = Finding(
+                part="opa", level="ok", message=f"OPA holds Rego revision {self.revision}."
+            )
         except Unavailable as error:
             state = Finding(part="opa", level="failure", message=error.detail)
         warnings = list(self._vetted.warnings)
