@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from gateway.client import AsyncCallgate, CallgateError
 from tests.support.gateway import PATIENCE_S, eventually
 from tests.support.model import instructions_in, results_in, use
 
@@ -90,7 +91,7 @@ def test_it_plans_is_approved_fixes_a_test_is_killed_and_leaves_one_report(
 
 
 def test_a_resumed_run_joins_a_running_call_and_hears_of_its_background_agents(
-    agent, model, reports
+    agent, model, reports, monkeypatch
 ):
     def by_speaker(request):
         if "Send the other" in json.dumps(request["messages"][1]):
@@ -101,12 +102,19 @@ def test_a_resumed_run_joins_a_running_call_and_hears_of_its_background_agents(
     model.turns = [use("background_agents_start_task", **task), by_speaker, by_speaker]
     with started(agent, "Send two reports.") as process:
         eventually(lambda: len(reports.received) == 2 or process.poll() is not None)
-        with pytest.raises(Exception, match="Another process is working"):
+        with pytest.raises(CallgateError, match="Another process is working"):
             agent.run("--resume")
-    agent.bash("(sleep 0.5; touch released)")
 
+    async def release_and_wait(gate, call, **options):
+        found.append(call.status)
+        agent.bash("touch released")
+        return await wait(gate, call, **options)
+
+    found, wait = [], AsyncCallgate.wait
+    monkeypatch.setattr(AsyncCallgate, "wait", release_and_wait)
     model.turns = ["Both went out."]
     assert agent.run("--resume").exit_code == 0
+    assert found[0] == "running"
     assert "receipt main" in results_in(model.requests[-1])[-1]
     assert "receipt other" in json.dumps(model.requests[-1]["messages"])
     assert reports.counts == {"main": 1, "other": 1}
@@ -123,7 +131,7 @@ def test_a_call_is_not_repeated_in_a_new_session_after_the_model_failed(
             agent, "arguments", lambda *given: [a for a in arguments(*given) if a not in without]
         )
     model.turns = [use("Bash", command=f"echo kept > note; {reports.command('once')}")]
-    with pytest.raises(Exception, match=r"The model at .* failed: .*script has ended"):
+    with pytest.raises(CallgateError, match=r"The model at .* failed: .*script has ended"):
         agent.run("Report.")
 
     model.turns = [use("Bash", command="cat note"), "Done."]
