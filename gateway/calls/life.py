@@ -122,7 +122,9 @@ class CallLife:
         self.answerable.set()
         approval_id, asked = self.entry.approval_id, self.entry.judgement
         assert approval_id is not None and asked is not None
+        asked_at = self.timings.get(Stage.CONFIRMATION, (time.time_ns(),))[0]
         approval, shell = await self._patiently(lambda: self._steps.approvals.outcome(approval_id))
+        self.timings = {**self.timings, Stage.CONFIRMATION: (asked_at, time.time_ns())}
         if approval.answer is None:
             # If it was withdrawn instead, the call has ended already and this step is superseded.
             await self._end(Ending(CallStatus.EXPIRED, results.expired()))
