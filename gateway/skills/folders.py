@@ -19,6 +19,8 @@ _MAX_HEAD = 8000
 _MAX_DESCRIPTION = 1024
 _NAME = re.compile(r"\w[\w.-]{0,63}")
 _HEAD = re.compile(r"(?s)\s*---[ \t]*\n(.*?\n)---[ \t]*(?:\n|$)")
+# A head that is not YAML keeps its quotes and comments.
+_YES = re.compile(r"(?i)[\"']?(true|yes|on)\b")
 _PLAIN_FIELD = re.compile(r"(?m)^([\w-]+):[ \t]*(.*)$")
 
 
@@ -72,10 +74,10 @@ def parse_skill(content: bytes, folder_name: str, folder: str) -> Skill | None:
     description = " ".join(fields.get("description", "").split())
     if head is None or not description:
         raise ValueError("it must begin with a `description:` between two lines of ---")
-    name = fields.get("name", "").strip()
+    name = fields.get("name", "").strip(" \t\n\"'")
     if not _NAME.fullmatch(folder_name):
         raise ValueError("its folder's name may hold only letters, digits, _, . and -")
-    if fields.get("disable-model-invocation", "").lower() == "true":
+    if _YES.match(fields.get("disable-model-invocation", "")):
         return None
     return Skill(
         name if _NAME.fullmatch(name) else folder_name,

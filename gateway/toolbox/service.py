@@ -118,7 +118,8 @@ class Toolbox:
         skills, name = await self.skills.of(session), attempt.call.input["name"]
         if skill := skills.get(name):
             return ToolResult(content=f"This skill's files are in {skill.folder}.\n\n{skill.body}")
-        text = f"There is no skill {shorten(name, 80)!r}. Skills: {', '.join(skills) or 'none'}."
+        names = ", ".join(each.name for each in await self.skills.listed(session))
+        text = f"There is no skill {shorten(name, 80)!r}. Skills: {names or 'none'}."
         return ToolResult(content=text, is_error=True)
 
     async def _permitted_servers(self, session: Session) -> list[str]:

@@ -57,6 +57,7 @@ def test_a_denied_skill_is_neither_listed_nor_loaded(gateway, rule):
     assert "Lints" not in str(listed_tools(session))
     result = session.call("Skill", name="lint")["result"]
     assert result["is_error"] and "ruff" not in result["content"]
+    assert "lint" not in session.call("Skill", name="absent")["result"]["content"]
 
 
 def test_doctor_names_a_broken_skill(gateway):
@@ -78,6 +79,13 @@ def test_a_file_as_people_save_it_reads_the_same(content):
     assert parse_skill(content, "release", "/s") == parse_skill(RELEASE.encode(), "release", "/s")
 
 
-def test_a_skill_that_is_kept_from_models_is_left_out():
-    text = RELEASE.replace("name: release", "disable-model-invocation: true")
+def test_a_quoted_name_holds_in_a_head_that_is_not_yaml():
+    text = RELEASE.replace("name: release", 'name: "release"\nhint: use it: now')
+    assert parse_skill(text.encode(), "folder", "/s").name == "release"
+
+
+@pytest.mark.parametrize("beside", ["", "\nhint: use it: now"])
+@pytest.mark.parametrize("value", ["true", '"true"', "true # people only", "true ", "yes"])
+def test_a_skill_that_is_kept_from_models_is_left_out(value, beside):
+    text = RELEASE.replace("name: release", f"disable-model-invocation: {value}{beside}")
     assert parse_skill(text.encode(), "release", "/s") is None
