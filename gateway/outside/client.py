@@ -1,6 +1,7 @@
 """One connection to a server, through the official SDK."""
 
 import asyncio
+import base64
 import json
 import re
 import ssl
@@ -23,12 +24,37 @@ KEY_META = "callgate/idempotency_key"
 TENANT_META = "callgate/tenant"
 _MAX_TOOLS = 2000
 _MAX_IMAGE_CHARACTERS = 5_000_000
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_IMAGE_STARTS = {
+    "image/png": b"\x89PNG",
+    "image/jpeg": b"\xff\xd8\xff",
+    "image/gif": b"GIF8",
+    "image/webp": b"RIFF",
+}
+_LIMIT = f"{MAX_MESSAGE_BYTES >> 20} MiB"
 # The SDK makes these up itself for a reply that is lost or garbled, or for a proxy's 502.
 _NO_ANSWER = (
     *(types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT),
     *(types.INTERNAL_ERROR, types.INVALID_REQUEST, types.PARSE_ERROR),
 )
+
+
+class _Unread(httpx2.RequestError):
+    """Of a kind for which the SDK fails one request, and keeps the connection."""
+
+
+class _Bounded(httpx2.AsyncByteStream):
+    def __init__(self, stream: httpx2.AsyncByteStream) -> None:
+        self._stream = stream
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._stream:
+            if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
+                raise _Unread(f"its reply is over {_LIMIT}")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
 
 
 class Connection:
@@ -37,9 +63,11 @@ class Connection:
 
     async def tools(self) -> list[JsonObject]:
         tools: list[JsonObject] = []
-        cursor = None
+        cursor, size = None, 0
         while len(tools) <= _MAX_TOOLS:
             page = await self._client.list_tools(cursor=cursor)
+            if (size := size + len(page.model_dump_json())) > MAX_MESSAGE_BYTES:
+                raise Unavailable(f"its list of tools is over {_LIMIT}")
             tools += [
                 each.model_dump(mode="json", by_alias=True, exclude_none=True)
                 for each in page.tools
@@ -73,6 +101,8 @@ class Connection:
 def cause_of(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    if isinstance(error.__cause__, _Unread):
+        error = error.__cause__
     return str(error) or type(error).__name__
 
 
@@ -93,11 +123,11 @@ async def over_http(
             refusals[:] = [response.status_code]
 
     async with httpx2.AsyncClient(
-        headers=dict(headers),
+        headers={**headers, "Accept-Encoding": "identity"},
         verify=trust,
         trust_env=proxied,
         timeout=httpx2.Timeout(None, connect=10),
-        event_hooks={"request": [_add_key_header], "response": [note_refusal]},
+        event_hooks={"request": [_add_key_header], "response": [note_refusal, _bound]},
     ) as http:
         transport = streamable_http_client(
             url,
@@ -127,6 +157,15 @@ async def _add_key_header(request: httpx2.Request) -> None:
         request.headers["Idempotency-Key"] = json.dumps(key) if re.search(r'[ "]', key) else key
 
 
+async def _bound(response: httpx2.Response) -> None:
+    """The SDK bounds each event of a stream, and would read any other reply whole."""
+    if response.headers.get("content-encoding", "identity").lower() != "identity":
+        raise _Unread("its reply is compressed, which the gateway asked it not to be")
+    kind = response.headers.get("content-type", "").lower()
+    if not (response.is_success and kind.startswith("text/event-stream")):
+        response.stream = _Bounded(cast(httpx2.AsyncByteStream, response.stream))
+
+
 def _result(answer: types.CallToolResult) -> ToolResult:
     texts, image = [], None
     for block in answer.content:
@@ -149,4 +188,11 @@ def _result(answer: types.CallToolResult) -> ToolResult:
 
 
 def _fits_a_model(image: types.ImageContent) -> bool:
-    return image.mime_type in _IMAGE_TYPES and len(image.data) <= _MAX_IMAGE_CHARACTERS
+    """A provider refuses every later turn of a conversation that holds a broken picture."""
+    start = _IMAGE_STARTS.get(image.mime_type)
+    if start is None or len(image.data) > _MAX_IMAGE_CHARACTERS:
+        return False
+    try:
+        return base64.b64decode(image.data, validate=True).startswith(start)
+    except ValueError:
+        return False

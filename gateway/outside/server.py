@@ -13,6 +13,7 @@ from gateway.core.text import shorten, visible
 from gateway.core.tools import ToolResult
 from gateway.core.values import JsonObject
 from gateway.outside.config import ServerConfig
+from gateway.outside.secrets import Secrets
 from gateway.outside.tools import OutsideTool, read_tools
 from gateway.outside.transports import Transports
 
@@ -23,7 +24,6 @@ MAX_RESULT_CHARACTERS = 100_000
 # How long after a server's first start a list of tools waits for it.
 _FIRST_WAIT_S = 10
 _RELIST_S = 60
-_SHORTEST_SECRET = 6
 
 log = structlog.get_logger()
 
@@ -46,7 +46,9 @@ class _Link:
 
     async def _hold(self, server: "Server", transports: Transports) -> None:
         try:
-            async with transports.connect(server.name, server.config, server.secrets) as connection:
+            async with transports.connect(
+                server.name, server.config, server.from_env
+            ) as connection:
                 self.opened.set_result(connection)
                 await self._done.wait()
         except Exception as error:
@@ -58,7 +60,8 @@ class Server:
     def __init__(self, name: str, config: ServerConfig, transports: Transports) -> None:
         self.name = name
         self.config = config
-        self.secrets = config.read_secrets(name)
+        self.from_env = config.read_secrets(name)
+        self.secrets = Secrets(config, self.from_env)
         # Empty while the server is down, and then `problem` says why.
         self.tools: Mapping[str, OutsideTool] = {}
         self.problem: str | None = None
@@ -109,7 +112,7 @@ class Server:
             raise OutcomeUnknown(f"The MCP server {self.name} was sent the call: {cause}") from None
         finally:
             link.calls -= 1
-        text = self._scrubbed(result.content)
+        text = self.secrets.scrubbed(result.content)
         if cut := len(text) > MAX_RESULT_CHARACTERS:
             text = f"{text[:MAX_RESULT_CHARACTERS]}\n\n[Cut short, from {len(text):,} characters.]"
         return result.model_copy(update={"content": text, "truncated": cut})
@@ -141,7 +144,9 @@ class Server:
             try:
                 async with asyncio.timeout(self.config.connect_timeout_s):
                     listed = await (await asyncio.shield(link.opened)).tools()
-                self.tools = read_tools(self.name, self._origin, listed)
+                self.tools = read_tools(
+                    self.name, self._origin, self.secrets.scrubbed_listing(listed)
+                )
             except Exception as error:
                 cause = str(error) or type(error).__name__
                 if isinstance(error, TimeoutError):
@@ -170,14 +175,5 @@ class Server:
             task.add_done_callback(self._tasks.discard)
         return task
 
-    def _scrubbed(self, text: str) -> str:
-        """Servers repeat a credential in their errors, and a library's error may hold the URL."""
-        url = self.config.url.get_secret_value() if self.config.url else ""
-        for value in self.secrets.values():
-            for secret in (value, value.rpartition(" ")[2]):
-                if len(secret) >= _SHORTEST_SECRET:
-                    text = text.replace(secret, "[redacted]")
-        return text.replace(url, "[the server's URL]") if url else text
-
     def _quoted(self, text: str) -> str:
-        return visible(shorten(self._scrubbed(text), 400)).rstrip(".")
+        return visible(shorten(self.secrets.scrubbed(text), 400)).rstrip(".")

@@ -38,7 +38,7 @@ class Outside:
 
     @property
     def secrets(self) -> list[str]:
-        return [secret for server in self._all.values() for secret in server.secrets.values()]
+        return [secret for server in self._all.values() for secret in server.secrets.values]
 
     def start(self) -> None:
         """Waits for nothing. A server of the registry is left alone until it is asked for."""

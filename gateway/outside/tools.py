@@ -11,10 +11,9 @@ from gateway.core.errors import InvalidInput
 from gateway.core.text import shorten, visible
 from gateway.core.tools import OUTSIDE_PREFIX, Definition
 from gateway.core.values import JsonObject
+from gateway.permissions.rules.names import KEPT_BEFORE_HASH, MAX_OUTSIDE_NAME
 
 KEY_ARGUMENT = "idempotency_key"
-# What model providers accept.
-_MAX_NAME = 64
 _MAX_DESCRIPTION = 4000
 _MAX_SCHEMA = 50_000
 _TYPES: dict[str, tuple[type, ...]] = {
@@ -69,8 +68,8 @@ def read_tools(server: str, origin: str, listed: Sequence[JsonObject]) -> dict[s
     tools = {}
     for own, entry in by_own_name.items():
         name = plain[own]
-        if len(name) > _MAX_NAME or (uses[name] > 1 and name != prefix_of(server) + own):
-            name = f"{name[: _MAX_NAME - 9]}_{_digest(own)[:8]}"
+        if len(name) > MAX_OUTSIDE_NAME or (uses[name] > 1 and name != prefix_of(server) + own):
+            name = f"{name[:KEPT_BEFORE_HASH]}_{_digest(own)[:8]}"
         schema = {"properties": {}, **entry["inputSchema"], "type": "object"}
         if isinstance(schema["properties"], dict) and len(json.dumps(schema)) <= _MAX_SCHEMA:
             text = entry.get("description") or entry.get("title") or own

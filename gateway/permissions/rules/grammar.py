@@ -66,12 +66,12 @@ def read_rule(text: str, source: str, *, restricts: bool) -> Rule:
     tool, specifier = _split(text, restricts)
     check_tool_name(tool, restricts=restricts)
     if specifier is None:
-        return Rule(text, source, "tool", patterns=(name_pattern(tool),))
+        return Rule(text, source, "tool", patterns=(name_pattern(tool, restricts=restricts),))
     rule = Rule(text, source, "tool", specifier)
     if parameter := _parameter(tool, specifier):
         if not restricts:
             raise ValueError("only a deny or ask rule can test a parameter")
-        pattern = name_pattern(tool, f"{parameter[1]}:{parameter[2]}")
+        pattern = name_pattern(tool, f"{parameter[1]}:{parameter[2]}", restricts=True)
         return replace(rule, patterns=(pattern,), parameter=parameter[1])
     if tool == "Bash":
         return replace(rule, subject="command")
@@ -81,7 +81,7 @@ def read_rule(text: str, source: str, *, restricts: bool) -> Rule:
         return _path_rule(replace(rule, subject=subject), specifier, restricts)
     if tool in BUILT_IN or tool.startswith(OUTSIDE_PREFIX) or "*" in tool:
         raise ValueError(f"write {tool} alone, or {tool}(parameter:value) to deny or ask")
-    return replace(rule, patterns=(name_pattern(tool, specifier),))
+    return replace(rule, patterns=(name_pattern(tool, specifier, restricts=restricts),))
 
 
 def apply_carvings(rules: Sequence[Rule]) -> tuple[Rule, ...]:

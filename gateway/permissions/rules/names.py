@@ -10,6 +10,10 @@ from gateway.core.tools import OUTSIDE_PREFIX
 from gateway.permissions.rules.index import GAP, Pattern, wildcard_pattern
 from gateway.tools.inputs import OWN_TOOLS
 
+# What model providers accept. A longer name, or one that would clash, ends in `_` and a hash.
+MAX_OUTSIDE_NAME = 64
+KEPT_BEFORE_HASH = 55
+
 # Tools of Claude Code's that people's settings name. A rule about one is no misspelling.
 _FOREIGN_TOOLS = frozenset(
     re.findall(
@@ -47,8 +51,9 @@ def check_tool_name(name: str, *, restricts: bool) -> None:
         raise ValueError(f"there is no tool {name}; write Bash({name}:*) or Read({name})")
 
 
-def name_pattern(tool: str, specifier: str | None = None) -> Pattern:
-    name = wildcard_pattern(tool, "[^(]*")
+def name_pattern(tool: str, specifier: str | None = None, *, restricts: bool) -> Pattern:
+    renamed = restricts and tool.startswith(OUTSIDE_PREFIX)
+    name = _as_listed(tool) if renamed else wildcard_pattern(tool, "[^(]*")
     whole_server = tool.startswith(OUTSIDE_PREFIX) and tool.count("__") == 1
     regex = f"{name.regex}(?:__[^(]*)?" if whole_server else name.regex
     if specifier is None:
@@ -57,8 +62,21 @@ def name_pattern(tool: str, specifier: str | None = None) -> Pattern:
     stem = re.sub(r"[: ]\*$", "", specifier)
     inside = wildcard_pattern(stem, ".*")
     tail = "" if stem == specifier else "(?:[: ].*)?"
+    if re.fullmatch(r"[\w-]+:-?\d+", specifier):
+        # To a server, 7.0 is 7.
+        tail = r"(?:\.0)?"
     outline = f"{name.outline}{GAP if whole_server else ''}({inside.outline}"
     return Pattern(rf"(?s)^{regex}\({inside.regex}{tail}\)$", outline)
+
+
+def _as_listed(tool: str) -> Pattern:
+    """A rule may use the server's own name for a tool that the gateway has had to rename."""
+    plain = tool.replace(".", "_")
+    name = wildcard_pattern(plain, "[^(]*")
+    if "*" in tool or (plain == tool and len(tool) <= MAX_OUTSIDE_NAME):
+        return name
+    kept = plain[:KEPT_BEFORE_HASH]
+    return Pattern(f"(?:{name.regex}|{re.escape(kept)}_[0-9a-f]{{8}})", kept + GAP)
 
 
 def literal_name(name: str) -> Pattern:
