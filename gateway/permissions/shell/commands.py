@@ -14,6 +14,7 @@ from gateway.permissions.shell.paths import Directories, locate
 from gateway.permissions.shell.rules import lookup_keys
 from gateway.permissions.shell.script import Command
 from gateway.permissions.shell.spellings import Spelling
+from gateway.permissions.shell.subcommands import plain_form
 from gateway.permissions.shell.wrappers import FIND_ACTIONS, NEED_LITERAL_RULE, Sight, Wrapping
 
 _SYSTEM_PROGRAM = re.compile(r"(?:(?:/usr)?/bin/)?[^/]+")
@@ -124,6 +125,8 @@ def _rule_facts(call: Invocation, git: GitCall | None, change: Change) -> JsonOb
     if git and len(git.arguments) < len(arguments) - 1:
         denied_forms.append([Argument.literal("git"), *git.arguments])
         allowed_forms += [[arguments[0], *git.arguments]] if git.harmless else []
+    if plain := plain_form(call.program, arguments[1:]):
+        denied_forms.append(plain)
 
     own = (
         [] if setting.answers_to else spellings.allow_spellings(setting.assignments, allowed_forms)
