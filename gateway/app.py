@@ -33,6 +33,7 @@ from gateway.calls.workers import GatewayTool, Workers
 from gateway.chores import in_background, repeating
 from gateway.config import Config
 from gateway.context.service import Contexts
+from gateway.core.identity import Role
 from gateway.core.sandbox import Attempt
 from gateway.core.sessions import Session
 from gateway.core.tools import OUTSIDE_PREFIX, ToolResult
@@ -115,7 +116,8 @@ async def _open_resources(
     if not is_sqlite(location):
         redactor.add(*filter(None, [location.password]))
         lease = await _hold_lease(stack, database, location, own_url, journal.keyring)
-        relay = await enter(open_relay(database, registry, lease, journal.keyring))
+        admin_token = StateDirectory(config).token(Role.ADMIN, create=True)
+        relay = await enter(open_relay(database, registry, lease, admin_token))
     policy = await enter(open_policy(files, config.opa, config.hooks))
     guests = Guests(registry)
     egress = await enter(open_egress(config.egress, config.state_dir, policy, guests, database))

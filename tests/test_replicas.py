@@ -1,5 +1,6 @@
 """Two real gateways on one real PostgreSQL and one Docker engine."""
 
+import json
 import signal
 import threading
 import time
@@ -9,6 +10,7 @@ from contextlib import ExitStack, suppress
 import httpx
 import pytest
 
+from gateway.audit.keys import Key
 from tests.support.gateway import Gateway, Session, eventually
 from tests.support.postgres import running_postgres
 from tests.support.reports import REPORTS_CONFIG, REPORTS_SETTINGS, receiving_reports
@@ -116,6 +118,25 @@ def test_a_voucher_that_no_replica_signed_is_refused(steady_pair):
     voucher = '{"principal": {"name": "x", "role": "admin", "tenant": "default"}, "at": 0}'
     reply = steady_pair[0].agent.get("/v1/tokens", headers={"Callgate-Relay": f"00 {voucher}"})
     assert reply.status_code == 401
+
+
+def vouching(key, method, target):
+    admin = {"name": "x", "role": "admin", "tenant": "default"}
+    voucher = json.dumps({"principal": admin, "at": time.time()})
+    return {"Callgate-Relay": f"{Key(key).sign(f'relay {method} {target} {voucher}')} {voucher}"}
+
+
+def test_a_voucher_opens_no_route_that_is_never_relayed(steady_pair):
+    headers = vouching(SHARED["CALLGATE_ADMIN_TOKEN"], "POST", "/v1/tokens")
+    body = {"name": "minted", "role": "admin"}
+    assert steady_pair[0].agent.post("/v1/tokens", headers=headers, json=body).status_code == 401
+
+
+def test_the_audit_key_vouches_for_nobody(steady_pair):
+    session = steady_pair[0].session()
+    for name, status in (("CALLGATE_ADMIN_TOKEN", 200), ("CALLGATE_AUDIT__KEY", 401)):
+        headers = vouching(SHARED[name], "GET", session.path)
+        assert session.client.get(session.path, headers=headers).status_code == status
 
 
 def test_a_replica_with_another_audit_key_is_refused(steady_pair, tmp_path):

@@ -28,12 +28,14 @@ class Caller:
     services: Services
 
 
-async def authenticate(connection: HTTPConnection) -> Principal:
+async def authenticate(connection: HTTPConnection, *, relayed: bool = False) -> Principal:
     inward: Principal | None = connection.scope.get(INWARD_PRINCIPAL)
     if inward is not None:
         return inward
     relay = services_of(connection).relay
     if relay is not None and RELAY_HEADER in connection.headers:
+        if not relayed:
+            raise Unauthenticated("No replica relays this route. Send a token.")
         return relay.vouched_for(connection)
     scheme, _, token = connection.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
@@ -111,7 +113,9 @@ class _GuardedRoute(APIRoute):
 
         async def guarded(request: Request) -> Response:
             # First, so that a stranger cannot make the gateway read a body.
-            principal = request.scope["principal"] = await authenticate(request)
+            principal = request.scope["principal"] = await authenticate(
+                request, relayed=needs_owner
+            )
             body = None if request.method == "PUT" else b""
             if self.body_field is not None:
                 request = await _JsonRequest.read_from(request)

@@ -54,7 +54,7 @@ class Relay:
             claims = json.loads(voucher)
             if abs(time.time() - claims["at"]) < _VOUCHER_LIFE_S:
                 return Principal.model_validate(claims["principal"])
-        raise Unauthenticated("The replicas differ in their audit.key or their clocks.")
+        raise Unauthenticated("The replicas differ in their admin_token or their clocks.")
 
     async def elsewhere(
         self, request: Request, principal: Principal, body: bytes | None
@@ -132,12 +132,13 @@ class Relay:
 
 @asynccontextmanager
 async def open_relay(
-    database: Database, registry: SessionRegistry, lease: "Lease", keyring: Keyring
+    database: Database, registry: SessionRegistry, lease: "Lease", admin_token: str
 ) -> AsyncIterator[Relay]:
+    """A voucher can name anyone, so it is signed with the one secret that already allows all."""
     limits = httpx.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=30)
     timeout = httpx.Timeout(None, connect=2)
     async with httpx.AsyncClient(limits=limits, timeout=timeout, trust_env=False) as http:
-        yield Relay(database, registry, lease, keyring, http)
+        yield Relay(database, registry, lease, Keyring(admin_token), http)
 
 
 def _target(connection: HTTPConnection) -> bytes:
@@ -147,6 +148,5 @@ def _target(connection: HTTPConnection) -> bytes:
 
 
 def _signed_text(connection: HTTPConnection, voucher: str) -> str:
-    """Its first word keeps this apart from everything else that the audit key signs."""
     url = httpx.URL(raw_path=_target(connection))
     return f"relay {connection.scope['method']} {url.raw_path.decode()} {voucher}"

@@ -37,6 +37,7 @@ _SECRETS = (
 )
 _LEAVES_THE_SANDBOX = (
     "git push",
+    "git subtree push",
     "gh pr merge",
     "gh release",
     "npm publish",
@@ -51,23 +52,34 @@ _LEAVES_THE_SANDBOX = (
     "python -m twine upload",
     "python3 -m twine upload",
     "docker push",
+    "docker image push",
 )
 _EVERYDAY = (
     "git add",
     "git commit",
     "git switch",
+    "git checkout -b",
+    "git mv",
     "pytest",
     "python -m pytest",
     "python3 -m pytest",
+    "python -m unittest",
     "python3 -m unittest",
+    ".venv/bin/pytest",
+    "uv run pytest",
     "ruff",
     "mypy",
+    "python -m mypy",
+    "python3 -m mypy",
     "npm test",
     "npm run",
     "cargo build",
+    "cargo check",
+    "cargo clippy",
     "cargo test",
     "go build",
     "go test",
+    "go vet",
     "make",
 )
 
