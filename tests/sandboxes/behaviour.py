@@ -4,11 +4,13 @@ Subclass `SandboxBehaviour` as `Test...` in a module that has a `gateway` fixtur
 workspace. Files are touched only through calls, since they may be on another machine.
 """
 
+import random
 import socket
 import uuid
 
 import pytest
 
+from tests.support.archives import contents, member, tar
 from tests.support.gateway import eventually
 from tests.support.sandboxes import open_session, output, python, ran, script, set_mode
 
@@ -74,6 +76,15 @@ class SandboxBehaviour:
     def test_a_large_file_crosses_the_channel_whole(self, session):
         ran(session.call("Write", file_path="large", content="0123456€\n" * 100_000))
         assert output(session, "uniq -c large").split() == ["100000", "0123456€"]
+
+    def test_an_archive_goes_in_and_comes_out_whole(self, session):
+        content, place = random.Random(1).randbytes(3_000_000), {"path": _new_name()}
+        files = f"{session.path}/files"
+        archive = tar(member("blob", content))
+        session.client.put(files, content=archive, params=place).raise_for_status()
+        output(session, f"test -w /workspace/{place['path']}/blob")
+        fetched = session.client.get(files, params=place).raise_for_status()
+        assert content in contents(fetched.content).values()
 
     def test_a_timeout_kills_every_descendant(self, session):
         # A loaded machine may not get as far as starting them within a short timeout.

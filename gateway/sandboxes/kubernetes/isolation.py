@@ -34,7 +34,7 @@ _NOT_YET = "Sandboxes' network isolation is being proved: wait for it."
 _BREACHED = (
     "A sandbox pod reached the gateway's probe listener, so no sandbox runs: give the namespace a "
     "deny-all NetworkPolicy that the network plugin enforces, or set "
-    'sandbox.kubernetes.isolation = "interface-down".'
+    'sandbox.kubernetes.isolation = "interface-down" (in the chart, sandbox.isolation).'
 )
 
 

@@ -174,7 +174,7 @@ def test_a_session_takes_its_pod_and_home_with_it_and_a_workspace_its_claim(rele
     session.end()
     eventually(lambda: not release.get("pvc", f"home.callgate/{session.id}"))
     assert sorted(path.name for path in files.rglob("*")) == ["homes", "kept", "workspace"]
-    assert not release.get("pods", f"callgate.session={session.id}")
+    eventually(lambda: not release.get("pods", f"callgate.session={session.id}"))
 
     gateway.admin.delete("/v1/workspaces/brief").raise_for_status()
     eventually(lambda: claim not in release.kubectl("get", "pvc").stdout)
