@@ -114,3 +114,16 @@ def test_a_fetch_and_an_idle_connection_end_at_their_time_limits(tmp_path):
         assert "took longer than 0.3 s" in fetch(session, url)["content"]
         call = session.bash(f"curl -sS {url}")
         assert (call["status"], call["result"]["is_error"]) == ("completed", True)
+
+
+@pytest.mark.parametrize("charset", ["punycode", "utf-7", "unicode_escape", "hex", "idna"])
+def test_a_charset_that_the_web_does_not_use_is_read_as_utf8(world, reader, charset):
+    body = r"é +2AA- \ud800 abc-def"
+    url = page(world, body=body, type=f"text/plain; charset={charset}")
+    assert fetch(reader, url)["content"] == body
+
+
+@pytest.mark.parametrize("charset", ["windows-1251", "KOI8-R", "Shift_JIS", "GB2312", "UTF-16"])
+def test_text_is_read_in_the_charset_that_its_server_names(world, reader, charset):
+    url = page(world, body="привет", type="text/plain", charset=charset)
+    assert fetch(reader, url)["content"] == "привет"
