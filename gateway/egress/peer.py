@@ -60,6 +60,14 @@ class Peer:
         while isinstance(event := await self.next_event(), h11.Data):
             yield bytes(event.data)
 
+    async def hangs_up(self) -> bool:
+        """Waits for what follows a whole message. More bytes are kept for their turn."""
+        if self.http.trailing_data[0]:
+            return False
+        if data := await self.stream.receive():
+            self.http.receive_data(data)
+        return not data
+
     async def send(self, *events: h11.Event) -> None:
         if data := b"".join(self.http.send(event) or b"" for event in events):
             await self.stream.send(data)

@@ -40,6 +40,9 @@ async def _upload(client: Peer, server: Peer, request: h11.Request) -> None:
     with suppress(OSError):
         await server.send(request)
         await server.send_body(client.body())
+        # Or a silent server would hold one of the session's connections until it was idle.
+        if await client.hangs_up():
+            await server.stream.send_eof()
 
 
 async def _download(server: Peer, client: Peer, scrubber: Scrubber | None) -> None:

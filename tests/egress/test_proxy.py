@@ -271,3 +271,14 @@ def test_a_tunnel_to_port_80_is_read_as_http(world, shell):
     assert "Host header names another host" in fronted["stdout"]
     assert "plain HTTP alone" in run(shell, "curl -sS https://far.test:80/hello")["content"]
     assert len(world.plain.requests) == 1
+
+
+@pytest.mark.parametrize(("server", "host"), [("plain", "pkgs.test"), ("secure", "api.test")])
+def test_a_program_that_gives_up_on_a_silent_server_frees_its_connection(
+    world, own_shell, server, host
+):
+    site = getattr(world, server)
+    opening = f"import urllib.request as web; web.urlopen({site.url(host, '/stall')!r}).readline()"
+    output(own_shell, python(opening))
+    eventually(lambda: site.stream_ended)
+    assert world.connections(own_shell, host=host, verdict="allow")
