@@ -4,7 +4,7 @@ import os
 import re
 import stat
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 _MAX_FILE_BYTES = 256 << 20
@@ -12,17 +12,25 @@ _STAT_BYTES = 40
 _EXTENDED = 0x4000
 
 
-def tracked_paths(git_folder: str) -> frozenset[str]:
-    """Tracked files and their folders, relative to the repository. Empty for a broken index."""
+def tracked_among(git_folder: str, wanted: Collection[str]) -> set[str]:
+    """Those that are tracked files or hold some. No other is kept: a sandbox writes the index."""
     sha256 = re.search(rb"(?i)objectformat\s*=\s*sha256", _read(f"{git_folder}/config"))
+    longest = max(map(len, wanted), default=0)
     paths: set[str] = set()
     with suppress(ValueError, IndexError, struct.error):
         for name in _names(_read(f"{git_folder}/index"), 32 if sha256 else 20):
-            path = os.fsdecode(name)
-            while path and path not in paths:
-                paths.add(path)
+            path = os.fsdecode(name)[: longest + 1]
+            while path:
+                if path in wanted:
+                    paths.add(path)
                 path = path.rpartition("/")[0]
-    return frozenset(paths)
+    return paths
+
+
+def named_folder(git_file: str) -> str | None:
+    """A submodule's `.git` is a file that says where its folder is."""
+    named = re.fullmatch(rb"gitdir: ([^\0\r\n]{1,4096})\s*", _read(git_file))
+    return os.fsdecode(named[1]) if named else None
 
 
 def exclude_line(relative_path: str) -> str:
@@ -46,8 +54,9 @@ def remove_commondir(git_folder: str) -> bool:
 def _read(path: str) -> bytes:
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
-            return file.read(_MAX_FILE_BYTES) if regular else b""
+            status = os.fstat(file.fileno())
+            size = status.st_size if stat.S_ISREG(status.st_mode) else 0
+            return file.read(min(size, _MAX_FILE_BYTES))
     except OSError:
         return b""
 

@@ -1,7 +1,7 @@
 """From the hits in a tree to the paths that need a mount. It blocks."""
 
-import functools
 import json
+import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,7 +46,6 @@ class Planner:
         self._interest = interest
         self._hides: dict[str, bool] = {}
         self._unenforced: list[str] = []
-        self._tracked = functools.cache(git.tracked_paths)
 
     def plan(self, hits: Mapping[str, Hit]) -> Plan:
         self._check_count(len(hits))
@@ -82,6 +81,7 @@ class Planner:
         # The engine takes paths as JSON, so a name that is not UTF-8 is covered with its folder.
         while any("\ud800" <= character <= "\udfff" for character in path):
             path = path.rpartition("/")[0]
+        path = self._tree.closed_above(path) or path
         self._attend(path)
         kind = self._tree.kind(path)
         if kind == "file":
@@ -90,16 +90,17 @@ class Planner:
             self._hides[path] = hides or self._hides.get(path, False)
 
     def _follow_links(self, links: Mapping[str, Hit]) -> None:
-        """A link cannot be pinned, so the file that it led to stays covered once it is gone."""
+        """A link cannot be pinned, so what it led to stays covered once it is gone."""
         memory = self._link_memory
         before = json.loads(memory.read_text()) if memory.exists() else {}
         known = {
-            key: [path for path in paths if self._tree.kind(path) == "file"]
+            key: [path for path in paths if self._tree.kind(path) or self._tree.closed_above(path)]
             for key, paths in before.items()
         }
         for link, hit in links.items():
             for guard in hit.guards:
-                if (real := self._follow_link(link, guard)) and self._tree.kind(real) == "file":
+                real = self._follow_link(link, guard)
+                if real and (self._tree.kind(real) or self._tree.closed_above(real)):
                     known[_key(guard)] = sorted({real, *known.get(_key(guard), ())})
         for guard in self._tree.guards:
             for path in known.get(_key(guard), ()):
@@ -114,6 +115,11 @@ class Planner:
         real = self._tree.resolve(named)
         if not guard.hides:
             self._unenforced.append(f"{link} is a symbolic link, which a program can replace.")
+        if real is None:
+            self._unenforced.append(
+                f"{link} leads out of {self._tree.target}, "
+                f"where {guard.pattern.rule} does not follow it."
+            )
         if real is None or within(link, real):
             return None
         if not (guard.covers(named, is_dir=True) or guard.covers(named, is_dir=False)):
@@ -126,18 +132,21 @@ class Planner:
         tops = [path for path, hidden in self._hides.items() if hidden == hides]
         names: dict[tuple[int, int], set[str]] = {}
         incomplete = set()
+        closed: set[str] = set()
         for top in tops:
-            for path, status in self._tree.linked_files(top):
+            for path, status in self._tree.linked_files(top, closed):
                 inode = (status.st_dev, status.st_ino)
                 names.setdefault(inode, set()).add(path)
                 incomplete.add(inode)
                 if len(names[inode]) >= status.st_nlink:
                     incomplete.discard(inode)
         if incomplete:
-            for path, status in self._tree.linked_files(self._tree.target):
+            for path, status in self._tree.linked_files(self._tree.target, closed):
                 inode = (status.st_dev, status.st_ino)
                 if inode in incomplete and path not in names[inode]:
                     self._want(path, hides=hides)
+            for folder in closed:
+                self._want(folder, hides=hides)
 
     def _note_missing(self) -> None:
         for guard in self._tree.guards:
@@ -152,7 +161,7 @@ class Planner:
 
     def _covers(self, unlistable: set[str]) -> tuple[Cover, ...]:
         covers: dict[str, Cover] = {}
-        target = self._tree.target
+        target, tracked = self._tree.target, self._find_tracked()
         for path, hides in sorted(self._hides.items()):
             folders = list(ancestors(path, target))
             above = [self._hides[folder] for folder in folders if folder in self._hides]
@@ -161,8 +170,10 @@ class Planner:
             is_dir = path in unlistable or self._tree.kind(path) == "folder"
             if not hides:
                 covers[path] = Cover(path, "read_only", is_dir)
-            elif path in unlistable or self._is_tracked(path):
+            elif path in unlistable or path in tracked:
                 covers[path] = Cover(path, "sealed", is_dir)
+                if path in tracked:
+                    self._unenforced.append(f"{path} is tracked by git, so `git show` reveals it.")
             else:
                 covers[path] = Cover(path, "empty", is_dir)
             # A mask follows a renamed parent, but the next sandbox would look in the old place.
@@ -177,15 +188,25 @@ class Planner:
         top = next((up for up in folders if self._tree.kind(f"{up}/.git")), self._tree.target)
         return top, path[len(top) + 1 :]
 
-    def _is_tracked(self, path: str) -> bool:
+    def _find_tracked(self) -> set[str]:
         """Git would commit an empty mask over a tracked file."""
-        top, relative = self._in_repository(path)
-        if self._tree.kind(f"{top}/.git") != "folder":
-            return False
-        tracked = relative in self._tracked(self._tree.host(f"{top}/.git"))
-        if tracked:
-            self._unenforced.append(f"{path} is tracked by git, so `git show` reveals it.")
-        return tracked
+        hidden: dict[str, set[str]] = {}
+        for path in filter(self._hides.get, self._hides):
+            top, relative = self._in_repository(path)
+            hidden.setdefault(top, set()).add(relative)
+        return {
+            f"{top}/{relative}"
+            for top, wanted in hidden.items()
+            if (folder := self._git_folder(top))
+            for relative in git.tracked_among(self._tree.host(folder), wanted)
+        }
+
+    def _git_folder(self, top: str) -> str | None:
+        tree, path = self._tree, f"{top}/.git"
+        if tree.kind(path) == "file" and (named := git.named_folder(tree.host(path))):
+            path = posixpath.normpath(posixpath.join(top, named))
+        inside = within(path, tree.target) and tree.resolve(path) == path
+        return path if inside and tree.kind(path) == "folder" else None
 
 
 def _key(guard: Guard) -> str:

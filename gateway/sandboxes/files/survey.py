@@ -76,7 +76,8 @@ class Survey:
                 self._look_at(path)
         elif mask & SELF_GONE and path != self.tree.target:
             return  # Its folder reports that, under the name that it has now.
-        elif path == _COMMONDIR and mask & APPEARED and self._guards_git and self.subscribers:
+        elif path == _COMMONDIR and mask & APPEARED and self._guards_git:
+            # With no subscriber too: a sandbox's processes outlive its view for a moment.
             if git.remove_commondir(self.tree.host(GIT_FOLDER)):
                 log.warning("sandbox.commondir_removed", workspace=self.tree.source)
         elif mask & IS_DIR or path in self._interest or self.tree.sieve.may_matter(path):

@@ -104,6 +104,15 @@ class Tree:
             hits[folder] = Hit("folder", (*covering, *inside), unlistable=True)
         return []
 
+    def closed_above(self, path: str) -> str | None:
+        """A folder on the way that the gateway cannot see into, and its owner can open again."""
+        for folder in reversed(list(ancestors(path, self.target))):
+            if self.kind(folder) != "folder":
+                break
+            if not self._listable(folder):
+                return folder
+        return None
+
     def _listable(self, folder: str) -> bool:
         return os.access(self.host(folder), os.R_OK | os.X_OK)
 
@@ -116,13 +125,15 @@ class Tree:
                 else:
                     yield path, "folder" if entry.is_dir(follow_symlinks=False) else "file"
 
-    def linked_files(self, top: str) -> Iterator[tuple[str, os.stat_result]]:
-        """Every file at or below `top` that has more than one name."""
+    def linked_files(self, top: str, closed: set[str]) -> Iterator[tuple[str, os.stat_result]]:
+        """Every file at or below `top` with several names. `closed` gains what could hold more."""
         kind = self.kind(top)
         stack = [(top, kind)] if kind else []
         while stack:
             path, kind = stack.pop()
-            if kind == "folder":
+            if kind == "folder" and not self._listable(path):
+                closed.add(path)
+            elif kind == "folder":
                 try:
                     stack.extend(self._entries(path))
                 except OSError:

@@ -1,10 +1,11 @@
 import os
 import random
 import subprocess
+import tracemalloc
 
 import pytest
 
-from gateway.sandboxes.files.git import exclude_line, tracked_paths
+from gateway.sandboxes.files.git import exclude_line, tracked_among
 
 NAMES = ["a", "dir/a b", "dir/sub/é*[x]?", "dir/sub/longer-" + "n" * 200, "#hash", "!bang", "end "]
 
@@ -28,7 +29,9 @@ def test_the_index_is_read_as_git_wrote_it(tmp_path, version, hashing):
     if version > 2:
         _git(tmp_path, "update-index", "--skip-worktree", "a")
     _git(tmp_path, "update-index", f"--index-version={version}")
-    assert tracked_paths(f"{tmp_path}/.git") == {*NAMES, "dir", "dir/sub"}
+    tracked = {*NAMES, "dir", "dir/sub"}
+    assert tracked_among(f"{tmp_path}/.git", {*tracked, "untracked", "di"}) == tracked
+    assert tracked_among(f"{tmp_path}/.git", {"di"}) == set()
 
 
 def test_a_damaged_index_neither_raises_nor_blocks(tmp_path):
@@ -41,10 +44,10 @@ def test_a_damaged_index_neither_raises_nor_blocks(tmp_path):
         damaged = bytearray(whole[: chance.randrange(1, len(whole))])
         damaged[chance.randrange(len(damaged))] = chance.randrange(256)
         index.write_bytes(damaged)
-        assert sum(map(len, tracked_paths(f"{tmp_path}/.git"))) < 100 * len(whole)
+        assert tracked_among(f"{tmp_path}/.git", NAMES) <= set(NAMES)
     index.unlink()
     os.mkfifo(index)
-    assert tracked_paths(f"{tmp_path}/.git") == set()
+    assert tracked_among(f"{tmp_path}/.git", NAMES) == set()
 
 
 def test_an_exclude_line_matches_just_its_path(tmp_path):
@@ -53,3 +56,16 @@ def test_an_exclude_line_matches_just_its_path(tmp_path):
     (tmp_path / ".git/excludes").write_text("\n".join(map(exclude_line, NAMES)))
     left = _git(tmp_path, "ls-files", "-z", "--others", "--exclude-from=.git/excludes")
     assert left.split("\0") == ["dir/sub/éxxx", "untracked", ""]
+
+
+def test_an_index_of_deep_paths_cannot_fill_the_gateways_memory(tmp_path):
+    """Each of these 4 KB names has 2,000 folders, which together take 4 MB."""
+    entries = (bytes(62) + (b"%03d" % number + b"/a" * 2040) for number in range(60))
+    padded = b"".join(entry + bytes(8 - len(entry) % 8) for entry in entries)
+    (tmp_path / "index").write_bytes(b"DIRC" + (2).to_bytes(4) + (60).to_bytes(4) + padded)
+    tracemalloc.start()
+    try:
+        assert tracked_among(str(tmp_path), {"059/a", "060"}) == {"059/a"}
+        assert tracemalloc.get_traced_memory()[1] < 10 * len(padded)
+    finally:
+        tracemalloc.stop()

@@ -1,0 +1,77 @@
+"""Masks that rest on a link, and what the gateway reads or removes in a workspace's `.git`."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.gateway import eventually
+from tests.support.sandboxes import output, python, ran, script
+
+SECRET = "hunter2"
+
+
+def test_removing_a_denied_link_to_a_folder_does_not_uncover_the_folder(site):
+    project = site.project({"real/keys/token": SECRET})
+    (project.path / "secrets").symlink_to("real/keys")
+    session, search = project.open("Read(/secrets/**)"), script("grep -rh hunter .; true")
+    assert output(session, search) == ""
+    output(session, python("import os; os.unlink('secrets')"))
+    assert output(session, search) == ""
+    assert output(project.open(), search) == SECRET
+
+
+def test_a_denied_link_into_another_mount_is_admitted_to_be_open(site):
+    project = site.project()
+    (site.outside / "library/shared-env").write_text(SECRET)
+    (project.path / ".env").symlink_to(site.outside / "library/shared-env")
+    session = project.open("Read(.env)", profile="additional")
+    assert output(session, script("cat .env")) == SECRET
+    admitted = "\n".join(session.get()["boundary"]["unenforced"])
+    assert "/workspace/.env leads out of /workspace" in admitted
+
+
+def test_a_file_that_a_submodule_tracks_is_not_committed_empty(site):
+    library, project = site.project({"test.key": SECRET}), site.project({"README": ""})
+    library.commit("test.key")
+    project.commit("README")
+    project.git("-c", "protocol.file.allow=always", "submodule", "-q", "add", library.path, "lib")
+    ran(project.open("Read(*.key)").bash(script("git -C lib commit -qam Work")))
+    assert project.git("-C", "lib", "show", "HEAD:test.key") == SECRET
+
+
+def test_a_commondir_planted_as_the_sandbox_stops_is_removed(site):
+    project = site.project({"README": ""})
+    project.commit("README")
+    session = project.open()
+    output(session, "true")
+    session.end()
+    project.write({".git/commondir": "../elsewhere"})
+    eventually(lambda: not (project.path / ".git/commondir").exists())
+
+
+@pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
+def test_closing_a_folder_does_not_uncover_a_denied_files_other_name(tmp_path, link):
+    """Its owner can open the folder again. Root sees into any, so the gateway here is not root."""
+    (work := tmp_path / "work").mkdir()
+    (work / "real").mkdir()
+    (work / "real/thing").write_text(SECRET)
+    link(work / ".env", work / "real/thing")
+    planning = f"""
+import os, pathlib
+from gateway.sandboxes.files.guards import literal
+from gateway.sandboxes.files.plan import Planner
+from gateway.sandboxes.files.tree import Tree
+guards = [literal("Read(/.env)", "/workspace/.env", hides=True)]
+tree = Tree({str(work)!r}, "/workspace", guards, lambda *_: None)
+for mode in (0o755, 0, 0o755):
+    os.chmod({str(work / "real")!r}, mode)
+    planner = Planner(tree, pathlib.Path({str(tmp_path / "links")!r}), set())
+    covers = planner.plan(tree.scan("/workspace")).covers
+    print(any(cover.hides and cover.path.startswith("/workspace/real") for cover in covers))
+"""
+    ordinary = [] if os.geteuid() else ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
+    hidden = subprocess.check_output([*ordinary, sys.executable, "-c", planning], text=True)
+    assert hidden.split() == ["True"] * 3
