@@ -2,16 +2,13 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import structlog
-from sqlalchemy import Connection
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import Connection, bindparam, insert, update
 
 from gateway.audit.chain import Head, Kind, link
 from gateway.audit.checkpoints import Checkpoints, holds_head
@@ -21,17 +18,17 @@ from gateway.audit.log import SignedLine
 from gateway.audit.redaction import Redactor
 from gateway.core.events import Event
 from gateway.core.values import now
-from gateway.store.columns import microseconds
+from gateway.store import tables
+from gateway.store.prepared import Prepared, Values
 
 _HEAD_INTERVAL_S = 10
 
-_INSERT = (
-    "INSERT INTO events"
-    " (writer, seq, at, event, tenant, principal, session_id, call_id, decided_by, line)"
-    " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-)
-_MOVE_HEAD = (
-    "UPDATE checkpoints SET seq = ?, mac = ?, signature = ? WHERE writer = ? AND kind = 'head'"
+_INSERT = Prepared(insert(tables.events))
+_MOVE_HEAD = Prepared(
+    update(tables.checkpoints).where(
+        tables.checkpoints.c.writer == bindparam("of_writer"),
+        tables.checkpoints.c.kind == bindparam("of_kind"),
+    )
 )
 
 
@@ -66,10 +63,11 @@ class Journal:
         for event in map(self._in_order, events):
             line, head = link(self.keyring, head, event, self._redactor.fields(event.details))
             lines.append(line)
-            who = (event.tenant, event.principal, event.session_id, event.call_id, event.decided_by)
-            rows.append((head.writer, head.seq, microseconds(event.at), event.name, *who, line))
+            rows.append(_row(event, head, line))
         signature = self._checkpoints.signature(Kind.HEAD, head)
-        _store(connection, rows, (head.seq, head.mac, signature, head.writer))
+        _INSERT.run(connection, *rows)
+        moved = {"seq": head.seq, "mac": head.mac, "signature": signature}
+        _MOVE_HEAD.run(connection, {**moved, "of_writer": head.writer, "of_kind": "head"})
         committed = partial(self._committed, head, events, lines)
         self._in_doubt = (head, committed)
         return committed
@@ -115,16 +113,19 @@ class Journal:
             self._log.exception("audit.listener_failed")
 
 
-def _store(connection: Connection, rows: Sequence[Sequence[Any]], head: Sequence[Any]) -> None:
-    """Straight to the driver: going through SQLAlchemy costs as much as all the rest."""
-    marker = "?" if connection.dialect.paramstyle == "qmark" else "%s"
-    driver_error = connection.dialect.loaded_dbapi.Error
-    try:
-        with closing(connection.connection.cursor()) as cursor:
-            cursor.executemany(_INSERT.replace("?", marker), rows)
-            cursor.execute(_MOVE_HEAD.replace("?", marker), head)
-    except driver_error as error:
-        raise DBAPIError(None, None, error) from error
+def _row(event: Event, head: Head, line: str) -> Values:
+    return {
+        "writer": head.writer,
+        "seq": head.seq,
+        "at": event.at,
+        "event": event.name,
+        "tenant": event.tenant,
+        "principal": event.principal,
+        "session_id": event.session_id,
+        "call_id": event.call_id,
+        "decided_by": event.decided_by,
+        "line": line,
+    }
 
 
 def open_journal(config: AuditConfig, state_dir: Path, redactor: Redactor) -> Journal:

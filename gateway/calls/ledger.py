@@ -16,6 +16,7 @@ from gateway.core.values import Page
 from gateway.sessions.ownership import owned_under
 from gateway.store.database import Database
 from gateway.store.paging import Window, matching, read_page, visible_to
+from gateway.store.prepared import Prepared
 from gateway.store.tables import calls, sessions
 from gateway.store.transaction import Transaction
 from gateway.store.upsert import insert_into
@@ -23,10 +24,12 @@ from gateway.store.upsert import insert_into
 # Sent when a call becomes uncertain or stops being so. Each step also signals the call's id.
 REVIEW_TOPIC = "reviews"
 
-_STEP = update(calls).where(
-    calls.c.id == bindparam("call_id"),
-    calls.c.status == bindparam("from_status"),
-    calls.c.attempt == bindparam("from_attempt"),
+_STEP = Prepared(
+    update(calls).where(
+        calls.c.id == bindparam("call_id"),
+        calls.c.status == bindparam("from_status"),
+        calls.c.attempt == bindparam("from_attempt"),
+    )
 )
 _NEW_COLUMNS = (
     *("id", "tenant", "principal", "session_id", "tool", "input"),
@@ -41,8 +44,10 @@ class Superseded(Exception):
 class Ledger:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._claim = insert_into(calls, database.dialect).on_conflict_do_nothing(
-            index_elements=["key", "tenant", "holds_key"]
+        self._claim = Prepared(
+            insert_into(calls, database.dialect).on_conflict_do_nothing(
+                index_elements=["key", "tenant", "holds_key"]
+            )
         )
 
     async def claim(self, entry: Entry, accept: Callable[[Entry], None]) -> Entry:
@@ -73,8 +78,7 @@ class Ledger:
     def _insert(self, connection: Connection, entry: Entry) -> bool:
         row = {name: getattr(entry, name) for name in _NEW_COLUMNS}
         row["holds_key"] = True if entry.key else None
-        options = {"preserve_rowcount": True}
-        return bool(connection.execute(self._claim, row, execution_options=options).rowcount)
+        return bool(self._claim.run(connection, row))
 
     async def step(
         self, entry: Entry, along: Callable[[Transaction, Entry], None], **changes: Any
@@ -88,7 +92,7 @@ class Ledger:
         }
 
         def step(transaction: Transaction) -> bool:
-            if not transaction.connection.execute(_STEP, {**condition, **changes}).rowcount:
+            if not _STEP.run(transaction.connection, {**condition, **changes}):
                 return False
             along(transaction, after)
             transaction.signal(entry.id)

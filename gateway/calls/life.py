@@ -16,6 +16,7 @@ import structlog
 from gateway.approvals.diffs import diff_of
 from gateway.calls import results
 from gateway.calls.entry import Entry
+from gateway.calls.head_start import HeadStart, as_seen_by
 from gateway.calls.ledger import Superseded
 from gateway.calls.output import OutputFeed
 from gateway.calls.steps import Ending, Ruling, Steps
@@ -50,7 +51,7 @@ class Parts:
 
 
 class CallLife:
-    def __init__(self, parts: Parts, entry: Entry) -> None:
+    def __init__(self, parts: Parts, entry: Entry, head_start: HeadStart | None = None) -> None:
         self.entry = entry
         self.output = OutputFeed()
         self.timings: Mapping[Stage, tuple[int, int]] = {}
@@ -60,6 +61,7 @@ class CallLife:
         self.answerable = asyncio.Event()
         self._parts = parts
         self._steps = parts.steps
+        self._head_start = head_start
         self._ruling: Ruling | None = None
         self._worker: Worker | None = None
         self._interrupted_by: str | None = None
@@ -77,6 +79,8 @@ class CallLife:
                     await self._end_after(error)
             return self.entry
         finally:
+            if self._head_start:
+                self._head_start.drop()
             self.output.close()
             self.answerable.set()
 
@@ -101,14 +105,14 @@ class CallLife:
     async def _session(self, shell: ShellState | None = None) -> Session:
         """Today's session, as seen by this call's sender."""
         session = await self._steps.sessions.current(self.entry.session_id)
-        if shell is None and session.principal == self.entry.principal:
-            return session
-        sender, shell = self.entry.principal, shell or session.shell
-        return replace(session, principal=sender, opener=session.principal, shell=shell)
+        return as_seen_by(self.entry.principal, session, shell)
 
     async def _judge(self) -> None:
         session = await self._session()
-        judgement = await self._parts.judge.judge(session, self.entry.as_sent, self.entry.id)
+        head_start, self._head_start = self._head_start, None
+        judgement = await head_start.finish(session) if head_start else None
+        if judgement is None:
+            judgement = await self._parts.judge.judge(session, self.entry.as_sent, self.entry.id)
         self.timings = judgement.timings
         if judgement.decision.verdict != "ask":
             await self._carry_out(session, Ruling(judgement))

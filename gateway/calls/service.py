@@ -68,9 +68,14 @@ class Calls:
             created_at=now(),
         )
         lives: list[CallLife] = []
-        stored = await self.steps.ledger.claim(
-            entry, lambda new: lives.append(self.supervisor.start(new, traceparent))
-        )
+        head_start = self.supervisor.head_start(session, entry)
+        try:
+            stored = await self.steps.ledger.claim(
+                entry, lambda new: lives.append(self.supervisor.start(new, traceparent, head_start))
+            )
+        finally:
+            if not lives:
+                head_start.drop()
         if not lives:
             joined = await self._wait_while(stored, _AT_WORK, wait_s)
             return _unless_failed(joined).view(replayed=True)

@@ -6,9 +6,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 
 from gateway.calls.entry import Entry
+from gateway.calls.head_start import HeadStart
 from gateway.calls.life import CallLife, Parts
 from gateway.core.calls import Call, CallStatus
 from gateway.core.decisions import Stage
+from gateway.core.sessions import Session
 
 # Told of each ended call, with its stages' times and its sender's `traceparent`.
 EndListener = Callable[[Call, Mapping[Stage, tuple[int, int]], str | None], None]
@@ -25,8 +27,13 @@ class Supervisor:
         self._by_id: dict[str, CallLife] = {}
         self._by_session: defaultdict[str, set[CallLife]] = defaultdict(set)
 
-    def start(self, entry: Entry, traceparent: str | None = None) -> CallLife:
-        life = CallLife(self._parts, entry)
+    def head_start(self, session: Session, entry: Entry) -> HeadStart:
+        return HeadStart(self._parts.judge, session, entry)
+
+    def start(
+        self, entry: Entry, traceparent: str | None = None, head_start: HeadStart | None = None
+    ) -> CallLife:
+        life = CallLife(self._parts, entry, head_start)
         self._by_id[entry.id] = life
         self._by_session[entry.session_id].add(life)
         self._tasks[life] = asyncio.create_task(self._live(life, traceparent))

@@ -1,12 +1,14 @@
 """What the life of a call and of a session asks of the permission check."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Protocol
 
 from gateway.core.decisions import Judgement
 from gateway.core.sessions import Mode, Session, Workspace
 from gateway.core.tools import ToolCall, ToolResult
 from gateway.core.values import JsonObject
+
+Gate = Callable[[], Awaitable[object]]
 
 
 class SessionPolicy(Protocol):
@@ -30,10 +32,13 @@ class SessionPolicy(Protocol):
 class Judge(Protocol):
     """A method that raises (Unavailable, or InvalidInput past a limit) has allowed nothing."""
 
-    async def judge(self, session: Session, call: ToolCall, call_id: str) -> Judgement:
+    async def judge(
+        self, session: Session, call: ToolCall, call_id: str, until_claimed: Gate | None = None
+    ) -> Judgement:
         """All four stages, short of asking a person: `ask` means that one must answer.
 
-        Standing approvals and PermissionRequest hooks have already had their turn.
+        Standing approvals and PermissionRequest hooks have already had their turn. Whatever
+        has an effect, such as a hook, waits for `until_claimed`.
         """
 
     async def check(self, session: Session, call: ToolCall, *, explain: bool = False) -> Judgement:

@@ -121,6 +121,8 @@ class Sandboxes(Protocol):
     def rejoin(self, session: Session, runner_id: str) -> AbstractAsyncContextManager[Sandbox]:
         """That very runner, left by an earlier gateway. Raises OutcomeUnknown if it is gone."""
 
+    def is_running(self, session_id: str) -> bool: ...
+
     def take_notices(self, session_id: str) -> Sequence[str]:
         """What the model has not yet been told, such as that its background jobs ended."""
 

@@ -10,6 +10,7 @@ import structlog
 from gateway.core.decisions import Decision, Judgement, Stage
 from gateway.core.grants import GrantSource
 from gateway.core.health import Finding
+from gateway.core.permissions import Gate
 from gateway.core.sandbox import Sandboxes
 from gateway.core.sessions import Session
 from gateway.core.text import visible
@@ -47,10 +48,15 @@ class Permissions:
         self._grants = grants
         self._definitions = definitions
 
-    async def judge(self, session: Session, call: ToolCall, call_id: str) -> Judgement:
-        began = time.time_ns()
+    async def judge(
+        self, session: Session, call: ToolCall, call_id: str, until_claimed: Gate | None = None
+    ) -> Judgement:
         compiled = await self._policy.rulebook.for_session(session)
         hooks = self._hooks(compiled)
+        if until_claimed and not self._only_reads(hooks, session, call):
+            await until_claimed()
+            return await self.judge(session, call, call_id)
+        began = time.time_ns()
         said = await hooks.pre_tool_use(session, call, call_id)
         hooks_ended = time.time_ns()
         case = await self._case_after(said, session, call)
@@ -116,6 +122,15 @@ class Permissions:
             return []
         async with self._sandboxes.use(session) as sandbox:
             return await missing_programs(hooks, sandbox)
+
+    def _only_reads(self, hooks: Hooks, session: Session, call: ToolCall) -> bool:
+        """Judging it would run no hook, start no sandbox and reach no outside server."""
+        return (
+            self._sandboxes.is_running(session.id)
+            and not call.tool.startswith(OUTSIDE_PREFIX)
+            and not hooks.wants("PreToolUse", call.tool)
+            and not hooks.wants("PermissionRequest", call.tool)
+        )
 
     def _hooks(self, compiled: Compiled) -> Hooks:
         return self._policy.hook_runner.bind(compiled.rules.hooks, self._match, self._sandboxes)

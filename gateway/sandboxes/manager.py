@@ -123,6 +123,10 @@ class SandboxManager:
         finally:
             slot.leave(live)
 
+    def is_running(self, session_id: str) -> bool:
+        slot = self._slots.get(session_id)
+        return slot is not None and slot.live is not None
+
     def take_notices(self, session_id: str) -> Sequence[str]:
         slot = self._slots.get(session_id)
         if slot is None or slot.notice is None:

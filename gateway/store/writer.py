@@ -4,13 +4,15 @@ import asyncio
 import queue
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Engine
+from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError, OperationalError
 
 from gateway.core.errors import Unavailable
+from gateway.store.engine import is_sqlite
 from gateway.store.signals import Signals
 from gateway.store.transaction import Fence, Journal, Transaction
 
@@ -40,6 +42,7 @@ class Writer:
         self._loop = asyncio.get_running_loop()
         self._waiting: queue.SimpleQueue[_Unit | None] = queue.SimpleQueue()
         self._stopping = False
+        self._kept = engine.connect() if is_sqlite(engine.url) else None
         self._thread = threading.Thread(target=self._serve, name="database-writer", daemon=True)
         self._thread.start()
 
@@ -55,6 +58,8 @@ class Writer:
         self._stopping = True
         self._waiting.put(None)
         await asyncio.to_thread(self._thread.join)
+        if self._kept is not None:
+            self._kept.close()
 
     def _serve(self) -> None:
         while True:
@@ -66,10 +71,14 @@ class Writer:
             if batch[-1] is None:
                 return
 
+    def _connect(self) -> AbstractContextManager[Connection]:
+        """A server's connection goes through the pool, which replaces one that has broken."""
+        return self._engine.connect() if self._kept is None else nullcontext(self._kept)
+
     def _commit(self, units: list[_Unit]) -> None:
         fence, committing = self.fence, False
         try:
-            with self._engine.begin() as connection:
+            with self._connect() as connection, connection.begin():
                 transaction = Transaction(connection, fence.id if fence else None)
                 if fence:
                     fence.hold(connection)

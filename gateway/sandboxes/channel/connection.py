@@ -133,6 +133,11 @@ class Connection:
         if not self._closed:
             self._post(0, request)
 
+    def mention(self, request: JsonObject) -> None:
+        """Travels with the next frame, which a ping ensures. Alone, it would wake the engine."""
+        if not self._closed:
+            self._outbox.put_message(0, wire.to_json(request))
+
     def end(self, cause: Cause, detail: str) -> None:
         """Records the first reason. Replies that are on their way still arrive."""
         if self.ended is None:

@@ -135,7 +135,7 @@ class Runner:
         await self._query({"op": "interrupt", "id": attempt_id}, replies.Reply)
 
     def acknowledge(self, attempt_id: str) -> None:
-        self._connection.tell({"op": "acknowledge", "id": attempt_id})
+        self._connection.mention({"op": "acknowledge", "id": attempt_id})
 
     @contextmanager
     def transfer(self) -> Iterator[RunnerTransfer]:
