@@ -1,6 +1,7 @@
 """The gateway as a process: its socket, its signals, and the order in which it stops."""
 
 import asyncio
+import gc
 import signal
 import socket
 from collections.abc import Callable, Coroutine, Iterator
@@ -94,6 +95,7 @@ async def _serve(
         state.note_served_rules()
         state.publish_address(url)
         beside = tasks.create_task(companion(services, url, lines))
+        gc.freeze()  # Or each full collection would walk every module, and stall a call.
         await stops.get()
         beside.cancel()
         await _drain(services, stops)

@@ -27,7 +27,9 @@ def starting_environment(image: dict[str, str], given: dict[str, str], home: str
     """Nothing may wait for a terminal, and the uid may have no entry in /etc/passwd."""
     env = {
         "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-        "LANG": "C.UTF-8",
+        # Not LANG, which means the same and makes every program open twelve more files.
+        **({} if "LANG" in image or "LANG" in given else {"LC_CTYPE": "C.UTF-8"}),
+        "SHELL": "/bin/bash",
         "USER": "agent",
         **image,
         "HOME": home,

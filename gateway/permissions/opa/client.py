@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
+import pydantic_core
 from opa_client.opa_async import AsyncOpaClient
 
 from gateway.core.errors import Unavailable
@@ -39,7 +40,14 @@ class Client(AsyncOpaClient):
         self._in_flight = 0
 
     async def open(self) -> None:
-        await self.__aenter__()  # type: ignore[no-untyped-call]
+        """The library's own session would keep cookies and ask for compression on each query."""
+        self._session = aiohttp.ClientSession(
+            headers=self.headers,
+            timeout=aiohttp.ClientTimeout(total=self.timeout),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"),
+            json_serialize=lambda value: pydantic_core.to_json(value).decode(),
+        )
 
     async def close(self) -> None:
         """Lets the requests that are under way finish first."""
