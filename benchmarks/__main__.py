@@ -19,13 +19,14 @@ import psutil
 from benchmarks.bench import Bench
 from benchmarks.chart import chart
 from benchmarks.results import Result
-from benchmarks.rows import growth, latency, load, network, programs
+from benchmarks.rows import growth, latency, load, network, programs, replicas
 from gateway.core.values import now
 from tests.support.images import ensure_image
 
 _USUAL = [
     *(latency.call, latency.files, growth.rules, growth.workspace, latency.start),
     *(load.concurrency, load.idle, load.soak, network.download, growth.history),
+    replicas.replicas,
 ]
 ROWS = {row.__name__: row for row in (*_USUAL, programs.flood, programs.record)}
 _CHARTED = ("call", "start")

@@ -56,7 +56,7 @@ def agent(
     The model's key is read from OPENAI_API_KEY.
     """
     if not all(map(find_spec, _EXTRA)):
-        raise CallgateError("The agent is an extra: pip install 'callgate[agent]'")
+        raise CallgateError("The agent is an extra: install callgate[agent].")
     runs = Runs(load_config(state_dir=state_dir).state_dir)
     if resume and run_id is None:
         run_id = runs.latest_in(Path.cwd())

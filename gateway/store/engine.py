@@ -37,7 +37,7 @@ def database_location(database_url: str | None, state_dir: Path) -> URL:
         raise ConfigError("database_url is not a database URL.") from None
     if url.get_backend_name() in ("postgres", "postgresql"):
         if find_spec("psycopg") is None:
-            raise ConfigError("PostgreSQL needs an extra: pip install 'callgate[postgres]'.")
+            raise ConfigError("PostgreSQL needs an extra: install callgate[postgres].")
         return url.set(drivername="postgresql+psycopg", query={**_POSTGRES_CONNECTION, **url.query})
     if not is_sqlite(url) or url.database in (None, "", ":memory:"):
         raise ConfigError("database_url must be postgresql://… or sqlite:///FILE.")
