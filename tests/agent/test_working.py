@@ -141,7 +141,7 @@ main()
 """
     command = [sys.executable, "-c", program, "agent", "Hello."]
     run = subprocess.run(command, capture_output=True, text=True)
-    assert run.stderr == "callgate: The agent is an extra: pip install 'callgate[agent]'\n"
+    assert run.stderr == "callgate: The agent is an extra: install callgate[agent].\n"
 
 
 @pytest.mark.extended
