@@ -19,7 +19,7 @@ def built_wheel(folder):
 
 
 def git_url(folder):
-    return f"callgate @ git+{ROOT.as_uri()}"
+    return f"git+{ROOT.as_uri()}"
 
 
 @pytest.mark.parametrize("source", [built_wheel, git_url])

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.support.gateway import Session, running_gateway
 
 
@@ -9,6 +11,7 @@ def verified_events(gateway):
     return report["events"]
 
 
+@pytest.mark.extended
 def test_state_moves_to_postgresql_and_back_with_its_keys_approvals_and_chain(tmp_path, postgres):
     target = postgres.new_database()
     with running_gateway(tmp_path) as gateway:
