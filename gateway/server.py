@@ -21,6 +21,7 @@ from gateway.config import Config
 from gateway.console.application import with_console
 from gateway.core.errors import ConfigError
 from gateway.core.hosts import join_host_port
+from gateway.event_loop import EventLoop
 from gateway.state import StateDirectory
 
 # Runs beside the server from when it listens, given its URL and log; cancelled when it stops.
@@ -45,7 +46,8 @@ def serve(config: Config, *, config_named: bool, companion: Companion) -> None:
     try:
         with state.held(), _listen(config) as listener:
             state.vet_config_file(named=config_named)
-            uvloop.run(_serve(config, redactor, lines, state, listener, companion))
+            serving = _serve(config, redactor, lines, state, listener, companion)
+            uvloop.run(serving, loop_factory=EventLoop)
     finally:
         lines.flush()
 

@@ -1,10 +1,11 @@
 """Two real gateways on one real PostgreSQL and one Docker engine."""
 
 import json
+import operator
 import signal
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import httpx
@@ -179,17 +180,21 @@ def test_killing_either_replica_under_load_repeats_and_loses_nothing(pair, victi
             done[number] += 1
         return answers
 
+    def until_each_does_five_more():
+        goals = [count + 5 for count in done]
+        # A worker ends early only by failing, and `result` then says how.
+        eventually(lambda: any(map(Future.done, workers)) or all(map(operator.gt, done, goals)))
+
     done = [0] * len(sessions)
     with ThreadPoolExecutor(len(sessions)) as threads:
-        working = threads.map(work, enumerate(sessions))
+        workers = [threads.submit(work, numbered) for numbered in enumerate(sessions)]
         try:
-            eventually(lambda: min(done) >= 5)
+            until_each_does_five_more()
             pair[victim].kill()
-            before = list(done)
-            eventually(lambda: all(now > then + 5 for now, then in zip(done, before, strict=True)))
+            until_each_does_five_more()
         finally:
             finished.set()
-        all_answers = list(working)
+        all_answers = [worker.result() for worker in workers]
     for session, answers in zip(sessions, all_answers, strict=True):
         tally = through(survivor, session).bash("cat tally")["result"]["stdout"]
         assert tally.split() == list(answers)
