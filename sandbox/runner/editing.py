@@ -157,14 +157,32 @@ def _save(folder: int, name: str, content: bytes) -> bool:
     except FileNotFoundError:
         _swap_in(folder, name, content, None)
         return False
-    with open(fd, "wb") as existing:
+    with open(fd, "wb"):
         try:
-            _swap_in(folder, name, content, existing.fileno())
+            _swap_in(folder, name, content, fd)
         except PermissionError:
             # Another user's file or folder: only writing in place can keep its owner.
-            existing.write(content)
-            existing.truncate()
+            _overwrite(fd, content)
     return True
+
+
+def _overwrite(fd: int, content: bytes) -> None:
+    """What needs new space goes first, so that a full disk leaves the old content whole."""
+    size = os.fstat(fd).st_size
+    try:
+        _write_at(fd, size, content[size:])
+    except OSError:
+        with suppress(OSError):
+            os.ftruncate(fd, size)
+        raise
+    _write_at(fd, 0, content[:size])
+    os.ftruncate(fd, len(content))
+
+
+def _write_at(fd: int, offset: int, data: bytes) -> None:
+    with open(fd, "wb", closefd=False) as file:
+        file.seek(offset)
+        file.write(data)
 
 
 def _swap_in(folder: int, name: str, content: bytes, existing: int | None) -> None:

@@ -49,8 +49,10 @@ def glob(request: Json) -> Json:
 
 
 def expand(request: Json) -> Json:
-    found = (islice(iglob(_from_shell(text)), _MAX_EXPANDED) for text in request["patterns"])
-    return {"matches": [sorted(paths) for paths in found]}
+    """The patterns are already in Python's spelling. A match left out would go unjudged."""
+    matches = [sorted(islice(iglob(text), _MAX_EXPANDED + 1)) for text in request["patterns"]]
+    complete = all(len(paths) <= _MAX_EXPANDED for paths in matches)
+    return {"matches": matches if complete else None}
 
 
 def _anchor(target: str, pattern: str) -> tuple[str, str]:
@@ -89,7 +91,7 @@ def _alternatives(pattern: str) -> list[str]:
 
 def _parts(pattern: str, root: str) -> tuple[str, ...]:
     parts = tuple(part for part in _from_shell(pattern).split("/") if part not in ("", "."))
-    if pattern.startswith("/") or ".." in parts:
+    if pattern.startswith(("/", "~/")) or ".." in parts:
         raise ToolError(
             f"The pattern leads out of {root}. Give the folder as `path`, and a pattern below it."
         )

@@ -19,7 +19,8 @@ _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 def preview(request: Json) -> Json:
     """The hunks of a unified diff. Finding them can be slow, which is a worker's risk to take."""
     path, given = request["target"], request["input"]
-    before = _content(path, may_be_missing=not given.get("old_string"))
+    creates = not given.get("old_string") and "insert_line" not in given
+    before = _content(path, may_be_missing=creates)
     if "content" in given:
         after = given["content"].encode()
     else:
@@ -28,6 +29,8 @@ def preview(request: Json) -> Json:
     hunks = "".join(
         line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
     )
+    # Spelt out only now, or a byte and the text that spells it would compare as equal.
+    hunks = hunks.encode(errors="surrogateescape").decode(errors="backslashreplace")
     cut = len(hunks) > _MAX_CHARACTERS
     return {"text": hunks[:_MAX_CHARACTERS], "truncated": cut, "created": before is None}
 
@@ -51,4 +54,4 @@ def _content(path: str, *, may_be_missing: bool) -> bytes | None:
 
 
 def _lines(content: bytes) -> list[str]:
-    return _LINE.findall(content.decode(errors="backslashreplace"))
+    return _LINE.findall(content.decode(errors="surrogateescape"))

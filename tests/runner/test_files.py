@@ -5,6 +5,10 @@ import random
 
 import pytest
 
+from gateway.core.errors import Unavailable
+from gateway.core.sessions import ShellState
+from gateway.permissions.shell import read_script
+from gateway.tools.validation import validate_call
 from tests.support.runner import UID
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -105,6 +109,30 @@ async def test_write_respects_what_is_there(box):
     assert locked.read_bytes() == b"kept"
 
 
+async def test_a_write_in_place_that_finds_no_space_leaves_the_file_as_it_was(box):
+    await box.bash("mkdir ~/shut; echo kept > ~/shut/file; chmod 555 ~/shut; cat /dev/zero > ~/all")
+    path = "/home/agent/shut/file"
+    result = await box.call("Write", file_path=path, content="x" * 100_000)
+    assert result.is_error and "was not changed" in result.content
+    assert (await box.bash(f"rm ~/all; head -c 20 {path}")).content == "kept"
+    for content in ("a longer text", "short"):
+        await box.call("Write", file_path=path, content=content)
+        assert (await box.bash(f"cat {path}")).content == content
+
+
+async def test_a_preview_tells_a_byte_from_the_text_that_spells_it(box):
+    box.put("latin", b"caf\xe9\n")
+    call = validate_call("Write", {"file_path": "latin", "content": "caf\\xe9\n"})
+    change = await box.runner.preview(call, "/workspace/latin")
+    assert change.text == "@@ -1 +1 @@\n-caf\\xe9\n+caf\\xe9\n"
+
+
+async def test_a_preview_of_an_insertion_into_no_file_fails_as_the_edit_would(box):
+    given = {"file_path": "absent", "old_string": "", "new_string": "new", "insert_line": 0}
+    change = await box.runner.preview(validate_call("Edit", given), "/workspace/absent")
+    assert change.error and change.text == (await box.call("Edit", **given)).content
+
+
 @pytest.mark.parametrize(
     ("before", "old", "new", "after"),
     [
@@ -185,6 +213,9 @@ def tree(box):
         ("**/*.py", ["a.py", "src/b.py"]),
         ("./src/*.{ts,py}", ["src/b.py", "src/[id].ts"]),
         ("src/[id].ts", ["src/[id].ts"]),
+        (r"src/\[id\].ts", ["src/[id].ts"]),
+        ("**/[^b].py", ["a.py"]),
+        ("[[:alpha:]].py", ["a.py"]),
         ("src/**", ["src/b.py", "src/[id].ts"]),
         ("/workspace/tree/s*/*.py", ["src/b.py"]),
         ("../tree/*.py", ["a.py"]),
@@ -195,6 +226,12 @@ def tree(box):
 async def test_glob_lists_newest_first_without_denied_files(box, pattern, found):
     result = await box.call("Glob", pattern=pattern, path="tree")
     assert result.content.splitlines() == [f"/workspace/tree/{name}" for name in found]
+
+
+@pytest.mark.parametrize("pattern", ["~/*", "*/../*", "{/etc,src}/*"])
+async def test_glob_refuses_a_pattern_that_it_would_look_for_in_the_wrong_place(box, pattern):
+    result = await box.call("Glob", pattern=pattern)
+    assert result.is_error and "Give the folder as `path`" in result.content
 
 
 @pytest.mark.usefixtures("tree")
@@ -237,11 +274,34 @@ async def test_grep_pages_and_explains_itself(box):
     assert broken.is_error and "unclosed group" in broken.content
 
 
-async def test_paths_are_resolved_and_globs_expanded_for_the_policy(box):
-    await box.bash("mkdir -p r/d; ln -s /etc r/out; ln -s loop r/loop; touch r/d/{.h,a1,b2,'*'}")
+async def test_paths_are_resolved_for_the_policy(box):
+    await box.bash("mkdir r; ln -s /etc r/out; ln -s loop r/loop")
     paths = ["/workspace/r/out/absent", "/workspace/r/out/../tmp", "/workspace/r/loop"]
     assert await box.runner.resolve(paths) == ["/etc/absent", "/tmp", "/workspace/r/loop"]
-    patterns = ["*", "[^a]2", r"\*", "[[:alpha:]]1", "z*"]
-    matches = await box.runner.expand([f"/workspace/r/d/{pattern}" for pattern in patterns])
-    names = [[os.path.basename(path) for path in paths] for paths in matches]
-    assert names == [["*", "a1", "b2"], ["b2"], ["*"], ["a1"], []]
+
+
+@pytest.mark.parametrize(
+    ("word", "names"),
+    [
+        ("*", ["*", "a1", "b2", r"c\d"]),
+        ("[^a]2", ["b2"]),
+        (r"\**", ["*"]),
+        ("[[:alpha:]]1", ["a1"]),
+        (r"'c\d'*", [r"c\d"]),
+        ("z*", []),
+    ],
+)
+async def test_a_commands_glob_is_expanded_for_the_policy_as_bash_would(box, word, names):
+    await box.bash(r"mkdir -p globbed; touch globbed/{.h,a1,b2,'*','c\d'}")
+    [target] = read_script(f"cat globbed/{word}", ShellState()).commands[0].reads
+    [paths] = await box.runner.expand([target.path])
+    assert [os.path.basename(path) for path in paths] == names
+
+
+async def test_the_policy_is_never_given_only_a_part_of_a_globs_matches(box):
+    await box.bash("mkdir crowd; touch crowd/{1..1000}")
+    [paths] = await box.runner.expand(["/workspace/crowd/*"])
+    assert len(paths) == 1000
+    box.put("crowd/last", b"")
+    with pytest.raises(Unavailable, match="match too much"):
+        await box.runner.expand(["/workspace/crowd/*"])
