@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, and_, delete, insert, select, update
+from sqlalchemy import ColumnElement, and_, delete, func, insert, select, update
 
 from gateway.approvals.webhook.messages import Message
 from gateway.core.values import new_id, now
@@ -19,9 +19,11 @@ def enqueue(transaction: Transaction, message: Message) -> None:
     execute, earlier = transaction.connection.execute, deliveries.c.subject == message.subject
     execute(delete(deliveries).where(earlier, deliveries.c.attempts > 0, ~deliveries.c.sending))
     execute(update(deliveries).where(earlier).values(give_up_at=now()))
+    # Ids give the order, and the last may come from a clock that is ahead of this one.
+    last = execute(select(func.max(deliveries.c.id)).where(earlier)).scalar()
     execute(
         insert(deliveries).values(
-            id=new_id("msg"),
+            id=max(new_id("msg"), f"{last}0" if last else ""),
             subject=message.subject,
             payload=message.payload,
             attempts=0,

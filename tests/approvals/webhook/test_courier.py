@@ -11,6 +11,7 @@ import pytest
 from sqlalchemy import select
 
 from gateway.approvals.config import ApprovalsConfig
+from gateway.approvals.webhook import outbox
 from gateway.approvals.webhook.courier import Courier, retry_delay_s
 from gateway.approvals.webhook.messages import Message
 from gateway.approvals.webhook.outbox import Outbox, enqueue
@@ -101,6 +102,19 @@ async def test_three_replicas_deliver_each_message_once_and_in_order(
     for subject in subjects:
         kinds = [post.json["type"] for post in receiver.posts if post.json["subject"] == subject]
         assert kinds == ["first", "second"]
+
+
+async def test_order_holds_when_a_replicas_clock_is_behind(
+    database, courier, receiver, monkeypatch
+):
+    ids = iter(["msg_3", "msg_2", "msg_1"])
+    monkeypatch.setattr(outbox, "new_id", lambda prefix: next(ids))
+    kinds = ["first", "second", "third"]
+    for kind in kinds:
+        await queue(database, "apr_1", kind)
+    async with courier(database):
+        await emptied(database)
+    assert [post.json["type"] for post in receiver.posts] == kinds
 
 
 async def test_one_replica_wins_a_claim_and_a_dead_ones_claim_runs_out(connect, database):

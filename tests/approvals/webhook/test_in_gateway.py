@@ -92,6 +92,13 @@ def test_a_preview_is_short_redacted_and_says_when_it_hides_something(gateway, s
     assert len(data["preview"]) == 1000 and not data["preview_complete"]
 
 
+def test_a_reason_that_cuts_a_command_short_shows_no_part_of_a_secret(gateway, session, receiver):
+    url = f"{receiver.url}/hook/path-with-a-secret"
+    call = session.bash(f"touch {'a' * (195 - len(url))} {url}")
+    data = receiver.told(call, "approval.requested")
+    assert "…" in data["reason"] and "path-with" not in json.dumps(data)
+
+
 def test_a_receiver_that_never_answers_holds_up_no_call(gateway, session, receiver):
     released = threading.Event()
     receiver.reply = lambda post: (released.wait(PATIENCE_S) and 200, {}, None)
