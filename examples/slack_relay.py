@@ -18,7 +18,7 @@ from urllib.parse import parse_qs
 import httpx
 import uvicorn
 from fastapi import BackgroundTasks, FastAPI, HTTPException, Request, Response
-from pydantic import SecretStr, ValidationError
+from pydantic import SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings
 from standardwebhooks import Webhook, WebhookVerificationError
 
@@ -27,6 +27,7 @@ log = logging.getLogger("slack_relay")
 MAX_BODY_BYTES = 256 * 1024
 MAX_CLOCK_GAP_S = 300
 MAX_REMEMBERED = 10_000
+THIS_MACHINE = ("localhost", "127.0.0.1", "[::1]")
 
 
 class Settings(BaseSettings):
@@ -47,6 +48,13 @@ class Settings(BaseSettings):
     slack_api_url: str = "https://slack.com/api"
     relay_host: str = "127.0.0.1"
     relay_port: int = 8751
+
+    @field_validator("slack_signing_secret")
+    @classmethod
+    def is_not_blank(cls, secret: SecretStr) -> SecretStr:
+        if not secret.get_secret_value().strip():
+            raise ValueError("anyone could sign a click with a blank secret")
+        return secret
 
 
 def plain(text: str) -> Json:
@@ -109,7 +117,9 @@ def signed_by_slack(secret: str, timestamp: str, signature: str, body: bytes, no
 class Relay:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.http = httpx.AsyncClient(timeout=10)
+        # A proxy that the environment names cannot reach these, and would see the token.
+        direct = dict.fromkeys(f"all://{host}" for host in THIS_MACHINE)
+        self.http = httpx.AsyncClient(timeout=10, mounts=direct)
         self.webhook = Webhook(settings.callgate_approvals__webhook_secret.get_secret_value())
         self.approvers = set(settings.slack_approvers.replace(",", " ").split())
         # Where each approval's message is. After a restart, news comes as a new message.

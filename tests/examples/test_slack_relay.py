@@ -11,6 +11,7 @@ from urllib.parse import urlencode
 
 import httpx
 import pytest
+from pydantic import ValidationError
 
 from examples import slack_relay
 from tests.support.gateway import PATIENCE_S, clean_environment, eventually, running_gateway
@@ -165,3 +166,33 @@ def test_another_tenants_calls_stay_out_of_the_channel(scene):
 def test_an_unsigned_or_huge_event_is_refused(scene):
     assert scene.relay.post("/callgate", json={"type": "approval.requested"}).status_code == 401
     assert scene.relay.post("/slack", content=b"x" * 270_000).status_code == 413
+
+
+def settings(**changes):
+    given = {
+        "callgate_url": "http://127.0.0.1:1",
+        "callgate_token": "token",
+        "callgate_approvals__webhook_secret": SECRET,
+        "slack_bot_token": BOT_TOKEN,
+        "slack_signing_secret": SIGNING_SECRET,
+        "slack_channel": CHANNEL,
+        "slack_approvers": APPROVER,
+    }
+    return slack_relay.Settings(**given | changes)
+
+
+@pytest.mark.parametrize("secret", ["", " "])
+def test_a_blank_signing_secret_is_refused_since_anyone_could_sign_with_it(secret):
+    with pytest.raises(ValidationError, match="slack_signing_secret"):
+        settings(slack_signing_secret=secret)
+
+
+async def test_the_token_for_a_gateway_on_this_machine_goes_to_no_proxy(monkeypatch):
+    with running_receiver() as gateway, running_receiver() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        relay = slack_relay.Relay(settings(callgate_url=gateway.url))
+        async with relay.http:
+            await relay.answer({"id": APPROVER}, {"action_id": "allow", "value": "apr_1"})
+    assert (len(gateway.posts), len(proxy.posts)) == (1, 0)
