@@ -14,7 +14,7 @@ _NAMES = (
     r"|(?:api|access|account|private|signing|encryption|audit_?)[_-]?key)"
 )
 # Words or punctuation, not both: that is more likely the commands between two other strings.
-_QUOTED = r"(?:[^\s\"'`$]|\$(?!\()){1,512}+|[^\n\"'`$;&|]{1,512}+"
+_QUOTED = r"(?>(?:[^\s\"'`$]|\$(?!\()){1,512})|[^\n\"'`$;&|]{1,512}+"
 _BARE = r"[^\s\"'`;&|<>(){},\\]"
 # An unquoted value that is called, like `token = next(words)`, is code.
 _VALUE = rf"(?:\\?[\"'](?!\$)({_QUOTED})[\"']|(?![$=:\[-])({_BARE}{{1,2048}}+)(?!\())"
@@ -39,9 +39,9 @@ _SHAPES = [
         (
             "-----begin",
             r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
-            r"((?:(?:\s|\\[rn]){1,40}+"
+            r"((?>(?:(?>(?:\s|\\[rn]){1,40})"
             r"(?:(?:Proc-Type|DEK-Info): [\w,-]+|[A-Za-z0-9+/=]{16,}+"
-            r"|[A-Za-z0-9+/=]++(?=(?:\s|\\[rn]){1,40}+(?:=|-----END))))++)",
+            r"|[A-Za-z0-9+/=]++(?=(?>(?:\s|\\[rn]){1,40})(?:=|-----END))))+))",
         ),
         ("hooks.slack.com", r"hooks\.slack\.com/services/([\w/]+)"),
         ("://", r"://[^\s/:@]{0,256}+:(?!\$)((?:[^\s/\"'`$;|]|\$(?!\()){1,512})@"),
@@ -49,7 +49,7 @@ _SHAPES = [
         ("bearer", r"(?i)\bbearer ([\w.~+/=-]{16,})"),
         (
             "authorization",
-            r"(?i)authorization[\"']?: {0,3}[\"']?(?:(?:basic|bearer|token) )?+([\w.~+/=-]+)",
+            r"(?i)authorization[\"']?: {0,3}[\"']?(?>(?:basic|bearer|token) |)([\w.~+/=-]+)",
         ),
         ("cookie:", r"(?i)cookie: ((?:[\w.-]{1,256}+=[\w.~+/=%-]*+(?:; )?)+)"),
         ("sig= signature=", r"(?i)[?&](?:sig|x-amz-signature|x-goog-signature)=([\w%+/=-]+)"),

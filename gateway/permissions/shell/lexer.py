@@ -23,7 +23,7 @@ from gateway.permissions.shell.syntax import (
 )
 from gateway.permissions.shell.words import HERE_DOCUMENT, WordScanner
 
-_BLANKS = re.compile(r"(?:[ \t]|\\\n)*+(?:#[^\n]*+)?")
+_BLANKS = re.compile(r"(?>(?:[ \t]++|\\\n)*)(?:#[^\n]*+)?")
 _CONTROL = re.compile(r";;&|;;|;&|;|&&|\|\||\|&|\||&(?!>)")
 _REDIRECT = re.compile(r"(?:[0-9]{0,9}(<<<|<<-|<<|<>|<&|>&|>>|>\||[<>](?!\())|(&>>?))")
 _TEST_OPERATOR = re.compile(r"&&|\|\||[()|]|[<>](?!\()")

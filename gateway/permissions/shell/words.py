@@ -19,19 +19,19 @@ class Context(NamedTuple):
 
 UNQUOTED = Context(re.compile(r"""[^ \t\n;&|()<>\\'"$`]+"""), False, "\\'\"$`<>")
 # Escapes stay as written: the text of an expanded here-document is only ever searched for code.
-HERE_DOCUMENT = Context(re.compile(r"(?:[^\\$`]++|\\.?)++", re.S), True, "$`")
+HERE_DOCUMENT = Context(re.compile(r"(?>(?:[^\\$`]++|\\.?)+)", re.S), True, "$`")
 _DOUBLE_QUOTED = Context(re.compile(r'[^"\\$`]+'), True, "\\$`")
-_BRACED = Context(re.compile(r"""(?:[^}\\'"$`<>]|[<>](?![(\\]))++"""), False, "\\'\"$`<>")
+_BRACED = Context(re.compile(r"""(?>(?:[^}\\'"$`<>]++|[<>](?![(\\]))+)"""), False, "\\'\"$`<>")
 # In `"${v:-'…'}"` a single quote hides a `}` but not a `$(…)`, so only harmless ones are read.
-_BRACED_QUOTED = Context(re.compile(r"""(?:[^}\\'"$`]|'[^}\\'"$`]*')++"""), True, '\\"$`')
+_BRACED_QUOTED = Context(re.compile(r"""(?>(?:[^}\\'"$`]++|'[^}\\'"$`]*')+)"""), True, '\\"$`')
 _ARITHMETIC = Context(re.compile(r"""[^()\\'"$`]+"""), True, '\\"$`')
 _SUBSCRIPT = Context(re.compile(r"""[^][}\\'"$`]+"""), True, '"$`')
 
 _PARAMETER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*|[0-9@*#?$!-]")
 _BRACED_PARAMETER = re.compile(r"([#!]?)([A-Za-z_][A-Za-z0-9_]*|[0-9]+|[@*#?$!-])")
 _OPERATOR = re.compile(r":?[-=?+]|[#%/^,:]|@[A-Za-z](?=\})|(?=\})")
-_BACKTICKS = re.compile(r"`((?:[^`\\]++|\\.)*+)`", re.S)
-_ANSI_C = re.compile(r"\$'((?:[^'\\]++|\\.)*+)'", re.S)
+_BACKTICKS = re.compile(r"`((?>(?:[^`\\]++|\\.)*))`", re.S)
+_ANSI_C = re.compile(r"\$'((?>(?:[^'\\]++|\\.)*))'", re.S)
 _ANSI_ESCAPE = re.compile(r"\\([0-7]{1,3}|x[0-9a-fA-F]{1,2}|u[0-9a-fA-F]{1,4}|.)", re.S)
 _ANSI_LETTERS = dict(zip("abeEfnrtv\\'\"?", "\a\b\x1b\x1b\f\n\r\t\v\\'\"?", strict=True))
 _NUMERIC_PARAMETERS = frozenset({"#", "?", "$", "!", "RANDOM", "SECONDS", "BASHPID"})
