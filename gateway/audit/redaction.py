@@ -1,6 +1,7 @@
 """Takes secrets out of what is recorded, logged or previewed, and bounds its size."""
 
 import base64
+import json
 import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
@@ -37,7 +38,7 @@ class Redactor:
         self.add()
 
     def add(self, *secrets: str) -> None:
-        """Hides these values from now on: as they are, in base64 and URL-encoded."""
+        """Hides these values from now on: as they are, in base64, in JSON and URL-encoded."""
         self._known |= {
             spelling
             for secret in secrets
@@ -75,11 +76,18 @@ class Redactor:
         return kept
 
     def _known_spans(self, text: str) -> Iterator[Span]:
+        """Whole secrets, and the starts of those that `shorten` has cut."""
         for secret in self._known:
-            start = text.find(secret)
+            head = secret[:_SHORTEST_SECRET]
+            start = text.find(head)
             while start >= 0:
-                yield start, start + len(secret)
-                start = text.find(secret, start + len(secret))
+                found = text[start : start + len(secret)]
+                kept, cut, _ = found.partition("…")
+                if found == secret:
+                    yield start, start + len(secret)
+                elif cut and secret.startswith(kept):
+                    yield start, start + len(kept)
+                start = text.find(head, start + 1)
 
     def _value(self, value: Any, allowance: list[int], depth: int) -> Any:
         if isinstance(value, str):
@@ -125,4 +133,5 @@ class Redactor:
 
 def _spellings(secret: str) -> tuple[str, ...]:
     raw = secret.encode(errors="replace")
-    return secret, quote(raw, safe=""), base64.b64encode(raw).decode().rstrip("=")
+    in_json = json.dumps(secret, ensure_ascii=False)[1:-1]
+    return secret, in_json, quote(raw, safe=""), base64.b64encode(raw).decode().rstrip("=")

@@ -1,5 +1,6 @@
 """Rego's answer, put into words. Every verdict here is Rego's own."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -96,9 +97,14 @@ def _sentence(ground: JsonObject, outlines: Sequence[Outline]) -> str:
     before_rewrite = ground.get("original", False)
     if "part" in ground and ground["verdict"] != "allow":
         part = outlines[before_rewrite].parts[ground["part"]]
-        text = visible(shorten(part.text, _TEXT_SHOWN))
+        text = visible(_whole_words(part.text))
         reason = f"{reason} ({text})" if part.kind == "opaque" else f"`{text}`: {reason}"
     return f"{reason}, before a hook rewrote it" if before_rewrite else reason
+
+
+def _whole_words(text: str) -> str:
+    """Reasons are recorded and sent out, and half of a token would not be redacted as one."""
+    return text if len(text) <= _TEXT_SHOWN else re.sub(r"\S*\Z", "", text[:_TEXT_SHOWN]) + "…"
 
 
 def _plain(reason: str) -> str:

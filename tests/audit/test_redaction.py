@@ -5,6 +5,7 @@ import random
 import pytest
 
 from gateway.audit.redaction import MAX_FIELD, MAX_TEXT, Redactor
+from gateway.core.text import shorten
 
 # Put together here, so that secret scanners leave this file alone.
 BODY = "Zq8xK2mP9vL4nR7tW1yB5cD3fG6hJ0sA"
@@ -97,6 +98,15 @@ def test_no_cut_shows_part_of_a_secret():
     for _ in range(300):
         text = " ".join(dice.choices(words, k=8))
         assert "Q" not in redactor.text(text, dice.randrange(len(text)))
+
+
+def test_a_known_value_stays_hidden_in_text_that_was_shortened_or_made_json():
+    redactor, secret = Redactor(), 'QQQQQQ "QQ" QQ\\QQ'
+    redactor.add(secret)
+    assert redactor.text(json.dumps([secret])) == '["[redacted]"]'
+    for limit in range(len("say QQQQQQ…"), len(f"say {secret} twice")):
+        assert "Q" not in redactor.text(shorten(f"say {secret} twice", limit))
+    assert redactor.text("QQQQQQ is not it…") == "QQQQQQ is not it…"
 
 
 def test_a_field_named_as_a_secret_is_hidden():

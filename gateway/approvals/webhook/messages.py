@@ -1,7 +1,6 @@
 """What the webhook says. No I/O."""
 
 import json
-import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -16,8 +15,6 @@ MAX_PREVIEW = 1000
 MAX_REASON = 500
 # How long news is worth sending, when no expiry says otherwise.
 NEWS_LIFE = timedelta(hours=24)
-# A reason quotes a long command cut short, and half of a secret is not recognised as one.
-_CUT_WORD = re.compile(r"[^\s`]+…")
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +96,7 @@ class Messages:
             "preview": preview,
             # Whoever approves from the preview alone must know if it hides anything.
             "preview_complete": len(whole) <= MAX_PREVIEW and preview == _shown(whole),
-            "reason": _CUT_WORD.sub("…", self._short(reason, MAX_REASON)),
+            "reason": self._short(reason, MAX_REASON),
         }
 
     def _short(self, text: str, limit: int) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from functools import partial
 
 import pytest
 from standardwebhooks import Webhook
@@ -93,10 +94,12 @@ def test_a_preview_is_short_redacted_and_says_when_it_hides_something(gateway, s
 
 
 def test_a_reason_that_cuts_a_command_short_shows_no_part_of_a_secret(gateway, session, receiver):
-    url = f"{receiver.url}/hook/path-with-a-secret"
-    call = session.bash(f"touch {'a' * (195 - len(url))} {url}")
-    data = receiver.told(call, "approval.requested")
-    assert "…" in data["reason"] and "path-with" not in json.dumps(data)
+    known, shaped = f"{receiver.url}/hook/path-with-a-secret", "ghp_" + "Q" * 20
+    for secret, part in ((known, "path-with"), (shaped, "QQQQ")):
+        call = session.bash(f"touch {'a' * (195 - len(secret))} {secret}")
+        told = receiver.told(call, "approval.requested")
+        recorded = eventually(partial(gateway.events, event="call.decided", call_id=call["id"]))
+        assert "…" in told["reason"] and part not in json.dumps([told, recorded])
 
 
 def test_a_receiver_that_never_answers_holds_up_no_call(gateway, session, receiver):
