@@ -145,6 +145,7 @@ def test_the_secret_is_in_no_sandbox_result_log_or_database(world, own_shell):
     for event in world.connections(own_shell, 2):
         assert event["credential_sent"] and event["requests"] == ["GET /echo"]
     files = [path for path in world.gateway.folder.rglob("*") if path.is_file()]
+    files = [path for path in files if path.stat().st_size]  # A mask is empty, and unreadable.
     assert {"callgate.db", "log"} <= {path.name for path in files}
     containers = [each.client.api.inspect_container(each.id) for each in world.gateway.containers()]
     places = [json.dumps([results, containers]).encode(), *(path.read_bytes() for path in files)]
