@@ -34,11 +34,22 @@ class PathPattern:
 
 
 @dataclass(frozen=True, slots=True)
+class Unsearched:
+    """What Glob or Grep leaves out of a folder, besides the paths that may not be read."""
+
+    denied: tuple[PathPattern, ...] = ()
+    # Searched only by a call that names such a path, since that call asks.
+    asked: tuple[PathPattern, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class BoundaryRules:
     """The same object is returned until a rule or the mode changes, so `is` is a quick test."""
 
     read_denied: tuple[PathPattern, ...] = ()
     edit_denied: tuple[PathPattern, ...] = ()
+    # By tool.
+    unsearched: Mapping[str, Unsearched] = field(default_factory=dict)
     # `plan`, or a bare Edit denial.
     workspace_read_only: bool = False
     # Host directories from the operator's settings, mounted at the same path.

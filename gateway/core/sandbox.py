@@ -81,8 +81,8 @@ class Sandbox(Protocol):
     async def resolve(self, paths: Sequence[str]) -> Sequence[str]:
         """Where each absolute path leads, in order, as `realpath -m` would say."""
 
-    async def expand(self, patterns: Sequence[str]) -> Sequence[Sequence[str]]:
-        """The existing paths that each absolute shell glob matches, up to a bound."""
+    async def expand(self, patterns: Sequence[str], at_most: int) -> Sequence[Sequence[str]]:
+        """The existing paths that each absolute shell glob matches, up to `at_most` in all."""
 
     async def preview(self, call: ToolCall, target: str) -> Change:
         """What a Write or an Edit would do to `target`. It follows no symlink on the way."""

@@ -65,7 +65,7 @@ def uses_of(outlines: Iterable[Outline]) -> list[Use]:
 async def follow_links(sandbox: Sandbox, uses: Sequence[Use]) -> Links:
     """Raises Unavailable."""
     globs = list(dict.fromkeys(target.path for _, target in uses if target.glob))
-    matches = await sandbox.expand(globs) if globs else []
+    matches = await sandbox.expand(globs, MAX_PATHS + 1) if globs else []
     expanded = {glob: found for glob, found in zip(globs, matches, strict=True) if found}
     if sum(map(len, expanded.values())) > MAX_PATHS:
         problem = f"its globs match more than {MAX_PATHS:,} paths; name their folders instead"

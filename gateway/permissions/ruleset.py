@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from gateway.core.boundary import BoundaryRules, PathPattern
+from gateway.core.boundary import BoundaryRules, PathPattern, Unsearched
 from gateway.core.layout import OperatorFiles
 from gateway.core.sessions import Mode, Workspace
 from gateway.core.values import JsonObject
@@ -19,6 +19,8 @@ _SHELL_STILL_CAN = {
     "Read": "a program can still read files; deny Read(path) to mask one",
     "Write": "a program can still write files; deny Edit to make the workspace read-only",
 }
+# Glob shows only names, and a model cannot ask to read a file that it never hears of.
+_ASKED_BY: dict[Subject, tuple[Subject, ...]] = {"Glob": ("Glob",), "Grep": ("Grep", "read")}
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +66,7 @@ def join_layers(layers: Sequence[Layer], workspace: Workspace, files: OperatorFi
         boundary=BoundaryRules(
             read_denied=tuple(pattern for pattern, _ in read_denied),
             edit_denied=tuple(pattern for pattern, _ in edit_denied),
+            unsearched={tool: _unsearched(tool, deny, ask, workspace) for tool in _ASKED_BY},
             workspace_read_only=any(rule.names_whole("Edit") for rule in deny),
             additional_directories=folders,
             env={name: value for layer in layers for name, value in layer.env.items()},
@@ -96,6 +99,21 @@ def _for_mounts(deny: Sequence[Rule], subject: Subject, workspace: Workspace) ->
         if rule.subject == subject:
             for glob in globs_in_sandbox(rule, workspace.host_path):
                 yield glob.for_mounts(rule.text, rule.exceptions(glob)), rule.source
+
+
+def _unsearched(
+    tool: Subject, deny: Sequence[Rule], ask: Sequence[Rule], workspace: Workspace
+) -> Unsearched:
+    """Rego judges the folder that a search names, and never sees the files in it."""
+    return Unsearched(
+        denied=tuple(pattern for pattern, _ in _for_mounts(deny, tool, workspace)),
+        asked=tuple(
+            PathPattern(rule.text, glob.and_below().regex, rule.exceptions(glob))
+            for rule in ask
+            if rule.subject in _ASKED_BY[tool]
+            for glob in globs_in_sandbox(rule, workspace.host_path)
+        ),
+    )
 
 
 def _sparing_hooks(

@@ -17,7 +17,6 @@ from runner.paths import is_folder, opened
 
 _MAX_LISTED = 200
 _MAX_ALTERNATIVES = 256
-_MAX_EXPANDED = 1000
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 # What remains to be matched of each alternative, as its parts between slashes.
@@ -28,7 +27,7 @@ def glob(request: Json) -> Json:
     root, pattern = _anchor(request["target"], request["input"]["pattern"])
     patterns = {_parts(choice, root) for choice in _alternatives(pattern)}
     request["target"] = root  # For the text of a failure.
-    denials = Denials(request["denied"])
+    denials = Denials(request)
     with opened(root) as fd:
         if not is_folder(fd):
             raise ToolError(f"{root} is a file. Give Glob a folder as `path`.")
@@ -40,19 +39,22 @@ def glob(request: Json) -> Json:
         newest = [path for _, path in heapq.nsmallest(_MAX_LISTED + 1, found)]
     if not newest:
         hint = "" if "/" in pattern else f" To look in subfolders too, use **/{pattern}."
-        return {"text": f"No files found in {root}.{hint}"}
+        return denials.noted_in({"text": f"No files found in {root}.{hint}"})
     cut = len(newest) > _MAX_LISTED
     notes = (
         [f"These are the {_MAX_LISTED} newest. Narrow the pattern to see others."] if cut else []
     )
-    return {"text": "\n".join(newest[:_MAX_LISTED]), "truncated": cut, "notes": notes}
+    listed = "\n".join(newest[:_MAX_LISTED])
+    return denials.noted_in({"text": listed, "truncated": cut, "notes": notes})
 
 
 def expand(request: Json) -> Json:
-    """The patterns are already in Python's spelling. A match left out would go unjudged."""
-    matches = [sorted(islice(iglob(text), _MAX_EXPANDED + 1)) for text in request["patterns"]]
-    complete = all(len(paths) <= _MAX_EXPANDED for paths in matches)
-    return {"matches": matches if complete else None}
+    """The patterns are already in Python's spelling."""
+    matches, room = [], request["at_most"]
+    for pattern in request["patterns"]:
+        matches.append(sorted(islice(iglob(pattern), room)))
+        room -= len(matches[-1])
+    return {"matches": matches}
 
 
 def _anchor(target: str, pattern: str) -> tuple[str, str]:

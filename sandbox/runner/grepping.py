@@ -36,7 +36,7 @@ def grep(request: Json) -> Json:
     if not program:
         raise ToolError("Grep needs ripgrep (`rg`) in the sandbox's image. Use `grep -rn` in Bash.")
     mode = given.get("output_mode", "files_with_matches")
-    denials = Denials(request["denied"])
+    denials = Denials(request)
     with opened(root) as fd, _ripgrep([program, *_MODES[mode], *_options(given)], fd) as output:
 
         def locate(name: bytes) -> str | None:
@@ -44,9 +44,10 @@ def grep(request: Json) -> Json:
             return None if denials.hides(path) else path
 
         if mode == "content":
-            return _page(_lines(output, locate, given), given)
-        listing = b"".join(output)
-    return _page(_counts(listing, locate) if mode == "count" else _files(listing, locate), given)
+            page = _page(_lines(output, locate, given), given)
+        else:
+            page = _page((_counts if mode == "count" else _files)(b"".join(output), locate), given)
+        return denials.noted_in(page) if is_folder(fd) else page
 
 
 def _options(given: Json) -> list[str]:

@@ -33,7 +33,7 @@ def read(request: Json) -> Json:
     if given.get("list_folder"):
         with opened(path) as fd:
             if is_folder(fd):
-                return _listing(path, fd, Denials(request["denied"]))
+                return _listing(path, fd, Denials(request))
     with opened(path) as fd, io.BufferedReader(io.FileIO(fd, closefd=False), _CHUNK) as file:
         start = file.peek()[:8192]
         for media_type, signature in _IMAGES.items():

@@ -184,7 +184,9 @@ class Server:
             _begin(self._tools[request["tool"]], job, request)
         else:
             if request["tool"] in ("Glob", "Grep") or "list_folder" in request["input"]:
-                request["denied"] = self._setup["read_denied"]
+                own = self._setup["unsearched"].get(request["tool"], {})
+                request["denied"] = self._setup["read_denied"] + own.get("denied", [])
+                request["asked"] = own.get("asked", [])
                 request["search_path"] = self._bash.shells.starting_env["PATH"]
             self._workers.submit(job, request)
 

@@ -39,7 +39,7 @@ class Resolved(Reply):
 
 class Expanded(Reply):
     # None if the search was stopped.
-    matches: list[Annotated[list[Path], Field(max_length=1000)]] | None = None
+    matches: list[list[Path]] | None = None
 
 
 class Previewed(Reply):

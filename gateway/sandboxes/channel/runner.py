@@ -77,19 +77,20 @@ class Runner:
             raise self._nonsense()
         return resolved
 
-    async def expand(self, patterns: Sequence[str]) -> Sequence[Sequence[str]]:
+    async def expand(self, patterns: Sequence[str], at_most: int) -> Sequence[Sequence[str]]:
         if not patterns:
             return []
         request = {
             "op": "expand",
             "tool": "expand",
             "patterns": list(patterns),
+            "at_most": at_most,
             "timeout_s": _EXPAND_TIMEOUT_S,
         }
         matches = (await self._query(request, replies.Expanded, _LONGEST_ATTEMPT_S)).matches
         if matches is None:
             raise Unavailable("The command's wildcards match too much to check; narrow them.")
-        if len(matches) != len(patterns):
+        if len(matches) != len(patterns) or sum(map(len, matches)) > at_most:
             raise self._nonsense()
         return matches
 

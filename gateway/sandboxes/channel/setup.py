@@ -4,7 +4,7 @@ from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from gateway.core.boundary import PathPattern
+from gateway.core.boundary import PathPattern, Unsearched
 from gateway.core.network import PROXY_PORT, SANDBOX_FILES_DIR
 from gateway.core.sessions import SANDBOX_HOME
 from gateway.core.values import JsonObject
@@ -17,6 +17,7 @@ class RunnerSetup:
     # Public files, by name, to place in SANDBOX_FILES_DIR.
     files: Mapping[str, bytes] = field(default_factory=dict)
     read_denied: Sequence[PathPattern] = ()
+    unsearched: Mapping[str, Unsearched] = field(default_factory=dict)
     # If one of these stops being a mount point, the runner kills everything and takes no more work.
     watched_mounts: Sequence[str] = ()
     git_name: str | None = None
@@ -43,10 +44,11 @@ class RunnerSetup:
                 f"{SANDBOX_FILES_DIR}/{name}": b64encode(content).decode()
                 for name, content in self.files.items()
             },
-            "read_denied": [
-                {"regex": pattern.regex, "exceptions": pattern.exceptions}
-                for pattern in self.read_denied
-            ],
+            "read_denied": _as_json(self.read_denied),
+            "unsearched": {
+                tool: {"denied": _as_json(paths.denied), "asked": _as_json(paths.asked)}
+                for tool, paths in self.unsearched.items()
+            },
             "watched_mounts": list(self.watched_mounts),
             "limits": {
                 "memory_mb": self.memory_mb,
@@ -56,3 +58,10 @@ class RunnerSetup:
             "orphan_timeout_s": self.orphan_timeout_s,
             "proxy_port": PROXY_PORT,
         }
+
+
+def _as_json(patterns: Sequence[PathPattern]) -> list[JsonObject]:
+    return [
+        {"rule": pattern.rule, "regex": pattern.regex, "exceptions": pattern.exceptions}
+        for pattern in patterns
+    ]
