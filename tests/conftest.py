@@ -1,6 +1,13 @@
+import signal
+
 import pytest
 
 from tests.support.postgres import running_postgres
+
+
+def pytest_configure():
+    # A script's background job ignores SIGINT, and the programs under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
