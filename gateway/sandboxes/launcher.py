@@ -129,7 +129,7 @@ class Launcher:
             if live := await self._try_start(session, rules, on_end):
                 log.info("sandbox.started", session_id=session.id, container=live.name)
                 return live
-        raise Unavailable("Denied or protected files keep changing, so no sandbox could start.")
+        raise Unavailable("The workspace's files keep changing, so no sandbox could start.")
 
     async def _try_start(
         self, session: Session, rules: BoundaryRules, on_end: OnEnd
@@ -144,12 +144,12 @@ class Launcher:
             view.hold(layout)
             setup = self.setup_for(session, view, layout)
             runner = await self._run(name, session, view, layout, setup, on_end)
-            if (await view.layout()).mounts == layout.mounts and not view.lost:
+            if (await view.layout()).mounts == layout.mounts and not (view.lost or view.missed):
                 self.tenure.require(session.id)
                 self.tenure.hold(name, session.id)
                 live = Live(name, runner, view, layout, setup)
         except Unavailable:
-            if not (view and view.lost):
+            if not (view and (view.lost or view.missed)):
                 raise
         finally:
             if live is None:

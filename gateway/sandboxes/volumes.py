@@ -17,6 +17,8 @@ class View(Protocol):
     rules: BoundaryRules
     # A path that changed under one of the mounts that are held.
     lost: str | None
+    # Since `hold`, a path may have been swapped and put back unheard.
+    missed: bool
     on_change: Callable[[], None]
 
     @property

@@ -1,7 +1,10 @@
 """Masks that are lost or newly needed, and sandboxes that are replaced or reaped."""
 
+import signal
+
 import pytest
 
+from tests.support.floods import OVERFLOW, stir
 from tests.support.gateway import eventually
 from tests.support.sandboxes import output, ran, script
 
@@ -138,3 +141,15 @@ def test_a_container_removed_behind_the_gateways_back_is_replaced(site):
     container.remove(force=True)
     eventually(lambda: site.gateway.events(event="sandbox.stopped", session_id=session.id))
     assert output(session, "cat ~/note") == "home"
+
+
+def test_more_changes_than_the_kernel_queues_stop_no_sandbox(site):
+    projects = [site.project({".env": "hunter2"}) for _ in range(2)]
+    sessions = [project.open("Read(.env)") for project in projects]
+    jobs = [output(session, "sleep 600 & echo $!") for session in sessions]
+    site.gateway.process.send_signal(signal.SIGSTOP)
+    try:
+        stir(projects[0].path, OVERFLOW)
+    finally:
+        site.gateway.process.send_signal(signal.SIGCONT)
+    assert [output(session, "pgrep sleep") for session in sessions] == jobs

@@ -7,10 +7,14 @@ change made so far has been heard of, which a library that batches in a thread c
 import asyncio
 import ctypes
 import errno
+import fcntl
 import os
 import struct
 import sys
+import termios
 import threading
+from collections import Counter
+from collections.abc import Iterator
 from typing import Protocol
 
 from gateway.core.errors import Unavailable
@@ -25,9 +29,7 @@ _IGNORED = 0x8000
 _DONT_FOLLOW = 0x02000000
 _WANTED = ATTRIBUTES | APPEARED | VANISHED | SELF_GONE | _DONT_FOLLOW
 _EVENT = struct.Struct("iIII")
-_READ_SIZE = 1 << 16
-# Above the kernel's queue, so that a drain is complete and a flood still cannot hold the loop.
-_MAX_READS = 128
+MOST_HEARD_AT_ONCE = 1000
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -36,7 +38,8 @@ class Listener(Protocol):
     def heard(self, watched: str, name: str, mask: int) -> None:
         """`name` is empty for an event on the watched path itself."""
 
-    def missed_events(self) -> None: ...
+    def missed_events(self, *, flooded: bool) -> None:
+        """If it was flooded, its busy paths are no longer watched."""
 
 
 class Inotify:
@@ -72,29 +75,45 @@ class Inotify:
 
     def forget(self, listener: Listener) -> None:
         with self._lock:
-            for watch in self._held.pop(listener, ()):
-                listeners = self._watches.pop(watch, {})
-                if others := {key: path for key, path in listeners.items() if key is not listener}:
-                    self._watches[watch] = others
-                else:
-                    _libc.inotify_rm_watch(self._fd, watch)
+            self._unwatch(listener, self._held.pop(listener, set()))
+
+    def _unwatch(self, listener: Listener, watches: set[int]) -> None:
+        for watch in watches:
+            listeners = self._watches.pop(watch, {})
+            if others := {key: path for key, path in listeners.items() if key is not listener}:
+                self._watches[watch] = others
+            else:
+                _libc.inotify_rm_watch(self._fd, watch)
 
     def drain(self) -> None:
-        for _ in range(_MAX_READS):
-            try:
-                data = os.read(self._fd, _READ_SIZE)
-            except BlockingIOError:
-                return
-            offset = 0
-            while offset < len(data):
-                watch, mask, _, size = _EVENT.unpack_from(data, offset)
-                offset += _EVENT.size + size
-                self._deliver(watch, mask, os.fsdecode(data[offset - size : offset].rstrip(b"\0")))
+        """Reads only what is queued now. Reading until none is left, a flood would never end."""
+        queued = int.from_bytes(fcntl.ioctl(self._fd, termios.FIONREAD, bytes(4)), sys.byteorder)
+        if not queued:
+            return
+        events = list(_events(os.read(self._fd, queued)))
+        if len(events) > MOST_HEARD_AT_ONCE:
+            self._mute_floods(Counter(watch for watch, _, _ in events))
+        for watch, mask, name in events:
+            if watch in self._watches or mask & _OVERFLOW:
+                self._deliver(watch, mask, os.fsdecode(name.rstrip(b"\0")))
+
+    def _mute_floods(self, counts: Counter[int]) -> None:
+        """All workspaces share the queue and the event loop, so one must not fill either."""
+        stirred: dict[Listener, set[int]] = {}
+        for watch in counts:
+            for listener in self._watches.get(watch, ()):
+                stirred.setdefault(listener, set()).add(watch)
+        for listener, watches in stirred.items():
+            if sum(counts[watch] for watch in watches) > MOST_HEARD_AT_ONCE:
+                with self._lock:
+                    self._held[listener] -= watches
+                    self._unwatch(listener, watches)
+                listener.missed_events(flooded=True)
 
     def _deliver(self, watch: int, mask: int, name: str) -> None:
         if mask & _OVERFLOW:
             for listener in tuple(self._held):
-                listener.missed_events()
+                listener.missed_events(flooded=False)
         elif mask & _IGNORED:
             with self._lock:
                 for listener in self._watches.pop(watch, ()):
@@ -102,3 +121,11 @@ class Inotify:
         else:
             for listener, watched in self._watches.get(watch, {}).items():
                 listener.heard(watched, name, mask)
+
+
+def _events(data: bytes) -> Iterator[tuple[int, int, bytes]]:
+    offset = 0
+    while offset < len(data):
+        watch, mask, _, size = _EVENT.unpack_from(data, offset)
+        offset += _EVENT.size + size
+        yield watch, mask, data[offset - size : offset]

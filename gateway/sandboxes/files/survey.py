@@ -24,11 +24,16 @@ log = structlog.get_logger()
 _COMMONDIR = f"{GIT_FOLDER}/commondir"
 # Long enough that the next session on a large workspace need not scan it again.
 _KEEP_UNUSED_S = 300
+# How long a flood goes unwatched before the scan that watches it again.
+_FLOOD_PAUSE_S = 0.25
 
 
 class Subscriber(Protocol):
-    def disturbed(self, path: str | None) -> None:
-        """The path was created, removed or renamed. None means that any path may have been."""
+    def disturbed(self, path: str) -> None:
+        """The path was created, removed or renamed."""
+
+    def missed_events(self) -> None:
+        """A lasting change is still found and told, but not one that was undone again."""
 
     def replanned(self) -> None: ...
 
@@ -45,9 +50,17 @@ class Survey:
         self._memory = memory
         self._guards_git = any(guard.pattern.root == GIT_FOLDER for guard in guards)
         self._hits: dict[str, Hit] = {}
+        self._inodes: dict[str, int | None] = {}
         self._interest = {target}
         self._pending = {target}
         self._round: asyncio.Task[str | None] | None = None
+        self._flooded = False
+        self._gaps = self._gaps_scanned = 0
+
+    @property
+    def has_gap(self) -> bool:
+        """Events were missed, and some paths may not be watched again yet."""
+        return self._gaps != self._gaps_scanned
 
     @property
     def settled(self) -> bool:
@@ -77,17 +90,26 @@ class Survey:
         elif mask & SELF_GONE and path != self.tree.target:
             return  # Its folder reports that, under the name that it has now.
         elif path == _COMMONDIR and mask & APPEARED and self._guards_git:
-            # With no subscriber too: a sandbox's processes outlive its view for a moment.
-            if git.remove_commondir(self.tree.host(GIT_FOLDER)):
-                log.warning("sandbox.commondir_removed", workspace=self.tree.source)
+            self._remove_commondir()
         elif mask & IS_DIR or path in self._interest or self.tree.sieve.may_matter(path):
             if path in self._interest:
-                self._tell(lambda subscriber: subscriber.disturbed(path))
+                self._disturb(path)
             self._look_at(path)
 
-    def missed_events(self) -> None:
-        self._tell(lambda subscriber: subscriber.disturbed(None))
+    def missed_events(self, *, flooded: bool) -> None:
+        self._gaps += 1
+        self._flooded |= flooded
+        self._remove_commondir()
+        self._tell(lambda subscriber: subscriber.missed_events())
         self._look_at(self.tree.target)
+
+    def _remove_commondir(self) -> None:
+        # With no subscriber too: a sandbox's processes outlive its view for a moment.
+        if self._guards_git and git.remove_commondir(self.tree.host(GIT_FOLDER)):
+            log.warning("sandbox.commondir_removed", workspace=self.tree.source)
+
+    def _disturb(self, path: str) -> None:
+        self._tell(lambda subscriber: subscriber.disturbed(path))
 
     def _tell(self, message: Callable[[Subscriber], None]) -> None:
         for subscriber in tuple(self.subscribers):
@@ -103,15 +125,24 @@ class Survey:
         return self._round
 
     async def _run_round(self) -> str | None:
+        if self._flooded:
+            await asyncio.sleep(_FLOOD_PAUSE_S)
+            self._flooded = False
         paths, self._pending = self._pending, set()
-        failure = None
+        gaps, failure = self._gaps, None
         try:
-            plan = await asyncio.to_thread(self._rescan, paths)
+            plan, replaced = await asyncio.to_thread(self._rescan, paths)
         except Exception as error:
             log.warning("sandbox.scan_failed", folder=self.tree.source, error=repr(error))
             failure = str(error)
             self._pending = {self.tree.target}
-            plan = self.plan
+            plan, replaced = self.plan, []
+        if self.has_gap:
+            self._remove_commondir()
+        if not failure:
+            self._gaps_scanned = gaps
+        for path in replaced:
+            self._disturb(path)
         self._round = None
         if self._pending and not failure:
             self._begin_round()
@@ -120,7 +151,8 @@ class Survey:
             self._tell(lambda subscriber: subscriber.replanned())
         return failure
 
-    def _rescan(self, paths: set[str]) -> Plan:
+    def _rescan(self, paths: set[str]) -> tuple[Plan, list[str]]:
+        """The plan, and the covered paths that lead to another file than they did."""
         tree = self.tree
         if tree.target in paths:
             tree.watch(tree.target)
@@ -137,9 +169,12 @@ class Survey:
             if not below_another(path):
                 hits.update(tree.scan(path))
         if hits == self._hits and paths.isdisjoint(self._interest):
-            return self.plan
+            return self.plan, []
         self._hits = hits
-        return Planner(tree, self._memory, self._interest).plan(hits)
+        plan = Planner(tree, self._memory, self._interest).plan(hits)
+        before = self._inodes
+        self._inodes = {cover.path: tree.inode(cover.path) for cover in plan.covers}
+        return plan, [path for path, inode in before.items() if inode != tree.inode(path)]
 
 
 class Surveys:

@@ -39,6 +39,7 @@ class View:
         self.rules = rules
         # A path that changed under one of the mounts that are held.
         self.lost: str | None = None
+        self.missed = False
         self.on_change: Callable[[], None] = lambda: None
         self._drain = surveys.drain
         self._storage = storage
@@ -73,11 +74,15 @@ class View:
         """Says that a sandbox has these mounts. Call it straight after `layout`."""
         self._held = layout.anchors
         self._seen = [survey.plan for survey in self._surveys]
+        self.missed |= any(survey.has_gap for survey in self._surveys)
 
-    def disturbed(self, path: str | None) -> None:
-        if self._held and self.lost is None and (path is None or path in self._held):
-            self.lost = path or "the workspace"
+    def disturbed(self, path: str) -> None:
+        if self.lost is None and path in self._held:
+            self.lost = path
             self.on_change()
+
+    def missed_events(self) -> None:
+        self.missed = bool(self._held)
 
     def replanned(self) -> None:
         self.on_change()

@@ -39,6 +39,7 @@ class ClaimView:
         self.ground = ground
         self.rules = rules
         self.lost: str | None = None
+        self.missed = False
         self.on_change: Callable[[], None] = lambda: None
         self._layout = layout
         self._isolation = isolation

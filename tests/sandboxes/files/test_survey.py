@@ -4,13 +4,16 @@ import os
 import random
 import shutil
 from contextlib import aclosing, suppress
+from types import SimpleNamespace
 
 import pytest
 
 from gateway.permissions.rules.paths import read_globs
-from gateway.sandboxes.files.guards import Guard
+from gateway.sandboxes.files.guards import Guard, protected_guards
 from gateway.sandboxes.files.roots import Root
 from gateway.sandboxes.files.survey import Surveys
+from gateway.sandboxes.files.view import View
+from tests.support.floods import FLOOD, OVERFLOW, stir
 
 PLAIN = ("a", "b", "c")
 NAMES = (*PLAIN, "vault", ".env", "k.pem", "uv.lock")
@@ -26,8 +29,30 @@ def _surveys(memory):
     return aclosing(Surveys(lambda _: memory))
 
 
-def _root(folder):
-    return Root(folder, folder.stat().st_ino, "/workspace", False, GUARDS)
+def _root(folder, guards=GUARDS):
+    return Root(folder, folder.stat().st_ino, "/workspace", False, guards)
+
+
+async def _held_view(surveys, folder, guards=GUARDS):
+    ground = SimpleNamespace(roots=[_root(folder, guards)], identity_mounts=(), unenforced=())
+    view = View(ground, None, surveys, SimpleNamespace(mask=lambda **_: "/mask"))
+    view.hold(await view.layout())
+    return view
+
+
+@pytest.fixture
+async def surveys(tmp_path):
+    async with _surveys(tmp_path / "links") as surveys:
+        yield surveys
+
+
+@pytest.fixture
+def folders(tmp_path):
+    both = tmp_path / "busy", tmp_path / "quiet"
+    for folder in both:
+        (folder / "a").mkdir(parents=True)
+        (folder / "a/k.pem").touch()
+    return both
 
 
 async def _covers(surveys, folder):
@@ -83,3 +108,58 @@ async def test_ordinary_files_cause_no_scan(tmp_path):
         (tmp_path / "src/.env").write_text("")
         surveys.drain()
         assert not survey.settled
+
+
+async def test_a_flood_is_muted_before_it_costs_another_workspace_its_events(surveys, folders):
+    busy, quiet = [await _held_view(surveys, folder) for folder in folders]
+    for events in (FLOOD, OVERFLOW):
+        stir(folders[0], events)
+        assert quiet.unchanged
+    assert (busy.missed, quiet.missed) == (True, False)
+
+
+async def test_a_flooded_folder_is_scanned_and_then_watched_again(surveys, folders):
+    view = await _held_view(surveys, folders[0])
+    stir(folders[0], FLOOD)
+    surveys.drain()
+    for name in ("unheard.pem", "heard.pem"):
+        (folders[0] / name).touch()
+        assert not view.unchanged
+        view.hold(layout := await view.layout())
+        assert f"/workspace/{name}" in layout.masked
+        assert view.unchanged
+    assert view.lost is None
+
+
+@pytest.mark.parametrize("events", [FLOOD, OVERFLOW])
+async def test_after_missed_events_only_a_replaced_path_is_lost(surveys, folders, events):
+    busy, quiet = [await _held_view(surveys, folder) for folder in folders]
+    stir(folders[0] / "a", events)
+    (folders[0] / "a/new").touch()
+    (folders[0] / "a/new").replace(folders[0] / "a/k.pem")
+    for view in (busy, quiet):
+        await view.layout()
+    assert (busy.lost, quiet.lost) == ("/workspace/a/k.pem", None)
+
+
+async def test_mounts_that_are_held_while_a_folder_is_muted_are_in_doubt(surveys, folders):
+    view = await _held_view(surveys, folders[0])
+    layout = await view.layout()
+    stir(folders[0], FLOOD)
+    surveys.drain()
+    starting = View(view.ground, None, surveys, None)
+    starting.hold(layout)
+    assert starting.missed
+    assert not (await _held_view(surveys, folders[0])).missed
+
+
+async def test_a_flood_does_not_hide_a_planted_commondir(surveys, folders):
+    (git := folders[0] / ".git").mkdir()
+    view = await _held_view(surveys, folders[0], tuple(protected_guards()))
+    stir(git, OVERFLOW)
+    (git / "commondir").touch()
+    surveys.drain()
+    assert not (git / "commondir").exists()
+    (git / "commondir").touch()
+    await view.layout()
+    assert not (git / "commondir").exists()
