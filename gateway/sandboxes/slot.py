@@ -170,8 +170,10 @@ class Slot:
         view = await self._launcher.view(self.session, rules)
         try:
             layout = await view.layout()
-            if self.live is live and layout.mounts == live.layout.mounts:
-                view.hold(layout)
+            view.hold(layout)
+            # Only the old view can tell that a covered path was replaced before the new one's scan.
+            await live.view.layout()
+            if self.live is live and layout.mounts == live.layout.mounts and not view.lost:
                 view.on_change = self._changed
                 live.view, view = view, live.view
             else:

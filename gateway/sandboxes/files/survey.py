@@ -15,7 +15,7 @@ from gateway.core.errors import Unavailable
 from gateway.sandboxes.files import git
 from gateway.sandboxes.files.guards import GIT_FOLDER, ancestors, within
 from gateway.sandboxes.files.inotify import APPEARED, ATTRIBUTES, IS_DIR, SELF_GONE, Inotify
-from gateway.sandboxes.files.plan import Plan, Planner
+from gateway.sandboxes.files.plan import Cover, Plan, Planner
 from gateway.sandboxes.files.roots import Root
 from gateway.sandboxes.files.tree import Hit, Tree
 
@@ -26,6 +26,7 @@ _COMMONDIR = f"{GIT_FOLDER}/commondir"
 _KEEP_UNUSED_S = 300
 # How long a flood goes unwatched before the scan that watches it again.
 _FLOOD_PAUSE_S = 0.25
+_COMMONDIR_POLL_S = 0.01
 
 
 class Subscriber(Protocol):
@@ -50,11 +51,11 @@ class Survey:
         self._memory = memory
         self._guards_git = any(guard.pattern.root == GIT_FOLDER for guard in guards)
         self._hits: dict[str, Hit] = {}
-        self._inodes: dict[str, int | None] = {}
+        self._identities: dict[Cover, tuple[int, int] | None] = {}
         self._interest = {target}
         self._pending = {target}
         self._round: asyncio.Task[str | None] | None = None
-        self._flooded = False
+        self._flooded = self._polling = False
         self._gaps = self._gaps_scanned = 0
 
     @property
@@ -99,13 +100,20 @@ class Survey:
     def missed_events(self, *, flooded: bool) -> None:
         self._gaps += 1
         self._flooded |= flooded
-        self._remove_commondir()
         self._tell(lambda subscriber: subscriber.missed_events())
         self._look_at(self.tree.target)
+        if self._guards_git and not self._polling:
+            self._poll_for_commondir()
+
+    def _poll_for_commondir(self) -> None:
+        self._remove_commondir()
+        self._polling = self.has_gap and self._round is not None
+        if self._polling:
+            asyncio.get_running_loop().call_later(_COMMONDIR_POLL_S, self._poll_for_commondir)
 
     def _remove_commondir(self) -> None:
         # With no subscriber too: a sandbox's processes outlive its view for a moment.
-        if self._guards_git and git.remove_commondir(self.tree.host(GIT_FOLDER)):
+        if git.remove_commondir(self.tree.host(GIT_FOLDER)):
             log.warning("sandbox.commondir_removed", workspace=self.tree.source)
 
     def _disturb(self, path: str) -> None:
@@ -131,18 +139,19 @@ class Survey:
         paths, self._pending = self._pending, set()
         gaps, failure = self._gaps, None
         try:
-            plan, replaced = await asyncio.to_thread(self._rescan, paths)
+            plan, changed = await asyncio.to_thread(self._rescan, paths)
         except Exception as error:
             log.warning("sandbox.scan_failed", folder=self.tree.source, error=repr(error))
             failure = str(error)
             self._pending = {self.tree.target}
-            plan, replaced = self.plan, []
-        if self.has_gap:
-            self._remove_commondir()
+            plan, changed = self.plan, []
+        if changed:
+            # With no gap, a replacement has been heard, and any other change is harmless.
+            self._inotify.drain()
+            for path in changed if self.has_gap else ():
+                self._disturb(path)
         if not failure:
             self._gaps_scanned = gaps
-        for path in replaced:
-            self._disturb(path)
         self._round = None
         if self._pending and not failure:
             self._begin_round()
@@ -152,7 +161,7 @@ class Survey:
         return failure
 
     def _rescan(self, paths: set[str]) -> tuple[Plan, list[str]]:
-        """The plan, and the covered paths that lead to another file than they did."""
+        """The plan, and the covered paths that may have been replaced since the last."""
         tree = self.tree
         if tree.target in paths:
             tree.watch(tree.target)
@@ -172,9 +181,14 @@ class Survey:
             return self.plan, []
         self._hits = hits
         plan = Planner(tree, self._memory, self._interest).plan(hits)
-        before = self._inodes
-        self._inodes = {cover.path: tree.inode(cover.path) for cover in plan.covers}
-        return plan, [path for path, inode in before.items() if inode != tree.inode(path)]
+        before = self._identities
+        self._identities = {cover: self._identity(cover) for cover in plan.covers}
+        return plan, [cover.path for cover, was in before.items() if was != self._identity(cover)]
+
+    def _identity(self, cover: Cover) -> tuple[int, int] | None:
+        """Only a mask does not hold its path's inode, whose number a new file may then get."""
+        status = self.tree.status(cover.path)
+        return (status.st_ino, status.st_ctime_ns if cover.hides else 0) if status else None
 
 
 class Surveys:

@@ -44,10 +44,6 @@ class Tree:
         except OSError:
             return None
 
-    def inode(self, path: str) -> int | None:
-        status = self.status(path)
-        return status.st_ino if status else None
-
     def kind(self, path: str) -> Kind | None:
         status = self.status(path)
         if status is None:

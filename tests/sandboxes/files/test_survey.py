@@ -1,10 +1,12 @@
 """A survey that only listens must know what a new scan would find."""
 
+import asyncio
 import os
 import random
 import shutil
 from contextlib import aclosing, suppress
 from types import SimpleNamespace
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
@@ -13,6 +15,8 @@ from gateway.sandboxes.files.guards import Guard, protected_guards
 from gateway.sandboxes.files.roots import Root
 from gateway.sandboxes.files.survey import Surveys
 from gateway.sandboxes.files.view import View
+from gateway.sandboxes.launcher import Live
+from gateway.sandboxes.slot import Slot
 from tests.support.floods import FLOOD, OVERFLOW, stir
 
 PLAIN = ("a", "b", "c")
@@ -33,9 +37,13 @@ def _root(folder, guards=GUARDS):
     return Root(folder, folder.stat().st_ino, "/workspace", False, guards)
 
 
-async def _held_view(surveys, folder, guards=GUARDS):
+def _view(surveys, folder, guards=GUARDS):
     ground = SimpleNamespace(roots=[_root(folder, guards)], identity_mounts=(), unenforced=())
-    view = View(ground, None, surveys, SimpleNamespace(mask=lambda **_: "/mask"))
+    return View(ground, object(), surveys, SimpleNamespace(mask=lambda **_: "/mask"))
+
+
+async def _held_view(surveys, folder, guards=GUARDS):
+    view = _view(surveys, folder, guards)
     view.hold(await view.layout())
     return view
 
@@ -131,12 +139,26 @@ async def test_a_flooded_folder_is_scanned_and_then_watched_again(surveys, folde
     assert view.lost is None
 
 
+def _save_by_rename(path):
+    path.with_name("new").touch()
+    path.with_name("new").replace(path)
+
+
+def _save_anew(path):
+    """Most file systems give the new file the old one's inode number."""
+    before = path.stat().st_ctime_ns
+    while path.stat().st_ctime_ns == before:
+        path.unlink()
+        path.touch()
+
+
+@pytest.mark.parametrize("save", [_save_by_rename, _save_anew])
 @pytest.mark.parametrize("events", [FLOOD, OVERFLOW])
-async def test_after_missed_events_only_a_replaced_path_is_lost(surveys, folders, events):
+async def test_after_missed_events_only_a_replaced_path_is_lost(surveys, folders, events, save):
     busy, quiet = [await _held_view(surveys, folder) for folder in folders]
     stir(folders[0] / "a", events)
-    (folders[0] / "a/new").touch()
-    (folders[0] / "a/new").replace(folders[0] / "a/k.pem")
+    surveys.drain()
+    save(folders[0] / "a/k.pem")
     for view in (busy, quiet):
         await view.layout()
     assert (busy.lost, quiet.lost) == ("/workspace/a/k.pem", None)
@@ -147,13 +169,14 @@ async def test_mounts_that_are_held_while_a_folder_is_muted_are_in_doubt(surveys
     layout = await view.layout()
     stir(folders[0], FLOOD)
     surveys.drain()
-    starting = View(view.ground, None, surveys, None)
+    starting = _view(surveys, folders[0])
     starting.hold(layout)
     assert starting.missed
     assert not (await _held_view(surveys, folders[0])).missed
 
 
-async def test_a_flood_does_not_hide_a_planted_commondir(surveys, folders):
+async def test_a_flood_does_not_hide_a_planted_commondir(surveys, folders, monkeypatch):
+    monkeypatch.setattr("gateway.sandboxes.files.survey._FLOOD_PAUSE_S", 1)
     (git := folders[0] / ".git").mkdir()
     view = await _held_view(surveys, folders[0], tuple(protected_guards()))
     stir(git, OVERFLOW)
@@ -161,5 +184,22 @@ async def test_a_flood_does_not_hide_a_planted_commondir(surveys, folders):
     surveys.drain()
     assert not (git / "commondir").exists()
     (git / "commondir").touch()
-    await view.layout()
+    # Timers fire in order however slow the machine is, so this ends within the pause.
+    await asyncio.sleep(0.1)
     assert not (git / "commondir").exists()
+    assert view.missed
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+async def test_a_change_of_rules_hides_no_replacement_in_a_muted_folder(surveys, folders, replaced):
+    old = await _held_view(surveys, folders[0])
+    new = _view(surveys, folders[0], GUARDS[::-1])
+    launcher = Mock(view=AsyncMock(return_value=new), remove=AsyncMock(), spawn=asyncio.create_task)
+    slot = Slot(Mock(), launcher)
+    slot._install(Live("sandbox", AsyncMock(ended=None), old, await old.layout(), None))
+    stir(folders[0] / "a", FLOOD)
+    surveys.drain()
+    if replaced:
+        _save_by_rename(folders[0] / "a/k.pem")
+    await slot.refresh(new.rules)
+    assert (slot.live is None) == replaced
