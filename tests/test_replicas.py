@@ -16,6 +16,8 @@ from tests.support.gateway import Gateway, Session, eventually
 from tests.support.postgres import running_postgres
 from tests.support.reports import REPORTS_CONFIG, REPORTS_SETTINGS, receiving_reports
 
+pytestmark = pytest.mark.extended
+
 SHARED = {
     "CALLGATE_AGENT_TOKEN": "agent-token-of-the-replicas",
     "CALLGATE_APPROVER_TOKEN": "approver-token-of-the-replicas",
@@ -163,7 +165,6 @@ def until_answered(gateways, session, command, key):
     return eventually(attempt)
 
 
-@pytest.mark.extended
 @pytest.mark.parametrize("victim", [0, 1])
 def test_killing_either_replica_under_load_repeats_and_loses_nothing(pair, victim, reports):
     sessions = [each.session() for each in pair for _ in range(3)]
@@ -203,7 +204,6 @@ def test_killing_either_replica_under_load_repeats_and_loses_nothing(pair, victi
     assert survivor.cli("audit", "verify").returncode == 0
 
 
-@pytest.mark.extended
 def test_a_survivor_collects_a_running_call_and_carries_on_a_held_one(pair):
     a, b = pair
     session = a.session()
@@ -216,7 +216,6 @@ def test_a_survivor_collects_a_running_call_and_carries_on_a_held_one(pair):
     assert b.approve(held)["status"] == "completed"
 
 
-@pytest.mark.extended
 def test_a_replica_paused_past_its_lease_dispatches_nothing(pair, reports):
     a, b = pair
     session = a.session()
@@ -240,7 +239,6 @@ def test_a_replica_paused_past_its_lease_dispatches_nothing(pair, reports):
     assert len(a.events(event="call.started")) == 1
 
 
-@pytest.mark.extended
 def test_a_database_outage_runs_nothing_new_and_loses_nothing(tmp_path, reports):
     with running_postgres() as postgres, ExitStack() as stack:
         a, b = start_pair(stack, tmp_path, postgres.new_database())
@@ -261,7 +259,6 @@ def test_a_database_outage_runs_nothing_new_and_loses_nothing(tmp_path, reports)
         assert a.cli("audit", "verify").returncode == 0
 
 
-@pytest.mark.extended
 def test_a_replica_that_stops_hands_its_sessions_over(pair):
     a, b = pair
     session = a.session()

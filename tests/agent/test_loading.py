@@ -6,6 +6,8 @@ from tests.support.gateway import running_gateway
 from tests.support.mcp_servers import serving_tools
 from tests.support.model import instructions_in, results_in, tools_in, use
 
+pytestmark = pytest.mark.extended
+
 SEARCH = "mcp__web__search"
 # As loose as real servers' schemas are, and with a field that the framework might take for its own.
 TOOL = {

@@ -14,6 +14,8 @@ from gateway.client import AsyncCallgate, CallgateError
 from tests.support.gateway import PATIENCE_S, eventually
 from tests.support.model import instructions_in, results_in, use
 
+pytestmark = pytest.mark.extended
+
 PROJECT = """
 echo 'def add(a, b): return a - b' > calc.py
 printf 'import unittest, calc\\nclass T(unittest.TestCase):
@@ -142,7 +144,6 @@ def test_a_call_is_not_repeated_in_a_new_session_after_the_model_failed(
     assert reports.received == ["once"]
 
 
-@pytest.mark.extended
 def test_ctrl_c_withdraws_the_question_and_resuming_asks_it_again(agent, model, gateway):
     def pending():
         return gateway.approver.get("/v1/approvals").json()["items"]
@@ -171,7 +172,6 @@ def test_a_finished_run_takes_a_new_request_with_its_history_and_mode(agent, mod
     assert "plan mode" in results_in(model.requests[2])[0]
 
 
-@pytest.mark.extended
 def test_a_new_request_withdraws_what_a_killed_run_was_about_to_do(agent, model, gateway):
     model.turns = [[use("Bash", command="touch held"), use("Bash", command="touch next")]]
     with started(agent, "Touch them."):

@@ -7,6 +7,8 @@ import pytest
 
 from tests.support.gateway import running_gateway
 
+pytestmark = pytest.mark.extended
+
 LIVE = {"allow": ["Bash(mkdir:*)"], "deny": ["Bash(wipe:*)"]}
 NO_FOLDERS = """package callgate.custom
 
