@@ -95,6 +95,8 @@ def describe(
         text=call.source,
         program=call.program,
         argv=tuple(argument.text for argument in call.arguments),
+        arguments=tuple(call.arguments),
+        directories=places,
         needs_cover=setting.needs_cover
         and (outer_only or not wrapping or wrapping.own is not None),
         reads=reads,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from gateway.core.values import JsonObject
+from gateway.permissions.shell.arguments import Argument
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +27,10 @@ class Command:
     program: str
     # Unquoted. A word whose value is known only at run time keeps its source text.
     argv: tuple[str, ...]
+    # The same, with what is known of each word.
+    arguments: tuple[Argument, ...] = ()
+    # Where it may run. None stands for a directory that cannot be told.
+    directories: frozenset[str | None] = frozenset()
     # False where covering another command settles this one: `timeout` in `timeout 9 make`, `make`
     # in `sudo make`. Deny and ask rules, on commands and on paths, apply all the same.
     needs_cover: bool = True
