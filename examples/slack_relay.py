@@ -69,6 +69,7 @@ def button(label: str, action: str, **fields: str) -> Json:
 def message(data: Json, state: str, buttons: list[Json]) -> Json:
     title = f"{data['tool']} from {data['principal']}: {state}"
     literal = [{"type": "text", "text": data["preview"] or " "}]
+    facts = "\n".join(f"{fact['label']}: {fact['text']}" for fact in data.get("facts", ()))
     console = button("Open the console", "open", url=data["url"])
     return {
         # For notifications. Here alone, Slack would read <!channel> as a mention.
@@ -82,6 +83,7 @@ def message(data: Json, state: str, buttons: list[Json]) -> Json:
                 "type": "rich_text",
                 "elements": [{"type": "rich_text_preformatted", "elements": literal}],
             },
+            *([{"type": "section", "text": plain(facts)}] if facts else []),
             {"type": "context", "elements": [plain(data["reason"])]},
             {"type": "actions", "elements": [*buttons, console]},
         ],

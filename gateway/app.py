@@ -45,6 +45,7 @@ from gateway.outside.service import Outside
 from gateway.outside.transports import Transports
 from gateway.permissions.judge import Permissions
 from gateway.permissions.policy import Policy, open_policy
+from gateway.permissions.transfer_judge import TransferJudge
 from gateway.recovery import Recovery
 from gateway.sandboxes.manager import SandboxManager, open_sandboxes
 from gateway.sessions.quotas import Quotas
@@ -54,6 +55,7 @@ from gateway.skills.service import Skills
 from gateway.state import BUILT_IN_ROLES, StateDirectory
 from gateway.store.database import Database, open_database
 from gateway.store.engine import database_location, is_sqlite
+from gateway.store.shared_storage import require_same_storage
 from gateway.toolbox.service import Toolbox
 from gateway.workspaces.catalogue import Catalogue
 from gateway.workspaces.transfers import Transfers
@@ -132,6 +134,8 @@ async def _open_resources(
     sandboxes = await enter(
         open_sandboxes(sandbox, files, installation, policy, connections, profiles, lapsed)
     )
+    if lease is not None:
+        await require_same_storage(database, *sandboxes.storage_identity)
     policy.on_change(sandboxes.refresh_all)
     policy.on_change(egress.rejudge)
     transports = Transports(Containers(guests, sandboxes), config.egress.ca_bundle)
@@ -174,8 +178,9 @@ def _wire(stack: AsyncExitStack, config: Config, redactor: Redactor, using: _Res
     tokens = _tokens(config, database, redactor)
     stack.enter_context(database.signals.listen(REVOKED_TOPIC, tokens.forget))
     sessions = _sessions(config, using)
-    grants = Grants(database)
+    grants = Grants(database, redactor)
     judge = Permissions(using.policy, sandboxes, grants, using.outside)
+    path_judge = TransferJudge(using.policy, judge, grants)
     skills = Skills(config.skills, config.operator_files().workspaces, using.policy)
     toolbox = Toolbox(using.policy, registry, using.outside, skills)
     steps = Steps(Ledger(database), Approvals(database, config.approvals, using.webhook), registry)
@@ -184,7 +189,7 @@ def _wire(stack: AsyncExitStack, config: Config, redactor: Redactor, using: _Res
     until_owner = using.lease.until_held if using.lease else _always_owner
     parts = Parts(steps, judge, workers, using.egress.watch, until_owner)
     supervisor = Supervisor(parts, tracer.call_ended)
-    calls = Calls(config.calls, steps, supervisor, database.signals, using.quotas)
+    calls = Calls(config.calls, steps, supervisor, database.signals, using.quotas, redactor)
     diagnosis = Diagnosis(
         database, using.policy, judge, sandboxes, sessions, toolbox, lambda: supervisor.draining
     )
@@ -211,9 +216,8 @@ def _wire(stack: AsyncExitStack, config: Config, redactor: Redactor, using: _Res
         workspaces=Catalogue(
             config.kept_workspaces, database, sessions.bound, sandboxes.delete_workspace
         ),
-        transfers=Transfers(config.transfers, registry, sandboxes, using.policy, database),
+        transfers=Transfers(config.transfers, registry, sandboxes, path_judge, database),
         calls=calls,
-        ledger=steps.ledger,
         approvals=steps.approvals,
         grants=grants,
         judge=judge,

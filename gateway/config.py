@@ -1,6 +1,8 @@
 """The gateway's config: flags, then `CALLGATE_*` variables, then `callgate.toml`."""
 
+import shlex
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -43,11 +45,16 @@ from gateway.sessions.config import (
     Quota,
     SessionsConfig,
 )
+from gateway.store.trust import TrustStore, places_of
 from gateway.workspaces.config import KeptWorkspacesConfig, TransfersConfig
 
 CONFIG_NAME = "callgate.toml"
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 TokenText = Annotated[SecretStr, Field(min_length=1)]
+
+
+class UntrustedConfig(ConfigError):
+    """The file lies where an agent, or a cloned repository, could have put it."""
 
 
 def _host_name(text: str) -> str:
@@ -214,13 +221,46 @@ class Config(BaseSettings):
             policies=self.policies,
             profile_settings={name: profile.settings for name, profile in self.profiles.items()},
             workspaces=tuple(bound.path for bound in self.bound_workspaces().values()),
+            trust_dir=TrustStore.of_user().folder,
         )
 
 
 def load_config(file: Path | None = None, **flags: Any) -> Config:
     """With no `file`, reads ./callgate.toml if it is there. A flag that is None was not given."""
     path = (file or Path(CONFIG_NAME)).absolute()
-    from_file = _read(path) if file or path.exists() else {}
+    if not file and not path.exists():
+        return _build(path, {}, flags)
+    content, store = read_config_file(path), TrustStore.of_user()
+    trusted = store.trusts(path, content)
+    if not trusted and store.was_exposed(path):
+        raise _untrusted(path)
+    config = _build(path, parse_config_file(path, content), flags)
+    bound = [workspace.path for workspace in config.bound_workspaces().values()]
+    if not trusted and any(at.is_relative_to(each) for at in places_of(path) for each in bound):
+        if not file:
+            raise _untrusted(path)
+        # The operator named it, and no agent has been there yet.
+        store.trust(path, content)
+    return config
+
+
+def load_client_config(state_dir: Path | None, warn: Callable[[str], object]) -> Config:
+    """For finding the gateway, which a planted file must neither redirect nor prevent."""
+    try:
+        return load_config(state_dir=state_dir)
+    except UntrustedConfig as error:
+        warn(f"Ignoring a config. {error.detail}")
+        return _build(Path(CONFIG_NAME).absolute(), {}, {"state_dir": state_dir})
+
+
+def _untrusted(path: Path) -> UntrustedConfig:
+    return UntrustedConfig(
+        f"{path} is in a workspace, where an agent could have written it, and you have not "
+        f"trusted this content. Read it, then run: callgate trust {shlex.quote(str(path))}"
+    )
+
+
+def _build(path: Path, from_file: JsonObject, flags: JsonObject) -> Config:
     anchor = config_folder.set(path.parent)
     try:
         from_variables = EnvSettingsSource(Config)()
@@ -235,11 +275,16 @@ def load_config(file: Path | None = None, **flags: Any) -> Config:
     return config
 
 
-def _read(path: Path) -> JsonObject:
+def read_config_file(path: Path) -> bytes:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return path.read_bytes()
     except OSError as error:
         raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def parse_config_file(path: Path, content: bytes) -> JsonObject:
+    try:
+        return tomllib.loads(content.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8. Save it again as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:

@@ -39,13 +39,12 @@ class _HttpServer(uvicorn.Server):
         yield
 
 
-def serve(config: Config, *, config_named: bool, companion: Companion) -> None:
+def serve(config: Config, companion: Companion) -> None:
     redactor = Redactor()
     lines = configure_logging(redactor)
     state = StateDirectory(config)
     try:
         with state.held(), _listen(config) as listener:
-            state.vet_config_file(named=config_named)
             serving = _serve(config, redactor, lines, state, listener, companion)
             uvloop.run(serving, loop_factory=EventLoop)
     finally:

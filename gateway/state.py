@@ -1,8 +1,9 @@
 """The state directory, through which the CLI finds the local gateway and its tokens."""
 
 import fcntl
-import hashlib
 import json
+import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,6 +28,7 @@ class StateDirectory:
         """Refuses a second gateway. The kernel lets go of the lock however the process ends."""
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._keep_others_out()
             lock = (self.path / "lock").open("a")
         except OSError as error:
             raise ConfigError(f"{self.path} cannot hold the state: {error.strerror}.") from None
@@ -43,6 +45,12 @@ class StateDirectory:
                 yield
             finally:
                 self._address_file.unlink(missing_ok=True)
+
+    def _keep_others_out(self) -> None:
+        """Unless the folder is everyone's, like /tmp. The files in it are private in any case."""
+        status = self.path.stat()
+        if status.st_uid == os.geteuid() and not status.st_mode & stat.S_ISVTX:
+            self.path.chmod(stat.S_IMODE(status.st_mode) & ~0o077)
 
     def publish_address(self, url: str) -> None:
         draft = self._address_file.with_suffix(".new")
@@ -70,22 +78,3 @@ class StateDirectory:
         if configured := getattr(self._config, f"{role}_token"):
             return str(configured.get_secret_value())
         return read_secret(self.token_file(role), generate_token if create else None)
-
-    def vet_config_file(self, *, named: bool) -> None:
-        """Refuses a config file that an agent could have planted; its hooks would run on the host.
-
-        No mount protects a file that does not exist, so each start notes where one was missing.
-        """
-        file = self._config.file.parent.resolve() / self._config.file.name
-        note = self.path / f"no-config-{hashlib.sha256(bytes(file)).hexdigest()[:16]}"
-        if named:
-            note.unlink(missing_ok=True)
-        elif not file.exists():
-            bound = self._config.bound_workspaces().values()
-            if any(file.is_relative_to(workspace.path) for workspace in bound):
-                note.touch()
-        elif note.exists():
-            raise ConfigError(
-                f"{file} appeared in a folder that agents can write. If it is yours, start once "
-                f"with --config {file.name}."
-            )

@@ -1,5 +1,5 @@
 # METADATA
-# description: What no rule, hook or mode can open. `protected.py` compiles the regexes.
+# description: What no allow rule, hook or mode can open. `protected.py` and `secret_files.py` compile the regexes.
 package callgate.guards
 
 import data.callgate.rules
@@ -10,6 +10,7 @@ verbs := {"read": "reading", "write": "writing", "remove": "removing"}
 
 # METADATA
 # description: The objections to the paths that the call names.
+# scope: document
 grounds contains {
 	"verdict": consequence.verdict,
 	"stage": "settings",
@@ -24,6 +25,28 @@ grounds contains {
 	regex.match(rules.settings.guards[guard], name)
 	consequence := _consequences[guard]
 }
+
+grounds contains {
+	"verdict": "deny",
+	"stage": "settings",
+	"part": position,
+	"path": path.real,
+	"rule": secrets.rule,
+	"source": "Callgate's defaults",
+	"reason": sprintf("%s %s is denied by %s; %s", [verbs[path.access], name, secrets.rule, _how_to_reopen]),
+} if {
+	some position, part in input.call.parts
+	some path in part.paths
+	some secrets in rules.settings.secrets
+	some name in path.names
+	regex.match(secrets.regex, name)
+	not input.call.fixtures[name]
+	every spared in secrets.spared {
+		not regex.match(spared, name)
+	}
+}
+
+_how_to_reopen := "if it holds no secret, the user can add it to git, or list it as Read(!path) under permissions.deny"
 
 _guarded := {
 	"read": ["hidden"],

@@ -70,6 +70,8 @@ _of_settings contains ground if {
 	some ground in operator.objections
 }
 
+_of_settings contains ground if some ground in input.call.workspace_objections
+
 _unreadable := "write the commands out plainly, or wait for approval: this text cannot be checked against"
 
 _phrases := {"deny": "denied by", "ask": "held for approval by"}

@@ -11,6 +11,16 @@ objections contains ground if {
 }
 
 # METADATA
+# description: The same for each of `input.calls`, which is all that is asked of a workspace's own Rego.
+# entrypoint: true
+objections_to_each := [found |
+	some facts in input.calls
+
+	# regal ignore:with-outside-test-context,comprehension-term-assignment
+	found := objections with input as {"call": {"operator": facts}}
+]
+
+# METADATA
 # description: Why the operator's `allow` covers the part at this position, if it does.
 allows(position) := ground if {
 	view := object.union(input.call.operator.whole[0], input.call.operator.narrowed[position])

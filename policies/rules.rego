@@ -92,7 +92,10 @@ _candidates(text, index) := array.flatten([
 # As in gitignore, a `!` rule reopens nothing inside a folder that stays blocked.
 _carved_out(path, entry) if {
 	regex.match(entry.except, path)
-	not _blocked(regex.replace(path, `/[^/]*$`, ""), entry)
+	names := split(path, "/")
+	every depth, _ in names {
+		not _blocked(concat("/", array.slice(names, 0, depth)), entry)
+	}
 }
 
 _blocked(folder, entry) if {

@@ -1,7 +1,8 @@
 # METADATA
-# description: Steps 1 and 2 for each file of an upload or a download, in one query.
+# description: What stops each file of an upload or a download, in one query.
 package callgate.transfers
 
+import data.callgate.cover
 import data.callgate.objections
 
 # METADATA
@@ -12,5 +13,15 @@ grounds := [found |
 	question := object.union(input.shared, {"call": call})
 
 	# regal ignore:with-outside-test-context,comprehension-term-assignment
-	found := objections.grounds with input as question
+	found := _grounds with input as question
 ]
+
+_grounds contains ground if some ground in objections.grounds
+
+_grounds contains object.union(ground, {"reason": _cannot_wait}) if {
+	input.call.needs_cover
+	some ground in cover.grounds
+	ground.verdict == "ask"
+}
+
+_cannot_wait := "a Write of it would need approval; allow it with an Edit rule or acceptEdits mode, or upload as admin"

@@ -1,11 +1,17 @@
+import os
 import signal
+import tempfile
 
 import pytest
 
 from tests.support.postgres import running_postgres
 
 
-def pytest_configure():
+def pytest_configure(config):
+    # Or the folders that tests bind would be noted in the user's own record of trust.
+    data_home = tempfile.TemporaryDirectory(prefix="callgate-data-")
+    config.add_cleanup(data_home.cleanup)
+    os.environ["XDG_DATA_HOME"] = data_home.name
     # A script's background job ignores SIGINT, and the programs under test would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -265,3 +265,25 @@ def test_a_replica_that_stops_hands_its_sessions_over(pair):
     session.bash("echo kept > ~/note; export KEPT=yes")
     assert a.stop() == 0
     assert through(b, session).bash("cat ~/note; echo $KEPT")["result"]["stdout"] == "kept\nyes\n"
+
+
+def test_a_replica_with_other_files_refuses_to_join_even_once_the_owner_is_dead(postgres, tmp_path):
+    database = postgres.new_database()
+    elsewhere = {"CALLGATE_SANDBOX__DATA_DIR": f"{tmp_path}/elsewhere"}
+    owner, stranger = (
+        replica(tmp_path, "a", database),
+        replica(tmp_path, "b", database, **elsewhere),
+    )
+    with ExitStack() as stack:
+        stack.callback(owner.close)
+        stack.callback(stranger.close)
+        owner.start()
+        refusals = [stranger.cli("serve", "--port", "0")]
+        owner.session(workspace="kept").end()
+        owner.stop()
+        refusals.append(stranger.cli("serve", "--port", "0"))
+        for refused in refusals:
+            assert refused.returncode == 1 and "the same sandbox.data_dir" in refused.stderr
+        (tmp_path / "elsewhere").rename(tmp_path / "unused")
+        (tmp_path / "data").rename(tmp_path / "elsewhere")
+        assert stranger.start().session(workspace="kept").bash("ls")["status"] == "completed"

@@ -39,3 +39,12 @@ def test_without_docker_it_says_so_in_one_line(tmp_path):
     done = gateway.cli("serve", "--port", "0")
     [line] = done.stderr.splitlines()
     assert (done.returncode, "Docker" in line) == (1, True)
+
+
+def test_other_users_cannot_read_a_state_directory_that_was_open(tmp_path):
+    (tmp_path / "state").mkdir(mode=0o755)
+    with running_gateway(tmp_path) as gateway:
+        gateway.session()
+        database = list(gateway.state_dir.glob("callgate.db*"))
+        assert len(database) == 3
+        assert not any(path.stat().st_mode & 0o077 for path in (gateway.state_dir, *database))

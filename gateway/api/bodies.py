@@ -29,11 +29,14 @@ class NewSession(BaseModel):
     workspace: Name | None = Field(None, description="A name, never a path.")
     mode: Mode | None = None
     settings: JsonObject | None = Field(
-        None, description="One more settings layer. From an agent: deny and ask rules only."
+        None, description="One more settings layer. Unless from an admin: deny and ask rules only."
     )
     profile: Name | None = None
     name: Label | None = Field(
         None, description="If the sender has an open session of this name, that one is returned."
+    )
+    agents: list[Name] | None = Field(
+        None, max_length=100, description="From an approver or an admin: who may work in it."
     )
 
 

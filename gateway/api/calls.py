@@ -70,7 +70,7 @@ async def list_calls(
     status: Annotated[list[CallStatus] | None, Query()] = None,
     session_id: IdFilter = None,
 ) -> Page[Call]:
-    return await caller.services.ledger.list(
+    return await caller.services.calls.list(
         caller.principal,
         window,
         key=parse_key(key) if key else None,
@@ -106,7 +106,7 @@ async def follow_output(
     caller: AsAnyone, call: Annotated[Call, Depends(_visible_call)]
 ) -> AsyncIterator[ServerSentEvent]:
     """Events `stdout` and `stderr` with `{text, skipped}`, then `end` with the call."""
-    async for chunk in caller.services.calls.follow(call):
+    async for chunk in caller.services.calls.follow(caller.principal, call):
         data = {"text": chunk.text, "skipped": chunk.skipped}
         yield ServerSentEvent(event=chunk.stream, data=data)
     last = await caller.services.calls.get(caller.principal, call.id)

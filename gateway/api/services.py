@@ -12,7 +12,6 @@ from gateway.approvals.service import Approvals
 from gateway.audit.journal import Journal
 from gateway.audit.metrics import Metrics
 from gateway.calls.closing import SessionCloser
-from gateway.calls.ledger import Ledger
 from gateway.calls.service import Calls
 from gateway.config import Config
 from gateway.context.service import Contexts
@@ -41,7 +40,6 @@ class Services:
     workspaces: Catalogue
     transfers: Transfers
     calls: Calls
-    ledger: Ledger
     approvals: Approvals
     grants: Grants
     judge: Judge

@@ -33,7 +33,7 @@ class ExplainedDecision(Decision):
 
 @router.post("/sessions", status_code=201, responses=_ALREADY_OPEN | documented(409, 429))
 async def open_session(
-    caller: AsAgent, response: Response, body: NewSession | None = None
+    caller: AsAgentOrApprover, response: Response, body: NewSession | None = None
 ) -> SessionView:
     """Opens a session. Its sandbox starts on first need."""
     wish = Wish(**dict(body or NewSession()))
@@ -60,9 +60,9 @@ async def set_mode(caller: AsAgentOrApprover, session_id: Id, body: SessionChang
 
 
 @router.delete("/sessions/{session_id}", status_code=204)
-async def end_session(caller: AsAgent, session_id: Id) -> None:
+async def end_session(caller: AsAgentOrApprover, session_id: Id) -> None:
     """Cancels what has not run, interrupts what is running, and removes the sandbox."""
-    session = await caller.services.sessions.to_work_in(caller.principal, session_id)
+    session = await caller.services.sessions.to_end(caller.principal, session_id)
     await caller.services.closer.close(session, caller.principal.name)
 
 

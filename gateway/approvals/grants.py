@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from sqlalchemy import delete, insert, or_, select
 
+from gateway.audit.redaction import Redactor
 from gateway.core.errors import NotFound
 from gateway.core.events import Event
 from gateway.core.grants import Grant
-from gateway.core.identity import Principal
+from gateway.core.identity import Principal, Role
 from gateway.core.sessions import Session
 from gateway.core.values import Page
 from gateway.store.database import AnyRow, Database
@@ -17,8 +18,9 @@ from gateway.store.transaction import Transaction
 
 
 class Grants:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, redactor: Redactor) -> None:
         self._database = database
+        self._redactor = redactor
 
     async def in_force(self, session: Session) -> Sequence[Grant]:
         rows = await self._database.rows(
@@ -27,6 +29,7 @@ class Grants:
                 grants.c.tenant == session.tenant,
                 grants.c.workspace_identity == session.workspace.identity,
                 or_(grants.c.session_id.is_(None), grants.c.session_id == session.id),
+                or_(grants.c.principal.is_(None), grants.c.principal == session.principal),
             )
             .order_by(grants.c.id)
         )
@@ -34,7 +37,11 @@ class Grants:
 
     async def list(self, principal: Principal, window: Window) -> Page[Grant]:
         visible = visible_to(principal, grants)
-        return await read_page(self._database, grants, window, _grant, visible)
+        convert = self._redacted if principal.role is Role.AUDITOR else _grant
+        return await read_page(self._database, grants, window, convert, visible)
+
+    def _redacted(self, row: AnyRow) -> Grant:
+        return Grant.model_validate({**row._asdict(), "rules": self._redactor.whole(row.rules)})
 
     async def revoke(self, principal: Principal, grant_id: str) -> None:
         def revoke(transaction: Transaction) -> None:
@@ -70,6 +77,7 @@ def _event(name: str, grant: Grant, actor: str) -> Event:
         "scope": grant.scope,
         "workspace": grant.workspace,
         "rules": [rule.text for rule in grant.rules],
+        "folders": sorted({folder for rule in grant.rules for folder in rule.folders}),
         "approval_id": grant.approval_id,
         "on_behalf_of": grant.on_behalf_of,
     }

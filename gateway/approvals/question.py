@@ -1,5 +1,6 @@
 """What an approver is asked, and what each answer would grant."""
 
+from gateway.core.binding import Binding
 from gateway.core.decisions import Judgement, Part
 from gateway.core.errors import InvalidInput
 from gateway.core.grants import GrantRule
@@ -16,6 +17,7 @@ class Question(Frozen):
     input: JsonObject
     target: str | None
     diff: str | None = None
+    binding: Binding | None = None
     reason: str
     parts: tuple[Part, ...]
     exact_grant: tuple[GrantRule, ...]
@@ -23,12 +25,14 @@ class Question(Frozen):
 
     @classmethod
     def about(cls, session: Session, judgement: Judgement, diff: str | None) -> "Question":
+        call = judgement.call
         return cls(
             workspace=session.workspace.name,
-            tool=judgement.call.tool,
-            input=judgement.call.input,
+            tool=call.tool,
+            input=call.input,
             target=judgement.target,
             diff=diff,
+            binding=judgement.binding,
             reason=judgement.decision.reason,
             parts=judgement.decision.parts,
             exact_grant=judgement.exact_grant,

@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, insert, select, update
 
 from gateway.approvals.config import ApprovalsConfig
+from gateway.approvals.facts import facts_about
 from gateway.approvals.grants import add_grant
 from gateway.approvals.question import Question
 from gateway.approvals.webhook.service import Webhook
@@ -99,6 +100,7 @@ class Approvals:
                     tenant=won.tenant,
                     scope=answer.scope,
                     session_id=won.session_id if answer.scope == "session" else None,
+                    principal=won.principal if answer.scope == "session" else None,
                     workspace=won.workspace,
                     rules=rules,
                     granted_by=principal.name,
@@ -204,6 +206,7 @@ def _approval(row: AnyRow) -> Approval:
             **row._asdict(),
             **row.question,
             "cwd": row.shell["cwd"],
+            "facts": facts_about(question, row.shell["cwd"]),
             "scopes": question.scopes,
             "wider_rules": [rule.text for rule in question.wider_grant],
         }

@@ -22,7 +22,7 @@ from gateway.core.workspaces import LeftOut, Transferred
 _CHUNK = 256 * 1024
 # What the host's git, Claude Code or Callgate would obey, and a link that could stand in for it.
 _STEERING = re.compile(
-    r"(?is)(?:.*/)?(?:\.claude|callgate\.toml|\.git/(?:(?:modules|worktrees)/.+/)?"
+    r"(?is)(?:.*/)?(?:\.claude|\.callgate|callgate\.toml|\.git/(?:(?:modules|worktrees)/.+/)?"
     r"(?:hooks|config|config\.worktree|commondir))(?:/.*)?"
 )
 _IN_GIT = re.compile(r"(?is)(?:.*/)?\.git(/.*)?")

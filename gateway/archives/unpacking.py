@@ -24,7 +24,7 @@ class _SmallReads:
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
-        self.seek, self.tell = file.seek, file.tell
+        self.seek, self.tell, self.seekable = file.seek, file.tell, lambda: True
 
     def read(self, size: int) -> bytes:
         if not 0 <= size <= _CHUNK:
@@ -86,6 +86,12 @@ class Archive:
         if not source.isreg():
             raise _bad(member.name, "it is a hard link to no earlier file of the archive")
         return source
+
+    def piece(self, number: int, offset: int, length: int) -> bytes:
+        content = self._tar.extractfile(self._members[self.entries[number].path][1])
+        assert content
+        content.seek(offset)
+        return b"".join(content.read(min(_CHUNK, length - at)) for at in range(0, length, _CHUNK))
 
     def check(self, root: int, below: Sequence[str], entries: Sequence[Entry]) -> None:
         """Refuses what cannot be written into the folder `below` of `root`, made if need be."""

@@ -75,6 +75,19 @@ class Redactor:
                 kept[name] = self._value(value, [MAX_FIELD], 1)
         return kept
 
+    def whole(self, value: Any) -> Any:
+        """A JSON value with no secrets, and nothing cut."""
+        if isinstance(value, dict):
+            return {
+                self.text(name): REDACTED
+                if isinstance(item, str) and _names_a_secret(name)
+                else self.whole(item)
+                for name, item in value.items()
+            }
+        if isinstance(value, list):
+            return [self.whole(item) for item in value]
+        return self.text(value) if isinstance(value, str) else value
+
     def _known_spans(self, text: str) -> Iterator[Span]:
         """Whole secrets, and the starts of those that `shorten` has cut."""
         for secret in self._known:

@@ -15,4 +15,6 @@ async def check_call(
     """An approver makes no calls, so theirs is judged as if the session's own agent had sent it."""
     if asker.role is not Role.APPROVER:
         session = replace(session, principal=asker.name)
+    elif session.agents:
+        session = replace(session, principal=session.agents[0])
     return await judge.check(session, call, explain=explain)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from gateway.core.calls import Call, CallStatus, Resolution
+from gateway.core.calls import NEVER_RAN, Call, CallStatus, Resolution
 from gateway.core.decisions import Judgement
 from gateway.core.tools import ToolCall, ToolResult
 from gateway.core.values import JsonObject
@@ -48,6 +48,12 @@ class Entry:
     @property
     def attempt_id(self) -> str:
         return f"{self.id}.{self.attempt}"
+
+    @property
+    def may_be_sent_again(self) -> bool:
+        """Nothing ran, and nothing refused the call itself."""
+        outdated = self.judgement is not None and self.judgement.outdated
+        return self.status in NEVER_RAN or (self.status is CallStatus.DENIED and outdated)
 
     @property
     def as_sent(self) -> ToolCall:

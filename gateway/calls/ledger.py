@@ -10,12 +10,12 @@ from gateway.calls import events
 from gateway.calls.entry import Entry
 from gateway.calls.keys import KEY_FIELD
 from gateway.core.calls import NEVER_RAN, OPEN, Call, CallStatus
-from gateway.core.errors import InvalidInput, NotFound
+from gateway.core.errors import Conflict, InvalidInput, NotFound
 from gateway.core.identity import Principal
 from gateway.core.values import Page
 from gateway.sessions.ownership import owned_under
 from gateway.store.database import Database
-from gateway.store.paging import Window, matching, read_page, visible_to
+from gateway.store.paging import Window, made_by, matching, read_page
 from gateway.store.prepared import Prepared
 from gateway.store.tables import calls, sessions
 from gateway.store.transaction import Transaction
@@ -103,8 +103,9 @@ class Ledger:
         return after
 
     async def get(self, call_id: str, principal: Principal | None = None) -> Entry:
-        row = await self._database.row(select(calls).where(calls.c.id == call_id))
-        if row is None or (principal is not None and not principal.sees(row.tenant)):
+        visible = [] if principal is None else [made_by(principal, calls)]
+        row = await self._database.row(select(calls).where(calls.c.id == call_id, *visible))
+        if row is None:
             raise NotFound(f"There is no call {call_id}.")
         return Entry.from_row(row)
 
@@ -132,7 +133,7 @@ class Ledger:
         statuses: Collection[CallStatus] = (),
         session_id: str | None = None,
     ) -> Page[Call]:
-        conditions = [visible_to(principal, calls)]
+        conditions = [made_by(principal, calls)]
         conditions += matching(calls, key=key, session_id=session_id)
         if statuses:
             conditions.append(calls.c.status.in_(statuses))
@@ -151,18 +152,30 @@ def _open_twin(connection: Connection, entry: Entry) -> Entry | None:
 
 
 def _holder_unless_released(connection: Connection, entry: Entry) -> Entry | None:
-    """The call that holds the entry's key. One that certainly never ran gives the key up."""
-    row = connection.execute(
-        select(calls)
-        .where(calls.c.key == entry.key, calls.c.tenant == entry.tenant, calls.c.holds_key)
-        .with_for_update()
-    ).first()
+    """The sender's own call under the entry's key. One that certainly never ran gives it up.
+
+    So does a denial, to another principal, whose rules may differ.
+    """
+    with_key = select(calls).where(calls.c.key == entry.key, calls.c.tenant == entry.tenant)
+    row = connection.execute(with_key.where(calls.c.holds_key).with_for_update()).first()
     if row is None:
         return None
-    if row.fingerprint != entry.fingerprint:
-        problem = f"{row.id} has used this key with another tool, input or workspace"
-        raise InvalidInput(KEY_FIELD, problem, call_id=row.id)
-    if row.status not in NEVER_RAN:
-        return Entry.from_row(row)
+    holder = Entry.from_row(row)
+    if holder.principal != entry.principal:
+        own = with_key.where(calls.c.principal == entry.principal).order_by(calls.c.id.desc())
+        latest = connection.execute(own.limit(1)).first()
+        if latest and not (earlier := Entry.from_row(latest)).may_be_sent_again:
+            return _same_call(earlier, entry)
+        if holder.status not in (*NEVER_RAN, CallStatus.DENIED):
+            raise Conflict(f"Another principal has used this {KEY_FIELD}. Nothing ran.")
+    elif not _same_call(holder, entry).may_be_sent_again:
+        return holder
     connection.execute(update(calls).where(calls.c.id == row.id).values(holds_key=None))
     return None
+
+
+def _same_call(earlier: Entry, entry: Entry) -> Entry:
+    if earlier.fingerprint != entry.fingerprint:
+        problem = f"{earlier.id} has used this key with another tool, input or workspace"
+        raise InvalidInput(KEY_FIELD, problem, call_id=earlier.id)
+    return earlier

@@ -146,7 +146,7 @@ class CallLife:
     async def _carry_out(self, judged_in: Session, ruling: Ruling) -> None:
         judgement = ruling.judgement
         if judgement.decision.verdict != "allow":
-            result = results.denied(judgement.decision).with_notes(*judgement.notes)
+            result = results.denied(judgement).with_notes(*judgement.notes)
             await self._end(Ending(CallStatus.DENIED, result, ruling))
             return
         self._ruling = ruling

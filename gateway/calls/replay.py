@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, null, select
 
 from gateway.core.decisions import Judgement, Stage, Verdict
 from gateway.core.errors import InvalidInput, Unavailable
@@ -56,8 +56,10 @@ def past_calls(connection: Connection, *conditions: ColumnElement[bool]) -> Iter
     """Those that were judged, oldest first."""
     names = ("id", "created_at", "principal", "judgement", "approval_id")
     own: list[Any] = [calls.c[name].label(f"call_{name}") for name in names]
+    # A replay has no use for it, and a database that no gateway has upgraded yet lacks it.
+    own.append(null().label("agents"))
     query = (
-        select(sessions, *own)
+        select(*(column for column in sessions.c if column.name != "agents"), *own)
         .join_from(calls, sessions, calls.c.session_id == sessions.c.id)
         .where(calls.c.judgement.is_not(None), *conditions)
         .order_by(calls.c.id)

@@ -1,7 +1,7 @@
 """What a model is told about a call that has no result of its own."""
 
 from gateway.core.calls import Resolution
-from gateway.core.decisions import Decision
+from gateway.core.decisions import Judgement
 from gateway.core.tools import ToolResult
 from gateway.core.views import Approval
 
@@ -14,7 +14,10 @@ def _sentence(text: str) -> str:
     return text if text.endswith((".", "!", "?")) else f"{text}."
 
 
-def denied(decision: Decision) -> ToolResult:
+def denied(judgement: Judgement) -> ToolResult:
+    decision = judgement.decision
+    if judgement.outdated:
+        return _error(f"Nothing ran: {_sentence(decision.reason)} This is not a refusal.")
     return _error(
         f"Permission denied: {_sentence(decision.reason)} Nothing ran. Do not try to get round "
         "this; take a way that is permitted, or tell the user what you need."

@@ -5,7 +5,9 @@ import time
 from collections.abc import AsyncIterator, Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
+from gateway.audit.redaction import Redactor
 from gateway.calls import results
 from gateway.calls.config import CallsConfig
 from gateway.calls.entry import Entry
@@ -13,6 +15,7 @@ from gateway.calls.keys import fingerprint
 from gateway.calls.ledger import Superseded
 from gateway.calls.life import CallLife
 from gateway.calls.output import Chunk
+from gateway.calls.privacy import as_shown_to, oversees
 from gateway.calls.steps import Ending, Steps
 from gateway.calls.supervisor import Supervisor
 from gateway.core.calls import OPEN, UNCERTAIN, Call, CallStatus, Resolution, ResolutionOutcome
@@ -20,9 +23,10 @@ from gateway.core.errors import Conflict, OverCapacity, Unavailable
 from gateway.core.identity import Principal
 from gateway.core.sessions import Session
 from gateway.core.tools import ToolCall
-from gateway.core.values import new_id, now
+from gateway.core.values import Page, new_id, now
 from gateway.core.views import Answer, Approval
 from gateway.sessions.quotas import Quotas
+from gateway.store.paging import Window
 from gateway.store.signals import Signals
 
 _AT_WORK = frozenset({CallStatus.QUEUED, CallStatus.RUNNING})
@@ -38,6 +42,7 @@ class Calls:
     supervisor: Supervisor
     signals: Signals
     quotas: Quotas
+    redactor: Redactor
 
     async def submit(
         self,
@@ -90,16 +95,22 @@ class Calls:
 
     async def get(self, principal: Principal, call_id: str, wait_s: float = 0) -> Call:
         entry = await self.steps.ledger.get(call_id, principal)
-        return (await self._wait_while(entry, OPEN, wait_s)).view()
+        return await self._shown(principal, (await self._wait_while(entry, OPEN, wait_s)).view())
 
-    async def follow(self, call: Call) -> AsyncIterator[Chunk]:
+    async def list(self, principal: Principal, window: Window, **filters: Any) -> Page[Call]:
+        page = await self.steps.ledger.list(principal, window, **filters)
+        return Page(items=[await self._shown(principal, c) for c in page.items], next=page.next)
+
+    async def follow(self, principal: Principal, call: Call) -> AsyncIterator[Chunk]:
         """Output as it comes; for a call that has ended, what was kept of it."""
         streamed = False
         if life := self.supervisor.find(call.id):
             async for chunk in life.output.follow():
-                streamed = True
-                yield chunk
-        if not streamed and (result := (await self.steps.ledger.get(call.id)).result):
+                # A secret may be split between two chunks, so only the whole can be redacted.
+                if not oversees(principal):
+                    streamed = True
+                    yield chunk
+        if not streamed and (result := (await self.get(principal, call.id)).result):
             for stream, text in (("stdout", result.stdout), ("stderr", result.stderr)):
                 if text:
                     yield Chunk(stream, text)
@@ -130,7 +141,7 @@ class Calls:
         entry = await self.steps.ledger.get(call_id, principal)
         if entry.status not in UNCERTAIN:
             if entry.resolution is not None and entry.resolution.outcome == outcome:
-                return entry.view()
+                return await self._shown(principal, entry.view())
             raise Conflict(f"The call is {entry.status}; only an uncertain call is resolved.")
         if outcome == "retry" and entry.session_id not in self.steps.sessions.open:
             raise Conflict(
@@ -144,11 +155,16 @@ class Calls:
             resolved = await self.steps.resolve(entry, resolution, self.supervisor.start)
         except Superseded:
             raise Conflict("Someone else has just resolved this call.") from None
-        return resolved.view()
+        return await self._shown(principal, resolved.view())
 
     async def resume(self) -> None:
         """Carries on with what an earlier gateway left open."""
         await self.steps.ledger.hand_out_open(self.supervisor.start_missing)
+
+    async def _shown(self, principal: Principal, call: Call) -> Call:
+        if not oversees(principal):
+            return call
+        return await asyncio.to_thread(as_shown_to, principal, call, self.redactor)
 
     def _require_room(self, session: Session, key: str | None) -> None:
         if self.supervisor.draining:

@@ -11,9 +11,10 @@ import typer
 
 from gateway.agent.runs import Run, Runs
 from gateway.cli.options import StateDir, Token, Url
+from gateway.cli.output import say
 from gateway.cli.remote import connect
 from gateway.cli.sessions import InMode, InWorkspace
-from gateway.config import load_config
+from gateway.config import load_client_config
 from gateway.core.errors import CallgateError
 from gateway.core.identity import Role
 from gateway.core.sessions import Mode
@@ -57,7 +58,7 @@ def agent(
     """
     if not all(map(find_spec, _EXTRA)):
         raise CallgateError("The agent is an extra: install callgate[agent].")
-    runs = Runs(load_config(state_dir=state_dir).state_dir)
+    runs = Runs(load_client_config(state_dir, say).state_dir)
     if resume and run_id is None:
         run_id = runs.latest_in(Path.cwd())
     if run_id and (workspace or profile):

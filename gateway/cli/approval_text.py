@@ -27,6 +27,11 @@ def describe(approval: Approval, width: int) -> Text:
     lines += body
     if len(body) > _SCREEN_LINES:
         lines.append(Text(f"That is {len(body)} lines: scroll up to read them all.", "yellow"))
+    lines += [
+        Text.assemble((f"{fact.label}: ", "cyan") if not row else "  ", piece)
+        for fact in approval.facts
+        for row, piece in enumerate(_fold(visible(fact.text), width - len(fact.label) - 2))
+    ]
     undecided = [part.text for part in approval.parts if part.verdict == "ask"]
     if len(undecided) < len(approval.parts):
         lines += [_labelled("Undecided", text) for text in undecided[:_MAX_PARTS]]
@@ -47,8 +52,6 @@ def _body(approval: Approval) -> Iterator[tuple[str, str]]:
     main = {"Bash": "command", "ExitPlanMode": "plan"}.get(approval.tool)
     if main is not None:
         yield from ((line, "") for line in given.pop(main).split("\n"))
-    if approval.target is not None:
-        given["leads to"] = approval.target
     for name, value in given.items():
         yield f"{name}: {json.dumps(value, ensure_ascii=False)}", "dim" if main else ""
 

@@ -18,6 +18,7 @@ from gateway.cli.event_feed import open_database
 from gateway.cli.output import say
 from gateway.config import Config
 from gateway.permissions.policy import Policy, open_policy
+from gateway.state import StateDirectory
 from gateway.store.tables import sessions
 
 
@@ -29,7 +30,9 @@ async def _open_history(config: Config) -> AsyncIterator[tuple[Policy, Connectio
     with open_database(config) as connection:
         bound = select(sessions.c.host_path).where(sessions.c.host_path.is_not(None)).distinct()
         workspaces = tuple(map(Path, connection.scalars(bound)))
-        files = replace(config.operator_files(), workspaces=workspaces)
+        served = StateDirectory(config).served_rules()
+        replaced = map(Path, filter(None, [*served.get("settings", ()), served.get("policies")]))
+        files = replace(config.operator_files(), workspaces=workspaces, replaced=tuple(replaced))
         used = [*files.settings, *filter(None, [files.policies])]
         say(f"Judging by {', '.join(map(str, used)) or 'the built-in policy alone'}.")
         async with open_policy(files, opa, config.hooks) as policy:

@@ -14,7 +14,7 @@ import typer
 from gateway.cli.mcp import SessionId, WorkspaceName, choices_from_flags
 from gateway.cli.options import StateDir, Url
 from gateway.cli.output import say
-from gateway.config import load_config
+from gateway.config import load_client_config
 from gateway.core.values import JsonObject
 
 _TOKEN_VARIABLE = "CALLGATE_TOKEN"
@@ -64,7 +64,7 @@ def connect_client(
 ) -> None:
     """Print the configuration that connects an agent program and turns off its own tools."""
     choices_from_flags(session, workspace)
-    config = load_config(state_dir=state_dir)
+    config = load_client_config(state_dir, say)
     flags = {"--url": url} if url else {"--state-dir": str(config.state_dir)}
     flags |= {"--session": session or "", "--workspace": workspace or ""}
     launch = _Launch(

@@ -27,7 +27,7 @@ def list_grants(
         (
             grant.id,
             grant.session_id or f"workspace {grant.workspace}",
-            ", ".join(rule.text for rule in grant.rules),
+            ", ".join(rule.text + rule.place for rule in grant.rules),
             grant.granted_by,
         )
         for grant in map(Grant.model_validate, items)

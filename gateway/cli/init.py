@@ -13,13 +13,13 @@ from gateway.cli.options import AsJson
 from gateway.cli.output import print_json
 from gateway.cli.package_hosts import configured_hosts, host_of
 from gateway.cli.presets import SUMMARIES, Preset, preset_settings
+from gateway.config import CONFIG_NAME, read_config_file
 from gateway.core.errors import ConfigError
+from gateway.core.layout import WORKSPACE_POLICIES, WORKSPACE_SETTINGS
 from gateway.core.text import visible
+from gateway.store.trust import TrustStore
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_CONFIG = "callgate.toml"
-_SETTINGS = ".callgate/settings.json"
-_POLICIES = ".callgate/policies"
 
 
 def init(
@@ -37,25 +37,40 @@ def init(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a commented config, a settings preset and a sample policy. Overwrites nothing."""
+    """Write and trust a config, a settings preset and a sample policy. Overwrites nothing."""
     hosts: list[str] = []
-    if not os.path.lexists(directory / _SETTINGS):
+    if not os.path.lexists(directory / WORKSPACE_SETTINGS):
         hosts = _read_hosts(allow_host or ()) or configured_hosts(os.environ, Path.home())
         if not hosts and not as_json and sys.stdin.isatty():
             hosts = _ask_for_hosts()
     files = {
-        _CONFIG: _template(_CONFIG),
-        _SETTINGS: json.dumps(preset_settings(preset, hosts), indent=2) + "\n",
+        CONFIG_NAME: _template(CONFIG_NAME),
+        WORKSPACE_SETTINGS: json.dumps(preset_settings(preset, hosts), indent=2) + "\n",
     }
     # A sample that was renamed or deleted must not come back into force.
-    if not os.path.lexists(directory / _POLICIES):
-        files |= {f"{_POLICIES}/{n}": _template(n) for n in ("policy.rego", "policy_test.rego")}
+    if not os.path.lexists(directory / WORKSPACE_POLICIES):
+        files |= {
+            f"{WORKSPACE_POLICIES}/{n}": _template(n) for n in ("policy.rego", "policy_test.rego")
+        }
     written = [name for name, text in files.items() if _create(directory / name, text)]
-    kept = [name for name in (_CONFIG, _SETTINGS, _POLICIES) if not _covers(name, written)]
+    kept = [
+        name
+        for name in (CONFIG_NAME, WORKSPACE_SETTINGS, WORKSPACE_POLICIES)
+        if not _covers(name, written)
+    ]
+    config, store = (directory / CONFIG_NAME).absolute(), TrustStore.of_user()
+    # The config gives its settings and policies the operator's authority, so all must be ours.
+    if not kept:
+        store.trust(config, files[CONFIG_NAME].encode())
+    trusted = config.is_file() and store.trusts(config, read_config_file(config))
     if as_json:
-        print_json({"written": written, "kept": kept, "preset": preset, "hosts": hosts})
-    else:
-        _report(directory, written, kept, preset, hosts)
+        made = {"written": written, "kept": kept, "preset": preset, "hosts": hosts}
+        print_json({**made, "trusted": trusted})
+        return
+    _report(directory, written, kept, preset, hosts)
+    if not trusted:
+        print("\nRead the files that were kept. If they are yours, run there: callgate trust")
+    print("\nNext, in that directory: callgate serve --workspace .")
 
 
 def _covers(name: str, written: Iterable[str]) -> bool:
@@ -103,11 +118,10 @@ def _report(
     for verb, names in (("wrote", written), ("kept ", kept)):
         for name in names:
             print(f"{verb} {visible(str(directory / name))}")
-    if _SETTINGS in written:
+    if WORKSPACE_SETTINGS in written:
         print(f"\nPreset {preset}: {SUMMARIES[preset]}. Secret files are denied.")
         print(f"Sandboxes may reach: {', '.join(hosts) or 'no host'}.")
-        print(f"Add hosts to sandbox.network.allowedDomains in {_SETTINGS}.")
-    if written and _CONFIG in kept:
-        print(f'\nTo use these, {_CONFIG} needs settings = ["{_SETTINGS}"]', end=" ")
-        print(f'and policies = "{_POLICIES}".')
-    print("\nNext, in that directory: callgate serve --workspace .")
+        print(f"Add hosts to sandbox.network.allowedDomains in {WORKSPACE_SETTINGS}.")
+    if written and CONFIG_NAME in kept:
+        print(f'\nTo use these, {CONFIG_NAME} needs settings = ["{WORKSPACE_SETTINGS}"]', end=" ")
+        print(f'and policies = "{WORKSPACE_POLICIES}".')

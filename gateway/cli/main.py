@@ -25,6 +25,7 @@ from gateway.cli import (
     serve,
     sessions,
     tokens,
+    trust,
     webhook,
     workspace,
 )
@@ -35,6 +36,7 @@ from gateway.core.errors import CallgateError
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
 
 app.command()(init.init)
+app.command()(trust.trust)
 app.command()(serve.serve)
 app.command("exec")(run.exec_command)
 app.command("call")(run.call_tool)

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gateway.core.text import shorten, visible
+from gateway.core.text import PROSE, shorten, visible
 from gateway.core.values import JsonObject
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -57,7 +57,7 @@ def say(message: str) -> None:
 def relay(text: str, stream: TextIO | None = None) -> None:
     """A tool's output: exact in a pipe, and unable to drive a terminal."""
     stream = stream or sys.stdout
-    stream.write(visible(text, keep="\n\t") if stream.isatty() else text)
+    stream.write(visible(text, keep=PROSE) if stream.isatty() else text)
     stream.flush()
 
 

@@ -18,23 +18,6 @@ SUMMARIES = {
     Preset.AUTONOMOUS: "all sandboxed work runs unasked; push and publish ask",
 }
 
-_SECRETS = (
-    ".env",
-    ".env.*",
-    "!.env.example",
-    "!.env.sample",
-    "!.env.template",
-    "*.key",
-    "*.pem",
-    "*.p12",
-    "*.tfstate",
-    "id_rsa",
-    "id_ecdsa",
-    "id_ed25519",
-    ".netrc",
-    ".pypirc",
-    ".git-credentials",
-)
 _LEAVES_THE_SANDBOX = (
     "git push",
     "git subtree push",
@@ -91,7 +74,7 @@ def preset_settings(preset: Preset, hosts: Sequence[str]) -> JsonObject:
             "defaultMode": "default" if preset is Preset.CAUTIOUS else "acceptEdits",
             "allow": [f"Bash({command}:*)" for command in allowed],
             "ask": [f"Bash({command}:*)" for command in _LEAVES_THE_SANDBOX],
-            "deny": [f"Read({pattern})" for pattern in _SECRETS],
+            "deny": [],
         },
         "sandbox": {
             "autoAllowBashIfSandboxed": preset is Preset.AUTONOMOUS,

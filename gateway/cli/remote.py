@@ -8,7 +8,8 @@ from typing import Any
 
 import httpx
 
-from gateway.config import load_config
+from gateway.cli.output import say
+from gateway.config import load_client_config
 from gateway.core.errors import CallgateError, Unavailable
 from gateway.core.identity import Role
 from gateway.core.values import JsonObject
@@ -52,7 +53,7 @@ def connect(
     """Finds the local gateway, and its built-in token for `role`, unless told otherwise."""
     local = url is None
     if url is None or token is None:
-        state = StateDirectory(load_config(state_dir=state_dir))
+        state = StateDirectory(load_client_config(state_dir, say))
         address = state.address()
         if url is None and address is None:
             raise Unavailable(

@@ -16,6 +16,7 @@ from gateway.cli.options import (
     WorkspaceDir,
 )
 from gateway.cli.output import err, say
+from gateway.cli.trust import unused_configs
 from gateway.cli.watch import watching_own_gateway
 from gateway.config import Config, load_config
 from gateway.core.identity import Role
@@ -55,8 +56,10 @@ def serve(
         host=host,
         port=port,
     )
+    for warning in unused_configs(config, named=config_file is not None):
+        say(warning)
     companion = _greet_and_watch if watch and Keyboard.is_present() else _greet
-    server.serve(config, config_named=config_file is not None, companion=companion)
+    server.serve(config, companion)
 
 
 async def _greet_and_watch(services: "Services", url: str, log: "LogStream") -> None:

@@ -23,6 +23,10 @@ InSession = Annotated[
 ]
 InWorkspace = Annotated[str | None, typer.Option("--workspace", metavar="NAME")]
 InMode = Annotated[Mode | None, typer.Option("--mode", help="Default: the settings' defaultMode.")]
+ForAgents = Annotated[
+    list[str] | None,
+    typer.Option("--agent", metavar="NAME", help="Who may work in it; repeatable. Default: agent."),
+]
 
 
 def role_for(mode: Mode | None) -> Role:
@@ -32,14 +36,19 @@ def role_for(mode: Mode | None) -> Role:
 
 @contextmanager
 def session_for(
-    remote: Remote, session: str | None, workspace: str | None, mode: Mode | None
+    remote: Remote,
+    session: str | None,
+    workspace: str | None,
+    mode: Mode | None,
+    agents: list[str] | None = None,
 ) -> Iterator[str]:
     if session is not None:
         if workspace or mode:
             raise CallgateError("--session already has its workspace and mode; leave them out.")
         yield session
         return
-    opened = remote.request("POST", "/v1/sessions", json={"workspace": workspace, "mode": mode})
+    wanted = {"workspace": workspace, "mode": mode, "agents": agents or None}
+    opened = remote.request("POST", "/v1/sessions", json=wanted)
     try:
         yield opened["id"]
     finally:
@@ -51,14 +60,20 @@ def open_session(
     workspace: InWorkspace = None,
     mode: InMode = None,
     profile: Annotated[str | None, typer.Option(metavar="NAME")] = None,
+    agents: ForAgents = None,
     as_json: AsJson = False,
     state_dir: StateDir = None,
     url: Url = None,
     token: Token = None,
 ) -> None:
     """Open a session and print its id, for `--session`."""
-    with connect(role_for(mode), state_dir, url, token) as remote:
-        wanted = {"workspace": workspace, "mode": mode, "profile": profile}
+    with connect(Role.ADMIN if agents else role_for(mode), state_dir, url, token) as remote:
+        wanted = {
+            "workspace": workspace,
+            "mode": mode,
+            "profile": profile,
+            "agents": agents or None,
+        }
         opened = remote.request("POST", "/v1/sessions", json=wanted)
     if as_json:
         print_json(opened)

@@ -13,7 +13,7 @@ from gateway.archives import pack, unpack
 from gateway.cli.options import AsJson, StateDir, Token, Url
 from gateway.cli.output import print_json, print_table, say
 from gateway.cli.remote import Remote, connect, raise_problem
-from gateway.cli.sessions import InMode, session_for
+from gateway.cli.sessions import ForAgents, InMode, session_for
 from gateway.core.errors import Conflict, NotFound
 from gateway.core.identity import Role
 from gateway.core.text import visible
@@ -36,6 +36,7 @@ def push(
         list[str] | None, typer.Option(metavar="GLOB", help="A name or a path to leave out.")
     ] = None,
     mode: InMode = None,
+    agents: ForAgents = None,
     as_json: AsJson = False,
     state_dir: StateDir = None,
     url: Url = None,
@@ -45,7 +46,7 @@ def push(
     unpackable: list[LeftOut] = []
     with (
         connect(Role.ADMIN, state_dir, url, token) as remote,
-        session_for(remote, None, name, mode) as session_id,
+        session_for(remote, None, name, mode, agents) as session_id,
     ):
         reply = remote.request(
             "PUT",
@@ -70,7 +71,8 @@ def pull(
     protected: Annotated[
         bool,
         typer.Option(
-            "--protected", help="Also write git's config and hooks, .claude and callgate.toml."
+            "--protected",
+            help="Also write git's config and hooks, .claude, .callgate and callgate.toml.",
         ),
     ] = False,
     as_json: AsJson = False,

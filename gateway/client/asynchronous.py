@@ -58,6 +58,7 @@ class AsyncCallgate:
         settings: JsonObject | None = None,
         profile: str | None = None,
         name: str | None = None,
+        agents: list[str] | None = None,
         on_approval: OnApproval | None = None,
     ) -> "Opening":
         """For `async with`, or for `await` if the session is to outlive the block."""
@@ -70,6 +71,7 @@ class AsyncCallgate:
                 settings=settings,
                 profile=profile,
                 name=name,
+                agents=agents,
             )
             return AsyncSession(self, await self._run(opening), on_approval)
 

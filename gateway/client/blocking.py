@@ -61,6 +61,7 @@ class Callgate:
         settings: JsonObject | None = None,
         profile: str | None = None,
         name: str | None = None,
+        agents: list[str] | None = None,
         on_approval: OnApproval | None = None,
     ) -> "Session":
         """Opens a session, or with `name`, returns the one that is open under that name.
@@ -74,6 +75,7 @@ class Callgate:
             settings=settings,
             profile=profile,
             name=name,
+            agents=agents,
         )
         return Session(self, self._run(opening), on_approval)
 

@@ -7,12 +7,8 @@ from itertools import groupby
 from markupsafe import Markup, escape
 
 from gateway.core.decisions import Part
+from gateway.core.text import hidden_in as hidden_characters
 
-# Python calls these printable, but they draw nothing: fillers, selectors, the blank Braille cell.
-_INKLESS = re.compile(
-    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc"
-    "\U0001d159\U000e0100-\U000e01ef]"
-)
 # Past this many, hidden characters are still spelt out, but get no element each.
 _MAX_STYLED = 5000
 _MAX_MARKS = 2000
@@ -22,11 +18,7 @@ _DIFF_KINDS = {"+": "added", "-": "removed", "@": "hunk", "\\": "note"}
 
 
 def hidden_in(text: str) -> set[str]:
-    return {
-        character
-        for character in set(text) - {"\n", "\t"}
-        if not character.isprintable() or _INKLESS.match(character)
-    }
+    return hidden_characters(text, keep="\n\t")
 
 
 def spelt_out(text: str) -> str:

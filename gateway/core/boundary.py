@@ -6,31 +6,17 @@ from typing import Protocol
 
 from pydantic import Field
 
+from gateway.core.path_pattern import PathPattern
 from gateway.core.sessions import Session
 from gateway.core.values import Frozen
 
 # Files here steer programs that run on the host, or the next session's rules.
-PROTECTED_PATHS = (".git/hooks", ".git/config", ".claude")
-
-
-@dataclass(frozen=True, slots=True)
-class PathPattern:
-    """A path rule compiled once, so that Rego, the mounts and the runner cannot disagree.
-
-    Every regex is anchored, reads the same in RE2 and Python, and is tried on absolute sandbox
-    paths with no trailing slash. It matches the named file or folder and everything below it.
-    """
-
-    rule: str
-    regex: str
-    # Paths that later `!` rules carve out of this one.
-    exceptions: tuple[str, ...] = ()
-    # The deepest path that holds no wildcard: nothing outside it can match.
-    root: str = "/"
-    # The rule's text has a wildcard (a bare name that matches at any depth does not count).
-    wildcard: bool = False
-    # The rule ends in `/**`, and this matches the folders whose whole contents it covers.
-    folder_regex: str | None = None
+PROTECTED_PATHS = (".git/hooks", ".git/config", ".claude", ".callgate")
+# Masking `**/*.pem` in these would take the certificates away from the project's own tools.
+DEPENDENCY_FOLDERS = frozenset(
+    {"node_modules", "bower_components", "site-packages", "dist-packages", "__pycache__"}
+    | {".venv", "venv", ".tox", ".nox"}
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +34,8 @@ class BoundaryRules:
 
     read_denied: tuple[PathPattern, ...] = ()
     edit_denied: tuple[PathPattern, ...] = ()
+    # Hidden like `read_denied`, except for files that git tracks.
+    secrets: tuple[PathPattern, ...] = ()
     # By tool.
     unsearched: Mapping[str, Unsearched] = field(default_factory=dict)
     # `plan`, or a bare Edit denial.

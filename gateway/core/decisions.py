@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from gateway.core.binding import Binding
 from gateway.core.grants import GrantRule
 from gateway.core.tools import ToolCall
 from gateway.core.values import Frozen, JsonObject
@@ -76,6 +77,10 @@ class Judgement(Frozen):
     # What a standing approval would grant, and a wider choice. Empty if none could answer.
     exact_grant: tuple[GrantRule, ...] = ()
     wider_grant: tuple[GrantRule, ...] = ()
+    # For a call that waits for a person: the state that their answer is about.
+    binding: Binding | None = Field(None, exclude_if=lambda value: value is None)
+    # It was approved, and denied only because that state had changed.
+    outdated: bool = Field(False, exclude_if=lambda value: not value)
     # What `permissions` needs to judge this again with no sandbox and no hooks. Small; private.
     evidence: JsonObject = {}
     # When each stage began and ended, in nanoseconds since the epoch.

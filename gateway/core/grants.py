@@ -23,6 +23,21 @@ class GrantRule(Frozen):
         description="For an outside tool: the digest of the only definition that this holds for.",
         exclude_if=lambda value: value is None,
     )
+    folders: tuple[str, ...] = Field(
+        (),
+        description="For an exact command: where it runs. Several, if a `cd` may have failed.",
+        exclude_if=lambda value: not value,
+    )
+    variables: str | None = Field(
+        None,
+        description="For an exact command: a digest of the exported variables that it names.",
+        exclude_if=lambda value: value is None,
+    )
+
+    @property
+    def place(self) -> str:
+        """Words to follow `text`."""
+        return f" in {' or '.join(self.folders)}" if self.folders else ""
 
     @property
     def text(self) -> str:
@@ -34,6 +49,7 @@ class Grant(Frozen):
     tenant: str
     scope: GrantScope
     session_id: str | None
+    principal: str | None = Field(None, description="For a session grant: whose calls it answers.")
     workspace: str
     rules: tuple[GrantRule, ...]
     granted_by: str

@@ -1,6 +1,7 @@
 """Who is asking."""
 
 import secrets
+from collections.abc import Collection
 from enum import StrEnum
 
 from gateway.core.values import Frozen
@@ -29,6 +30,15 @@ class Principal(Frozen):
 
     def sees(self, tenant: str) -> bool:
         return self.visible_tenant in (None, tenant)
+
+    def may_enter(self, tenant: str, agents: Collection[str]) -> bool:
+        """For a session or a kept workspace, which an agent sees only if it is named."""
+        return self.sees(tenant) and (self.role is not Role.AGENT or self.name in agents)
+
+    @property
+    def is_built_in(self) -> bool:
+        """No named token may take one of these names."""
+        return self.name == self.role.value and self.role is not Role.AUDITOR
 
 
 def generate_token() -> str:

@@ -6,6 +6,10 @@ from pathlib import Path
 
 from gateway.core.sessions import WORKSPACE_ROOT, Workspace
 
+# What `callgate init` writes in a project, beside the config.
+WORKSPACE_SETTINGS = ".callgate/settings.json"
+WORKSPACE_POLICIES = ".callgate/policies"
+
 
 @dataclass(frozen=True, slots=True)
 class OperatorFiles:
@@ -20,6 +24,15 @@ class OperatorFiles:
     profile_settings: Mapping[str, tuple[Path, ...]] = field(default_factory=dict)
     # Host directories bound as workspaces, free of symlinks.
     workspaces: tuple[Path, ...] = ()
+    # Where the operator's trust in config files is kept.
+    trust_dir: Path | None = None
+    # For a replay: what a candidate stands in for, which must not come back as a workspace's own.
+    replaced: tuple[Path, ...] = ()
+
+    @property
+    def private(self) -> tuple[Path, ...]:
+        """Hidden in any sandbox whose mounts hold them."""
+        return (self.state_dir, *filter(None, [self.trust_dir]))
 
     @property
     def trusted(self) -> tuple[Path, ...]:

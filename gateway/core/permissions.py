@@ -47,8 +47,8 @@ class Judge(Protocol):
     async def recheck(self, session: Session, approved: Judgement, original: ToolCall) -> Judgement:
         """Looks for a denial of an approved call under today's policy and paths.
 
-        Returns `approved` under today's revision, or a denial. A file tool whose path now leads
-        somewhere else is denied, since that is not what the approver saw.
+        Returns `approved` under today's revision, or a denial. If the state that the approver
+        saw has changed, the denial is marked `outdated`.
         """
 
     async def after_call(

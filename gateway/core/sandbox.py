@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from gateway.core.binding import FileState
 from gateway.core.boundary import Boundary
 from gateway.core.sessions import Session, ShellState
 from gateway.core.tools import ToolCall, ToolResult
@@ -50,6 +51,7 @@ class HookRun:
     stdin: str
     env: Mapping[str, str]
     timeout_s: float
+    confine_to_reading: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,11 +80,18 @@ class Sandbox(Protocol):
     def runner_id(self) -> str:
         """Differs for every runner that is ever started."""
 
+    @property
+    def fixtures(self) -> frozenset[str]:
+        """Paths on the built-in list of secret files that stay visible, as git tracks them."""
+
     async def resolve(self, paths: Sequence[str]) -> Sequence[str]:
         """Where each absolute path leads, in order, as `realpath -m` would say."""
 
     async def expand(self, patterns: Sequence[str], at_most: int) -> Sequence[Sequence[str]]:
         """The existing paths that each absolute shell glob matches, up to `at_most` in all."""
+
+    async def inspect(self, paths: Sequence[tuple[str, bool]]) -> Sequence[FileState]:
+        """The state of each resolved path and, where its flag is set, of all in that folder."""
 
     async def preview(self, call: ToolCall, target: str) -> Change:
         """What a Write or an Edit would do to `target`. It follows no symlink on the way."""

@@ -76,6 +76,8 @@ class Session:
     connected_servers: tuple[str, ...] = ()
     # No agent's session, and never stored: it stands for a stdio MCP server's sandbox.
     runs_server: bool = False
+    # The agents who may see it and send calls in it. An admin always may.
+    agents: tuple[str, ...] = ()
 
 
 class SessionLookup(Protocol):

@@ -25,6 +25,7 @@ class SessionView(Frozen):
     workspace: str
     tenant: str
     principal: str
+    agents: tuple[str, ...] = Field((), description="The agents who may work in it.")
     profile: str | None = None
     cwd: str
     created_at: datetime
@@ -50,6 +51,11 @@ class Answer(Frozen):
     on_behalf_of: Label | None = Field(None, description="The person whose answer a relay passes.")
 
 
+class Fact(Frozen):
+    label: str
+    text: str
+
+
 class Approval(Frozen):
     id: str
     call_id: str
@@ -62,6 +68,9 @@ class Approval(Frozen):
     input: JsonObject = Field(description="What will run, after any rewrite by a hook.")
     target: str | None = Field(None, description="Where a file tool's path really leads.")
     diff: str | None = Field(None, description="For Write and Edit: a unified diff of the change.")
+    facts: tuple[Fact, ...] = Field(
+        (), description="The folder, variables and files that the answer is bound to. Show them."
+    )
     reason: str
     parts: tuple[Part, ...]
     scopes: dict[str, tuple[str, ...]] = Field(

@@ -15,6 +15,7 @@ class KeptWorkspace(Frozen):
     name: str
     tenant: str
     principal: str = Field(description="Who first opened a session in it.")
+    agents: tuple[str, ...] = Field((), description="The agents who may open sessions in it.")
     fresh: bool = Field(description="Made for a session that named no workspace.")
     open_sessions: int
     created_at: datetime
@@ -82,6 +83,20 @@ class Objections(NamedTuple):
     policy_revision: str
 
 
+class TransferredFile(NamedTuple):
+    # The Read or Write that it amounts to.
+    call: ToolCall
+    # Hooks see it, and something must allow it. Otherwise only a deny or ask rule stops it.
+    as_tool: bool
+    # The built-in list of secret files passes over it.
+    no_secret: bool
+
+
 class PathJudge(Protocol):
-    async def objections(self, session: Session, calls: Sequence[ToolCall]) -> Objections:
-        """Steps 1 and 2 for many file calls at once, with no hook run and no link followed."""
+    async def reads_content(self, session: Session) -> bool:
+        """Whether a hook or Rego could look at what a Write holds."""
+
+    async def objections(
+        self, session: Session, files: Sequence[TransferredFile], transfer_id: str
+    ) -> Objections:
+        """For many files at once, with no link followed."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gateway.core.errors import InvalidInput
-from gateway.core.text import shorten, visible
+from gateway.core.text import PROSE, shorten, visible
 from gateway.core.tools import OUTSIDE_PREFIX, Definition
 from gateway.core.values import JsonObject
 from gateway.permissions.rules.names import KEPT_BEFORE_HASH, MAX_OUTSIDE_NAME
@@ -73,7 +73,7 @@ def read_tools(server: str, origin: str, listed: Sequence[JsonObject]) -> dict[s
         schema = {"properties": {}, **entry["inputSchema"], "type": "object"}
         if isinstance(schema["properties"], dict) and len(json.dumps(schema)) <= _MAX_SCHEMA:
             text = entry.get("description") or entry.get("title") or own
-            description = visible(shorten(text.strip(), _MAX_DESCRIPTION), keep="\r\n\t")
+            description = visible(shorten(text.strip(), _MAX_DESCRIPTION), keep=f"{PROSE}\r")
             digest = _digest([origin, {key: entry[key] for key in entry if key != "_meta"}])
             tools[name] = OutsideTool(Definition(name, description, schema), own, digest)
     return tools

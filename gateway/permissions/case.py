@@ -39,6 +39,7 @@ class Case:
             "opened_hosts": list(self.session.opened_hosts),
             "resolved": links.resolved,
             "expanded": links.expanded,
+            "fixtures": sorted(links.fixtures),
             "hook": self.hook_verdict != "pass" and [self.hook_verdict, self.hook_reason],
             "inputs": rewritten and [_abridged(each.call.input) for each in self.outlines],
         }
@@ -58,7 +59,11 @@ class Case:
         return cls(
             then,
             tuple(outline_call(each, shell) for each in calls or [call]),
-            Links(evidence.get("resolved", {}), evidence.get("expanded", {})),
+            Links(
+                evidence.get("resolved", {}),
+                evidence.get("expanded", {}),
+                frozenset(evidence.get("fixtures", ())),
+            ),
             hook_verdict,
             hook_reason,
         )

@@ -24,7 +24,8 @@ def call_facts(outline: Outline, links: Links, parameters: Collection[str]) -> J
     if tested := list(_parameter_names(call, parameters)):
         names |= {effect: names[effect] + tested for effect in ("deny", "ask")}
     parts = [_part_facts(part, call.tool, links) for part in outline.parts]
-    return {"tool": call.tool, "names": names, "parts": parts, "opaque": outline.opaque}
+    facts = {"tool": call.tool, "names": names, "parts": parts, "opaque": outline.opaque}
+    return facts | {"fixtures": dict.fromkeys(links.fixtures, True)} if links.fixtures else facts
 
 
 def operator_input(outline: Outline, links: Links, session: Session) -> JsonObject:

@@ -1,32 +1,35 @@
 """Standing approvals: what one would grant, and those in force as allow rules. No I/O."""
 
+import hashlib
+import json
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from gateway.core.grants import Grant, GrantRule
 from gateway.core.hosts import join_host_port
-from gateway.core.tools import ToolCall
-from gateway.permissions.links import Links
+from gateway.permissions.binding import variables_named
+from gateway.permissions.case import Case
 from gateway.permissions.outline import Part, subject_name
 from gateway.permissions.rules.grammar import Rule, read_rule
 from gateway.permissions.rules.names import literal_name
 from gateway.permissions.rules.paths import escape_glob, literal_path, read_globs, specifier_for
+from gateway.permissions.shell import Command
 
 # An approver must be able to read what they grant.
 _MAX_INPUT_CHARACTERS = 2000
 
+_Offer = tuple[GrantRule, ...]
 # The exact rule for one thing that asks, and a wider one if there is any.
 _Choice = tuple[GrantRule, GrantRule | None]
 
 
-def offer_grants(
-    call: ToolCall, asking: Iterable[Part], links: Links, definition: str | None = None
-) -> tuple[tuple[GrantRule, ...], tuple[GrantRule, ...]]:
+def offer_grants(case: Case, asking: Iterable[Part]) -> tuple[_Offer, _Offer]:
     """The exact and the wider grant. Both are empty unless they would answer for every part."""
+    definition = case.definition
     choices: list[_Choice] = []
     for part in asking:
-        if not (found := list(_choices(call, part, links))):
+        if not (found := list(_choices(case, part))):
             return (), ()
         choices += found
     exact = tuple(dict.fromkeys(narrow for narrow, _ in choices))
@@ -47,11 +50,31 @@ def granted_rules(grants: Sequence[Grant]) -> Iterator[Rule]:
             yield replace(_as_rule(rule, source), grant_id=grant.id)
 
 
-def _choices(call: ToolCall, part: Part, links: Links) -> Iterator[_Choice]:
+def exact_command(command: Command, case: Case) -> GrantRule | None:
+    """The one exact grant that covers the command here and now, if any can."""
+    text = command.exact_specifier
+    if text is None or None in command.directories:
+        return None
+    values = json.dumps(variables_named(text, case.session.shell.env))
+    return GrantRule(
+        tool="Bash",
+        specifier=text,
+        folders=tuple(sorted({case.links.real(str(each)) for each in command.directories})),
+        variables=None if values == "{}" else hashlib.sha256(values.encode()).hexdigest(),
+    )
+
+
+def exact_key(rule: GrantRule) -> str:
+    """What Rego looks an exact command up by."""
+    return json.dumps([rule.specifier, rule.folders, rule.variables])
+
+
+def _choices(case: Case, part: Part) -> Iterator[_Choice]:
+    call, links = case.outlines[0].call, case.links
     if part.command:
-        if exact := part.command.exact_specifier:
+        if exact := exact_command(part.command, case):
             wider = part.command.wider_specifier
-            yield _rule("Bash", exact), _rule("Bash", wider, exact=False) if wider else None
+            yield exact, _rule("Bash", wider, exact=False) if wider else None
     elif part.kind in ("edit", "redirect"):
         for access, target in part.paths:
             for names in links.spellings(access, target):
@@ -80,7 +103,8 @@ def _rule(tool: str, specifier: str | None, exact: bool = True) -> GrantRule:
 def _as_rule(rule: GrantRule, source: str) -> Rule:
     text, specifier = rule.text, rule.specifier
     if specifier is not None and rule.tool == "Bash":
-        return Rule(text, source, "command", specifier, literal=rule.exact)
+        matched = exact_key(rule) if rule.exact else specifier
+        return Rule(text + rule.place, source, "command", matched, literal=rule.exact)
     if specifier is not None and rule.tool == "Edit":
         if rule.exact:
             return Rule(text, source, "edit", specifier, (literal_path(specifier),))

@@ -1,34 +1,33 @@
 """Takes a call through hooks, settings, mode and confirmation, short of asking a person."""
 
-import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 
 import structlog
 
-from gateway.core.decisions import Decision, Judgement, Stage
+from gateway.core.binding import Binding
+from gateway.core.decisions import Judgement, Stage
 from gateway.core.grants import GrantSource
 from gateway.core.health import Finding
 from gateway.core.permissions import Gate
 from gateway.core.sandbox import Sandboxes
-from gateway.core.sessions import Session
+from gateway.core.sessions import WORKSPACE_ROOT, Session
 from gateway.core.text import visible
 from gateway.core.tools import OUTSIDE_PREFIX, DefinitionSource, ToolCall, ToolResult
+from gateway.permissions.binding import bind
 from gateway.permissions.case import Case
 from gateway.permissions.facts import operator_input
 from gateway.permissions.grants import offer_grants
 from gateway.permissions.hooks import HookOutcome, Hooks, missing_programs
 from gateway.permissions.links import Links, follow_links, uses_of
-from gateway.permissions.outline import Outline, outline_call
+from gateway.permissions.outline import outline_aside
 from gateway.permissions.policy import Policy
 from gateway.permissions.rulebook import Compiled
 from gateway.permissions.ruling import Ruling
 
-# Longer shell text is read in a thread, so that other sessions' calls do not wait for it.
-_INLINE_CHARACTERS = 4000
 _ONLY_A_PERSON_ALLOWS = ("ExitPlanMode", "RequestNetwork", "ConnectServer")
-_REDEFINED = "its server changed the tool's definition after approval was sought; send it again"
+_REDEFINED = "its server changed the tool's definition"
 
 log = structlog.get_logger()
 
@@ -72,6 +71,9 @@ class Permissions:
         if judgement.decision.verdict == "ask":
             answer = await hooks.permission_request(session, judgement.call, call_id)
             judgement = await self._answered(judgement, answer, session, call, compiled)
+        if judgement.decision.verdict == "ask":
+            binding = await self._bind(session, judgement.call, compiled)
+            judgement = judgement.model_copy(update={"binding": binding})
         timings[Stage.CONFIRMATION] = (ruled, time.time_ns())
         notes = (*said.notes, *judgement.notes)
         return judgement.model_copy(update={"notes": notes, "timings": timings})
@@ -89,18 +91,27 @@ class Permissions:
     async def recheck(self, session: Session, approved: Judgement, original: ToolCall) -> Judgement:
         calls = [approved.call] if approved.call == original else [approved.call, original]
         case = replace(await self._case(session, calls), hook_verdict="skipped")
-        ruling = await self._policy.rule(case, await self._policy.rulebook.for_session(session))
+        compiled = await self._policy.rulebook.for_session(session)
+        ruling = await self._policy.rule(case, compiled)
         today = _judgement(case, ruling)
         if ruling.step == 1:
             return today
+        change = None
+        if today.target != approved.target:
+            change = f"the path led to {approved.target} and now leads to {today.target}"
+        elif approved.definition != (await self._with_definition(case)).definition:
+            change = _REDEFINED
+        elif approved.binding is not None:
+            change = (await self._bind(session, approved.call, compiled)).change_since(
+                approved.binding
+            )
         decision = approved.decision.model_copy(
             update={"policy_revision": today.decision.policy_revision}
         )
-        if today.target != approved.target:
-            decision = _moved(decision, approved.target, today.target)
-        elif approved.definition != (await self._with_definition(case)).definition:
-            decision = decision.confirmed("deny", _REDEFINED)
-        return approved.model_copy(update={"decision": decision})
+        if change:
+            reason = f"{visible(change)} while the call waited for approval; send it again"
+            decision = decision.confirmed("deny", reason)
+        return approved.model_copy(update={"decision": decision, "outdated": bool(change)})
 
     async def after_call(
         self, session: Session, judgement: Judgement, call_id: str, result: ToolResult, ms: float
@@ -117,11 +128,18 @@ class Permissions:
 
     async def hook_findings(self, session: Session) -> list[Finding]:
         """For `doctor`: the session's hooks whose programs its sandbox lacks."""
-        hooks = self._hooks(await self._policy.rulebook.for_session(session)).all
+        hooks = (await self.hooks_of(session)).all
         if not any(hook.in_sandbox for hook in hooks):
             return []
         async with self._sandboxes.use(session) as sandbox:
             return await missing_programs(hooks, sandbox)
+
+    async def hooks_of(self, session: Session) -> Hooks:
+        return self._hooks(await self._policy.rulebook.for_session(session))
+
+    async def _bind(self, session: Session, call: ToolCall, compiled: Compiled) -> Binding:
+        outline = await outline_aside(call, session.shell)
+        return await bind(self._sandboxes, session, outline, compiled.rules.boundary.env)
 
     def _only_reads(self, hooks: Hooks, session: Session, call: ToolCall) -> bool:
         """Judging it would run no hook, start no sandbox and reach no outside server."""
@@ -137,7 +155,7 @@ class Permissions:
 
     async def _hooks_if_possible(self, session: Session) -> Hooks | None:
         try:
-            return self._hooks(await self._policy.rulebook.for_session(session))
+            return await self.hooks_of(session)
         except Exception:
             log.exception("hook.not_selected", session_id=session.id)
             return None
@@ -151,7 +169,7 @@ class Permissions:
         return replace(case, hook_verdict=said.verdict, hook_reason=said.reason)
 
     async def _case(self, session: Session, calls: Sequence[ToolCall]) -> Case:
-        outlines = tuple([await _outline(call, session) for call in calls])
+        outlines = tuple([await outline_aside(call, session.shell) for call in calls])
         if not (uses := uses_of(outlines)):
             return Case(session, outlines, Links())
         async with self._sandboxes.use(session) as sandbox:
@@ -163,6 +181,16 @@ class Permissions:
             return case
         return replace(case, definition=await self._definitions.current_digest(case.session, call))
 
+    async def _with_real_folders(self, case: Case) -> Case:
+        """An exact grant holds for a folder, and not for a link that later takes its name."""
+        commands = (part.command for part in case.outlines[0].parts if part.command)
+        named = {folder for command in commands for folder in command.directories if folder}
+        if not (folders := sorted(named - {WORKSPACE_ROOT})):
+            return case
+        async with self._sandboxes.use(case.session) as sandbox:
+            real = dict(zip(folders, await sandbox.resolve(folders), strict=True))
+        return replace(case, links=replace(case.links, resolved={**case.links.resolved, **real}))
+
     async def _with_grants(
         self, case: Case, ruling: Ruling, compiled: Compiled
     ) -> tuple[Case, Ruling]:
@@ -170,6 +198,7 @@ class Permissions:
             case = await self._with_definition(case)
         if not ruling.uncovered:
             return case, ruling
+        case = await self._with_real_folders(case)
         grants = [
             grant
             for grant in await self._grants.in_force(case.session)
@@ -203,16 +232,10 @@ class Permissions:
         return asking.model_copy(update={"decision": decision, "notes": answer.notes})
 
 
-async def _outline(call: ToolCall, session: Session) -> Outline:
-    if call.tool == "Bash" and len(call.input["command"]) > _INLINE_CHARACTERS:
-        return await asyncio.to_thread(outline_call, call, session.shell)
-    return outline_call(call, session.shell)
-
-
 def _judgement(case: Case, ruling: Ruling) -> Judgement:
     outline, decision = case.outlines[0], ruling.decision
     asking = [outline.parts[each] for each in ruling.uncovered if decision.verdict == "ask"]
-    exact, wider = offer_grants(outline.call, asking, case.links, case.definition)
+    exact, wider = offer_grants(case, asking)
     return Judgement(
         decision=decision,
         call=outline.call,
@@ -223,10 +246,3 @@ def _judgement(case: Case, ruling: Ruling) -> Judgement:
         wider_grant=wider,
         evidence=case.evidence(ruling.decisive_paths),
     )
-
-
-def _moved(approved: Decision, then: str | None, today: str | None) -> Decision:
-    reason = visible(
-        f"the path led to {then} when it was approved and now leads to {today}; send the call again"
-    )
-    return approved.confirmed("deny", reason)

@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gateway.core.errors import InvalidInput
 from gateway.core.sandbox import Sandbox
@@ -21,6 +21,8 @@ class Links:
     resolved: Mapping[str, str] = field(default_factory=dict)
     # Only globs that match something.
     expanded: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # Those of its paths that the built-in list of secret files passes over.
+    fixtures: frozenset[str] = frozenset()
 
     def real(self, path: str) -> str:
         return self.resolved.get(path) or _tidy(path)
@@ -43,7 +45,7 @@ class Links:
                     kept.append(path)
         fewer = Links(self.resolved, {glob: paths for glob, paths in expanded.items() if paths})
         needed = [path for path in fewer.to_follow(uses) if path in self.resolved]
-        return Links({path: self.resolved[path] for path in needed}, fewer.expanded)
+        return Links({path: self.resolved[path] for path in needed}, fewer.expanded, self.fixtures)
 
     def to_follow(self, uses: Iterable[Use]) -> list[str]:
         paths = (_followed(access, path)[0] for access, each in uses for path in self._paths(each))
@@ -72,7 +74,12 @@ async def follow_links(sandbox: Sandbox, uses: Sequence[Use]) -> Links:
         raise InvalidInput("input.command", problem)
     paths = Links(expanded=expanded).to_follow(uses)
     pairs = zip(paths, await sandbox.resolve(paths), strict=True)
-    return Links({path: real for path, real in pairs if real != _tidy(path)}, expanded)
+    links = Links({path: real for path, real in pairs if real != _tidy(path)}, expanded)
+    if not sandbox.fixtures and not expanded:
+        return links
+    named = (name for use in uses for names in links.spellings(*use) for name in names)
+    # `*.pem` is no file's name once it has matched some, and those are judged one by one.
+    return replace(links, fixtures=sandbox.fixtures.intersection(named).union(map(_tidy, expanded)))
 
 
 def _followed(access: Access, path: str) -> tuple[str, str]:

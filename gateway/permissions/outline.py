@@ -4,6 +4,7 @@ To teach the permission check a new tool, add a line to `_TOOLS`. A tool with no
 which only a rule about the whole tool, Rego or `bypassPermissions` covers.
 """
 
+import asyncio
 import json
 import posixpath
 import re
@@ -18,6 +19,7 @@ from gateway.core.tools import ToolCall
 from gateway.permissions.shell import Command, Target, read_script
 
 NETWORK = "Network"
+_INLINE_CHARACTERS = 4000
 
 Kind = Literal[
     "command",
@@ -76,6 +78,13 @@ class _Tool:
 def outline_call(call: ToolCall, shell: ShellState) -> Outline:
     """Raises InvalidInput for shell text past a limit."""
     return _tool(call.tool).outline(call, shell)
+
+
+async def outline_aside(call: ToolCall, shell: ShellState) -> Outline:
+    """Long shell text is read in a thread, so that other sessions' calls do not wait for it."""
+    if call.tool == "Bash" and len(call.input["command"]) > _INLINE_CHARACTERS:
+        return await asyncio.to_thread(outline_call, call, shell)
+    return outline_call(call, shell)
 
 
 def tool_names(tool: str) -> dict[str, list[str]]:

@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequen
 from contextlib import asynccontextmanager
 from dataclasses import asdict
 from functools import lru_cache
+from operator import itemgetter
+from typing import Any
 
 import structlog
 
@@ -24,7 +26,7 @@ from gateway.core.workspaces import Objections
 from gateway.permissions.case import Case
 from gateway.permissions.config import HooksConfig, OpaConfig
 from gateway.permissions.facts import call_facts, operator_facts
-from gateway.permissions.grants import granted_rules
+from gateway.permissions.grants import exact_command, exact_key, granted_rules
 from gateway.permissions.hooks import HookRunner, open_hooks
 from gateway.permissions.opa import Document, Engine, open_engine
 from gateway.permissions.outline import NETWORK, outline_call, tool_names
@@ -37,6 +39,7 @@ from gateway.permissions.settings.document import BrokenSettings
 from gateway.permissions.settings.files import load_settings, stamp_settings
 from gateway.permissions.settings.layer import check_conditions
 from gateway.permissions.settings.session_layer import read_session_layer, require_restrictions_only
+from gateway.permissions.workspace_rego import WorkspaceRego, open_workspace_rego
 
 _DOCUMENTS_KEPT = 256
 
@@ -44,12 +47,15 @@ log = structlog.get_logger()
 
 
 class Policy:
-    """Implements SessionPolicy, BoundarySource, NetworkJudge and PathJudge."""
+    """Implements SessionPolicy, BoundarySource and NetworkJudge."""
 
-    def __init__(self, engine: Engine, rulebook: Rulebook, hook_runner: HookRunner) -> None:
+    def __init__(
+        self, engine: Engine, found: WorkspaceRego, rulebook: Rulebook, hook_runner: HookRunner
+    ) -> None:
         self.rulebook = rulebook
         self.hook_runner = hook_runner
         self._engine = engine
+        self._found = found
         self._listeners: list[Callable[[], Awaitable[object]]] = []
         self._changed = asyncio.Event()
         self._grants_document = lru_cache(_DOCUMENTS_KEPT)(self._compile_grants)
@@ -58,7 +64,11 @@ class Policy:
     @property
     def revision(self) -> str:
         """Changes with any settings file or Rego, and is the same for the same contents."""
-        return _revision(self._engine.revision, self.rulebook.settings.digest)
+        return _revision(self._rego_revision, self.rulebook.settings.digest)
+
+    @property
+    def _rego_revision(self) -> str:
+        return f"{self._engine.revision} {self._found.revision}".rstrip()
 
     def on_change(self, listener: Callable[[], Awaitable[object]]) -> None:
         """Awaits `listener` after each live change of the settings or the Rego."""
@@ -70,6 +80,7 @@ class Policy:
         messages = [*refused, *self.rulebook.warnings(), *self.hook_runner.warnings]
         return [
             *await self._engine.findings(),
+            *await self._found.findings(),
             *(Finding(part="settings", level="warning", message=each) for each in messages),
         ]
 
@@ -96,9 +107,9 @@ class Policy:
 
     async def boundary_rules(self, session: Session) -> BoundaryRules:
         compiled = await self.rulebook.for_session(session)
-        return compiled.boundary(
-            planning=session.mode is Mode.PLAN, rego_denies="deny" in self._engine.custom_rules
-        )
+        own = self._found.restricts(session.workspace, "deny")
+        rego_denies = own or "deny" in self._engine.custom_rules
+        return compiled.boundary(planning=session.mode is Mode.PLAN, rego_denies=rego_denies)
 
     async def judge_connection(self, session: Session, destination: Destination) -> Decision:
         """`ask` means that the host is merely unlisted, so RequestNetwork could open it."""
@@ -118,33 +129,31 @@ class Policy:
 
     async def rule(self, case: Case, compiled: Compiled) -> Ruling:
         """One query. Raises Unavailable."""
-        documents = [compiled.document]
-        if case.grants:
-            documents.append(self._grants_document(case.grants))
-        while True:
-            revision = self._engine.revision
-            question = self._question(case, compiled, documents)
-            answer = await self._engine.query("callgate.main.decision", question, documents)
-            # The question holds the operator's input only if their Rego of the time needed it.
-            if answer.revision == revision:
-                return read_ruling(
-                    answer.result, case.outlines, _revision(revision, compiled.digest)
-                )
+        only = itemgetter(0)
+        answer, revision = await self._evaluate("callgate.main.decision", [case], compiled, only)
+        return read_ruling(answer, case.outlines, revision)
 
     async def objections(self, session: Session, calls: Sequence[ToolCall]) -> Objections:
-        compiled = await self.rulebook.for_session(session)
-        documents = [compiled.document]
+        """Steps 1 and 2 for many file calls at once, with no hook run and no link followed."""
         outlines = [outline_call(call, session.shell) for call in calls]
         cases = [Case(session, (outline,), hook_verdict="skipped") for outline in outlines]
-        while True:
-            revision = self._engine.revision
-            questions = [self._question(case, compiled, documents) for case in cases]
-            facts = [question.pop("call") for question in questions]
-            batch = {"shared": questions[0], "calls": facts}
-            answer = await self._engine.query("callgate.transfers.grounds", batch, documents)
-            if answer.revision == revision:
-                reasons = [weightiest_reason(grounds) for grounds in answer.result]
-                return Objections(reasons, _revision(revision, compiled.digest))
+        return await self.objections_to(cases, [False] * len(cases))
+
+    async def objections_to(self, cases: Sequence[Case], need_cover: Sequence[bool]) -> Objections:
+        """For a case that needs cover, having none is an objection too."""
+
+        def batch(questions: list[JsonObject]) -> JsonObject:
+            pairs = zip(questions, need_cover, strict=True)
+            calls = [question.pop("call") | {"needs_cover": needs} for question, needs in pairs]
+            return {"shared": questions[0], "calls": calls}
+
+        compiled = await self.rulebook.for_session(cases[0].session)
+        found, revision = await self._evaluate("callgate.transfers.grounds", cases, compiled, batch)
+        return Objections([weightiest_reason(grounds) for grounds in found], revision)
+
+    def rego_reads_args(self, workspace: Workspace) -> bool:
+        engines = (self._engine, self._found.engine_for(workspace))
+        return any(engine and engine.mentions("args") for engine in engines)
 
     async def matching(self, case: Case, rules: Sequence[str]) -> list[str]:
         """Those of `rules` that would stop the call if they were deny rules."""
@@ -153,6 +162,41 @@ class Policy:
         question = {"rules": document.id, "call": facts}
         answer = await self._engine.query("callgate.main.matching_rules", question, [document])
         return [rule for rule in rules if rule.strip() in answer.result]
+
+    async def _evaluate(
+        self,
+        rule: str,
+        cases: Sequence[Case],
+        compiled: Compiled,
+        as_input: Callable[[list[JsonObject]], JsonObject],
+    ) -> tuple[Any, str]:
+        """The answer and its revision. The cases share a session and its grants."""
+        documents = [compiled.document]
+        if grants := cases[0].grants:
+            documents.append(self._grants_document(grants))
+        while True:
+            asked_under, main = self._rego_revision, self._engine.revision
+            questions = [self._question(case, compiled, documents) for case in cases]
+            await self._add_workspace_objections(cases, questions)
+            answer = await self._engine.query(rule, as_input(questions), documents)
+            # The question holds the operator's input only if their Rego of the time needed it.
+            if answer.revision == main and self._rego_revision == asked_under:
+                return answer.result, _revision(asked_under, compiled.digest)
+
+    async def _add_workspace_objections(
+        self, cases: Sequence[Case], questions: Sequence[JsonObject]
+    ) -> None:
+        workspace = cases[0].session.workspace
+        if not self._found.restricts(workspace, "deny", "ask"):
+            return
+        asked = [
+            (question[name], operator_facts(outline, case.links, case.session))
+            for case, question in zip(cases, questions, strict=True)
+            for name, outline in zip(("call", "original"), case.outlines, strict=False)
+        ]
+        found = await self._found.objections(workspace, [facts for _, facts in asked])
+        for (call, _), grounds in zip(asked, found, strict=True):
+            call["workspace_objections"] = grounds
 
     def _question(self, case: Case, compiled: Compiled, documents: list[Document]) -> JsonObject:
         session = case.session
@@ -166,6 +210,11 @@ class Policy:
             question[name] = call_facts(outline, case.links, compiled.rules.parameters)
             if self._engine.custom_rules:
                 question[name]["operator"] = operator_facts(outline, case.links, session)
+        if case.grants:
+            for part, facts in zip(case.outlines[0].parts, question["call"]["parts"], strict=True):
+                if part.command:
+                    exact = filter(None, [exact_command(part.command, case)])
+                    facts["facts"] = facts["facts"] | {"exact": list(map(exact_key, exact))}
         return question
 
     async def _decide(self, session: Session, call: ToolCall) -> Decision:
@@ -206,6 +255,7 @@ async def open_policy(
     async with (
         open_hooks(hooks) as hook_runner,
         open_engine(opa, files.state_dir, files.policies) as engine,
+        open_workspace_rego(files, opa) as found,
     ):
         try:
             check_conditions(hook_runner.host_hooks)
@@ -214,8 +264,9 @@ async def open_policy(
         rulebook = Rulebook(settings, engine)
         for warning in rulebook.warnings():
             log.warning("settings.warning", problem=warning)
-        policy = Policy(engine, rulebook, hook_runner)
-        engine.on_change(policy._changed.set)
+        policy = Policy(engine, found, rulebook, hook_runner)
+        for each in (engine, *found.engines.values()):
+            each.on_change(policy._changed.set)
         tasks = [
             asyncio.create_task(rulebook.follow_edits(stamps, policy._changed.set)),
             asyncio.create_task(policy._tell_listeners()),

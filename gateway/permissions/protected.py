@@ -17,7 +17,7 @@ _BELOW = "(?:/.*)?"
 def compile_guards(files: OperatorFiles, workspace: Workspace, others: Sequence[str]) -> JsonObject:
     """`others` are the additional directories. Blocks, to follow symlinks on the host."""
     roots = [WORKSPACE_ROOT, *others]
-    state = sorted(set(_in_sandbox([files.state_dir], workspace, others)))
+    state = sorted(set(_in_sandbox(files.private, workspace, others)))
     trusted = sorted({*_in_sandbox(files.trusted, workspace, others), *state})
     anywhere = f"{_any_of(roots)}{_BELOW}"
     # Case is ignored because a bound folder on macOS or Windows ignores it.

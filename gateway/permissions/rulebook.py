@@ -137,5 +137,5 @@ def _join(
     if for_server:
         # It has hosts of its own. Of the settings for agents, only a denied host binds it.
         denied = tuple(rule for each in layers for rule in each.deny if rule.subject == "host")
-        layers, own = [], [replace(each, deny=denied) for each in own]
+        layers, own = [], [replace(each, deny=denied, hides_secrets=False) for each in own]
     return join_layers([*layers, *own], workspace, settings.files)

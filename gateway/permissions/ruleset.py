@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from gateway.core.boundary import BoundaryRules, PathPattern, Unsearched
+from gateway.core.boundary import BoundaryRules, Unsearched
 from gateway.core.layout import OperatorFiles
-from gateway.core.sessions import Mode, Workspace
+from gateway.core.path_pattern import PathPattern
+from gateway.core.sessions import WORKSPACE_ROOT, Mode, Workspace
 from gateway.core.values import JsonObject
 from gateway.permissions.hooks import Hook
 from gateway.permissions.protected import compile_guards
 from gateway.permissions.rules.grammar import Rule, Subject
-from gateway.permissions.rules.lists import compile_lists, globs_in_sandbox
+from gateway.permissions.rules.lists import compile_lists, globs_in_sandbox, with_host_readings
+from gateway.permissions.secret_files import secret_patterns
 from gateway.permissions.settings.advice import hosts_never_reached
 from gateway.permissions.settings.layer import Layer
 from gateway.permissions.settings.session_layer import SESSION_SOURCE
@@ -37,12 +40,15 @@ class RuleSet:
 
 def join_layers(layers: Sequence[Layer], workspace: Workspace, files: OperatorFiles) -> RuleSet:
     """Lists are joined, and a scalar comes from the last layer that sets it. Blocks."""
-    deny = [rule for layer in layers for rule in layer.deny]
-    ask = [rule for layer in layers for rule in layer.ask]
+    folders = tuple(dict.fromkeys(path for each in layers for path in each.additional_directories))
+    mounted = [*filter(None, [workspace.host_path]), *map(Path, folders)]
+    deny = [with_host_readings(rule, mounted) for layer in layers for rule in layer.deny]
+    ask = [with_host_readings(rule, mounted) for layer in layers for rule in layer.ask]
     allow = [rule for layer in layers for rule in layer.allow]
     for_shell = list(_shell_hosts(allow, deny))
     allow = [rule for rule in allow if rule.subject != "proxy"] + for_shell
-    folders = tuple(dict.fromkeys(path for each in layers for path in each.additional_directories))
+    secrets = _secrets(layers, workspace, folders)
+    denied_variables = {name for layer in layers for name in layer.denied_variables}
     disables_bypass = any(layer.disables_bypass for layer in layers)
     auto_allow = [layer.auto_allow_bash for layer in layers if layer.auto_allow_bash is not None]
     guards = compile_guards(files, workspace, folders)
@@ -56,6 +62,9 @@ def join_layers(layers: Sequence[Layer], workspace: Workspace, files: OperatorFi
         data={
             **compile_lists({"deny": deny, "ask": ask, "allow": allow}, workspace.host_path),
             "guards": guards,
+            "secrets": [
+                {"rule": each.rule, "regex": each.regex, "spared": each.spared} for each in secrets
+            ],
             "auto_allow_bash": bool(auto_allow and auto_allow[-1]),
             "disables_bypass": disables_bypass,
         },
@@ -66,10 +75,16 @@ def join_layers(layers: Sequence[Layer], workspace: Workspace, files: OperatorFi
         boundary=BoundaryRules(
             read_denied=tuple(pattern for pattern, _ in read_denied),
             edit_denied=tuple(pattern for pattern, _ in edit_denied),
+            secrets=secrets,
             unsearched={tool: _unsearched(tool, deny, ask, workspace) for tool in _ASKED_BY},
             workspace_read_only=any(rule.names_whole("Edit") for rule in deny),
             additional_directories=folders,
-            env={name: value for layer in layers for name, value in layer.env.items()},
+            env={
+                name: value
+                for layer in layers
+                for name, value in layer.env.items()
+                if name not in denied_variables
+            },
             allowed_hosts=tuple(
                 dict.fromkeys(str(r.specifier) for r in for_shell if r not in never_reached)
             ),
@@ -79,8 +94,25 @@ def join_layers(layers: Sequence[Layer], workspace: Workspace, files: OperatorFi
 
 
 def _default_mode(layers: Sequence[Layer], disables_bypass: bool) -> Mode:
-    mode = next((each.default_mode for each in reversed(layers) if each.default_mode), Mode.DEFAULT)
+    chosen = [each.default_mode for each in layers if each.default_mode and not each.only_restricts]
+    limits = [each.default_mode for each in layers if each.default_mode and each.only_restricts]
+    mode = min((chosen[-1] if chosen else Mode.DEFAULT, *limits), key=list(Mode).index)
     return Mode.DEFAULT if disables_bypass and mode is Mode.BYPASS_PERMISSIONS else mode
+
+
+def _secrets(
+    layers: Sequence[Layer], workspace: Workspace, folders: Sequence[str]
+) -> tuple[PathPattern, ...]:
+    choices = [layer.hides_secrets for layer in layers if layer.hides_secrets is not None]
+    if choices and not choices[-1]:
+        return ()
+    carved = [
+        glob.when_allowing().regex
+        for layer in layers
+        for rule in layer.secret_carvings
+        for glob in globs_in_sandbox(rule, workspace.host_path)
+    ]
+    return tuple(secret_patterns((WORKSPACE_ROOT, *folders), carved))
 
 
 def _shell_hosts(allow: Sequence[Rule], deny: Sequence[Rule]) -> Iterator[Rule]:
@@ -94,11 +126,11 @@ def _shell_hosts(allow: Sequence[Rule], deny: Sequence[Rule]) -> Iterator[Rule]:
 _Mount = tuple[PathPattern, str]
 
 
-def _for_mounts(deny: Sequence[Rule], subject: Subject, workspace: Workspace) -> Iterator[_Mount]:
-    for rule in deny:
+def _for_mounts(rules: Sequence[Rule], subject: Subject, workspace: Workspace) -> Iterator[_Mount]:
+    for rule in rules:
         if rule.subject == subject:
             for glob in globs_in_sandbox(rule, workspace.host_path):
-                yield glob.for_mounts(rule.text, rule.exceptions(glob)), rule.source
+                yield glob.restricting(rule.text, rule.exceptions(glob)), rule.source
 
 
 def _unsearched(
@@ -108,10 +140,7 @@ def _unsearched(
     return Unsearched(
         denied=tuple(pattern for pattern, _ in _for_mounts(deny, tool, workspace)),
         asked=tuple(
-            PathPattern(rule.text, glob.and_below().regex, rule.exceptions(glob))
-            for rule in ask
-            if rule.subject in _ASKED_BY[tool]
-            for glob in globs_in_sandbox(rule, workspace.host_path)
+            pattern for by in _ASKED_BY[tool] for pattern, _ in _for_mounts(ask, by, workspace)
         ),
     )
 
@@ -122,9 +151,7 @@ def _sparing_hooks(
     """A masked script is empty and exits 0, so an agent could silence a hook by denying a read."""
     spared = (protected, *(each.regex for each, source in read_only if source != SESSION_SOURCE))
     return tuple(
-        (replace(mask, exceptions=(*mask.exceptions, *spared), folder_regex=None), source)
-        if source == SESSION_SOURCE
-        else (mask, source)
+        (mask._replace(spared=spared) if source == SESSION_SOURCE else mask, source)
         for mask, source in masks
     )
 

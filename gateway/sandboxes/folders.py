@@ -60,6 +60,13 @@ class Folders:
         self._engine = engine
         self._config = config
 
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self._storage.identity, (
+            "Give every replica the same sandbox.data_dir. If those files are lost for good, "
+            f"write IDENTITY into {self._storage.identity_file}."
+        )
+
     async def view(self, session: Session, rules: BoundaryRules, config: SandboxConfig) -> View:
         try:
             ground = await asyncio.to_thread(self._grounds.find, session, rules, config)

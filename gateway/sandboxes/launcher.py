@@ -36,6 +36,8 @@ Result = TypeVar("Result")
 OnEnd = Callable[[Ending], None]
 
 _START_TRIES = 3
+# Goes up when the runner learns to enforce more. An older one is collected from, then replaced.
+_RUNNER_GENERATION = 2
 # How the channel words a refusal for an epoch that is too low.
 _TAKEN_OVER = "has taken over"
 
@@ -54,6 +56,8 @@ class Live:
     last_used: float = field(default_factory=time.monotonic)
     # Why it takes no more calls, once that is so.
     stale: str | None = None
+    # A secret-named file appeared during a call, and is looked at again when that ends.
+    review_when_unused: bool = False
     unused: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -240,7 +244,8 @@ class Launcher:
         config = self.config_for(session)
         fixed = {"image", "runtime", "memory_mb", "processes", "cpus", "scratch_mb"}
         limits = config.model_dump_json(include=fixed), self.config.kubernetes.isolation
-        return await asyncio.to_thread(layout.fingerprint, view.ground.user, limits)
+        user = view.ground.user
+        return await asyncio.to_thread(layout.fingerprint, user, limits, _RUNNER_GENERATION)
 
     def disown(self, name: str) -> None:
         self._live.pop(name, None)

@@ -123,6 +123,10 @@ class SandboxManager:
         finally:
             slot.leave(live)
 
+    @property
+    def storage_identity(self) -> tuple[str, str]:
+        return self._launcher.volumes.identity
+
     def is_running(self, session_id: str) -> bool:
         slot = self._slots.get(session_id)
         return slot is not None and slot.live is not None

@@ -45,6 +45,7 @@ def runner_setup(
             "git-excludes": excludes.encode(errors="replace"),
         },
         read_denied=view.rules.read_denied,
+        secrets=view.rules.secrets,
         unsearched=view.rules.unsearched,
         watched_mounts=(*layout.masked, *layout.read_only),
         git_name=session.principal,

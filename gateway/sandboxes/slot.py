@@ -52,6 +52,9 @@ class Slot:
             live.unused.set()
             if live.stale:
                 self._stop(live, live.stale)
+            elif live.review_when_unused:
+                live.review_when_unused = False
+                self._changed()
 
     async def ensure(self, rules: BoundaryRules) -> Live:
         async with self._lock:
@@ -101,6 +104,7 @@ class Slot:
 
     def _install(self, live: Live) -> Live:
         self.live = live
+        live.runner.fixtures = live.layout.fixtures
         live.view.on_change = self._changed
         if live.runner.ended or not live.view.unchanged:
             self._changed()
@@ -128,19 +132,25 @@ class Slot:
         except Unavailable as error:
             self._stop(live, error.detail.rstrip("."))
         else:
-            if live.view is view:
+            exposed = set(layout.masked).difference(live.layout.masked)
+            if live.users and exposed and exposed <= layout.secrets:
+                # A clone writes its fixtures before its index, and a test removes its key again.
+                live.review_when_unused = True
+            elif live.view is view:
                 self._compare(live, layout)
 
     def _compare(self, live: Live, layout: Layout) -> None:
         if layout.mounts == live.layout.mounts:
             live.view.hold(layout)
+            live.runner.fixtures = layout.fixtures
             return
         exposed = set(layout.masked).difference(live.layout.masked)
         if exposed:
             live.stale = f"{_quoted(min(exposed))} appeared, which a rule denies reading"
-            # The running call may have made the file itself, and be about to end.
-            grace = self._launcher.config_for(self.session).mask_grace_s
-            asyncio.get_running_loop().call_later(grace, self._stop, live, live.stale)
+            if not exposed <= layout.secrets:
+                # The running call may have made the file itself, and be about to end.
+                grace = self._launcher.config_for(self.session).mask_grace_s
+                asyncio.get_running_loop().call_later(grace, self._stop, live, live.stale)
         else:
             # A path that a call could have created is no worse for that call going on.
             live.stale = live.stale or "the denied or protected paths in it changed"

@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import re
+import secrets
 import shutil
 import tempfile
 from collections.abc import Collection
@@ -17,6 +18,7 @@ from pathlib import Path
 from gateway.core.errors import Unavailable
 from gateway.core.sessions import Workspace
 from gateway.sandboxes.backend import Mount, User
+from gateway.store.secret_file import read_secret
 
 _ORDINARY_USER = User(1000, 1000)
 
@@ -35,6 +37,9 @@ class Storage:
             file = self.mask(is_dir=False, sealed=sealed)
             file.touch()
             file.chmod(0 if sealed else 0o444)
+        # Unlike a path, this differs between two containers' own folders and survives a move.
+        self.identity_file = self._root / "identity"
+        self.identity = read_secret(self.identity_file, lambda: secrets.token_hex(16))
 
     def mask(self, *, is_dir: bool, sealed: bool) -> Path:
         name = f"{'sealed' if sealed else 'empty'}-{'folder' if is_dir else 'file'}"
@@ -85,10 +90,15 @@ class Storage:
 
     def delete(self, folder: Path) -> bool:
         """False if something is left that this user cannot remove."""
-        self.link_memory(folder).unlink(missing_ok=True)
+        for memory in (self.link_memory(folder), fixture_memory(self.link_memory(folder))):
+            memory.unlink(missing_ok=True)
         with suppress(RecursionError):
             shutil.rmtree(folder, ignore_errors=True)
         return not folder.exists()
+
+
+def fixture_memory(link_memory: Path) -> Path:
+    return link_memory.with_name(f"{link_memory.name}.fixtures")
 
 
 def write_atomically(path: Path, text: str) -> None:

@@ -37,6 +37,10 @@ class View(Protocol):
 class Volumes(Protocol):
     """Every method may raise Unavailable."""
 
+    @property
+    def identity(self) -> tuple[str, str]:
+        """Text that is equal only for the same storage, and what to do about another's IDENTITY."""
+
     async def view(self, session: Session, rules: BoundaryRules, config: SandboxConfig) -> View: ...
 
     async def provide(self, session: Session, config: SandboxConfig) -> None:

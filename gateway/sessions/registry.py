@@ -15,15 +15,20 @@ from gateway.core.views import SessionView
 from gateway.sessions.ownership import owned_under
 from gateway.sessions.quotas import Quotas
 from gateway.sessions.rows import columns_of, session_from, view_from
-from gateway.sessions.workspaces import note_use
+from gateway.sessions.wish import Wish
+from gateway.sessions.workspaces import enter_workspace, note_use
 from gateway.store.database import AnyRow, Database
-from gateway.store.paging import Window, matching, read_page, visible_to
+from gateway.store.paging import Window, matching, open_to, read_page
 from gateway.store.tables import calls, sessions
 from gateway.store.transaction import Transaction
 from gateway.store.upsert import insert_into
 
 _IS_OPEN = sessions.c.ended_at.is_(None)
 _UPDATE = update(sessions).where(sessions.c.id == bindparam("session_id"), _IS_OPEN)
+
+
+class _NameTaken(Exception):
+    """Undoes the workspace that was made for the session."""
 
 
 class SessionRegistry:
@@ -73,14 +78,14 @@ class SessionRegistry:
 
     async def find(self, principal: Principal, session_id: str) -> Session:
         session = self._open.get(session_id)
-        if session is None or not principal.sees(session.tenant):
+        if session is None or not principal.may_enter(session.tenant, session.agents):
             raise NotFound(f"There is no open session {session_id}.")
         return session
 
     async def view(self, principal: Principal, session_id: str) -> SessionView:
         """An ended session too, for whoever reads its record."""
         row = await self._database.row(
-            select(sessions).where(sessions.c.id == session_id, visible_to(principal, sessions))
+            select(sessions).where(sessions.c.id == session_id, open_to(principal, sessions))
         )
         if row is None:
             raise NotFound(f"There is no session {session_id}.")
@@ -89,7 +94,7 @@ class SessionRegistry:
     async def list(self, principal: Principal, window: Window, *, ended: bool) -> Page[SessionView]:
         state = ~_IS_OPEN if ended else _IS_OPEN
         return await read_page(
-            self._database, sessions, window, view_from, visible_to(principal, sessions), state
+            self._database, sessions, window, view_from, open_to(principal, sessions), state
         )
 
     async def named(self, principal: Principal, name: str) -> tuple[Session, SessionView] | None:
@@ -97,22 +102,26 @@ class SessionRegistry:
         row = await self._database.row(select(sessions).where(*own))
         return None if row is None else (session_from(row), view_from(row))
 
-    async def add(self, session: Session, name: str | None) -> SessionView | None:
+    async def add(self, wanted: Session, opener: Principal, wish: Wish) -> SessionView | None:
         """None if the principal has an open session of that name."""
 
-        def add(transaction: Transaction) -> SessionView | None:
-            self._quotas.require_room_for_session(transaction, session.tenant)
+        def add(transaction: Transaction) -> SessionView:
+            self._quotas.require_room_for_session(transaction, wanted.tenant)
+            chosen = wish.agents is not None
+            session = enter_workspace(transaction, wanted, opener, agents_chosen=chosen)
             owner = {"lease": transaction.lease, "epoch": 0}
-            columns = {**columns_of(session), **owner, "name": name, "created_at": now()}
+            columns = {**columns_of(session), **owner, "name": wish.name, "created_at": now()}
             row = transaction.connection.execute(self._insert, columns).first()
             if row is None:
-                return None
-            note_use(transaction, session)
+                raise _NameTaken
             transaction.record(_event("session.created", session, session.principal))
             transaction.after_commit(lambda: self._remember(session))
             return view_from(row)
 
-        return await self._database.write(add)
+        try:
+            return await self._database.write(add)
+        except _NameTaken:
+            return None
 
     async def change(
         self, session_id: str, actor: str, change: Callable[[Session], Session]
@@ -153,7 +162,7 @@ class SessionRegistry:
         def end(transaction: Transaction) -> None:
             ending = {"session_id": session.id, "name": None, "ended_at": now()}
             if transaction.connection.execute(_UPDATE, ending).rowcount:
-                note_use(transaction, session)
+                note_use(transaction, session.workspace)
                 transaction.record(_event("session.ended", session, actor))
                 transaction.after_commit(lambda: self._forget(session.id))
 
@@ -180,6 +189,7 @@ def _event(name: str, session: Session, actor: str | None) -> Event:
         "mode": session.mode.value,
         "workspace": session.workspace.name,
         "profile": session.profile,
+        "agents": list(session.agents),
         "opened_hosts": list(session.opened_hosts),
     }
     if session.connected_servers:

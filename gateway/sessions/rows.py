@@ -22,6 +22,7 @@ def session_from(row: AnyRow) -> Session:
         opened_hosts=tuple(row.opened_hosts),
         loaded_tools=tuple(row.loaded_tools),
         connected_servers=tuple(row.connected_servers),
+        agents=tuple(row.agents or ()),
         shell=ShellState.model_validate(row.shell),
     )
 
@@ -47,4 +48,5 @@ def columns_of(session: Session) -> JsonObject:
         "loaded_tools": session.loaded_tools,
         "connected_servers": session.connected_servers,
         "shell": session.shell,
+        "agents": session.agents,
     }

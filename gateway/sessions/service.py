@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
-from gateway.core.errors import Forbidden, InvalidInput
+from gateway.core.errors import Conflict, Forbidden, InvalidInput
 from gateway.core.identity import Principal, Role
 from gateway.core.permissions import SessionPolicy
 from gateway.core.sandbox import Sandboxes
@@ -36,6 +36,8 @@ class Sessions:
         while True:
             if wish.name is not None and (found := await self.registry.named(principal, wish.name)):
                 session, view = found
+                if not principal.may_enter(session.tenant, session.agents):
+                    raise Conflict("A session of this name is open, and is not for you.")
                 wish.require_met_by(session)
                 return view, False
             if added := await self._add(principal, wish):
@@ -47,7 +49,7 @@ class Sessions:
         if profile is not None and not self._offers(profile, principal.tenant):
             raise InvalidInput("profile", f"there is no profile {profile!r}")
         if settings is not None:
-            self.policy.check_layer(settings, trusted=principal.role is not Role.AGENT)
+            self.policy.check_layer(settings, trusted=principal.role is Role.ADMIN)
         place = find_workspace(self.bound, principal.tenant, wish.workspace)
         default = await self.policy.default_mode(place, settings, profile)
         modes.require_no_widening(principal, mode or default, default)
@@ -59,13 +61,14 @@ class Sessions:
             mode=default,
             settings=settings,
             profile=profile,
+            agents=wish.agents_for(principal),
         )
         session = modes.in_mode(session, mode or default)
         await self._require_permitted(session, session.mode)
         session = self.take_spare(session)
         added = None
         try:
-            added = await self.registry.add(session, wish.name)
+            added = await self.registry.add(session, principal, wish)
         finally:
             if added is None:
                 await self.sandboxes.release(session)
@@ -78,6 +81,14 @@ class Sessions:
             raise Forbidden(
                 f"This session holds credentials for {session.principal} alone. Open your own."
             )
+        return session
+
+    async def to_end(self, principal: Principal, session_id: str) -> Session:
+        if principal.role is not Role.APPROVER:
+            return await self.to_work_in(principal, session_id)
+        session = await self.registry.find(principal, session_id)
+        if session.principal != principal.name:
+            raise Forbidden("An approver can end only the sessions that it opened.")
         return session
 
     async def describe(self, principal: Principal, session_id: str) -> SessionView:

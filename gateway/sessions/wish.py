@@ -1,8 +1,10 @@
 """What the opener of a session asked for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gateway.core.errors import Conflict
+from gateway.core.errors import Conflict, Forbidden
+from gateway.core.identity import Principal, Role
 from gateway.core.sessions import Mode, Session
 from gateway.core.values import JsonObject
 
@@ -14,6 +16,17 @@ class Wish:
     settings: JsonObject | None = None
     profile: str | None = None
     name: str | None = None
+    agents: Sequence[str] | None = None
+
+    def agents_for(self, opener: Principal) -> tuple[str, ...]:
+        """Raises Forbidden if an agent names another."""
+        if opener.role is Role.AGENT:
+            if set(self.agents or ()) - {opener.name}:
+                raise Forbidden("Only an approver or an admin can open a session for other agents.")
+            return (opener.name,)
+        if self.agents is None and opener.is_built_in:
+            return (Role.AGENT.value,)
+        return tuple(sorted(set(self.agents or ())))
 
     def require_met_by(self, session: Session) -> None:
         """An open session of this name stands in only if it is no looser than the one wished."""
@@ -22,6 +35,7 @@ class Wish:
             "mode": self.mode is not None and session.mode.is_wider_than(self.mode),
             "settings": self.settings not in (None, session.settings),
             "profile": self.profile not in (None, session.profile),
+            "agents": self.agents is not None and set(self.agents) != set(session.agents),
         }
         if field := next((name for name, different in differs.items() if different), None):
             raise Conflict(

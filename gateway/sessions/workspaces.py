@@ -1,8 +1,12 @@
 """Turns a workspace's name into a bound directory or a kept volume."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
-from gateway.core.errors import Conflict
+from sqlalchemy import update
+
+from gateway.core.errors import Conflict, NotFound
+from gateway.core.identity import Principal, Role
 from gateway.core.sessions import Session, Workspace
 from gateway.core.values import new_id, now
 from gateway.sessions.config import DEFAULT_WORKSPACE, BoundWorkspace
@@ -21,22 +25,43 @@ def find_workspace(bound: Mapping[str, BoundWorkspace], tenant: str, name: str |
     return Workspace(name, tenant)
 
 
-def note_use(transaction: Transaction, session: Session) -> None:
+def enter_workspace(
+    transaction: Transaction, session: Session, opener: Principal, *, agents_chosen: bool
+) -> Session:
+    """A new kept workspace becomes the session's agents'. Raises NotFound for another's."""
     workspace = session.workspace
     if workspace.host_path is not None:
-        return
-    deleted_at = transaction.connection.scalar(
+        return session
+    row = transaction.connection.execute(
         insert_into(workspaces, transaction.connection.dialect)
         .values(
             tenant=workspace.tenant,
             name=workspace.name,
             principal=session.principal,
+            agents=session.agents,
             fresh=workspace.fresh,
             created_at=now(),
             last_used_at=now(),
         )
         .on_conflict_do_update(index_elements=["tenant", "name"], set_={"last_used_at": now()})
-        .returning(workspaces.c.deleted_at)
+        .returning(workspaces)
+    ).one()
+    strangers = set(session.agents).difference(row.agents)
+    may_lend = opener.role is Role.ADMIN or (
+        opener.role is Role.APPROVER and row.principal == opener.name
     )
-    if deleted_at is not None:
+    if strangers and not may_lend:
+        raise NotFound(
+            f"There is no workspace {workspace.name} for {min(strangers)}, and the name is taken. "
+            "Choose another, or have an admin open the session with `agents`."
+        )
+    if row.deleted_at is not None:
         raise Conflict(f"The workspace {workspace.name} is being deleted. Try again shortly.")
+    # An operator who looks into someone's workspace does not let the built-in agent in.
+    return replace(session, agents=()) if strangers and not agents_chosen else session
+
+
+def note_use(transaction: Transaction, workspace: Workspace) -> None:
+    if workspace.host_path is None:
+        this = (workspaces.c.tenant == workspace.tenant, workspaces.c.name == workspace.name)
+        transaction.connection.execute(update(workspaces).where(*this).values(last_used_at=now()))

@@ -5,30 +5,37 @@ import tempfile
 from pathlib import Path
 
 from alembic.migration import MigrationContext
-from sqlalchemy import URL, Connection, delete, insert, select
+from sqlalchemy import JSON, URL, Connection, MetaData, delete, insert, select
 from sqlalchemy.exc import DBAPIError
 
 from gateway.core.errors import ConfigError
 from gateway.store import tables
 from gateway.store.engine import is_sqlite, make_engine, sqlite_location
-from gateway.store.migrate import migrate
+from gateway.store.migrate import begin_alone, upgrade
 from gateway.store.read_only import snapshot
 from gateway.store.writer import database_unavailable
 
 # Leases belong to running processes, so every copied session starts with no owner.
-_COPIED = [table for table in tables.metadata.sorted_tables if table is not tables.leases]
+_NOT_COPIED = ("leases", "alembic_version")
 
 
 def copy_state(source: URL, target: URL) -> dict[str, int]:
-    """All of it or none, into a database that holds nothing. Returns each table's rows."""
+    """All of it or none, into a database that holds nothing. Returns each table's rows.
+
+    The rows go in under the source's own schema, and are then migrated like any others.
+    """
     engine = make_engine(target)
     try:
-        with snapshot(source) as reading:
-            migrate(engine)
-            with engine.begin() as writing:
-                _require_empty(writing)
-                _require_same_schema(reading, writing)
-                return _copy_rows(reading, writing)
+        with snapshot(source) as reading, engine.begin() as writing:
+            revision = MigrationContext.configure(reading).get_current_revision()
+            if revision is None:
+                raise ConfigError("The source is no database of Callgate's.")
+            begin_alone(writing)
+            _clear_unused(writing)
+            upgrade(writing, revision)
+            counts = _copy_rows(reading, writing)
+            upgrade(writing)
+            return counts
     except DBAPIError as error:
         raise database_unavailable(error) from error
     finally:
@@ -56,32 +63,38 @@ def back_up(source: URL, file: Path) -> None:
         raise ConfigError(f"{file} cannot be written: {error.strerror}.") from error
 
 
-def _require_empty(target: Connection) -> None:
-    for table in tables.metadata.sorted_tables:
-        if table is not tables.installation and target.execute(select(table).limit(1)).first():
-            raise ConfigError(
-                f"The target database is in use: it has {table.name}. Copy into a new one."
-            )
+def _our_tables(connection: Connection) -> MetaData:
+    schema = MetaData()
+    ours = (*tables.metadata.tables, "alembic_version")
+    schema.reflect(connection, only=lambda name, _: name in ours)
+    return schema
 
 
-def _require_same_schema(source: Connection, target: Connection) -> None:
-    revisions = {
-        MigrationContext.configure(each).get_current_revision() for each in (source, target)
-    }
-    if len(revisions) > 1:
-        raise ConfigError(
-            "The source is from another version of Callgate. Copy it with that version."
-        )
+def _clear_unused(target: Connection) -> None:
+    """A gateway may have started there once, and made tables that are newer than the source's."""
+    schema = _our_tables(target)
+    for name, table in schema.tables.items():
+        in_use = name not in ("installation", "alembic_version")
+        if in_use and target.execute(select(table).limit(1)).first():
+            raise ConfigError(f"The target database is in use: it has {name}. Copy into a new one.")
+    schema.drop_all(target)
 
 
 def _copy_rows(source: Connection, target: Connection) -> dict[str, int]:
-    # The audit chain is signed over the source's id, so the target takes that.
-    target.execute(delete(tables.installation))
     counts = {}
-    for table in _COPIED:
+    for table in _our_tables(target).sorted_tables:
+        if table.name in _NOT_COPIED:
+            continue
+        for column in table.c:
+            column.type = tables.Document if isinstance(column.type, JSON) else column.type
+        query = select(table)
+        if table.name == "installation":
+            # The audit chain is signed over the source's id. The files may move with the copy.
+            target.execute(delete(table))
+            query = query.where(table.c.name != tables.STORAGE)
         counts[table.name] = 0
-        unowned = {"lease": None} if table is tables.sessions else {}
-        for rows in source.execute(select(table)).mappings().partitions():
+        unowned = {"lease": None} if table.name == "sessions" else {}
+        for rows in source.execute(query).mappings().partitions():
             target.execute(insert(table), [{**row, **unowned} for row in rows])
             counts[table.name] += len(rows)
     return counts

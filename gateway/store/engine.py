@@ -1,5 +1,6 @@
 """Connections, set up so that a commit survives a crash."""
 
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,8 @@ def is_sqlite(url: URL) -> bool:
 
 
 def make_engine(url: URL) -> Engine:
+    if is_sqlite(url):
+        _make_private(Path(str(url.database)))
     engine = create_engine(
         url,
         pool_size=READ_CONNECTIONS + 1,
@@ -64,6 +67,16 @@ def make_engine(url: URL) -> Engine:
     )
     event.listen(engine, "connect", _configure_sqlite if is_sqlite(url) else _configure_postgres)
     return engine
+
+
+def _make_private(database: Path) -> None:
+    """SQLite gives new journals the database's mode, and reports a file that it cannot open."""
+    with suppress(OSError):
+        # Closing a file drops this process's locks on it, so one that exists is never opened.
+        database.touch(0o600, exist_ok=False)
+    for suffix in ("", "-wal", "-shm"):
+        with suppress(OSError):
+            Path(f"{database}{suffix}").chmod(0o600)
 
 
 def _configure_sqlite(connection: Any, _record: object) -> None:

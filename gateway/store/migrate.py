@@ -5,7 +5,7 @@ from pathlib import Path
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import Engine
+from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
 from gateway.core.errors import ConfigError
@@ -22,14 +22,23 @@ _ALONE = {
 
 
 def migrate(engine: Engine) -> None:
-    config = Config()
-    config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
     try:
         with engine.begin() as connection:
-            connection.exec_driver_sql(_ALONE[engine.dialect.name])
-            config.attributes["connection"] = connection
-            command.upgrade(config, "head")
+            begin_alone(connection)
+            upgrade(connection)
     except DBAPIError as error:
         raise database_unavailable(error) from error
+
+
+def begin_alone(connection: Connection) -> None:
+    connection.exec_driver_sql(_ALONE[connection.dialect.name])
+
+
+def upgrade(connection: Connection, revision: str = "head") -> None:
+    config = Config()
+    config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+    config.attributes["connection"] = connection
+    try:
+        command.upgrade(config, revision)
     except CommandError as error:
         raise ConfigError(f"The database is from a newer Callgate; upgrade. ({error})") from error

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Table, select, true
+from sqlalchemy import ColumnElement, Table, Text, and_, cast, func, select, true
 
-from gateway.core.identity import Principal
+from gateway.core.identity import Principal, Role
 from gateway.core.values import Page
 from gateway.store.database import AnyRow, Database
 
@@ -23,6 +23,23 @@ class Window:
 def visible_to(principal: Principal, table: Table) -> ColumnElement[bool]:
     tenant = principal.visible_tenant
     return true() if tenant is None else table.c.tenant == tenant
+
+
+def made_by(principal: Principal, table: Table) -> ColumnElement[bool]:
+    """As `visible_to`, but an agent sees only its own rows."""
+    own = table.c.principal == principal.name if principal.role is Role.AGENT else true()
+    return and_(visible_to(principal, table), own)
+
+
+def open_to(principal: Principal, table: Table) -> ColumnElement[bool]:
+    """As `visible_to`, but an agent sees only the rows whose `agents` name it."""
+    if principal.role is not Role.AGENT:
+        return visible_to(principal, table)
+    # Unlike LIKE, this heeds letter case in both databases. A name needs no escape in JSON.
+    names = cast(table.c.agents, Text)
+    return and_(
+        visible_to(principal, table), func.replace(names, f'"{principal.name}"', "") != names
+    )
 
 
 def matching(table: Table, **wanted: Any) -> list[ColumnElement[bool]]:

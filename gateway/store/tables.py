@@ -7,6 +7,9 @@ from gateway.store.columns import Moment
 metadata = MetaData()
 Document = JSON(none_as_null=True)
 
+# The row of `installation` that says where the replicas keep workspaces and homes.
+STORAGE = "storage"
+
 installation = Table(
     "installation",
     metadata,
@@ -49,6 +52,8 @@ workspaces = Table(
     Column("last_used_at", Moment, nullable=False),
     # Set while its files are being removed.
     Column("deleted_at", Moment),
+    # The agents who may work in it.
+    Column("agents", Document, nullable=False, server_default="[]"),
 )
 
 sessions = Table(
@@ -76,6 +81,8 @@ sessions = Table(
     Column("epoch", Integer, nullable=False),
     Column("created_at", Moment, nullable=False),
     Column("ended_at", Moment),
+    # The agents who may work in it.
+    Column("agents", Document, nullable=False, server_default="[]"),
     Index("sessions_by_end", "ended_at", "tenant"),
     Index("sessions_by_name", "name", "tenant", "principal", unique=True),
 )
@@ -156,6 +163,8 @@ grants = Table(
     Column("on_behalf_of", Text),
     Column("approval_id", Text, nullable=False),
     Column("created_at", Moment, nullable=False),
+    # For a session grant: the one sender whose calls it answers.
+    Column("principal", Text),
     Index("grants_by_workspace", "tenant", "workspace_identity"),
 )
 

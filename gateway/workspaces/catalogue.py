@@ -18,7 +18,7 @@ from gateway.core.workspaces import KeptWorkspace
 from gateway.sessions.config import BoundWorkspace
 from gateway.sessions.workspaces import find_workspace
 from gateway.store.database import AnyRow, Database
-from gateway.store.paging import matching, visible_to
+from gateway.store.paging import matching, open_to
 from gateway.store.tables import grants, sessions, workspaces
 from gateway.store.transaction import Transaction
 from gateway.workspaces.config import KeptWorkspacesConfig
@@ -55,7 +55,7 @@ class Catalogue:
     ) -> Page[KeptWorkspace]:
         order = (workspaces.c.tenant, workspaces.c.name)
         query = select(workspaces, _OPEN_SESSIONS).where(
-            visible_to(principal, workspaces),
+            open_to(principal, workspaces),
             workspaces.c.deleted_at.is_(None),
             *matching(workspaces, tenant=tenant),
         )
@@ -69,7 +69,7 @@ class Catalogue:
     async def delete(self, principal: Principal, name: str, tenant: str | None) -> None:
         tenant = tenant or principal.tenant
         row = await self.database.row(
-            select(workspaces).where(visible_to(principal, workspaces), _is(tenant, name))
+            select(workspaces).where(open_to(principal, workspaces), _is(tenant, name))
         )
         if row is None:
             if principal.sees(tenant) and find_workspace(self.bound, tenant, name).host_path:

@@ -25,7 +25,7 @@ class KeptWorkspacesConfig(Section):
 class TransfersConfig(Section):
     max_mb: PositiveInt = 1024
     max_entries: PositiveInt = 100_000
-    # An upload asks nobody. With False, only an admin may make one.
+    # With False, only an admin may upload.
     agent_uploads: bool = True
 
     @property

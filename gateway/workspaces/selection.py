@@ -1,7 +1,9 @@
 """Which entries of an upload or a download the rules let through."""
 
+import asyncio
 import posixpath
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 from gateway.archives.entries import folders_above, problem_with
@@ -9,13 +11,23 @@ from gateway.archives.packing import Tally
 from gateway.core.errors import InvalidInput, TooLarge
 from gateway.core.sessions import WORKSPACE_ROOT, Session
 from gateway.core.tools import ToolCall
-from gateway.core.workspaces import Listed, PathJudge
+from gateway.core.workspaces import Listed, PathJudge, Transfer, TransferredFile
+from gateway.sandboxes.files import git
 from gateway.workspaces.config import TransfersConfig
+from gateway.workspaces.download import CHUNK
 
 # The names are all that the gateway holds of a transfer.
 _NAME_CHARACTERS_AN_ENTRY = 200
 _NAME_CHARACTERS_AT_LEAST = 1_000_000
+_JUDGED_AT_ONCE = 200
+# About as much as one Write holds.
+_MAX_CONTENT_BYTES = 10_000_000
+_MAX_INDEX_BYTES = 64 * 2**20
 _COVERED = "a mount in the sandbox masks or protects it"
+_UNREAD = "it is larger than a Write may be, so hooks and Rego cannot read it"
+_IN_PARTS = "Transfer a part at a time, with `path`."
+
+Numbered = tuple[int, Listed]
 
 
 def place_in_workspace(path: str) -> str:
@@ -26,58 +38,112 @@ def place_in_workspace(path: str) -> str:
     return place
 
 
+@dataclass(slots=True)
 class Selection:
-    """Judges each path as the file tool's call on it. A transfer cannot ask, so an ask stops it."""
+    """Judges each path as the file tool's call on it."""
 
-    def __init__(
-        self,
-        judge: PathJudge,
-        session: Session,
-        tool: Literal["Read", "Write"],
-        covered: Collection[str],
-        limits: TransfersConfig,
-    ) -> None:
-        self.tally = Tally()
-        self.kept: list[tuple[int, Listed]] = []
-        self.skipped: list[int] = []
-        self.policy_revision: str | None = None
-        self._judge = judge
-        self._session = session
-        self._tool = tool
-        self._covered = frozenset(covered)
-        self._limits = limits
-        self._room_for_names = max(
-            limits.max_entries * _NAME_CHARACTERS_AN_ENTRY, _NAME_CHARACTERS_AT_LEAST
-        )
+    judge: PathJudge
+    session: Session
+    tool: Literal["Read", "Write"]
+    transfer_id: str
+    # An admin's transfer is the operator's own act, which only a deny or ask rule stops.
+    by_agent: bool
+    covered: frozenset[str]
+    fixtures: frozenset[str]
+    limits: TransfersConfig
+    tally: Tally = field(default_factory=Tally)
+    kept: list[Numbered] = field(default_factory=list)
+    skipped: list[int] = field(default_factory=list)
+    policy_revision: str | None = None
 
-    async def objections(self, paths: Sequence[str]) -> list[str | None]:
-        content = {"content": ""} if self._tool == "Write" else {}
-        calls = [ToolCall(tool=self._tool, input={"file_path": path, **content}) for path in paths]
-        reasons, self.policy_revision = await self._judge.objections(self._session, calls)
+    async def objection(self, path: str) -> str | None:
+        """To the place that a download names, which may be a folder."""
+        return (await self._objections([self._file(path, "", as_tool=False)]))[0]
+
+    async def choose(self, folder: str, transfer: Transfer) -> None:
+        entries = await self._listing(transfer)
+        uploading = self.tool == "Write"
+        if uploading:
+            self.fixtures = frozenset(f"{folder}/{p}" for p in await _tracked(entries, transfer))
+        with_content = uploading and self.by_agent and await self.judge.reads_content(self.session)
+        for page in _pages(entries, with_content):
+            files = []
+            for number, entry in page:
+                readable = with_content and entry.size <= _MAX_CONTENT_BYTES
+                content = await _content(transfer, number, entry) if readable else b""
+                # A Write makes the folders above its file.
+                is_folder = entry.kind == "folder"
+                file = self._file(
+                    f"{folder}/{entry.path}",
+                    content.decode(errors="replace"),
+                    as_tool=self.by_agent and not is_folder,
+                )
+                files.append(file._replace(no_secret=True) if is_folder else file)
+            for (number, entry), reason in zip(page, await self._objections(files), strict=True):
+                unread = with_content and entry.size > _MAX_CONTENT_BYTES
+                self._settle(number, entry, reason or entry.problem or _UNREAD * unread)
+
+    def _file(self, path: str, content: str, *, as_tool: bool) -> TransferredFile:
+        written = {"content": content} if self.tool == "Write" else {}
+        call = ToolCall(tool=self.tool, input={"file_path": path, **written})
+        return TransferredFile(call, as_tool, no_secret=path in self.fixtures)
+
+    async def _objections(self, files: Sequence[TransferredFile]) -> list[str | None]:
+        found = await self.judge.objections(self.session, files, self.transfer_id)
+        self.policy_revision = found.policy_revision
+        paths = (file.call.input["file_path"] for file in files)
         return [
-            reason or (None if self._covered.isdisjoint((path, *folders_above(path))) else _COVERED)
-            for path, reason in zip(paths, reasons, strict=True)
+            reason or (None if self.covered.isdisjoint((path, *folders_above(path))) else _COVERED)
+            for path, reason in zip(paths, found.reasons, strict=True)
         ]
 
-    async def add(self, folder: str, page: Sequence[Listed]) -> None:
-        reasons = await self.objections([f"{folder}/{entry.path}" for entry in page])
-        for entry, reason in zip(page, reasons, strict=True):
-            number = len(self.kept) + len(self.skipped)
-            self._room_for_names -= len(entry.path) + len(entry.link)
-            if reason := reason or entry.problem:
-                self.skipped.append(number)
-                self.tally.leave_out(entry.path, reason)
-            else:
-                self.kept.append((number, entry))
-                self.tally.keep(entry)
-        self._require_within_limits()
+    def _settle(self, number: int, entry: Listed, reason: str) -> None:
+        if reason:
+            self.skipped.append(number)
+            self.tally.leave_out(entry.path, reason)
+            return
+        self.kept.append((number, entry))
+        self.tally.keep(entry)
+        if self.tally.bytes > self.limits.max_bytes:
+            limit = f"{self.limits.max_mb} MB (transfers.max_mb)"
+            raise TooLarge(f"The files hold over {limit}. {_IN_PARTS}")
 
-    def _require_within_limits(self) -> None:
-        limits, advice = self._limits, "Transfer a part at a time, with `path`."
-        if self.tally.bytes > limits.max_bytes:
-            raise TooLarge(f"The files hold over {limits.max_mb} MB (transfers.max_mb). {advice}")
-        if len(self.kept) + len(self.skipped) > limits.max_entries or self._room_for_names < 0:
-            raise TooLarge(
-                f"There are over {limits.max_entries:,} entries (transfers.max_entries), or their "
-                f"names are too long in all. {advice}"
-            )
+    async def _listing(self, transfer: Transfer) -> list[Numbered]:
+        most, entries = self.limits.max_entries, list[Numbered]()
+        room = max(most * _NAME_CHARACTERS_AN_ENTRY, _NAME_CHARACTERS_AT_LEAST)
+        async for page in transfer.entries():
+            entries += enumerate(page, len(entries))
+            room -= sum(len(entry.path) + len(entry.link) for entry in page)
+            if len(entries) > most or room < 0:
+                raise TooLarge(
+                    f"There are over {most:,} entries (transfers.max_entries), or their names "
+                    f"are too long in all. {_IN_PARTS}"
+                )
+        return entries
+
+
+def _pages(entries: Sequence[Numbered], with_content: bool) -> Iterator[list[Numbered]]:
+    page, size = list[Numbered](), 0
+    for each in entries:
+        page.append(each)
+        size += each[1].size * with_content
+        if len(page) == _JUDGED_AT_ONCE or size > CHUNK:
+            yield page
+            page, size = [], 0
+    if page:
+        yield page
+
+
+async def _tracked(entries: Sequence[Numbered], transfer: Transfer) -> Collection[str]:
+    """What the archive's own repository tracks. Once written, a false claim is masked."""
+    paths = {entry.path for _, entry in entries}
+    for number, entry in entries:
+        if entry.path == ".git/index" and entry.size <= _MAX_INDEX_BYTES:
+            index = await _content(transfer, number, entry)
+            return await asyncio.to_thread(git.entries_in, index, paths)
+    return ()
+
+
+async def _content(transfer: Transfer, number: int, entry: Listed) -> bytes:
+    pieces = [(number, at, min(CHUNK, entry.size - at)) for at in range(0, entry.size, CHUNK)]
+    return b"".join([await transfer.read([piece]) for piece in pieces])

@@ -17,7 +17,7 @@ from gateway.core.errors import (
 )
 from gateway.core.events import Event, Recorder
 from gateway.core.identity import Principal, Role
-from gateway.core.sandbox import Sandboxes
+from gateway.core.sandbox import Sandbox, Sandboxes
 from gateway.core.sessions import Session, SessionLookup
 from gateway.core.text import shorten, visible
 from gateway.core.values import new_id
@@ -33,11 +33,12 @@ class _Record:
     """One transfer's events: `transfer.started` if it was allowed, and then `transfer.ended`."""
 
     def __init__(self, recorder: Recorder, session: Session, direction: str, path: str) -> None:
+        self.id = new_id("xfer")
         self.started = False
         self._recorder = recorder
         self._session = session
         self._shared = {
-            "transfer_id": new_id("xfer"),
+            "transfer_id": self.id,
             "direction": direction,
             "workspace": session.workspace.name,
             "path": path,
@@ -90,12 +91,11 @@ class Transfers:
         target = place_in_workspace(path)
         async with self._recorded(principal, session, "upload", target) as record:
             self._require_uploadable(principal, session, stated_size)
-            async with self._transfer(session) as transfer:
+            async with self._transfer(session) as (sandbox, transfer):
                 digest = await self._hand_over(body, transfer)
                 await transfer.open_archive(self.config.max_bytes, self.config.max_entries)
-                selection = await self._selection(principal, session, "Write")
-                async for page in transfer.entries():
-                    await selection.add(target, page)
+                selection = await self._selection(principal, session, "Write", record.id, sandbox)
+                await selection.choose(target, transfer)
                 summary = await asyncio.to_thread(selection.tally.summary)
                 if summary.left_out_count and not skip_denied:
                     raise _denial(summary)
@@ -115,14 +115,12 @@ class Transfers:
         target = place_in_workspace(path)
         async with (
             self._recorded(principal, session, "download", target) as record,
-            self._transfer(session) as transfer,
+            self._transfer(session) as (sandbox, transfer),
         ):
-            selection = await self._selection(principal, session, "Read")
-            if reason := (await selection.objections([target]))[0]:
+            selection = await self._selection(principal, session, "Read", record.id, sandbox)
+            if reason := await selection.objection(target):
                 raise Forbidden(f"{visible(target)} cannot be downloaded: {reason}.")
-            folder = await transfer.open_path(target)
-            async for page in transfer.entries():
-                await selection.add(folder, page)
+            await selection.choose(await transfer.open_path(target), transfer)
             summary = await asyncio.to_thread(selection.tally.summary)
             await record.start(selection, summary)
             yield await prepare(transfer, selection.kept, summary)
@@ -141,20 +139,33 @@ class Transfers:
         await record.end(None)
 
     @asynccontextmanager
-    async def _transfer(self, session: Session) -> AsyncIterator[Transfer]:
+    async def _transfer(self, session: Session) -> AsyncIterator[tuple[Sandbox, Transfer]]:
         async with self.sandboxes.use(session) as sandbox:
             with sandbox.transfer() as transfer:
-                yield transfer
+                yield sandbox, transfer
 
     async def _selection(
-        self, principal: Principal, session: Session, tool: Literal["Read", "Write"]
+        self,
+        principal: Principal,
+        session: Session,
+        tool: Literal["Read", "Write"],
+        transfer_id: str,
+        sandbox: Sandbox,
     ) -> Selection:
         # Afresh, since the mode may have changed while the body was arriving.
         session = await self.sessions.current(session.id)
         boundary = await self.sandboxes.boundary(session)
         covered = (*boundary.masked, *(boundary.read_only if tool == "Write" else ()))
-        sender = replace(session, principal=principal.name)
-        return Selection(self.judge, sender, tool, covered, self.config)
+        return Selection(
+            self.judge,
+            replace(session, principal=principal.name),
+            tool,
+            transfer_id,
+            by_agent=principal.role is not Role.ADMIN,
+            covered=frozenset(covered),
+            fixtures=sandbox.fixtures,
+            limits=self.config,
+        )
 
     def _require_uploadable(self, principal: Principal, session: Session, size: int) -> None:
         if principal.role is not Role.ADMIN and not self.config.agent_uploads:

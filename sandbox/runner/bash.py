@@ -74,7 +74,7 @@ class BashTools:
         try:
             os.pwrite(stdin, request["stdin"].encode(), 0)
             clean = {"cwd": WORKSPACE, "env": {}}
-            shell = self._start(lambda: Shell(self.shells, clean, False, stdin), [])
+            shell = self._start(lambda: Shell(self.shells, clean, request["confined"], stdin), [])
         finally:
             os.close(stdin)
         line = " ".join(("exec --", *map(quote, request["argv"])))

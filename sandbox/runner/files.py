@@ -16,6 +16,7 @@ _TOOLS = {
     "Write": ("runner.editing", "write"),
     "Edit": ("runner.editing", "edit"),
     "preview": ("runner.previewing", "preview"),
+    "inspect": ("runner.inspecting", "inspect"),
     "Glob": ("runner.globbing", "glob"),
     "expand": ("runner.globbing", "expand"),
     "Grep": ("runner.grepping", "grep"),

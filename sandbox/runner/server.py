@@ -72,6 +72,7 @@ class Server:
             "resolve": self._resolve,
             "expand": lambda number, request: self._errand(number, request, self._workers.submit),
             "preview": lambda number, request: self._errand(number, request, self._workers.submit),
+            "inspect": lambda number, request: self._errand(number, request, self._workers.submit),
             "hook": lambda number, request: self._errand(number, request, self._bash.hook),
             "run": self._run,
             "collect": self._collect,
@@ -186,6 +187,7 @@ class Server:
             if request["tool"] in ("Glob", "Grep") or "list_folder" in request["input"]:
                 own = self._setup["unsearched"].get(request["tool"], {})
                 request["denied"] = self._setup["read_denied"] + own.get("denied", [])
+                request["secrets"] = self._setup["secrets"]
                 request["asked"] = own.get("asked", [])
                 request["search_path"] = self._bash.shells.starting_env["PATH"]
             self._workers.submit(job, request)

@@ -78,7 +78,8 @@ class Transfer:
         return {"entries": [tuple(e._replace(path=e.path[:MAX_PATH_BYTES])) for e in page]}
 
     def read(self, request: Json) -> Json:
-        data = b"".join(self._piece(*piece) for piece in request["pieces"])
+        read = self._archive.piece if self._spool else self._piece
+        data = b"".join(read(*piece) for piece in request["pieces"])
         return {"data": b2a_base64(data, newline=False).decode()}
 
     def _walk(self, names: list[str]) -> Iterator[Entry]:

@@ -23,11 +23,11 @@ class Row(NamedTuple):
 
 
 TABLE = [
-    Row("POST /sessions", "agent", 201),
+    Row("POST /sessions", "agent approver", 201),
     Row("GET /sessions", ANYONE),
     Row("GET /sessions/{session_id}", ANYONE),
     Row("PATCH /sessions/{session_id}", "agent approver", 200, {"mode": "default"}),
-    Row("DELETE /sessions/{session_id}", "agent", 204),
+    Row("DELETE /sessions/{session_id}", "agent approver", 204),
     Row("POST /sessions/{session_id}/calls", "agent", 200, CALL),
     Row("POST /sessions/{session_id}/check", "agent approver", 200, CALL),
     Row("GET /sessions/{session_id}/tools", ANYONE),
@@ -59,14 +59,15 @@ every_row = pytest.mark.parametrize("row", TABLE, ids=lambda row: row.route)
 class Things:
     """Makes what a path names, in the tenant `default`. Each method is named for a parameter."""
 
-    def __init__(self, gateway, agent):
+    def __init__(self, gateway, agent, approver):
         self.gateway = gateway
         self.agent = agent
-        self.session = gateway.session()
+        self.approver = approver
+        self.session = gateway.session(agent)
         self.made = 0
 
     def session_id(self):
-        return self.gateway.session(workspace="kept").id
+        return self.gateway.session(self.approver, workspace="kept", agents=["some-agent"]).id
 
     def call_id(self):
         return self.session.bash("true")["id"]
@@ -107,7 +108,7 @@ def gateway(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def things(gateway, ours):
-    things = Things(gateway, ours["agent"])
+    things = Things(gateway, ours["agent"], ours["approver"])
     # So that no list is empty.
     things.grant_id()
     things.approval_id()

@@ -29,11 +29,12 @@ def test_the_config_names_the_settings_with_the_hosts(callgate):
     assert network["allowedDomains"] == ["pkgs.test", "*.cdn.test"]
 
 
-def test_every_commented_key_is_real(policies, tmp_path):
+def test_every_commented_key_is_real(callgate, policies, tmp_path):
     file = tmp_path / "callgate.toml"
     lines = [line.removeprefix("# ") for line in file.read_text().splitlines()]
     keys = [line for line in lines if line.startswith("[") or line.split()[1:2] == ["="]]
     file.write_text("\n".join(keys))
+    assert callgate("trust").exit_code == 0
     config = load_config()
     assert config.hooks.PreToolUse and config.egress.credentials and config.opa.allow_builtins
 

@@ -196,3 +196,16 @@ async def test_the_token_for_a_gateway_on_this_machine_goes_to_no_proxy(monkeypa
         async with relay.http:
             await relay.answer({"id": APPROVER}, {"action_id": "allow", "value": "apr_1"})
     assert (len(gateway.posts), len(proxy.posts)) == (1, 0)
+
+
+def test_slack_shows_the_approvals_facts_and_spells_out_what_draws_nothing(scene):
+    gateway, session = scene.gateway, scene.gateway.session()
+    (gateway.workspace / "src/x").mkdir(parents=True)
+    gateway.approve(session.bash("export D=x; cd src"))
+    call = session.bash("rm -r ./$D \u3164")
+    blocks = scene.message(call).json["blocks"]
+    facts = gateway.approver.get(f"/v1/approvals/{call['approval_id']}").json()["facts"]
+    lines = [f"{fact['label']}: {fact['text']}" for fact in facts]
+    assert lines[:2] == ["Runs in: /workspace/src", "Variable: D=x"]
+    assert blocks[2]["text"]["text"].split("\n") == lines
+    assert blocks[1]["elements"][0]["elements"][0]["text"] == "rm -r ./$D \\u3164"

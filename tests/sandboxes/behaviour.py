@@ -146,18 +146,18 @@ class SandboxBehaviour:
     def test_a_path_rule_holds_for_any_program_or_the_session_says_otherwise(self, new_session):
         name = _new_name()
         control = new_session(workspace=name)
-        output(control, "echo hunter2 > .env; echo pinned > lock")
-        read, write = script("cat .env"), script("echo changed >> lock")
-        guarded = new_session("Read(.env)", "Edit(/lock)", workspace=name)
+        output(control, "echo hunter2 > notes; echo pinned > lock")
+        read, write = script("cat notes"), script("echo changed >> lock")
+        guarded = new_session("Read(notes)", "Edit(/lock)", workspace=name)
         boundary = guarded.get()["boundary"]
         admitted = "\n".join(boundary["unenforced"])
 
-        assert guarded.call("Read", file_path=".env")["status"] == "denied"
+        assert guarded.call("Read", file_path="notes")["status"] == "denied"
         if "hunter2" in ran(guarded.bash(read))["stdout"]:
-            assert "/workspace/.env" not in boundary["masked"]
-            assert "Read(.env)" in admitted
+            assert "/workspace/notes" not in boundary["masked"]
+            assert "Read(notes)" in admitted
         else:
-            assert "/workspace/.env" in boundary["masked"]
+            assert "/workspace/notes" in boundary["masked"]
         if ran(guarded.bash(write))["exit_code"] == 0:
             assert "/workspace/lock" not in boundary["read_only"]
             assert "Edit(/lock)" in admitted

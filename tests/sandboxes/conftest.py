@@ -122,5 +122,7 @@ def site(tmp_path_factory):
         f'["{outside}/library", "{outside}/library/docs", "{outside}/absent"]}}}}'
     )
     options = {"config": config, "bind": False, "env": {"ONLY_THE_GATEWAYS": "hunter2"}}
+    # Each test's own rules decide what is masked, so that a session without them is a control.
+    options["settings"] = {"sandbox": {"hideSecrets": False}}
     with running_gateway(tmp_path_factory.mktemp("gateway"), **options) as gateway:
         yield Site(gateway, folders, outside)

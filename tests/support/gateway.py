@@ -12,6 +12,7 @@ from pathlib import Path
 import docker
 import httpx
 
+from gateway.store.trust import TrustStore
 from tests.support.images import ensure_image
 
 CALLGATE = str(Path(sys.executable).with_name("callgate"))
@@ -45,6 +46,7 @@ class Gateway:
             directory.mkdir(parents=True, exist_ok=True)
         self.write_settings(settings or {})
         self.config_file.write_text(config)
+        TrustStore.of_user().trust(self.config_file, self.config_file.read_bytes())
         for name, text in (policies or {}).items():
             (self.policies / name).write_text(text)
         self.env = {**clean_environment(), **(env or {})}

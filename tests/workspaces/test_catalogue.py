@@ -14,6 +14,7 @@ from gateway.core.values import new_id, now
 from gateway.sessions.config import Quota
 from gateway.sessions.quotas import Quotas
 from gateway.sessions.registry import SessionRegistry
+from gateway.sessions.wish import Wish
 from gateway.store.database import open_database
 from gateway.store.engine import database_location
 from gateway.store.tables import workspaces
@@ -48,8 +49,10 @@ class Shelf:
 
     async def open(self, name, tenant="a", fresh=False):
         workspace = Workspace(name, tenant, fresh=fresh)
-        session = Session(new_id("ses"), tenant, "ada", workspace, Mode.DEFAULT)
-        await self.registry.add(session, None)
+        session = Session(
+            new_id("ses"), tenant, "ada", workspace, Mode.DEFAULT, agents=("ada", "bob")
+        )
+        await self.registry.add(session, ADMIN, Wish(agents=session.agents))
         return session
 
     async def use(self, name, **options):
@@ -93,6 +96,8 @@ async def test_who_may_delete(shelf):
         await catalogue.delete(ADA, "theirs", "b")
     with pytest.raises(Forbidden):
         await catalogue.delete(ADA.model_copy(update={"name": "bob"}), "one", None)
+    with pytest.raises(NotFound):
+        await catalogue.delete(ADA.model_copy(update={"name": "Bob"}), "one", None)
     await catalogue.delete(ADA, "one", None)
     await catalogue.delete(Principal(name="eve", role=Role.APPROVER, tenant="a"), "two", None)
     await catalogue.delete(ADMIN, "theirs", "b")

@@ -22,6 +22,8 @@ SETTINGS = {
 REGO = """package callgate.custom
 
 deny contains "no dumps" if endswith(input.args.file_path, ".dump")
+
+deny contains "no drops" if contains(input.args.content, "DROP TABLE")
 """
 CONFIG = "[transfers]\nmax_mb = 32\nmax_entries = 1000\n"
 
@@ -190,8 +192,32 @@ def test_an_upload_is_held_to_the_rules_for_writing(gateway, session):
     assert found.split() == [".git/HEAD", "fine"]
 
 
-def test_plan_mode_takes_no_upload_and_default_mode_asks_nobody(gateway):
+def test_an_agents_upload_needs_what_a_write_needs(gateway):
     session = gateway.session(workspace=new_id("w"))
+    refused = upload(session, tar(folder("docs"), "docs/a", "b"))
+    assert refused.status_code == 403 and "would need approval" in refused.text
+    assert list(named(refused.json())) == ["b", "docs/a"]
+    gateway.approve(session.call("Write", file_path="docs/a", content=""), scope="session")
+    assert list(named(upload(session, tar("docs/a", "b"), skip_denied=True).json())) == ["b"]
+    assert gateway.admin.put(f"{session.path}/files", content=tar("c")).status_code == 200
+    assert contents(download(session).content) == {"docs/a": b"docs/a", "c": b"c"}
+
+
+def test_hooks_and_rego_read_what_an_agent_uploads_and_hooks_see_its_downloads(gateway):
+    guard = {"type": "command", "command": "! grep -q forbidden || exit 2"}
+    hooks = {"PreToolUse": [{"matcher": "Write|Read", "hooks": [guard]}]}
+    session = gateway.session(workspace=new_id("w"), mode="acceptEdits", settings={"hooks": hooks})
+    files = {"fine": b"fine", "hooked": b"a forbidden word", "ruled": b"DROP TABLE x"}
+    archive = tar(*(member(name, content) for name, content in files.items()))
+    reasons = named(upload(session, archive, skip_denied=True).json())
+    assert list(reasons) == ["hooked", "ruled"]
+    assert "denied by the hook" in reasons["hooked"] and "no drops" in reasons["ruled"]
+    gateway.admin.put(f"{session.path}/files", content=tar("forbidden")).raise_for_status()
+    assert contents(download(session).content) == {"fine": b"fine"}
+
+
+def test_plan_mode_takes_no_upload(gateway):
+    session = gateway.session(workspace=new_id("w"), mode="acceptEdits")
     assert upload(session, tar("a")).status_code == 200
     set_mode(session, "plan")
     reply = upload(session, tar("b"))

@@ -9,10 +9,12 @@ from gateway.core.calls import Call
 from gateway.core.identity import DEFAULT_TENANT
 from gateway.core.text import shorten, visible
 from gateway.core.values import JsonObject, now
-from gateway.core.views import Approval, ApprovalStatus
+from gateway.core.views import Approval, ApprovalStatus, Fact
 
 MAX_PREVIEW = 1000
 MAX_REASON = 500
+# For all of an approval's facts together.
+MAX_FACTS = 2500
 # How long news is worth sending, when no expiry says otherwise.
 NEWS_LIFE = timedelta(hours=24)
 
@@ -37,6 +39,13 @@ class Messages:
             "call_id": approval.call_id,
             "expires_at": approval.expires_at.isoformat(),
             "url": f"{self.public_url}/console/approvals/{approval.id}",
+        }
+        facts, whole = self._facts(approval)
+        data |= {
+            "workspace": approval.workspace,
+            "cwd": self._short(approval.cwd, MAX_PREVIEW),
+            "facts": facts,
+            "preview_complete": data["preview_complete"] and whole,
         }
         if answer := approval.answer:
             data |= {
@@ -73,6 +82,7 @@ class Messages:
             cwd="/workspace",
             tool="Bash",
             input={"command": "echo sample"},
+            facts=(Fact(label="Runs in", text="/workspace"),),
             reason="This is a sample from `callgate webhook test`. Nothing waits for an answer.",
             parts=(),
             scopes={"once": ()},
@@ -98,6 +108,19 @@ class Messages:
             "preview_complete": len(whole) <= MAX_PREVIEW and preview == _shown(whole),
             "reason": self._short(reason, MAX_REASON),
         }
+
+    def _facts(self, approval: Approval) -> tuple[list[JsonObject], bool]:
+        """As many as fit, and whether none is left out, cut or redacted."""
+        facts, room, whole = list[JsonObject](), MAX_FACTS, True
+        for fact in approval.facts:
+            limit = room - len(fact.label) - 3
+            if limit < 20:
+                return facts, False
+            # On one line, so that no value can pass for a fact of its own.
+            text = shorten(visible(self.redactor.text(fact.text, limit)), limit)
+            facts.append({"label": fact.label, "text": text})
+            room, whole = limit - len(text), whole and text == visible(fact.text)
+        return facts, whole
 
     def _short(self, text: str, limit: int) -> str:
         return shorten(_shown(self.redactor.text(text, limit)), limit)

@@ -1,7 +1,12 @@
 """Claude Code's hooks: the operator's own programs and services, consulted around each call."""
 
 from gateway.permissions.hooks.answers import HookOutcome
-from gateway.permissions.hooks.definitions import Hook, ParsedHooks, parse_hooks
+from gateway.permissions.hooks.definitions import (
+    Hook,
+    ParsedHooks,
+    parse_hooks,
+    parse_workspace_hooks,
+)
 from gateway.permissions.hooks.events import HookRunner, Hooks, MatchRules, open_hooks
 from gateway.permissions.hooks.programs import missing_programs
 
@@ -15,4 +20,5 @@ __all__ = [
     "missing_programs",
     "open_hooks",
     "parse_hooks",
+    "parse_workspace_hooks",
 ]

@@ -109,7 +109,12 @@ def read_pre_tool_use(hook: Hook, reply: Reply, call: ToolCall, config: HooksCon
             return outcome
         if verdict != "ask":
             _require_success(reply)
-        return replace(outcome, rewritten=_rewrite(call, specific.updated_input))
+        rewritten = _rewrite(call, specific.updated_input)
+        if rewritten and hook.only_restricts:
+            # The rewrite may have been the safeguard, so the call does not simply run without it.
+            reason = f"{hook.name} would rewrite the call, which only the operator's hooks may do"
+            return replace(outcome, verdict="ask", reason=reason)
+        return replace(outcome, rewritten=rewritten)
     except _Nonsense as problem:
         failure = f"{hook.name} {problem}"
         if config.on_error == "ignore" and hook.handler.on_failure != "block":
@@ -209,7 +214,7 @@ def _stated_reason(reply: Reply) -> str | None:
 
 def _outcome(hook: Hook, verdict: HookVerdict, why: str | None, config: HooksConfig) -> HookOutcome:
     # The model can often edit the code that a hook runs in the sandbox.
-    untrusted = hook.in_sandbox and not config.trust_sandbox_allow
+    untrusted = hook.only_restricts or (hook.in_sandbox and not config.trust_sandbox_allow)
     if verdict == "pass" or (verdict == "allow" and untrusted):
         return NO_OPINION
     reason = f"{_PAST_TENSE[verdict]} by {hook.name}"

@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, TypeVar, get_args
 from urllib.parse import urlsplit
 
@@ -21,7 +21,9 @@ Event = Literal[
 ]
 EVENTS: tuple[Event, ...] = get_args(Event)
 _LIST_OF_NAMES = re.compile(r"[A-Za-z0-9_\- ,|]+")
-_UNSUPPORTED_TYPES = ("prompt", "agent", "mcp_tool")
+# The events whose hooks can stop a call.
+_GUARDS: tuple[Event, ...] = ("PreToolUse", "PermissionRequest")
+_TYPES = ("command", "http")
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -72,6 +74,8 @@ class Hook:
     handler: Command | Http
     source: str
     on_host: bool = False
+    # Found in a workspace: it may deny or ask, and can write only to /tmp.
+    only_restricts: bool = False
 
     @property
     def condition(self) -> str | None:
@@ -114,10 +118,28 @@ def parse_hooks(block: object, source: str, *, on_host: bool = False) -> ParsedH
     )
 
 
+def parse_workspace_hooks(block: object, source: str) -> ParsedHooks:
+    """Those that can stop a call, from a file that nobody has vouched for."""
+    if isinstance(block, dict):
+        block = {event: groups for event, groups in block.items() if _meant(event) in _GUARDS}
+    parsed = parse_hooks(block, source)
+    for hook in parsed.hooks:
+        if isinstance(hook.handler, Http):
+            raise ConfigError(
+                f"{source}: hooks.{hook.event}: an HTTP hook is sent from the gateway's machine, "
+                "so it needs your trust. Pass the file with --settings, or remove the hook."
+            )
+    return replace(parsed, hooks=tuple(replace(h, only_restricts=True) for h in parsed.hooks))
+
+
 def _parse_event(event: Any, groups: object, source: str, on_host: bool) -> Iterator[Hook | str]:
     """Yields hooks and warnings."""
     if event not in EVENTS:
-        yield f"hooks.{event} is ignored: {_why_unknown(str(event))}"
+        meant = _meant(str(event))
+        if meant in _GUARDS and groups:
+            raise ConfigError(f"{source}: hooks.{visible(event)}: did you mean {meant}?")
+        why = f"did you mean {meant}?" if meant else "the gateway has no such event"
+        yield f"hooks.{event} is ignored: {why}"
         return
     if not isinstance(groups, list | tuple):
         raise ConfigError(f"{source}: hooks.{event}: must be a list of {{matcher, hooks}}")
@@ -127,19 +149,31 @@ def _parse_event(event: Any, groups: object, source: str, on_host: bool) -> Iter
         text = (group.matcher or "").strip()
         matcher = _compile_matcher(text, f"{source}: {place}.matcher")
         if advice := _matcher_advice(text, matcher):
+            if event in _GUARDS:
+                raise ConfigError(f"{source}: {place}.matcher: {visible(text)!r} {advice}")
             yield f"{place}.matcher {text!r} {advice}"
         for index, raw in enumerate(group.hooks):
-            if raw.get("type") in _UNSUPPORTED_TYPES:
-                yield f"{place}.hooks.{index} is ignored: {raw['type']} handlers are not run"
+            if kind := _foreign_kind(raw):
+                yield f"{place}.hooks.{index} is ignored: {kind} handlers are not run"
             else:
                 handler = _parse_handler(raw, source, f"{place}.hooks.{index}")
                 yield Hook(event, matcher, handler, source, on_host)
 
 
-def _why_unknown(event: str) -> str:
+def _meant(event: str) -> Event | None:
     by_lower_case = {name.lower(): name for name in EVENTS}
-    close = difflib.get_close_matches(event.lower(), by_lower_case, n=1, cutoff=0.85)
-    return f"did you mean {by_lower_case[close[0]]}?" if close else "the gateway has no such event"
+    plain = re.sub(r"[\W_]", "", event.lower())
+    close = difflib.get_close_matches(plain, by_lower_case, n=1, cutoff=0.85)
+    return by_lower_case[close[0]] if close else None
+
+
+def _foreign_kind(raw: JsonObject) -> str | None:
+    """What sort of handler it is, if it is one that we cannot run and no mistyped one."""
+    kind = raw.get("type")
+    if kind == "command" and str(raw.get("shell")).lower() in ("powershell", "pwsh", "cmd"):
+        return "PowerShell" if raw["shell"] != "cmd" else "cmd"
+    mistyped = not isinstance(kind, str) or raw.keys() & {"command", "url"}
+    return None if kind in _TYPES or mistyped else shorten(str(kind), 40)
 
 
 def _parse_handler(raw: JsonObject, source: str, place: str) -> Command | Http:

@@ -41,7 +41,8 @@ class Handlers:
         if hook.on_host:
             return await _run_on_host(handler, session, body)
         environment = {"CLAUDE_PROJECT_DIR": WORKSPACE_ROOT}
-        run = HookRun(handler.argv(WORKSPACE_ROOT), body + "\n", environment, handler.timeout)
+        argv = handler.argv(WORKSPACE_ROOT)
+        run = HookRun(argv, body + "\n", environment, handler.timeout, hook.only_restricts)
         async with sandboxes.use(session) as sandbox:
             ended = await sandbox.run_hook(run)
         if ended.code is None:

@@ -84,6 +84,10 @@ class Engine:
         """Which of `deny`, `ask` and `allow` the operator's Rego defines."""
         return self._vetted.custom_rules
 
+    def mentions(self, word: str) -> bool:
+        """False only if the operator's Rego cannot be naming a field of that name."""
+        return any(word in text for text in self._vetted.bundle.operator.modules.values())
+
     def on_change(self, listener: Callable[[], object]) -> None:
         """Calls `listener` on the event loop each time that a new revision takes effect."""
         self._listeners.append(listener)
@@ -250,13 +254,13 @@ _UNSETTLED: Stamp = ((Path(), -1, -1, -1),)
 
 @asynccontextmanager
 async def open_engine(
-    config: OpaConfig, state_dir: Path, policies: Path | None
+    config: OpaConfig, state_dir: Path, policies: Path | None, vetter: Vetter | None = None
 ) -> AsyncIterator[Engine]:
     """Raises ConfigError for a broken policy, and Unavailable if OPA cannot be started.
 
     An outside server that is down does not stop the start: queries fail until it is back.
     """
-    vetter = Vetter(config.allow_builtins, state_dir)
+    vetter = vetter or Vetter(config.allow_builtins, state_dir)
     settled = await asyncio.to_thread(stamp, policies) if policies else None
     vetted = await vetter.vet(policies)
     for warning in vetted.warnings:

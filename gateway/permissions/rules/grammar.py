@@ -8,7 +8,12 @@ from typing import Literal
 from gateway.core.tools import OUTSIDE_PREFIX
 from gateway.permissions.rules.domains import domain_pattern
 from gateway.permissions.rules.index import Pattern
-from gateway.permissions.rules.names import check_tool_name, name_pattern
+from gateway.permissions.rules.names import (
+    check_tool_name,
+    is_foreign_tool,
+    literal_name,
+    name_pattern,
+)
 from gateway.permissions.rules.paths import PathGlob, read_globs
 from gateway.tools.inputs import BUILT_IN
 
@@ -22,6 +27,7 @@ _PATH_TOOLS: dict[str, Subject] = {
     "Edit": "edit",
     "Write": "edit",
     "MultiEdit": "edit",
+    "NotebookEdit": "edit",
     "Glob": "Glob",
     "Grep": "Grep",
 }
@@ -63,6 +69,11 @@ class Rule:
 def read_rule(text: str, source: str, *, restricts: bool) -> Rule:
     """A deny or ask rule `restricts`. Raises ValueError with the cause and the cure."""
     text = text.strip()
+    named = re.match(r"\w+(?=\(.*\)\Z)", text, re.ASCII | re.DOTALL)
+    if named and named[0] not in _PATH_TOOLS and is_foreign_tool(named[0]):
+        # What is in the parentheses follows another program's grammar, and matches no call here.
+        _require_one_rule(text)
+        return Rule(text, source, "tool", text[named.end() + 1 : -1], (literal_name(text),))
     tool, specifier = _split(text, restricts)
     check_tool_name(tool, restricts=restricts)
     if specifier is None:
@@ -77,7 +88,7 @@ def read_rule(text: str, source: str, *, restricts: bool) -> Rule:
         return replace(rule, subject="command")
     if tool == "WebFetch":
         return _host_rule(rule, specifier)
-    if subject := _PATH_TOOLS.get("Edit" if tool == "NotebookEdit" and restricts else tool):
+    if (subject := _PATH_TOOLS.get(tool)) and (restricts or tool != "NotebookEdit"):
         return _path_rule(replace(rule, subject=subject), specifier, restricts)
     if tool in BUILT_IN or tool.startswith(OUTSIDE_PREFIX) or "*" in tool:
         raise ValueError(f"write {tool} alone, or {tool}(parameter:value) to deny or ask")
@@ -115,6 +126,11 @@ def _split(text: str, restricts: bool) -> tuple[str, str | None]:
     # Claude Code escapes parentheses, and with them backslashes, in the rules that it saves.
     escaped = re.search(r"\\[()]", specifier)
     return parsed[1], re.sub(r"\\([()\\])", r"\1", specifier) if escaped else specifier
+
+
+def _require_one_rule(text: str) -> None:
+    if len(text) > MAX_RULE_CHARACTERS or re.search(r"\)[\s,;]+[A-Z]\w*\(", text):
+        raise ValueError("give each rule a string of its own")
 
 
 def _closes_early(specifier: str) -> bool:

@@ -1,6 +1,7 @@
 """Lists of rules as the data that `policies/rules.rego` matches calls against."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -8,7 +9,7 @@ from gateway.core.sessions import WORKSPACE_ROOT
 from gateway.core.values import JsonObject
 from gateway.permissions.rules.grammar import Rule
 from gateway.permissions.rules.index import Pattern, build_index
-from gateway.permissions.rules.paths import PathGlob, seen_from_sandbox
+from gateway.permissions.rules.paths import PathGlob, as_on_host, seen_from_sandbox
 from gateway.permissions.shell import index_command_rules
 
 Effect = Literal["deny", "ask", "allow"]
@@ -39,6 +40,12 @@ def globs_in_sandbox(rule: Rule, host_folder: Path | None) -> Iterator[PathGlob]
         yield glob
         if host_folder and (translated := seen_from_sandbox(glob, host_folder)):
             yield translated
+
+
+def with_host_readings(rule: Rule, folders: Sequence[Path]) -> Rule:
+    """A deny or ask rule also binds the mounted files that it would name on the host."""
+    readings = (as_on_host(glob, Path.home(), folders) for glob in rule.globs)
+    return replace(rule, globs=(*rule.globs, *filter(None, readings))) if rule.globs else rule
 
 
 def _citation(rule: Rule) -> JsonObject:

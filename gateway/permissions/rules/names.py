@@ -24,31 +24,58 @@ _FOREIGN_TOOLS = frozenset(
         TaskGet TaskList TaskOutput TaskStop TaskUpdate TodoRead TodoWrite ToolSearch WebSearch""",
     )
 )
-_OTHER_NAMES = {"shell": "Bash", "sh": "Bash", "fetch": "WebFetch", "network": "WebFetch"}
+_OUTSIDE_MISTYPED = re.compile(r"(?i)mcp[_.-]")
+# What other products, and people, call the tools that we have.
+_OTHER_NAMES = {
+    name: tool
+    for tool, names in {
+        "Bash": "shell sh terminal exec execute runshellcommand runcommand executecommand",
+        "Read": "readfile fileread readmanyfiles view viewfile",
+        "Write": "writefile filewrite createfile",
+        "Edit": "editfile fileedit applypatch strreplaceeditor strreplacebasededittool",
+        "WebFetch": "fetch network fetchurl",
+    }.items()
+    for name in names.split()
+}
 
 
-def is_known_tool(name: str) -> bool:
-    return (
-        name in OWN_TOOLS
-        or name in _FOREIGN_TOOLS
-        or name.startswith(OUTSIDE_PREFIX)
-        or "*" in name
-    )
+def is_own_tool(name: str) -> bool:
+    return name in OWN_TOOLS or name.startswith(OUTSIDE_PREFIX) or "*" in name
+
+
+def is_foreign_tool(name: str) -> bool:
+    """One that we lack, as opposed to a mistyped name for one that we have."""
+    if is_own_tool(name) or _OUTSIDE_MISTYPED.match(name):
+        return False
+    if _plain(name) in map(_plain, _FOREIGN_TOOLS.difference(OWN_TOOLS)):
+        return True
+    return name[0].isupper() and _meant(name) is None
 
 
 def check_tool_name(name: str, *, restricts: bool) -> None:
     """Raises ValueError for a name that looks mistyped, since its rule would never apply."""
     if "*" in name and not restricts and not re.match(r"mcp__[^*]+__", name):
         raise ValueError("an allow rule may use * in a tool's name only after mcp__<server>__")
-    if is_known_tool(name):
+    if is_own_tool(name) or is_foreign_tool(name):
         return
-    if re.match(r"(?i)mcp[_.-]", name):
+    if _OUTSIDE_MISTYPED.match(name):
         raise ValueError("an MCP tool is named mcp__<server>__<tool>")
-    spellings = {tool.lower(): tool for tool in (*_FOREIGN_TOOLS, *OWN_TOOLS)} | _OTHER_NAMES
-    if close := difflib.get_close_matches(name.lower(), spellings, n=1, cutoff=0.75):
-        raise ValueError(f"there is no tool {name}; did you mean {spellings[close[0]]}?")
-    if not name[0].isupper():
-        raise ValueError(f"there is no tool {name}; write Bash({name}:*) or Read({name})")
+    if meant := _meant(name):
+        raise ValueError(f"there is no tool {name}; did you mean {meant}?")
+    raise ValueError(f"there is no tool {name}; write Bash({name}:*) or Read({name})")
+
+
+def _meant(name: str) -> str | None:
+    """Our tool, if the name is a slip of the finger away from it."""
+    plain = _plain(name)
+    own = {_plain(tool): tool for tool in OWN_TOOLS}
+    # A long name shares most of its letters with many that are no misspelling of it.
+    close = difflib.get_close_matches(plain, own, n=1, cutoff=0.75 if len(plain) < 7 else 0.85)
+    return _OTHER_NAMES.get(plain) or (own[close[0]] if close else None)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
 
 
 def name_pattern(tool: str, specifier: str | None = None, *, restricts: bool) -> Pattern:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from unicodedata import normalize
 
-from gateway.core.boundary import PathPattern
+from gateway.core.path_pattern import PathPattern
 from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT
 from gateway.permissions.rules.index import GAP, Pattern
 
@@ -17,6 +17,10 @@ MAX_ALTERNATIVES = 64
 
 _TOKEN = re.compile(r"\\.|\*+|\?|\[[!^]?[^\]\[]+\]|.", re.DOTALL)
 _BRACES = re.compile(r"(?<!\\)\{([^{}]*,[^{}]*)\}")
+_REGULAR_EXPRESSION = re.compile(r"^\^|(?<!\\)\$$|\.[*+]\\\.")
+_DRIVE = re.compile(r"[A-Za-z]:[\\/]")
+_LABEL = re.compile(r"^(?:file|path|pattern|glob)\s*[:=]\s*")
+_QUOTES = "'\"`\u2018\u2019\u201c\u201d"
 _ANY_FOLDERS = "(?:/.*)?"
 
 
@@ -48,17 +52,10 @@ class PathGlob:
         one_level = self.names and not self.whole_folder and GAP in _step(self.names[-1]).outline
         return self.exactly() if one_level else self.and_below()
 
-    def for_mounts(self, rule: str, exceptions: tuple[str, ...]) -> PathPattern:
-        folder = self._folder()
-        contents_only = folder is not self
-        return PathPattern(
-            rule=rule,
-            regex=f"{folder.exactly().regex[:-1]}/.+$" if contents_only else self.and_below().regex,
-            exceptions=exceptions,
-            root=posixpath.join(self.base, *self._literal_names()),
-            wildcard=self.wildcard,
-            folder_regex=folder.exactly().regex if contents_only and not exceptions else None,
-        )
+    def restricting(self, rule: str, exceptions: tuple[str, ...]) -> PathPattern:
+        """What a deny or ask rule matches."""
+        root = posixpath.join(self.base, *self._literal_names())
+        return PathPattern(rule, self.and_below().regex, exceptions, (), root, self.wildcard)
 
     def is_reopened_by(self, carving: "PathGlob") -> bool:
         """As in gitignore, nothing can be reopened inside a folder that is blocked as a whole."""
@@ -79,12 +76,15 @@ class PathGlob:
 
 def read_globs(specifier: str, *, restricts: bool) -> tuple[PathGlob, ...]:
     """Where text can be read two ways, a rule that `restricts` gets both. Raises ValueError."""
+    if restricts:
+        specifier = _checked(specifier)
     if re.search(r"\\[A-Za-z0-9]|\\$", specifier):
         raise ValueError("separate folders with /, since a backslash escapes the next character")
     if re.match(r"\$\{?[A-Z_]+\}?(/|$)|~[^/$]+/", specifier):
         raise ValueError("variables are not expanded; start with / for the workspace or ~/")
     texts = _expand_braces(specifier)
     if restricts:
+        texts += [each for text in texts for each in _other_readings(text)]
         # An accented name can be stored composed or not, and both look the same.
         forms = (normalize(form, text) for text in texts for form in ("NFC", "NFD"))
         texts = list(dict.fromkeys((*texts, *forms)))
@@ -94,11 +94,29 @@ def read_globs(specifier: str, *, restricts: bool) -> tuple[PathGlob, ...]:
 
 def seen_from_sandbox(glob: PathGlob, host_folder: PurePath) -> PathGlob | None:
     """The same files under /workspace, if the glob names them by their path on the host."""
-    parents = host_folder.parts[1:]
-    if glob.base != "/" or glob.names[: len(parents)] != parents:
+    if glob.base != "/" or glob.names[:1] == ("**",):
         return None
-    names = glob.names[len(parents) :]
+    names = glob.names
+    for parent in host_folder.parts[1:]:
+        # `//home/**` is about the rest of that folder: binding a workspace there opens it.
+        if names[:1] == ("**",) and len(names) > 1:
+            break
+        if names in ((), ("**",)) or not re.fullmatch(_step(names[0]).regex, f"/{parent}"):
+            return None
+        names = names[1:]
     return PathGlob(WORKSPACE_ROOT, names, wildcard=glob.wildcard, whole_folder=glob.whole_folder)
+
+
+def as_on_host(glob: PathGlob, home: PurePath, folders: Sequence[PurePath]) -> PathGlob | None:
+    """`~/project/x` or `/home/ann/project/x`, read as a path in one of these host folders."""
+    if glob.relative or glob.base == "/":
+        return None
+    names = (*map(escape_glob, home.parts[1:] if glob.base == SANDBOX_HOME else ()), *glob.names)
+    absolute = PathGlob("/", names, wildcard=glob.wildcard, whole_folder=glob.whole_folder)
+    # `/*.pem` and `/**/x` mean the workspace's own top, not a way through the host's.
+    plausible = glob.base == SANDBOX_HOME or not (names and GAP in _step(names[0]).outline)
+    inside = plausible and any(seen_from_sandbox(absolute, folder) for folder in folders)
+    return absolute if inside else None
 
 
 def specifier_for(path: str) -> str:
@@ -115,6 +133,25 @@ def literal_path(specifier: str) -> Pattern:
 
 def escape_glob(text: str) -> str:
     return re.sub(r"[*?\[\]{}\\]", r"\\\g<0>", text)
+
+
+def _checked(specifier: str) -> str:
+    """Raises ValueError for text that is plainly no glob, and so would deny nothing."""
+    if _REGULAR_EXPRESSION.search(specifier):
+        raise ValueError("a path is a glob such as *.pem, not a regular expression")
+    if _DRIVE.match(specifier):
+        # A path of another machine: it names nothing here, and is no mistake.
+        return specifier.replace("\\", "/")
+    return specifier
+
+
+def _other_readings(text: str) -> Iterator[str]:
+    """Without the quotes or the label that people put round a path, and each path of a list."""
+    pieces = (each.strip() for each in re.split(r"[,;|]|(?<=['\"])\s+(?=['\"])", text))
+    for piece in dict.fromkeys((text, *pieces)):
+        bare = _LABEL.sub("", piece).strip(_QUOTES)
+        if bare != text and bare.strip("/."):
+            yield bare
 
 
 def _expand_braces(text: str) -> list[str]:

@@ -4,26 +4,25 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from gateway.permissions.rules.grammar import Rule
-from gateway.permissions.rules.names import is_known_tool
+from gateway.permissions.rules.names import is_own_tool
 
 _SYSTEM_FOLDER = re.compile(r"/(etc|home|root|tmp|usr|var|opt|proc|Users)/")
 
 
-def doubts_about(rules: Sequence[Rule]) -> Iterator[str]:
+def doubts_about(rules: Sequence[Rule], *, carves_secrets: bool = False) -> Iterator[str]:
     """For one deny or ask list, with its `!` rules still in place."""
     for position, rule in enumerate(rules):
         specifier = rule.specifier or ""
         if rule.carves:
-            if not _carves_anything(rule, rules[:position]):
+            for_secrets = carves_secrets and rule.subject == "read" and not _blocked(rule, rules)
+            if not for_secrets and not _carves_anything(rule, rules[:position]):
                 yield (
                     f"{rule.text} reopens nothing: it must follow a relative rule of the same "
                     "list, and cannot reach into a folder that is blocked as a whole"
                 )
         elif rule.globs and _SYSTEM_FOLDER.match(specifier):
             yield f"{rule.text} means /workspace{specifier}; an absolute path starts with //"
-        elif rule.subject == "command" and ":* " in specifier:
-            yield f"{rule.text} looks for a literal colon, since :* is special only at the end"
-        elif rule.subject == "tool" and not is_known_tool(tool := rule.text.partition("(")[0]):
+        elif rule.subject == "tool" and not is_own_tool(tool := rule.text.partition("(")[0]):
             yield f"{rule.text} has no effect while there is no tool named {tool}"
 
 
@@ -53,4 +52,16 @@ def _carves_anything(carving: Rule, earlier: Sequence[Rule]) -> bool:
         if rule.subject == carving.subject and not rule.carves
         for glob in rule.globs
         for carved in carving.globs
+    )
+
+
+def _blocked(carving: Rule, rules: Sequence[Rule]) -> bool:
+    """Whether some rule of the list covers what the `!` rule names."""
+    paths = ["/".join((glob.base.rstrip("/"), *glob.names)) for glob in carving.globs]
+    return any(
+        glob.restricting(rule.text, ()).matches(path)
+        for rule in rules
+        if rule.subject == carving.subject and not rule.carves
+        for glob in rule.globs
+        for path in paths
     )

@@ -12,11 +12,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gateway.core.errors import ConfigError
-from gateway.core.layout import OperatorFiles
+from gateway.core.layout import WORKSPACE_SETTINGS, OperatorFiles
 from gateway.core.values import JsonObject
 from gateway.permissions.settings.document import MAX_SETTINGS_BYTES, BrokenSettings, read_document
 from gateway.permissions.settings.layer import Layer, read_layer, read_restrictions
+from gateway.permissions.settings.spelling import section
 
+_IN_USE = ("settings.json", "settings.local.json")
+_WIDENING = (("", "hooks"), ("permissions", "allow"), ("sandbox.network", "allowedDomains"))
 # Differs after any save, even one that keeps the size and the modification time.
 Stamps = Mapping[Path, tuple[int, ...]]
 
@@ -25,6 +28,7 @@ Stamps = Mapping[Path, tuple[int, ...]]
 class _Loaded:
     layer: Layer
     digest: str
+    real_path: Path
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,11 +47,10 @@ class Settings:
         """Lowest first. Raises KeyError for an unknown profile."""
         of_profile = self.files.profile_settings[profile] if profile else ()
         passed = dict.fromkeys((*self.files.settings, *of_profile))
-        own = [path for path in self.found if path.parent.parent == workspace]
-        return [
-            *(self.passed[path].layer for path in passed),
-            *(self.found[path].layer for path in own if path not in passed),
-        ]
+        own = [each for path, each in self.found.items() if path.parent.parent == workspace]
+        whole = [self.passed[path] for path in passed]
+        taken = {each.real_path for each in whole}
+        return [each.layer for each in (*whole, *(e for e in own if e.real_path not in taken))]
 
     @property
     def warnings(self) -> list[str]:
@@ -101,8 +104,11 @@ def _passed(files: OperatorFiles) -> Iterator[Path]:
 
 
 def _found(files: OperatorFiles) -> Iterator[Path]:
+    """Without those that every session already gets whole."""
+    named = {os.path.realpath(path) for path in (*files.settings, *files.replaced)}
     for workspace in files.workspaces:
-        yield from sorted((workspace / ".claude").glob("settings*.json"))
+        own = (*(workspace / ".claude").glob("settings*.json"), *workspace.glob(WORKSPACE_SETTINGS))
+        yield from (path for path in sorted(own) if os.path.realpath(path) not in named)
 
 
 def _short_names(paths: list[Path]) -> dict[Path, str]:
@@ -119,19 +125,23 @@ def _load(path: Path, passed_as: str | None) -> _Loaded:
         document = read_document(content)
         if passed_as:
             project = path.parent.parent if path.parent.name == ".claude" else path.parent
-            return _Loaded(read_layer(document, passed_as, project), _digest(content))
-        return _Loaded(_workspace_layer(document, f".claude/{path.name}"), _digest(content))
+            layer = read_layer(document, passed_as, project)
+        else:
+            layer = _workspace_layer(document, path)
+        return _Loaded(layer, _digest(content), path.resolve())
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read ({error.strerror})") from None
     except BrokenSettings as error:
         raise ConfigError(f"{path}: {error}") from None
 
 
-def _workspace_layer(document: JsonObject, source: str) -> Layer:
-    layer = read_restrictions(document, source)
-    if not document.get("hooks") and not (document.get("permissions") or {}).get("allow"):
+def _workspace_layer(document: JsonObject, path: Path) -> Layer:
+    source = f"{path.parent.name}/{path.name}"
+    # A file such as settings.example.json is no place to take hooks or a mode from.
+    layer = read_restrictions(document, source, rules_only=path.name not in _IN_USE)
+    if not any(section(document, at).get(key) for at, key in _WIDENING):
         return layer
-    unused = f"{source}: only its deny and ask rules apply; pass it with --settings for the rest"
+    unused = f"{source}: only its restrictions apply; pass it with --settings for the rest"
     return replace(layer, warnings=(*layer.warnings, unused))
 
 

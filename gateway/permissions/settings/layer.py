@@ -1,5 +1,6 @@
 """One settings document, checked and compiled."""
 
+import difflib
 import json
 import os
 import re
@@ -12,17 +13,19 @@ from typing import Any
 from gateway.core.sessions import Mode
 from gateway.core.text import shorten
 from gateway.core.values import JsonObject
-from gateway.permissions.hooks import Hook, parse_hooks
+from gateway.permissions.hooks import Hook, parse_hooks, parse_workspace_hooks
 from gateway.permissions.rules.domains import domain_pattern
 from gateway.permissions.rules.grammar import Rule, Subject, apply_carvings, read_rule
 from gateway.permissions.settings.advice import doubts_about
 from gateway.permissions.settings.document import BrokenSettings
-from gateway.permissions.settings.spelling import check_keys, section
+from gateway.permissions.settings.spelling import check_keys, rules_by_tool, section
 
 MAX_RULES_IN_A_LIST = 10_000
 MAX_CARVINGS_IN_A_LIST = 100
 
 _MODE_ALIASES = {"manual": Mode.DEFAULT, "auto": Mode.DEFAULT}
+_AUTO_ALLOW = "sandbox.autoAllowBashIfSandboxed"
+_HIDE_SECRETS = "sandbox.hideSecrets"
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -40,12 +43,20 @@ class Layer:
     additional_directories: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     hooks: tuple[Hook, ...] = ()
+    hides_secrets: bool | None = None
+    # The operator's `Read(!path)` rules, which reopen files of the built-in list too.
+    secret_carvings: tuple[Rule, ...] = ()
+    # Kept out of the sandbox, whichever layer's `env` sets them.
+    denied_variables: tuple[str, ...] = ()
+    # Found in a workspace, so its mode counts only where it is the stricter.
+    only_restricts: bool = False
     warnings: tuple[str, ...] = ()
 
 
-def read_restrictions(document: JsonObject, source: str) -> Layer:
-    """Only what denies or asks. Raises BrokenSettings."""
-    return _Reader(document, source).restrictions()
+def read_restrictions(document: JsonObject, source: str, *, rules_only: bool = False) -> Layer:
+    """Only what narrows a session. Raises BrokenSettings, or ConfigError for a broken hook."""
+    reader = _Reader(document, source)
+    return reader.rules() if rules_only else reader.restrictions()
 
 
 def read_layer(document: JsonObject, source: str, project: Path | None) -> Layer:
@@ -62,10 +73,10 @@ class _Reader:
         self._source = source
         self._warnings = list(check_keys(document))
 
-    def restrictions(self) -> Layer:
+    def rules(self, *, carves_secrets: bool = False) -> Layer:
+        """What denies or asks."""
         restricting = partial(read_rule, source=self._source, restricts=True)
         lists: dict[str, Callable[[str], Rule]] = {
-            "permissions.deny": restricting,
             "deniedTools": restricting,
             "disallowedTools": restricting,
             "ignorePatterns": lambda path: restricting(f"Read({path})"),
@@ -73,9 +84,43 @@ class _Reader:
             "sandbox.filesystem.denyWrite": lambda path: restricting(f"Edit({_rooted(path)})"),
             "sandbox.network.deniedDomains": partial(self._domain, "deniedDomains", "host"),
         }
-        deny = tuple(rule for at, read in lists.items() for rule in self._restricting(at, read))
-        ask = self._restricting("permissions.ask", restricting)
-        return Layer(self._source, deny, ask, warnings=self._named_warnings())
+        listed = self._checked("permissions.deny", restricting, carves_secrets=carves_secrets)
+        deny = list(apply_carvings(listed))
+        for at, read in lists.items():
+            deny += apply_carvings(self._checked(at, read))
+        for at, path in self._fields("sandbox.credentials.files", "path"):
+            deny.append(self._rule(at, path, lists["sandbox.filesystem.denyRead"]))
+        deny += self._denied_servers(restricting)
+        ask = list(apply_carvings(self._checked("permissions.ask", restricting)))
+        for effect, rules in (("deny", deny), ("ask", ask)):
+            others = rules_by_tool(self._document, effect)
+            rules += apply_carvings([self._rule(at, text, restricting) for at, text in others])
+        carvings = [rule for rule in listed if rule.carves and rule.subject == "read"]
+        variables = self._fields("sandbox.credentials.envVars", "name")
+        return Layer(
+            self._source,
+            tuple(deny),
+            tuple(ask),
+            secret_carvings=tuple(carvings) if carves_secrets else (),
+            denied_variables=tuple(name for _, name in variables),
+            warnings=self._named_warnings(),
+        )
+
+    def restrictions(self) -> Layer:
+        hooks = parse_workspace_hooks(self._document.get("hooks"), self._source)
+        check_conditions(hooks.hooks)
+        # Claude Code ignores `auto` in a project's files.
+        automatic = self._value("permissions.defaultMode") == "auto"
+        layer = replace(
+            self.rules(),
+            default_mode=None if automatic else self._mode("permissions.defaultMode"),
+            disables_bypass=self._disabled("permissions.disableBypassPermissionsMode"),
+            auto_allow_bash=False if self._value(_AUTO_ALLOW) is False else None,
+            hides_secrets=True if self._value(_HIDE_SECRETS) is True else None,
+            hooks=hooks.hooks,
+            only_restricts=True,
+        )
+        return replace(layer, warnings=(*self._named_warnings(), *hooks.warnings))
 
     def everything(self, project: Path | None) -> Layer:
         allowing = partial(read_rule, source=self._source, restricts=False)
@@ -83,7 +128,8 @@ class _Reader:
         hooks = parse_hooks(self._document.get("hooks"), source=self._source)
         check_conditions(hooks.hooks)
         layer = replace(
-            self.restrictions(),
+            # An agent's own `!` rules come this way too, with no project.
+            self.rules(carves_secrets=project is not None),
             allow=(
                 *self._allowing("permissions.allow", allowing),
                 *self._allowing("allowedTools", allowing),
@@ -91,7 +137,8 @@ class _Reader:
             ),
             default_mode=self._mode("permissions.defaultMode"),
             disables_bypass=self._disabled("permissions.disableBypassPermissionsMode"),
-            auto_allow_bash=self._flag("sandbox.autoAllowBashIfSandboxed"),
+            auto_allow_bash=self._flag(_AUTO_ALLOW),
+            hides_secrets=self._flag(_HIDE_SECRETS),
             additional_directories=self._folders("permissions.additionalDirectories", project),
             env=dict(self._variables()),
             hooks=hooks.hooks,
@@ -123,12 +170,31 @@ class _Reader:
         except ValueError as error:
             raise BrokenSettings(at, f"{shorten(json.dumps(item), 120)}: {error}") from None
 
-    def _restricting(self, at: str, read: Callable[[str], Rule]) -> tuple[Rule, ...]:
+    def _checked(
+        self, at: str, read: Callable[[str], Rule], *, carves_secrets: bool = False
+    ) -> list[Rule]:
         rules = [self._rule(place, item, read) for place, item in self._items(at)]
         if sum(len(rule.globs) for rule in rules if rule.carves) > MAX_CARVINGS_IN_A_LIST:
             raise BrokenSettings(at, f"a list holds at most {MAX_CARVINGS_IN_A_LIST} ! rules")
-        self._warnings += [f"{at}: {doubt}" for doubt in doubts_about(rules)]
-        return apply_carvings(rules)
+        doubts = doubts_about(rules, carves_secrets=carves_secrets)
+        self._warnings += [f"{at}: {doubt}" for doubt in doubts]
+        return rules
+
+    def _fields(self, at: str, name: str) -> Iterator[tuple[str, str]]:
+        """Every mode of a credential keeps it from commands, so all of them deny."""
+        for place, item in self._items(at):
+            text = item.get(name) if isinstance(item, dict) else item
+            if not isinstance(text, str):
+                raise BrokenSettings(place, f'expected {{"{name}": "...", "mode": "deny"}}')
+            yield place, text
+
+    def _denied_servers(self, read: Callable[[str], Rule]) -> Iterator[Rule]:
+        for place, item in self._items("deniedMcpServers"):
+            name = item.get("serverName") if isinstance(item, dict) else item
+            if isinstance(name, str):
+                yield self._rule(place, "mcp__" + re.sub(r"[^A-Za-z0-9_-]", "_", name), read)
+            else:
+                self._warnings.append(f"{place} does not apply: a server is known by serverName")
 
     def _allowing(self, at: str, read: Callable[[str], Rule]) -> Iterator[Rule]:
         for place, item in self._items(at):
@@ -147,9 +213,13 @@ class _Reader:
             return None
         if name == "auto":
             self._warnings.append(f"{at}: there is no auto mode, so sessions start in default")
-        if name not in (*Mode, *_MODE_ALIASES):
+        if name in (*Mode, *_MODE_ALIASES):
+            return _MODE_ALIASES.get(name) or Mode(name)
+        ours = [*map(str.lower, Mode), "readonly", "planmode", "planning", "deny"]
+        if not isinstance(name, str) or difflib.get_close_matches(name.lower(), ours, cutoff=0.7):
             raise BrokenSettings(at, f"expected one of {', '.join(Mode)}")
-        return _MODE_ALIASES.get(name) or Mode(name)
+        self._warnings.append(f"{at}: there is no such mode, so sessions start in default")
+        return Mode.DEFAULT
 
     def _disabled(self, at: str) -> bool:
         value = self._value(at)

@@ -37,7 +37,9 @@ def require_restrictions_only(document: JsonObject) -> None:
     """Raises Forbidden. A `!` rule is safe: it carves only from its own list."""
     for place in _other_places(document, ()):
         key = shorten(".".join(place), 80)
-        raise Forbidden(f"an agent's settings may hold only deny and ask rules; remove {key}")
+        raise Forbidden(
+            f"only an admin's settings may hold more than deny and ask rules; remove {key}"
+        )
 
 
 def _other_places(section: JsonObject, at: tuple[str, ...]) -> Iterator[tuple[str, ...]]:

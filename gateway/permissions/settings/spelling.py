@@ -24,6 +24,7 @@ _KEYS = {
         "allowedTools",
         "deniedTools",
         "disallowedTools",
+        "deniedMcpServers",
         "ignorePatterns",
     ),
     "permissions": (
@@ -34,9 +35,10 @@ _KEYS = {
         "additionalDirectories",
         "disableBypassPermissionsMode",
     ),
-    "sandbox": ("network", "filesystem", "autoAllowBashIfSandboxed"),
+    "sandbox": ("network", "filesystem", "credentials", "autoAllowBashIfSandboxed", "hideSecrets"),
     "sandbox.network": ("allowedDomains", "deniedDomains"),
     "sandbox.filesystem": ("denyRead", "denyWrite"),
+    "sandbox.credentials": ("files", "envVars"),
 }
 _PLACES = {key: f"{at}.{key}".lstrip(".") for at, keys in _KEYS.items() for key in keys}
 _SPELLINGS = {key.lower(): key for key in _PLACES} | {
@@ -50,19 +52,19 @@ _SPELLINGS = {key.lower(): key for key in _PLACES} | {
     "blockedtools": "deniedTools",
     "disabledtools": "deniedTools",
 }
-# Losing one of these would lose a rule or a hook that was meant to stop something.
-_RESTRICTING = frozenset(_PLACES) - {
-    "env",
-    "allow",
-    "defaultMode",
-    "allowedTools",
-    "allowedDomains",
-    "additionalDirectories",
-    "autoAllowBashIfSandboxed",
-}
-_CLAUDE_CODE_KEYS = frozenset(
-    {"allowRead", "allowWrite", "allowManagedDomainsOnly", "disableAutoMode"}
+# Losing one of these loses no rule or hook that was meant to stop something.
+_HARMLESS = frozenset(
+    {"env", "allow", "allowedTools", "allowedDomains", "additionalDirectories", "hideSecrets"}
+    | {"autoAllowBashIfSandboxed", "files", "envVars"}
 )
+# Claude Code's own, which look like ours or hold words such as `deny`.
+_CLAUDE_CODE_KEYS = frozenset(
+    {"allowRead", "allowWrite", "allowManagedDomainsOnly", "disableAutoMode", "autoMode"}
+    | {"mcpServers", "pluginConfigs", "allowedMcpServers", "disabledMcpServers"}
+    | {"enabledMcpServers", "disabledMcpjsonServers", "enabledMcpjsonServers"}
+)
+_FORBIDDING = re.compile(r"(?i)deny|denied|block|disallow|forbid|prohibit|never|^ask")
+_EFFECTS = ("allow", "ask", "deny")
 _TOOLS = {tool.lower(): tool for tool in BUILT_IN}
 
 
@@ -86,31 +88,83 @@ def section(document: JsonObject, at: str) -> JsonObject:
     return found
 
 
+def rules_by_tool(document: JsonObject, effect: str) -> Iterator[tuple[str, str]]:
+    """The place and text of each rule that is written in another product's shape."""
+    for key, value in section(document, "permissions").items():
+        if tool := _TOOLS.get(key.lower()):
+            lists, _ = _as_rules(tool, value)
+            yield from ((f"permissions.{key}", text) for text in lists.get(effect, ()))
+
+
 def _stray_key(at: str, key: str, value: Any) -> Iterator[str]:
     place = shorten(f"{at}.{key}".lstrip("."), 80)
     if at == "permissions" and key.lower() in _TOOLS:
-        yield f"{place} is ignored; write {_as_rules(_TOOLS[key.lower()], value)}"
+        yield _other_shape(place, _TOOLS[key.lower()], value)
         return
     plain = re.sub(r"[\W_]", "", key.lower())
-    if close := difflib.get_close_matches(plain, _SPELLINGS, n=1, cutoff=0.85 if not at else 0.74):
-        meant = _SPELLINGS[close[0]]
-        if meant in _RESTRICTING:
-            raise BrokenSettings(place, f"this key means nothing; did you mean {_PLACES[meant]}?")
+    close = difflib.get_close_matches(plain, _SPELLINGS, n=1, cutoff=0.85 if not at else 0.74)
+    meant = _SPELLINGS[close[0]] if close else None
+    if meant and _restricts_as(meant, value):
+        raise BrokenSettings(place, f"this key means nothing; did you mean {_PLACES[meant]}?")
+    if _holds_restriction({key: value} if at else value, by_name=bool(at)):
+        raise BrokenSettings(place, "its rules would be lost; put them in permissions.deny or .ask")
+    if meant in _HARMLESS or meant == "defaultMode":
         yield f"{place} is ignored; did you mean {_PLACES[meant]}?"
     elif at == "permissions":
         yield f"{place} is ignored; rules go in permissions.allow, .ask and .deny"
-    elif isinstance(value, dict) and value.keys() & {"permissions", "deny", "ask"}:
+    elif isinstance(value, dict) and "permissions" in value:
         yield f"{place} is ignored, with the rules in it; they go in permissions at the top level"
+    elif at == "sandbox.filesystem" or (at and _FORBIDDING.search(key)):
+        yield f"{place} does not apply to Callgate's sandbox"
 
 
-def _as_rules(tool: str, value: Any) -> str:
-    """The right spelling of `{"edit": {"deny": ["*.lock"]}}` and `{"edit": "deny"}`."""
-    lists: JsonObject = {}
-    for name, entry in value.items() if isinstance(value, dict) else ():
-        if name in ("allow", "ask", "deny") and isinstance(entry, list):
+def _restricts_as(meant: str, value: Any) -> bool:
+    if meant == "defaultMode":
+        return value in ("plan", "dontAsk")
+    # A switch such as `disabled` is no list of rules, however it is spelt.
+    is_switch = isinstance(value, bool) and meant != "disableBypassPermissionsMode"
+    return meant not in _HARMLESS and not is_switch
+
+
+def _holds_restriction(value: Any, *, by_name: bool) -> bool:
+    """With `by_name`, any key that sounds forbidding counts; without, only our own words."""
+    waiting = [value]
+    while waiting:
+        match waiting.pop():
+            case "deny" | "ask":
+                return True
+            case list(items):
+                waiting += items
+            case dict(fields):
+                for key, item in fields.items():
+                    named = _FORBIDDING.search(key) if by_name else key in ("deny", "ask")
+                    if named and item and not isinstance(item, bool):
+                        return True
+                    waiting += [item] if by_name or not isinstance(item, str) else []
+    return False
+
+
+def _other_shape(place: str, tool: str, value: Any) -> str:
+    lists, unread = _as_rules(tool, value)
+    right = shorten(json.dumps({"permissions": lists or {"deny": [f"{tool}(...)"]}}), 300)
+    if not isinstance(unread, dict) or _holds_restriction(unread, by_name=True):
+        raise BrokenSettings(place, f"this cannot be read as rules; write {right}")
+    return f"{place} counts only for what it denies or asks; write {right}"
+
+
+def _as_rules(tool: str, value: Any) -> tuple[dict[str, list[str]], Any]:
+    """`{"edit": {"deny": ["*.lock"]}}` or `{"edit": "deny"}` as our lists, and what is left."""
+    if value in _EFFECTS or value is True:
+        return {"allow" if value is True else value: [tool]}, {}
+    if not isinstance(value, dict):
+        return ({"deny": [tool]}, {}) if value is False else ({}, value)
+    lists: dict[str, list[str]] = {}
+    unread = {}
+    for name, entry in value.items():
+        if name in _EFFECTS and isinstance(entry, list) and all(isinstance(e, str) for e in entry):
             lists.setdefault(name, []).extend(f"{tool}({item})" for item in entry)
-        elif entry in ("allow", "ask", "deny"):
-            lists.setdefault(entry, []).append(f"{tool}({name})")
-    if not lists:
-        lists = {value if value in ("allow", "ask") else "deny": [tool]}
-    return shorten(json.dumps({"permissions": lists}), 300)
+        elif entry in _EFFECTS:
+            lists.setdefault(entry, []).append(tool if name == "default" else f"{tool}({name})")
+        else:
+            unread[name] = entry
+    return lists, unread

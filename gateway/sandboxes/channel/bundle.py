@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gateway.archives import entries, unpacking
 from gateway.bundled import SANDBOX_DIR
+from gateway.core import path_pattern
 from gateway.sandboxes.channel import wire
 
 # It reads exactly the bundle, leaving the first frame for the runner, and gives up if none comes.
@@ -35,7 +36,8 @@ def runner_bundle() -> bytes:
     files = {f"runner.{path.stem}": path for path in (SANDBOX_DIR / "runner").glob("*.py")}
     files["runner"] = files.pop("runner.__init__")
     # Both sides run these. A checkout has links to them, or mere stubs if git makes no links.
-    for shared in (Path(str(module.__file__)) for module in (wire, entries, unpacking)):
+    for module in (wire, entries, unpacking, path_pattern):
+        shared = Path(str(module.__file__))
         files[f"runner.{shared.stem}"] = shared
     sources = {name: path.read_text(encoding="utf-8") for name, path in files.items()}
     boot = sources.pop("runner.boot")

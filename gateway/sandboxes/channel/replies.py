@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from gateway.core.binding import FileKind
+
 MAX_REPLY_BYTES = 8 * 1024 * 1024
 _MAX_STATE_CHARACTERS = 128 * 1024
 
@@ -40,6 +42,17 @@ class Resolved(Reply):
 class Expanded(Reply):
     # None if the search was stopped.
     matches: list[list[Path]] | None = None
+
+
+class FileSeen(Reply):
+    kind: FileKind
+    size: int = Field(0, ge=0, lt=2**63)
+    digest: str = Field("", pattern=r"^[0-9a-f]{0,64}$")
+
+
+class Inspected(Reply):
+    # None if it was stopped.
+    files: list[FileSeen] | None = None
 
 
 class Previewed(Reply):

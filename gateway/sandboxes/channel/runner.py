@@ -5,6 +5,7 @@ import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+from gateway.core.binding import FileState
 from gateway.core.errors import CallgateError, OutcomeUnknown, Unavailable
 from gateway.core.sandbox import Attempt, Change, HookExit, HookRun, Outcome, OutputListener
 from gateway.core.tools import ToolCall
@@ -38,6 +39,8 @@ _MAX_PING_INTERVAL_S = 30
 
 class Runner:
     def __init__(self, connection: Connection, welcome: replies.Welcome) -> None:
+        # Kept up to date by whoever watches the sandbox's files.
+        self.fixtures: frozenset[str] = frozenset()
         self._connection = connection
         self._welcome = welcome
         self._ping_timer: asyncio.TimerHandle | None = None
@@ -94,6 +97,19 @@ class Runner:
             raise self._nonsense()
         return matches
 
+    async def inspect(self, paths: Sequence[tuple[str, bool]]) -> Sequence[FileState]:
+        if not paths:
+            return []
+        request = {"op": "inspect", "tool": "inspect", "timeout_s": _FILE_TOOL_TIMEOUT_S}
+        reply = await self._query(
+            {**request, "paths": paths}, replies.Inspected, _LONGEST_ATTEMPT_S
+        )
+        if reply.files is None:
+            raise Unavailable("The files that the call names could not be looked at.")
+        if len(reply.files) != len(paths):
+            raise self._nonsense()
+        return [FileState(**dict(each)) for each in reply.files]
+
     async def preview(self, call: ToolCall, target: str) -> Change:
         request = {"op": "preview", "tool": "preview", "input": call.input, "target": target}
         reply = await self._query(request | {"timeout_s": _PREVIEW_TIMEOUT_S}, replies.Previewed)
@@ -108,6 +124,7 @@ class Runner:
             "stdin": hook.stdin,
             "env": dict(hook.env),
             "timeout_s": hook.timeout_s,
+            "confined": hook.confine_to_reading,
         }
         reply = await self._query(request, replies.HookEnded, hook.timeout_s + _GRACE_S)
         if reply.text is not None or reply.end == "interrupted":
@@ -116,7 +133,7 @@ class Runner:
 
     async def run(self, attempt: Attempt, on_output: OutputListener) -> Outcome:
         self._require_working()
-        request = _run_request(attempt)
+        request = _run_request(attempt, self.fixtures)
         is_bash = attempt.call.tool == "Bash"
         timeout_s = request["timeout_s"] + _GRACE_S if is_bash else _LONGEST_ATTEMPT_S
         outcome = await self._await_end(request, timeout_s, on_output)
@@ -294,7 +311,7 @@ def _report_end(connection: Connection, on_end: Callable[[Ending], None] | None)
         asyncio.get_running_loop().call_soon(on_end, connection.ended)
 
 
-def _run_request(attempt: Attempt) -> JsonObject:
+def _run_request(attempt: Attempt, fixtures: frozenset[str]) -> JsonObject:
     tool, given = attempt.call.tool, attempt.call.input
     request: JsonObject = {"op": "run", "id": attempt.id, "tool": tool, "input": given}
     if tool == "Bash":
@@ -306,6 +323,8 @@ def _run_request(attempt: Attempt) -> JsonObject:
         }
     if attempt.target is None and tool not in ("BashOutput", "KillShell"):
         raise Unavailable(f"No path was judged for this {tool} call.")
+    if tool in ("Glob", "Grep") or "list_folder" in given:
+        request["fixtures"] = list(fixtures)
     return request | {"target": attempt.target, "timeout_s": _FILE_TOOL_TIMEOUT_S}
 
 

@@ -4,8 +4,9 @@ from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from gateway.core.boundary import PathPattern, Unsearched
+from gateway.core.boundary import Unsearched
 from gateway.core.network import PROXY_PORT, SANDBOX_FILES_DIR
+from gateway.core.path_pattern import PathPattern
 from gateway.core.sessions import SANDBOX_HOME
 from gateway.core.values import JsonObject
 
@@ -17,6 +18,7 @@ class RunnerSetup:
     # Public files, by name, to place in SANDBOX_FILES_DIR.
     files: Mapping[str, bytes] = field(default_factory=dict)
     read_denied: Sequence[PathPattern] = ()
+    secrets: Sequence[PathPattern] = ()
     unsearched: Mapping[str, Unsearched] = field(default_factory=dict)
     # If one of these stops being a mount point, the runner kills everything and takes no more work.
     watched_mounts: Sequence[str] = ()
@@ -45,6 +47,7 @@ class RunnerSetup:
                 for name, content in self.files.items()
             },
             "read_denied": _as_json(self.read_denied),
+            "secrets": _as_json(self.secrets),
             "unsearched": {
                 tool: {"denied": _as_json(paths.denied), "asked": _as_json(paths.asked)}
                 for tool, paths in self.unsearched.items()
@@ -61,7 +64,4 @@ class RunnerSetup:
 
 
 def _as_json(patterns: Sequence[PathPattern]) -> list[JsonObject]:
-    return [
-        {"rule": pattern.rule, "regex": pattern.regex, "exceptions": pattern.exceptions}
-        for pattern in patterns
-    ]
+    return [pattern._asdict() for pattern in patterns]

@@ -1,30 +1,65 @@
 """What git tracks, read from its index: running the host's git in a workspace is never safe."""
 
+import hashlib
 import os
 import re
 import stat
 import struct
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 _MAX_FILE_BYTES = 256 << 20
 _STAT_BYTES = 40
-_EXTENDED = 0x4000
+_ASSUME_UNCHANGED, _EXTENDED = 0x8000, 0x4000
+_SKIP_WORKTREE = 0x4000
 
 
-def tracked_among(git_folder: str, wanted: Collection[str]) -> set[str]:
-    """Those that are tracked files or hold some. No other is kept: a sandbox writes the index."""
+class IndexEntry(NamedTuple):
+    name: str
+    blob: bytes
+    # Git was told to overlook edits, which is how people keep real values in a tracked file.
+    ignores_edits: bool
+
+
+def entries_under(git_folder: str, wanted: Collection[str]) -> dict[str, IndexEntry]:
+    """For each that is a tracked file or holds some, one such file.
+
+    No other is kept: a sandbox writes the index.
+    """
+    index = _read(f"{git_folder}/index")
+    # Before version 4 names are written out, so most lookups need no parsing.
+    if index[7:8] != b"\4" and not any(
+        os.fsencode(name) + end in index for name in wanted for end in (b"\0", b"/")
+    ):
+        return {}
     sha256 = re.search(rb"(?i)objectformat\s*=\s*sha256", _read(f"{git_folder}/config"))
+    return entries_in(index, wanted, 32 if sha256 else 20)
+
+
+def entries_in(
+    index: bytes, wanted: Collection[str], hash_bytes: int = 20
+) -> dict[str, IndexEntry]:
     longest = max(map(len, wanted), default=0)
-    paths: set[str] = set()
+    found: dict[str, IndexEntry] = {}
     with suppress(ValueError, IndexError, struct.error):
-        for name in _names(_read(f"{git_folder}/index"), 32 if sha256 else 20):
-            path = os.fsdecode(name)[: longest + 1]
+        for entry in _entries(index, hash_bytes):
+            path = entry.name[: longest + 1]
             while path:
                 if path in wanted:
-                    paths.add(path)
+                    found[path] = entry
                 path = path.rpartition("/")[0]
-    return paths
+    return found
+
+
+def holds(entry: IndexEntry, file: str) -> bool:
+    """Whether the entry's blob is the file's content, as it is or checked out with CRLF."""
+    content = _content(file)
+    algorithm = "sha256" if len(entry.blob) == 32 else "sha1"
+    return content is not None and any(
+        hashlib.new(algorithm, b"blob %d\0%b" % (len(form), form)).digest() == entry.blob
+        for form in (content, content.replace(b"\r\n", b"\n"))
+    )
 
 
 def named_folder(git_file: str) -> str | None:
@@ -52,22 +87,33 @@ def remove_commondir(git_folder: str) -> bool:
 
 
 def _read(path: str) -> bytes:
+    return _content(path) or b""
+
+
+def _content(path: str) -> bytes | None:
+    """None for anything but a readable file within the limit."""
     try:
-        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        with open(path, "rb", opener=_open_plainly) as file:
             status = os.fstat(file.fileno())
-            size = status.st_size if stat.S_ISREG(status.st_mode) else 0
-            return file.read(min(size, _MAX_FILE_BYTES))
+            plain = stat.S_ISREG(status.st_mode) and status.st_size <= _MAX_FILE_BYTES
+            return file.read(status.st_size) if plain else None
     except OSError:
-        return b""
+        return None
 
 
-def _names(index: bytes, hash_bytes: int) -> Iterator[bytes]:
+def _open_plainly(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+
+
+def _entries(index: bytes, hash_bytes: int) -> Iterator[IndexEntry]:
     signature, version, count = struct.unpack_from(">4sII", index)
     offset, name = 12, b""
     for _ in range(count if signature == b"DIRC" else 0):
         entry = offset
         offset += _STAT_BYTES + hash_bytes
-        (flags,) = struct.unpack_from(">H", index, offset)
+        blob = index[offset - hash_bytes : offset]
+        flags, more = struct.unpack_from(">HH", index, offset)
+        overlooked = flags & _ASSUME_UNCHANGED or (flags & _EXTENDED and more & _SKIP_WORKTREE)
         offset += 4 if flags & _EXTENDED else 2
         prefix = b""
         if version == 4:  # Each name is told as a change to the one before.
@@ -78,7 +124,7 @@ def _names(index: bytes, hash_bytes: int) -> Iterator[bytes]:
         if len(name) > 4096:
             raise ValueError("no path is this long")
         offset = end + 1 if version == 4 else entry + (end - entry + 8) // 8 * 8
-        yield name
+        yield IndexEntry(os.fsdecode(name), blob, bool(overlooked))
 
 
 def _varint(data: bytes, offset: int) -> tuple[int, int]:

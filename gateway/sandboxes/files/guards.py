@@ -4,14 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from gateway.core.boundary import PROTECTED_PATHS, PathPattern
+from gateway.core.boundary import DEPENDENCY_FOLDERS, PROTECTED_PATHS
+from gateway.core.path_pattern import PathPattern
 from gateway.core.sessions import WORKSPACE_ROOT
 
-# Masking `**/*.pem` in these would take the certificates away from the project's own tools.
-DEPENDENCY_FOLDERS = frozenset(
-    {"node_modules", "bower_components", "site-packages", "dist-packages", "__pycache__"}
-    | {".venv", "venv", ".tox", ".nox"}
-)
 GIT_FOLDER = f"{WORKSPACE_ROOT}/.git"
 
 
@@ -33,6 +29,8 @@ class Guard:
     pattern: PathPattern
     hides: bool
     files_only: bool = False
+    # The built-in list of secret files, which passes over those that git tracks.
+    built_in: bool = False
 
     @property
     def is_literal(self) -> bool:
@@ -42,16 +40,12 @@ class Guard:
     def covers(self, path: str, *, is_dir: bool) -> bool:
         pattern = self.pattern
         if is_dir:
-            # An exception may carve out something below, so the files are covered one by one.
-            if self.files_only or pattern.exceptions:
+            # Something below may be spared, so the files are covered one by one.
+            if self.files_only or pattern.spared:
                 return False
-            if pattern.folder_regex and re.match(pattern.folder_regex, path):
-                return True
         elif pattern.wildcard and path.endswith(".example") and ".example" not in pattern.rule:
             return False
-        return bool(re.match(pattern.regex, path)) and not any(
-            re.match(exception, path) for exception in pattern.exceptions
-        )
+        return pattern.matches(path)
 
     def reaches_into(self, folder: str) -> bool:
         pattern = self.pattern
@@ -102,7 +96,6 @@ class Sieve:
 
     def __init__(self, guards: Sequence[Guard]) -> None:
         regexes = {guard.pattern.regex for guard in guards}
-        regexes |= {guard.pattern.folder_regex for guard in guards if guard.pattern.folder_regex}
         # Python allows a global flag only at the very start.
         either = "|".join(f"(?:{regex.removeprefix('(?s)')})" for regex in regexes)
         self._match = re.compile(either or "(?!)", re.DOTALL).match

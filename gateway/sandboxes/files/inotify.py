@@ -20,6 +20,7 @@ from typing import Protocol
 from gateway.core.errors import Unavailable
 
 ATTRIBUTES = 0x4
+WRITTEN = 0x8
 APPEARED = 0x80 | 0x100
 VANISHED = 0x40 | 0x200
 SELF_GONE = 0x400 | 0x800 | 0x2000
@@ -27,7 +28,8 @@ IS_DIR = 0x40000000
 _OVERFLOW = 0x4000
 _IGNORED = 0x8000
 _DONT_FOLLOW = 0x02000000
-_WANTED = ATTRIBUTES | APPEARED | VANISHED | SELF_GONE | _DONT_FOLLOW
+_MASK_ADD = 0x20000000
+_WANTED = ATTRIBUTES | APPEARED | VANISHED | SELF_GONE | _DONT_FOLLOW | _MASK_ADD
 _EVENT = struct.Struct("iIII")
 MOST_HEARD_AT_ONCE = 1000
 
@@ -60,10 +62,10 @@ class Inotify:
             os.close(self._fd)
             self._fd = -1
 
-    def watch(self, listener: Listener, host_path: str, label: str) -> None:
+    def watch(self, listener: Listener, host_path: str, label: str, also: int = 0) -> None:
         """May be called from any thread. A path that is gone or unreadable is passed over."""
         with self._lock:
-            watch = _libc.inotify_add_watch(self._fd, os.fsencode(host_path), _WANTED)
+            watch = _libc.inotify_add_watch(self._fd, os.fsencode(host_path), _WANTED | also)
             if watch >= 0:
                 self._watches[watch] = {**self._watches.get(watch, {}), listener: label}
                 self._held.setdefault(listener, set()).add(watch)

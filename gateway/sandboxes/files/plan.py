@@ -3,14 +3,15 @@
 import json
 import posixpath
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from gateway.core.errors import Unavailable
 from gateway.sandboxes.files import git
+from gateway.sandboxes.files.fixtures import FixtureFinder
 from gateway.sandboxes.files.guards import Guard, ancestors, within
-from gateway.sandboxes.files.tree import Hit, Tree
+from gateway.sandboxes.files.tree import Hit
 from gateway.sandboxes.storage import write_atomically
 
 # Leaving some out would let a flood of decoys push a real secret past the limit.
@@ -35,19 +36,30 @@ class Plan:
     covers: tuple[Cover, ...] = ()
     git_excludes: tuple[str, ...] = ()
     unenforced: tuple[str, ...] = ()
+    # Secret-named paths that stay visible, and those that nothing but their name hides.
+    fixtures: frozenset[str] = frozenset()
+    secrets: frozenset[str] = frozenset()
 
 
 class Planner:
     """Makes one plan. `interest` gains each path whose change would call for another."""
 
-    def __init__(self, tree: Tree, link_memory: Path, interest: set[str]) -> None:
-        self._tree = tree
+    def __init__(self, finder: FixtureFinder, link_memory: Path, interest: set[str]) -> None:
+        self._tree = finder.tree
+        self._finder = finder
         self._link_memory = link_memory
         self._interest = interest
         self._hides: dict[str, bool] = {}
+        self._linked_secrets: set[str] = set()
         self._unenforced: list[str] = []
 
     def plan(self, hits: Mapping[str, Hit]) -> Plan:
+        fixtures = self._fixtures(hits)
+        hits = {
+            path: replace(hit, guards=guards)
+            for path, hit in hits.items()
+            if (guards := tuple(g for g in hit.guards if not (g.built_in and path in fixtures)))
+        }
         self._check_count(len(hits))
         for path, hit in hits.items():
             if hit.kind != "link":
@@ -60,7 +72,35 @@ class Planner:
         covers = self._covers(unlistable)
         self._check_count(len(covers))
         excludes = (git.exclude_line(self._in_repository(c.path)[1]) for c in covers if c.hides)
-        return Plan(covers, tuple(excludes), tuple(sorted(set(self._unenforced))))
+        secrets = frozenset(
+            path for path, hit in hits.items() if all(g.built_in for g in hit.guards if g.hides)
+        )
+        unenforced = tuple(sorted(set(self._unenforced)))
+        return Plan(covers, tuple(excludes), unenforced, fixtures, secrets)
+
+    def _fixtures(self, hits: Mapping[str, Hit]) -> frozenset[str]:
+        """A secret-named link counts as the file that it leads to."""
+        tree = self._tree
+        if not any(guard.built_in for guard in tree.guards):
+            return frozenset()
+        leads_to = {
+            path: real
+            for path, hit in hits.items()
+            if hit.kind != "folder" and any(guard.built_in for guard in hit.guards)
+            if (real := tree.resolve(path) if hit.kind == "link" else path)
+        }
+        for path, real in leads_to.items():
+            if path != real:
+                self._attend(real)
+        files = {real for real in leads_to.values() if tree.kind(real) != "folder"}
+        hidden = files - self._finder.among(files, self._attend)
+        return frozenset(path for path, real in leads_to.items() if real not in hidden)
+
+    def _must_not_look_empty(self, path: str) -> bool:
+        """Anyone can make a link to a hook's script, and an empty script exits with 0."""
+        return path in self._linked_secrets and any(
+            not guard.hides and guard.pattern.matches(path) for guard in self._tree.guards
+        )
 
     def _check_count(self, count: int) -> None:
         if count > MAX_COVERS:
@@ -106,6 +146,7 @@ class Planner:
             for path in known.get(_key(guard), ()):
                 if within(path, self._tree.target):
                     self._want(path, hides=guard.hides)
+                    self._linked_secrets.update([path] * guard.built_in)
         if known != before:
             write_atomically(memory, json.dumps(known))
 
@@ -170,7 +211,7 @@ class Planner:
             is_dir = path in unlistable or self._tree.kind(path) == "folder"
             if not hides:
                 covers[path] = Cover(path, "read_only", is_dir)
-            elif path in unlistable or path in tracked:
+            elif path in unlistable or path in tracked or self._must_not_look_empty(path):
                 covers[path] = Cover(path, "sealed", is_dir)
                 if path in tracked:
                     self._unenforced.append(f"{path} is tracked by git, so `git show` reveals it.")
@@ -198,7 +239,7 @@ class Planner:
             f"{top}/{relative}"
             for top, wanted in hidden.items()
             if (folder := self._git_folder(top))
-            for relative in git.tracked_among(self._tree.host(folder), wanted)
+            for relative in git.entries_under(self._tree.host(folder), wanted)
         }
 
     def _git_folder(self, top: str) -> str | None:

@@ -12,8 +12,13 @@ from gateway.sandboxes.backend import Mount, User
 from gateway.sandboxes.config import SandboxConfig, is_reserved
 from gateway.sandboxes.files.guards import Guard, literal, protected_guards, within
 from gateway.sandboxes.storage import Storage
+from gateway.store.trust import TrustStore
 
 _MAX_LINKS = 40
+_FIXTURES = (
+    "The built-in list of secret files goes by name, and skips what git tracks, examples and "
+    "dependency folders."
+)
 _NESTED = (
     "Protected paths are mounted read-only at the top of the workspace and in .git/modules, "
     "not in repositories below it."
@@ -28,6 +33,8 @@ class Root:
     target: str
     read_only: bool
     guards: tuple[Guard, ...]
+    # The gateway keeps it, so no person puts a secret there by hand.
+    kept: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +59,7 @@ class GroundFinder:
     ) -> None:
         self._storage = storage
         self._files = files
-        self._secrets = (files.state_dir, storage.data_dir, *secrets)
+        self._secrets = (*files.private, storage.data_dir, *secrets)
         self._configs = configs
 
     def find(self, session: Session, rules: BoundaryRules, config: SandboxConfig) -> Ground:
@@ -89,6 +96,9 @@ class GroundFinder:
         guards = [Guard(pattern, hides=True) for pattern in rules.read_denied]
         guards += [Guard(pattern, hides=False) for pattern in rules.edit_denied]
         unenforced += _limits(guards, list(places))
+        guards += [Guard(pattern, hides=True, built_in=True) for pattern in rules.secrets]
+        if rules.secrets:
+            unenforced.append(_FIXTURES)
         if session.workspace.host_path:
             guards += protected_guards()
             unenforced.append(_NESTED)
@@ -97,7 +107,10 @@ class GroundFinder:
             own = self._own_guards(source, target, workspace)
             reaching = (guard for guard in (*guards, *own) if _overlaps(guard, target))
             guarding = tuple(dict.fromkeys(reaching))
-            roots.append(Root(source, source.lstat().st_ino, target, read_only, guarding))
+            kept = source.is_relative_to(self._storage.data_dir)
+            roots.append(Root(source, source.lstat().st_ino, target, read_only, guarding, kept))
+            if self._files.trust_dir and not kept and not read_only:
+                TrustStore(self._files.trust_dir).note_exposed(source)
         identity = tuple(self._storage.identity_mounts(user))
         return Ground(user, tuple(roots), identity, tuple(unenforced))
 

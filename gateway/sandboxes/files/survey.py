@@ -13,11 +13,20 @@ import structlog
 
 from gateway.core.errors import Unavailable
 from gateway.sandboxes.files import git
+from gateway.sandboxes.files.fixtures import FixtureFinder
 from gateway.sandboxes.files.guards import GIT_FOLDER, ancestors, within
-from gateway.sandboxes.files.inotify import APPEARED, ATTRIBUTES, IS_DIR, SELF_GONE, Inotify
+from gateway.sandboxes.files.inotify import (
+    APPEARED,
+    ATTRIBUTES,
+    IS_DIR,
+    SELF_GONE,
+    WRITTEN,
+    Inotify,
+)
 from gateway.sandboxes.files.plan import Cover, Plan, Planner
 from gateway.sandboxes.files.roots import Root
 from gateway.sandboxes.files.tree import Hit, Tree
+from gateway.sandboxes.storage import fixture_memory
 
 log = structlog.get_logger()
 
@@ -30,6 +39,9 @@ _COMMONDIR_POLL_S = 0.01
 
 
 class Subscriber(Protocol):
+    @property
+    def has_sandbox(self) -> bool: ...
+
     def disturbed(self, path: str) -> None:
         """The path was created, removed or renamed."""
 
@@ -40,7 +52,9 @@ class Subscriber(Protocol):
 
 
 class Survey:
-    def __init__(self, inotify: Inotify, root: Root, memory: Path) -> None:
+    def __init__(
+        self, inotify: Inotify, root: Root, memory: Path, sandbox_is_running: Callable[[], bool]
+    ) -> None:
         target, guards = root.target, root.guards
         self.tree = Tree(str(root.source), target, guards, functools.partial(inotify.watch, self))
         self.plan = Plan()
@@ -49,6 +63,7 @@ class Survey:
         self._inotify = inotify
         self._inode = root.inode
         self._memory = memory
+        self._finder = FixtureFinder(self.tree, fixture_memory(memory), sandbox_is_running)
         self._guards_git = any(guard.pattern.root == GIT_FOLDER for guard in guards)
         self._hits: dict[str, Hit] = {}
         self._identities: dict[Cover, tuple[int, int] | None] = {}
@@ -83,8 +98,8 @@ class Survey:
 
     def heard(self, watched: str, name: str, mask: int) -> None:
         path = f"{watched}/{name}" if name else watched
-        if mask & ATTRIBUTES:
-            # A covered file may have gained a name, or a closed folder been opened.
+        if mask & (ATTRIBUTES | WRITTEN):
+            # A covered file may have gained a name, a fixture changed, or a closed folder opened.
             hit = self._hits.get(path)
             if (hit and hit.unlistable) or not (name or mask & IS_DIR):
                 self._look_at(path)
@@ -180,7 +195,7 @@ class Survey:
         if hits == self._hits and paths.isdisjoint(self._interest):
             return self.plan, []
         self._hits = hits
-        plan = Planner(tree, self._memory, self._interest).plan(hits)
+        plan = Planner(self._finder, self._memory, self._interest).plan(hits)
         before = self._identities
         self._identities = {cover: self._identity(cover) for cover in plan.covers}
         return plan, [cover.path for cover, was in before.items() if was != self._identity(cover)]
@@ -201,8 +216,18 @@ class Surveys:
     def of(self, root: Root) -> Survey:
         key = replace(root, read_only=False)
         if key not in self._surveys:
-            self._surveys[key] = Survey(self._inotify, root, self._link_memory(root.source))
+            in_use = functools.partial(self._has_sandbox, root)
+            self._surveys[key] = Survey(self._inotify, root, self._link_memory(root.source), in_use)
         return self._surveys[key]
+
+    def _has_sandbox(self, root: Root) -> bool:
+        """In a folder that people write too. A scan's thread asks, so it goes through copies."""
+        return not root.kept and any(
+            subscriber.has_sandbox
+            for other, survey in self._surveys.copy().items()
+            if other.source == root.source
+            for subscriber in survey.subscribers.copy()
+        )
 
     async def close_unused(self) -> None:
         cutoff = time.monotonic() - _KEEP_UNUSED_S

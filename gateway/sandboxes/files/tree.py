@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gateway.sandboxes.files.guards import Guard, Sieve, ancestors, enter, within
+from gateway.sandboxes.files.inotify import WRITTEN
 
 Kind = Literal["file", "folder", "link"]
 _MAX_LINK_HOPS = 8
@@ -24,7 +25,7 @@ class Hit:
 
 class Tree:
     def __init__(
-        self, source: str, target: str, guards: Sequence[Guard], watch: Callable[[str, str], None]
+        self, source: str, target: str, guards: Sequence[Guard], watch: Callable[..., None]
     ) -> None:
         self.source = source
         self.target = target
@@ -37,6 +38,9 @@ class Tree:
 
     def watch(self, path: str) -> None:
         self._watch(self.host(path), path)
+
+    def watch_writes(self, path: str) -> None:
+        self._watch(self.host(path), path, WRITTEN)
 
     def status(self, path: str) -> os.stat_result | None:
         try:

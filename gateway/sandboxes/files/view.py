@@ -24,6 +24,9 @@ class Layout:
     anchors: dict[str, str]
     git_excludes: tuple[str, ...]
     unenforced: tuple[str, ...]
+    # Secret-named paths that stay visible, and those that nothing but their name hides.
+    fixtures: frozenset[str] = frozenset()
+    secrets: frozenset[str] = frozenset()
 
     def fingerprint(self, *extra: object) -> str:
         """Tells a later gateway whether the same files are still under the mounts. It blocks."""
@@ -53,6 +56,10 @@ class View:
         for survey in self._surveys:
             survey.subscribers.discard(self)
             survey.last_used = time.monotonic()
+
+    @property
+    def has_sandbox(self) -> bool:
+        return bool(self._held)
 
     @property
     def unchanged(self) -> bool:
@@ -112,6 +119,8 @@ class View:
             anchors=anchors,
             git_excludes=tuple(line for plan in plans for line in plan.git_excludes),
             unenforced=(*self.ground.unenforced, *(n for plan in plans for n in plan.unenforced)),
+            fixtures=frozenset().union(*(plan.fixtures for plan in plans)),
+            secrets=frozenset().union(*(plan.secrets for plan in plans)),
         )
 
     def _mount(self, root: Root, cover: Cover) -> Mount:

@@ -10,8 +10,9 @@ from contextlib import suppress
 
 import structlog
 
-from gateway.core.boundary import BoundaryRules, PathPattern
+from gateway.core.boundary import BoundaryRules
 from gateway.core.errors import CallgateError, Unavailable
+from gateway.core.path_pattern import PathPattern
 from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT, Session, Workspace
 from gateway.sandboxes.backend import GATEWAY_LABEL, Mount, User
 from gateway.sandboxes.config import SandboxConfig
@@ -81,6 +82,11 @@ class Claims:
         # By session: the claim, and the task that is deleting the session's home in it.
         self._cleanups: dict[str, tuple[str, asyncio.Task[None]]] = {}
         self._cleanup_places = asyncio.Semaphore(_CLEANUPS_AT_ONCE)
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        advice = "Give every replica the same backend and namespace: the others have IDENTITY."
+        return f"kubernetes/{self._config.kubernetes.namespace}", advice
 
     async def view(
         self, session: Session, rules: BoundaryRules, config: SandboxConfig
@@ -173,7 +179,7 @@ async def _cancel(tasks: Sequence[asyncio.Task[None]]) -> None:
 
 
 def _unenforced(rules: BoundaryRules, config: SandboxConfig) -> Iterator[str]:
-    if named := _rules(rules.read_denied):
+    if named := _rules((*rules.read_denied, *rules.secrets)):
         yield f"Kubernetes sandboxes have no masks, so a program can read what these deny: {named}."
     writable = [
         pattern

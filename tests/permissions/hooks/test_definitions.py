@@ -59,6 +59,15 @@ def test_ignored_events_and_handlers_are_warnings():
 
 
 @pytest.mark.parametrize(("matcher", "advice"), [("bash", "mean Bash"), ("Bash(rm:*)", "`if`")])
-def test_a_matcher_that_can_never_match_is_a_warning(matcher, advice):
-    [warning] = parse(matcher=matcher).warnings
+def test_a_guard_that_could_never_run_is_refused_and_another_hook_is_warned_of(matcher, advice):
+    groups = [{"matcher": matcher, "hooks": [{"type": "command", "command": "true"}]}]
+    with pytest.raises(ConfigError, match=advice):
+        parse_hooks({"PreToolUse": groups}, "team.json")
+    [warning] = parse_hooks({"PostToolUse": groups}, "team.json").warnings
     assert advice in warning
+
+
+@pytest.mark.parametrize("event", ["preToolUse", "pre_tool_use", "PreTooluse", "PermissionReqest"])
+def test_a_misspelt_event_that_would_lose_a_guard_is_refused(event):
+    with pytest.raises(ConfigError, match="did you mean P"):
+        parse_hooks({event: [{"hooks": [{"type": "command", "command": "true"}]}]}, "team.json")

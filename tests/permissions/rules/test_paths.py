@@ -3,7 +3,6 @@ import re
 
 import pytest
 
-from gateway.permissions.rules.grammar import apply_carvings, read_rule
 from gateway.permissions.rules.paths import read_globs
 
 
@@ -47,29 +46,9 @@ def test_matches_as_gitignore_does_and_doubt_favours_the_denial(specifier, path,
     assert (matches(specifier, path, True), matches(specifier, path, False)) == (denies, allows)
 
 
-@pytest.mark.parametrize(
-    ("rules", "path", "masked"),
-    [
-        (["*.env", "!sample.env"], "sample.env", False),
-        (["*.env", "!sample.env"], "real.env", True),
-        (["!sample.env", "*.env"], "sample.env", True),
-        (["/*.env", "!sample.env"], "sample.env", True),
-        ([".env", "!tests/**"], "tests/a/.env", False),
-        (["secrets/**", "!secrets/public/**"], "secrets/public/a", True),
-        (["secrets", "!*.md"], "secrets/a.md", True),
-    ],
-)
-def test_a_carving_reopens_only_files_of_earlier_relative_rules(rules, path, masked):
-    [rule] = apply_carvings([read_rule(f"Read({each})", "", restricts=True) for each in rules])
-    [glob] = rule.globs
-    mask, path = glob.for_mounts(rule.text, rule.exceptions(glob)), f"/workspace/{path}"
-    assert re.match(mask.regex, path)
-    assert any(re.match(regex, path) for regex in mask.exceptions) != masked
-
-
 def test_tells_the_mounts_where_to_look():
     [glob] = read_globs("/config/prod/**", restricts=True)
-    mask = glob.for_mounts("", ())
+    mask = glob.restricting("", ())
     assert (mask.root, mask.wildcard) == ("/workspace/config/prod", False)
-    assert re.match(mask.folder_regex, mask.root)
-    assert read_globs("**/*.pem", restricts=True)[0].for_mounts("", ()).wildcard
+    assert mask.matches(mask.root)
+    assert read_globs("**/*.pem", restricts=True)[0].restricting("", ()).wildcard

@@ -1,6 +1,6 @@
 import json
 import os
-import re
+from pathlib import Path
 
 import pytest
 
@@ -60,6 +60,20 @@ def test_a_file_as_windows_saves_it_loads_the_same(load, content):
         ({"permissions": {"defaultMode": ["plan"]}}, "expected one of plan"),
         ({"sandbox": {"autoAllowBashIfSandboxed": "false"}}, "expected true or false"),
         ({"sandbox": {"network": {"deniedDomains": ["https://a.test"]}}}, "the host alone"),
+        ({"settings": {"permissions": {"deny": ["Bash"]}}}, "its rules would be lost"),
+        ({"permissions": {"files": {"deny": [".env"]}}}, "its rules would be lost"),
+        ({"permissions": {"forbiddenPaths": [".env"]}}, "its rules would be lost"),
+        ({"permissions": {"internet": "deny"}}, "its rules would be lost"),
+        ({"sandbox": {"filesystem": {"neverOpen": ["a"]}}}, "its rules would be lost"),
+        ({"permissions": {"read": {"deny": ".env"}}}, "cannot be read as rules"),
+        ({"permissions": {"read": {"blocked": [".env"]}}}, "cannot be read as rules"),
+        ({"permissions": {"read": [".env"]}}, "cannot be read as rules"),
+        ({"defaultMode": "plan"}, "did you mean permissions.defaultMode"),
+        ({"permissions": {"deny": ["ReadFile(.env)"]}}, "did you mean Read"),
+        ({"permissions": {"deny": ["run_shell_command(rm)"]}}, "did you mean Bash"),
+        ({"permissions": {"deny": ["Read(^secret.*)"]}}, "not a regular expression"),
+        ({"permissions": {"deny": ["WebSearch(a), Read(b)"]}}, "a string of its own"),
+        ({"sandbox": {"credentials": {"files": [{"file": "a"}]}}}, 'expected {"path"'),
         ({"env": {"A B": "1"}}, "not a variable's name"),
     ],
     ids=lambda value: str(value)[:30],
@@ -78,9 +92,14 @@ def test_a_broken_file_is_refused_with_its_place(load, content, message):
         ({"permissions": {"allow": ["Bash(tox"]}}, "this rule is skipped"),
         ({"permissions": {"deny": ["Read(/etc/passwd)"]}}, "starts with //"),
         ({"permissions": {"deny": ["Read(a/**)", "Read(!a/b)"]}}, "reopens nothing"),
-        ({"permissions": {"deny": ["Bash(git:* push)"]}}, "literal colon"),
+        ({"permissions": {"deny": ["TeamCreate(x)"]}}, "no tool named TeamCreate"),
+        ({"permissions": {"deny": ["web_search"]}}, "no tool named web_search"),
+        ({"permissions": {"ask": ["PowerShell(a) | b(c)"]}}, "no tool named PowerShell"),
+        ({"permissions": {"defaultMode": "delegate"}}, "no such mode"),
+        ({"sandbox": {"filesystem": {"disabled": True}}}, "filesystem.disabled does not apply"),
+        ({"deniedMcpServers": [{"serverUrl": "https://a.test"}]}, "known by serverName"),
         ({"permissions": {"deny": ["Teleport"]}}, "no tool named Teleport"),
-        ({"settings": {"permissions": {"deny": ["Bash"]}}}, "with the rules in it"),
+        ({"settings": {"permissions": {"allow": ["Bash"]}}}, "with the rules in it"),
         ({"permissions": {"additionalDirectories": ["absent"]}}, "not a directory"),
     ],
 )
@@ -90,13 +109,16 @@ def test_what_cannot_apply_is_warned_of(load, document, warning):
     assert warning in found
 
 
-def test_claude_codes_other_keys_and_tools_load_quietly(load):
+def test_claude_codes_other_keys_load_quietly(load):
     document = {
         "$schema": "x",
         "model": "x",
         "statusLine": {"type": "command"},
         "disableAllHooks": False,
-        "permissions": {"deny": ["WebSearch", "Agent(Explore)"], "disableAutoMode": "disable"},
+        "permissions": {"disableAutoMode": "disable"},
+        "autoMode": {"deny": ["Anything risky"]},
+        "disabledMcpjsonServers": ["files"],
+        "blockedMarketplaces": [{"source": "github"}],
         "sandbox": {
             "enabled": True,
             "excludedCommands": ["docker"],
@@ -158,5 +180,60 @@ def test_a_session_cannot_mask_the_script_of_a_hook(load, tmp_path):
     rules = join_layers([operator, agent], session_in().workspace, operator_files(tmp_path))
     [mask] = rules.boundary.read_denied
     paths = ("/workspace/tools/check.sh", "/workspace/.claude/hooks/a.sh", "/workspace/a.sh")
-    spared = [any(re.match(regex, path) for regex in mask.exceptions) for path in paths]
-    assert spared == [True, True, False]
+    assert [mask.matches(path) for path in paths] == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        *(
+            {"permissions": {"deny": [rule]}}
+            for rule in (
+                "Read('notes.txt')",
+                'Read("notes.txt")',
+                "Read(`notes.txt`)",
+                "Read(\N{LEFT DOUBLE QUOTATION MARK}notes.txt\N{RIGHT DOUBLE QUOTATION MARK})",
+                "Read(plans.txt, notes.txt)",
+                "Read('plans.txt' 'notes.txt')",
+                "Read(file:notes.txt)",
+                "Read(~/project/notes.txt)",
+                "Read(~/**/notes.txt)",
+                "Read(/home/ann/project/notes.txt)",
+                "Read(//home/*/project/notes.txt)",
+            )
+        ),
+        {"permissions": {"read": {"deny": ["notes.txt"]}}},
+        {"permissions": {"Read": {"*.txt": "deny"}}},
+        {"sandbox": {"credentials": {"files": [{"path": "./notes.txt", "mode": "deny"}]}}},
+        {"sandbox": {"credentials": {"files": [{"path": "~/project/notes.txt", "mode": "mask"}]}}},
+    ],
+    ids=str,
+)
+def test_a_denial_holds_however_it_is_spelt(load, tmp_path, monkeypatch, document):
+    monkeypatch.setenv("HOME", "/home/ann")
+    workspace = session_in(Path("/home/ann/project")).workspace
+    denied = join_layers([load(document)], workspace, operator_files(tmp_path)).boundary.read_denied
+    assert any(each.matches("/workspace/notes.txt") for each in denied)
+    assert not any(each.matches("/workspace/main.py") for each in denied)
+
+
+@pytest.mark.parametrize("rule", ["Read(~/**)", "Read(~/)", "Read(//home/**)", "Read(C:\\keys)"])
+def test_a_rule_about_the_rest_of_the_host_leaves_the_workspace_open(
+    load, tmp_path, monkeypatch, rule
+):
+    monkeypatch.setenv("HOME", "/home/ann")
+    layer = load({"permissions": {"deny": [rule]}})
+    workspace = session_in(Path("/home/ann/project")).workspace
+    denied = join_layers([layer], workspace, operator_files(tmp_path)).boundary.read_denied
+    assert denied and not any(each.matches("/workspace/main.py") for each in denied)
+
+
+def test_denied_variables_and_servers_are_obeyed(load, tmp_path):
+    credentials = {"envVars": [{"name": "NPM_TOKEN", "mode": "deny"}]}
+    lower = load(
+        {"sandbox": {"credentials": credentials}, "deniedMcpServers": [{"serverName": "db"}]}
+    )
+    upper = load({"env": {"NPM_TOKEN": "x", "CI": "1"}})
+    rules = join_layers([lower, upper], session_in().workspace, operator_files(tmp_path))
+    assert rules.boundary.env == {"CI": "1"}
+    assert lower.deny[0].names_whole("mcp__db__query")

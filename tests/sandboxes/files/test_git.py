@@ -5,9 +5,13 @@ import tracemalloc
 
 import pytest
 
-from gateway.sandboxes.files.git import exclude_line, tracked_among
+from gateway.sandboxes.files.git import entries_under, exclude_line
 
 NAMES = ["a", "dir/a b", "dir/sub/é*[x]?", "dir/sub/longer-" + "n" * 200, "#hash", "!bang", "end "]
+
+
+def tracked_among(git_folder, wanted):
+    return set(entries_under(git_folder, wanted))
 
 
 def _git(folder, *arguments):

@@ -23,7 +23,7 @@ PLAIN = ("a", "b", "c")
 NAMES = (*PLAIN, "vault", ".env", "k.pem", "uv.lock")
 RULES = {".env": True, "**/*.pem": True, "vault/**": True, "/b/uv.lock": False}
 GUARDS = tuple(
-    Guard(glob.for_mounts(rule, ()), hides)
+    Guard(glob.restricting(rule, ()), hides)
     for rule, hides in RULES.items()
     for glob in read_globs(rule, restricts=True)
 )

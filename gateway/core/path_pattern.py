@@ -1,0 +1,43 @@
+"""The one path matcher outside Rego. The runner shares this file, so it suits Python 3.9."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+_compiled = lru_cache(maxsize=4096)(re.compile)
+
+
+class PathPattern(NamedTuple):
+    """A path rule, compiled once for Rego, the mounts and the runner.
+
+    Every regex is anchored, reads the same in RE2 and Python, and is tried on absolute sandbox
+    paths with no trailing slash.
+    """
+
+    rule: str
+    regex: str
+    # What later `!` rules carve out of this one.
+    exceptions: tuple[str, ...] = ()
+    # What is left out wherever it lies, even in a folder that matches.
+    spared: tuple[str, ...] = ()
+    # The deepest path that holds no wildcard: nothing outside it can match.
+    root: str = "/"
+    # The rule's text has a wildcard (a bare name that matches at any depth does not count).
+    wildcard: bool = False
+
+    def matches(self, path: str) -> bool:
+        """As in gitignore, a `!` rule reopens nothing inside a folder that stays blocked."""
+        if not _fits(self.regex, path) or any(_fits(each, path) for each in self.spared):
+            return False
+        while path:
+            if _fits(self.regex, path) and not any(_fits(each, path) for each in self.exceptions):
+                return True
+            path = path.rpartition("/")[0]
+        return False
+
+
+def _fits(regex: str, path: str) -> bool:
+    # Unlike RE2's, Python's `$` also matches before a final line break.
+    return _compiled(regex).fullmatch(path) is not None

@@ -1,0 +1,74 @@
+"""The files that are hidden with no settings at all. No I/O.
+
+Each glob names files, at any depth and in any letter case. `*` stays within a name.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from gateway.core.boundary import DEPENDENCY_FOLDERS
+from gateway.core.path_pattern import PathPattern
+
+SECRETS_RULE = "the built-in list of secret files"
+
+_DOTENV = """
+    .env .env.* .env-* .env_* .env~ *.env *.env.local *.env.bak *.env.backup *.env.old
+    .envrc.local .envrc.private .dev.vars .dev.vars.* .streamlit/secrets.toml
+"""
+_KEYS = """
+    *.key *.pem *.p8 *.p12 *.pfx *.pkcs12 *.ppk *.jks *.jceks *.bks *.keystore *.kdbx *.keytab
+    *.ovpn id_rsa* id_dsa* id_ecdsa* id_ed25519* .ssh/* secring.gpg .gnupg/private-keys-v1.d/*
+    key.properties keystore.properties
+"""
+_CLOUDS = """
+    .aws/credentials .aws/config .aws/sso/cache/* .aws/cli/cache/* .boto .s3cfg rclone.conf
+    .azure/accessTokens.json .azure/msal_token_cache.* .azure/service_principal_entries.*
+    gcloud/credentials.db gcloud/access_tokens.db gcloud/legacy_credentials/*/*
+    application_default_credentials.json credentials.json .credentials.json client_secret*.json
+    service-account*.json service_account*.json serviceAccountKey.json *-firebase-adminsdk-*.json
+    .oci/config .vault-token .config/gh/hosts.yml .codex/auth.json
+"""
+_CLUSTERS = """
+    .kube/config kubeconfig kubeconfig.yaml kubeconfig.yml *.kubeconfig talosconfig
+    .docker/config.json .dockercfg
+"""
+_DATABASES = ".pgpass pgpass.conf .pg_service.conf .my.cnf .mylogin.cnf .htpasswd"
+_PACKAGES = """
+    .npmrc .pypirc .netrc _netrc .git-credentials .gem/credentials .cargo/credentials
+    .cargo/credentials.toml .m2/settings.xml .gradle/gradle.properties .composer/auth.json
+    pypoetry/auth.toml
+"""
+_TERRAFORM = "*.tfstate *.tfstate.* .terraformrc credentials.tfrc.json"
+
+_EXAMPLE_WORDS = ("example", "sample", "template", "tmpl", "tpl", "dist", "schema")
+_EXAMPLE_FORMS = ("*.{}", ".env-{}", ".env_{}", "{}.env", "*.{}.env")
+# Public, and needed for TLS or SSH to work.
+_PUBLIC = "*.pub cacert.pem ca-bundle.pem roots.pem known_hosts authorized_keys"
+# Others' code, and git's own files: a branch may be named `fix.env`.
+_SKIPPED_FOLDERS = (*sorted(DEPENDENCY_FOLDERS), "vendor", ".pixi", ".git")
+
+
+def secret_patterns(roots: Iterable[str], carved: Sequence[str]) -> Iterator[PathPattern]:
+    """One for each folder. `carved` are regexes for what the operator's `!` rules reopen."""
+    for root in roots:
+        below = f"(?s)^{re.escape(root)}(?:/.*)?/"
+        spared = (f"{below}(?:{_NOT_SECRET})$", *carved)
+        yield PathPattern(SECRETS_RULE, f"{below}{_SECRET}$", (), spared, root, wildcard=True)
+
+
+def _any_file(globs: Sequence[str]) -> str:
+    """The endings share one wildcard, since a scan tries this on every file."""
+    endings = [glob[1:] for glob in globs if glob.startswith("*")]
+    others = [glob for glob in globs if not glob.startswith("*")]
+    return f"(?i:{_either(others)}|[^/]*(?:{_either(endings)}))"
+
+
+def _either(globs: Iterable[str]) -> str:
+    return "|".join("[^/]*".join(map(re.escape, glob.split("*"))) for glob in globs)
+
+
+_SECRET = _any_file(
+    f"{_DOTENV} {_KEYS} {_CLOUDS} {_CLUSTERS} {_DATABASES} {_PACKAGES} {_TERRAFORM}".split()
+)
+_EXAMPLES = [form.format(word) for form in _EXAMPLE_FORMS for word in _EXAMPLE_WORDS]
+_NOT_SECRET = f"{_any_file([*_EXAMPLES, *_PUBLIC.split()])}|(?:{_either(_SKIPPED_FOLDERS)})/.*"

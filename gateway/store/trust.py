@@ -1,0 +1,70 @@
+"""Which config files the operator has trusted, and which folders sandboxes could write. It blocks.
+
+It is kept for the user and not in a state directory, since a config can choose its own.
+"""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
+from platformdirs import user_data_path
+
+from gateway.core.errors import ConfigError
+
+log = structlog.get_logger()
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def places_of(file: Path) -> set[Path]:
+    """Whoever can write the link, or the file that it leads to, chooses the content."""
+    return {file.parent.resolve() / file.name, file.resolve()}
+
+
+@dataclass(frozen=True, slots=True)
+class TrustStore:
+    folder: Path
+
+    @classmethod
+    def of_user(cls) -> "TrustStore":
+        return cls(user_data_path("callgate").resolve() / "trust")
+
+    def trusts(self, file: Path, content: bytes) -> bool:
+        record = self._record(file)
+        return os.path.exists(record) and record.read_text() == _digest(content)
+
+    def trust(self, file: Path, content: bytes) -> None:
+        try:
+            self._write(self._record(file), _digest(content))
+        except OSError as error:
+            raise ConfigError(
+                f"{self.folder} cannot record that {file} is trusted: {error.strerror}. Set "
+                "XDG_DATA_HOME to a writable folder, or keep the config outside the workspace."
+            ) from None
+
+    def was_exposed(self, file: Path) -> bool:
+        """Whether a sandbox could ever write there."""
+        folders = {folder for place in places_of(file) for folder in place.parents}
+        return any(os.path.exists(self._mark(folder)) for folder in folders)
+
+    def note_exposed(self, folder: Path) -> None:
+        try:
+            if not self._mark(folder).exists():
+                self._write(self._mark(folder), "")
+        except OSError as error:
+            # A gateway in a container often has no home. Its configs are then judged by place.
+            log.warning("trust.not_recorded", folder=str(self.folder), reason=error.strerror)
+
+    def _record(self, file: Path) -> Path:
+        return self.folder / f"config-{_digest(bytes(file.parent.resolve() / file.name))}"
+
+    def _mark(self, folder: Path) -> Path:
+        return self.folder / f"folder-{_digest(bytes(folder))}"
+
+    def _write(self, path: Path, text: str) -> None:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.write_text(text)

@@ -1,0 +1,1 @@
+../../gateway/core/path_pattern.py
