@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import takewhile
 from typing import NamedTuple
 
 from gateway.permissions.shell.rules import escape, quote
@@ -67,6 +68,23 @@ class Argument:
         return head
 
     @property
+    def tail(self) -> str:
+        """The end that is known."""
+        known = takewhile(lambda piece: piece.kind is Kind.LITERAL, reversed(self.pieces))
+        return "".join(reversed([piece.text for piece in known]))
+
+    @property
+    def splits(self) -> bool:
+        """Whether it may be cut at spaces, as `$f` is in `for f in *`."""
+        return self.has(Kind.WORDS) or (self.spreads and bool(_VARIABLE.fullmatch(self.source)))
+
+    @property
+    def several(self) -> bool:
+        """Like `spreads`, but false for `"$f"` in `for f in *`, which is one file at a time."""
+        one_file = self.source[:1] == '"' and _VARIABLE.fullmatch(self.source[1:-1])
+        return self.splits or (self.spreads and not one_file)
+
+    @property
     def spreads(self) -> bool:
         """Whether it may become several arguments."""
         return self.has(Kind.WILDCARD, Kind.WORDS)
@@ -109,6 +127,7 @@ class Argument:
         return "".join(_REGEXES.get(kind) or escape(text) for kind, text in self.pieces)
 
 
+_VARIABLE = re.compile(r"\$\w+|\$\{\w+\}")
 _REGEXES = {
     Kind.WILDCARD: "[^/]*",
     Kind.NUMBER: "-?[0-9]*",

@@ -3,19 +3,21 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 
 from gateway.permissions.shell.arguments import Argument, Kind
-from gateway.permissions.shell.expansion import arithmetic_names, value_of
+from gateway.permissions.shell.expansion import arithmetic_names, subscripted, value_of
 from gateway.permissions.shell.flow import Flow, Vague, Value, either, is_number
 from gateway.permissions.shell.options import split_options
 from gateway.permissions.shell.paths import change_directory
+from gateway.permissions.shell.subscripts import may_run_subscript
 from gateway.permissions.shell.syntax import Text, Word
 
 DECLARATIONS = frozenset({"export", "declare", "typeset", "local", "readonly"})
 ASSIGNMENT = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)(\[[0-9]+\])?(\+?)=")
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_LIST = re.compile(r"\w+\+?=\(")
+_OWN_ARRAYS = re.compile(r"BASH_\w+|COMP\w+|DIRSTACK|FUNCNAME|GROUPS|MAPFILE|PIPESTATUS")
 # Bash runs what is assigned to these, or evaluates it as arithmetic.
 _EVALUATED = re.compile(
     r"PS4|BASH_(ENV|CMDS|ALIASES|FUNC_.*)|SHELLOPTS|BASHOPTS|S?RANDOM|OPTIND|HISTCMD|SECONDS"
@@ -24,6 +26,11 @@ _REDEFINING_OPTIONS = frozenset({"expand_aliases", "lastpipe", "cdable_vars", "e
 _SAFE_SET = re.compile(
     r"[-+][euxvfCEo]+|--|pipefail|errexit|nounset|xtrace|errtrace|noglob|noclobber"
 )
+_CURES = {
+    **dict.fromkeys(("test", "["), "quote each variable, and write the operators and names out"),
+    "printf": "write the format out, as in `printf '%s' …`",
+    "wait": "write `wait -- …`",
+}
 _READ_VALUED = "-a -d -i -n -N -p -t -u"
 _MAPFILE_VALUED = "-d -n -O -s -u -C -c"
 
@@ -57,6 +64,8 @@ class Change:
         value = value_of(assignment.after(found.end()))
         if subscript or appends:
             value = Vague.ANYTHING
+        if subscript or _LIST.match(assignment.source):
+            self.flow = self.flow.with_arrays([name])
         self.set(name, value if certain else either(value, self.flow.value(name)))
 
 
@@ -74,10 +83,11 @@ def change_of(name: str, arguments: Sequence[Argument], flow: Flow) -> Change:
             change.flow = flow.at(())
         case "source" | ".":
             change.flow = flow.forget_all()
+        case "test" | "[" | "printf" | "wait" if may_run_subscript(name, arguments, flow):
+            change.inert = False
+            change.doubt = f"can run code held in a value; {_CURES[name]}"
         case "read" | "mapfile" | "readarray" | "getopts" | "unset" | "printf" | "wait":
             _set_by_name(change, name, arguments)
-        case "test" | "[":
-            _test(change, arguments)
         case "let":
             _let(change, arguments)
         case "set":
@@ -130,18 +140,10 @@ def _set_by_name(change: Change, name: str, arguments: Sequence[Argument]) -> No
         change.flow = replace(
             change.flow, functions=change.flow.functions - {a.text for a in names}
         )
+    if name in ("mapfile", "readarray") or options.has("-a"):
+        change.flow = change.flow.with_arrays(variable.text for variable in names)
     for variable in names:
         change.set(variable.text, Vague.ANYTHING)
-
-
-def _test(change: Change, arguments: Sequence[Argument]) -> None:
-    """`test -v 'a[$(…)]'` runs the subscript."""
-    change.inert = not any(argument.has(Kind.WORDS) for argument in arguments)
-    for flag, name in pairwise(arguments):
-        if flag.text == "-v" and not _NAME.fullmatch(name.text):
-            change.doubt = "can run code through -v; give a plain name"
-        if flag.may_be_any_option and (not name.known or "[" in name.text):
-            change.inert = False
 
 
 def _let(change: Change, arguments: Sequence[Argument]) -> None:
@@ -150,6 +152,7 @@ def _let(change: Change, arguments: Sequence[Argument]) -> None:
         names = arithmetic_names(Word(text, (Text(text, True),)), change.flow)
         if names is None:
             change.doubt = "evaluates text that may hold code; use numbers that the script sets"
+        change.flow = change.flow.with_arrays(subscripted(text))
         for name in names or ():
             change.set(name, either(change.flow.value(name), Vague.NUMBER))
 
@@ -167,11 +170,23 @@ def _declare(change: Change, name: str, arguments: Sequence[Argument]) -> None:
             certain = name in ("export", "readonly")
             change.set(operand.text, change.flow.value(operand.text) if certain else Vague.ANYTHING)
             continue
+        # To a name that is an array already, `declare a="$x"` assigns a list just as `-a` does.
+        relists = name not in ("export", "readonly") and _may_fill_array(operand, change.flow)
         change.assign(operand, certain=name == "export")
-        quoted_list = "=(" in operand.head or (letters & set("aA") and "=(" not in operand.source)
+        listed = (letters & set("aA") or relists) and not _LIST.match(operand.source)
+        quoted_list = "=(" in operand.head or listed
         if quoted_list or operand.has(Kind.WORDS):
             change.doubt = "assigns text that bash may evaluate; quote the value, or list an array"
+    if letters & set("aA"):
+        change.flow = change.flow.with_arrays(change.assigns)
     if name == "readonly" or "r" in letters:
         change.flow = replace(change.flow, read_only=change.flow.read_only | set(change.assigns))
     if name == "export" or "x" in letters:
         change.exports = change.assigns
+
+
+def _may_fill_array(assignment: Argument, flow: Flow) -> bool:
+    found = ASSIGNMENT.fullmatch(assignment.head)
+    if not found or not assignment.has(Kind.UNKNOWN):
+        return False
+    return found[1] in flow.arrays or bool(_OWN_ARRAYS.fullmatch(found[1]))

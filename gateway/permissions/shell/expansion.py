@@ -74,6 +74,11 @@ def arithmetic_names(word: Word, flow: Flow) -> list[str] | None:
     return names if all(is_untainted(flow.value(name)) for name in names) else None
 
 
+def subscripted(text: str) -> list[str]:
+    """The names with a subscript, each of which an assignment would make an array."""
+    return re.findall(r"\b(\w++)\[", text.replace('"', ""))
+
+
 def _variable_in(expansion: Expansion) -> str:
     found = re.fullmatch(r"\$\{(\w+)(?::?-[0-9]+|\[[0-9]+\])\}", expansion.source)
     return expansion.variable or (found[1] if found else "_")

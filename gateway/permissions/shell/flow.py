@@ -39,6 +39,8 @@ class Flow:
     # Those that are certainly defined.
     functions: frozenset[str] = frozenset()
     read_only: frozenset[str] = frozenset()
+    # Those that the script may have made arrays.
+    arrays: frozenset[str] = frozenset()
 
     @classmethod
     def starting(cls, state: ShellState) -> "Flow":
@@ -62,6 +64,10 @@ class Flow:
         if name in self.read_only:
             value = either(self.value(name), value)
         return replace(self, values={**self.values, name: value})
+
+    def with_arrays(self, names: Iterable[str]) -> "Flow":
+        arrays = self.arrays.union(names)
+        return self if arrays == self.arrays else replace(self, arrays=arrays)
 
     def forget(self, names: Iterable[str]) -> "Flow":
         forgotten = dict.fromkeys(names, Vague.ANYTHING)
@@ -97,7 +103,8 @@ class Flow:
             }
         others = self.others if self.others is other.others else Vague.ANYTHING
         functions, read_only = self.functions & other.functions, self.read_only | other.read_only
-        joined = Flow(self.directories, values, others, functions, read_only)
+        arrays = self.arrays | other.arrays
+        joined = Flow(self.directories, values, others, functions, read_only, arrays)
         return joined.at(self.directories | other.directories)
 
 

@@ -10,7 +10,7 @@ from gateway.core.errors import InvalidInput
 from gateway.core.sessions import ShellState
 from gateway.permissions.shell import syntax
 from gateway.permissions.shell.commands import Setting
-from gateway.permissions.shell.expansion import arithmetic_names, expand, value_of
+from gateway.permissions.shell.expansion import arithmetic_names, expand, subscripted, value_of
 from gateway.permissions.shell.flow import Flow, Vague, Value, either
 from gateway.permissions.shell.invocations import Invoker, Outcome
 from gateway.permissions.shell.lexer import parse
@@ -185,6 +185,7 @@ class _Reader(Invoker):
                     part.arithmetic, self.effects(part.words, flow, setting), setting
                 )
                 if part.assigns:
+                    flow = flow.with_arrays(subscripted(part.source))
                     flow = self.bind(part.assigns, Vague.ANYTHING, flow, setting)
         return flow
 
@@ -196,6 +197,7 @@ class _Reader(Invoker):
                 problem = "is arithmetic on text that may hold code; use `[ … ]` or plain numbers"
                 self.reading.doubt(expression.source, problem)
             elif any(sign in expression.source for sign in ("=", "++", "--")):
+                flow = flow.with_arrays(subscripted(expression.source))
                 for name in dict.fromkeys(names):
                     flow = self.bind(name, either(flow.value(name), Vague.NUMBER), flow, setting)
         return flow

@@ -129,7 +129,6 @@ NOT_ONLY_READING = r"""
     ls > "$somewhere"
     ls() { touch x; }; ls
     false && touch() { :; }; touch x
-    [ $x ]
     python3 --version x.py
 """
 OPAQUE = r"""
