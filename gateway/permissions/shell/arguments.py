@@ -8,7 +8,7 @@ from enum import Enum, auto
 from itertools import takewhile
 from typing import NamedTuple
 
-from gateway.permissions.shell.rules import escape, quote
+from gateway.permissions.shell.quoting import escape, quote
 
 
 class Kind(Enum):

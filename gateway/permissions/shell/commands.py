@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from gateway.core.values import JsonObject
 from gateway.permissions.shell import spellings
@@ -173,10 +174,12 @@ def _exact(call: Invocation) -> str:
 def _argument_facts(program: str, arguments: Sequence[Argument]) -> JsonObject:
     texts = [argument.text for argument in arguments]
     end = _end_of_options(texts)
+    # The tables join words with spaces, so a word that holds one must not be looked up.
+    words = list(takewhile(lambda word: " " not in word, [program, *texts[:2]]))
     return {
         "name": program,
         # The name with none, one and two of its subcommands.
-        "forms": [" ".join([program, *texts[:count]]) for count in range(min(len(texts), 2) + 1)],
+        "forms": [" ".join(words[: count + 1]) for count in range(len(words))],
         "args": texts,
         "unsure": [i for i, a in enumerate(arguments[:end]) if _may_be_option(program, a)],
         "spread": [i for i, a in enumerate(arguments) if a.spreads and _may_be_several(program, a)],

@@ -68,4 +68,6 @@ def names(table: str) -> frozenset[str]:
 
 def _is_one_of(flag: str, wanted: str) -> bool:
     """A long flag may be abbreviated."""
+    if " " in flag:
+        return False
     return f" {flag}" in f" {wanted}" if flag.startswith("--") else f" {flag} " in f" {wanted} "

@@ -7,13 +7,14 @@ from contextlib import suppress
 
 from gateway.core.sessions import SANDBOX_HOME
 from gateway.core.values import JsonObject
+from gateway.permissions.shell.quoting import INNER_SPACE, is_plain, quote, wildcards
 
 # Rules are filed under up to this many leading words, so `npm run a` never meets `npm run b`.
 _KEY_WORDS = 3
-_REGEX_SPECIAL = re.compile(r"[\\.+*?()|\[\]{}^$]")
-_PLAIN = re.compile(r"[\w@%+=:,./^-]+")
 _LEADING_ASSIGNMENTS = re.compile(r"(?:\w+=\S* )*")
-_ONE_WORD = r"""(?:'[^']*'|"[^"]*"|[^ '"\\])*"""
+_ONE_WORD = r"""(?:'[^']*'|"[^"]*"|[^ \x00'"\\])*"""
+# Where a space does not end a word. A prefix may end before the closing mark.
+_ENCLOSED = re.compile(r"""(?s)\\.|'[^']*'?|"(?:\\.|[^"\\])*"?|(?:`|\(|\$\{).*""")
 
 
 def index_command_rules(rules: Iterable[tuple[str, str, bool]]) -> JsonObject:
@@ -32,19 +33,9 @@ def lookup_keys(texts: Iterable[str]) -> list[str]:
     """Every key under which a rule that matches one of `texts` could be filed."""
     keys = {""}
     for text in texts:
-        words = text.split(" ", _KEY_WORDS)[:_KEY_WORDS]
+        words = text.replace(INNER_SPACE, " ").split(" ", _KEY_WORDS)[:_KEY_WORDS]
         keys.update(" ".join(words[: count + 1]) for count in range(len(words)))
     return sorted(keys)
-
-
-def escape(text: str) -> str:
-    """Like `re.escape`, whose output RE2 does not always accept."""
-    return _REGEX_SPECIAL.sub(r"\\\g<0>", text)
-
-
-def quote(text: str) -> str:
-    """The one spelling of a literal word that both rules and commands are brought to."""
-    return text if _PLAIN.fullmatch(text) else "'" + text.replace("'", "'\\''") + "'"
 
 
 def _spellings(specifier: str) -> dict[str, bool]:
@@ -66,17 +57,16 @@ def _spellings(specifier: str) -> dict[str, bool]:
 
 def _requoted(words: list[str]) -> Iterator[str]:
     for word in words:
-        yield word if _PLAIN.fullmatch(word.replace("*", "x")) else quote(word)
+        yield word if is_plain(word.replace("*", "x")) else quote(word)
 
 
 def _file(index: JsonObject, rule_id: str, pattern: str, loose: bool) -> None:
-    open_ended = pattern.endswith(" *")
     stem = pattern.removesuffix(" *")
     head, wildcard, _ = stem.partition("*")
     words = head.split(" ")[:-1] if wildcard else head.split(" ")
     rule = {
         "id": rule_id,
-        "regex": f"(?s)^{_regex(stem, loose)}{'(?: .*)?' if open_ended else ''}$",
+        "regex": _regex(pattern, loose),
         "literal": "*" not in pattern,
         "loose": loose,
         "compound": bool(re.search(r"[|&;<>]", pattern)),
@@ -87,10 +77,11 @@ def _file(index: JsonObject, rule_id: str, pattern: str, loose: bool) -> None:
         index["by_program"].setdefault(words[0] if words else "", []).append(start)
 
 
-def _regex(stem: str, loose: bool) -> str:
+def _regex(pattern: str, loose: bool) -> str:
+    marked = _ENCLOSED.sub(lambda found: found[0].replace(" ", INNER_SPACE), pattern)
+    stem, rest = (marked[:-2], f"(?:{marked[-2]}.*)?") if pattern.endswith(" *") else (marked, "")
     # In `SUITE=* make`, a wildcard that spanned words would allow `SUITE=a rm -r . make`.
-    assignments = None if loose else _LEADING_ASSIGNMENTS.match(stem)
+    assignments = None if loose else _LEADING_ASSIGNMENTS.match(pattern, 0, len(stem))
     split = assignments.end() if assignments else 0
-    return _ONE_WORD.join(map(escape, stem[:split].split("*"))) + ".*".join(
-        map(escape, stem[split:].split("*"))
-    )
+    regex = wildcards(stem[:split], _ONE_WORD) + wildcards(stem[split:]) + rest
+    return "(?s)^" + regex.replace(INNER_SPACE, r"[ \x00]") + "$"

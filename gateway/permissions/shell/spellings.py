@@ -6,7 +6,7 @@ from typing import TypedDict
 
 from gateway.permissions.shell.arguments import Argument, Kind
 from gateway.permissions.shell.options import names
-from gateway.permissions.shell.rules import escape
+from gateway.permissions.shell.quoting import INNER_SPACE, escape
 from gateway.permissions.shell.wrappers import NEED_LITERAL_RULE, SHELLS
 
 # A rule is rarely longer, and what lies beyond is taken to be anything.
@@ -60,7 +60,7 @@ def allow_spellings(
     names = [variable_name(assignment) for assignment in assignments]
     counts = {*range(min(len(names), 4)), len(names)}
     texts = {
-        spell([*assignments[count:], *form]): count
+        " ".join(spell([a]).replace(" ", INNER_SPACE) for a in (*assignments[count:], *form)): count
         for form in forms
         for count in sorted(counts, reverse=True)
         for spell in (written, canonical)

@@ -279,6 +279,32 @@ async def test_an_allow_rule_covers_what_its_author_meant(court):
     await expect(court, "ask", not_covered, **rules)
 
 
+async def test_a_word_that_holds_a_space_is_one_word(court):
+    allow = ["Bash(git push * --dry-run *)", "Bash(git * trunk)", "Bash(npm run test:*)"]
+    allow += ['Bash(git commit -m "fix *)', r"Bash(open a\ b:*)", "Bash(tag $(date -u) *)"]
+    one_word = r"""
+        'git status'
+        git\ log -1
+        "/usr/bin/git diff"
+        git 'stash list'
+        'git stash' list
+        ls | xargs -0 'git status'
+        npm 'run test'
+        git push origin 'a --dry-run b'
+        git push origin $(echo a --dry-run b)
+        git merge topic\ trunk
+    """
+    covered = r"""
+        git 'stash' "list"
+        git push 'a b' --dry-run
+        git commit -m "fix the build"
+        timeout 5 open a\ b c
+        tag $(date -u) 'a b'
+    """
+    await expect(court, "ask", one_word, allow=allow)
+    await expect(court, "allow", covered, allow=allow)
+
+
 async def test_accept_edits_covers_only_edits_inside_the_workspace(court):
     edits = """
         sed -i.bak -e 's/a/b/' src/a.py && mv src/a.py.bak old/ && rmdir x
