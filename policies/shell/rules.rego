@@ -14,19 +14,14 @@ allowed_by(command, index) := union({
 
 # METADATA
 # description: The ids of the deny or ask rules that match the command, however it is spelled.
-matched_by(command, index) := {rule.id |
-	some key in command.facts.keys
-	some rule in index.by_words[key]
-	_reaches(rule, command.facts)
-}
+matched_by(command, index) := _by_text(command.facts, index) | _by_usage(command.facts, index)
 
 # METADATA
 # description: The ids of the deny or ask rules that an argument known only at run time could complete.
-completed_by(command, index) := {rule.id |
-	some shape in command.facts.shapes
-	some key in [shape.program, ""]
-	some rule in index.by_program[key]
-	_could_complete(rule, shape)
+completed_by(command, index) := {id |
+	possible := _by_shape(command.facts, index) | _by_fragments(command.facts, index)
+	count(possible) > 0
+	some id in (possible - matched_by(command, index))
 }
 
 _granted(facts, index) := {id |
@@ -53,6 +48,12 @@ _spelled_out(facts, index) := {rule.id |
 	regex.match(rule.regex, text)
 }
 
+_by_text(facts, index) := {rule.id |
+	some key in facts.keys
+	some rule in index.by_words[key]
+	_reaches(rule, facts)
+}
+
 _reaches(rule, facts) if {
 	some text in facts.deny
 	regex.match(rule.regex, text)
@@ -63,17 +64,3 @@ _reaches(rule, facts) if {
 	some text in facts.lines
 	regex.match(rule.regex, text)
 }
-
-_could_complete(rule, shape) if {
-	rule.whole
-	regex.match(shape.regex, rule.head)
-}
-
-_could_complete(rule, shape) if {
-	not rule.whole
-	_one_starts_the_other(rule.head, shape.head)
-}
-
-_one_starts_the_other(a, b) if startswith(a, b)
-
-_one_starts_the_other(a, b) if startswith(b, a)

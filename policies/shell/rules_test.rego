@@ -8,12 +8,9 @@ _index := {
 		{"id": "wide", "regex": `^make(?: .*)?$`, "literal": false, "loose": false, "compound": false},
 		{"id": "unquoted", "regex": `^make a b$`, "literal": true, "loose": true, "compound": false},
 	]},
-	"by_program": {"make": [{"id": "deploy", "head": "make deploy", "whole": true}]},
 }
 
 _spelled(text, skips) := {"facts": {"keys": ["make"], "allow": [{"text": text, "skips": skips}], "deny": [text]}}
-
-_shaped(pattern) := {"facts": {"shapes": [{"program": "make", "head": "make ", "regex": pattern}]}}
 
 test_an_allow_rule_sees_through_a_harmless_variable if {
 	shell.allowed_by(_spelled("make", ["CI"]), _index) == {"wide"}
@@ -37,9 +34,4 @@ test_an_unquoted_spelling_denies_but_never_allows if {
 test_an_exact_grant_is_looked_up_whole if {
 	shell.allowed_by({"facts": {"exact": ["make 'a b'"]}}, _index) == {"grant"}
 	shell.allowed_by({"facts": {"exact": ["make a b"]}}, _index) == set()
-}
-
-test_a_variable_completes_only_a_rule_that_it_could_become if {
-	shell.completed_by(_shaped(`^make(?: .*)?$`), _index) == {"deploy"}
-	shell.completed_by(_shaped(`^make(?: test-.*)?$`), _index) == set()
 }

@@ -10,12 +10,14 @@ from gateway.permissions.shell import spellings
 from gateway.permissions.shell.arguments import Argument, Kind
 from gateway.permissions.shell.builtins import Change
 from gateway.permissions.shell.git import GitCall, in_workspace, read_git
+from gateway.permissions.shell.globs import spelled_by
 from gateway.permissions.shell.operands import Effects, effects_of, git_effects
 from gateway.permissions.shell.paths import Directories, locate
 from gateway.permissions.shell.rules import lookup_keys
 from gateway.permissions.shell.script import Command
+from gateway.permissions.shell.shapes import shapes, usage_facts
 from gateway.permissions.shell.spellings import Spelling
-from gateway.permissions.shell.subcommands import plain_form
+from gateway.permissions.shell.usage import read_usages
 from gateway.permissions.shell.wrappers import FIND_ACTIONS, NEED_LITERAL_RULE, Sight, Wrapping
 
 _SYSTEM_PROGRAM = re.compile(r"(?:(?:/usr)?/bin/)?[^/]+")
@@ -125,11 +127,11 @@ def _rule_facts(call: Invocation, git: GitCall | None, change: Change) -> JsonOb
     allowed_forms, denied_forms = [arguments], [arguments]
     if arguments and arguments[0].source != call.program and call.program:
         denied_forms.append([Argument.literal(call.program), *arguments[1:]])
-    if git and len(git.arguments) < len(arguments) - 1:
-        denied_forms.append([Argument.literal("git"), *git.arguments])
-        allowed_forms += [[arguments[0], *git.arguments]] if git.harmless else []
-    if plain := plain_form(call.program, arguments[1:]):
-        denied_forms.append(plain)
+    if git and git.harmless and len(git.arguments) < len(arguments) - 1:
+        allowed_forms.append([arguments[0], *git.arguments])
+    usages = read_usages(call.program, arguments[1:]) if arguments else []
+    if usages and usages[0].global_flags:
+        denied_forms.append([Argument.literal(call.program), *usages[0].from_subcommand])
 
     own = (
         [] if setting.answers_to else spellings.allow_spellings(setting.assignments, allowed_forms)
@@ -144,8 +146,7 @@ def _rule_facts(call: Invocation, git: GitCall | None, change: Change) -> JsonOb
     deny = list(dict.fromkeys(spellings.deny_spellings(setting.assignments, denied_forms)))
     lines = list(dict.fromkeys([*setting.lines, call.source]))
     exact = setting.answers_to or (_exact(call) if arguments else change.assigns and call.source)
-    variable = arguments and arguments[0].known
-    shapes = [form for form in denied_forms if variable and not all(a.known for a in form)]
+    variable = arguments and arguments[0].known and not all(a.known for a in arguments)
     return {
         "keys": lookup_keys([*(spelling["text"] for spelling in allow), *literal, *deny, *lines]),
         "allow": allow,
@@ -153,7 +154,9 @@ def _rule_facts(call: Invocation, git: GitCall | None, change: Change) -> JsonOb
         "exact": [exact] if exact else [],
         "deny": deny,
         "lines": lines,
-        "shapes": [spellings.shape(form) for form in shapes],
+        "usages": [usage_facts(usage, arguments[0].text) for usage in usages],
+        "shapes": shapes(usages[0]) if variable else [],
+        "spells": spelled_by(arguments) if variable else "",
     }
 
 

@@ -2,12 +2,21 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
-from gateway.core.sessions import SANDBOX_HOME
 from gateway.core.values import JsonObject
 from gateway.permissions.shell.quoting import INNER_SPACE, is_plain, quote, wildcards
+from gateway.permissions.shell.restrictions import (
+    Restriction,
+    at_home,
+    fragments,
+    is_compound,
+    meanings,
+    restrictions,
+    words_of,
+)
 
 # Rules are filed under up to this many leading words, so `npm run a` never meets `npm run b`.
 _KEY_WORDS = 3
@@ -19,14 +28,20 @@ _ENCLOSED = re.compile(r"""(?s)\\.|'[^']*'?|"(?:\\.|[^"\\])*"?|(?:`|\(|\$\{).*""
 
 def index_command_rules(rules: Iterable[tuple[str, str, bool]]) -> JsonObject:
     """Indexes (id, specifier, exact). `exact` is for a `Command.exact_specifier` only."""
-    index: JsonObject = {"exact": {}, "by_words": {}, "by_program": {}}
+    index: JsonObject = {"exact": {}, "by_words": {}, "anywhere": []}
+    named: list[tuple[str, Restriction]] = []
     for rule_id, specifier, exact in rules:
         if exact:
             index["exact"].setdefault(specifier, []).append(rule_id)
             continue
-        for pattern, loose in _spellings(specifier).items():
-            _file(index, rule_id, pattern, loose)
-    return index
+        patterns = meanings(specifier)
+        unquoted = [" ".join(words_of(pattern)) for pattern in patterns]
+        strict = _as_written(specifier)
+        for pattern in dict.fromkeys([*strict, *unquoted, *map(at_home, unquoted)]):
+            _file(index, rule_id, pattern, loose=pattern not in strict)
+        named += [(rule_id, each) for pattern in patterns for each in restrictions(pattern)]
+        index["anywhere"] += _anywhere(rule_id, map(at_home, unquoted))
+    return index | _by_program(named)
 
 
 def lookup_keys(texts: Iterable[str]) -> list[str]:
@@ -38,21 +53,15 @@ def lookup_keys(texts: Iterable[str]) -> list[str]:
     return sorted(keys)
 
 
-def _spellings(specifier: str) -> dict[str, bool]:
-    """Each pattern, and whether it is loose: unquoted, and so fit only to deny or ask."""
+def _as_written(specifier: str) -> list[str]:
+    """The only patterns that can allow. Any other is loose, and fit only to deny or ask."""
     written = specifier.strip()
     if written.endswith(":*"):
         written = written[:-2].rstrip() + " *"
-    spellings = {written: False}
-    with suppress(ValueError):  # A prefix may end inside a quotation.
-        words = shlex.split(written)
-        if not re.search(r"[$`|&;<>(){}~?\[#\n]", written):
-            spellings.setdefault(" ".join(_requoted(words)), False)
-        unquoted = " ".join(words)
-        spellings.setdefault(unquoted, True)
-        at_home = re.sub(r"(?<= )(~|\$HOME|\$\{HOME\})(?=[/ ]|$)", SANDBOX_HOME, unquoted)
-        spellings.setdefault(at_home, True)
-    return spellings
+    if not re.search(r"[$`|&;<>(){}~?\[#\n]", written):
+        with suppress(ValueError):  # A prefix may end inside a quotation.
+            return [written, " ".join(_requoted(shlex.split(written)))]
+    return [written]
 
 
 def _requoted(words: list[str]) -> Iterator[str]:
@@ -60,7 +69,7 @@ def _requoted(words: list[str]) -> Iterator[str]:
         yield word if is_plain(word.replace("*", "x")) else quote(word)
 
 
-def _file(index: JsonObject, rule_id: str, pattern: str, loose: bool) -> None:
+def _file(index: JsonObject, rule_id: str, pattern: str, *, loose: bool) -> None:
     stem = pattern.removesuffix(" *")
     head, wildcard, _ = stem.partition("*")
     words = head.split(" ")[:-1] if wildcard else head.split(" ")
@@ -69,12 +78,30 @@ def _file(index: JsonObject, rule_id: str, pattern: str, loose: bool) -> None:
         "regex": _regex(pattern, loose),
         "literal": "*" not in pattern,
         "loose": loose,
-        "compound": bool(re.search(r"[|&;<>]", pattern)),
+        "compound": is_compound(pattern),
     }
     index["by_words"].setdefault(" ".join(words[:_KEY_WORDS]), []).append(rule)
-    if not rule["compound"]:
-        start = {"id": rule_id, "head": head, "whole": not wildcard}
-        index["by_program"].setdefault(words[0] if words else "", []).append(start)
+
+
+def _anywhere(rule_id: str, patterns: Iterable[str]) -> Iterator[JsonObject]:
+    """The patterns with a wildcard in the program's place, which any command might complete."""
+    for pattern in dict.fromkeys(patterns):
+        head, wildcard, _ = pattern.partition("*")
+        if wildcard and " " not in head and not is_compound(pattern):
+            yield {"id": rule_id, "head": head, "fragments": fragments(pattern)}
+
+
+def _by_program(named: Sequence[tuple[str, Restriction]]) -> JsonObject:
+    """Files each under its rarest token for known commands, and its first operand for the rest."""
+    counts = Counter((each.program, group) for _, each in named for group in each.tokens)
+    index: JsonObject = {"restrictions": [], "by_token": {}, "by_first": {}}
+    for number, (rule_id, (program, first, tokens, entry)) in enumerate(named):
+        index["restrictions"].append({"id": rule_id, **entry})
+        _, rarest = min(((counts[program, group], group) for group in tokens), default=(0, ("",)))
+        for token in rarest:
+            index["by_token"].setdefault(program, {}).setdefault(token, []).append(number)
+        index["by_first"].setdefault(program, {}).setdefault(first, []).append(number)
+    return index
 
 
 def _regex(pattern: str, loose: bool) -> str:

@@ -4,14 +4,11 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TypedDict
 
-from gateway.permissions.shell.arguments import Argument, Kind
+from gateway.permissions.shell.arguments import Argument
 from gateway.permissions.shell.options import names
-from gateway.permissions.shell.quoting import INNER_SPACE, escape
+from gateway.permissions.shell.quoting import INNER_SPACE
 from gateway.permissions.shell.wrappers import NEED_LITERAL_RULE, SHELLS
 
-# A rule is rarely longer, and what lies beyond is taken to be anything.
-_SHAPE_WORDS = 12
-_SHAPE_WORD_LENGTH = 200
 _INTERPRETER = re.compile(
     r"(python|pypy|perl|ruby|php|lua|node|[gm]?awk)[0-9.]*|deno|Rscript|sqlite3|psql|mysql"
 )
@@ -73,23 +70,6 @@ def deny_spellings(
 ) -> list[str]:
     whole = [[*assignments, *form] for form in forms] if assignments else []
     return [spell(form) for form in (*forms, *whole) for spell in (written, unquoted)]
-
-
-def shape(arguments: Sequence[Argument]) -> dict[str, str]:
-    """What a command with unknown arguments can become, to be compared with a rule's words.
-
-    `regex` matches every run of whole words that it can start with. `head` is its known start.
-    """
-    regex = "(?: .*)?" if len(arguments) > _SHAPE_WORDS else ""
-    for argument in reversed(arguments[1:_SHAPE_WORDS]):
-        if argument.has(Kind.WORDS) or len(argument.text) > _SHAPE_WORD_LENGTH:
-            regex = f"(?: {escape(argument.head[:_SHAPE_WORD_LENGTH])}.*)?"
-        else:
-            regex = f"(?:(?: {argument.regex}){'+' if argument.spreads else ''}{regex})?"
-    known = next(index for index, argument in enumerate(arguments) if not argument.known)
-    head = f"{unquoted(arguments[:known])} {arguments[known].head}"
-    program = arguments[0].text
-    return {"program": program, "head": head, "regex": f"(?s)^{escape(program)}{regex}$"}
 
 
 def runs_its_input(program: str) -> bool:

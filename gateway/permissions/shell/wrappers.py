@@ -7,6 +7,7 @@ from enum import Enum, auto
 
 from gateway.permissions.shell.arguments import Argument, Kind, Piece
 from gateway.permissions.shell.options import Options, names, split_options
+from gateway.permissions.shell.programs import name_and_version
 
 
 class Sight(Enum):
@@ -74,7 +75,7 @@ _PREFIXES = {
 }
 _LAUNCHERS = names("""
     uv:run poetry:run pipenv:run pdm:run hatch:run pixi:run conda:run devbox:run bundle:exec
-    npm:exec pnpm:exec pnpm:dlx yarn:exec yarn:dlx mise:exec python:-m python3:-m npx uvx bunx
+    npm:exec pnpm:exec pnpm:dlx yarn:exec yarn:dlx mise:exec npx uvx bunx
 """)
 _LAUNCHER_VALUED = (
     "-n -p --name --with --python --project --directory --package --extra --group --from"
@@ -89,6 +90,8 @@ def unwrap(program: str, arguments: Sequence[Argument]) -> Wrapping | None:
         return _shell(program, arguments)
     if program in _HANDLERS:
         return _HANDLERS[program](arguments)
+    if name_and_version(program)[0] == "python":
+        return _python(arguments)
     if arguments and f"{program}:{arguments[0].text}" in _LAUNCHERS:
         return _launcher(arguments[1:])
     return _launcher(arguments) if program in _LAUNCHERS else None
@@ -296,6 +299,20 @@ def _parallel(arguments: Sequence[Argument]) -> Wrapping:
 def _launcher(arguments: Sequence[Argument]) -> Wrapping | None:
     command = split_options(arguments, _LAUNCHER_VALUED, mixed=False).operands
     return Wrapping(Sight.OUTER, [command]) if command and command[0].known else None
+
+
+def _python(arguments: Sequence[Argument]) -> Wrapping | None:
+    """What follows `-m module` is the module's own."""
+    for count in range(1, min(len(arguments), 8) + 1):
+        options = split_options(arguments[:count], "-c -m -W -X", mixed=False)
+        if options.operands or options.has("-c"):
+            break
+        if modules := options.values("-m"):
+            module = Argument.literal(modules[0].text)
+            return (
+                Wrapping(Sight.OUTER, [[module, *arguments[count:]]]) if modules[0].known else None
+            )
+    return None
 
 
 def unwrap_git(arguments: Sequence[Argument]) -> Wrapping | None:

@@ -62,8 +62,9 @@ def run_in_bash(scripts):
 def accounts_for(command, directory, argv):
     if command.program != argv[0]:
         return False
-    if command.facts["shapes"]:
-        return " ".join(argv).startswith(command.facts["shapes"][0]["head"].rstrip())
+    if unknown := [i for i, argument in enumerate(command.arguments) if not argument.known]:
+        head = [*command.argv[1 : unknown[0]], command.arguments[unknown[0]].head]
+        return " ".join(argv[1:]).startswith(" ".join(head).rstrip())
     if argv == ["touch", "t"] and not command.unknown_write:
         return os.path.join(directory, "t") in [target.path for target in command.writes]
     return list(command.argv[1:]) == argv[1:]

@@ -86,6 +86,13 @@ def test_a_command_meets_only_the_rules_that_start_as_it_does():
     assert [rule["id"] for key in keys for rule in index["by_words"].get(key, [])] == ["7"]
 
 
+@pytest.mark.parametrize("form", ["npm run task{}:*", "rm -rf /srv/a{}/*", "git push --flag{}:*"])
+def test_rules_that_differ_in_one_word_are_filed_apart(form):
+    index = index_command_rules((str(n), form.format(n), False) for n in range(1000))
+    (filed,) = index["by_token"].values()
+    assert max(map(len, filed.values())) <= 2
+
+
 @pytest.mark.parametrize("delimiter", ["E", "'E'"])
 def test_a_large_here_document_is_read(delimiter):
     body = "print('it costs \\$5 (or so)')\n" * 30_000

@@ -1,28 +1,14 @@
 """Commands as agents type them, judged by the real policy."""
 
 import pytest
-import pytest_asyncio
 
 from gateway.core.grants import GrantRule
 from gateway.core.sessions import ShellState
 from gateway.permissions.shell import read_script
-from tests.support.permissions import bash, open_court
+from tests.permissions.shell.expecting import expect
+from tests.support.permissions import bash
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
-
-
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def court(tmp_path_factory):
-    async with open_court(tmp_path_factory.mktemp("shell")) as court:
-        yield court
-
-
-async def expect(court, verdict, commands, mode="default", **permissions):
-    """One command a line, with ⏎ for a line break inside one."""
-    texts = [line.strip().replace("⏎", "\n") for line in commands.strip().splitlines()]
-    got = {text: await court.verdict(bash(text), mode, **permissions) for text in texts}
-    wrong = [f"{found}: {text}" for text, found in got.items() if found != verdict]
-    assert not wrong, "\n".join(wrong)
 
 
 READING = r"""

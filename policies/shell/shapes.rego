@@ -1,0 +1,61 @@
+package callgate.shell
+
+# The rules about the command's program that it would match with the right values.
+_by_shape(facts, index) := {rule.id |
+	usage := facts.usages[0]
+	some program in usage.programs
+	filed := index.by_first[program]
+	some shape in facts.shapes
+	some number in _filed_for(shape.first, filed)
+	rule := index.restrictions[number]
+	_could_have_operands(rule, shape)
+	_applies(rule, usage)
+	every flag in rule.flags {
+		_could_have_flag(usage, shape, flag)
+	}
+}
+
+# The same for the rules with a wildcard in the program's place.
+_by_fragments(facts, index) := {rule.id |
+	some rule in index.anywhere
+	_could_spell(rule.fragments, facts.spells, facts.deny)
+	strings.any_prefix_match(facts.deny, rule.head)
+}
+
+_filed_for(first, filed) := [number | some group in filed; some number in group] if {
+	first == null
+} else := [number | some key in {first, ""}; some number in filed[key]]
+
+_could_have_flag(usage, _, flag) if _has_flag(usage, flag)
+
+_could_have_flag(_, shape, flag) if {
+	some sample in flag.samples
+	regex.match(shape.flags, sample)
+}
+
+_could_have_operands(rule, shape) if {
+	rule.whole
+	strings.any_prefix_match(rule.head, shape.heads)
+	regex.match(shape.regex, rule.head)
+} else if {
+	not rule.whole
+	some head in shape.heads
+	_one_starts_the_other(rule.head, head)
+	_could_spell(rule.fragments, shape.spells, [shape.operands])
+} else if {
+	regex.match(rule.operands, shape.operands)
+}
+
+# An unknown argument supplies some of the rule's text, and the rest is written out.
+_could_spell(fragments, spells, texts) if {
+	missing := [fragment | some fragment in fragments; not regex.match(spells, fragment)]
+	count(missing) < count(fragments)
+	every fragment in missing {
+		_is_written(fragment, texts)
+	}
+}
+
+_is_written(fragment, texts) if {
+	some text in texts
+	contains(concat("", [" ", text, " "]), fragment)
+}
