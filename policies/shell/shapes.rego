@@ -4,9 +4,14 @@ package callgate.shell
 _by_shape(facts, index) := {rule.id |
 	usage := facts.usages[0]
 	some program in usage.programs
-	filed := index.by_first[program]
+	by_token := index.by_token[program]
+	written := {number | some token in _tokens(usage); some number in by_token[token]}
 	some shape in facts.shapes
-	some number in _filed_for(shape.first, filed)
+	supplied := {number |
+		some slot in shape.slots
+		some number in _filed_for(shape.first, index.by_slot[program][slot])
+	}
+	some number in (written | supplied)
 	rule := index.restrictions[number]
 	_could_have_operands(rule, shape)
 	_applies(rule, usage)
@@ -43,6 +48,10 @@ _could_have_operands(rule, shape) if {
 	_one_starts_the_other(rule.head, head)
 	_could_spell(rule.fragments, shape.spells, [shape.operands])
 } else if {
+	# Comparing text first spares compiling the regex of each rule.
+	every fragment in rule.fragments {
+		contains(shape.operands, trim_space(fragment))
+	}
 	regex.match(rule.operands, shape.operands)
 }
 

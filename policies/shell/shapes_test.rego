@@ -3,7 +3,7 @@ package callgate.shell_test
 import data.callgate.shell
 
 _pushing(flags, spells) := {"facts": object.union(_using(" push", []), {
-	"shapes": [{"first": "push", "operands": " push", "heads": [], "flags": flags}],
+	"shapes": [{"slots": ["flag"], "first": "push", "operands": " push", "heads": [], "flags": flags}],
 	"spells": spells,
 })}
 

@@ -11,9 +11,10 @@ _forced := {
 		"operands": `^ push(?: .*)?$`,
 		"head": " push",
 		"whole": true,
+		"fragments": [" push "],
 	}],
-	"by_token": {"git": {"push": [0]}},
-	"by_first": {"git": {"push": [0]}},
+	"by_token": {"git": {"f": [0]}},
+	"by_slot": {"git": {"flag": {"push": [0]}}},
 	"anywhere": [{"id": "keys", "head": "", "fragments": [".pem"]}],
 }
 

@@ -18,7 +18,13 @@ from gateway.permissions.shell.script import Command
 from gateway.permissions.shell.shapes import shapes, usage_facts
 from gateway.permissions.shell.spellings import Spelling
 from gateway.permissions.shell.usage import read_usages
-from gateway.permissions.shell.wrappers import FIND_ACTIONS, NEED_LITERAL_RULE, Sight, Wrapping
+from gateway.permissions.shell.wrappers import (
+    FIND_ACTIONS,
+    NEED_LITERAL_RULE,
+    Sight,
+    Wrapping,
+    as_path,
+)
 
 _SYSTEM_PROGRAM = re.compile(r"(?:(?:/usr)?/bin/)?[^/]+")
 _FIND_EFFECTS = FIND_ACTIONS | {"-delete", "-fprint", "-fprint0", "-fprintf", "-fls"}
@@ -43,6 +49,8 @@ class Setting:
     upstream: str = ""
     # The here-documents and here-strings that it reads.
     fed: str = ""
+    # It runs under an `xargs` that reads nothing but the paths that `find` prints.
+    gets_paths: bool = False
 
 
 @dataclass(slots=True)
@@ -129,7 +137,8 @@ def _rule_facts(call: Invocation, git: GitCall | None, change: Change) -> JsonOb
         denied_forms.append([Argument.literal(call.program), *arguments[1:]])
     if git and git.harmless and len(git.arguments) < len(arguments) - 1:
         allowed_forms.append([arguments[0], *git.arguments])
-    usages = read_usages(call.program, arguments[1:]) if arguments else []
+    words = [as_path(argument) for argument in arguments] if setting.gets_paths else arguments
+    usages = read_usages(call.program, words[1:]) if arguments else []
     if usages and usages[0].global_flags:
         denied_forms.append([Argument.literal(call.program), *usages[0].from_subcommand])
 
@@ -156,7 +165,7 @@ def _rule_facts(call: Invocation, git: GitCall | None, change: Change) -> JsonOb
         "lines": lines,
         "usages": [usage_facts(usage, arguments[0].text) for usage in usages],
         "shapes": shapes(usages[0]) if variable else [],
-        "spells": spelled_by(arguments) if variable else "",
+        "spells": spelled_by(words) if variable else "",
     }
 
 

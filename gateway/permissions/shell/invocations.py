@@ -25,7 +25,14 @@ from gateway.permissions.shell.paths import change_directory
 from gateway.permissions.shell.script import Command
 from gateway.permissions.shell.spellings import variable_name, written
 from gateway.permissions.shell.syntax import Expansion, Node, Simple, Text, Word
-from gateway.permissions.shell.wrappers import SHELLS, Sight, Wrapping, unwrap, unwrap_git
+from gateway.permissions.shell.wrappers import (
+    SHELLS,
+    Sight,
+    Wrapping,
+    prints_only_paths,
+    unwrap,
+    unwrap_git,
+)
 
 _DESCRIPTOR = re.compile(r"[0-9]*-?")
 _SAME_SHELL = frozenset({"command", "builtin", "time", "eval"})
@@ -190,6 +197,11 @@ class Invoker(ABC):
         if wrapping.sight is not Sight.OUTER:
             self._split_streams(call, flow)
         setting = _inside(call.setting, self._report(call, change, wrapping), wrapping)
+        if call.program == "xargs":
+            from_file = not node or any("<" in redirect.operator for redirect in node.redirects)
+            piped = not (from_file or setting.fed or wrapping.sight is Sight.OUTER)
+            found = "find" not in self._functions and prints_only_paths(setting.upstream)
+            setting = replace(setting, gets_paths=piped and found)
         with self.reading.nested():
             return self._run_inner(call, wrapping, change.flow, setting)
 

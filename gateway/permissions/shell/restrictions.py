@@ -14,6 +14,10 @@ from gateway.permissions.shell.programs import SYNTAXES, UNLISTED, name_and_vers
 from gateway.permissions.shell.quoting import escape, wildcards
 from gateway.permissions.shell.usage import Flag, Usage, read_usages
 
+# Where in a command a rule's token stands, and so which unknown arguments could supply it.
+FLAG_SLOT = "flag"
+OPERAND_SLOTS = ("first", "second", "third", "later")
+
 _QUOTED = re.compile("(?s)(?:[\"'`\u201c\u2018])(.*[^\\s*:\"'`].*)[\"'`\u201d\u2019](:\\*| \\*)?")
 _PROGRAM_FOLDER = re.compile(r"^(?:~|\$HOME)?(?:/[^\s/*]+)*/s?bin/(?=[^\s/*]+(?:[ *]|$))")
 _HOME = re.compile(
@@ -28,8 +32,8 @@ class Restriction(NamedTuple):
     program: str
     # Its first operand, or nothing if that holds a wildcard.
     first: str
-    # Of each group, a command that matches holds one token.
-    tokens: list[tuple[str, ...]]
+    # Of each group, a command that matches holds one token. Each with the slot that it is in.
+    tokens: dict[tuple[str, ...], str]
     # What Rego reads.
     entry: JsonObject
 
@@ -46,8 +50,9 @@ def meanings(specifier: str) -> list[str]:
 
 
 def words_of(pattern: str) -> list[str]:
-    with suppress(ValueError):  # A prefix may end inside a quotation.
-        return shlex.split(pattern)
+    if re.search(r"['\"\\]", pattern):
+        with suppress(ValueError):  # A prefix may end inside a quotation.
+            return shlex.split(pattern)
     return [word.strip("'\"") for word in pattern.split()]
 
 
@@ -108,8 +113,15 @@ def _restriction(usage: Usage, *, open_ended: bool) -> Restriction:
         words.pop()
     text = "".join(f" {word}" for word in words)
     head, wildcard, _ = text.partition("*")
-    tokens: list[tuple[str, ...]] = [(token,) for token in _TOKEN.findall(text)]
-    tokens += [group for flag in usage.flags for group in _flag_tokens(flag)]
+    # The words from the first wildcard on, and those in a list of files, can stand anywhere.
+    in_place = head.count(" ") - bool(wildcard)
+    in_place = in_place if usage.files_from is None else min(in_place, usage.files_from)
+    tokens: dict[tuple[str, ...], str] = {
+        (token,): OPERAND_SLOTS[position if position < min(in_place, 3) else -1]
+        for position, word in enumerate(words)
+        for token in _TOKEN.findall(word)
+    }
+    tokens |= {group: FLAG_SLOT for flag in usage.flags for group in _flag_tokens(flag)}
     entry = {
         "version": usage.version,
         "flags": [_flag_entry(flag, open_ended) for flag in usage.flags],
@@ -151,8 +163,7 @@ def _flag_entry(flag: Flag, open_ended: bool) -> JsonObject:
 
 
 def _flag_tokens(flag: Flag) -> Iterator[tuple[str, ...]]:
-    # A command lists every synonym of its flags, but only the abbreviation that it used.
-    found = [_TOKEN.findall(name)[-1:] for name in (flag.names[0], *flag.abbreviations)]
+    found = [_TOKEN.findall(name)[-1:] for name in (*flag.names, *flag.abbreviations)]
     if all(found):
         yield tuple(dict.fromkeys(tokens[0] for tokens in found))
     if flag.value:

@@ -92,15 +92,17 @@ def _anywhere(rule_id: str, patterns: Iterable[str]) -> Iterator[JsonObject]:
 
 
 def _by_program(named: Sequence[tuple[str, Restriction]]) -> JsonObject:
-    """Files each under its rarest token for known commands, and its first operand for the rest."""
+    """Files each under its rarest token, and under the slot in which a variable could supply it."""
     counts = Counter((each.program, group) for _, each in named for group in each.tokens)
-    index: JsonObject = {"restrictions": [], "by_token": {}, "by_first": {}}
+    index: JsonObject = {"restrictions": [], "by_token": {}, "by_slot": {}}
     for number, (rule_id, (program, first, tokens, entry)) in enumerate(named):
         index["restrictions"].append({"id": rule_id, **entry})
         _, rarest = min(((counts[program, group], group) for group in tokens), default=(0, ("",)))
         for token in rarest:
             index["by_token"].setdefault(program, {}).setdefault(token, []).append(number)
-        index["by_first"].setdefault(program, {}).setdefault(first, []).append(number)
+        if slot := tokens.get(rarest):
+            by_first = index["by_slot"].setdefault(program, {}).setdefault(slot, {})
+            by_first.setdefault(first, []).append(number)
     return index
 
 

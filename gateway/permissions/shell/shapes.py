@@ -7,7 +7,7 @@ from gateway.core.values import JsonObject
 from gateway.permissions.shell.arguments import Argument, Kind
 from gateway.permissions.shell.globs import spelled_by
 from gateway.permissions.shell.quoting import escape
-from gateway.permissions.shell.restrictions import path_name
+from gateway.permissions.shell.restrictions import FLAG_SLOT, OPERAND_SLOTS, path_name
 from gateway.permissions.shell.usage import LEVEL, Usage
 
 # A rule is rarely longer, and what lies beyond is taken to be anything.
@@ -61,13 +61,16 @@ def _shape(
     taken = {id(word) for _, word in unsure}
     first = operands[0].text if operands else ""
     any_first = usage.files_from == 0 or not all(word.known for word in operands[:1])
+    unknown = [position for position, word in enumerate(operands) if not word.known]
+    slots = OPERAND_SLOTS[min(unknown[0], len(OPERAND_SLOTS) - 1) :] if unknown else ()
     return {
+        "slots": [FLAG_SLOT, *slots] if flags else list(slots),
         "flags": f"(?s)^(?:{'|'.join(flags) if len(flags) <= _WORDS else '.*'})$",
         "first": None if any_first else first,
         # What is left if all that can be flags are.
         "operands": _joined([word for word in operands if id(word) not in taken]),
         "regex": f"(?s)^{_operands_regex(operands, usage.files_from)}$",
-        "heads": _heads(operands, usage.files_from),
+        "heads": _heads(operands, unknown, usage.files_from) if unknown else [],
         "spells": spelled_by(operands),
     }
 
@@ -105,11 +108,10 @@ def _operands_regex(operands: Sequence[Argument], files_from: int | None) -> str
     return regex
 
 
-def _heads(operands: Sequence[Argument], files_from: int | None) -> list[str]:
+def _heads(
+    operands: Sequence[Argument], unknown: Sequence[int], files_from: int | None
+) -> list[str]:
     """The known start of the operands, and that with each unknown file moved to the front."""
-    unknown = [position for position, word in enumerate(operands) if not word.known]
-    if not unknown:
-        return []
     heads = [f"{_joined(operands[: unknown[0]])} {operands[unknown[0]].head}"]
     if files_from is not None and unknown[0] >= files_from:
         fixed = _joined(operands[:files_from])[:_WORD_LENGTH]

@@ -188,14 +188,16 @@ class _Sorter:
         if word.known and not (_BUNDLE.fullmatch(head) or self._holds_value(head)):
             self._long(word)
             return
-        position = 1
+        position, seen = 1, set()
         while found := _BUNDLED.match(head, position, 64):
             name, position = f"-{found[0]}", found.end()
             last = position == len(word.text)
             if self._takes(name) and not last:
                 self._add(name, word.after(position))
                 return
-            self._add(name, last=last)
+            if last or name not in seen:
+                self._add(name, last=last)
+                seen.add(name)
 
     def _holds_value(self, bundle: str) -> bool:
         return any(self._takes(f"-{each}") for each in takewhile(str.isalnum, bundle[1:64]))

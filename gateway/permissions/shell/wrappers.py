@@ -212,6 +212,20 @@ def _xargs(arguments: Sequence[Argument]) -> Wrapping | None:
     return Wrapping(sight, [command], doubt=_UNCLEAR if shifts else None)
 
 
+def prints_only_paths(pipeline: str) -> bool:
+    text = re.sub(r"['\"\\]", "", pipeline)
+    return text.startswith("find ") and not re.search(r"\||-(printf|fprint|exec|ok|f?ls)", text)
+
+
+def as_path(argument: Argument) -> Argument:
+    """The argument, if what `xargs` fills in is a path."""
+    filled = (*_FROM_INPUT.pieces, Piece(Kind.UNKNOWN, "{}"))
+    if argument.known or (argument.has(Kind.WORDS) and argument is not _FROM_INPUT):
+        return argument
+    pieces = (Piece(Kind.PATH, p.text) if p in filled else p for p in argument.pieces)
+    return Argument.of(argument.source, pieces)
+
+
 def _find(arguments: Sequence[Argument]) -> Wrapping | None:
     wrapping = Wrapping(Sight.READING)
     own: list[Argument] = []

@@ -159,7 +159,10 @@ VARIABLES = r"""
 rm -rf:*
   ? rm $flags x ¦ rm -r $f x ¦ rm "$flags" x ¦ rm x "$flags" ¦ rm -r"$f" x ¦ rm -r? x ¦ rm *
   + rm "$file" ¦ rm -f "$file" ¦ rm -f -- $files ¦ rm -f *.o ¦ rm -f "$a/b" "c/$d" ¦ rm -f a/*
-  + for f in *; do rm -f "$f"; done ¦ find . -exec rm -f {} +
+  + cd a && for f in *; do rm -f "$f"; done
+  + find . -exec rm -f {} + ¦ find . -name a | xargs rm -f
+  ? cat a | xargs rm -f ¦ find . -printf '-r a' | xargs rm -f ¦ find . | xargs rm -f <<< '-r a'
+  ? find . | xargs -a list rm -f ¦ find . | xargs rm -f $ARGUMENTS
 rm -rf /
   ? rm -fr "$dir" ¦ rm -rf a "$dir/" ¦ rm $flags / ¦ rm "$flags" /
   + rm -r "$dir" ¦ rm "$flags" a ¦ rm -fr "$dir/build"
@@ -189,7 +192,7 @@ GLOBS = r"""
   - cat ~/.ssh/id_rsa ¦ cat $HOME/.ssh/id_rsa ¦ ls ~/.ssh/*
   ? cat ~/.ss*/id_rsa ¦ cat ~/.s[s]h/a ¦ cat /home/*/.ssh/a ¦ cat ~/.*/id_rsa ¦ cat "$file"
   + ls *.py ¦ echo $! ¦ ls * ¦ ls ~/* ¦ wc src/*/*.py ¦ echo $((1 + 2)) ¦ ls .* ¦ diff <(ls) a
-  + for f in *.py; do wc "$f"; done ¦ find . -exec wc {} +
+  + for f in *.py; do wc "$f"; done ¦ find . -exec wc {} + ¦ find . | xargs -I{} wc {}
 *secret*
   ? cat sec* ¦ cat my_secre?.txt ¦ cat a/*cret
   + ls tests* ¦ ls *test* ¦ ls src/reader/*.py ¦ ls ?????? ¦ echo $?
