@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gateway.core.sessions import SANDBOX_HOME
 from gateway.core.values import JsonObject
 from gateway.permissions.shell.arguments import Argument
-from gateway.permissions.shell.programs import SYNTAXES, UNLISTED, name_and_version
+from gateway.permissions.shell.programs import SYNTAXES, UNLISTED
 from gateway.permissions.shell.quoting import escape, wildcards
 from gateway.permissions.shell.usage import Flag, Usage, read_usages
 
@@ -18,7 +18,8 @@ from gateway.permissions.shell.usage import Flag, Usage, read_usages
 FLAG_SLOT = "flag"
 OPERAND_SLOTS = ("first", "second", "third", "later")
 
-_QUOTED = re.compile("(?s)(?:[\"'`\u201c\u2018])(.*[^\\s*:\"'`].*)[\"'`\u201d\u2019](:\\*| \\*)?")
+# It must hold a word: backticks around a lone `*` mean a substitution, and not every command.
+_QUOTED = re.compile(r"""(?s)["'`\u201c\u2018](?=\W*+\w)(.*)["'`\u201d\u2019](:\*| \*)?""")
 _PROGRAM_FOLDER = re.compile(r"^(?:~|\$HOME)?(?:/[^\s/*]+)*/s?bin/(?=[^\s/*]+(?:[ *]|$))")
 _HOME = re.compile(
     r"(?<=[ =])(?:~|\$HOME|\$\{HOME\})(?=[/ *]|$)|(?<=\*)(?:~|\$HOME|\$\{HOME\})(?=/)"
@@ -43,9 +44,9 @@ def meanings(specifier: str) -> list[str]:
     texts = [specifier.strip()]
     while len(texts) < 4 and (quoted := _QUOTED.fullmatch(texts[-1])):
         texts.append(quoted[1].strip() + (quoted[2] or ""))
-    texts = [re.sub(r"\s*:\s?\*$", " *", text) for text in texts]
+    texts = [re.sub(r"(?<!\s)\s*+:\s?\*$", " *", text) for text in texts]
     texts += [re.sub(r"(?<!\*):\*", "*", re.sub(r"(?<!\*):\*(?=\s)", " *", text)) for text in texts]
-    texts += [re.sub(r"(?<!\|)\s*\|\s*(?![|&])", " | ", text) for text in texts]
+    texts += [re.sub(r"(?<![|\s])\s*+\|(?![|&])\s*", " | ", text) for text in texts]
     return list(dict.fromkeys(_PROGRAM_FOLDER.sub("", text) for text in texts))
 
 
@@ -79,14 +80,12 @@ def restrictions(pattern: str) -> Iterator[Restriction]:
     # In `* test *` and `*test*`, the word is more likely an argument than a program.
     if re.match(r"\* |\*\S*$", pattern) and not re.search(r"\w[ *]+-", pattern):
         return
-    if name_and_version(words[0])[0] == "python" and re.fullmatch(
-        r"-m [\w.]+", " ".join(words[1:3])
-    ):
-        words = words[2:]
-    program = path_name(words[0]) if "/" in words[0] else words[0]
-    arguments = [Argument.literal(word) for word in _flags_apart(program, words[1:])]
-    for usage in read_usages(program, arguments):
-        yield _restriction(usage, open_ended=pattern.endswith("*"))
+    module = re.fullmatch(r"python[0-9.]* -m [\w.]+", " ".join(words[:3]))
+    for name, *rest in [words, words[2:]] if module and len(words) > 2 else [words]:
+        program = path_name(name) if "/" in name else name
+        arguments = [Argument.literal(word) for word in _flags_apart(program, rest)]
+        for usage in read_usages(program, arguments):
+            yield _restriction(usage, open_ended=pattern.endswith("*"))
 
 
 def path_name(path: str) -> str:

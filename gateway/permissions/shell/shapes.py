@@ -78,8 +78,9 @@ def _shape(
 def _flag_regexes(usage: Usage, unsure: Sequence[tuple[str, Argument]]) -> Iterator[str]:
     for level, word in unsure:
         written = "".join(text for kind, text in word.pieces if kind is Kind.LITERAL)
+        # Letters beside a variable may be part of a bundle, and so rule out no flag.
         bundle = re.fullmatch(r"-?\w*", written) and (word.has(Kind.UNKNOWN) or word.head)
-        regex = "-.*" if word.splits or bundle else _regex(word)
+        regex = ".*" if word.splits or bundle else _regex(word)
         yield f"{level}{LEVEL}*{regex}"
     for flag in usage.flags:
         if flag.value and not flag.value.known:

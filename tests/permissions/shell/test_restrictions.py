@@ -128,6 +128,7 @@ pip3.12 install:*
   - pip install x ¦ pip3 install x
 python3 -m pip install:*
   - pip install x ¦ python -m pip install x
+  ? python3 -m $module install x
   + python3 -m pip list
 python3:*
   - python a.py ¦ python3.12 a.py
