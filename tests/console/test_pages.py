@@ -164,6 +164,13 @@ class TestQueue:
         assert [mark.text for mark in card("mark")] == ["touch new"]
         assert call["decision"]["reason"].replace("`", "") in card.text
 
+    def test_it_shows_the_approvals_facts(self, gateway, approver, session):
+        gateway.approve(session.bash("export D='<b>x'"))
+        card = approver.page(approval_path(session.bash('rm -r "./$D"')))
+        assert {"Runs in/workspace", "VariableD=<b>x"} <= {
+            each.text for each in card.select(".pair")
+        }
+
     def test_an_edit_shows_its_diff(self, gateway, approver, session):
         (gateway.workspace / "a.txt").write_text("keep\nold\n")
         call = session.call("Edit", file_path="a.txt", old_string="old", new_string="new")

@@ -136,7 +136,7 @@ async def test_a_workspaces_own_file_only_restricts_and_only_there(layered):
     assert (decision.verdict, decision.parts[0].source) == ("ask", ".claude/settings.local.json")
     assert await verdict(policy, bash("make docs")) == "allow"
     assert await verdict(policy, bash("tox"), there) == "ask"
-    assert await policy.default_mode(there.workspace, None, None) is Mode.ACCEPT_EDITS
+    assert await policy.default_mode(there.workspace, None, None) is Mode.PLAN
     assert (await policy.boundary_rules(there)).env["A"] == "1"
 
 

@@ -61,6 +61,7 @@ def test_closing_a_folder_does_not_uncover_a_denied_files_other_name(tmp_path, l
     link(work / ".env", work / "real/thing")
     planning = f"""
 import os, pathlib
+from gateway.sandboxes.files.fixtures import FixtureFinder
 from gateway.sandboxes.files.guards import literal
 from gateway.sandboxes.files.plan import Planner
 from gateway.sandboxes.files.tree import Tree
@@ -68,7 +69,7 @@ guards = [literal("Read(/.env)", "/workspace/.env", hides=True)]
 tree = Tree({str(work)!r}, "/workspace", guards, lambda *_: None)
 for mode in (0o755, 0, 0o755):
     os.chmod({str(work / "real")!r}, mode)
-    planner = Planner(tree, pathlib.Path({str(tmp_path / "links")!r}), set())
+    planner = Planner(FixtureFinder(tree, None, bool), pathlib.Path({str(tmp_path / "links")!r}), set())
     covers = planner.plan(tree.scan("/workspace")).covers
     print(any(cover.hides and cover.path.startswith("/workspace/real") for cover in covers))
 """

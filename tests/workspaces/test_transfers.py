@@ -200,7 +200,7 @@ def test_an_agents_upload_needs_what_a_write_needs(gateway):
     gateway.approve(session.call("Write", file_path="docs/a", content=""), scope="session")
     assert list(named(upload(session, tar("docs/a", "b"), skip_denied=True).json())) == ["b"]
     assert gateway.admin.put(f"{session.path}/files", content=tar("c")).status_code == 200
-    assert contents(download(session).content) == {"docs/a": b"docs/a", "c": b"c"}
+    assert contents(download(session).content) == {"docs": None, "docs/a": b"docs/a", "c": b"c"}
 
 
 def test_hooks_and_rego_read_what_an_agent_uploads_and_hooks_see_its_downloads(gateway):

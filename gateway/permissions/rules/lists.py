@@ -63,7 +63,9 @@ def _indexes(rules: Mapping[str, Rule], effect: Effect, host_folder: Path | None
             carved = {"except": "|".join(exceptions)} if exceptions else {}
             entries.setdefault(index, []).append((pattern, {"id": rule_id, **carved}))
     indexes = {name: build_index(found) for name, found in entries.items()}
-    return indexes | ({"command": index_command_rules(commands)} if commands else {})
+    if commands:
+        indexes["command"] = index_command_rules(commands, restricts=effect != "allow")
+    return indexes
 
 
 def _filings(rule: Rule, effect: Effect, host_folder: Path | None) -> Iterator[_Filing]:

@@ -26,15 +26,15 @@ _ONE_WORD = r"""(?:'[^']*'|"[^"]*"|[^ \x00'"\\])*"""
 _ENCLOSED = re.compile(r"""(?s)\\.|'[^']*'?|"(?:\\.|[^"\\])*"?|(?:`|\(|\$\{).*""")
 
 
-def index_command_rules(rules: Iterable[tuple[str, str, bool]]) -> JsonObject:
-    """Indexes (id, specifier, exact). `exact` is for a `Command.exact_specifier` only."""
+def index_command_rules(rules: Iterable[tuple[str, str, bool]], *, restricts: bool) -> JsonObject:
+    """Indexes (id, specifier, exact). An exact one is a key that is compared whole."""
     index: JsonObject = {"exact": {}, "by_words": {}, "anywhere": []}
     named: list[tuple[str, Restriction]] = []
     for rule_id, specifier, exact in rules:
         if exact:
             index["exact"].setdefault(specifier, []).append(rule_id)
             continue
-        patterns = meanings(specifier)
+        patterns = meanings(specifier) if restricts else ()
         unquoted = [" ".join(words_of(pattern)) for pattern in patterns]
         strict = _as_written(specifier)
         for pattern in dict.fromkeys([*strict, *unquoted, *map(at_home, unquoted)]):

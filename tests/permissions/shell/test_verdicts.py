@@ -2,9 +2,6 @@
 
 import pytest
 
-from gateway.core.grants import GrantRule
-from gateway.core.sessions import ShellState
-from gateway.permissions.shell import read_script
 from tests.permissions.shell.expecting import expect
 from tests.support.permissions import bash
 
@@ -331,8 +328,6 @@ async def test_accept_edits_covers_only_edits_inside_the_workspace(court):
     ],
 )
 async def test_an_exact_grant_matches_that_command_only(court, granted, other):
-    commands = read_script(granted, ShellState()).commands
-    rules = [GrantRule(tool="Bash", specifier=c.exact_specifier) for c in commands if c.needs_cover]
-    court = court.granting(tuple(rules))
+    court = court.granting((await court.judge(bash(granted))).exact_grant)
     assert await court.verdict(bash(granted)) == "allow"
     assert await court.verdict(bash(other)) == "ask"
