@@ -81,14 +81,18 @@ def test_a_wider_rule_is_offered_unless_it_would_allow_anything(text, expected):
 
 
 def test_a_command_meets_only_the_rules_that_start_as_it_does():
-    index = index_command_rules((str(n), f"npm run task{n}:*", False) for n in range(1000))
+    index = index_command_rules(
+        ((str(n), f"npm run task{n}:*", False) for n in range(1000)), restricts=True
+    )
     keys = last("npm run task7 -- -w").facts["keys"]
     assert [rule["id"] for key in keys for rule in index["by_words"].get(key, [])] == ["7"]
 
 
 @pytest.mark.parametrize("form", ["npm run task{}:*", "rm -rf /srv/a{}/*", "git push --flag{}:*"])
 def test_rules_that_differ_in_one_word_are_filed_apart(form):
-    index = index_command_rules((str(n), form.format(n), False) for n in range(1000))
+    index = index_command_rules(
+        ((str(n), form.format(n), False) for n in range(1000)), restricts=True
+    )
     (filed,) = index["by_token"].values()
     assert max(map(len, filed.values())) <= 2
 
