@@ -63,6 +63,8 @@ class Kind(StrEnum):
     HEAD = "head"
     # The last event that retention removed.
     PRUNED = "pruned"
+    # That event's `mac`. Its `seq` is the latest time of any that was removed, in microseconds.
+    PRUNED_AT = "pruned_at"
     # Kept under writer 0. Its `seq` is how many writers there have been.
     WRITERS = "writers"
 

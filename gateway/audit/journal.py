@@ -13,11 +13,12 @@ from sqlalchemy import Connection, bindparam, insert, update
 from gateway.audit.chain import Head, Kind, link
 from gateway.audit.checkpoints import Checkpoints, holds_head
 from gateway.audit.config import AuditConfig
+from gateway.audit.digests import vouch
 from gateway.audit.keys import Keyring, load_keyring
 from gateway.audit.log import SignedLine
 from gateway.audit.redaction import Redactor
 from gateway.core.events import Event
-from gateway.core.values import now
+from gateway.core.values import JsonObject, now
 from gateway.store import tables
 from gateway.store.prepared import Prepared, Values
 
@@ -61,7 +62,7 @@ class Journal:
         head = self._head or self._checkpoints.enrol(connection)
         rows, lines = [], []
         for event in map(self._in_order, events):
-            line, head = link(self.keyring, head, event, self._redactor.fields(event.details))
+            line, head = link(self.keyring, head, event, self._details(event))
             lines.append(line)
             rows.append(_row(event, head, line))
         signature = self._checkpoints.signature(Kind.HEAD, head)
@@ -78,6 +79,13 @@ class Journal:
             self._logged_head = head
             self._head_due = time.monotonic() + _HEAD_INTERVAL_S
             self._log.info("audit.head", head=str(head))
+
+    def _details(self, event: Event) -> JsonObject:
+        details = self._redactor.fields(event.details)
+        if event.call_id and event.columns:
+            # After redaction, which could hide or cut a digest.
+            details |= vouch(self.keyring, event.call_id, event.columns)
+        return details
 
     def _in_order(self, event: Event) -> Event:
         """Times follow the order of commits, so a reader that resumes at a time misses nothing.

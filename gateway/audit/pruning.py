@@ -30,8 +30,8 @@ async def prune(database: Database, keyring: Keyring, before: datetime) -> int:
         removed, head = 0, None
         try:
             while True:
-                start, end = await database.read(partial(_next_batch, keyring, writer, before))
-                if start == end or not await database.write(partial(_cut, keyring, start, end)):
+                start, end, at = await database.read(partial(_next_batch, keyring, writer, before))
+                if start == end or not await database.write(partial(_cut, keyring, start, end, at)):
                     break
                 removed, head = removed + end.seq - start.seq, end
         except Broken as broken:
@@ -51,25 +51,30 @@ def _start(connection: Connection, keyring: Keyring, writer: int) -> Head:
 
 def _next_batch(
     keyring: Keyring, writer: int, before: datetime, connection: Connection
-) -> tuple[Head, Head]:
+) -> tuple[Head, Head, int]:
+    """Where it starts and ends, and the latest time in it."""
     start = head = _start(connection, keyring, writer)
     rows = connection.execute(chain_rows(writer).limit(BATCH)).all()
     if _start(connection, keyring, writer) != start:
-        return start, start  # Another replica is at it.
+        return start, start, 0  # Another replica is at it.
+    latest = 0
     for row in rows:
         following = follow(keyring, head, row)
         if row.at >= microseconds(before):
             break
-        head = following
-    return start, head
+        head, latest = following, max(latest, row.at)
+    return start, head, latest
 
 
-def _cut(keyring: Keyring, start: Head, end: Head, transaction: Transaction) -> bool:
+def _cut(keyring: Keyring, start: Head, end: Head, latest: int, transaction: Transaction) -> bool:
     """False if another replica got there first."""
     connection = transaction.connection
     take_turn(connection)
     if _start(connection, keyring, start.writer) != start:
         return False
     connection.execute(delete(events).where(events.c.writer == end.writer, events.c.seq <= end.seq))
-    Checkpoints(connection, keyring).write(connection, Kind.PRUNED, end)
+    marks = Checkpoints(connection, keyring)
+    earlier = marks.read(connection, Kind.PRUNED_AT, end.writer) or Head(end.writer)
+    marks.write(connection, Kind.PRUNED, end)
+    marks.write(connection, Kind.PRUNED_AT, end._replace(seq=max(latest, earlier.seq)))
     return True

@@ -16,6 +16,7 @@ class Problem(Frozen):
     writer: int | None = None
     seq: int | None = None
     line: int | None = Field(None, description="In an export.")
+    call_id: str | None = Field(None, description="Whose row in the ledger is at fault.")
 
     def __str__(self) -> str:
         places = [] if self.line is None else [f"line {self.line}"]
@@ -23,6 +24,8 @@ class Problem(Frozen):
             places.append(f"event {self.writer}:{self.seq}")
         elif self.writer is not None:
             places.append(f"writer {self.writer}")
+        if self.call_id is not None:
+            places.append(f"call {self.call_id}")
         return f"{', '.join(places)}: {self.reason}" if places else self.reason
 
 
@@ -30,7 +33,9 @@ class Report(Frozen):
     events: int
     pruned: int = Field(description="Older events that retention removed.")
     heads: Sequence[str] = Field(description="Keep these elsewhere, for a later `--head`.")
-    problems: Sequence[Problem] = Field(description="The first in each chain, in order.")
+    problems: Sequence[Problem] = Field(description="The first in each chain, then the calls'.")
+    calls: int = Field(0, description="Rows of the ledger that the events vouch for in full.")
+    unvouched_calls: int = Field(0, description="Rows whose events are pruned or have no digests.")
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -64,10 +69,18 @@ class Witnesses:
                 yield Problem(writer=head.writer, seq=head.seq, reason=reason)
 
 
-def summarise(events: int, extents: Extents, problems: Sequence[Problem]) -> Report:
+def summarise(
+    events: int,
+    extents: Extents,
+    problems: Sequence[Problem],
+    calls: int = 0,
+    unvouched_calls: int = 0,
+) -> Report:
     return Report(
         events=events,
         pruned=sum(start.seq for start, _ in extents.values()),
         heads=[str(end) for _, end in extents.values()],
         problems=problems,
+        calls=calls,
+        unvouched_calls=unvouched_calls,
     )

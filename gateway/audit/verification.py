@@ -1,4 +1,4 @@
-"""Checks the record in the database, one event at a time."""
+"""Checks the record in the database, one event at a time, and then the calls against it."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -7,9 +7,11 @@ from typing import Any
 from pydantic_core import from_json
 from sqlalchemy import Connection, Select, select, union
 
+from gateway.audit.call_verification import CallVerification
 from gateway.audit.chain import Head, Kind, is_signed
 from gateway.audit.checkpoints import Checkpoints, Forged
 from gateway.audit.filters import COLUMNS
+from gateway.audit.horizon import read_horizon
 from gateway.audit.keys import Keyring
 from gateway.audit.query import RAW_TIME
 from gateway.audit.report import Problem, Report, Witnesses, summarise
@@ -63,8 +65,9 @@ class Verification:
     def run(self) -> Report:
         present = union(select(events.c.writer), select(checkpoints.c.writer).where(_IS_CHAIN))
         writers = set(self._connection.scalars(present))
+        numbered = sorted(number for number in writers if isinstance(number, int))
         problems = []
-        for writer in sorted(number for number in writers if isinstance(number, int)):
+        for writer in numbered:
             try:
                 self._check_chain(writer)
             except Broken as broken:
@@ -73,9 +76,12 @@ class Verification:
             self._check_roll(writers)
         except Broken as broken:
             problems.append(broken.problem)
+        horizon = read_horizon(self._connection, self._checkpoints, numbered)
+        calls = CallVerification(self._connection, self._keyring, horizon, chains_hold=not problems)
         faulty = {problem.writer for problem in problems}
         problems += [p for p in self._witnesses.problems(self.extents) if p.writer not in faulty]
-        return summarise(self._events, self.extents, problems)
+        problems += calls.run()
+        return summarise(self._events, self.extents, problems, calls.vouched, calls.unvouched)
 
     def _checkpoint(self, kind: Kind, writer: int) -> Head | None:
         try:
@@ -85,6 +91,7 @@ class Verification:
 
     def _check_chain(self, writer: int) -> None:
         start = head = self._checkpoint(Kind.PRUNED, writer) or Head(writer)
+        self._checkpoint(Kind.PRUNED_AT, writer)
         with self._connection.execute(chain_rows(writer)) as rows:
             for row in rows:
                 head = follow(self._keyring, head, row)

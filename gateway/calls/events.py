@@ -1,14 +1,24 @@
-"""The event for each step of a call's life."""
+"""The event for each step of a call's life.
+
+An event vouches for a judgement, result or resolution only in the step that writes it. In a later
+step, the entry may have been read back into a model that has gained fields since.
+"""
+
+from typing import Any
 
 from gateway.calls.entry import Entry
 from gateway.core.calls import CallStatus, Resolution
 from gateway.core.decisions import Judgement
-from gateway.core.events import Event
+from gateway.core.events import PROGRESS_COLUMNS, REQUEST_COLUMNS, Event
 from gateway.core.values import JsonObject
+
+# The end of a call vouches for these again, as it may outlast `call.received` in the record.
+_REQUEST = (*REQUEST_COLUMNS, "input")
 
 
 def received(entry: Entry) -> Event:
-    return _event("call.received", entry, {"input": entry.input, "key": entry.key})
+    columns = _columns(entry, *_REQUEST, "judgement", "result", "resolution")
+    return _event("call.received", entry, {"input": entry.input, "key": entry.key}, None, columns)
 
 
 def replayed(entry: Entry, principal: str, session_id: str) -> Event:
@@ -33,7 +43,7 @@ def decided(entry: Entry, judgement: Judgement, decided_by: str | None = None) -
         details["grant_ids"] = list(decision.grant_ids)
     if judgement.call.input != entry.input:
         details["rewritten_input"] = judgement.call.input
-    return _event("call.decided", entry, details, decided_by)
+    return _event("call.decided", entry, details, decided_by, _columns(entry, "judgement"))
 
 
 def started(entry: Entry) -> Event:
@@ -53,15 +63,30 @@ def ended(entry: Entry, run_ms: float | None, actor: str | None) -> Event:
     }
     if entry.status in (CallStatus.FAILED, CallStatus.NEEDS_REVIEW):
         details["reason"] = entry.result.content
-    return _event("call.ended", entry, details, actor)
+    columns = _columns(entry, *_REQUEST, "result")
+    if entry.attempt == 1:
+        columns["resolution"] = None
+    return _event("call.ended", entry, details, actor, columns)
 
 
 def resolved(entry: Entry, resolution: Resolution) -> Event:
     details = {"outcome": resolution.outcome, "note": resolution.note}
-    return _event("call.resolved", entry, details, resolution.resolved_by)
+    cleared = ["judgement"] if resolution.outcome == "retry" else []
+    columns = _columns(entry, *_REQUEST, "result", "resolution", *cleared)
+    return _event("call.resolved", entry, details, resolution.resolved_by, columns)
 
 
-def _event(name: str, entry: Entry, details: JsonObject, decided_by: str | None = None) -> Event:
+def _columns(entry: Entry, *names: str) -> dict[str, Any]:
+    return {name: getattr(entry, name) for name in (*PROGRESS_COLUMNS, *names)}
+
+
+def _event(
+    name: str,
+    entry: Entry,
+    details: JsonObject,
+    decided_by: str | None = None,
+    columns: dict[str, Any] | None = None,
+) -> Event:
     return Event(
         name,
         entry.tenant,
@@ -70,4 +95,5 @@ def _event(name: str, entry: Entry, details: JsonObject, decided_by: str | None 
         entry.id,
         decided_by,
         {"tool": entry.tool, **details},
+        columns=columns,
     )

@@ -1,10 +1,13 @@
 """Forgets ended calls, and with them their keys, once they are old enough."""
 
+from collections import defaultdict
 from datetime import datetime
 
 from sqlalchemy import delete, select
 
+from gateway.audit.chain import timestamp
 from gateway.core.calls import OPEN, UNCERTAIN
+from gateway.core.events import CALLS_FORGOTTEN, Event
 from gateway.core.values import id_floor
 from gateway.store.database import Database
 from gateway.store.tables import approvals, calls, sessions
@@ -17,7 +20,7 @@ _BATCH = 200
 async def forget_calls_ended_before(database: Database, cutoff: datetime) -> None:
     """An uncertain call is kept until it is resolved: forgetting it would let it run again."""
     old = (
-        select(calls.c.id)
+        select(calls.c.id, calls.c.tenant, calls.c.ended_at)
         .where(
             calls.c.id < id_floor("call", cutoff),
             calls.c.ended_at < cutoff,
@@ -27,7 +30,14 @@ async def forget_calls_ended_before(database: Database, cutoff: datetime) -> Non
     )
 
     def forget_batch(transaction: Transaction) -> int:
-        ids = transaction.connection.scalars(old).all()
+        ids, ends = [], defaultdict(list)
+        for call_id, tenant, ended_at in transaction.connection.execute(old).all():
+            ids.append(call_id)
+            ends[tenant].append(ended_at)
+        # This is how `audit verify` tells retention from a deletion.
+        for tenant, times in ends.items():
+            details = {"count": len(times), "ended_through": timestamp(max(times))}
+            transaction.record(Event(CALLS_FORGOTTEN, tenant, details=details))
         transaction.connection.execute(delete(approvals).where(approvals.c.call_id.in_(ids)))
         transaction.connection.execute(delete(calls).where(calls.c.id.in_(ids)))
         return len(ids)

@@ -129,7 +129,7 @@ def verify(
     config_file: ConfigFile = None,
     state_dir: StateDir = None,
 ) -> None:
-    """Check that no event was changed, dropped or moved, and name the first that was."""
+    """Check that no event or call was changed, added or dropped, and name those that were."""
     from gateway.audit.export import MAX_LINE, verify_export
     from gateway.audit.verification import Verification
 
@@ -155,5 +155,11 @@ def _print_report(report: Report) -> None:
     if report.ok:
         pruned = f", after {report.pruned} that were pruned" if report.pruned else ""
         print(f"ok: {report.events} events verified{pruned}")
+        if report.calls or report.unvouched_calls:
+            print(f"{report.calls} calls vouched for{_but_not(report.unvouched_calls)}")
         for head in report.heads[-_HEADS_SHOWN:]:
             print(f"head {head}")
+
+
+def _but_not(count: int) -> str:
+    return f"; {count} not, as their events are pruned or have no digests" if count else ""

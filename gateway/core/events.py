@@ -1,10 +1,16 @@
 """What happened, for the record."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Protocol
+from typing import Any, Protocol
 
 from gateway.core.values import JsonObject, now
+
+CALLS_FORGOTTEN = "calls.forgotten"
+# Columns of a call's row. Events already stored vouch for just these, so neither list may change.
+REQUEST_COLUMNS = ("tenant", "principal", "session_id", "tool", "key", "fingerprint", "created_at")
+PROGRESS_COLUMNS = ("status", "attempt", "runner_id", "approval_id", "ended_at")
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +25,8 @@ class Event:
     decided_by: str | None = None
     details: JsonObject = field(default_factory=dict)
     at: datetime = field(default_factory=now)
+    # For a step of a call: the columns of its row that the event vouches for.
+    columns: Mapping[str, Any] | None = field(default=None, repr=False)
 
 
 class Recorder(Protocol):

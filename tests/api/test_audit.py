@@ -1,6 +1,8 @@
 """The record and the metrics of a real gateway."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -42,6 +44,18 @@ def test_an_approved_call_is_told_from_start_to_end_in_the_record_and_the_log(ga
     assert events(gateway.admin, call_id=call["id"], decided_by="approver") == story[3:5]
     eventually(lambda: gateway.events(call_id=call["id"]) == story)
     assert gateway.cli("audit", "verify").returncode == 0
+
+
+def test_verify_names_a_call_whose_long_command_was_edited(gateway):
+    call = gateway.session().bash(f"echo {'x' * 5000} sent")
+    assert "calls vouched for\n" in gateway.cli("audit", "verify").stdout
+    edit = "UPDATE calls SET input = replace(input, ?, ?) WHERE id = ?"
+    with closing(sqlite3.connect(gateway.state_dir / "callgate.db", isolation_level=None)) as db:
+        db.execute(edit, ("sent", "edited", call["id"]))
+        failed = gateway.cli("audit", "verify")
+        db.execute(edit, ("edited", "sent", call["id"]))
+    assert failed.returncode == 1
+    assert failed.stdout == f"FAILED call {call['id']}: its row differs from its events in: input\n"
 
 
 def test_the_gateways_own_secrets_stay_out(gateway):

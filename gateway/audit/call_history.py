@@ -1,0 +1,103 @@
+"""What one call's events say that its row must hold. No I/O."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import pairwise
+
+from gateway.audit.digests import FIXED_PARTS, PARTS
+from gateway.audit.horizon import Horizon
+from gateway.core.calls import OPEN, UNCERTAIN, CallStatus
+from gateway.core.values import JsonObject
+from gateway.store.columns import microseconds
+
+RECEIVED, DECIDED, ENDED, RESOLVED = STEPS = (
+    "call.received",
+    "call.decided",
+    "call.ended",
+    "call.resolved",
+)
+_OPEN_IN_ORDER = (CallStatus.QUEUED, CallStatus.PENDING_APPROVAL, CallStatus.RUNNING)
+
+
+def parse_time(text: str) -> int:
+    return microseconds(datetime.fromisoformat(text))
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    event: str
+    writer: int
+    seq: int
+    at: int
+    # Both are empty in an event from before there were digests.
+    progress: JsonObject
+    digests: Mapping[str, str | None]
+
+    @classmethod
+    def from_line(cls, fields: JsonObject) -> "Step":
+        details = fields["details"]
+        progress = details.get("ledger", {})
+        if progress.get("ended_at"):
+            progress["ended_at"] = parse_time(progress["ended_at"])
+        place = fields["writer"], fields["seq"], parse_time(fields["timestamp"])
+        return cls(fields["event"], *place, progress, details.get("digests", {}))
+
+    @property
+    def status(self) -> str:
+        return str(self.progress["status"])
+
+    def order(self) -> tuple[int, ...]:
+        """By the call's own progress first, since the clocks of two writers may disagree."""
+        phase = _OPEN_IN_ORDER.index(self.status) if self.status in OPEN else len(_OPEN_IN_ORDER)
+        return self.progress["attempt"], phase, STEPS.index(self.event), self.at, self.seq
+
+    def can_follow(self, earlier: "Step") -> bool:
+        attempts = self.progress["attempt"] - earlier.progress["attempt"]
+        if self.event == RESOLVED:
+            return earlier.status in UNCERTAIN and attempts == (self.status in OPEN)
+        if earlier.status in OPEN:
+            return attempts == 0 and not self.status == earlier.status == CallStatus.RUNNING
+        return attempts == 0 and (earlier.event, self.event) == (DECIDED, ENDED)
+
+
+class CallHistory:
+    def __init__(self, steps: Iterable[Step], horizon: Horizon) -> None:
+        self.steps = list(steps)
+        self._signed = sorted((step for step in self.steps if step.digests), key=Step.order)
+        unsigned_at = max((step.at for step in self.steps if not step.digests), default=0)
+        # The steps after which none can be hidden, by another writer's pruning or an older release.
+        self._recent: list[Step] = []
+        for step in self._signed:
+            self._recent.append(step)
+            if step.at <= max(unsigned_at, horizon.of_others(step.writer)):
+                self._recent.clear()
+        self.last = self._recent[-1] if self._recent else None
+
+    def claims(self) -> set[tuple[str, str | None]]:
+        """Each part of the row, with a digest that it must match.
+
+        A gateway that finds an edited row signs what it goes on to do with it. So every digest of
+        a part that should not have changed counts, and not just the last.
+        """
+        latest = {name: digest for step in self._recent for name, digest in step.digests.items()}
+        return {
+            *((name, digest) for name, digest in latest.items() if name in PARTS),
+            *self._of_fixed_parts(),
+            *self._of_what_was_approved(),
+        }
+
+    def impossible_step(self) -> Step | None:
+        """The trace of a status that was edited, and then acted on."""
+        pairs = pairwise(self._recent)
+        return next((step for earlier, step in pairs if not step.can_follow(earlier)), None)
+
+    def _of_fixed_parts(self) -> Iterator[tuple[str, str | None]]:
+        for step in self._signed:
+            yield from ((name, step.digests[name]) for name in FIXED_PARTS if name in step.digests)
+
+    def _of_what_was_approved(self) -> Iterator[tuple[str, str | None]]:
+        for asked, step in pairwise(self._recent):
+            ran = (asked.status, step.status) == (CallStatus.PENDING_APPROVAL, CallStatus.RUNNING)
+            if ran and step.progress["attempt"] == self._recent[-1].progress["attempt"]:
+                yield "judged_input", asked.digests["judged_input"]

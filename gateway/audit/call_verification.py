@@ -1,0 +1,148 @@
+"""Holds the ledger's calls against their events, a few at a time."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+from pydantic_core import from_json
+from sqlalchemy import ColumnElement, Connection, Text, cast, select, type_coerce
+from sqlalchemy.types import NullType
+
+from gateway.audit.call_history import RECEIVED, STEPS, CallHistory, Step, parse_time
+from gateway.audit.chain import is_signed
+from gateway.audit.digests import DOCUMENTS, PARTS, matches, parts_of
+from gateway.audit.horizon import Horizon
+from gateway.audit.keys import Keyring
+from gateway.audit.report import Problem
+from gateway.core.calls import NEVER_RAN, OPEN, UNCERTAIN, CallStatus
+from gateway.core.events import CALLS_FORGOTTEN, PROGRESS_COLUMNS, REQUEST_COLUMNS
+from gateway.core.text import shorten, visible
+from gateway.store.tables import calls, events
+
+MAX_PROBLEMS = 100
+# A row may hold megabytes.
+_BATCH = 50
+_MAY_GIVE_UP_KEY = NEVER_RAN | {CallStatus.DENIED}
+_SCALARS = ("id", "holds_key", *REQUEST_COLUMNS, *PROGRESS_COLUMNS)
+# As the database has them, so that a value of the wrong type is a finding and not a crash.
+_ROWS = select(
+    *(type_coerce(calls.c[name], NullType()).label(name) for name in _SCALARS),
+    *(cast(calls.c[name], Text).label(name) for name in DOCUMENTS),
+)
+_WORDS = {
+    "request": "tenant, principal, session, tool, key, fingerprint or time of receipt",
+    "judged_input": "input as judged",
+}
+
+
+class CallVerification:
+    """`chains_hold` says that every event has been verified already, in the same snapshot."""
+
+    def __init__(
+        self, connection: Connection, keyring: Keyring, horizon: Horizon, *, chains_hold: bool
+    ) -> None:
+        self.vouched = self.unvouched = 0
+        self._connection = connection
+        self._keyring = keyring
+        self._horizon = horizon
+        self._chains_hold = chains_hold
+
+    def run(self) -> list[Problem]:
+        problems, count = [], 0
+        for check in (self._check_rows, self._check_absences):
+            for call_id, reason in check():
+                count += 1
+                if count <= MAX_PROBLEMS:
+                    named = visible(shorten(str(call_id), 100))
+                    problems.append(Problem(call_id=named, reason=reason))
+        if count > MAX_PROBLEMS:
+            problems.append(Problem(reason=f"{count - MAX_PROBLEMS} more calls fail too"))
+        return problems
+
+    def _check_rows(self) -> Iterator[tuple[str, str]]:
+        with self._connection.execute(_ROWS.execution_options(yield_per=_BATCH)) as found:
+            for rows in found.mappings().partitions(_BATCH):
+                lines = defaultdict(list)
+                for call_id, line in self._steps(events.c.call_id.in_([row["id"] for row in rows])):
+                    lines[call_id].append(line)
+                for row in rows:
+                    if reason := self._fault(dict(row), lines[row["id"]]):
+                        yield row["id"], reason
+
+    def _check_absences(self) -> Iterator[tuple[str, str]]:
+        forgotten_through = self._forgotten_through()
+        absent = ~select(calls.c.id).where(calls.c.id == events.c.call_id).exists()
+        for call_id, group in groupby(self._steps(absent), itemgetter(0)):
+            history = self._history([line for _, line in group])
+            if history is None or (last := history.last) is None:
+                continue
+            if last.status in OPEN | UNCERTAIN or last.progress["ended_at"] > forgotten_through:
+                yield call_id, "its row was deleted, and not by retention"
+
+    def _fault(self, row: dict[str, Any], lines: list[str]) -> str | None:
+        if (history := self._history(lines)) is None:
+            return None
+        if not self._has_origin(row, history):
+            return "no event says that it was received, so its row was forged"
+        for name in DOCUMENTS:
+            try:
+                row[name] = None if row[name] is None else json.loads(row[name])
+            except (ValueError, RecursionError):
+                return f"its {name} is not JSON"
+        claims, parts = history.claims(), parts_of(row)
+        wrong = {
+            name
+            for name, digest in claims
+            if not matches(self._keyring, row["id"], name, parts[name], digest)
+        }
+        changed = [_WORDS.get(name, name) for name in PARTS if name in wrong]
+        if last := history.last:
+            changed += [name for name in PROGRESS_COLUMNS if row[name] != last.progress[name]]
+        if changed:
+            return f"its row differs from its events in: {'; '.join(changed)}"
+        if step := history.impossible_step():
+            return f"event {step.writer}:{step.seq} cannot follow the step before it"
+        if row["key"] and row["holds_key"] != 1 and row["status"] not in _MAY_GIVE_UP_KEY:
+            return "its row has given up its key, so the call could run again"
+        if len({name for name, _ in claims}) == len(PARTS):
+            self.vouched += 1
+        else:
+            self.unvouched += 1
+        return None
+
+    def _has_origin(self, row: Mapping[str, Any], history: CallHistory) -> bool:
+        """Without `call.received`, it must be old enough for what is absent to have been pruned."""
+        if any(step.event == RECEIVED for step in history.steps):
+            return True
+        times = [row["created_at"]]
+        if not history.steps and row["ended_at"] is not None:
+            times.append(row["ended_at"])
+        return all(isinstance(at, int) and at <= self._horizon.latest for at in times)
+
+    def _steps(self, wanted: ColumnElement[bool]) -> Iterable[tuple[Any, Any]]:
+        query = select(events.c.call_id, events.c.line).where(wanted, events.c.event.in_(STEPS))
+        with self._connection.execute(query.order_by(events.c.call_id)) as rows:
+            yield from rows
+
+    def _history(self, lines: list[str]) -> CallHistory | None:
+        """None if one of the events is itself at fault, which the check of its chain reports."""
+        if not all(map(self._is_sound, lines)):
+            return None
+        steps = [fields for fields in map(from_json, lines) if fields["event"] in STEPS]
+        return CallHistory(map(Step.from_line, steps), self._horizon)
+
+    def _forgotten_through(self) -> int:
+        lines = self._connection.scalars(
+            select(events.c.line).where(events.c.event == CALLS_FORGOTTEN)
+        )
+        told = map(from_json, filter(self._is_sound, lines))
+        ends = (
+            each["details"]["ended_through"] for each in told if each["event"] == CALLS_FORGOTTEN
+        )
+        return max(map(parse_time, ends), default=0)
+
+    def _is_sound(self, line: Any) -> bool:
+        return self._chains_hold or (isinstance(line, str) and is_signed(self._keyring, line))

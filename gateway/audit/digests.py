@@ -1,0 +1,78 @@
+"""What an event says of a call's row in the ledger, and how a row is held against it. No I/O.
+
+Digests are taken of the stored JSON, never of a model read back from it: a later release may give
+the model more fields. The text that they cover is a stored format, so it must not change.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import pydantic_core
+
+from gateway.audit.chain import timestamp
+from gateway.audit.keys import Keyring
+from gateway.core.events import PROGRESS_COLUMNS, REQUEST_COLUMNS
+from gateway.core.values import JsonObject
+from gateway.store.columns import microseconds
+
+DOCUMENTS = ("input", "judgement", "result", "resolution")
+# The parts that no step changes, and then the rest.
+FIXED_PARTS = ("request", "input")
+PARTS = (*FIXED_PARTS, "judged_input", "decision", "result", "resolution")
+
+# One spelling for each value, so that a copy to another database may write the JSON anew.
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+
+
+def vouch(keyring: Keyring, call_id: str, columns: Mapping[str, Any]) -> JsonObject:
+    """The `ledger` and `digests` of an event's details, from the values that its step wrote."""
+    progress = {name: columns[name] for name in PROGRESS_COLUMNS}
+    progress["ended_at"] = columns["ended_at"] and timestamp(columns["ended_at"])
+    stored = {name: _as_stored(name, value) for name, value in columns.items()}
+    digests = {
+        name: None if value is None else keyring.sign(_text(call_id, name, value))
+        for name, value in parts_of(stored).items()
+    }
+    return {"ledger": progress, "digests": digests}
+
+
+def parts_of(stored: Mapping[str, Any]) -> JsonObject:
+    """The value behind each digest that these columns give. Times are in microseconds."""
+    parts = {}
+    if "input" in stored:
+        parts["request"] = [stored[name] for name in REQUEST_COLUMNS]
+        parts["input"] = stored["input"]
+    if "judgement" in stored:
+        parts["judged_input"], parts["decision"] = _split(stored["judgement"])
+    return parts | {name: stored[name] for name in ("result", "resolution") if name in stored}
+
+
+def matches(keyring: Keyring, call_id: str, name: str, value: Any, digest: str | None) -> bool:
+    if value is None or digest is None:
+        return value is digest
+    try:
+        return keyring.signed(_text(call_id, name, value), digest)
+    except (TypeError, RecursionError):  # Such as bytes, which SQLite takes in any column.
+        return False
+
+
+def _as_stored(name: str, value: Any) -> Any:
+    if name == "created_at":
+        return microseconds(value)
+    if name in DOCUMENTS and value is not None:
+        return json.loads(pydantic_core.to_json(value))
+    return value
+
+
+def _split(judgement: Any) -> tuple[Any, Any]:
+    """What runs is kept apart, because it must outlast the answer to an ask unchanged."""
+    match judgement:
+        case {"call": {"tool": tool, "input": judged_input, **more}}:
+            return [tool, judged_input], {**judgement, "call": more}
+    return None, judgement
+
+
+def _text(call_id: str, name: str, value: Any) -> str:
+    """Nothing else that the key signs begins like this."""
+    return f"digest:{_canonical([call_id, name, value])}"
