@@ -11,6 +11,7 @@ import yaml
 
 from gateway.core.errors import ConfigError
 from gateway.core.values import JsonObject
+from gateway.permissions.opa.yaml_data import parse_yaml
 
 MAX_ENTRIES = 5000
 MAX_FILE_BYTES = 16 * 2**20
@@ -90,14 +91,14 @@ def _read_data(path: Path) -> Any:
         if path.suffix.lower() == ".json":
             content = json.loads(text, object_pairs_hook=_without_repeats)
         else:
-            content = yaml.load(text, _YamlLoader)
+            content = parse_yaml(text)
         return json.loads(json.dumps(content, allow_nan=False))
     except json.JSONDecodeError as error:
         raise ConfigError(f"{path}:{error.lineno}: {error.msg}") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise ConfigError(f"{path}:{line}: {error.problem}") from None
-    except (ValueError, TypeError, RecursionError, yaml.YAMLError) as error:
+    except (ValueError, TypeError, LookupError, RecursionError, yaml.YAMLError) as error:
         raise ConfigError(f"{path}: {error}") from None
 
 
@@ -109,16 +110,6 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> JsonObject:
             raise ValueError(f"the key {key!r} appears twice")
         content[key] = value
     return content
-
-
-class _YamlLoader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        _without_repeats([(str(key.value), None) for key, _ in node.value])
-        return super().construct_mapping(node, deep)
-
-
-# JSON has no dates, and OPA reads them as text.
-_YamlLoader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def _nest(content: Any, name: Path, path: Path) -> JsonObject:

@@ -45,7 +45,7 @@ def vet(tmp_path):
         ("p.rego", (CUSTOM + RULE).encode("utf-16"), "p.rego:1: not UTF-8"),
         ("d.json", '{\n"a": 1,\n}', "d.json:3"),
         ("d.json", '{"a": [1], "a": []}', "d.json: .*twice"),
-        ("d.yaml", "a: [1]\na: []", "d.yaml: .*twice"),
+        ("d.yaml", "a: [1]\na: []", "d.yaml:2: .*twice"),
         ("d.json", "[1]", "d.json: .*must hold an object"),
         ("callgate/d.json", '{"main": 1}', "d.json: data.callgate is reserved"),
     ],
