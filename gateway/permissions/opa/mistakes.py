@@ -1,6 +1,5 @@
 """Rego that compiles, yet would replace Callgate's rules or never take effect."""
 
-import difflib
 import json
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -8,27 +7,23 @@ from typing import Any
 
 from gateway.core.values import JsonObject
 from gateway.permissions.opa.outline import Outline, Rule
+from gateway.permissions.opa.slips import ARGUMENTS, closest, tool_meant_by
 from gateway.permissions.opa.sources import Sources
-from gateway.tools.inputs import OWN_TOOLS
 
 CUSTOM = "callgate.custom"
 VERDICTS = ("deny", "ask", "allow")
-_RESERVED = ("callgate", "callgate_engine", "callgate_documents", "callgate_loaded", "system")
-_TOOLS = (*OWN_TOOLS, "Network")
-_ARGUMENTS = frozenset(
-    field.alias or name for tool in OWN_TOOLS.values() for name, field in tool.model_fields.items()
-)
+RESERVED = ("callgate", "callgate_engine", "callgate_documents", "callgate_loaded", "system")
 
 
 def trespasses(modules: Sequence[Outline], sources: Sources) -> Iterator[str]:
     for module in modules:
-        if module.package.split(".")[0] in _RESERVED and not _within(module.package, CUSTOM):
+        if module.package.split(".")[0] in RESERVED and not _within(module.package, CUSTOM):
             yield (
                 f"{module.file}:{module.package_line}: package {module.package} is reserved; "
                 f"write `package {CUSTOM}`, or a name of your own for helpers"
             )
     for name, content in sources.data.items():
-        for root in content.keys() & _RESERVED:
+        for root in content.keys() & RESERVED:
             yield f"{sources.folder / name}: data.{root} is reserved; choose another name"
 
 
@@ -53,17 +48,17 @@ def _why_lost(rule: Rule, module: Outline, modules: Sequence[Outline]) -> str | 
                 f"`{rule.name}` in package {module.package} never applies; write `package {CUSTOM}`"
             )
         return None
-    meant = _closest(rule.name.lower(), VERDICTS, cutoff=0.6)
+    meant = closest(rule.name.lower(), VERDICTS, cutoff=0.6)
     if meant and rule.is_set and not _is_used(rule.name, modules):
         return f"nothing reads `{rule.name}`; did you mean `{meant}`?"
     return None
 
 
 def doubts(modules: Sequence[Outline], fields: Collection[str], data: JsonObject) -> Iterator[str]:
-    """Likely slips that OPA's type check cannot see: in functions, `args` and string values."""
+    """Likely slips anywhere in the text, which OPA's type check cannot see. Each is a warning."""
     everything = "\n".join([json.dumps(data), *(module.text for module in modules)])
     rules = {rule.name for module in modules for rule in module.rules}
-    known = {*fields, *_ARGUMENTS}
+    known = {*fields, *ARGUMENTS}
     for module in modules:
         yield from _unused_sets(module, modules)
         yield from _misspelt_tools(module)
@@ -73,7 +68,7 @@ def doubts(modules: Sequence[Outline], fields: Collection[str], data: JsonObject
             line = module.code[module.code.rfind("\n", 0, found.start()) + 1 : found.start()]
             if name in known or name in rules or re.match(r"\s*(package|import)\b", line):
                 continue
-            if f'"{name}":' not in everything and (meant := _closest(name, known, cutoff=0.8)):
+            if f'"{name}":' not in everything and (meant := closest(name, known, cutoff=0.8)):
                 yield f"{module.place(found.start())}: no field `{name}`; did you mean `{meant}`?"
 
 
@@ -91,7 +86,7 @@ def _misspelt_tools(module: Outline) -> Iterator[str]:
         if module.code[found.start()] == " ":
             continue
         for name in re.findall(r'"(\w+)"', found[0]):
-            if name not in _TOOLS and (meant := _closest(name.title(), _TOOLS, cutoff=0.75)):
+            if meant := tool_meant_by(name):
                 yield f'{module.place(found.start())}: no tool "{name}"; did you mean "{meant}"?'
 
 
@@ -99,7 +94,7 @@ def _absent_data(module: Outline, modules: Sequence[Outline], data: JsonObject) 
     defined = [f"{each.package}.{rule.name}" for each in modules for rule in each.rules]
     for found in re.finditer(r"(?<![\w.])data\.([\w.]*\w)", module.code):
         path = found[1]
-        if path.split(".")[0] in _RESERVED or _look_up(data, path) is not None:
+        if path.split(".")[0] in RESERVED or _look_up(data, path) is not None:
             continue
         if not any(_within(path, rule) or _within(rule, path) for rule in defined):
             yield f"{module.place(found.start())}: no file here sets data.{path}"
@@ -127,7 +122,3 @@ def _is_imported(package: str, modules: Sequence[Outline]) -> bool:
 def _is_used(name: str, modules: Sequence[Outline]) -> bool:
     use = re.compile(rf"\b{name}\b(?!\s+contains\b)")
     return any(use.search(module.code) for module in modules)
-
-
-def _closest(word: str, choices: Collection[str], cutoff: float) -> str | None:
-    return next(iter(difflib.get_close_matches(word, choices, n=1, cutoff=cutoff)), None)

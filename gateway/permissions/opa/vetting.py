@@ -10,6 +10,7 @@ from typing import Any, get_args
 
 from gateway.bundled import POLICIES_DIR
 from gateway.core.errors import ConfigError, Unavailable
+from gateway.core.values import JsonObject
 from gateway.permissions.config import OutwardBuiltin
 from gateway.permissions.opa import mistakes
 from gateway.permissions.opa.bundle import (
@@ -21,9 +22,12 @@ from gateway.permissions.opa.bundle import (
 )
 from gateway.permissions.opa.outline import Outline, outline
 from gateway.permissions.opa.programs import Finished, find_opa, run_opa
+from gateway.permissions.opa.restrictions import switched_off
 from gateway.permissions.opa.sources import Sources, read_sources
 
 INPUT_SCHEMA = POLICIES_DIR / "schemas" / "input.json"
+_PARSERS = 4
+_PARSE_OPTIONS = ("--format=json", "--json-include=locations,-comments")
 _TYPED_PACKAGE = """\
 # METADATA
 # scope: {scope}
@@ -41,9 +45,20 @@ class Vetted:
 
 
 class Vetter:
-    def __init__(self, allowed_builtins: Collection[str], scratch: Path | None = None) -> None:
+    """`outside_data` says that the policy is for a server which may hold data of its own."""
+
+    def __init__(
+        self,
+        allowed_builtins: Collection[str],
+        scratch: Path | None = None,
+        *,
+        outside_data: bool = False,
+    ) -> None:
         self._refused_builtins = set(get_args(OutwardBuiltin)).difference(allowed_builtins)
         self._scratch = scratch
+        self._outside_data = outside_data
+        # The last revision's syntax, by its text, so that an edit costs one run of `opa parse`.
+        self._parsed: dict[str, JsonObject] = {}
         self._built_in: Sources | None = None
         self._capabilities: str | None = None
 
@@ -54,7 +69,12 @@ class Vetter:
             return Vetted(make_bundle(self._built_in, Sources()))
         bundle, modules, schema = await asyncio.to_thread(_read, self._built_in, folder)
         await self._compile(bundle, modules, schema)
-        return await asyncio.to_thread(_review, bundle, modules, schema)
+        vetted = await asyncio.to_thread(_review, bundle, modules, schema)
+        if vetted.custom_rules - {"allow"}:
+            data = None if self._outside_data else bundle.data
+            problems = switched_off(await self._parse(modules), json.loads(schema), data)
+            await asyncio.to_thread(_refuse, problems)
+        return vetted
 
     async def capabilities(self) -> str:
         """The text of a capabilities file that leaves out the refused built-ins."""
@@ -76,6 +96,26 @@ class Vetter:
             checked = await run_opa(opa, "check", "--format=json", *options, ".", cwd=folder)
         if checked.code != 0:
             raise ConfigError(bundle.locate(self._explain(checked)))
+
+    async def _parse(self, modules: Sequence[Outline]) -> dict[str, JsonObject]:
+        known = {
+            each.text: self._parsed[each.text] for each in modules if each.text in self._parsed
+        }
+        texts = {each.text for each in modules} - known.keys()
+        files = {f"{number}.rego": text for number, text in enumerate(texts)}
+        opa, turns = await find_opa(), asyncio.Semaphore(_PARSERS)
+
+        async def parse(folder: Path, name: str) -> None:
+            async with turns:
+                parsed = await run_opa(opa, "parse", *_PARSE_OPTIONS, name, cwd=folder)
+            if parsed.code != 0:
+                raise Unavailable(f"opa could not parse what it had compiled: {parsed.stderr}")
+            known[files[name]] = await asyncio.to_thread(json.loads, parsed.stdout)
+
+        async with staged(files, self._scratch) as folder:
+            await asyncio.gather(*(parse(folder, name) for name in files))
+        self._parsed = known
+        return {each.file: known[each.text] for each in modules}
 
     def _explain(self, checked: Finished) -> str:
         output = (checked.stderr or checked.stdout).replace("bundle .: ", "")
@@ -114,7 +154,7 @@ def _review(bundle: Bundle, modules: Sequence[Outline], schema: str) -> Vetted:
 
 
 def _refuse(problems: Iterable[str]) -> None:
-    if message := "\n".join(problems):
+    if message := "\n".join(dict.fromkeys(problems)):
         raise ConfigError(message)
 
 

@@ -59,14 +59,14 @@ async def test_a_mistake_is_refused_with_its_place(vet, tmp_path, name, content,
 @pytest.mark.parametrize(
     ("rule", "advice"),
     [
-        ('deny contains "no" if input.args.comand == "x"', "did you mean `command`"),
-        ('deny contains "no" if f(input.commands[0])\nf(c) if c.progam', "did you mean `program`"),
-        ('deny contains "no" if input.tool in {"Read", "bash"}', 'did you mean "Bash"'),
-        ("deny contains data.lists.banned[_]", "no file here sets data.lists.banned"),
+        ('allow contains "ok" if input.args.comand == "x"', "did you mean `command`"),
+        ('allow contains "ok" if f(input.commands[0])\nf(c) if c.progam', "did you mean `program`"),
+        ('allow contains "ok" if input.tool in {"Read", "bash"}', 'did you mean "Bash"'),
+        ("allow contains data.lists.fine[_]", "no file here sets data.lists.fine"),
         (RULE + 'violation contains "no"', "nothing reads `violation`"),
     ],
 )
-async def test_a_slip_that_types_cannot_catch_is_a_warning(vet, rule, advice):
+async def test_a_slip_that_lifts_no_restriction_is_a_warning(vet, rule, advice):
     [warning] = (await vet({"p.rego": CUSTOM + rule})).warnings
     assert advice in warning
 
