@@ -35,7 +35,8 @@ async def _open_history(config: Config) -> AsyncIterator[tuple[Policy, Connectio
         files = replace(config.operator_files(), workspaces=workspaces, replaced=tuple(replaced))
         used = [*files.settings, *filter(None, [files.policies])]
         say(f"Judging by {', '.join(map(str, used)) or 'the built-in policy alone'}.")
-        async with open_policy(files, opa, config.hooks) as policy:
+        outside_data = bool(config.opa.url)
+        async with open_policy(files, opa, config.hooks, outside_data=outside_data) as policy:
             yield policy, connection
 
 

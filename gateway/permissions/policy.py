@@ -29,6 +29,7 @@ from gateway.permissions.facts import call_facts, operator_facts
 from gateway.permissions.grants import exact_command, exact_key, granted_rules
 from gateway.permissions.hooks import HookRunner, open_hooks
 from gateway.permissions.opa import Document, Engine, open_engine
+from gateway.permissions.opa.vetting import Vetter
 from gateway.permissions.outline import NETWORK, outline_call, tool_names
 from gateway.permissions.rulebook import Compiled, Rulebook
 from gateway.permissions.rules.domains import host_subject
@@ -247,14 +248,16 @@ def _revision(rego: str, settings: str) -> str:
 
 @asynccontextmanager
 async def open_policy(
-    files: OperatorFiles, opa: OpaConfig, hooks: HooksConfig
+    files: OperatorFiles, opa: OpaConfig, hooks: HooksConfig, *, outside_data: bool = False
 ) -> AsyncIterator[Policy]:
     """Raises ConfigError for broken settings, hooks or Rego, and Unavailable without OPA."""
     stamps = await asyncio.to_thread(stamp_settings, files)
     settings = await asyncio.to_thread(load_settings, files)
+    outside_data = outside_data or bool(opa.url)
+    vetter = Vetter(opa.allow_builtins, files.state_dir, outside_data=outside_data)
     async with (
         open_hooks(hooks) as hook_runner,
-        open_engine(opa, files.state_dir, files.policies) as engine,
+        open_engine(opa, files.state_dir, files.policies, vetter) as engine,
         open_workspace_rego(files, opa) as found,
     ):
         try:

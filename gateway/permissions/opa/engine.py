@@ -260,7 +260,7 @@ async def open_engine(
 
     An outside server that is down does not stop the start: queries fail until it is back.
     """
-    vetter = vetter or Vetter(config.allow_builtins, state_dir)
+    vetter = vetter or Vetter(config.allow_builtins, state_dir, outside_data=bool(config.url))
     settled = await asyncio.to_thread(stamp, policies) if policies else None
     vetted = await vetter.vet(policies)
     for warning in vetted.warnings:

@@ -29,10 +29,14 @@ class PolicyReport(Frozen):
 
 
 async def run_policy_tests(
-    folder: Path, allowed_builtins: Collection[str] = (), only: str | None = None
+    folder: Path,
+    allowed_builtins: Collection[str] = (),
+    only: str | None = None,
+    *,
+    outside_data: bool = False,
 ) -> PolicyReport:
     """Raises ConfigError for whatever would stop the gateway, and for a test that is broken."""
-    vetted = await Vetter(allowed_builtins).vet(folder)
+    vetted = await Vetter(allowed_builtins, outside_data=outside_data).vet(folder)
     bundle = vetted.bundle
     tests = {f"{OPERATOR}/{name}": text for name, text in bundle.operator.tests.items()}
     options = ("--format=json", "--verbose", "--explain=fails", f"--run={only or ''}")

@@ -222,3 +222,14 @@ async def test_a_wrong_token_names_the_key(tmp_path, outside):
         [finding] = await engine.findings()
         assert finding.level == "failure"
         assert "opa.token" in finding.message
+
+
+async def test_data_that_no_file_sets_stops_the_start_unless_the_server_is_outside(
+    tmp_path, policies, outside
+):
+    (policies / "more.rego").write_text("package callgate.custom\ndeny contains data.theirs[_]")
+    with pytest.raises(ConfigError, match=r"no file here sets data\.theirs"):
+        async with open_engine(OpaConfig(), tmp_path / "state", policies):
+            pass
+    async with open_engine(outside, tmp_path / "state", policies) as engine:
+        assert "deny" in engine.custom_rules
