@@ -44,6 +44,7 @@ from gateway.sessions.config import (
     Directory,
     Quota,
     SessionsConfig,
+    WorkspaceFolder,
 )
 from gateway.store.trust import TrustStore, places_of
 from gateway.workspaces.config import KeptWorkspacesConfig, TransfersConfig
@@ -108,7 +109,7 @@ class Config(BaseSettings):
     approver_token: TokenText | None = None
     admin_token: TokenText | None = None
     # Short for [workspaces.default], for the tenant `default`.
-    workspace: Directory | None = None
+    workspace: WorkspaceFolder | None = None
     workspaces: dict[Name, BoundWorkspace] = {}
     settings: tuple[ConfigPath, ...] = ()
     policies: Directory | None = None

@@ -74,3 +74,8 @@ def test_every_key_is_in_the_docs():
     pages = (Path(__file__).parents[1] / "docs").glob("*.md")
     words = {word for page in pages for word in re.findall(r"\w+", page.read_text())}
     assert set(keys_of(Config)) - words == set()
+
+
+def test_the_hosts_root_is_no_workspace():
+    with pytest.raises(ConfigError, match="root directory cannot be a workspace"):
+        load_config(workspace="/")

@@ -18,11 +18,18 @@ def _real_directory(path: Path) -> Path:
     return path.resolve()
 
 
+def _not_the_root(path: Path) -> Path:
+    if path == path.parent:
+        raise ValueError("the host's root directory cannot be a workspace; name a project's folder")
+    return path
+
+
 Directory = Annotated[ConfigPath, AfterValidator(_real_directory)]
+WorkspaceFolder = Annotated[Directory, AfterValidator(_not_the_root)]
 
 
 class BoundWorkspace(Section):
-    path: Directory
+    path: WorkspaceFolder
     tenants: tuple[str, ...] = (DEFAULT_TENANT,)
 
 

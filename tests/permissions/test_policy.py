@@ -281,3 +281,9 @@ async def test_a_broken_file_stops_the_start(tmp_path):
     with pytest.raises(ConfigError, match=r"team\.json: permissions\.deny\[0\]"):
         async with policy_of(operator_files(tmp_path, settings=(team,))):
             pass
+
+
+async def test_the_operators_data_adds_read_only_commands(tmp_path):
+    save(tmp_path / "policies/callgate/custom/data.yaml", "read_only_commands:\n  tokei: {}\n")
+    async with policy_of(operator_files(tmp_path, policies=tmp_path / "policies")) as policy:
+        assert [await verdict(policy, bash(each)) for each in ("tokei", "cloc")] == ["allow", "ask"]

@@ -24,7 +24,15 @@ def trespasses(modules: Sequence[Outline], sources: Sources) -> Iterator[str]:
             )
     for name, content in sources.data.items():
         for root in content.keys() & RESERVED:
-            yield f"{sources.folder / name}: data.{root} is reserved; choose another name"
+            if root != "callgate" or not _only_adds_commands(content[root]):
+                yield f"{sources.folder / name}: data.{root} is reserved; choose another name"
+
+
+def _only_adds_commands(content: object) -> bool:
+    match content:
+        case {"custom": dict(lists), **others}:
+            return not others and lists.keys() <= {"read_only_commands", "harmless_variables"}
+    return False
 
 
 def lost_rules(modules: Sequence[Outline], tests: Sequence[Outline]) -> Iterator[str]:

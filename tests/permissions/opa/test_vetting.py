@@ -47,6 +47,7 @@ def vet(tmp_path):
         ("d.json", '{"a": [1], "a": []}', "d.json: .*twice"),
         ("d.yaml", "a: [1]\na: []", "d.yaml:2: .*twice"),
         ("d.json", "[1]", "d.json: .*must hold an object"),
+        ("callgate/custom/d.json", '{"allow": ["x"]}', "d.json: data.callgate is reserved"),
         ("callgate/d.json", '{"main": 1}', "d.json: data.callgate is reserved"),
     ],
 )
