@@ -50,6 +50,7 @@ from gateway.store.trust import TrustStore, places_of
 from gateway.workspaces.config import KeptWorkspacesConfig, TransfersConfig
 
 CONFIG_NAME = "callgate.toml"
+_MAX_BYTES = 10_000_000
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 TokenText = Annotated[SecretStr, Field(min_length=1)]
 
@@ -231,9 +232,14 @@ def load_config(file: Path | None = None, **flags: Any) -> Config:
     path = (file or Path(CONFIG_NAME)).absolute()
     if not file and not path.exists():
         return _build(path, {}, flags)
-    content, store = read_config_file(path), TrustStore.of_user()
+    store = TrustStore.of_user()
+    # A repository's file decides for itself what is bound, so that cannot be the only test.
+    suspect = store.was_exposed(path) or (not file and (path.parent / ".git").exists())
+    if suspect and path.exists() and not path.is_file():
+        raise _untrusted(path)
+    content = read_config_file(path)
     trusted = store.trusts(path, content)
-    if not trusted and store.was_exposed(path):
+    if suspect and not trusted:
         raise _untrusted(path)
     config = _build(path, parse_config_file(path, content), flags)
     bound = [workspace.path for workspace in config.bound_workspaces().values()]
@@ -256,8 +262,8 @@ def load_client_config(state_dir: Path | None, warn: Callable[[str], object]) ->
 
 def _untrusted(path: Path) -> UntrustedConfig:
     return UntrustedConfig(
-        f"{path} is in a workspace, where an agent could have written it, and you have not "
-        f"trusted this content. Read it, then run: callgate trust {shlex.quote(str(path))}"
+        f"{path} is in a workspace or a repository, where others could have written it, and you "
+        f"have not trusted this content. Read it, then run: callgate trust {shlex.quote(str(path))}"
     )
 
 
@@ -278,9 +284,13 @@ def _build(path: Path, from_file: JsonObject, flags: JsonObject) -> Config:
 
 def read_config_file(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            content = file.read(_MAX_BYTES + 1)
     except OSError as error:
         raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
+    if len(content) > _MAX_BYTES:
+        raise ConfigError(f"{path} is larger than {_MAX_BYTES:,} bytes.")
+    return content
 
 
 def parse_config_file(path: Path, content: bytes) -> JsonObject:

@@ -67,11 +67,18 @@ def add_grant(transaction: Transaction, grant: Grant, workspace_identity: str) -
     transaction.record(_event("grant.created", grant, grant.granted_by))
 
 
+def withdraw_grants(transaction: Transaction, approval_id: str) -> None:
+    """The answer that gave them turned out to be about a state that had passed."""
+    given = delete(grants).where(grants.c.approval_id == approval_id).returning(grants)
+    for row in transaction.connection.execute(given).all():
+        transaction.record(_event("grant.revoked", _grant(row), None))
+
+
 def _grant(row: AnyRow) -> Grant:
     return Grant.model_validate(row, from_attributes=True)
 
 
-def _event(name: str, grant: Grant, actor: str) -> Event:
+def _event(name: str, grant: Grant, actor: str | None) -> Event:
     details = {
         "grant_id": grant.id,
         "scope": grant.scope,

@@ -43,6 +43,13 @@ _SHAPES = [
             r"(?:(?:Proc-Type|DEK-Info): [\w,-]+|[A-Za-z0-9+/=]{16,}+"
             r"|[A-Za-z0-9+/=]++(?=(?>(?:\s|\\[rn]){1,40})(?:=|-----END))))+))",
         ),
+        (
+            # As Read and Grep show one, with a number or a path before each line.
+            "-----begin",
+            r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
+            r"((?>(?:\r?\n(?: *[0-9]+\t|/[^\s:;|&$`<>]{1,1000}+:(?:[0-9]+:)?)"
+            r"(?:(?:Proc-Type|DEK-Info): [\w,-]+|[A-Za-z0-9+/=]*+(?=\r?\n|$)))+))",
+        ),
         ("hooks.slack.com", r"hooks\.slack\.com/services/([\w/]+)"),
         ("://", r"://[^\s/:@]{0,256}+:(?!\$)((?:[^\s/\"'`$;|]|\$(?!\()){1,512})@"),
         ("curl", rf"\s(?:-u ?|--user[ =])[\"']?[\w.@-]{{0,256}}+:(?!\$)({_BARE}+)"),

@@ -166,7 +166,8 @@ def _holder_unless_released(connection: Connection, entry: Entry) -> Entry | Non
         latest = connection.execute(own.limit(1)).first()
         if latest and not (earlier := Entry.from_row(latest)).may_be_sent_again:
             return _same_call(earlier, entry)
-        if holder.status not in (*NEVER_RAN, CallStatus.DENIED):
+        # A retry follows an attempt that may have run.
+        if holder.status not in (*NEVER_RAN, CallStatus.DENIED) or holder.attempt > 1:
             raise Conflict(f"Another principal has used this {KEY_FIELD}. Nothing ran.")
     elif not _same_call(holder, entry).may_be_sent_again:
         return holder

@@ -7,9 +7,10 @@ collected, never sent again. That is the whole of "at most once".
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, replace
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeVar
+from weakref import WeakValueDictionary
 
 import structlog
 
@@ -22,7 +23,7 @@ from gateway.calls.output import OutputFeed
 from gateway.calls.steps import Ending, Ruling, Steps
 from gateway.calls.workers import Worker, Workers
 from gateway.core.calls import OPEN, CallStatus
-from gateway.core.decisions import Stage
+from gateway.core.decisions import Judgement, Stage
 from gateway.core.errors import CallgateError, NotFound, OutcomeUnknown, Unavailable
 from gateway.core.permissions import Judge
 from gateway.core.sandbox import KEY_VARIABLE, Attempt, Outcome
@@ -48,6 +49,14 @@ class Parts:
     watch_network: Callable[[str], AbstractContextManager[Refusals]]
     # Waits while another replica may have taken this one's sessions.
     until_owner: Callable[[], Awaitable[None]]
+    _writing: WeakValueDictionary[object, asyncio.Lock] = field(default_factory=WeakValueDictionary)
+
+    def turn_to_write(self, session: Session, call: Judgement) -> AbstractAsyncContextManager[None]:
+        """Or two approvals for one file could both be checked before either is written."""
+        if call.target is None or call.call.tool not in ("Write", "Edit"):
+            return nullcontext()
+        file = (session.tenant, session.workspace.identity, call.target)
+        return self._writing.setdefault(file, asyncio.Lock())
 
 
 class CallLife:
@@ -138,10 +147,13 @@ class CallLife:
         )
         judgement = asked.model_copy(update={"decision": decision})
         session = await self._session(shell)
-        if decision.verdict == "allow":
-            judgement = await self._parts.judge.recheck(session, judgement, self.entry.as_sent)
-        stands = judgement.decision.verdict == decision.verdict
-        await self._carry_out(session, Ruling(judgement, approval.decided_by if stands else None))
+        async with self._parts.turn_to_write(session, judgement):
+            if decision.verdict == "allow":
+                judgement = await self._parts.judge.recheck(session, judgement, self.entry.as_sent)
+            decided_by = (
+                approval.decided_by if judgement.decision.verdict == decision.verdict else None
+            )
+            await self._carry_out(session, Ruling(judgement, decided_by))
 
     async def _carry_out(self, judged_in: Session, ruling: Ruling) -> None:
         judgement = ruling.judgement

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from gateway.approvals.grants import withdraw_grants
 from gateway.approvals.service import Approvals
 from gateway.calls import events, results
 from gateway.calls.entry import Entry
@@ -75,6 +76,8 @@ class Steps:
                 transaction.record(events.decided(ended, ruling.judgement, ruling.decided_by))
             if entry.status is CallStatus.PENDING_APPROVAL and entry.approval_id:
                 self.approvals.withdraw(transaction, entry.approval_id)
+            if ruling is not None and ruling.judgement.outdated and entry.approval_id:
+                withdraw_grants(transaction, entry.approval_id)
             if ending.shell is not None:
                 self.sessions.keep_shell(transaction, entry.session_id, ending.shell)
             if ending.status in UNCERTAIN:

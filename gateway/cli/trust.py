@@ -43,12 +43,18 @@ def unused_configs(config: Config, *, named: bool) -> Iterator[str]:
         file = workspace.path / CONFIG_NAME
         if not file.is_file() or file.resolve() == config.file.resolve():
             continue
-        lost = list(_lost(parse_config_file(file, read_config_file(file)), file.parent, config))
+        try:
+            lost = list(_lost(parse_config_file(file, read_config_file(file)), file.parent, config))
+        except (ConfigError, ValueError, RuntimeError):
+            lost = ["whatever it holds, since it cannot be read"]
         if not lost:
             continue
         problem = visible(f"{file} is not in use, so these would not hold: {', '.join(lost)}.")
         if not named:
-            raise ConfigError(f"{problem} Start with --config {file}, or name another config.")
+            raise ConfigError(
+                f"{problem} Read it, and if it is yours, run `callgate trust` and `callgate serve` "
+                "in that folder. Otherwise remove it, or name your own with --config."
+            )
         yield problem
 
 

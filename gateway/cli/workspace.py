@@ -48,6 +48,7 @@ def push(
         connect(Role.ADMIN, state_dir, url, token) as remote,
         session_for(remote, None, name, mode, agents) as session_id,
     ):
+        _require_meant_owner(remote, name, session_id, named=bool(agents))
         reply = remote.request(
             "PUT",
             f"/v1/sessions/{session_id}/files",
@@ -58,6 +59,18 @@ def push(
     reply["left_out"] += unpackable
     reply["left_out_count"] += len(unpackable)
     _report("Pushed", Transferred.model_validate(reply), as_json)
+
+
+def _require_meant_owner(remote: Remote, name: str, session_id: str, *, named: bool) -> None:
+    """Any agent can take a free name, and would then get the files."""
+    session = remote.request("GET", f"/v1/sessions/{session_id}")
+    for item in remote.items("/v1/workspaces", tenant=session["tenant"], limit=1000):
+        owners, meant = set(item["agents"]), set(session["agents"])
+        if item["name"] == name and (owners or named) and not (meant and meant <= owners):
+            raise Conflict(
+                f"The workspace {name} belongs to {', '.join(sorted(owners)) or 'no agent'}. "
+                "Name its owner with --agent, or choose another name."
+            )
 
 
 @app.command()

@@ -8,13 +8,14 @@ from pydantic import Field
 from gateway.core.values import Frozen
 
 FileKind = Literal["missing", "file", "folder", "link", "other"]
-# `name` is any other word of a command that may be a path, such as the script that it runs.
-FileUse = Literal["remove", "write", "read", "name"]
+# Weightiest first. `overwrite` reaches all that is in a folder. `name` is any other word of a
+# command that may be a path, such as the script that it runs.
+FileUse = Literal["remove", "overwrite", "write", "read", "name", "append"]
 
 
 class FileState(Frozen):
     kind: FileKind
-    # A file's bytes, or the files in a folder that is to be removed.
+    # A file's bytes, or the files in a folder that is to be removed or overwritten.
     size: int = 0
     digest: str = ""
 
@@ -28,14 +29,19 @@ class NamedFile(Frozen):
 
 class Binding(Frozen):
     variables: Mapping[str, str | None] = Field({}, description="None means unset.")
+    # Digests: an approver is not always one who may read the operator's settings.
+    settings_variables: Mapping[str, str] = {}
     # Exported too, and not seen to matter to this command.
     other_variables: tuple[str, ...] = ()
     files: tuple[NamedFile, ...] = ()
+    # It also acts on paths that cannot be told beforehand.
+    partial: bool = False
 
     def change_since(self, then: "Binding") -> str | None:
         """The first difference, in words for the model."""
-        for name in sorted(self.variables.keys() | then.variables.keys()):
-            if self.variables.get(name) != then.variables.get(name):
+        # The session's own variables cannot differ: the call runs with those that were shown.
+        for name in sorted(self.settings_variables.keys() | then.settings_variables.keys()):
+            if self.settings_variables.get(name) != then.settings_variables.get(name):
                 return f"${name} changed"
         was, today = ({(f.path, f.use): f for f in each.files} for each in (then, self))
         for place in sorted(was.keys() | today.keys()):

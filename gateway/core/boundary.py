@@ -36,6 +36,8 @@ class BoundaryRules:
     edit_denied: tuple[PathPattern, ...] = ()
     # Hidden like `read_denied`, except for files that git tracks.
     secrets: tuple[PathPattern, ...] = ()
+    # Regexes for the paths that the operator made read-only, where hooks' files belong.
+    operators_files: tuple[str, ...] = ()
     # By tool.
     unsearched: Mapping[str, Unsearched] = field(default_factory=dict)
     # `plan`, or a bare Edit denial.

@@ -28,9 +28,9 @@ class GrantRule(Frozen):
         description="For an exact command: where it runs. Several, if a `cd` may have failed.",
         exclude_if=lambda value: not value,
     )
-    variables: str | None = Field(
+    context: str | None = Field(
         None,
-        description="For an exact command: a digest of the exported variables that it names.",
+        description="For an exact command: a digest of the variables and text that feed it.",
         exclude_if=lambda value: value is None,
     )
 

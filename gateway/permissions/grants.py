@@ -15,6 +15,7 @@ from gateway.permissions.rules.grammar import Rule, read_rule
 from gateway.permissions.rules.names import literal_name
 from gateway.permissions.rules.paths import escape_glob, literal_path, read_globs, specifier_for
 from gateway.permissions.shell import Command
+from gateway.permissions.shell.arguments import Kind
 
 # An approver must be able to read what they grant.
 _MAX_INPUT_CHARACTERS = 2000
@@ -55,18 +56,24 @@ def exact_command(command: Command, case: Case) -> GrantRule | None:
     text = command.exact_specifier
     if text is None or None in command.directories:
         return None
-    values = json.dumps(variables_named(text, case.session.shell.env))
+    # What such a word becomes depends on all the text around it.
+    computed = command.program in ("xargs", "parallel") or any(
+        word.has(Kind.UNKNOWN, Kind.WORDS, Kind.PATH) for word in command.arguments
+    )
+    context = case.outlines[0].call.input["command"] if computed else text
+    values = variables_named(context, case.session.shell.env)
+    inputs = json.dumps([context, values]).encode() if computed or values else None
     return GrantRule(
         tool="Bash",
         specifier=text,
         folders=tuple(sorted({case.links.real(str(each)) for each in command.directories})),
-        variables=None if values == "{}" else hashlib.sha256(values.encode()).hexdigest(),
+        context=hashlib.sha256(inputs).hexdigest() if inputs else None,
     )
 
 
 def exact_key(rule: GrantRule) -> str:
     """What Rego looks an exact command up by."""
-    return json.dumps([rule.specifier, rule.folders, rule.variables])
+    return json.dumps([rule.specifier, rule.folders, rule.context])
 
 
 def _choices(case: Case, part: Part) -> Iterator[_Choice]:

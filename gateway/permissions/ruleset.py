@@ -1,6 +1,6 @@
 """The layers that apply to one session, joined into what Rego and the sandbox need."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -55,8 +55,13 @@ def join_layers(layers: Sequence[Layer], workspace: Workspace, files: OperatorFi
     hooks = tuple(hook for layer in layers for hook in layer.hooks)
     edit_denied = tuple(_for_mounts(deny, "edit", workspace))
     read_denied = tuple(_for_mounts(deny, "read", workspace))
-    if hooks:
-        read_denied = _sparing_hooks(read_denied, edit_denied, guards["protected"])
+    untrusted = {SESSION_SOURCE, *(layer.source for layer in layers if layer.only_restricts)}
+    operators_files = (
+        guards["protected"],
+        *(each.regex for each, source in edit_denied if source != SESSION_SOURCE),
+    )
+    # A masked script is empty and exits 0, so denying a read could silence another layer's hook.
+    sparing = {source for source in untrusted if any(hook.source != source for hook in hooks)}
     never_reached = hosts_never_reached(for_shell, deny)
     return RuleSet(
         data={
@@ -73,7 +78,11 @@ def join_layers(layers: Sequence[Layer], workspace: Workspace, files: OperatorFi
         disables_bypass=disables_bypass,
         hooks=hooks,
         boundary=BoundaryRules(
-            read_denied=tuple(pattern for pattern, _ in read_denied),
+            read_denied=tuple(
+                pattern._replace(spared=operators_files) if source in sparing else pattern
+                for pattern, source in read_denied
+            ),
+            operators_files=operators_files,
             edit_denied=tuple(pattern for pattern, _ in edit_denied),
             secrets=secrets,
             unsearched={tool: _unsearched(tool, deny, ask, workspace) for tool in _ASKED_BY},
@@ -88,7 +97,7 @@ def join_layers(layers: Sequence[Layer], workspace: Workspace, files: OperatorFi
             allowed_hosts=tuple(
                 dict.fromkeys(str(r.specifier) for r in for_shell if r not in never_reached)
             ),
-            unenforced=tuple(_unenforced(deny, bool(hooks))),
+            unenforced=tuple(_unenforced(deny, sparing)),
         ),
     )
 
@@ -145,18 +154,7 @@ def _unsearched(
     )
 
 
-def _sparing_hooks(
-    masks: Sequence[_Mount], read_only: Sequence[_Mount], protected: str
-) -> tuple[_Mount, ...]:
-    """A masked script is empty and exits 0, so an agent could silence a hook by denying a read."""
-    spared = (protected, *(each.regex for each, source in read_only if source != SESSION_SOURCE))
-    return tuple(
-        (mask._replace(spared=spared) if source == SESSION_SOURCE else mask, source)
-        for mask, source in masks
-    )
-
-
-def _unenforced(deny: Sequence[Rule], has_hooks: bool) -> Iterator[str]:
+def _unenforced(deny: Sequence[Rule], sparing: Collection[str]) -> Iterator[str]:
     if any(rule.names_whole("Bash") for rule in deny):
         return
     read_only = any(rule.names_whole("Edit") for rule in deny)
@@ -166,5 +164,5 @@ def _unenforced(deny: Sequence[Rule], has_hooks: bool) -> Iterator[str]:
                 yield f"{rule.text}: {gap}"
         if rule.subject in ("Glob", "Grep"):
             yield f"{rule.text}: binds that tool alone; deny Read({rule.specifier}) to mask it"
-        if has_hooks and rule.subject == "read" and rule.source == SESSION_SOURCE:
+        if rule.subject == "read" and rule.source in sparing:
             yield f"{rule.text}: masks no file that the operator made read-only, as hooks need them"

@@ -44,12 +44,14 @@ class Slot:
     def enter(self, live: Live) -> None:
         live.users += 1
         live.unused.clear()
+        live.view.set_busy(True)
 
     def leave(self, live: Live) -> None:
         live.users -= 1
         live.last_used = time.monotonic()
         if not live.users:
             live.unused.set()
+            live.view.set_busy(False)
             if live.stale:
                 self._stop(live, live.stale)
             elif live.review_when_unused:
@@ -185,6 +187,7 @@ class Slot:
             await live.view.layout()
             if self.live is live and layout.mounts == live.layout.mounts and not view.lost:
                 view.on_change = self._changed
+                view.set_busy(bool(live.users))
                 live.view, view = view, live.view
             else:
                 self._stop(live, _NEW_RULES)

@@ -31,6 +31,9 @@ class View(Protocol):
     def hold(self, layout: Layout) -> None:
         """Says that a sandbox has these mounts."""
 
+    def set_busy(self, busy: bool) -> None:
+        """Says whether a call is running there."""
+
     def close(self) -> None: ...
 
 

@@ -72,6 +72,9 @@ def _our_tables(connection: Connection) -> MetaData:
 
 def _clear_unused(target: Connection) -> None:
     """A gateway may have started there once, and made tables that are newer than the source's."""
+    if _our_tables(target).tables:
+        # This fails on another program's tables of the same names, which must not be dropped.
+        upgrade(target)
     schema = _our_tables(target)
     for name, table in schema.tables.items():
         in_use = name not in ("installation", "alembic_version")

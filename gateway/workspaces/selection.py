@@ -66,22 +66,28 @@ class Selection:
         if uploading:
             self.fixtures = frozenset(f"{folder}/{p}" for p in await _tracked(entries, transfer))
         with_content = uploading and self.by_agent and await self.judge.reads_content(self.session)
+        # A Write makes the folders above its file, so those need no approval of their own.
+        parents = {above for _, entry in entries for above in folders_above(entry.path)}
         for page in _pages(entries, with_content):
             files = []
             for number, entry in page:
                 readable = with_content and entry.size <= _MAX_CONTENT_BYTES
                 content = await _content(transfer, number, entry) if readable else b""
-                # A Write makes the folders above its file.
                 is_folder = entry.kind == "folder"
                 file = self._file(
                     f"{folder}/{entry.path}",
                     content.decode(errors="replace"),
-                    as_tool=self.by_agent and not is_folder,
+                    as_tool=self.by_agent
+                    and not (entry.path in parents if uploading else is_folder),
                 )
                 files.append(file._replace(no_secret=True) if is_folder else file)
             for (number, entry), reason in zip(page, await self._objections(files), strict=True):
                 unread = with_content and entry.size > _MAX_CONTENT_BYTES
-                self._settle(number, entry, reason or entry.problem or _UNREAD * unread)
+                reason = reason or entry.problem or _UNREAD * unread
+                if not reason and uploading and self.by_agent and entry.path in parents:
+                    self.skipped.append(number)
+                else:
+                    self._settle(number, entry, reason)
 
     def _file(self, path: str, content: str, *, as_tool: bool) -> TransferredFile:
         written = {"content": content} if self.tool == "Write" else {}

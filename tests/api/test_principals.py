@@ -3,7 +3,7 @@
 import pytest
 
 from gateway.core.values import new_id
-from tests.support.gateway import Session, running_gateway
+from tests.support.gateway import Session, eventually, running_gateway
 from tests.support.sandboxes import output
 
 TOKEN = "ghp_" + "a1B2" * 9
@@ -107,6 +107,43 @@ def test_a_kept_workspace_is_its_makers(gateway):
     assert gateway.session(gateway.admin, workspace=name).get()["agents"] == []
     lent = Session(gateway, gateway.eve, gateway.session(gateway.admin, **lending).id)
     assert output(lent, "cat notes") == "mine"
+
+
+def test_a_push_does_not_land_in_a_workspace_that_another_agent_took(gateway, tmp_path):
+    name = new_id("w")
+    (tmp_path / "notes").write_text("private")
+    eve = gateway.session(gateway.eve, workspace=name)
+    for flags in ([], ["--agent", "ann"]):
+        pushed = gateway.cli("workspace", "push", name, tmp_path, *flags)
+        assert pushed.returncode == 1 and "belongs to eve" in pushed.stderr
+    assert output(eve, "ls") == ""
+    assert gateway.cli("workspace", "push", name, tmp_path, "--agent", "eve").returncode == 0
+    assert output(eve, "cat notes") == "private"
+
+
+def test_a_key_that_may_have_run_is_held_even_if_its_retry_is_refused(gateway):
+    command, key = "touch tried; sleep 9", new_id("key")
+    call = gateway.approve(gateway.session(gateway.ann).bash(command, timeout=100, key=key))
+    gateway.approver.post(f"/v1/calls/{call['id']}/resolve", json={"outcome": "retry"})
+    again = eventually(lambda: (now := gateway.get(call))["approval_id"] and now)
+    assert gateway.approve(again, verdict="deny")["status"] == "denied"
+    assert gateway.session(gateway.eve).post("Bash", command=command, key=key).status_code == 409
+
+
+def test_an_auditor_does_not_read_a_key_behind_line_numbers(gateway):
+    lines = [
+        "-----BEGIN PRIVATE KEY-----",
+        "A" * 64,
+        "B" * 64,
+        "-----END PRIVATE KEY-----",
+        "after",
+    ]
+    (gateway.workspace / "deploy.txt").write_text("\n".join(lines))
+    session = gateway.session(gateway.ann)
+    search = {"pattern": ".", "path": "deploy.txt", "output_mode": "content"}
+    for call in (session.call("Read", file_path="deploy.txt"), session.call("Grep", **search)):
+        text = gateway.auditor.get(f"/v1/calls/{call['id']}").text
+        assert "AAAA" not in text and "BBBB" not in text and "after" in text
 
 
 def test_anothers_key_gives_409_with_no_content_and_runs_nothing(gateway):

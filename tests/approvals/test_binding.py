@@ -1,6 +1,7 @@
 """An approval is for the state that the approver saw."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -75,10 +76,17 @@ def test_the_users_save_outlives_a_waiting_write_and_the_same_key_asks_again(
         ("echo x > a.txt", "a.txt"),
         ("cp a.txt docs", "docs/a.txt"),
         ("rm -r docs", "docs/deep/new.txt"),
+        ("rm -r $MANY", "docs/deep/new.txt"),
+        ("rm $GLOB", "src/a.txt"),
+        ("cp -rT src docs", "docs/deep/new.txt"),
+        ("git checkout -- docs", "docs/deep/new.txt"),
+        ("find docs -name '*.txt' -exec rm {} +", "docs/deep/new.txt"),
+        ("make -C docs", "docs/Makefile"),
+        ("python3 tools", "tools/__main__.py"),
     ],
 )
 def test_a_command_does_not_run_on_a_file_that_changed(gateway, session, folder, command, changed):
-    output(session, "export SCRIPT=build.py")
+    output(session, "export SCRIPT=build.py MANY='docs x' GLOB='src/*.txt'")
     held = session.bash(f"{command}; touch ran")
     save(folder / changed, "print('changed')")
     assert_outdated(gateway.approve(held), changed.split("/deep")[0])
@@ -98,9 +106,10 @@ def test_a_command_does_not_run_where_its_path_now_leads(gateway, session, folde
 
 
 def test_changes_elsewhere_and_a_save_of_the_same_bytes_void_nothing(gateway, session, folder):
-    held = session.bash("python3 build.py docs . build")
+    held = session.bash("python3 build.py docs . build >> app.log 2>&1")
     for name in ("build.py", "docs/b.txt", "other.txt", "build/out"):
         save(folder / name, "")
+    save(folder / "app.log", "a line")
     assert gateway.approve(held)["status"] == "completed"
 
 
@@ -111,9 +120,9 @@ def test_the_approver_sees_the_folder_the_variables_and_the_files(gateway, sessi
     facts = [f"{fact.label}: {fact.text}" for fact in approval.facts]
     assert facts[:4] == [
         f"Runs in: {place}",
-        "Variable: API_TOKEN=[redacted]",
         "Variable: D=x",
         "Variable: PYTHONPATH=lib",
+        "Variable: $API_TOKEN, as the settings give it",
     ]
     assert "UNRELATED" in facts[4] and "private" not in facts[4]
     assert facts[5:] == [f"Removes: {place}/x (a folder of 1 file)"]
@@ -139,5 +148,39 @@ def test_an_exact_grant_holds_for_the_values_that_its_variables_had(gateway, ses
     output(session, "export D=x")
     gateway.approve(session.bash("rm -rf ./$D"), scope="session")
     assert session.check("Bash", command="rm -rf ./$D")["verdict"] == "allow"
+    assert session.check("Bash", command="export D=$(ls); rm -rf ./$D")["verdict"] == "ask"
     output(session, "export D=src")
     assert session.check("Bash", command="rm -rf ./$D")["verdict"] == "ask"
+
+
+@pytest.mark.parametrize("removal", ["xargs rm -rf", "xargs -n1 rm -rf"])
+def test_an_exact_grant_does_not_cover_other_input(gateway, session, folder, removal):
+    gateway.approve(session.bash(f"echo x | {removal}"), scope="session")
+    assert session.check("Bash", command=f"echo x | {removal}")["verdict"] == "allow"
+    assert session.check("Bash", command=f"echo src | {removal}")["verdict"] == "ask"
+
+
+def test_an_outdated_answer_leaves_no_standing_approval(gateway, session, folder):
+    held = session.call("Write", file_path="a.txt", content="agent's")
+    save(folder / "a.txt", "user's")
+    assert_outdated(gateway.approve(held, scope="workspace"), "a.txt")
+    assert session.check("Write", file_path="a.txt", content="agent's")["verdict"] == "ask"
+
+
+def test_of_two_writes_approved_at_once_only_one_lands(gateway, session, folder):
+    for name in FILES:
+        held = [session.call("Write", file_path=name, content=text) for text in "ab"]
+        with ThreadPoolExecutor() as threads:
+            ended = threads.map(gateway.approve, held)
+        assert sorted(call["status"] for call in ended) == ["completed", "denied"]
+
+
+def test_a_removal_leads_and_what_cannot_be_checked_is_said(gateway, session, folder):
+    for number in range(20):
+        (folder / f"link{number}").symlink_to("a.txt")
+    output(session, f"export BIG='a {'b' * 70_000}'")
+    held = session.bash('cat link*; tool $BIG; rm -r x "$(ls)"')
+    facts = {fact.label: fact.text for fact in approval_of(gateway, held).facts}
+    assert facts["Removes"].endswith("/x (a folder of 1 file)")
+    assert facts["Reads"] == "9 more" and "Not checked" in facts
+    output(session, "export BIG=")

@@ -1,5 +1,7 @@
 """A config in a workspace is used only once the operator has trusted its content."""
 
+import os
+
 import pytest
 from typer.testing import CliRunner
 
@@ -89,15 +91,25 @@ def test_a_link_into_a_workspace_is_in_it(project, tmp_path):
         load_config(tmp_path / "link.toml")
 
 
-def test_a_planted_config_does_not_redirect_the_commands(project):
+def test_a_cloned_repositorys_config_needs_trust_whatever_it_binds(project):
+    (project / ".git").mkdir()
+    save(project / "callgate.toml", HOOK.format("anything"))
+    with pytest.raises(UntrustedConfig):
+        load_config()
+
+
+@pytest.mark.parametrize(
+    "plant", [lambda file: save(file, 'state_dir = "fake"'), os.mkfifo, os.mkdir]
+)
+def test_a_planted_config_neither_redirects_nor_blocks_the_commands(project, plant):
     TrustStore.of_user().note_exposed(project)
-    save(project / "callgate.toml", 'state_dir = "fake"')
+    plant(project / "callgate.toml")
     warnings = []
     assert load_client_config(None, warnings.append).state_dir != project / "fake"
     assert "callgate trust" in warnings[0]
 
 
-@pytest.mark.parametrize("text", [HOOK.format("guard"), 'settings = ["team.json"]'])
+@pytest.mark.parametrize("text", [HOOK.format("guard"), 'settings = ["team.json"]', "broken"])
 def test_a_workspaces_config_is_not_passed_over_in_silence(project, tmp_path, monkeypatch, text):
     callgate("init", "--allow-host", "pkgs.test")
     monkeypatch.chdir(tmp_path)

@@ -69,7 +69,8 @@ guards = [literal("Read(/.env)", "/workspace/.env", hides=True)]
 tree = Tree({str(work)!r}, "/workspace", guards, lambda *_: None)
 for mode in (0o755, 0, 0o755):
     os.chmod({str(work / "real")!r}, mode)
-    planner = Planner(FixtureFinder(tree, None, bool), pathlib.Path({str(tmp_path / "links")!r}), set())
+    finder = FixtureFinder(tree, None)
+    planner = Planner(finder, pathlib.Path({str(tmp_path / "links")!r}), set())
     covers = planner.plan(tree.scan("/workspace")).covers
     print(any(cover.hides and cover.path.startswith("/workspace/real") for cover in covers))
 """

@@ -27,7 +27,7 @@ def git(folder, *arguments):
 def gateway(tmp_path_factory):
     top = tmp_path_factory.mktemp("secrets")
     config = ""
-    for number in range(16):
+    for number in range(24):
         (top / f"repo{number}/work").mkdir(parents=True)
         config += f'[workspaces.w{number}]\npath = "repo{number}/work"\n'
     with running_gateway(top, config=config, bind=False) as gateway:
@@ -124,6 +124,54 @@ def test_a_file_shows_once_the_user_adds_it_and_hides_once_git_overlooks_or_drop
     git(folder, "update-index", "--skip-worktree", "tests/key.pem")
     (folder / "tests/key.pem").write_text("hunter2")
     assert "hunter2" not in everything_seen(session)
+    output(session, script("git update-index --no-skip-worktree tests/key.pem"))
+    assert "hunter2" not in everything_seen(session)
+
+
+def test_a_tracked_file_whose_bytes_git_lacks_at_the_start_is_hidden(project):
+    folder, opened = project
+    git(folder, "config", "filter.crypt.clean", "tr a-z b-za")
+    save(folder / ".git/info/attributes", "prod.env filter=crypt\n")
+    git(folder, "add", "prod.env")
+    assert "hunter2" not in everything_seen(opened())
+
+
+@pytest.mark.parametrize("editor", ["tool", "in place", "by rename"])
+def test_a_fixture_that_came_later_can_be_edited_and_committed(project, editor):
+    folder, opened = project
+    session = opened()
+    output(session, "true")
+    save(folder / "web/.npmrc", "old\n")
+    git(folder, "add", "web/.npmrc")
+    if editor == "tool":
+        ran(session.call("Edit", file_path="web/.npmrc", old_string="old", new_string="new"))
+    else:
+        edits = {"in place": "echo new > web/.npmrc", "by rename": "sed -i s/old/new/ web/.npmrc"}
+        output(session, edits[editor])
+    assert output(opened(), "cat web/.npmrc") == "new"
+    assert "+new" in output(session, "git commit -qam edit; git show")
+
+
+def test_the_user_can_edit_a_fixture_and_a_split_index_is_read(project):
+    folder, opened = project
+    git(folder, "update-index", "--split-index")
+    session = opened()
+    assert output(session, "cat tests/key.pem") == "fixture"
+    (folder / "tests/key.pem").write_text("edited")
+    assert output(session, "cat tests/key.pem") == "edited"
+
+
+def test_a_secret_named_link_hides_no_file_that_a_hook_may_need(project):
+    folder, opened = project
+    save(folder / ".claude/blocked.txt", "forbidden")
+    session = opened()
+    output(session, script("ln -s .claude/blocked.txt x.env"))
+    assert output(session, "cat .claude/blocked.txt") == "forbidden"
+
+
+def test_the_settings_of_a_project_below_are_read_only_too(project):
+    save(project[0] / "sub/.callgate/settings.json", {})
+    assert ran(project[1]().bash(script("echo > sub/.callgate/settings.json")))["exit_code"] != 0
 
 
 def test_a_folder_of_a_larger_repository_keeps_its_fixtures(project):
@@ -157,6 +205,10 @@ def test_an_agents_own_rule_does_not_uncover_what_a_secret_link_leads_to(project
     save(folder / "config/dev", "hunter2")
     (folder / "dev.env").symlink_to("config/dev")
     assert "hunter2" not in everything_seen(opened("Edit(/config/**)"))
+    (folder / "dev.env").unlink()
+    assert "hunter2" not in everything_seen(opened())
+    git(folder, "add", "config/dev")
+    assert output(opened(), "cat config/dev") == "hunter2"
 
 
 def test_a_push_carries_fixtures_and_leaves_secrets_behind(gateway, project):

@@ -23,7 +23,7 @@ def gateway(tmp_path_factory):
 def test_an_example_runs(gateway, example, tmp_path):
     (tmp_path / "project").mkdir()
     (tmp_path / "project/README.md").write_text("It went in and came out.\n")
-    address = {"URL": gateway.url, "TOKEN": gateway.token("agent")}
+    address = {"URL": gateway.url, "TOKEN": gateway.token("admin")}
     assert "It went in and came out." in run_in_shell(example, gateway, tmp_path, **address)
 
 

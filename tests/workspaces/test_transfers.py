@@ -194,9 +194,9 @@ def test_an_upload_is_held_to_the_rules_for_writing(gateway, session):
 
 def test_an_agents_upload_needs_what_a_write_needs(gateway):
     session = gateway.session(workspace=new_id("w"))
-    refused = upload(session, tar(folder("docs"), "docs/a", "b"))
+    refused = upload(session, tar(folder("docs"), "docs/a", "b", folder("e")))
     assert refused.status_code == 403 and "would need approval" in refused.text
-    assert list(named(refused.json())) == ["b", "docs/a"]
+    assert list(named(refused.json())) == ["b", "docs/a", "e"]
     gateway.approve(session.call("Write", file_path="docs/a", content=""), scope="session")
     assert list(named(upload(session, tar("docs/a", "b"), skip_denied=True).json())) == ["b"]
     assert gateway.admin.put(f"{session.path}/files", content=tar("c")).status_code == 200

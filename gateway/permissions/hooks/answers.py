@@ -21,6 +21,11 @@ HookVerdict = Literal["allow", "ask", "deny", "pass"]
 
 MAX_TEXT_CHARACTERS = 10_000
 _BLOCKING_EXIT = 2
+_UNCONFINE = "a workspace's hook can write only to /tmp, unless its file is given with --settings"
+# dash also exits with 2 when it cannot open a file, and that is no verdict.
+_REDIRECT_REFUSED = re.compile(
+    r"\S+: \d+: cannot create .+: (Permission denied|Read-only file system)\n"
+)
 _SEVERITY: tuple[HookVerdict, ...] = ("pass", "allow", "ask", "deny")
 _PAST_TENSE = {"allow": "allowed", "ask": "held", "deny": "denied"}
 _SPELLINGS: dict[str | None, HookVerdict] = {
@@ -92,7 +97,8 @@ class _Output(Frozen):
 
 def read_pre_tool_use(hook: Hook, reply: Reply, call: ToolCall, config: HooksConfig) -> HookOutcome:
     """`call` is the call as the hook saw it."""
-    if reply.code == _BLOCKING_EXIT:
+    confined = hook.only_restricts and _REDIRECT_REFUSED.fullmatch(reply.stderr)
+    if reply.code == _BLOCKING_EXIT and not confined:
         return _outcome(hook, "deny", reply.stderr.strip() or _stated_reason(reply), config)
     try:
         output = _parse(reply)
@@ -119,6 +125,9 @@ def read_pre_tool_use(hook: Hook, reply: Reply, call: ToolCall, config: HooksCon
         failure = f"{hook.name} {problem}"
         if config.on_error == "ignore" and hook.handler.on_failure != "block":
             return replace(NO_OPINION, failure=failure)
+        if hook.only_restricts and hook.handler.on_failure != "block":
+            # It may have failed only for being confined, which its author never planned for.
+            return HookOutcome("ask", f"held because {failure}; {_UNCONFINE}", failure=failure)
         return HookOutcome("deny", f"denied because {failure}", failure=failure)
 
 

@@ -13,6 +13,7 @@ from gateway.core.errors import ConfigError
 from gateway.core.hosts import url_host_port
 from gateway.core.text import shorten, visible
 from gateway.core.values import Frozen, JsonObject
+from gateway.permissions.rules.names import tool_meant_by
 from gateway.tools.inputs import BUILT_IN
 from gateway.tools.validation import invalid_input
 
@@ -23,6 +24,7 @@ EVENTS: tuple[Event, ...] = get_args(Event)
 _LIST_OF_NAMES = re.compile(r"[A-Za-z0-9_\- ,|]+")
 # The events whose hooks can stop a call.
 _GUARDS: tuple[Event, ...] = ("PreToolUse", "PermissionRequest")
+_MAX_REPEATS = 5
 _TYPES = ("command", "http")
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -122,6 +124,7 @@ def parse_workspace_hooks(block: object, source: str) -> ParsedHooks:
     """Those that can stop a call, from a file that nobody has vouched for."""
     if isinstance(block, dict):
         block = {event: groups for event, groups in block.items() if _meant(event) in _GUARDS}
+        _require_quick_matchers(block, source)
     parsed = parse_hooks(block, source)
     for hook in parsed.hooks:
         if isinstance(hook.handler, Http):
@@ -130,6 +133,21 @@ def parse_workspace_hooks(block: object, source: str) -> ParsedHooks:
                 "so it needs your trust. Pass the file with --settings, or remove the hook."
             )
     return replace(parsed, hooks=tuple(replace(h, only_restricts=True) for h in parsed.hooks))
+
+
+def _require_quick_matchers(block: JsonObject, source: str) -> None:
+    """A regular expression that backtracks without end would stop the whole gateway."""
+    for groups in block.values():
+        for group in groups if isinstance(groups, list) else ():
+            text = str(group.get("matcher")) if isinstance(group, dict) else ""
+            branches = [text] if "(" in text else text.split("|")
+            if re.search(r"\)[*+]|\{", text) or any(
+                len(re.findall(r"[*+?(]", branch)) > _MAX_REPEATS for branch in branches
+            ):
+                raise ConfigError(
+                    f"{source}: hooks: the matcher {shorten(visible(text), 60)!r} is too complex "
+                    "for a workspace's file. Simplify it, or pass the file with --settings."
+                )
 
 
 def _parse_event(event: Any, groups: object, source: str, on_host: bool) -> Iterator[Hook | str]:
@@ -200,14 +218,17 @@ def _compile_matcher(text: str, place: str) -> re.Pattern[str]:
         return re.compile(f"^(?:{names})$")
     try:
         return re.compile(text)
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise ConfigError(f"{place}: not a regular expression: {error}") from None
 
 
 def _matcher_advice(text: str, matcher: re.Pattern[str]) -> str | None:
-    if any(matcher.search(tool) for tool in BUILT_IN):
-        return None
-    if text.partition("(")[0] in BUILT_IN:
-        return "never matches: a matcher sees only the tool's name, so put the rule in `if`"
-    meant = [tool for tool in BUILT_IN if re.search(matcher.pattern, tool, re.IGNORECASE)]
-    return f"never matches: did you mean {meant[0]}?" if meant else None
+    """For the first alternative that was plainly meant for a tool which the matcher misses."""
+    for alternative in text.split("|"):
+        parsed = re.fullmatch(r"[\s^(]*(\w+)\s*([(:].*|[)$\s]*)", alternative)
+        tool = parsed and (parsed[1] if parsed[1] in BUILT_IN else tool_meant_by(parsed[1]))
+        if parsed and tool and not matcher.search(tool):
+            if parsed[2].startswith(("(", ":")):
+                return "never matches: a matcher sees only the tool's name, so put the rule in `if`"
+            return f"never matches: did you mean {tool}?"
+    return None

@@ -41,6 +41,8 @@ class Handlers:
         if hook.on_host:
             return await _run_on_host(handler, session, body)
         environment = {"CLAUDE_PROJECT_DIR": WORKSPACE_ROOT}
+        if hook.only_restricts:
+            environment["HOME"] = "/tmp"  # Where it can still keep a log or a cache.
         argv = handler.argv(WORKSPACE_ROOT)
         run = HookRun(argv, body + "\n", environment, handler.timeout, hook.only_restricts)
         async with sandboxes.use(session) as sandbox:

@@ -65,6 +65,10 @@ def check_tool_name(name: str, *, restricts: bool) -> None:
     raise ValueError(f"there is no tool {name}; write Bash({name}:*) or Read({name})")
 
 
+def tool_meant_by(name: str) -> str | None:
+    return None if is_own_tool(name) or is_foreign_tool(name) else _meant(name)
+
+
 def _meant(name: str) -> str | None:
     """Our tool, if the name is a slip of the finger away from it."""
     plain = _plain(name)

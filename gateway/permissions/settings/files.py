@@ -131,7 +131,7 @@ def _load(path: Path, passed_as: str | None) -> _Loaded:
         return _Loaded(layer, _digest(content), path.resolve())
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read ({error.strerror})") from None
-    except BrokenSettings as error:
+    except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path}: {error}") from None
 
 

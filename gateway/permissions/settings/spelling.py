@@ -51,6 +51,9 @@ _SPELLINGS = {key.lower(): key for key in _PLACES} | {
     "disalloweddomains": "deniedDomains",
     "blockedtools": "deniedTools",
     "disabledtools": "deniedTools",
+    "permissionmode": "defaultMode",
+    "pretooluse": "hooks",
+    "permissionrequest": "hooks",
 }
 # Losing one of these loses no rule or hook that was meant to stop something.
 _HARMLESS = frozenset(
@@ -64,6 +67,7 @@ _CLAUDE_CODE_KEYS = frozenset(
     | {"enabledMcpServers", "disabledMcpjsonServers", "enabledMcpjsonServers"}
 )
 _FORBIDDING = re.compile(r"(?i)deny|denied|block|disallow|forbid|prohibit|never|^ask")
+_OUR_SUBJECTS = re.compile(r"(?i)path|file|director|folder|command|tool|domain|host|read|write")
 _EFFECTS = ("allow", "ask", "deny")
 _TOOLS = {tool.lower(): tool for tool in BUILT_IN}
 
@@ -106,7 +110,9 @@ def _stray_key(at: str, key: str, value: Any) -> Iterator[str]:
     meant = _SPELLINGS[close[0]] if close else None
     if meant and _restricts_as(meant, value):
         raise BrokenSettings(place, f"this key means nothing; did you mean {_PLACES[meant]}?")
-    if _holds_restriction({key: value} if at else value, by_name=bool(at)):
+    # At the top, Claude Code has lists of its own, such as blockedMarketplaces.
+    by_name = bool(at or _OUR_SUBJECTS.search(key))
+    if _holds_restriction({key: value} if by_name else value, by_name=by_name):
         raise BrokenSettings(place, "its rules would be lost; put them in permissions.deny or .ask")
     if meant in _HARMLESS or meant == "defaultMode":
         yield f"{place} is ignored; did you mean {_PLACES[meant]}?"

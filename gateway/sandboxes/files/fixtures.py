@@ -1,11 +1,11 @@
 """Which secret-named files are fixtures: git tracks them, so hiding them hides nothing. It blocks.
 
-A sandbox can write the index, so being listed there is not proof enough. A file that was tracked
-before any sandbox could have had a hand in it is *settled*, and stays a fixture through edits. Any
-other is a fixture only while git holds its very bytes, which a sandbox cannot arrange for a file
-that it has not read.
+A sandbox can write the index, so being listed there is not proof enough. Git must hold the file's
+very bytes, which a sandbox cannot arrange for a file that it has not read. Two kinds of edit keep a
+fixture visible: one that a call made, and any edit of a file that git held from the start.
 """
 
+import hashlib
 import json
 import os
 from collections.abc import Callable, Collection
@@ -17,35 +17,44 @@ from gateway.sandboxes.files.guards import ancestors, within
 from gateway.sandboxes.files.tree import Tree
 from gateway.sandboxes.storage import write_atomically
 
+_ANY_CONTENT = "any"
+
 
 @dataclass(frozen=True, slots=True)
 class FixtureFinder:
     tree: Tree
-    # Each secret-named path that was ever seen in this folder, and whether it is settled.
+    # For each fixture that may differ from git: the digest of what it may hold, or _ANY_CONTENT.
     memory: Path
-    sandbox_is_running: Callable[[], bool]
+    # Fixtures whose latest change came while a call that could read them was running.
+    changed_in_call: Collection[str] = ()
 
     def among(self, paths: Collection[str], attend: Callable[[str], None]) -> set[str]:
         """`attend` is given each path whose replacement could change the answer."""
         first_look = not self.memory.exists()
-        before: dict[str, bool] = {} if first_look else json.loads(self.memory.read_text())
-        settled, fixtures = dict(before), set()
+        before: dict[str, str] = {} if first_look else json.loads(self.memory.read_text())
+        accepted, fixtures = dict(before), set()
         entries = self._index_entries(paths, attend)
         for path in paths:
-            entry = entries.get(path)
+            entry, known = entries.get(path), accepted.pop(path, None)
             if entry is None:
-                settled[path] = False
-            elif settled.get(path, first_look) and not entry.ignores_edits:
-                settled[path] = True
-                fixtures.add(path)
-            else:
+                continue
+            if known != _ANY_CONTENT or entry.ignores_edits:
                 attend(path)
                 self.tree.watch_writes(path)
-                same = git.holds(entry, self.tree.host(path))
-                settled.setdefault(path, same and not self.sandbox_is_running())
-                fixtures.update([path] if same else [])
-        if first_look or settled != before:
-            write_atomically(self.memory, json.dumps(settled))
+                content = git.content_of(self.tree.host(path))
+                if content is None:
+                    continue
+                digest = hashlib.sha256(content).hexdigest()
+                if git.holds(entry, content):
+                    known = _ANY_CONTENT if first_look and not entry.ignores_edits else digest
+                elif known != digest and path not in self.changed_in_call:
+                    continue
+                else:
+                    known = digest
+            accepted[path] = str(known)
+            fixtures.add(path)
+        if first_look or accepted != before:
+            write_atomically(self.memory, json.dumps(accepted))
         return fixtures
 
     def _index_entries(

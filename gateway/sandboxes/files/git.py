@@ -1,5 +1,6 @@
 """What git tracks, read from its index: running the host's git in a workspace is never safe."""
 
+import glob
 import hashlib
 import os
 import re
@@ -10,6 +11,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 _MAX_FILE_BYTES = 256 << 20
+_MAX_SHARED_INDEXES = 4
 _STAT_BYTES = 40
 _ASSUME_UNCHANGED, _EXTENDED = 0x8000, 0x4000
 _SKIP_WORKTREE = 0x4000
@@ -27,14 +29,24 @@ def entries_under(git_folder: str, wanted: Collection[str]) -> dict[str, IndexEn
 
     No other is kept: a sandbox writes the index.
     """
-    index = _read(f"{git_folder}/index")
-    # Before version 4 names are written out, so most lookups need no parsing.
-    if index[7:8] != b"\4" and not any(
-        os.fsencode(name) + end in index for name in wanted for end in (b"\0", b"/")
-    ):
-        return {}
-    sha256 = re.search(rb"(?i)objectformat\s*=\s*sha256", _read(f"{git_folder}/config"))
-    return entries_in(index, wanted, 32 if sha256 else 20)
+    # A split index keeps most entries in another file. Git leaves old ones there for a while.
+    shared = sorted(glob.glob(f"{glob.escape(git_folder)}/sharedindex.*"), key=_modified)
+    found: dict[str, IndexEntry] = {}
+    for file in (*shared[-_MAX_SHARED_INDEXES:], f"{git_folder}/index"):
+        index = _read(file)
+        # Before version 4 names are written out, so most lookups need no parsing.
+        if index[7:8] == b"\4" or any(
+            os.fsencode(name) + end in index for name in wanted for end in (b"\0", b"/")
+        ):
+            sha256 = re.search(rb"(?i)objectformat\s*=\s*sha256", _read(f"{git_folder}/config"))
+            found |= entries_in(index, wanted, 32 if sha256 else 20)
+    return found
+
+
+def _modified(file: str) -> float:
+    with suppress(OSError):
+        return os.lstat(file).st_mtime
+    return 0
 
 
 def entries_in(
@@ -52,11 +64,10 @@ def entries_in(
     return found
 
 
-def holds(entry: IndexEntry, file: str) -> bool:
-    """Whether the entry's blob is the file's content, as it is or checked out with CRLF."""
-    content = _content(file)
+def holds(entry: IndexEntry, content: bytes) -> bool:
+    """Whether the entry's blob is this content, as it is or checked out with CRLF."""
     algorithm = "sha256" if len(entry.blob) == 32 else "sha1"
-    return content is not None and any(
+    return any(
         hashlib.new(algorithm, b"blob %d\0%b" % (len(form), form)).digest() == entry.blob
         for form in (content, content.replace(b"\r\n", b"\n"))
     )
@@ -87,10 +98,10 @@ def remove_commondir(git_folder: str) -> bool:
 
 
 def _read(path: str) -> bytes:
-    return _content(path) or b""
+    return content_of(path) or b""
 
 
-def _content(path: str) -> bytes | None:
+def content_of(path: str) -> bytes | None:
     """None for anything but a readable file within the limit."""
     try:
         with open(path, "rb", opener=_open_plainly) as file:

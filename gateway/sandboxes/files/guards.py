@@ -31,6 +31,13 @@ class Guard:
     files_only: bool = False
     # The built-in list of secret files, which passes over those that git tracks.
     built_in: bool = False
+    # Regexes for what it does not follow a link to.
+    unlinked: tuple[str, ...] = ()
+
+    def follows_link_to(self, target: str) -> bool:
+        """Anyone can make a secret-named link, and a masked file could silence a hook."""
+        spared = (*self.pattern.spared, *self.unlinked) if self.built_in else ()
+        return PathPattern(self.pattern.rule, "(?s).*", spared=spared).matches(target)
 
     @property
     def is_literal(self) -> bool:
@@ -73,11 +80,14 @@ def protected_guards() -> list[Guard]:
     rule = "a protected path"
     modules = f"{GIT_FOLDER}/modules"
     submodules = rf"(?s)^{re.escape(modules)}/.+/(config|hooks)(/.*)?$"
+    nested = rf"(?s)^{WORKSPACE_ROOT}/.+/\.callgate(/.*)?$"
     return [
         *(literal(rule, f"{WORKSPACE_ROOT}/{path}", hides=False) for path in PROTECTED_PATHS),
         # In a linked worktree, .git is a file that says where the config and hooks are.
         literal(rule, GIT_FOLDER, hides=False, files_only=True),
         Guard(PathPattern(rule, submodules, root=modules), hides=False),
+        # A project below this one may have a trusted config, which names these settings.
+        Guard(PathPattern(rule, nested, root=WORKSPACE_ROOT, wildcard=True), hides=False),
     ]
 
 

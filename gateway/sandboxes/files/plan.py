@@ -50,7 +50,6 @@ class Planner:
         self._link_memory = link_memory
         self._interest = interest
         self._hides: dict[str, bool] = {}
-        self._linked_secrets: set[str] = set()
         self._unenforced: list[str] = []
 
     def plan(self, hits: Mapping[str, Hit]) -> Plan:
@@ -96,17 +95,12 @@ class Planner:
         hidden = files - self._finder.among(files, self._attend)
         return frozenset(path for path, real in leads_to.items() if real not in hidden)
 
-    def _must_not_look_empty(self, path: str) -> bool:
-        """Anyone can make a link to a hook's script, and an empty script exits with 0."""
-        return path in self._linked_secrets and any(
-            not guard.hides and guard.pattern.matches(path) for guard in self._tree.guards
-        )
-
     def _check_count(self, count: int) -> None:
         if count > MAX_COVERS:
             raise Unavailable(
-                f"Deny rules match more than {MAX_COVERS} paths in {self._tree.target}, and each "
-                "needs a mount: deny their folders instead, or remove the files."
+                f"Deny rules and the built-in list of secret files match more than {MAX_COVERS} "
+                f"paths in {self._tree.target}, and each needs a mount: deny their folders "
+                "instead, list harmless ones as Read(!path), or remove the files."
             )
 
     def _attend(self, path: str) -> None:
@@ -143,10 +137,15 @@ class Planner:
                 if real and (self._tree.kind(real) or self._tree.closed_above(real)):
                     known[_key(guard)] = sorted({real, *known.get(_key(guard), ())})
         for guard in self._tree.guards:
-            for path in known.get(_key(guard), ()):
-                if within(path, self._tree.target):
-                    self._want(path, hides=guard.hides)
-                    self._linked_secrets.update([path] * guard.built_in)
+            targets = {
+                path
+                for path in known.get(_key(guard), ())
+                if within(path, self._tree.target) and guard.follows_link_to(path)
+            }
+            if guard.built_in and targets:
+                targets -= self._finder.among(targets, self._attend)
+            for path in sorted(targets):
+                self._want(path, hides=guard.hides)
         if known != before:
             write_atomically(memory, json.dumps(known))
 
@@ -161,7 +160,7 @@ class Planner:
                 f"{link} leads out of {self._tree.target}, "
                 f"where {guard.pattern.rule} does not follow it."
             )
-        if real is None or within(link, real):
+        if real is None or within(link, real) or not guard.follows_link_to(real):
             return None
         if not (guard.covers(named, is_dir=True) or guard.covers(named, is_dir=False)):
             self._unenforced.append(f"{guard.pattern.rule} is not followed through {link}.")
@@ -211,7 +210,7 @@ class Planner:
             is_dir = path in unlistable or self._tree.kind(path) == "folder"
             if not hides:
                 covers[path] = Cover(path, "read_only", is_dir)
-            elif path in unlistable or path in tracked or self._must_not_look_empty(path):
+            elif path in unlistable or path in tracked:
                 covers[path] = Cover(path, "sealed", is_dir)
                 if path in tracked:
                     self._unenforced.append(f"{path} is tracked by git, so `git show` reveals it.")

@@ -33,8 +33,6 @@ class Root:
     target: str
     read_only: bool
     guards: tuple[Guard, ...]
-    # The gateway keeps it, so no person puts a secret there by hand.
-    kept: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +94,10 @@ class GroundFinder:
         guards = [Guard(pattern, hides=True) for pattern in rules.read_denied]
         guards += [Guard(pattern, hides=False) for pattern in rules.edit_denied]
         unenforced += _limits(guards, list(places))
-        guards += [Guard(pattern, hides=True, built_in=True) for pattern in rules.secrets]
+        guards += [
+            Guard(pattern, hides=True, built_in=True, unlinked=rules.operators_files)
+            for pattern in rules.secrets
+        ]
         if rules.secrets:
             unenforced.append(_FIXTURES)
         if session.workspace.host_path:
@@ -108,7 +109,7 @@ class GroundFinder:
             reaching = (guard for guard in (*guards, *own) if _overlaps(guard, target))
             guarding = tuple(dict.fromkeys(reaching))
             kept = source.is_relative_to(self._storage.data_dir)
-            roots.append(Root(source, source.lstat().st_ino, target, read_only, guarding, kept))
+            roots.append(Root(source, source.lstat().st_ino, target, read_only, guarding))
             if self._files.trust_dir and not kept and not read_only:
                 TrustStore(self._files.trust_dir).note_exposed(source)
         identity = tuple(self._storage.identity_mounts(user))

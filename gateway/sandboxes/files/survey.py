@@ -39,8 +39,8 @@ _COMMONDIR_POLL_S = 0.01
 
 
 class Subscriber(Protocol):
-    @property
-    def has_sandbox(self) -> bool: ...
+    def is_working_on(self, fixture: str) -> bool:
+        """A call is running, in a sandbox that shows this fixture."""
 
     def disturbed(self, path: str) -> None:
         """The path was created, removed or renamed."""
@@ -52,9 +52,7 @@ class Subscriber(Protocol):
 
 
 class Survey:
-    def __init__(
-        self, inotify: Inotify, root: Root, memory: Path, sandbox_is_running: Callable[[], bool]
-    ) -> None:
+    def __init__(self, inotify: Inotify, root: Root, memory: Path) -> None:
         target, guards = root.target, root.guards
         self.tree = Tree(str(root.source), target, guards, functools.partial(inotify.watch, self))
         self.plan = Plan()
@@ -63,7 +61,8 @@ class Survey:
         self._inotify = inotify
         self._inode = root.inode
         self._memory = memory
-        self._finder = FixtureFinder(self.tree, fixture_memory(memory), sandbox_is_running)
+        self._changed_in_call: set[str] = set()
+        self._finder = FixtureFinder(self.tree, fixture_memory(memory), self._changed_in_call)
         self._guards_git = any(guard.pattern.root == GIT_FOLDER for guard in guards)
         self._hits: dict[str, Hit] = {}
         self._identities: dict[Cover, tuple[int, int] | None] = {}
@@ -98,6 +97,11 @@ class Survey:
 
     def heard(self, watched: str, name: str, mask: int) -> None:
         path = f"{watched}/{name}" if name else watched
+        if mask & (WRITTEN | APPEARED) and path in self._interest:
+            if any(subscriber.is_working_on(path) for subscriber in self.subscribers):
+                self._changed_in_call.add(path)
+            else:
+                self._changed_in_call.discard(path)
         if mask & (ATTRIBUTES | WRITTEN):
             # A covered file may have gained a name, a fixture changed, or a closed folder opened.
             hit = self._hits.get(path)
@@ -114,6 +118,7 @@ class Survey:
 
     def missed_events(self, *, flooded: bool) -> None:
         self._gaps += 1
+        self._changed_in_call.clear()
         self._flooded |= flooded
         self._tell(lambda subscriber: subscriber.missed_events())
         self._look_at(self.tree.target)
@@ -216,18 +221,8 @@ class Surveys:
     def of(self, root: Root) -> Survey:
         key = replace(root, read_only=False)
         if key not in self._surveys:
-            in_use = functools.partial(self._has_sandbox, root)
-            self._surveys[key] = Survey(self._inotify, root, self._link_memory(root.source), in_use)
+            self._surveys[key] = Survey(self._inotify, root, self._link_memory(root.source))
         return self._surveys[key]
-
-    def _has_sandbox(self, root: Root) -> bool:
-        """In a folder that people write too. A scan's thread asks, so it goes through copies."""
-        return not root.kept and any(
-            subscriber.has_sandbox
-            for other, survey in self._surveys.copy().items()
-            if other.source == root.source
-            for subscriber in survey.subscribers.copy()
-        )
 
     async def close_unused(self) -> None:
         cutoff = time.monotonic() - _KEEP_UNUSED_S

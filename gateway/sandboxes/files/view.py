@@ -47,6 +47,8 @@ class View:
         self._drain = surveys.drain
         self._storage = storage
         self._held: dict[str, str] = {}
+        self._fixtures: frozenset[str] = frozenset()
+        self._busy = False
         self._seen: Sequence[Plan] = ()
         self._surveys = [surveys.of(root) for root in ground.roots]
         for survey in self._surveys:
@@ -57,9 +59,14 @@ class View:
             survey.subscribers.discard(self)
             survey.last_used = time.monotonic()
 
-    @property
-    def has_sandbox(self) -> bool:
-        return bool(self._held)
+    def set_busy(self, busy: bool) -> None:
+        """Changes made so far are heard first, so that each is put down to the right time."""
+        if self._fixtures:
+            self._drain()
+        self._busy = busy
+
+    def is_working_on(self, fixture: str) -> bool:
+        return self._busy and fixture in self._fixtures
 
     @property
     def unchanged(self) -> bool:
@@ -79,7 +86,7 @@ class View:
 
     def hold(self, layout: Layout) -> None:
         """Says that a sandbox has these mounts. Call it straight after `layout`."""
-        self._held = layout.anchors
+        self._held, self._fixtures = layout.anchors, layout.fixtures
         self._seen = [survey.plan for survey in self._surveys]
         self.missed |= any(survey.has_gap for survey in self._surveys)
 

@@ -58,7 +58,13 @@ def test_ignored_events_and_handlers_are_warnings():
     )
 
 
-@pytest.mark.parametrize(("matcher", "advice"), [("bash", "mean Bash"), ("Bash(rm:*)", "`if`")])
+@pytest.mark.parametrize(
+    ("matcher", "advice"),
+    [
+        *((matcher, "mean Bash") for matcher in ("bash", "bash|Edit", "Shell", "^(bash|Edit)$")),
+        *((matcher, "`if`") for matcher in ("Bash(rm:*)", "Edit|Bash(git push:*)", "Bash:git")),
+    ],
+)
 def test_a_guard_that_could_never_run_is_refused_and_another_hook_is_warned_of(matcher, advice):
     groups = [{"matcher": matcher, "hooks": [{"type": "command", "command": "true"}]}]
     with pytest.raises(ConfigError, match=advice):

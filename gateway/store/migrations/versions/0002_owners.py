@@ -3,6 +3,8 @@
 Whoever has worked in a kept workspace, or in a session that an admin opened, keeps it.
 """
 
+import posixpath
+import re
 from collections import defaultdict
 from typing import Any
 
@@ -65,10 +67,10 @@ def _name_agents(connection: sa.Connection) -> None:
 
 def _place_grants(connection: sa.Connection) -> None:
     for grant in connection.execute(sa.select(_grants)).all():
-        asked = sa.select(_approvals.c.principal, _approvals.c.shell)
+        asked = sa.select(_approvals)
         approval = connection.execute(asked.where(_approvals.c.id == grant.approval_id)).first()
         # The approval may have been forgotten since, along with its call.
-        folder = approval.shell["cwd"] if approval else "/workspace"
+        folder = _folder(approval) if approval else "/workspace"
         principal = approval.principal if approval and grant.session_id else None
         this = _grants.update().where(_grants.c.id == grant.id)
         connection.execute(this.values(rules=_placed(grant.rules, folder), principal=principal))
@@ -76,9 +78,17 @@ def _place_grants(connection: sa.Connection) -> None:
     for approval in connection.execute(waiting).all():
         question = dict(approval.question)
         for offer in ("exact_grant", "wider_grant"):
-            question[offer] = _placed(question[offer], approval.shell["cwd"])
+            question[offer] = _placed(question[offer], _folder(approval))
         this = _approvals.update().where(_approvals.c.id == approval.id)
         connection.execute(this.values(question=question))
+
+
+def _folder(approval: Any) -> str:
+    """Where its commands ran. If that is unclear, the grant is kept and matches nothing."""
+    command, cwd = str(approval.question["input"].get("command", "")), approval.shell["cwd"]
+    if first := re.match(r"\s*cd +(\w[\w./-]*|[./][\w./-]*) *&&", command):
+        command, cwd = command[first.end() :], posixpath.normpath(posixpath.join(cwd, first[1]))
+    return "an unknown folder" if re.search(r"\b(cd|pushd|popd)\b", command) else str(cwd)
 
 
 def _placed(rules: list[dict[str, Any]], folder: str) -> list[dict[str, Any]]:
