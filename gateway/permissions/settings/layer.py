@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from gateway.core.sessions import Mode
-from gateway.core.text import shorten
+from gateway.core.text import shorten, visible
 from gateway.core.values import JsonObject
 from gateway.permissions.hooks import Hook, parse_hooks, parse_workspace_hooks
 from gateway.permissions.rules.domains import domain_pattern
@@ -168,7 +168,7 @@ class _Reader:
                 raise ValueError("expected a string")
             return read(item)
         except ValueError as error:
-            raise BrokenSettings(at, f"{shorten(json.dumps(item), 120)}: {error}") from None
+            raise BrokenSettings(at, f"{_quoted(item)}: {error}") from None
 
     def _checked(
         self, at: str, read: Callable[[str], Rule], *, carves_secrets: bool = False
@@ -264,7 +264,11 @@ def check_conditions(hooks: Iterable[Hook]) -> None:
         try:
             read_rule(text, "", restricts=True)
         except ValueError as error:
-            raise BrokenSettings("hooks", f"if {shorten(json.dumps(text), 120)}: {error}") from None
+            raise BrokenSettings("hooks", f"if {_quoted(text)}: {error}") from None
+
+
+def _quoted(value: Any) -> str:
+    return shorten(visible(json.dumps(value, ensure_ascii=False)), 120)
 
 
 def _rooted(path: str) -> str:

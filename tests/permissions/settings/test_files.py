@@ -46,6 +46,7 @@ def test_a_file_as_windows_saves_it_loads_the_same(load, content):
         ("[]", "expected an object"),
         ("[" * 100_000, "nested too deeply"),
         (" " * 2_000_001, "larger than"),
+        ({"permissions": {"deny": ["Read(密钥\u200b"]}}, r'"Read\(密钥\\u200b"'),
         ({"deny": ["Bash"]}, "did you mean permissions.deny"),
         ({"permission": {"deny": ["Bash"]}}, "did you mean permissions"),
         ({"permissions": {"denny": ["Bash"]}}, "did you mean permissions.deny"),
