@@ -46,10 +46,10 @@ def test_a_spare_serves_one_new_session_with_a_fresh_workspace(tmp_path):
 
 def test_a_spare_has_the_masks_that_are_needed_when_it_is_used(tmp_path):
     with running_gateway(tmp_path, config="[sandbox]\npool_size = 1") as gateway:
-        session = _take_spare(gateway, "Read(.env)")
-        (gateway.workspace / ".env").write_text("hunter2")
-        assert output(session, script("cat .env")) == ""
-        assert output(open_session(gateway), "cat .env") == "hunter2"
+        session = _take_spare(gateway, "Read(token)")
+        (gateway.workspace / "token").write_text("hunter2")
+        assert output(session, script("cat token")) == ""
+        assert output(open_session(gateway), "cat token") == "hunter2"
 
 
 @pytest.fixture(scope="module")
