@@ -33,7 +33,7 @@ from gateway.calls.workers import GatewayTool, Workers
 from gateway.chores import in_background, repeating
 from gateway.config import Config
 from gateway.context.service import Contexts
-from gateway.core.identity import Role
+from gateway.core.identity import BUILT_IN_ROLES, Role
 from gateway.core.sandbox import Attempt
 from gateway.core.sessions import Session
 from gateway.core.tools import OUTSIDE_PREFIX, ToolResult
@@ -52,7 +52,7 @@ from gateway.sessions.quotas import Quotas
 from gateway.sessions.registry import SessionRegistry
 from gateway.sessions.service import Sessions
 from gateway.skills.service import Skills
-from gateway.state import BUILT_IN_ROLES, StateDirectory
+from gateway.state import StateDirectory
 from gateway.store.database import Database, open_database
 from gateway.store.engine import database_location, is_sqlite
 from gateway.store.shared_storage import require_same_storage

@@ -14,8 +14,6 @@ from gateway.core.identity import Role, generate_token
 from gateway.core.values import JsonObject
 from gateway.store.secret_file import read_secret
 
-BUILT_IN_ROLES = (Role.AGENT, Role.APPROVER, Role.ADMIN)
-
 
 class StateDirectory:
     def __init__(self, config: Config) -> None:

@@ -18,6 +18,9 @@ class Role(StrEnum):
     ADMIN = "admin"
 
 
+BUILT_IN_ROLES = (Role.AGENT, Role.APPROVER, Role.ADMIN)
+
+
 class Principal(Frozen):
     name: str
     role: Role
@@ -38,7 +41,7 @@ class Principal(Frozen):
     @property
     def is_built_in(self) -> bool:
         """No named token may take one of these names."""
-        return self.name == self.role.value and self.role is not Role.AUDITOR
+        return self.name == self.role.value and self.role in BUILT_IN_ROLES
 
 
 def generate_token() -> str:
