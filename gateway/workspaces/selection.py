@@ -65,9 +65,11 @@ class Selection:
         uploading = self.tool == "Write"
         if uploading:
             self.fixtures = frozenset(f"{folder}/{p}" for p in await _tracked(entries, transfer))
-        with_content = uploading and self.by_agent and await self.judge.reads_content(self.session)
+        agent_writes = uploading and self.by_agent
+        with_content = agent_writes and await self.judge.reads_content(self.session)
         # A Write makes the folders above its file, so those need no approval of their own.
-        parents = {above for _, entry in entries for above in folders_above(entry.path)}
+        written = entries if agent_writes else ()
+        parents = {above for _, entry in written for above in folders_above(entry.path)}
         for page in _pages(entries, with_content):
             files = []
             for number, entry in page:
@@ -84,7 +86,7 @@ class Selection:
             for (number, entry), reason in zip(page, await self._objections(files), strict=True):
                 unread = with_content and entry.size > _MAX_CONTENT_BYTES
                 reason = reason or entry.problem or _UNREAD * unread
-                if not reason and uploading and self.by_agent and entry.path in parents:
+                if not reason and entry.path in parents:
                     self.skipped.append(number)
                 else:
                     self._settle(number, entry, reason)
