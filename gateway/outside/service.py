@@ -1,13 +1,13 @@
 """Every outside server, as each session may see and call it."""
 
 import asyncio
-import difflib
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 
 from gateway.core.errors import InvalidInput, Unavailable
 from gateway.core.health import Finding
+from gateway.core.near_misses import closest
 from gateway.core.sandbox import KEY_VARIABLE, Attempt
 from gateway.core.sessions import Session
 from gateway.core.text import shorten
@@ -110,6 +110,6 @@ class Outside:
 def _tool(server: Server, name: str) -> OutsideTool:
     if tool := server.tools.get(name):
         return tool
-    close = difflib.get_close_matches(name, server.tools, n=1, cutoff=0.85)
-    advice = f"did you mean {close[0]}?" if close else "look for it with ToolSearch"
+    close = closest(name, server.tools, 0.85)
+    advice = f"did you mean {close}?" if close else "look for it with ToolSearch"
     raise InvalidInput("tool", f"there is no tool {name!r}; {advice}")

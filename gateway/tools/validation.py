@@ -1,10 +1,9 @@
 """Turns what a model sent into a call that every later step can trust the shape of."""
 
-import difflib
-
 from pydantic import ValidationError
 
 from gateway.core.errors import InvalidInput
+from gateway.core.near_misses import closest
 from gateway.core.text import shorten
 from gateway.core.tools import ToolCall
 from gateway.core.values import JsonObject
@@ -33,6 +32,6 @@ def invalid_input(error: ValidationError, *parents: str) -> InvalidInput:
 
 def _unknown_tool(tool: str) -> str:
     name = shorten(tool, 80)
-    close = difflib.get_close_matches(name.title(), OWN_TOOLS, n=1)
-    advice = f"did you mean {close[0]}?" if close else f"the tools are {', '.join(BUILT_IN)}"
+    close = closest(name.title(), OWN_TOOLS, 0.6)
+    advice = f"did you mean {close}?" if close else f"the tools are {', '.join(BUILT_IN)}"
     return f"there is no tool {name!r}; {advice}"

@@ -1,6 +1,5 @@
 """Reads the `hooks` block of a settings file or of the config."""
 
-import difflib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from gateway.core.errors import ConfigError
 from gateway.core.hosts import url_host_port
+from gateway.core.near_misses import near_miss
 from gateway.core.text import shorten, visible
 from gateway.core.values import Frozen, JsonObject
 from gateway.permissions.rules.names import tool_meant_by
@@ -178,11 +178,8 @@ def _parse_event(event: Any, groups: object, source: str, on_host: bool) -> Iter
                 yield Hook(event, matcher, handler, source, on_host)
 
 
-def _meant(event: str) -> Event | None:
-    by_lower_case = {name.lower(): name for name in EVENTS}
-    plain = re.sub(r"[\W_]", "", event.lower())
-    close = difflib.get_close_matches(plain, by_lower_case, n=1, cutoff=0.85)
-    return by_lower_case[close[0]] if close else None
+def _meant(event: str) -> str | None:
+    return near_miss(event, EVENTS, 0.85)
 
 
 def _foreign_kind(raw: JsonObject) -> str | None:

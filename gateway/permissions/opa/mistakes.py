@@ -5,9 +5,10 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+from gateway.core.near_misses import closest
 from gateway.core.values import JsonObject
 from gateway.permissions.opa.outline import Outline, Rule
-from gateway.permissions.opa.slips import ARGUMENTS, closest, tool_meant_by
+from gateway.permissions.opa.slips import ARGUMENTS, tool_meant_by
 from gateway.permissions.opa.sources import Sources
 
 CUSTOM = "callgate.custom"

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from gateway.core.near_misses import closest, near_miss
 from gateway.core.values import JsonObject
 from gateway.permissions.opa.effects import NONE, Slips, Value, computed_from
 from gateway.permissions.opa.mistakes import RESERVED
@@ -11,8 +12,6 @@ from gateway.permissions.opa.slips import (
     AbsentData,
     Argument,
     Misspelling,
-    closest,
-    near_miss,
     tool_meant_by,
 )
 from gateway.permissions.opa.syntax import Path, Rules
@@ -51,7 +50,7 @@ class References:
         if value.path == _TOOL:
             meant = {name: tool_meant_by(name) for name in names}
         elif offered := self._schema(value.path).get("enum"):
-            meant = {name: near_miss(name, offered) for name in names}
+            meant = {name: near_miss(name, offered, 0.75) for name in names}
         else:
             return None
         slips = frozenset(

@@ -1,10 +1,9 @@
 """Names in Rego that match nothing, and what was meant by each."""
 
-import difflib
 import re
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from gateway.core.near_misses import closest, near_miss
 from gateway.core.tools import OUTSIDE_PREFIX
 from gateway.tools.inputs import OWN_TOOLS
 
@@ -107,17 +106,4 @@ def tool_meant_by(name: str) -> str | None:
         return None
     if prefix := re.match(r"mcp[\W_]+", name, re.IGNORECASE):
         return OUTSIDE_PREFIX + re.sub(r"[:/]+", "__", name[prefix.end() :])
-    return near_miss(name.partition("(")[0], ARGUMENTS_OF)
-
-
-def near_miss(word: str, choices: Collection[str]) -> str | None:
-    by_letters = {_letters(choice): choice for choice in choices}
-    return by_letters.get(closest(_letters(word), by_letters, 0.75) or "")
-
-
-def closest(word: str, choices: Collection[str], cutoff: float) -> str | None:
-    return next(iter(difflib.get_close_matches(word, choices, n=1, cutoff=cutoff)), None)
-
-
-def _letters(word: str) -> str:
-    return re.sub(r"[\W_]", "", word.lower())
+    return near_miss(name.partition("(")[0], ARGUMENTS_OF, 0.75)

@@ -3,9 +3,9 @@
 They are tried on a call's names: `Tool`, and `Tool(param:value)` for each scalar of its input.
 """
 
-import difflib
 import re
 
+from gateway.core.near_misses import letters, near_miss
 from gateway.core.tools import OUTSIDE_PREFIX
 from gateway.permissions.rules.index import GAP, Pattern, wildcard_pattern
 from gateway.tools.inputs import OWN_TOOLS
@@ -47,7 +47,7 @@ def is_foreign_tool(name: str) -> bool:
     """One that we lack, as opposed to a mistyped name for one that we have."""
     if is_own_tool(name) or _OUTSIDE_MISTYPED.match(name):
         return False
-    if _plain(name) in map(_plain, _FOREIGN_TOOLS.difference(OWN_TOOLS)):
+    if letters(name) in map(letters, _FOREIGN_TOOLS.difference(OWN_TOOLS)):
         return True
     return name[0].isupper() and _meant(name) is None
 
@@ -71,15 +71,10 @@ def tool_meant_by(name: str) -> str | None:
 
 def _meant(name: str) -> str | None:
     """Our tool, if the name is a slip of the finger away from it."""
-    plain = _plain(name)
-    own = {_plain(tool): tool for tool in OWN_TOOLS}
+    plain = letters(name)
     # A long name shares most of its letters with many that are no misspelling of it.
-    close = difflib.get_close_matches(plain, own, n=1, cutoff=0.75 if len(plain) < 7 else 0.85)
-    return _OTHER_NAMES.get(plain) or (own[close[0]] if close else None)
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
+    cutoff = 0.75 if len(plain) < 7 else 0.85
+    return _OTHER_NAMES.get(plain) or near_miss(name, OWN_TOOLS, cutoff)
 
 
 def name_pattern(tool: str, specifier: str | None = None, *, restricts: bool) -> Pattern:

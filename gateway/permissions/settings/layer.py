@@ -1,6 +1,5 @@
 """One settings document, checked and compiled."""
 
-import difflib
 import json
 import os
 import re
@@ -10,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from gateway.core.near_misses import closest
 from gateway.core.sessions import Mode
 from gateway.core.text import shorten, visible
 from gateway.core.values import JsonObject
@@ -216,7 +216,7 @@ class _Reader:
         if name in (*Mode, *_MODE_ALIASES):
             return _MODE_ALIASES.get(name) or Mode(name)
         ours = [*map(str.lower, Mode), "readonly", "planmode", "planning", "deny"]
-        if not isinstance(name, str) or difflib.get_close_matches(name.lower(), ours, cutoff=0.7):
+        if not isinstance(name, str) or closest(name.lower(), ours, 0.7):
             raise BrokenSettings(at, f"expected one of {', '.join(Mode)}")
         self._warnings.append(f"{at}: there is no such mode, so sessions start in default")
         return Mode.DEFAULT

@@ -3,12 +3,12 @@
 Settings files carry many keys for Claude Code itself, so an unknown key is no fault by itself.
 """
 
-import difflib
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
+from gateway.core.near_misses import closest, letters
 from gateway.core.text import shorten
 from gateway.core.values import JsonObject
 from gateway.permissions.settings.document import BrokenSettings
@@ -105,9 +105,8 @@ def _stray_key(at: str, key: str, value: Any) -> Iterator[str]:
     if at == "permissions" and key.lower() in _TOOLS:
         yield _other_shape(place, _TOOLS[key.lower()], value)
         return
-    plain = re.sub(r"[\W_]", "", key.lower())
-    close = difflib.get_close_matches(plain, _SPELLINGS, n=1, cutoff=0.85 if not at else 0.74)
-    meant = _SPELLINGS[close[0]] if close else None
+    close = closest(letters(key), _SPELLINGS, 0.85 if not at else 0.74)
+    meant = _SPELLINGS[close] if close else None
     if meant and _restricts_as(meant, value):
         raise BrokenSettings(place, f"this key means nothing; did you mean {_PLACES[meant]}?")
     # At the top, Claude Code has lists of its own, such as blockedMarketplaces.
