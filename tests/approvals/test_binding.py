@@ -22,11 +22,6 @@ def gateway(tmp_path_factory):
         yield gateway
 
 
-@pytest.fixture(scope="module")
-def session(gateway):
-    return gateway.session()
-
-
 @pytest.fixture
 def folder(gateway, session):
     """The session's directory, with files for this test alone."""

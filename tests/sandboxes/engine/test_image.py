@@ -11,10 +11,6 @@ import pytest
 from gateway.core.errors import Unavailable
 from gateway.sandboxes.engine.image import mmdebstrap_environment
 
-needs_apt = pytest.mark.skipif(
-    os.geteuid() != 0 or not shutil.which("apt-get"), reason="needs root and apt"
-)
-
 
 @pytest.fixture(autouse=True)
 def no_mmdebstrap(monkeypatch):
@@ -60,7 +56,7 @@ def publish_mmdebstrap(host):
     (host / "source/Packages").write_text(f"{control}{place}SHA256: {digest}\n")
 
 
-@needs_apt
+@pytest.mark.extended
 def test_mmdebstrap_runs_from_a_temporary_folder_and_the_host_is_left_alone(host):
     publish_mmdebstrap(host)
     before = set(host.rglob("*")), Path("/var/lib/dpkg/status").read_bytes()
@@ -70,7 +66,7 @@ def test_mmdebstrap_runs_from_a_temporary_folder_and_the_host_is_left_alone(host
     assert (set(host.rglob("*")), Path("/var/lib/dpkg/status").read_bytes()) == before
 
 
-@needs_apt
+@pytest.mark.extended
 def test_sources_without_it_give_the_fix(host):
     with pytest.raises(Unavailable, match=r"could not fetch.*--image"), mmdebstrap_environment():
         pass
