@@ -10,11 +10,11 @@ from pathlib import Path
 
 from gateway.audit.export import export, verify_export
 from gateway.audit.filters import EventFilter
-from gateway.audit.journal import Journal
 from gateway.audit.keys import Keyring
-from gateway.audit.log import configure_logging
+from gateway.audit.log import Journal
 from gateway.audit.query import read_events
 from gateway.audit.redaction import Redactor
+from gateway.audit.telemetry.logs import configure_logging
 from gateway.audit.verification import Verification
 from gateway.core.decisions import Stage
 from gateway.core.events import Event

@@ -13,7 +13,7 @@ COPY . .
 RUN /opt/callgate/bin/pip install --no-cache-dir --constraint requirements-dev.txt \
         '.[kubernetes,postgres]' \
     && /opt/callgate/bin/python -I -c "import asyncio, os, shutil; \
-from gateway.permissions.opa.programs import pinned_program; \
+from gateway.policy.opa.programs import pinned_program; \
 shutil.move(asyncio.run(pinned_program('opa')), '/opt/callgate/bin/opa'); os._exit(0)"
 
 FROM ${PYTHON_IMAGE}

@@ -14,7 +14,7 @@ from benchmarks.client import Agent, expect
 from benchmarks.flood import megabytes
 from benchmarks.timing import Contender, Timing, in_turns, timed
 from gateway.core.network import PROXY_PORT
-from tests.egress.servers import Server, Site, issue_certificates
+from tests.sandboxes.egress.servers import Server, Site, issue_certificates
 from tests.support.runner import started_box
 
 _HOSTS = ["files.test", "lent.test"]

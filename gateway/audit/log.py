@@ -1,69 +1,142 @@
-"""One JSON line for each event and each log record, whichever library made it."""
+"""Appends events to this process's chain, inside the transaction that they describe."""
 
-import atexit
-import logging
-import sys
-from typing import IO, Any
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
 
 import structlog
-from structlog.typing import EventDict, WrappedLogger
+from sqlalchemy import Connection, bindparam, insert, update
 
-from gateway.audit.chain import timestamp, to_json
-from gateway.audit.log_stream import LogStream
-from gateway.audit.redaction import MAX_TEXT, Redactor
-from gateway.core.values import now
+from gateway.audit.chain import Head, Kind, link
+from gateway.audit.checkpoints import Checkpoints, holds_head
+from gateway.audit.config import AuditConfig
+from gateway.audit.digests import vouch
+from gateway.audit.keys import Keyring, load_keyring
+from gateway.audit.redaction import Redactor
+from gateway.audit.telemetry.logs import SignedLine
+from gateway.core.events import Event
+from gateway.core.values import JsonObject, now
+from gateway.store import tables
+from gateway.store.prepared import Prepared, Values
 
-# At INFO these describe every request or step that they make.
-_CHATTY = ("alembic", "httpx", "httpx2", "httpcore", "mcp", "watchfiles")
+_HEAD_INTERVAL_S = 10
 
-
-class SignedLine(str):
-    """A committed event. It goes out byte for byte, so the log's copy can be verified too."""
-
-
-class _Renderer:
-    def __init__(self, redactor: Redactor) -> None:
-        self._redactor = redactor
-
-    def __call__(self, logger: WrappedLogger, level: str, fields: EventDict) -> str:
-        event = fields.pop("event", None)
-        if isinstance(event, SignedLine):
-            return event
-        fields = structlog.processors.format_exc_info(logger, level, fields)
-        if trace := fields.get("exception"):
-            # The end of a traceback says the most.
-            fields["exception"] = self._redactor.text(str(trace))[-MAX_TEXT:]
-        first = {"event": event, "timestamp": timestamp(now()), "level": level}
-        return to_json(self._redactor.fields({**first, **fields, **first}))
-
-
-class _ToStructlog(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        try:
-            # A library's message may quote a user, so it never gets to name the event.
-            structlog.get_logger().log(
-                min(max(record.levelno // 10 * 10, logging.DEBUG), logging.CRITICAL),
-                "log",
-                logger=record.name,
-                message=record.getMessage(),
-                exc_info=record.exc_info,
-            )
-        except Exception:
-            self.handleError(record)
-
-
-def configure_logging(redactor: Redactor, stream: IO[Any] | None = sys.stdout) -> LogStream:
-    """`stream` is a real file or pipe. Give uvicorn `log_config=None`, so that it logs here."""
-    lines = LogStream(None if stream is None or stream.closed else stream.fileno())
-    atexit.register(lines.flush)
-    structlog.configure(
-        processors=[_Renderer(redactor)],
-        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
-        logger_factory=lambda *_: lines,
-        cache_logger_on_first_use=True,
+_INSERT = Prepared(insert(tables.events))
+_MOVE_HEAD = Prepared(
+    update(tables.checkpoints).where(
+        tables.checkpoints.c.writer == bindparam("of_writer"),
+        tables.checkpoints.c.kind == bindparam("of_kind"),
     )
-    logging.basicConfig(handlers=[_ToStructlog()], level=logging.INFO, force=True)
-    logging.captureWarnings(True)
-    for name in _CHATTY:
-        logging.getLogger(name).setLevel(logging.WARNING)
-    return lines
+)
+
+
+class Journal:
+    """Each process is a new writer, so it never signs on top of what it merely found."""
+
+    def __init__(self, keyring: Keyring, redactor: Redactor) -> None:
+        self.keyring = keyring
+        self._redactor = redactor
+        self._log = structlog.get_logger()
+        self._listeners: list[Callable[[Event], None]] = []
+        self._checkpoints: Checkpoints | None = None
+        self._head: Head | None = None
+        # The last append, until it is known to have committed.
+        self._in_doubt: tuple[Head, Callable[[], None]] | None = None
+        self._logged_head: Head | None = None
+        self._head_due = 0.0
+        self._latest = datetime.min.replace(tzinfo=UTC)
+
+    def subscribe(self, listener: Callable[[Event], None]) -> None:
+        """`listener` gets each committed event, unredacted, on the writer's thread."""
+        self._listeners.append(listener)
+
+    def append(self, connection: Connection, events: Sequence[Event]) -> Callable[[], None]:
+        if not events:
+            return lambda: None
+        if self._checkpoints is None:
+            self._checkpoints = Checkpoints(connection, self.keyring)
+        self._settle_doubt(connection)
+        head = self._head or self._checkpoints.enrol(connection)
+        rows, lines = [], []
+        for event in map(self._in_order, events):
+            line, head = link(self.keyring, head, event, self._details(event))
+            lines.append(line)
+            rows.append(_row(event, head, line))
+        signature = self._checkpoints.signature(Kind.HEAD, head)
+        _INSERT.run(connection, *rows)
+        moved = {"seq": head.seq, "mac": head.mac, "signature": signature}
+        _MOVE_HEAD.run(connection, {**moved, "of_writer": head.writer, "of_kind": "head"})
+        committed = partial(self._committed, head, events, lines)
+        self._in_doubt = (head, committed)
+        return committed
+
+    def log_head(self) -> None:
+        """Tells the log stream where the chain ends, if that is news. Call it at shutdown."""
+        if (head := self._head) != self._logged_head:
+            self._logged_head = head
+            self._head_due = time.monotonic() + _HEAD_INTERVAL_S
+            self._log.info("audit.head", head=str(head))
+
+    def _details(self, event: Event) -> JsonObject:
+        details = self._redactor.fields(event.details)
+        if event.call_id and event.columns:
+            # After redaction, which could hide or cut a digest.
+            details |= vouch(self.keyring, event.call_id, event.columns)
+        return details
+
+    def _in_order(self, event: Event) -> Event:
+        """Times follow the order of commits, so a reader that resumes at a time misses nothing.
+
+        An event that waited behind a later one takes its time, unless the clock was set back.
+        """
+        if event.at < self._latest <= now():
+            return replace(event, at=self._latest)
+        self._latest = event.at
+        return event
+
+    def _settle_doubt(self, connection: Connection) -> None:
+        """A commit that reported failure may still have gone through."""
+        if self._in_doubt is None:
+            return
+        head, committed = self._in_doubt
+        if holds_head(connection, head):
+            committed()
+        self._in_doubt = None
+
+    def _committed(self, head: Head, events: Sequence[Event], lines: Sequence[str]) -> None:
+        self._head, self._in_doubt = head, None
+        try:
+            for line in lines:
+                self._log.info(SignedLine(line))
+            for listener in self._listeners:
+                for event in events:
+                    listener(event)
+            if time.monotonic() >= self._head_due:
+                self.log_head()
+        except Exception:
+            # The commit stands, and the thread that called this must live to make the next.
+            self._log.exception("audit.listener_failed")
+
+
+def _row(event: Event, head: Head, line: str) -> Values:
+    return {
+        "writer": head.writer,
+        "seq": head.seq,
+        "at": event.at,
+        "event": event.name,
+        "tenant": event.tenant,
+        "principal": event.principal,
+        "session_id": event.session_id,
+        "call_id": event.call_id,
+        "decided_by": event.decided_by,
+        "line": line,
+    }
+
+
+def open_journal(config: AuditConfig, state_dir: Path, redactor: Redactor) -> Journal:
+    keyring = load_keyring(config, state_dir, create=True)
+    redactor.add(*keyring.texts)
+    return Journal(keyring, redactor)

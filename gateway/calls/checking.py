@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from gateway.core.authorizer import Judge
 from gateway.core.decisions import Judgement
 from gateway.core.identity import Principal, Role
-from gateway.core.permissions import Judge
 from gateway.core.sessions import Session
-from gateway.core.tools import ToolCall
+from gateway.core.tools.call import ToolCall
 
 
 async def check_call(

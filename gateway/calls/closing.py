@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gateway.approvals.grants import Grants
+from gateway.calls.approvals.grants import Grants
 from gateway.calls.service import Calls
 from gateway.core.sandbox import Sandboxes
 from gateway.core.sessions import Session

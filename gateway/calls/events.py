@@ -6,7 +6,7 @@ step, the entry may have been read back into a model that has gained fields sinc
 
 from typing import Any
 
-from gateway.calls.entry import Entry
+from gateway.calls.record import Entry
 from gateway.core.calls import CallStatus, Resolution
 from gateway.core.decisions import Judgement
 from gateway.core.events import PROGRESS_COLUMNS, REQUEST_COLUMNS, Event

@@ -7,8 +7,8 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, select, update
 
 from gateway.calls import events
-from gateway.calls.entry import Entry
-from gateway.calls.keys import KEY_FIELD
+from gateway.calls.idempotency import KEY_FIELD
+from gateway.calls.record import Entry
 from gateway.core.calls import NEVER_RAN, OPEN, Call, CallStatus
 from gateway.core.errors import Conflict, InvalidInput, NotFound
 from gateway.core.identity import Principal

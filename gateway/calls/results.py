@@ -1,9 +1,9 @@
 """What a model is told about a call that has no result of its own."""
 
+from gateway.core.api_models import Approval
 from gateway.core.calls import Resolution
 from gateway.core.decisions import Judgement
-from gateway.core.tools import ToolResult
-from gateway.core.views import Approval
+from gateway.core.tools.call import ToolResult
 
 
 def _error(text: str) -> ToolResult:

@@ -10,21 +10,21 @@ from typing import Any
 from gateway.audit.redaction import Redactor
 from gateway.calls import results
 from gateway.calls.config import CallsConfig
-from gateway.calls.entry import Entry
-from gateway.calls.keys import fingerprint
+from gateway.calls.idempotency import fingerprint
 from gateway.calls.ledger import Superseded
-from gateway.calls.life import CallLife
 from gateway.calls.output import Chunk
+from gateway.calls.pipeline import CallLife
 from gateway.calls.privacy import as_shown_to, oversees
-from gateway.calls.steps import Ending, Steps
+from gateway.calls.record import Entry
 from gateway.calls.supervisor import Supervisor
+from gateway.calls.transitions import Ending, Steps
+from gateway.core.api_models import Answer, Approval
 from gateway.core.calls import OPEN, UNCERTAIN, Call, CallStatus, Resolution, ResolutionOutcome
 from gateway.core.errors import Conflict, OverCapacity, Unavailable
 from gateway.core.identity import Principal
 from gateway.core.sessions import Session
-from gateway.core.tools import ToolCall
+from gateway.core.tools.call import ToolCall
 from gateway.core.values import Page, new_id, now
-from gateway.core.views import Answer, Approval
 from gateway.sessions.quotas import Quotas
 from gateway.store.paging import Window
 from gateway.store.signals import Signals

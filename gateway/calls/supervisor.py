@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 
-from gateway.calls.entry import Entry
-from gateway.calls.head_start import HeadStart
-from gateway.calls.life import CallLife, Parts
+from gateway.calls.early_authorization import HeadStart
+from gateway.calls.pipeline import CallLife, Parts
+from gateway.calls.record import Entry
 from gateway.core.calls import Call, CallStatus
 from gateway.core.decisions import Stage
 from gateway.core.sessions import Session

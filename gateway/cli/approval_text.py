@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from rich.cells import chop_cells
 from rich.text import Text
 
+from gateway.core.api_models import Approval
 from gateway.core.text import shorten, visible
-from gateway.core.views import Approval
 
 _BAR = "│ "
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan", "\\": "yellow"}

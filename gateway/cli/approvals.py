@@ -10,11 +10,11 @@ from gateway.cli.options import AsJson, StateDir, Token, Url
 from gateway.cli.output import out, print_json, print_table, say, status, summary
 from gateway.cli.remote import Remote, connect
 from gateway.cli.watch import Watcher
+from gateway.core.api_models import Approval
 from gateway.core.errors import CallgateError
 from gateway.core.identity import Role
 from gateway.core.text import visible
 from gateway.core.values import JsonObject
-from gateway.core.views import Approval
 
 app = typer.Typer(help="Answer the calls that wait for a person.", no_args_is_help=True)
 

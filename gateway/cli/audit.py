@@ -14,8 +14,8 @@ from gateway.audit.report import Report
 from gateway.cli.event_feed import PAGE, describe, every_line, last_lines, open_database, open_feed
 from gateway.cli.options import AsJson, ConfigFile, StateDir, Token, Url
 from gateway.cli.output import print_json, say
-from gateway.config import load_config
 from gateway.core.text import visible
+from gateway.server.config import load_config
 
 app = typer.Typer(help="Read, export and verify the record.", no_args_is_help=True)
 

@@ -10,15 +10,15 @@ from pathlib import Path
 
 from sqlalchemy import Connection, select
 
-from gateway.audit.log import configure_logging
 from gateway.audit.redaction import Redactor
-from gateway.calls.replay import Replayed, made_since, past_calls, replay
-from gateway.calls.suggestions import Suggestions, suggest
+from gateway.audit.telemetry.logs import configure_logging
+from gateway.calls.history.replay import Replayed, made_since, past_calls, replay
+from gateway.calls.history.suggestions import Suggestions, suggest
 from gateway.cli.event_feed import open_database
 from gateway.cli.output import say
-from gateway.config import Config
-from gateway.permissions.policy import Policy, open_policy
-from gateway.state import StateDirectory
+from gateway.policy.engine import Policy, open_policy
+from gateway.server.config import Config
+from gateway.server.state_dir import StateDirectory
 from gateway.store.tables import sessions
 
 

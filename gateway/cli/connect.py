@@ -14,8 +14,8 @@ import typer
 from gateway.cli.mcp import SessionId, WorkspaceName, choices_from_flags
 from gateway.cli.options import StateDir, Url
 from gateway.cli.output import say
-from gateway.config import load_client_config
 from gateway.core.values import JsonObject
+from gateway.server.config import load_client_config
 
 _TOKEN_VARIABLE = "CALLGATE_TOKEN"
 _GEMINI_TOOLS = (

@@ -8,8 +8,8 @@ import typer
 
 from gateway.cli.options import AsJson, ConfigFile, StateDir
 from gateway.cli.output import print_json, say
-from gateway.config import load_config
-from gateway.state import StateDirectory
+from gateway.server.config import load_config
+from gateway.server.state_dir import StateDirectory
 
 app = typer.Typer(no_args_is_help=True, help="Back up the database, or move it.")
 

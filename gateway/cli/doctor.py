@@ -19,12 +19,12 @@ from gateway.cli.options import (
 )
 from gateway.cli.output import print_json, print_table, status
 from gateway.cli.remote import connect
-from gateway.config import Config, load_config
 from gateway.core.errors import CallgateError, Unavailable
 from gateway.core.health import Finding
 from gateway.core.identity import Role
 from gateway.core.values import Page
-from gateway.state import StateDirectory
+from gateway.server.config import Config, load_config
+from gateway.server.state_dir import StateDirectory
 
 
 def doctor(
@@ -78,9 +78,9 @@ def _ask_gateway(config: Config, url: str | None, token: str | None) -> list[Fin
 def _try_start(config: Config) -> list[Finding]:
     """With a state of its own, so that it disturbs no gateway and leaves no record."""
     # The server is slow to import, and most commands never need it.
-    from gateway.app import open_gateway
-    from gateway.audit.log import configure_logging
     from gateway.audit.redaction import Redactor
+    from gateway.audit.telemetry.logs import configure_logging
+    from gateway.server.app import open_gateway
 
     async def diagnose(trial: Config) -> list[Finding]:
         redactor = Redactor()

@@ -15,11 +15,11 @@ from gateway.audit.chain import RecordedEvent, timestamp, to_json
 from gateway.audit.filters import EventFilter
 from gateway.cli.output import summary
 from gateway.cli.remote import Remote, connect
-from gateway.config import Config, load_config
 from gateway.core.errors import CallgateError
 from gateway.core.identity import Role
 from gateway.core.text import shorten, visible
 from gateway.core.values import Page
+from gateway.server.config import Config, load_config
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection

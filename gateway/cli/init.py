@@ -13,10 +13,10 @@ from gateway.cli.options import AsJson
 from gateway.cli.output import print_json
 from gateway.cli.package_hosts import configured_hosts, host_of
 from gateway.cli.presets import SUMMARIES, Preset, preset_settings
-from gateway.config import CONFIG_NAME, read_config_file
 from gateway.core.errors import ConfigError
-from gateway.core.layout import WORKSPACE_POLICIES, WORKSPACE_SETTINGS
+from gateway.core.operator_files import WORKSPACE_POLICIES, WORKSPACE_SETTINGS
 from gateway.core.text import visible
+from gateway.server.config import CONFIG_NAME, read_config_file
 from gateway.store.trust import TrustStore
 
 _TEMPLATES = Path(__file__).with_name("templates")

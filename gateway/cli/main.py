@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 
 from gateway.cli import (
-    agent,
     approvals,
     audit,
     calls,
@@ -16,12 +15,12 @@ from gateway.cli import (
     connect,
     db,
     doctor,
+    execute,
     grants,
     init,
     mcp,
     policy,
     policy_history,
-    run,
     serve,
     sessions,
     tokens,
@@ -29,6 +28,7 @@ from gateway.cli import (
     webhook,
     workspace,
 )
+from gateway.cli.agent.command import agent
 from gateway.cli.options import StateDir
 from gateway.cli.output import print_json, say
 from gateway.core.errors import CallgateError
@@ -38,10 +38,10 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_comp
 app.command()(init.init)
 app.command()(trust.trust)
 app.command()(serve.serve)
-app.command("exec")(run.exec_command)
-app.command("call")(run.call_tool)
+app.command("exec")(execute.exec_command)
+app.command("call")(execute.call_tool)
 app.command()(check.check)
-app.command()(agent.agent)
+app.command()(agent)
 app.command()(doctor.doctor)
 app.command("connect")(connect.connect_client)
 app.command("mcp")(mcp.serve_stdio)
@@ -85,4 +85,4 @@ def main() -> None:
             print_json({"error": error.detail})
         say(f"callgate: {error.detail}")
         # `exec` and `call` leave the low codes to the command.
-        sys.exit(run.EXIT_NOT_RUN if {"exec", "call"} & set(sys.argv[1:4]) else 1)
+        sys.exit(execute.EXIT_NOT_RUN if {"exec", "call"} & set(sys.argv[1:4]) else 1)

@@ -11,7 +11,7 @@ from gateway.cli.options import StateDir, Token, Url
 from gateway.cli.remote import connect
 from gateway.core.errors import InvalidInput
 from gateway.core.identity import Role
-from gateway.mcp_server.routes import DEFAULT_WAIT_S, Choices, Routes
+from gateway.server.mcp.routes import DEFAULT_WAIT_S, Choices, Routes
 
 SessionId = Annotated[
     str | None, typer.Option("--session", metavar="ID", help="Run calls in this open session.")
@@ -54,7 +54,7 @@ def choices_from_flags(
 
 async def _serve(found: httpx.Client, choices: Choices) -> None:
     # The MCP SDK is slow to import, and no other command needs it.
-    from gateway.mcp_server.server import answer_stdio
+    from gateway.server.mcp.server import answer_stdio
 
     async with httpx.AsyncClient(
         base_url=found.base_url,

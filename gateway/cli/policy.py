@@ -28,8 +28,8 @@ def run_tests(
 ) -> None:
     """Check your Rego as the gateway would, types included, and run its tests."""
     # Imported here so that other commands start quickly.
-    from gateway.config import load_config
-    from gateway.permissions.opa.testing import run_policy_tests
+    from gateway.policy.opa.testing import run_policy_tests
+    from gateway.server.config import load_config
 
     config = load_config(config_file)
     folder = folder or config.policies

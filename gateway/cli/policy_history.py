@@ -10,8 +10,8 @@ from gateway.audit.filters import parse_moment
 from gateway.cli.audit import Since
 from gateway.cli.options import AsJson, ConfigFile, StateDir
 from gateway.cli.output import print_json, print_table, say, status, summary
-from gateway.config import Config, load_config
-from gateway.state import StateDirectory
+from gateway.server.config import Config, load_config
+from gateway.server.state_dir import StateDirectory
 
 _Policies = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Rego to use in place of the gateway's.")

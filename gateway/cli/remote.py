@@ -9,11 +9,11 @@ from typing import Any
 import httpx
 
 from gateway.cli.output import say
-from gateway.config import load_client_config
 from gateway.core.errors import CallgateError, Unavailable
 from gateway.core.identity import Role
 from gateway.core.values import JsonObject
-from gateway.state import StateDirectory
+from gateway.server.config import load_client_config
+from gateway.server.state_dir import StateDirectory
 
 
 @dataclass(frozen=True, slots=True)

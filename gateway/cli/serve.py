@@ -18,13 +18,13 @@ from gateway.cli.options import (
 from gateway.cli.output import err, say
 from gateway.cli.trust import unused_configs
 from gateway.cli.watch import watching_own_gateway
-from gateway.config import Config, load_config
 from gateway.core.identity import Role
-from gateway.state import StateDirectory
+from gateway.server.config import Config, load_config
+from gateway.server.state_dir import StateDirectory
 
 if TYPE_CHECKING:
-    from gateway.api.services import Services
-    from gateway.audit.log_stream import LogStream
+    from gateway.audit.telemetry.log_stream import LogStream
+    from gateway.server.api.services import Services
 
 _READY_POLL_S = 0.25
 
@@ -44,7 +44,7 @@ def serve(
 ) -> None:
     """Run the gateway. Events go to stdout as JSON lines."""
     # The server is slow to import, and no other command needs it.
-    from gateway import server
+    from gateway.server import process
 
     config = load_config(
         config_file,
@@ -59,7 +59,7 @@ def serve(
     for warning in unused_configs(config, named=config_file is not None):
         say(warning)
     companion = _greet_and_watch if watch and Keyboard.is_present() else _greet
-    server.serve(config, companion)
+    process.serve(config, companion)
 
 
 async def _greet_and_watch(services: "Services", url: str, log: "LogStream") -> None:

@@ -9,11 +9,11 @@ import typer
 from gateway.cli.options import AsJson, StateDir, Token, Url
 from gateway.cli.output import out, print_json, print_table, say
 from gateway.cli.remote import Remote, connect
+from gateway.core.api_models import SessionView
 from gateway.core.errors import CallgateError
 from gateway.core.identity import Role
 from gateway.core.sessions import Mode
 from gateway.core.text import visible
-from gateway.core.views import SessionView
 
 app = typer.Typer(help="Open, inspect and end sessions.", no_args_is_help=True)
 

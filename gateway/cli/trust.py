@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from gateway.config import CONFIG_NAME, Config, parse_config_file, read_config_file
 from gateway.core.errors import ConfigError
-from gateway.core.layout import WORKSPACE_POLICIES, WORKSPACE_SETTINGS
+from gateway.core.operator_files import WORKSPACE_POLICIES, WORKSPACE_SETTINGS
 from gateway.core.text import visible
 from gateway.core.values import JsonObject
+from gateway.server.config import CONFIG_NAME, Config, parse_config_file, read_config_file
 from gateway.store.trust import TrustStore
 
 # A workspace's restrictions in these hold with no config.

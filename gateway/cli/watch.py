@@ -14,12 +14,12 @@ from gateway.cli.approval_text import describe
 from gateway.cli.keyboard import Keyboard
 from gateway.cli.output import err, say
 from gateway.cli.remote import Remote
+from gateway.core.api_models import Answer, Approval, ApprovalStatus
 from gateway.core.errors import CallgateError
 from gateway.core.text import visible
-from gateway.core.views import Answer, Approval, ApprovalStatus
 
 if TYPE_CHECKING:
-    from gateway.audit.log_stream import LogStream
+    from gateway.audit.telemetry.log_stream import LogStream
 
 # Keys count only after this long with none. It outlasts the delay before a held key repeats.
 _QUIET_S = 0.7

@@ -7,11 +7,11 @@ import typer
 from gateway.cli.options import AsJson, ConfigFile, StateDir, Token, Url
 from gateway.cli.output import print_json, say
 from gateway.cli.remote import connect
-from gateway.config import Config, load_config
 from gateway.core.hosts import join_host_port
 from gateway.core.identity import Role
 from gateway.core.values import JsonObject
-from gateway.state import StateDirectory
+from gateway.server.config import Config, load_config
+from gateway.server.state_dir import StateDirectory
 
 app = typer.Typer(help="The receiver that is told when a person is needed.", no_args_is_help=True)
 
@@ -40,10 +40,10 @@ def send_sample(
 
 async def _send_from_here(config: Config) -> JsonObject:
     # These are slow to import, and no other command needs them.
-    from gateway.approvals.webhook.messages import Messages
-    from gateway.approvals.webhook.receiver import open_receiver
-    from gateway.approvals.webhook.service import Webhook
     from gateway.audit.redaction import Redactor
+    from gateway.calls.approvals.webhook.messages import Messages
+    from gateway.calls.approvals.webhook.receiver import open_receiver
+    from gateway.calls.approvals.webhook.service import Webhook
 
     public_url = config.public_url or f"http://{join_host_port(config.host, config.port)}"
     messages = Messages(Redactor(), public_url)

@@ -9,7 +9,6 @@ from urllib.parse import quote
 import httpx
 import typer
 
-from gateway.archives import pack, unpack
 from gateway.cli.options import AsJson, StateDir, Token, Url
 from gateway.cli.output import print_json, print_table, say
 from gateway.cli.remote import Remote, connect, raise_problem
@@ -18,6 +17,7 @@ from gateway.core.errors import Conflict, NotFound
 from gateway.core.identity import Role
 from gateway.core.text import visible
 from gateway.core.workspaces import KeptWorkspace, LeftOut, Transferred
+from gateway.sandboxes.archives import pack, unpack
 
 app = typer.Typer(help="Workspaces that Callgate keeps, and their files.", no_args_is_help=True)
 

@@ -2,6 +2,7 @@
 
 from gateway.client.asynchronous import AsyncCallgate, AsyncSession
 from gateway.client.blocking import Callgate, Session
+from gateway.core.api_models import Approval, SessionView
 from gateway.core.calls import Call, CallStatus
 from gateway.core.decisions import Decision
 from gateway.core.errors import (
@@ -17,8 +18,7 @@ from gateway.core.errors import (
     Unavailable,
 )
 from gateway.core.sessions import Mode
-from gateway.core.tools import ToolResult
-from gateway.core.views import Approval, SessionView
+from gateway.core.tools.call import ToolResult
 
 __all__ = [
     "Approval",

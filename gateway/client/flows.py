@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from gateway.client import formats
 from gateway.client.wire import Flow, Notify, Wire, lost_track, path_of
+from gateway.core.api_models import Answer, Approval, SessionView
 from gateway.core.calls import Call, CallStatus
 from gateway.core.context import SessionContext
 from gateway.core.decisions import Decision
@@ -23,7 +24,6 @@ from gateway.core.errors import (
     Unavailable,
 )
 from gateway.core.values import JsonObject, new_id
-from gateway.core.views import Answer, Approval, SessionView
 
 OnApproval = Callable[[Call], object]
 ToolFormat = Literal["anthropic", "openai", "openai-responses", "mcp"]

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from gateway.core.calls import CallStatus
 from gateway.core.errors import InvalidInput
-from gateway.core.tools import ToolResult
+from gateway.core.tools.call import ToolResult
 from gateway.core.values import JsonObject
 
 # As `callgate exec` exits when a command has no code of its own.

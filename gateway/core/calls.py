@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from gateway.core.decisions import Decision
-from gateway.core.tools import ToolResult
+from gateway.core.tools.call import ToolResult
 from gateway.core.values import Frozen, JsonObject
 
 

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from gateway.core.binding import Binding
 from gateway.core.grants import GrantRule
-from gateway.core.tools import ToolCall
+from gateway.core.tools.call import ToolCall
 from gateway.core.values import Frozen, JsonObject
 
 Verdict = Literal["allow", "ask", "deny"]

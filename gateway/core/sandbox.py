@@ -1,6 +1,6 @@
 """What the rest of the gateway may ask of a sandbox."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 from gateway.core.binding import FileState
 from gateway.core.boundary import Boundary
 from gateway.core.sessions import Session, ShellState
-from gateway.core.tools import ToolCall, ToolResult
+from gateway.core.tools.call import ToolCall, ToolResult
 from gateway.core.workspaces import Transfer
 
 # In `Attempt.env` when the call has a key, so that the system it acts on can honour it too.
@@ -31,6 +31,10 @@ class Attempt:
     env: Mapping[str, str] = field(default_factory=dict)
     # For an outside tool: the digest of the definition that was judged.
     definition: str | None = None
+
+
+# A tool that runs in the gateway. Raises Unavailable only if it is certain that nothing was done.
+GatewayTool = Callable[[Session, Attempt], Awaitable[ToolResult]]
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 from pydantic import Field
 
 from gateway.core.sessions import Session
-from gateway.core.tools import ToolCall
+from gateway.core.tools.call import ToolCall
 from gateway.core.values import Frozen
 
 

@@ -16,7 +16,7 @@ from pydantic import (
 from gateway.core.config import ConfigPath, Section
 from gateway.core.network import SANDBOX_FILES_DIR
 from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT
-from gateway.sandboxes.kubernetes.config import KubernetesConfig
+from gateway.sandboxes.backends.kubernetes.config import KubernetesConfig
 
 _RESERVED_TREES = (WORKSPACE_ROOT, SANDBOX_FILES_DIR, "/proc", "/sys", "/dev")
 _RESERVED = (*_RESERVED_TREES, SANDBOX_HOME, "/tmp", "/etc/passwd", "/etc/group", "/usr/bin")

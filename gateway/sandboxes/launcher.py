@@ -15,7 +15,7 @@ from gateway.core.errors import CallgateError, OverCapacity, Unavailable
 from gateway.core.network import ConnectionHandler
 from gateway.core.sessions import Session
 from gateway.core.text import shorten, visible
-from gateway.sandboxes.backend import (
+from gateway.sandboxes.backends.base import (
     BOUNDARY_LABEL,
     GATEWAY_LABEL,
     SESSION_LABEL,
@@ -24,12 +24,12 @@ from gateway.sandboxes.backend import (
     Container,
     ContainerSpec,
 )
+from gateway.sandboxes.backends.volumes import View, Volumes
 from gateway.sandboxes.channel import Ending, Runner, RunnerSetup, rejoin_runner, start_runner
 from gateway.sandboxes.config import SandboxConfig
-from gateway.sandboxes.files.view import Layout
+from gateway.sandboxes.mounts.tracker import Layout
+from gateway.sandboxes.ownership import Tenure
 from gateway.sandboxes.setup import runner_setup
-from gateway.sandboxes.tenure import Tenure
-from gateway.sandboxes.volumes import View, Volumes
 
 log = structlog.get_logger()
 Result = TypeVar("Result")

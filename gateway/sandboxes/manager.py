@@ -15,19 +15,19 @@ import structlog
 from gateway.core.boundary import Boundary, BoundaryRules, BoundarySource
 from gateway.core.errors import CallgateError, ConfigError, OutcomeUnknown, Unavailable
 from gateway.core.health import Finding
-from gateway.core.layout import OperatorFiles
 from gateway.core.network import ConnectionHandler
+from gateway.core.operator_files import OperatorFiles
 from gateway.core.sandbox import Sandbox
 from gateway.core.sessions import Session, Workspace
-from gateway.sandboxes.backend import SESSION_LABEL, SPARE_LABEL, Backend, Container
+from gateway.sandboxes.backends.base import SESSION_LABEL, SPARE_LABEL, Backend, Container
+from gateway.sandboxes.backends.docker.backend import open_docker
+from gateway.sandboxes.backends.volumes import Volumes
 from gateway.sandboxes.config import SandboxConfig
-from gateway.sandboxes.engine.backend import open_docker
-from gateway.sandboxes.folders import open_folders
 from gateway.sandboxes.launcher import Launcher, Live
+from gateway.sandboxes.mounts.host_volumes import open_folders
+from gateway.sandboxes.ownership import Tenure
 from gateway.sandboxes.pool import Pool, Shape
-from gateway.sandboxes.slot import Slot
-from gateway.sandboxes.tenure import Tenure
-from gateway.sandboxes.volumes import Volumes
+from gateway.sandboxes.session_sandbox import Slot
 
 log = structlog.get_logger()
 # Of these session ids, the ones that have ended or that no replica knows.
@@ -71,7 +71,7 @@ async def _open_backend(
 ) -> AsyncIterator[tuple[Backend, Volumes]]:
     if configs[0].backend == "kubernetes":
         try:
-            from gateway.sandboxes.kubernetes.backend import open_kubernetes
+            from gateway.sandboxes.backends.kubernetes.backend import open_kubernetes
         except ModuleNotFoundError as error:
             raise ConfigError(
                 f"The Kubernetes backend needs {error.name}: install callgate[kubernetes]."

@@ -4,10 +4,10 @@ import re
 
 from gateway.core.network import SANDBOX_FILES_DIR, ConnectionHandler
 from gateway.core.sessions import Session
+from gateway.sandboxes.backends.volumes import View
 from gateway.sandboxes.channel import RunnerSetup
 from gateway.sandboxes.config import SandboxConfig
-from gateway.sandboxes.files.view import Layout
-from gateway.sandboxes.volumes import View
+from gateway.sandboxes.mounts.tracker import Layout
 
 # At the system level, so that the repository's and the user's own settings still win.
 _GIT_CONFIG = f"""\

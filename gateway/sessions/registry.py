@@ -6,17 +6,17 @@ from datetime import datetime
 
 from sqlalchemy import bindparam, select, update
 
+from gateway.core.api_models import SessionView
 from gateway.core.errors import Conflict, NotFound
 from gateway.core.events import Event
 from gateway.core.identity import Principal
 from gateway.core.sessions import Session, ShellState
 from gateway.core.values import Page, id_floor, now
-from gateway.core.views import SessionView
 from gateway.sessions.ownership import owned_under
 from gateway.sessions.quotas import Quotas
+from gateway.sessions.request import Wish
 from gateway.sessions.rows import columns_of, session_from, view_from
-from gateway.sessions.wish import Wish
-from gateway.sessions.workspaces import enter_workspace, note_use
+from gateway.sessions.workspaces.resolve import enter_workspace, note_use
 from gateway.store.database import AnyRow, Database
 from gateway.store.paging import Window, matching, open_to, read_page
 from gateway.store.tables import calls, sessions

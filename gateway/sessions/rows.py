@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from gateway.core.api_models import SessionView
 from gateway.core.sessions import Mode, Session, ShellState, Workspace
 from gateway.core.values import JsonObject
-from gateway.core.views import SessionView
 from gateway.store.database import AnyRow
 
 

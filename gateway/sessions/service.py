@@ -3,18 +3,18 @@
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
+from gateway.core.api_models import SessionView
+from gateway.core.authorizer import SessionPolicy
 from gateway.core.errors import Conflict, Forbidden, InvalidInput
 from gateway.core.identity import Principal, Role
-from gateway.core.permissions import SessionPolicy
 from gateway.core.sandbox import Sandboxes
 from gateway.core.sessions import Mode, Session
 from gateway.core.values import new_id
-from gateway.core.views import SessionView
 from gateway.sessions import modes
 from gateway.sessions.config import BoundWorkspace
 from gateway.sessions.registry import SessionRegistry
-from gateway.sessions.wish import Wish
-from gateway.sessions.workspaces import find_workspace
+from gateway.sessions.request import Wish
+from gateway.sessions.workspaces.resolve import find_workspace
 
 
 @dataclass(frozen=True, slots=True)

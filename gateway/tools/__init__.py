@@ -1,1 +1,1 @@
-"""The tools on offer: their schemas and the formats that models read them in."""
+"""The tools that one session is offered: a short catalog, and the rest on demand."""

@@ -1,1 +1,1 @@
-../../gateway/archives/entries.py
+../../gateway/sandboxes/archives/entries.py

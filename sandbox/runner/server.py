@@ -11,10 +11,10 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from runner import WORKSPACE, Json, Refused, ToolError, kernel, state, wire
+from runner.attempt_cache import Ledger
 from runner.bash import BashTools
 from runner.commands import Machine
 from runner.jobs import Job, failure
-from runner.ledger import Ledger
 from runner.link import Link
 from runner.loop import Loop
 from runner.mounts import MountGuard

@@ -1,1 +1,1 @@
-../../gateway/archives/unpacking.py
+../../gateway/sandboxes/archives/unpacking.py

@@ -12,23 +12,23 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import select, text
 
-from gateway.approvals.config import ApprovalsConfig
-from gateway.approvals.service import Approvals
-from gateway.approvals.webhook.service import open_webhook
 from gateway.audit.call_verification import MAX_PROBLEMS
-from gateway.audit.journal import Journal
 from gateway.audit.keys import Keyring
+from gateway.audit.log import Journal
 from gateway.audit.pruning import prune
 from gateway.audit.redaction import Redactor
 from gateway.audit.verification import Verification
-from gateway.calls.entry import Entry
+from gateway.calls.approvals.config import ApprovalsConfig
+from gateway.calls.approvals.service import Approvals
+from gateway.calls.approvals.webhook.service import open_webhook
+from gateway.calls.history.retention import forget_calls_ended_before
 from gateway.calls.ledger import Ledger
-from gateway.calls.retention import forget_calls_ended_before
-from gateway.calls.steps import Ending, Ruling, Steps
+from gateway.calls.record import Entry
+from gateway.calls.transitions import Ending, Ruling, Steps
 from gateway.core.calls import CallStatus, Resolution
 from gateway.core.decisions import Decision, Judgement
 from gateway.core.sessions import Mode, Session, Workspace
-from gateway.core.tools import ToolCall, ToolResult
+from gateway.core.tools.call import ToolCall, ToolResult
 from gateway.core.values import new_id, now
 from gateway.store import tables
 from gateway.store.copying import back_up, copy_state
@@ -350,7 +350,7 @@ async def test_a_replica_that_writes_no_digests_may_end_a_call(books):
 async def test_a_model_that_gains_a_field_raises_no_alarm(books, monkeypatch):
     async with books.run() as run:
         running, waiting = await run.start(await run.receive()), await run.hold(await run.receive())
-        monkeypatch.setattr("gateway.calls.entry.Judgement", NewerJudgement)
+        monkeypatch.setattr("gateway.calls.record.Judgement", NewerJudgement)
         await run.resolve(await run.end(running, "timed_out"), "failed")
         await run.end(await run.start(waiting))
     assert books.counts() == (2, 0)

@@ -6,8 +6,8 @@ import pytest
 from typer.testing import CliRunner
 
 from gateway.cli.main import app
-from gateway.config import load_config
 from gateway.core.errors import ConfigError
+from gateway.server.config import load_config
 
 
 @pytest.fixture

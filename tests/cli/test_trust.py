@@ -7,11 +7,11 @@ from typer.testing import CliRunner
 
 from gateway.cli.main import app
 from gateway.cli.trust import unused_configs
-from gateway.config import UntrustedConfig, load_client_config, load_config
 from gateway.core.errors import ConfigError
+from gateway.server.config import UntrustedConfig, load_client_config, load_config
 from gateway.store.trust import TrustStore
 from tests.support.gateway import running_gateway
-from tests.support.permissions import save
+from tests.support.policy import save
 from tests.support.sandboxes import open_session, output, python
 
 HOOK = '[[hooks.PreToolUse]]\nhooks = [{{ type = "command", command = "{}" }}]\n'

@@ -5,9 +5,9 @@ import random
 import pytest
 import pytest_asyncio
 
-from gateway.sandboxes.files.guards import Guard, ancestors
-from gateway.sandboxes.files.tree import Tree
-from tests.support.permissions import operator_files, policy_of, read, save, session_in
+from gateway.sandboxes.mounts.rules import Guard, ancestors
+from gateway.sandboxes.mounts.tree import Tree
+from tests.support.policy import operator_files, policy_of, read, save, session_in
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 

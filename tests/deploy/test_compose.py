@@ -13,7 +13,7 @@ import psycopg
 import pytest
 import yaml
 
-from gateway.permissions.opa.programs import PINNED
+from gateway.policy.opa.programs import PINNED
 from tests.support.conda import conda_prefix
 from tests.support.deployed import DeployedGateway
 from tests.support.gateway import eventually

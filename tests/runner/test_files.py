@@ -6,8 +6,8 @@ import random
 import pytest
 
 from gateway.core.sessions import ShellState
-from gateway.permissions.shell import read_script
-from gateway.tools.validation import validate_call
+from gateway.core.tools.validation import validate_call
+from gateway.policy.shell import read_script
 from tests.support.runner import UID
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")

@@ -61,10 +61,10 @@ def test_closing_a_folder_does_not_uncover_a_denied_files_other_name(tmp_path, l
     link(work / ".env", work / "real/thing")
     planning = f"""
 import os, pathlib
-from gateway.sandboxes.files.fixtures import FixtureFinder
-from gateway.sandboxes.files.guards import literal
-from gateway.sandboxes.files.plan import Planner
-from gateway.sandboxes.files.tree import Tree
+from gateway.sandboxes.mounts.fixtures import FixtureFinder
+from gateway.sandboxes.mounts.rules import literal
+from gateway.sandboxes.mounts.mask_plan import Planner
+from gateway.sandboxes.mounts.tree import Tree
 guards = [literal("Read(/.env)", "/workspace/.env", hides=True)]
 tree = Tree({str(work)!r}, "/workspace", guards, lambda *_: None)
 for mode in (0o755, 0, 0o755):

@@ -10,7 +10,7 @@ from gateway.cli.presets import Preset, preset_settings
 from gateway.core.values import new_id
 from tests.support.archives import contents
 from tests.support.gateway import eventually, running_gateway
-from tests.support.permissions import save
+from tests.support.policy import save
 from tests.support.sandboxes import open_session, output, ran, script
 
 SECRETS = (".env", ".npmrc", ".aws/credentials", "prod.env", "app/tls.key")

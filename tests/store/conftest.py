@@ -1,7 +1,7 @@
 import pytest
 
 from gateway.audit.config import AuditConfig
-from gateway.audit.journal import open_journal
+from gateway.audit.log import open_journal
 from gateway.audit.redaction import Redactor
 from gateway.store.database import open_database
 from gateway.store.engine import database_location

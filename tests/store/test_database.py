@@ -11,9 +11,9 @@ from sqlalchemy import insert, select, text
 
 from gateway.audit.pruning import prune
 from gateway.audit.verification import Verification
-from gateway.calls.entry import Entry
+from gateway.calls.history.retention import forget_calls_ended_before
 from gateway.calls.ledger import Ledger, Superseded
-from gateway.calls.retention import forget_calls_ended_before
+from gateway.calls.record import Entry
 from gateway.core.calls import CallStatus
 from gateway.core.errors import ConfigError
 from gateway.core.identity import Principal

@@ -1,8 +1,8 @@
 import pytest
 from sqlalchemy import text
 
-from gateway.chores import in_background
 from gateway.core.errors import Unavailable
+from gateway.core.tasks import in_background
 from gateway.store.lease import Lease
 from gateway.store.signals import Signals
 from tests.support.record import numbered

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import docker
 
-from gateway.approvals.service import Approvals
+from gateway.calls.approvals.service import Approvals
 from gateway.calls.ledger import Ledger
-from gateway.calls.life import CallLife
-from gateway.calls.steps import Steps
+from gateway.calls.pipeline import CallLife
+from gateway.calls.transitions import Steps
 from gateway.cli.main import main
-from gateway.permissions.judge import Permissions
+from gateway.policy.authorizer import Permissions
 
 STEPS = {
     "claim": (Ledger, "claim"),

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gateway.sandboxes.files.inotify import MOST_HEARD_AT_ONCE
+from gateway.sandboxes.mounts.inotify import MOST_HEARD_AT_ONCE
 
 FLOOD = MOST_HEARD_AT_ONCE + 1
 OVERFLOW = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) + 1

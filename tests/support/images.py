@@ -6,7 +6,7 @@ from contextlib import closing
 
 import docker
 
-from gateway.sandboxes.engine.image import ensure_default_image
+from gateway.sandboxes.backends.docker.image import ensure_default_image
 
 
 @functools.cache

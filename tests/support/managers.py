@@ -3,12 +3,12 @@
 from contextlib import AsyncExitStack
 
 from gateway.core.boundary import BoundaryRules
-from gateway.core.layout import OperatorFiles
+from gateway.core.operator_files import OperatorFiles
 from gateway.core.sandbox import Attempt
 from gateway.core.sessions import Mode, Session, ShellState, Workspace
+from gateway.core.tools.validation import validate_call
 from gateway.core.values import new_id
 from gateway.sandboxes.manager import open_sandboxes
-from gateway.tools.validation import validate_call
 
 
 class Surroundings:

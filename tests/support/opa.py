@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gateway.permissions.opa.programs import find_opa
+from gateway.policy.opa.programs import find_opa
 from tests.support.gateway import eventually
 
 OUTSIDE_TOKEN = "outside-token"

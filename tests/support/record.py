@@ -9,8 +9,8 @@ from pathlib import Path
 from gateway.audit.config import AuditConfig
 from gateway.audit.export import export
 from gateway.audit.filters import EventFilter
-from gateway.audit.journal import open_journal
 from gateway.audit.keys import load_keyring
+from gateway.audit.log import open_journal
 from gateway.audit.redaction import Redactor
 from gateway.audit.verification import Verification
 from gateway.core.events import Event

@@ -9,10 +9,10 @@ import docker
 
 from gateway.core.sandbox import Attempt
 from gateway.core.sessions import ShellState
+from gateway.core.tools.validation import validate_call
 from gateway.core.values import new_id
+from gateway.sandboxes.backends.docker.stream import attach
 from gateway.sandboxes.channel import RUNNER_COMMAND, RunnerSetup, rejoin_runner, start_runner
-from gateway.sandboxes.engine.stream import attach
-from gateway.tools.validation import validate_call
 from tests.support.images import ensure_image
 
 UID = os.getuid() or 1234

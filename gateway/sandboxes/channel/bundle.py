@@ -5,9 +5,9 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from gateway.archives import entries, unpacking
-from gateway.bundled import SANDBOX_DIR
 from gateway.core import path_pattern
+from gateway.core.bundled import SANDBOX_DIR
+from gateway.sandboxes.archives import entries, unpacking
 from gateway.sandboxes.channel import wire
 
 # It reads exactly the bundle, leaving the first frame for the runner, and gives up if none comes.

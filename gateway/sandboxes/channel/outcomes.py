@@ -4,7 +4,7 @@ import signal
 
 from gateway.core.sandbox import Outcome
 from gateway.core.sessions import ShellState
-from gateway.core.tools import Image, ToolResult
+from gateway.core.tools.call import Image, ToolResult
 from gateway.sandboxes.channel.replies import Ended
 
 _CHECK_FIRST = "It may have done part of its work, so check before you run it again."

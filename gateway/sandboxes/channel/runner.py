@@ -8,7 +8,8 @@ from contextlib import contextmanager, suppress
 from gateway.core.binding import FileState
 from gateway.core.errors import CallgateError, OutcomeUnknown, Unavailable
 from gateway.core.sandbox import Attempt, Change, HookExit, HookRun, Outcome, OutputListener
-from gateway.core.tools import ToolCall
+from gateway.core.tools.call import ToolCall
+from gateway.core.tools.inputs import DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS
 from gateway.core.values import JsonObject
 from gateway.sandboxes.channel import replies
 from gateway.sandboxes.channel.bundle import runner_bundle
@@ -23,7 +24,6 @@ from gateway.sandboxes.channel.outcomes import interrupted, outcome_of
 from gateway.sandboxes.channel.setup import RunnerSetup
 from gateway.sandboxes.channel.streams import StreamHandler
 from gateway.sandboxes.channel.transfers import STEP_TIMEOUT_S, RunnerTransfer, Stepped
-from gateway.tools.inputs import DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS
 
 _FILE_TOOL_TIMEOUT_S = 60
 _PREVIEW_TIMEOUT_S = 5

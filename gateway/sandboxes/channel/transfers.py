@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from gateway.archives.entries import MAX_MTIME, MAX_PATH_BYTES, problem_with
-from gateway.archives.folders import error_for
 from gateway.core.errors import Unavailable
 from gateway.core.text import visible
 from gateway.core.values import JsonObject
 from gateway.core.workspaces import Listed
+from gateway.sandboxes.archives.entries import MAX_MTIME, MAX_PATH_BYTES, problem_with
+from gateway.sandboxes.archives.folders import error_for
 from gateway.sandboxes.channel.replies import End, Reply
 
 STEP_TIMEOUT_S = 600

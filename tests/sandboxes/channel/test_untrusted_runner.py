@@ -11,7 +11,7 @@ import pytest
 from gateway.core.errors import OutcomeUnknown, Unavailable
 from gateway.core.sandbox import Attempt, HookRun
 from gateway.core.sessions import ShellState
-from gateway.core.tools import ToolCall
+from gateway.core.tools.call import ToolCall
 from gateway.sandboxes.channel import rejoin_runner, replies, wire
 
 WELCOME = {

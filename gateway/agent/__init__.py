@@ -1,1 +1,0 @@
-"""A ready agent on Microsoft Agent Framework's harness. Needs the extra `agent`."""

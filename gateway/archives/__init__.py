@@ -1,5 +1,0 @@
-"""Tar archives of a workspace's files, for the runner, the gateway and its clients alike."""
-
-from gateway.archives.folders import pack, unpack
-
-__all__ = ["pack", "unpack"]

@@ -1,0 +1,71 @@
+"""The diff that an approver is shown for a Write or an Edit."""
+
+from gateway.core.authorizer import Judge
+from gateway.core.decisions import Judgement
+from gateway.core.errors import CallgateError
+from gateway.core.sandbox import Sandboxes
+from gateway.core.sessions import Session
+from gateway.core.text import shorten, visible
+from gateway.core.tools.call import ToolCall
+
+_MAX_CHARACTERS = 200_000
+_CUT = "The diff is cut here. The call's input holds the whole change."
+
+
+async def diff_of(
+    judgement: Judgement, session: Session, judge: Judge, sandboxes: Sandboxes
+) -> str | None:
+    """Against the real file if the agent itself could read that; else from the input alone."""
+    call, target = judgement.call, judgement.target
+    if call.tool not in ("Write", "Edit") or target is None:
+        return None
+    reading = ToolCall(tool="Read", input={"file_path": call.input["file_path"]})
+    try:
+        read = await judge.check(session, reading)
+        if read.decision.verdict != "allow" or read.target != target:
+            return _from_input(call, target, "The rules do not allow reading it.")
+        async with sandboxes.use(session) as sandbox:
+            change = await sandbox.preview(call, target)
+    except CallgateError as error:
+        return _from_input(call, target, error.detail)
+    if change.error:
+        return _from_input(call, target, change.text)
+    if not change.text:
+        same = "The new file is empty." if change.created else "The file has this content already."
+        return _headers(target, created=change.created) + _note(same)
+    return _headers(target, created=change.created) + _ended(change.text, cut=change.truncated)
+
+
+def _from_input(call: ToolCall, target: str, why: str) -> str:
+    given = call.input
+    if call.tool == "Write":
+        old, new, effect = "", given["content"], "This replaces all that it holds."
+    else:
+        old, new = given["old_string"], given["new_string"]
+        effect = f"This replaces {'every' if given.get('replace_all') else 'one'} occurrence."
+    removed, added = _signed("-", old), _signed("+", new)
+    spans = (f"{1 if lines else 0},{len(lines)}" for lines in (removed, added))
+    hunk = "@@ -{} +{} @@\n".format(*spans) + "".join(removed + added)
+    return (
+        _note(f"Not compared with the file. {shorten(why, 500)} {effect}")
+        + _headers(target, created=False)
+        + _ended(hunk[:_MAX_CHARACTERS], cut=len(hunk) > _MAX_CHARACTERS)
+    )
+
+
+def _signed(sign: str, text: str) -> list[str]:
+    lines = text[:_MAX_CHARACTERS].removesuffix("\n").split("\n") if text else []
+    return [f"{sign}{line}\n" for line in lines]
+
+
+def _headers(target: str, *, created: bool) -> str:
+    name = visible(target)
+    return f"--- {'/dev/null' if created else name}\n+++ {name}\n"
+
+
+def _ended(hunks: str, *, cut: bool) -> str:
+    return hunks.removesuffix("\n") + "\n" + (_note(_CUT) if cut else "")
+
+
+def _note(text: str) -> str:
+    return f"\\ {visible(text)}\n"

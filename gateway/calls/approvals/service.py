@@ -1,0 +1,213 @@
+"""Approvals. Each leaves `pending` by one conditional update, so a race has one winner."""
+
+import time
+from datetime import timedelta
+from typing import Any
+
+from sqlalchemy import ColumnElement, insert, select, update
+
+from gateway.calls.approvals.config import ApprovalsConfig
+from gateway.calls.approvals.facts import facts_about
+from gateway.calls.approvals.grants import add_grant
+from gateway.calls.approvals.question import Question
+from gateway.calls.approvals.webhook.service import Webhook
+from gateway.core.api_models import Answer, Approval, ApprovalStatus
+from gateway.core.decisions import Judgement
+from gateway.core.errors import Conflict, NotFound
+from gateway.core.events import Event
+from gateway.core.grants import Grant
+from gateway.core.identity import Principal
+from gateway.core.sessions import Session, ShellState
+from gateway.core.values import Page, new_id, now
+from gateway.store.database import AnyRow, Database
+from gateway.store.paging import Window, matching, read_page, visible_to
+from gateway.store.tables import approvals
+from gateway.store.transaction import Transaction
+
+# Sent whenever any approval is requested or settled. Each also signals its own id.
+QUEUE_TOPIC = "approvals"
+
+
+class Approvals:
+    def __init__(self, database: Database, config: ApprovalsConfig, webhook: Webhook) -> None:
+        self.webhook = webhook
+        self._database = database
+        self._timeout = timedelta(seconds=config.timeout_s)
+
+    def request(
+        self,
+        transaction: Transaction,
+        approval_id: str,
+        call_id: str,
+        session: Session,
+        judgement: Judgement,
+        diff: str | None,
+    ) -> None:
+        created_at = now()
+        row = transaction.connection.execute(
+            insert(approvals).returning(approvals),
+            {
+                "id": approval_id,
+                "tenant": session.tenant,
+                "principal": session.principal,
+                "session_id": session.id,
+                "call_id": call_id,
+                "status": ApprovalStatus.PENDING,
+                "question": Question.about(session, judgement, diff),
+                "shell": session.shell,
+                "workspace_identity": session.workspace.identity,
+                "created_at": created_at,
+                "expires_at": created_at + self._timeout,
+            },
+        ).one()
+        self._announce(transaction, "approval.requested", _approval(row))
+
+    async def get(self, principal: Principal, approval_id: str) -> Approval:
+        return _approval(await self._row(approval_id, visible_to(principal, approvals)))
+
+    async def list(
+        self,
+        principal: Principal,
+        window: Window,
+        status: ApprovalStatus,
+        session_id: str | None,
+        wait_s: float = 0,
+    ) -> Page[Approval]:
+        filters = matching(approvals, status=status, session_id=session_id)
+        filters.append(visible_to(principal, approvals))
+        signals, deadline = self._database.signals, time.monotonic() + wait_s
+        with signals.subscribe(QUEUE_TOPIC) as changes:
+            while True:
+                page = await read_page(self._database, approvals, window, _approval, *filters)
+                remaining_s = deadline - time.monotonic()
+                if page.items or remaining_s <= 0 or signals.closed:
+                    return page
+                await changes.wait(remaining_s)
+
+    async def answer(self, principal: Principal, approval_id: str, answer: Answer) -> Approval:
+        """The first answer wins, and repeating it is harmless. Any other raises Conflict."""
+        row = await self._row(approval_id, visible_to(principal, approvals))
+        rules = Question.model_validate(row.question).granted_by(answer)
+        status = ApprovalStatus.APPROVED if answer.verdict == "allow" else ApprovalStatus.DENIED
+
+        def decide(transaction: Transaction) -> None:
+            in_time = approvals.c.expires_at > now()
+            values = {"answer": answer, "decided_by": principal.name}
+            won = self._settle(transaction, approval_id, status, in_time, **values)
+            if won and answer.scope != "once":
+                grant = Grant(
+                    id=new_id("grant"),
+                    tenant=won.tenant,
+                    scope=answer.scope,
+                    session_id=won.session_id if answer.scope == "session" else None,
+                    principal=won.principal if answer.scope == "session" else None,
+                    workspace=won.workspace,
+                    rules=rules,
+                    granted_by=principal.name,
+                    on_behalf_of=answer.on_behalf_of,
+                    approval_id=approval_id,
+                    created_at=now(),
+                )
+                add_grant(transaction, grant, row.workspace_identity)
+
+        await self._database.write(decide)
+        settled = await self.get(principal, approval_id)
+        _require_same_answer(settled, answer)
+        return settled
+
+    async def outcome(self, approval_id: str) -> tuple[Approval, ShellState]:
+        """Waits for an answer or the expiry. Also gives the state that the call was judged in."""
+        with self._database.signals.subscribe(approval_id) as changes:
+            while (row := await self._row(approval_id)).status == ApprovalStatus.PENDING:
+                remaining_s = (row.expires_at - now()).total_seconds()
+                if remaining_s > 0:
+                    await changes.wait(remaining_s)
+                else:
+                    await self._database.write(
+                        lambda change: self._settle(change, approval_id, ApprovalStatus.EXPIRED)
+                    )
+        return _approval(row), ShellState.model_validate(row.shell)
+
+    def withdraw(self, transaction: Transaction, approval_id: str) -> None:
+        self._settle(transaction, approval_id, ApprovalStatus.CANCELLED)
+
+    async def _row(self, approval_id: str, *conditions: ColumnElement[bool]) -> AnyRow:
+        query = select(approvals).where(approvals.c.id == approval_id, *conditions)
+        row = await self._database.row(query)
+        if row is None:
+            raise NotFound(f"There is no approval {approval_id}.")
+        return row
+
+    def _settle(
+        self,
+        transaction: Transaction,
+        approval_id: str,
+        status: ApprovalStatus,
+        *conditions: ColumnElement[bool],
+        **values: Any,
+    ) -> Approval | None:
+        """None if something else settled it first."""
+        pending = approvals.c.status == ApprovalStatus.PENDING
+        row = transaction.connection.execute(
+            update(approvals)
+            .where(approvals.c.id == approval_id, pending, *conditions)
+            .values(status=status, decided_at=now(), **values)
+            .returning(approvals)
+        ).first()
+        if row is None:
+            return None
+        approval = _approval(row)
+        name = "approval.decided" if approval.answer else f"approval.{status}"
+        self._announce(transaction, name, approval)
+        return approval
+
+    def _announce(self, transaction: Transaction, name: str, approval: Approval) -> None:
+        details = {
+            "approval_id": approval.id,
+            "tool": approval.tool,
+            "reason": approval.reason,
+            "expires_at": approval.expires_at.isoformat(),
+            **(approval.answer.model_dump() if approval.answer else {}),
+        }
+        transaction.record(
+            Event(
+                name,
+                approval.tenant,
+                approval.principal,
+                approval.session_id,
+                approval.call_id,
+                approval.decided_by,
+                details,
+            )
+        )
+        self.webhook.tell_of_approval(transaction, name, approval)
+        transaction.signal(approval.id, QUEUE_TOPIC)
+
+
+def _require_same_answer(approval: Approval, answer: Answer) -> None:
+    first = approval.answer
+    if first is None:
+        # One that is still pending is past its time, and about to be marked so.
+        withdrawn = approval.status is ApprovalStatus.CANCELLED
+        status = ApprovalStatus.CANCELLED if withdrawn else ApprovalStatus.EXPIRED
+        detail = "The call was cancelled" if withdrawn else "The approval expired"
+        raise Conflict(f"{detail} before this answer came. Nothing ran.", approval_status=status)
+    if (first.verdict, first.scope, first.wider) != (answer.verdict, answer.scope, answer.wider):
+        raise Conflict(
+            f"{approval.decided_by} has already answered {first.verdict} ({first.scope}).",
+            approval_status=approval.status,
+        )
+
+
+def _approval(row: AnyRow) -> Approval:
+    question = Question.model_validate(row.question)
+    return Approval.model_validate(
+        {
+            **row._asdict(),
+            **row.question,
+            "cwd": row.shell["cwd"],
+            "facts": facts_about(question, row.shell["cwd"]),
+            "scopes": question.scopes,
+            "wider_rules": [rule.text for rule in question.wider_grant],
+        }
+    )

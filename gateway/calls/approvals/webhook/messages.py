@@ -1,0 +1,143 @@
+"""What the webhook says. No I/O."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from gateway.audit.redaction import Redactor
+from gateway.core.api_models import Approval, ApprovalStatus, Fact
+from gateway.core.calls import Call
+from gateway.core.identity import DEFAULT_TENANT
+from gateway.core.text import shorten, visible
+from gateway.core.values import JsonObject, now
+
+MAX_PREVIEW = 1000
+MAX_REASON = 500
+# For all of an approval's facts together.
+MAX_FACTS = 2500
+# How long news is worth sending, when no expiry says otherwise.
+NEWS_LIFE = timedelta(hours=24)
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    # Messages about one subject are delivered in order.
+    subject: str
+    payload: JsonObject
+    give_up_at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Messages:
+    redactor: Redactor
+    public_url: str
+
+    def about_approval(self, event: str, approval: Approval) -> Message:
+        data = {
+            **self._about(approval, approval.input, approval.reason),
+            "approval_id": approval.id,
+            "call_id": approval.call_id,
+            "expires_at": approval.expires_at.isoformat(),
+            "url": f"{self.public_url}/console/approvals/{approval.id}",
+        }
+        facts, whole = self._facts(approval)
+        data |= {
+            "workspace": approval.workspace,
+            "cwd": self._short(approval.cwd, MAX_PREVIEW),
+            "facts": facts,
+            "preview_complete": data["preview_complete"] and whole,
+        }
+        if answer := approval.answer:
+            data |= {
+                "verdict": answer.verdict,
+                "scope": answer.scope,
+                "decided_by": approval.decided_by,
+                "on_behalf_of": answer.on_behalf_of,
+                "answer_reason": answer.reason and self._short(answer.reason, MAX_REASON),
+            }
+        pending = approval.status is ApprovalStatus.PENDING
+        give_up_at = approval.expires_at if pending else now() + NEWS_LIFE
+        return Message(approval.id, _payload(event, data), give_up_at)
+
+    def about_review(self, call: Call) -> Message:
+        reason = call.result.content if call.result else ""
+        data = {
+            **self._about(call, call.rewritten_input or call.input, reason),
+            "approval_id": call.approval_id,
+            "call_id": call.id,
+            "expires_at": None,
+            "url": f"{self.public_url}/console/calls/{call.id}",
+        }
+        return Message(call.id, _payload("call.needs_review", data), now() + NEWS_LIFE)
+
+    def sample(self) -> JsonObject:
+        """Shaped like a real request, about a call that does not exist."""
+        example = Approval(
+            id="apr_sample",
+            call_id="call_sample",
+            session_id="ses_sample",
+            tenant=DEFAULT_TENANT,
+            principal="agent",
+            workspace="default",
+            cwd="/workspace",
+            tool="Bash",
+            input={"command": "echo sample"},
+            facts=(Fact(label="Runs in", text="/workspace"),),
+            reason="This is a sample from `callgate webhook test`. Nothing waits for an answer.",
+            parts=(),
+            scopes={"once": ()},
+            wider_rules=(),
+            status=ApprovalStatus.PENDING,
+            created_at=now(),
+            expires_at=now() + timedelta(hours=1),
+        )
+        payload = self.about_approval("approval.requested", example).payload
+        payload["data"] |= {"sample": True, "url": f"{self.public_url}/console"}
+        return payload
+
+    def _about(self, call: Approval | Call, given: JsonObject, reason: str) -> JsonObject:
+        whole = _as_text(call.tool, given)
+        preview = self._short(whole, MAX_PREVIEW)
+        return {
+            "tenant": call.tenant,
+            "session_id": call.session_id,
+            "principal": call.principal,
+            "tool": call.tool,
+            "preview": preview,
+            # Whoever approves from the preview alone must know if it hides anything.
+            "preview_complete": len(whole) <= MAX_PREVIEW and preview == _shown(whole),
+            "reason": self._short(reason, MAX_REASON),
+        }
+
+    def _facts(self, approval: Approval) -> tuple[list[JsonObject], bool]:
+        """As many as fit, and whether none is left out, cut or redacted."""
+        facts, room, whole = list[JsonObject](), MAX_FACTS, True
+        for fact in approval.facts:
+            limit = room - len(fact.label) - 3
+            if limit < 20:
+                return facts, False
+            # On one line, so that no value can pass for a fact of its own.
+            text = shorten(visible(self.redactor.text(fact.text, limit)), limit)
+            facts.append({"label": fact.label, "text": text})
+            room, whole = limit - len(text), whole and text == visible(fact.text)
+        return facts, whole
+
+    def _short(self, text: str, limit: int) -> str:
+        return shorten(_shown(self.redactor.text(text, limit)), limit)
+
+
+def _shown(text: str) -> str:
+    return visible(text, keep="\n\t")
+
+
+def _as_text(tool: str, given: JsonObject) -> str:
+    if tool == "Bash":
+        return str(given["command"])
+    return "\n".join(
+        f"{name}: {value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+        for name, value in given.items()
+    )
+
+
+def _payload(event: str, data: JsonObject) -> JsonObject:
+    return {"type": event, "timestamp": now().isoformat(), "data": data}

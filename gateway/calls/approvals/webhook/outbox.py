@@ -1,0 +1,89 @@
+"""Messages that wait to be delivered. Each commits with the change that it tells of."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from sqlalchemy import ColumnElement, and_, delete, func, insert, select, update
+
+from gateway.calls.approvals.webhook.messages import Message
+from gateway.core.values import new_id, now
+from gateway.store.database import AnyRow, Database
+from gateway.store.tables import deliveries
+from gateway.store.transaction import Transaction
+
+OUTBOX_TOPIC = "webhook"
+
+
+def enqueue(transaction: Transaction, message: Message) -> None:
+    """An earlier message on the subject is now out of date: it gets a first try, and no other."""
+    execute, earlier = transaction.connection.execute, deliveries.c.subject == message.subject
+    execute(delete(deliveries).where(earlier, deliveries.c.attempts > 0, ~deliveries.c.sending))
+    execute(update(deliveries).where(earlier).values(give_up_at=now()))
+    # Ids give the order, and the last may come from a clock that is ahead of this one.
+    last = execute(select(func.max(deliveries.c.id)).where(earlier)).scalar()
+    execute(
+        insert(deliveries).values(
+            id=max(new_id("msg"), f"{last}0" if last else ""),
+            subject=message.subject,
+            payload=message.payload,
+            attempts=0,
+            sending=False,
+            due_at=now(),
+            give_up_at=message.give_up_at,
+        )
+    )
+    transaction.signal(OUTBOX_TOPIC)
+
+
+class Outbox:
+    """Every change is on condition of a row's `attempts`, so one replica wins each try."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def upcoming(self, limit: int) -> Sequence[AnyRow]:
+        """The first message of each subject, soonest first."""
+        other = deliveries.alias()
+        behind = select(other.c.id).where(
+            other.c.subject == deliveries.c.subject, other.c.id < deliveries.c.id
+        )
+        query = select(deliveries).where(~behind.exists()).order_by(deliveries.c.due_at)
+        return await self._database.rows(query.limit(limit))
+
+    async def claim(self, seen: AnyRow, until: datetime) -> AnyRow | None:
+        """None if another replica was first. A claim that its holder never settles runs out."""
+        claim = (
+            update(deliveries)
+            .where(_unchanged(seen), deliveries.c.due_at <= now())
+            .values(attempts=seen.attempts + 1, sending=True, due_at=until)
+            .returning(deliveries)
+        )
+        return await self._database.write(lambda change: change.connection.execute(claim).first())
+
+    async def remove(self, row: AnyRow) -> None:
+        await self._database.write(lambda transaction: _remove(transaction, row))
+
+    async def postpone(self, claimed: AnyRow, until: datetime) -> bool:
+        """False if the message would be out of date by then, and is given up."""
+
+        def postpone(transaction: Transaction) -> bool:
+            kept = transaction.connection.execute(
+                update(deliveries)
+                .where(_unchanged(claimed), deliveries.c.give_up_at > until)
+                .values(sending=False, due_at=until)
+            ).rowcount
+            if not kept:
+                _remove(transaction, claimed)
+            transaction.signal(OUTBOX_TOPIC)
+            return bool(kept)
+
+        return await self._database.write(postpone)
+
+
+def _remove(transaction: Transaction, row: AnyRow) -> None:
+    transaction.connection.execute(delete(deliveries).where(_unchanged(row)))
+    transaction.signal(OUTBOX_TOPIC)
+
+
+def _unchanged(row: AnyRow) -> ColumnElement[bool]:
+    return and_(deliveries.c.id == row.id, deliveries.c.attempts == row.attempts)

@@ -1,0 +1,1 @@
+"""Past calls: replaying them, suggesting rules from them, and deleting old ones."""

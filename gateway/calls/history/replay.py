@@ -1,0 +1,96 @@
+"""Judges recorded calls again under another policy. Nothing runs and nothing is written."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any, Literal
+
+from sqlalchemy import ColumnElement, Connection, null, select
+
+from gateway.core.decisions import Judgement, Stage, Verdict
+from gateway.core.errors import InvalidInput, Unavailable
+from gateway.core.sessions import Session
+from gateway.core.values import Frozen, JsonObject, id_floor
+from gateway.policy.engine import Policy
+from gateway.sessions.rows import session_from
+from gateway.store.tables import calls, sessions
+
+
+@dataclass(frozen=True, slots=True)
+class PastCall:
+    id: str
+    created_at: datetime
+    session: Session
+    judgement: Judgement
+    asked_a_person: bool
+
+    @property
+    def verdict(self) -> Verdict:
+        """The policy's own, whatever a person, a grant or a hook then answered."""
+        decision = self.judgement.decision
+        asked = self.asked_a_person or decision.stage is Stage.CONFIRMATION
+        return "ask" if asked else decision.verdict
+
+
+class Replayed(Frozen):
+    call_id: str
+    session_id: str
+    tenant: str
+    principal: str
+    created_at: datetime
+    tool: str
+    input: JsonObject
+    was: Verdict
+    # With `error` the call would fail, and so not run.
+    now: Verdict | Literal["error"]
+    reason: str
+
+
+def made_since(moment: datetime | None) -> list[ColumnElement[bool]]:
+    if moment is None or moment.timestamp() < 0:
+        return []
+    return [calls.c.id >= id_floor("call", moment), calls.c.created_at >= moment]
+
+
+def past_calls(connection: Connection, *conditions: ColumnElement[bool]) -> Iterator[PastCall]:
+    """Those that were judged, oldest first."""
+    names = ("id", "created_at", "principal", "judgement", "approval_id")
+    own: list[Any] = [calls.c[name].label(f"call_{name}") for name in names]
+    # A replay has no use for it, and a database that no gateway has upgraded yet lacks it.
+    own.append(null().label("agents"))
+    query = (
+        select(*(column for column in sessions.c if column.name != "agents"), *own)
+        .join_from(calls, sessions, calls.c.session_id == sessions.c.id)
+        .where(calls.c.judgement.is_not(None), *conditions)
+        .order_by(calls.c.id)
+    )
+    for row in connection.execute(query):
+        yield PastCall(
+            row.call_id,
+            row.call_created_at,
+            replace(session_from(row), principal=row.call_principal),
+            Judgement.model_validate(row.call_judgement),
+            asked_a_person=row.call_approval_id is not None,
+        )
+
+
+async def replay(policy: Policy, past: PastCall) -> Replayed:
+    call = past.judgement.call
+    now: Verdict | Literal["error"]
+    try:
+        decision = await policy.replay(past.session, call, past.judgement.evidence)
+        now, reason = decision.verdict, decision.reason
+    except (InvalidInput, Unavailable) as error:
+        now, reason = "error", error.detail
+    return Replayed(
+        call_id=past.id,
+        session_id=past.session.id,
+        tenant=past.session.tenant,
+        principal=past.session.principal,
+        created_at=past.created_at,
+        tool=call.tool,
+        input=call.input,
+        was=past.verdict,
+        now=now,
+        reason=reason,
+    )

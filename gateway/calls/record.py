@@ -1,0 +1,81 @@
+"""A call's row in the ledger."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from gateway.core.calls import NEVER_RAN, Call, CallStatus, Resolution
+from gateway.core.decisions import Judgement
+from gateway.core.tools.call import ToolCall, ToolResult
+from gateway.core.values import JsonObject
+from gateway.store.database import AnyRow
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """Each field is a column of the same name."""
+
+    id: str
+    tenant: str
+    principal: str
+    session_id: str
+    tool: str
+    input: JsonObject
+    key: str | None
+    fingerprint: str | None
+    status: CallStatus
+    created_at: datetime
+    # Goes up only when a person says to run it again.
+    attempt: int = 1
+    # None while running means that the gateway itself runs it.
+    runner_id: str | None = None
+    approval_id: str | None = None
+    judgement: Judgement | None = None
+    result: ToolResult | None = None
+    resolution: Resolution | None = None
+    ended_at: datetime | None = None
+
+    @classmethod
+    def from_row(cls, row: AnyRow) -> "Entry":
+        columns = {name: getattr(row, name) for name in cls.__dataclass_fields__}
+        columns.update(
+            status=CallStatus(row.status),
+            judgement=row.judgement and Judgement.model_validate(row.judgement),
+            result=row.result and ToolResult.model_validate(row.result),
+            resolution=row.resolution and Resolution.model_validate(row.resolution),
+        )
+        return cls(**columns)
+
+    @property
+    def attempt_id(self) -> str:
+        return f"{self.id}.{self.attempt}"
+
+    @property
+    def may_be_sent_again(self) -> bool:
+        """Nothing ran, and nothing refused the call itself."""
+        outdated = self.judgement is not None and self.judgement.outdated
+        return self.status in NEVER_RAN or (self.status is CallStatus.DENIED and outdated)
+
+    @property
+    def as_sent(self) -> ToolCall:
+        return ToolCall(tool=self.tool, input=self.input)
+
+    def view(self, *, replayed: bool = False) -> Call:
+        judged_input = self.judgement.call.input if self.judgement else self.input
+        return Call(
+            id=self.id,
+            session_id=self.session_id,
+            tenant=self.tenant,
+            principal=self.principal,
+            tool=self.tool,
+            input=self.input,
+            rewritten_input=None if judged_input == self.input else judged_input,
+            key=self.key,
+            status=self.status,
+            replayed=replayed,
+            approval_id=self.approval_id,
+            decision=self.judgement.decision if self.judgement else None,
+            result=self.result,
+            resolution=self.resolution,
+            created_at=self.created_at,
+            ended_at=self.ended_at,
+        )

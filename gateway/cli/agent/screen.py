@@ -1,0 +1,82 @@
+"""The terminal of `callgate agent`: the model's words on stdout, and its work on stderr."""
+
+import asyncio
+from contextlib import suppress
+
+import httpx
+from rich.text import Text
+
+from gateway.cli.keyboard import Keyboard
+from gateway.cli.output import err, relay, say, summary
+from gateway.cli.remote import Remote
+from gateway.cli.watch import Watcher, _Overtaken
+from gateway.core.api_models import Approval, ApprovalStatus
+from gateway.core.calls import Call
+from gateway.core.errors import CallgateError
+from gateway.core.text import shorten, visible
+from gateway.core.values import JsonObject
+
+_RESULT_LINES = 4
+
+
+class _Asker(Watcher):
+    def ask_about(self, approval_id: str) -> bool:
+        """False if it is still unanswered."""
+        path = f"/v1/approvals/{approval_id}"
+        approval = Approval.model_validate(self._remote.request("GET", path))
+        with self._keyboard.taken():
+            try:
+                if answer := self._ask(approval, more=False):
+                    self._send(approval, answer)
+            except _Overtaken as overtaken:
+                say(f"\n{overtaken}")
+        return bool(self._remote.request("GET", path)["status"] != ApprovalStatus.PENDING)
+
+
+class Terminal:
+    def __init__(self, approver: Remote | None) -> None:
+        self._approver = approver if Keyboard.is_present() else None
+        # Nothing is printed over a question, and background agents' questions take turns.
+        self._turn = asyncio.Lock()
+        self._mid_line = False
+
+    async def text(self, piece: str) -> None:
+        async with self._turn:
+            relay(piece)
+            self._mid_line = not piece.endswith("\n")
+
+    async def call(self, tool: str, tool_input: JsonObject, background: bool) -> None:
+        async with self._turn:
+            self.end_line()
+            who = "(background) " if background else ""
+            err.print(Text(visible(f"> {who}{tool} {summary(tool_input)}"), "cyan"))
+
+    async def result(self, text: str) -> None:
+        lines = text.strip().split("\n")
+        hidden = len(lines) - _RESULT_LINES
+        shown = [*lines[:_RESULT_LINES], *([f"({hidden} more lines)"] if hidden > 0 else [])]
+        async with self._turn:
+            for line in shown:
+                err.print(Text(f"  {shorten(visible(line.expandtabs(4)), 200)}", "dim"))
+
+    async def ask(self, call: Call) -> None:
+        """If it is not answered here, the call goes on waiting for an answer from elsewhere."""
+        assert call.approval_id is not None and call.decision is not None
+        async with self._turn:
+            self.end_line()
+            if self._approver is not None:
+                watcher = _Asker(self._approver)
+                try:
+                    with suppress(CallgateError, httpx.TransportError, EOFError):
+                        if await asyncio.to_thread(watcher.ask_about, call.approval_id):
+                            return
+                finally:
+                    watcher.stop()
+            say(f"Waiting for approval: {visible(call.decision.reason)}")
+            say(f"  callgate approvals show {call.approval_id}")
+            say(f"  callgate approvals allow {call.approval_id}")
+
+    def end_line(self) -> None:
+        if self._mid_line:
+            relay("\n")
+            self._mid_line = False

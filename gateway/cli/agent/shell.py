@@ -1,0 +1,155 @@
+"""Opens a run's session, feeds it requests and commands, and ends it."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
+
+from openai import AsyncOpenAI
+
+from gateway.cli.agent.conversation import Conversation
+from gateway.cli.agent.history import SavedHistory
+from gateway.cli.agent.runs import Run, Runs
+from gateway.cli.agent.screen import Terminal
+from gateway.cli.agent.slash_commands import run_command
+from gateway.cli.output import err, relay, say
+from gateway.cli.remote import Remote
+from gateway.client import (
+    AsyncCallgate,
+    AsyncSession,
+    CallgateError,
+    InvalidInput,
+    Mode,
+    NotFound,
+    OutcomeUnknown,
+    Unavailable,
+)
+
+EXIT_TODOS_LEFT, EXIT_INTERRUPTED = 3, 130
+_NEW_SANDBOX = (
+    "(The run has resumed in a new sandbox. /workspace is as it was; the working directory, "
+    "variables, background jobs and loaded tools are not.)"
+)
+
+
+class Shell:
+    def __init__(self, runs: Runs, run: Run, gateway: Remote, approver: Remote | None) -> None:
+        self._run = run
+        self._history = SavedHistory(runs, run)
+        self._gateway = gateway
+        self._approver = approver
+        self._terminal = Terminal(approver)
+        self._resources = AsyncExitStack()
+        self._notes: list[str] = []
+
+    def run(self, task: str | None, modes: Sequence[Mode]) -> int:
+        """The exit code. The event loop rests at the prompt, so that Ctrl-C there is simple."""
+        with asyncio.Runner() as loop:
+            try:
+                conversation = loop.run(self._open(modes))
+                if task is not None or self._run.working:
+                    return loop.run(self._take(conversation, task))
+                while (line := _prompt()) is not None:
+                    try:
+                        loop.run(self._take(conversation, line))
+                    except InvalidInput as mistake:
+                        say(mistake.detail)
+                return 0
+            except KeyboardInterrupt:
+                return EXIT_INTERRUPTED
+            finally:
+                self._terminal.end_line()
+                loop.run(self._resources.__aexit__(*sys.exc_info()))
+                if self._run.working:
+                    say(f"To go on: callgate agent --run {self._run.id}")
+
+    async def _open(self, modes: Sequence[Mode]) -> Conversation:
+        run, keep = self._run, self._resources.enter_async_context
+        gate = await keep(_client_for(self._gateway))
+        session = await self._session(gate, modes)
+        key = os.environ.get("OPENAI_API_KEY", "").strip() or "none"
+        model = await keep(AsyncOpenAI(base_url=run.base_url, api_key=key))
+        conversation = Conversation(gate, session, model, self._history, self._terminal)
+        await conversation.note_mode()
+
+        async def wind_up(kind: object, error: BaseException | None, trace: object) -> None:
+            await conversation.stop_background_agents()
+            if not _lost_the_gateway(error):
+                with suppress(CallgateError):
+                    await conversation.note_mode()
+
+        self._resources.push_async_exit(wind_up)
+        say(f"{run.id} in workspace {session.workspace}, {(await session.describe()).mode} mode")
+        return conversation
+
+    async def _session(self, gate: AsyncCallgate, modes: Sequence[Mode]) -> AsyncSession:
+        """The run's own if a crash left it open, with its shell state and its running calls."""
+        run, session = self._run, None
+        if run.session_id is not None:
+            with suppress(NotFound):
+                session = await gate.attach(run.session_id, on_approval=self._terminal.ask)
+        if session is None:
+            self._notes = [_NEW_SANDBOX] if self._history.messages else []
+            session = await gate.session(
+                run.workspace, profile=run.profile, on_approval=self._terminal.ask
+            )
+            earlier = (run.mode, Mode.PLAN if run.planning else None)
+            modes = [*filter(None, earlier), *modes]
+
+        async def end(kind: object, error: BaseException | None, trace: object) -> None:
+            if not _lost_the_gateway(error):
+                await session.end()
+
+        self._resources.push_async_exit(end)
+        run.session_id, run.workspace = session.id, session.workspace
+        for mode in modes:
+            await self._set_mode(session, mode)
+        return session
+
+    async def _set_mode(self, session: AsyncSession, mode: Mode) -> None:
+        """Only an approver may widen it. The model's calls go out under the agent's token."""
+        if self._approver is None or mode is Mode.PLAN:
+            await session.set_mode(mode)
+        else:
+            async with _client_for(self._approver) as approver:
+                await (await approver.attach(session.id)).set_mode(mode)
+        if mode is not Mode.PLAN:
+            self._run.mode = mode
+
+    async def _take(self, conversation: Conversation, line: str | None) -> int:
+        request = None
+        if line is not None:
+            if not line.strip():
+                raise InvalidInput("task", "it is empty")
+            shown, request = await run_command(conversation, line.strip())
+            if shown is not None:
+                relay(shown.rstrip("\n") + "\n")
+            if request is None:
+                return 0
+        notes, self._notes = self._notes, []
+        await conversation.work(request, *notes)
+        self._terminal.end_line()
+        if await conversation.has_open_todos():
+            say("Some todos are still open.")
+            return EXIT_TODOS_LEFT
+        return 0
+
+
+def _lost_the_gateway(error: BaseException | None) -> bool:
+    """Then the session is left open, for the resumed run to find what it was doing."""
+    return isinstance(error, OutcomeUnknown | Unavailable)
+
+
+def _client_for(remote: Remote) -> AsyncCallgate:
+    token = remote.http.headers["Authorization"].removeprefix("Bearer ")
+    return AsyncCallgate(str(remote.http.base_url), token)
+
+
+def _prompt() -> str | None:
+    while True:
+        if sys.stdin.isatty():
+            err.print("callgate> ", style="bold", end="")
+        line = sys.stdin.readline()
+        if not line or line.strip():
+            return line or None

@@ -1,0 +1,85 @@
+"""Anthropic's own tools, spelt as ours before anything is judged, so one rule covers both."""
+
+from collections.abc import Callable
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from gateway.core.errors import InvalidInput
+from gateway.core.sessions import WORKSPACE_ROOT
+from gateway.core.tools.inputs import Argument, Content, Count, ToolInput
+from gateway.core.values import JsonObject
+
+Translation = tuple[str, JsonObject]
+
+# No shell outlives its call, so there is nothing to restart but the working directory.
+_RESTART = (
+    f"cd {WORKSPACE_ROOT} && echo 'The shell is fresh and back in {WORKSPACE_ROOT}. "
+    "Exported variables are kept.'"
+)
+
+
+class _Bash(ToolInput):
+    command: str | None = None
+    restart: bool | None = None
+
+    @model_validator(mode="after")
+    def _does_one_thing(self) -> Self:
+        if bool(self.command) == bool(self.restart):
+            raise ValueError("give either `command` or `restart: true`")
+        return self
+
+
+class _Editor(ToolInput):
+    command: Literal["view", "create", "str_replace", "insert"]
+    path: Argument
+    view_range: tuple[Annotated[Count, Field(ge=1)], int] | None = None
+    file_text: Content | None = None
+    old_str: Annotated[Content, Field(min_length=1)] | None = None
+    new_str: Content | None = None
+    insert_line: Count | None = None
+    insert_text: Content | None = None
+
+    def required(self, field: str) -> object:
+        if (value := getattr(self, field)) is None:
+            raise InvalidInput(f"input.{field}", f"`{self.command}` needs this field")
+        return value
+
+
+def _bash(raw_input: JsonObject) -> Translation:
+    return "Bash", {"command": _Bash.model_validate(raw_input).command or _RESTART}
+
+
+def _editor(raw_input: JsonObject) -> Translation:
+    given = _Editor.model_validate(raw_input)
+    file = {"file_path": given.path}
+    match given.command:
+        case "view":
+            return "Read", {**file, **_lines(*given.view_range or (None, -1)), "list_folder": True}
+        case "create":
+            return "Write", {**file, "content": given.required("file_text")}
+        case "str_replace":
+            old = given.required("old_str")
+            return "Edit", {**file, "old_string": old, "new_string": given.new_str or ""}
+        case "insert":
+            # Earlier versions of the tool call the text `new_str`.
+            earlier = given.insert_text is None and given.new_str is not None
+            text = given.required("new_str" if earlier else "insert_text")
+            line = given.required("insert_line")
+            return "Edit", {**file, "old_string": "", "new_string": text, "insert_line": line}
+
+
+def _lines(first: int | None, last: int) -> JsonObject:
+    if first is None or last == -1:
+        return {"offset": first}
+    if last < first:
+        raise InvalidInput("input.view_range", "the last line is -1, or not before the first")
+    return {"offset": first, "limit": last - first + 1}
+
+
+# Each raises pydantic's ValidationError or InvalidInput, in the dialect's own field names.
+DIALECTS: dict[str, Callable[[JsonObject], Translation]] = {
+    "bash": _bash,
+    "str_replace_based_edit_tool": _editor,
+    "str_replace_editor": _editor,
+}

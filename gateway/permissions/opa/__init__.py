@@ -1,5 +1,0 @@
-"""A real OPA server, kept loaded with Callgate's Rego and the operator's."""
-
-from gateway.permissions.opa.engine import Answer, Document, Engine, open_engine
-
-__all__ = ["Answer", "Document", "Engine", "open_engine"]

@@ -1,0 +1,168 @@
+"""The layers that apply to one session, joined into what Rego and the sandbox need."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gateway.core.boundary import BoundaryRules, Unsearched
+from gateway.core.operator_files import OperatorFiles
+from gateway.core.path_pattern import PathPattern
+from gateway.core.sessions import WORKSPACE_ROOT, Mode, Workspace
+from gateway.core.values import JsonObject
+from gateway.policy.hooks import Hook
+from gateway.policy.protected import compile_guards
+from gateway.policy.rules.grammar import Rule, Subject
+from gateway.policy.rules.lists import compile_lists, globs_in_sandbox, with_host_readings
+from gateway.policy.secret_files import secret_patterns
+from gateway.policy.settings.advice import hosts_never_reached
+from gateway.policy.settings.layer import Layer
+from gateway.policy.settings.session_layer import SESSION_SOURCE
+
+_SHELL_STILL_CAN = {
+    "Read": "a program can still read files; deny Read(path) to mask one",
+    "Write": "a program can still write files; deny Edit to make the workspace read-only",
+}
+# Glob shows only names, and a model cannot ask to read a file that it never hears of.
+_ASKED_BY: dict[Subject, tuple[Subject, ...]] = {"Glob": ("Glob",), "Grep": ("Grep", "read")}
+
+
+@dataclass(frozen=True, slots=True)
+class RuleSet:
+    # What Rego reads.
+    data: JsonObject
+    # The input fields that some `Tool(param:value)` rule looks at.
+    parameters: frozenset[str]
+    default_mode: Mode
+    disables_bypass: bool
+    hooks: tuple[Hook, ...]
+    boundary: BoundaryRules
+
+
+def join_layers(layers: Sequence[Layer], workspace: Workspace, files: OperatorFiles) -> RuleSet:
+    """Lists are joined, and a scalar comes from the last layer that sets it. Blocks."""
+    folders = tuple(dict.fromkeys(path for each in layers for path in each.additional_directories))
+    mounted = [*filter(None, [workspace.host_path]), *map(Path, folders)]
+    deny = [with_host_readings(rule, mounted) for layer in layers for rule in layer.deny]
+    ask = [with_host_readings(rule, mounted) for layer in layers for rule in layer.ask]
+    allow = [rule for layer in layers for rule in layer.allow]
+    for_shell = list(_shell_hosts(allow, deny))
+    allow = [rule for rule in allow if rule.subject != "proxy"] + for_shell
+    secrets = _secrets(layers, workspace, folders)
+    denied_variables = {name for layer in layers for name in layer.denied_variables}
+    disables_bypass = any(layer.disables_bypass for layer in layers)
+    auto_allow = [layer.auto_allow_bash for layer in layers if layer.auto_allow_bash is not None]
+    guards = compile_guards(files, workspace, folders)
+    hooks = tuple(hook for layer in layers for hook in layer.hooks)
+    edit_denied = tuple(_for_mounts(deny, "edit", workspace))
+    read_denied = tuple(_for_mounts(deny, "read", workspace))
+    untrusted = {SESSION_SOURCE, *(layer.source for layer in layers if layer.only_restricts)}
+    operators_files = (
+        guards["protected"],
+        *(each.regex for each, source in edit_denied if source != SESSION_SOURCE),
+    )
+    # A masked script is empty and exits 0, so denying a read could silence another layer's hook.
+    sparing = {source for source in untrusted if any(hook.source != source for hook in hooks)}
+    never_reached = hosts_never_reached(for_shell, deny)
+    return RuleSet(
+        data={
+            **compile_lists({"deny": deny, "ask": ask, "allow": allow}, workspace.host_path),
+            "guards": guards,
+            "secrets": [
+                {"rule": each.rule, "regex": each.regex, "spared": each.spared} for each in secrets
+            ],
+            "auto_allow_bash": bool(auto_allow and auto_allow[-1]),
+            "disables_bypass": disables_bypass,
+        },
+        parameters=frozenset(rule.parameter for rule in (*deny, *ask) if rule.parameter),
+        default_mode=_default_mode(layers, disables_bypass),
+        disables_bypass=disables_bypass,
+        hooks=hooks,
+        boundary=BoundaryRules(
+            read_denied=tuple(
+                pattern._replace(spared=operators_files) if source in sparing else pattern
+                for pattern, source in read_denied
+            ),
+            operators_files=operators_files,
+            edit_denied=tuple(pattern for pattern, _ in edit_denied),
+            secrets=secrets,
+            unsearched={tool: _unsearched(tool, deny, ask, workspace) for tool in _ASKED_BY},
+            workspace_read_only=any(rule.names_whole("Edit") for rule in deny),
+            additional_directories=folders,
+            env={
+                name: value
+                for layer in layers
+                for name, value in layer.env.items()
+                if name not in denied_variables
+            },
+            allowed_hosts=tuple(
+                dict.fromkeys(str(r.specifier) for r in for_shell if r not in never_reached)
+            ),
+            unenforced=tuple(_unenforced(deny, sparing)),
+        ),
+    )
+
+
+def _default_mode(layers: Sequence[Layer], disables_bypass: bool) -> Mode:
+    chosen = [each.default_mode for each in layers if each.default_mode and not each.only_restricts]
+    limits = [each.default_mode for each in layers if each.default_mode and each.only_restricts]
+    mode = min((chosen[-1] if chosen else Mode.DEFAULT, *limits), key=list(Mode).index)
+    return Mode.DEFAULT if disables_bypass and mode is Mode.BYPASS_PERMISSIONS else mode
+
+
+def _secrets(
+    layers: Sequence[Layer], workspace: Workspace, folders: Sequence[str]
+) -> tuple[PathPattern, ...]:
+    choices = [layer.hides_secrets for layer in layers if layer.hides_secrets is not None]
+    if choices and not choices[-1]:
+        return ()
+    carved = [
+        glob.when_allowing().regex
+        for layer in layers
+        for rule in layer.secret_carvings
+        for glob in globs_in_sandbox(rule, workspace.host_path)
+    ]
+    return tuple(secret_patterns((WORKSPACE_ROOT, *folders), carved))
+
+
+def _shell_hosts(allow: Sequence[Rule], deny: Sequence[Rule]) -> Iterator[Rule]:
+    """With WebFetch switched off, its domains must not stay open to `curl`."""
+    fetches = not any(rule.names_whole("WebFetch") for rule in deny)
+    for rule in allow:
+        if rule.subject == "proxy" or (rule.subject == "host" and fetches):
+            yield replace(rule, subject="proxy")
+
+
+_Mount = tuple[PathPattern, str]
+
+
+def _for_mounts(rules: Sequence[Rule], subject: Subject, workspace: Workspace) -> Iterator[_Mount]:
+    for rule in rules:
+        if rule.subject == subject:
+            for glob in globs_in_sandbox(rule, workspace.host_path):
+                yield glob.restricting(rule.text, rule.exceptions(glob)), rule.source
+
+
+def _unsearched(
+    tool: Subject, deny: Sequence[Rule], ask: Sequence[Rule], workspace: Workspace
+) -> Unsearched:
+    """Rego judges the folder that a search names, and never sees the files in it."""
+    return Unsearched(
+        denied=tuple(pattern for pattern, _ in _for_mounts(deny, tool, workspace)),
+        asked=tuple(
+            pattern for by in _ASKED_BY[tool] for pattern, _ in _for_mounts(ask, by, workspace)
+        ),
+    )
+
+
+def _unenforced(deny: Sequence[Rule], sparing: Collection[str]) -> Iterator[str]:
+    if any(rule.names_whole("Bash") for rule in deny):
+        return
+    read_only = any(rule.names_whole("Edit") for rule in deny)
+    for rule in deny:
+        for tool, gap in _SHELL_STILL_CAN.items():
+            if rule.names_whole(tool) and not (read_only and tool == "Write"):
+                yield f"{rule.text}: {gap}"
+        if rule.subject in ("Glob", "Grep"):
+            yield f"{rule.text}: binds that tool alone; deny Read({rule.specifier}) to mask it"
+        if rule.subject == "read" and rule.source in sparing:
+            yield f"{rule.text}: masks no file that the operator made read-only, as hooks need them"

@@ -1,0 +1,221 @@
+"""Runs the hooks that match an event and settles what they say."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+import structlog
+
+from gateway.core.sandbox import Sandboxes
+from gateway.core.sessions import Session
+from gateway.core.tools.call import ToolCall, ToolResult
+from gateway.core.values import JsonObject
+from gateway.policy.config import HooksConfig
+from gateway.policy.hooks import answers, payloads
+from gateway.policy.hooks.answers import NO_OPINION, HookOutcome, Reply
+from gateway.policy.hooks.definitions import EVENTS, Event, Hook, parse_hooks
+from gateway.policy.hooks.handlers import Handlers
+
+# Which of these permission rules match the call.
+MatchRules = Callable[[Session, ToolCall, Sequence[str]], Awaitable[Collection[str]]]
+
+MAX_BACKGROUND_HOOKS = 256
+_NOTIFICATION_TYPE = "permission_prompt"
+
+log = structlog.get_logger()
+
+
+class HookRunner:
+    """What all sessions' hooks share."""
+
+    def __init__(self, config: HooksConfig) -> None:
+        block = {event: getattr(config, event) for event in EVENTS}
+        parsed = parse_hooks(block, "callgate.toml", on_host=True)
+        self.config = config
+        self.warnings = parsed.warnings
+        self.handlers = Handlers()
+        self.background: set[asyncio.Task[None]] = set()
+        self.host_hooks = parsed.hooks
+
+    def bind(self, hooks: Iterable[Hook], match: MatchRules, sandboxes: Sandboxes) -> "Hooks":
+        """The config's hooks, followed by those of a session's settings."""
+        return Hooks((*self.host_hooks, *hooks), match, sandboxes, self)
+
+    async def close(self) -> None:
+        for task in self.background:
+            task.cancel()
+        await asyncio.gather(*self.background, return_exceptions=True)
+        await self.handlers.close()
+
+
+class Hooks:
+    def __init__(
+        self, hooks: tuple[Hook, ...], match: MatchRules, sandboxes: Sandboxes, runner: HookRunner
+    ) -> None:
+        self.all = hooks
+        self._by_event = {event: [h for h in hooks if h.event == event] for event in EVENTS}
+        self._match = match
+        self._sandboxes = sandboxes
+        self._runner = runner
+
+    def wants(self, event: Event, tool: str) -> bool:
+        return any(hook.matcher.search(tool) for hook in self._by_event[event])
+
+    async def pre_tool_use(self, session: Session, call: ToolCall, call_id: str) -> HookOutcome:
+        """Raises Unavailable or OverCapacity if a hook's sandbox or `if` cannot be had."""
+        if not self.wants("PreToolUse", call.tool):
+            return NO_OPINION
+        first = await self._consult("PreToolUse", session, call, call_id)
+        return await self._settle(first, session, call_id)
+
+    async def permission_request(
+        self, session: Session, call: ToolCall, call_id: str
+    ) -> HookOutcome:
+        """`pass` leaves the question to a person. A rewritten call must be judged again."""
+        if not self.wants("PermissionRequest", call.tool):
+            return NO_OPINION
+        first = await self._consult("PermissionRequest", session, call, call_id)
+        outcome = await self._settle(first, session, call_id)
+        return NO_OPINION if outcome.verdict in ("ask", "pass") else outcome
+
+    async def after_call(
+        self, session: Session, call: ToolCall, call_id: str, result: ToolResult, ms: float
+    ) -> ToolResult:
+        """Never raises. Hooks take turns, so that one redaction cannot undo another."""
+        event: Event = "PostToolUseFailure" if result.is_error else "PostToolUse"
+        if not self.wants(event, call.tool):
+            return result
+        try:
+            hooks = await self._select(event, session, call)
+        except Exception:
+            log.exception("hook.not_selected", hook_event=event, session_id=session.id)
+            return result
+        notes: list[str] = []
+        payload = payloads.call_payload(event, session, call, call_id)
+        for hook in hooks:
+            fields = payloads.result_fields(call, result, ms)
+            try:
+                reply = await self._deliver(hook, session, payload | fields)
+            except Exception as error:
+                reply = Reply(None, failure=f"could not be run: {error}")
+            result, outcome = answers.read_after_call(hook, reply, result)
+            _log_failure(hook, session, outcome.failure)
+            notes += outcome.notes
+        return result.with_notes(*notes)
+
+    async def notify(self, session: Session, message: str) -> None:
+        """Says that a call waits for a person. Never raises."""
+        hooks = [h for h in self._by_event["Notification"] if h.matcher.search(_NOTIFICATION_TYPE)]
+        if not hooks:
+            return
+        payload = payloads.event_payload("Notification", session) | {
+            "message": message,
+            "title": "Approval needed",
+            "notification_type": _NOTIFICATION_TYPE,
+        }
+        await asyncio.gather(
+            *(self._deliver_unheard(hook, session, payload) for hook in _distinct(hooks))
+        )
+
+    async def _settle(
+        self, first: list[tuple[Hook, HookOutcome]], session: Session, call_id: str
+    ) -> HookOutcome:
+        """After a rewrite the other PreToolUse hooks see the new call, since that is what runs."""
+        combined = answers.combine([outcome for _, outcome in first])
+        if combined.rewritten is None:
+            return combined
+        authors = [hook for hook, outcome in first if outcome.rewritten]
+        second = await self._consult("PreToolUse", session, combined.rewritten, call_id, authors)
+        # An allow is for the input that the hook saw or wrote. An objection to the old one stands.
+        standing = [
+            outcome
+            if outcome.rewritten or outcome.verdict != "allow"
+            else replace(outcome, verdict="pass", reason=None)
+            for _, outcome in first
+        ]
+        return answers.combine([*standing, *(outcome for _, outcome in second)])
+
+    async def _consult(
+        self,
+        event: Event,
+        session: Session,
+        call: ToolCall,
+        call_id: str,
+        excused: Sequence[Hook] = (),
+    ) -> list[tuple[Hook, HookOutcome]]:
+        heard = {(hook.event, _identity(hook)) for hook in excused}
+        selected = await self._select(event, session, call)
+        hooks = [hook for hook in selected if (event, _identity(hook)) not in heard]
+        payload = payloads.call_payload(event, session, call, call_id)
+        shown = ToolCall(tool=call.tool, input=payload["tool_input"])
+        tasks = [asyncio.create_task(self._deliver(h, session, payload)) for h in hooks]
+        try:
+            replies = await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+        pre = event == "PreToolUse"
+        read = answers.read_pre_tool_use if pre else answers.read_permission_request
+        outcomes = []
+        for hook, reply in zip(hooks, replies, strict=True):
+            outcome = read(hook, reply, shown, self._runner.config)
+            _log_failure(hook, session, outcome.failure)
+            outcomes.append((hook, outcome))
+        return outcomes
+
+    async def _select(self, event: Event, session: Session, call: ToolCall) -> list[Hook]:
+        hooks = [hook for hook in self._by_event[event] if hook.matcher.search(call.tool)]
+        if conditions := sorted({hook.condition for hook in hooks if hook.condition}):
+            matched = await self._match(session, call, conditions)
+            hooks = [hook for hook in hooks if not hook.condition or hook.condition in matched]
+        return _distinct(hooks)
+
+    async def _deliver(self, hook: Hook, session: Session, payload: JsonObject) -> Reply:
+        if not hook.handler.in_background:
+            return await self._runner.handlers.deliver(hook, session, payload, self._sandboxes)
+        background = self._runner.background
+        if len(background) >= MAX_BACKGROUND_HOOKS:
+            _log_failure(hook, session, f"{hook.name} was skipped: too many are still running")
+        else:
+            task = asyncio.create_task(self._deliver_unheard(hook, session, payload))
+            background.add(task)
+            task.add_done_callback(background.discard)
+        return Reply()
+
+    async def _deliver_unheard(self, hook: Hook, session: Session, payload: JsonObject) -> None:
+        """For a hook whose answer decides nothing. Never raises."""
+        try:
+            reply = await self._runner.handlers.deliver(hook, session, payload, self._sandboxes)
+        except Exception as error:
+            reply = Reply(None, failure=f"could not be run: {error}")
+        if reply.code != 0:
+            problem = reply.failure or f"exited with {reply.code}"
+            _log_failure(hook, session, f"{hook.name} {problem}")
+
+
+def _distinct(hooks: Iterable[Hook]) -> list[Hook]:
+    """A handler that several layers or matchers name runs once."""
+    first: dict[tuple[bool, str], Hook] = {}
+    for hook in hooks:
+        first.setdefault(_identity(hook), hook)
+    return list(first.values())
+
+
+def _identity(hook: Hook) -> tuple[bool, str]:
+    return hook.on_host, hook.handler.model_dump_json(exclude={"condition", "timeout"})
+
+
+def _log_failure(hook: Hook, session: Session, failure: str | None) -> None:
+    if failure:
+        log.warning("hook.failed", hook_event=hook.event, session_id=session.id, problem=failure)
+
+
+@asynccontextmanager
+async def open_hooks(config: HooksConfig) -> AsyncIterator[HookRunner]:
+    """Raises ConfigError for a broken hook in the config."""
+    runner = HookRunner(config)
+    try:
+        yield runner
+    finally:
+        await runner.close()

@@ -1,0 +1,173 @@
+"""Delivers a payload to a hook: in the sandbox, on the host, or over HTTP."""
+
+import asyncio
+import json
+import os
+import re
+import signal
+from collections.abc import Mapping
+from contextlib import suppress
+
+import httpx
+
+from gateway.core.sandbox import HookRun, Sandboxes
+from gateway.core.sessions import WORKSPACE_ROOT, Session
+from gateway.core.values import JsonObject
+from gateway.policy.hooks.answers import Reply
+from gateway.policy.hooks.definitions import Command, Hook, Http
+
+# Room for a rewritten Write.
+MAX_REPLY_BYTES = 16 * 2**20
+_TOO_LONG = Reply(None, failure=f"answered with more than {MAX_REPLY_BYTES // 2**20} MB")
+_VARIABLE = re.compile(r"\$\{(\w+)\}|\$(\w+)")
+# How long output may trail a hook's exit, when a job that it left behind holds the pipe open.
+_DRAIN_S = 0.1
+
+
+class Handlers:
+    def __init__(self) -> None:
+        self._http: httpx.AsyncClient | None = None
+        self._opening = asyncio.Lock()
+
+    async def deliver(
+        self, hook: Hook, session: Session, payload: JsonObject, sandboxes: Sandboxes
+    ) -> Reply:
+        """Raises Unavailable or OverCapacity if there is no sandbox: that is no hook's fault."""
+        handler = hook.handler
+        # Compact and unescaped, as scripts that grep their input expect.
+        body = json.dumps(payload, ensure_ascii=False, separators=(",", ":"))
+        if isinstance(handler, Http):
+            return await self._post(handler, body)
+        if hook.on_host:
+            return await _run_on_host(handler, session, body)
+        environment = {"CLAUDE_PROJECT_DIR": WORKSPACE_ROOT}
+        if hook.only_restricts:
+            environment["HOME"] = "/tmp"  # Where it can still keep a log or a cache.
+        argv = handler.argv(WORKSPACE_ROOT)
+        run = HookRun(argv, body + "\n", environment, handler.timeout, hook.only_restricts)
+        async with sandboxes.use(session) as sandbox:
+            ended = await sandbox.run_hook(run)
+        if ended.code is None:
+            return _timed_out(handler)
+        return Reply(ended.code, ended.stdout, ended.stderr)
+
+    async def close(self) -> None:
+        if self._http:
+            await self._http.aclose()
+
+    async def _post(self, handler: Http, body: str) -> Reply:
+        async with self._opening:
+            # Made on first need and off the loop, since it reads the CA bundle.
+            self._http = self._http or await asyncio.to_thread(httpx.AsyncClient, timeout=None)
+        try:
+            headers = httpx.Headers({"content-type": "application/json"})
+            headers.update(_expand_headers(handler, os.environ))
+            content = body.encode(errors="replace")
+            # Built apart from the client, which would add cookies from other sessions' calls.
+            request = httpx.Request("POST", handler.url, headers=headers, content=content)
+            async with asyncio.timeout(handler.timeout):
+                return await _read_response(await self._http.send(request, stream=True))
+        except TimeoutError:
+            return _timed_out(handler)
+        except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+            # The error's own text can quote a header.
+            return Reply(None, failure=f"could not be reached ({type(error).__name__})")
+
+
+def _expand_headers(handler: Http, environment: Mapping[str, str]) -> dict[str, str]:
+    def value_of(found: re.Match[str]) -> str:
+        name = found[1] or found[2]
+        return environment.get(name, "") if name in handler.allowed_env_vars else ""
+
+    return {name: _VARIABLE.sub(value_of, text).strip() for name, text in handler.headers.items()}
+
+
+async def _read_response(response: httpx.Response) -> Reply:
+    body = bytearray()
+    try:
+        if not response.is_success:
+            return Reply(None, failure=f"answered with HTTP {response.status_code}")
+        async for chunk in response.aiter_bytes():
+            body += chunk
+            if len(body) > MAX_REPLY_BYTES:
+                return _TOO_LONG
+    finally:
+        await response.aclose()
+    text = body.decode("utf-8-sig", errors="replace").strip()
+    if text and not text.startswith("{"):
+        return Reply(None, failure="answered with something other than a JSON object")
+    return Reply(stdout=text)
+
+
+def _timed_out(handler: Command | Http) -> Reply:
+    return Reply(None, failure=f"did not answer within {handler.timeout:g} s")
+
+
+class _HostProcess(asyncio.SubprocessProtocol):
+    """Tells an exit from a closed pipe, which `Process.wait` does not."""
+
+    def __init__(self) -> None:
+        self.output = {1: bytearray(), 2: bytearray()}
+        self.overflowed = False
+        self.ended = asyncio.Event()
+        self.drained = asyncio.Event()
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if len(self.output[fd]) + len(data) > MAX_REPLY_BYTES:
+            self.overflowed = True
+            self.ended.set()
+        else:
+            self.output[fd] += data
+
+    def process_exited(self) -> None:
+        self.ended.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.drained.set()
+
+
+async def _run_on_host(handler: Command, session: Session, body: str) -> Reply:
+    project_dir = str(session.workspace.host_path or "")
+    environment = {name: value for name, value in os.environ.items() if not _is_ours(name)}
+    try:
+        transport, process = await asyncio.get_running_loop().subprocess_exec(
+            _HostProcess,
+            *handler.argv(project_dir),
+            # Never the gateway's own directory, which is often a workspace that the model writes.
+            cwd="/",
+            env=environment | {"CLAUDE_PROJECT_DIR": project_dir},
+            start_new_session=True,
+        )
+    except OSError as error:
+        return Reply(None, failure=f"could not be started: {error.strerror}")
+    try:
+        _feed(transport, body)
+        async with asyncio.timeout(handler.timeout):
+            await process.ended.wait()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(process.drained.wait(), _DRAIN_S)
+    except TimeoutError:
+        return _timed_out(handler)
+    finally:
+        code = transport.get_returncode()
+        if code is None:
+            with suppress(ProcessLookupError):
+                os.killpg(transport.get_pid(), signal.SIGKILL)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(process.drained.wait(), 1)
+        transport.close()
+    stdout, stderr = (output.decode(errors="replace") for output in process.output.values())
+    return _TOO_LONG if process.overflowed else Reply(code, stdout, stderr)
+
+
+def _is_ours(variable: str) -> bool:
+    """These hold the gateway's tokens and keys."""
+    return variable.upper().startswith("CALLGATE_")
+
+
+def _feed(transport: asyncio.SubprocessTransport, body: str) -> None:
+    stdin: asyncio.WriteTransport = transport.get_pipe_transport(0)  # type: ignore[assignment]
+    # A hook need not read its input, and may be gone already.
+    if stdin and not stdin.is_closing():
+        stdin.write(body.encode(errors="replace") + b"\n")
+        stdin.close()

@@ -1,0 +1,121 @@
+"""A call as the documents that Rego reads. No I/O, and no verdicts."""
+
+import json
+from collections.abc import Collection, Iterable, Iterator
+
+from gateway.core.sessions import Session
+from gateway.core.tools.call import ToolCall
+from gateway.core.values import JsonObject
+from gateway.policy.analysis import NETWORK, Outline, Part, subject_name, tool_names
+from gateway.policy.resolved_paths import Links
+from gateway.policy.rules.domains import host_subject
+
+# In the `writes` that the operator's `allow` sees, for a target known only at run time.
+_ANYWHERE = "/"
+_HTTPS_PORT = 443
+
+
+def call_facts(outline: Outline, links: Links, parameters: Collection[str]) -> JsonObject:
+    """What the built-in policy reads. `parameters` are the input fields that rules look at."""
+    call = outline.call
+    names = tool_names(call.tool)
+    if (subject := subject_name(call)) is not None:
+        names = {effect: [*known, f"{call.tool}({subject})"] for effect, known in names.items()}
+    if tested := list(_parameter_names(call, parameters)):
+        names |= {effect: names[effect] + tested for effect in ("deny", "ask")}
+    parts = [_part_facts(part, call.tool, links) for part in outline.parts]
+    facts = {"tool": call.tool, "names": names, "parts": parts, "opaque": outline.opaque}
+    return facts | {"fixtures": dict.fromkeys(links.fixtures, True)} if links.fixtures else facts
+
+
+def operator_input(outline: Outline, links: Links, session: Session) -> JsonObject:
+    """The `input` of the operator's Rego, as `policies/schemas/input.json` publishes it."""
+    call, parts = outline.call, outline.parts
+    document: JsonObject = {
+        "tool": call.tool,
+        "args": call.input,
+        "commands": _commands(parts),
+        "opaque": outline.opaque,
+        "reads": _distinct(name for names in _paths(parts, links, {"read"}) for name in names),
+        "writes": _distinct(name for names in _written(parts, links) for name in names),
+        "principal": session.principal,
+        "session": {
+            "id": session.id,
+            "tenant": session.tenant,
+            "workspace": session.workspace.name,
+            "mode": session.mode.value,
+        },
+    }
+    if destination := parts[0].host:
+        document |= {"host": destination[0], "port": destination[1] or _HTTPS_PORT}
+    if call.tool == NETWORK:
+        seen = ("method", "path", "query")
+        document |= {key: call.input[key] for key in seen if key in call.input}
+    return document
+
+
+def operator_facts(outline: Outline, links: Links, session: Session) -> JsonObject:
+    """`whole` is what `deny` and `ask` see, and `narrowed` is laid over it for each `allow`."""
+    whole = operator_input(outline, links, session)
+    views = [whole]
+    if outline.parts[0].kind == "network_request":
+        # Nobody should be asked to open a host to which every connection would be denied.
+        address = {"host": whole["host"], "port": whole["port"]}
+        views.append(whole | {"tool": NETWORK, "args": address})
+    return {"whole": views, "narrowed": [_narrowed(part, links) for part in outline.parts]}
+
+
+def _part_facts(part: Part, tool: str, links: Links) -> JsonObject:
+    readers = ["read", tool] if tool in ("Glob", "Grep") else ["read"]
+    facts: JsonObject = {
+        "kind": part.kind,
+        "paths": [
+            {
+                "access": access,
+                "names": names,
+                "real": names[-1],
+                "indexes": readers if access == "read" else ["edit"],
+            }
+            for access, target in part.paths
+            for names in links.spellings(access, target)
+        ],
+    }
+    if part.writes_unknown:
+        facts["writes_unknown"] = True
+    if part.command:
+        facts["facts"] = part.command.facts
+    if part.host:
+        facts["host"] = host_subject(*part.host)
+    return facts
+
+
+def _parameter_names(call: ToolCall, parameters: Collection[str]) -> Iterator[str]:
+    for name, value in call.input.items():
+        if name in parameters and not isinstance(value, dict | list):
+            yield f"{call.tool}({name}:{value if isinstance(value, str) else json.dumps(value)})"
+
+
+def _narrowed(part: Part, links: Links) -> JsonObject:
+    # Only where each path leads, so that no symlink can borrow the name of an allowed folder.
+    writes = _distinct(names[-1] for names in _written([part], links))
+    return {"commands": _commands([part]), "writes": writes + [_ANYWHERE] * part.writes_unknown}
+
+
+def _commands(parts: Iterable[Part]) -> list[JsonObject]:
+    commands = (part.command for part in parts if part.command and part.command.argv)
+    return [{"program": command.program, "argv": list(command.argv)} for command in commands]
+
+
+def _written(parts: Iterable[Part], links: Links) -> Iterator[list[str]]:
+    return _paths(parts, links, {"write", "remove"})
+
+
+def _paths(parts: Iterable[Part], links: Links, accesses: Collection[str]) -> Iterator[list[str]]:
+    for part in parts:
+        for access, target in part.paths:
+            if access in accesses:
+                yield from links.spellings(access, target)
+
+
+def _distinct(paths: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(paths))

@@ -1,0 +1,121 @@
+"""An OPA process on loopback that serves one revision for its whole life."""
+
+import asyncio
+import json
+import secrets
+import socket
+from pathlib import Path
+
+from gateway.core.errors import Unavailable
+from gateway.policy.opa.bundle import Bundle, digest, staged
+from gateway.policy.opa.client import Client
+from gateway.policy.opa.programs import opa_environment
+
+_START_TIMEOUT_S = 60
+_START_TRIES = 3
+_LOG_TAIL_BYTES = 4000
+
+# The kernel closes the gateway's end of stdin however the gateway dies, and that kills OPA. Unlike
+# a parent-death signal, this works beyond Linux and is not tied to the thread that started it.
+_TETHER = """
+exec 3<&0
+"$@" 3<&- & opa=$!
+{ read -r _ <&3; kill -9 "$opa"; } 2>/dev/null & watcher=$!
+wait "$opa"
+kill "$watcher" 2>/dev/null
+wait
+"""
+_FLAGS = (
+    "--server",
+    "--authentication=token",
+    "--authorization=basic",
+    "--skip-version-check",
+    "--optimize-store-for-read-speed",
+    "--log-level=error",
+    "--log-format=text",
+)
+
+
+class ChildServer:
+    def __init__(self, process: asyncio.subprocess.Process, client: Client) -> None:
+        self.client = client
+        self._process = process
+        self._log = asyncio.create_task(self._read_log())
+
+    @property
+    def exited(self) -> bool:
+        return self._process.returncode is not None
+
+    async def stop(self) -> None:
+        try:
+            await self.client.close()
+        finally:
+            assert self._process.stdin
+            self._process.stdin.close()
+        await self._process.wait()
+        await self._log
+
+    async def wait_until_ready(self) -> None:
+        await self.client.open()
+        try:
+            async with asyncio.timeout(_START_TIMEOUT_S):
+                while not await self.client.healthy():
+                    if self.exited:
+                        raise Unavailable(f"OPA did not start: {await self._log}")
+                    await asyncio.sleep(0.01)
+        except TimeoutError:
+            raise Unavailable(f"OPA did not start within {_START_TIMEOUT_S} s") from None
+
+    async def _read_log(self) -> str:
+        assert self._process.stdout
+        tail = b""
+        while chunk := await self._process.stdout.read(_LOG_TAIL_BYTES):
+            tail = (tail + chunk)[-_LOG_TAIL_BYTES:]
+        return tail.decode(errors="replace").strip()
+
+
+async def start_child(opa: Path, scratch: Path, timeout_s: float, bundle: Bundle) -> ChildServer:
+    """Raises Unavailable. Only the token's hash leaves this process other than in a request."""
+    token = secrets.token_urlsafe(32)
+    files = bundle.files() | {"system/data.json": json.dumps({"token_sha256": digest(token)})}
+    async with staged(files, scratch) as folder:
+        for _ in range(_START_TRIES - 1):
+            try:
+                return await _start(opa, folder, token, timeout_s)
+            except Unavailable as error:
+                # OPA cannot report a port of its own choosing, so ours may be taken by now.
+                if "address already in use" not in error.detail:
+                    raise
+        return await _start(opa, folder, token, timeout_s)
+
+
+async def _start(opa: Path, folder: Path, token: str, timeout_s: float) -> ChildServer:
+    try:
+        address = f"127.0.0.1:{_free_port()}"
+        process = await asyncio.create_subprocess_exec(
+            *("/bin/sh", "-c", _TETHER, "callgate-opa"),
+            *(opa, "run", *_FLAGS, f"--addr={address}", "."),
+            cwd=folder,
+            # Collecting garbage less often saves a sixth of OPA's CPU for about 15 MB.
+            env=opa_environment() | {"GOGC": "400"},
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+            # Ctrl-C must not take OPA away from a gateway that is still finishing its calls.
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise Unavailable(f"cannot start OPA: {error}") from error
+    server = ChildServer(process, Client(f"http://{address}", token, timeout_s))
+    try:
+        await server.wait_until_ready()
+    except BaseException:
+        await server.stop()
+        raise
+    return server
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])

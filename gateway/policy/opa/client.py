@@ -1,0 +1,88 @@
+"""opa-python-client, with errors that keep OPA's own explanation."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+import aiohttp
+import pydantic_core
+from opa_client.opa_async import AsyncOpaClient
+
+from gateway.core.errors import Unavailable
+from gateway.core.text import shorten
+from gateway.policy.opa.bundle import describe_errors
+
+
+class Unreachable(Unavailable):
+    """No server answered."""
+
+
+class TimedOut(Unavailable):
+    """The server is stuck, or the policy is slow."""
+
+
+class Refused(Unavailable):
+    """The server answered with an error, whose `status` is in `context`."""
+
+
+class Client(AsyncOpaClient):
+    def __init__(self, url: str, token: str | None, timeout_s: float) -> None:
+        parts = urlsplit(url)
+        super().__init__(  # type: ignore[no-untyped-call]
+            ssl=parts.scheme == "https", token=token, timeout=timeout_s
+        )
+        # The library's own host and port cannot express IPv6 or a path behind a reverse proxy.
+        self._base_url = url.rstrip("/")
+        self.root_url = f"{self._base_url}/v1"
+        self._in_flight = 0
+
+    async def open(self) -> None:
+        """The library's own session would keep cookies and ask for compression on each query."""
+        self._session = aiohttp.ClientSession(
+            headers=self.headers,
+            timeout=aiohttp.ClientTimeout(total=self.timeout),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"),
+            json_serialize=lambda value: pydantic_core.to_json(value).decode(),
+        )
+
+    async def close(self) -> None:
+        """Lets the requests that are under way finish first."""
+        while self._in_flight:  # noqa: ASYNC110 (rare, and keeps each request cheap)
+            await asyncio.sleep(0.01)
+        await self.close_connection()  # type: ignore[no-untyped-call]
+
+    async def healthy(self) -> bool:
+        return await self.check_health(diagnostic_url=f"{self._base_url}/health")
+
+    @asynccontextmanager
+    async def _request(
+        self, method: str, url: str, **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Every method of the library sends through this one."""
+        if self._session is None:
+            raise Unreachable("OPA has been stopped")
+        self._in_flight += 1
+        try:
+            async with self._session.request(method, url, **options) as response:
+                if response.status >= 400:
+                    problem = _explain(await response.text(errors="replace"))
+                    raise Refused(problem or str(response.reason), status=response.status)
+                yield response
+        except TimeoutError:
+            raise TimedOut(f"OPA did not answer within {self.timeout:g} s") from None
+        except (aiohttp.ClientError, json.JSONDecodeError) as error:
+            raise Unreachable(f"cannot reach OPA: {error}") from error
+        finally:
+            self._in_flight -= 1
+
+
+def _explain(body: str) -> str:
+    try:
+        problem = json.loads(body)
+        return describe_errors(problem.get("errors") or [problem])
+    except (ValueError, AttributeError, KeyError):
+        return shorten(body, 200)

@@ -1,0 +1,1 @@
+"""Finds mistakes in the operator's Rego before it is loaded."""

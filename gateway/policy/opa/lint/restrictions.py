@@ -1,0 +1,285 @@
+"""Follows `deny` and `ask` through their helpers, to find the slips that switch them off.
+
+Whatever cannot be followed counts as sound, so a policy is refused only for what is certain.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any
+
+from gateway.core.values import JsonObject
+from gateway.policy.opa.lint import effects
+from gateway.policy.opa.lint.effects import NONE, Slips, Value, computed_from, negation, union
+from gateway.policy.opa.lint.mistakes import CUSTOM
+from gateway.policy.opa.lint.references import References
+from gateway.policy.opa.lint.syntax import Definition, Path, Rules, path_of, values_in
+from gateway.policy.opa.lint.typos import SOME_TOOLS, AbsentData, Slip, both
+
+_EQUALS = ("equal", "eq")
+# Zero, or an empty array.
+_NOTHING = Value(members=frozenset())
+
+
+def switched_off(
+    modules: Mapping[str, JsonObject], input_schema: JsonObject, data: JsonObject | None
+) -> Iterator[str]:
+    """`modules` are parsed. `data` is None if the server may hold more than the folder does."""
+    rules = Rules(modules)
+    follower = _Follower(rules, References(rules, input_schema, data))
+    found: list[tuple[str, Slip]] = []
+    for verdict in ("deny", "ask"):
+        for definition in rules.at(("data", *CUSTOM.split("."), verdict)):
+            with suppress(RecursionError):
+                slips = follower.define(definition, ()).undefined
+                found += [(verdict, slip) for slip in sorted(slips, key=repr)]
+    for verdict, slip in found:
+        excused = isinstance(slip, AbsentData) and slip.keys in follower.may_be_absent
+        if not excused and (problem := slip.problem()):
+            yield f"{slip.place}: this switches `{verdict}` off: {problem}"
+
+
+@dataclass(slots=True)
+class _Scope:
+    definition: Definition
+    variables: dict[str, Value] = field(default_factory=dict)
+
+    def place(self, node: JsonObject) -> str:
+        row = (node.get("location") or self.definition.rule["location"])["row"]
+        return f"{self.definition.file}:{row}"
+
+    def nested(self) -> "_Scope":
+        return _Scope(self.definition, dict(self.variables))
+
+    def bind(self, pattern: JsonObject | None, value: Value) -> None:
+        self.variables |= dict.fromkeys(values_in(pattern, "var"), computed_from([value]).bound())
+        if pattern and pattern["type"] == "var":
+            self.variables[pattern["value"]] = value.bound()
+
+
+class _Follower:
+    def __init__(self, rules: Rules, references: References) -> None:
+        # Data whose absence the policy provides for, with `not` or `object.get`.
+        self.may_be_absent: set[tuple[str, ...]] = set()
+        self._rules = rules
+        self._references = references
+        self._rule = cache(self._rule_afresh)
+
+    def define(self, definition: Definition, arguments: Sequence[Value]) -> Value:
+        scope, head = _Scope(definition), definition.rule["head"]
+        for pattern, argument in zip(head.get("args", ()), arguments, strict=False):
+            scope.bind(pattern, argument)
+        body = self._body(definition.rule["body"], scope)
+        result = head.get("value") or head["key"]
+        value = self._term(result, scope)
+        if result.get("value") is True:
+            return body
+        if result.get("value") is False:
+            return computed_from([body]).bound()
+        undefined = body.undefined | effects.within(value.undefined, body.tools)
+        return replace(value, undefined=undefined, tools=both(body.tools, value.tools))
+
+    def _rule_afresh(self, path: Path, arguments: tuple[Value, ...]) -> Value:
+        given = self._rules.at(path)
+        definitions = [each for each in given if not each.rule.get("default")]
+        values = [self.define(each, arguments) for each in definitions]
+        if not values or any(map(_has_fallback, given)):
+            return computed_from(values).bound()
+        value = values[0] if len(values) == 1 else _any_of(definitions, values)
+        head = definitions[0].rule["head"]
+        if "value" not in head or None in path_of(head["ref"]):
+            return Value(tools=value.tools and SOME_TOOLS, thinned=value.undefined)
+        if len(definitions) < len(given):  # It has `default … := false`.
+            return Value(tools=value.tools, false=value.failing, true=value.true)
+        return value
+
+    def _body(self, body: list[JsonObject], scope: _Scope) -> Value:
+        return effects.all_of([self._condition(each, scope) for each in body])
+
+    def _condition(self, expression: JsonObject, scope: _Scope) -> Value:
+        terms = expression["terms"]
+        if isinstance(terms, list):
+            terms = {"type": "call", "value": terms, "location": expression.get("location")}
+        if expression.get("negated"):
+            value = self._negated(terms, scope)
+        elif "symbols" in terms:
+            value = effects.all_of([self._some(each, scope) for each in terms["symbols"]])
+        elif "domain" in terms:
+            value = self._every(terms, scope)
+        elif terms.get("type") == "not":
+            value = self._not(self._body(terms["body"], scope.nested()))
+        else:
+            value = self._term(terms, scope)
+        if "with" in expression:  # It sees another `input` or `data`, as does what it binds.
+            scope.variables |= {n: Value() for n in values_in(terms, "var") if n in scope.variables}
+            return Value(tools=SOME_TOOLS)
+        return value
+
+    def _negated(self, term: JsonObject, scope: _Scope) -> Value:
+        """OPA works out a call's operands outside the `not`, so an undefined one still fails."""
+        operator, *operands = term["value"] if term.get("type") == "call" else [{}]
+        compares = operator and _name(operator) in _EQUALS
+        outside = union(
+            self._term(operand, scope).undefined
+            for operand in operands
+            if not compares or operand["type"] == "call"
+        )
+        value = self._term(term, scope.nested())
+        inside = replace(value, undefined=value.undefined - outside)
+        return replace(self._not(inside), undefined=outside)
+
+    def _not(self, value: Value) -> Value:
+        self._excuse(value.failing)
+        return negation(value)
+
+    def _excuse(self, slips: Slips) -> None:
+        self.may_be_absent |= {slip.keys for slip in slips if isinstance(slip, AbsentData)}
+
+    def _some(self, symbol: JsonObject, scope: _Scope) -> Value:
+        if symbol["type"] != "call":
+            scope.bind(symbol, Value())
+            return Value()
+        _, *keys, item, collection = symbol["value"]
+        element = self._references.step(self._term(collection, scope), Value(), scope.place(symbol))
+        for key in keys:
+            scope.bind(key, Value())
+        scope.bind(item, element)
+        return computed_from([element])
+
+    def _every(self, terms: JsonObject, scope: _Scope) -> Value:
+        domain, inner = self._term(terms["domain"], scope), scope.nested()
+        inner.bind(terms["key"], Value())
+        inner.bind(terms["value"], self._references.step(domain, Value(), scope.place(terms)))
+        return computed_from([domain, self._body(terms["body"], inner)])
+
+    def _term(self, term: JsonObject, scope: _Scope) -> Value:
+        value: Any = term.get("value")
+        match term.get("type"):
+            case "string":
+                return Value(choices=frozenset({value}))
+            case "number":
+                return Value(choices=frozenset()) if value else _NOTHING
+            case "var":
+                return self._reference([term], scope)
+            case "ref":
+                return self._reference(value, scope)
+            case "call":
+                return self._call(value[0], value[1:], scope)
+            case "array" | "set":
+                items = [self._term(item, scope) for item in value]
+                known = [item.choices for item in items if item.choices]
+                members = frozenset[str]().union(*known) if len(known) == len(items) else None
+                return replace(computed_from(items), members=members)
+            case "object":
+                return computed_from([self._term(part, scope) for pair in value for part in pair])
+            case "arraycomprehension" | "setcomprehension" | "objectcomprehension":
+                body = self._body(value["body"], scope.nested())
+                return Value(tools=body.tools and SOME_TOOLS, thinned=body.undefined)
+        return Value()
+
+    def _root(self, term: JsonObject, scope: _Scope) -> Value:
+        if term["type"] != "var":
+            return self._term(term, scope)
+        name, definition = term["value"], scope.definition
+        if name in scope.variables:
+            return scope.variables[name]
+        own = (*definition.package, name)
+        path = definition.imports.get(name) or (own if self._rules.lie_under(own) else (name,))
+        if path[0] not in ("input", "data"):
+            return Value()
+        value = Value(path=path[:1])
+        for key in path[1:]:
+            value = self._step(value, Value(choices=frozenset({str(key)})), scope.place(term))
+        return value
+
+    def _reference(self, terms: list[JsonObject], scope: _Scope) -> Value:
+        value = self._root(terms[0], scope)
+        for term in terms[1:]:
+            value = self._step(value, self._term(term, scope), scope.place(term))
+        return value
+
+    def _step(self, value: Value, key: Value, place: str) -> Value:
+        inner = self._references.step(value, key, place)
+        definitions = self._rules.at(inner.path or ())
+        if inner.path and definitions and "args" not in definitions[0].rule["head"]:
+            return self._rule(inner.path, ())
+        return inner
+
+    def _call(self, operator: JsonObject, operands: list[JsonObject], scope: _Scope) -> Value:
+        name = _name(operator)
+        if name in ("assign", "eq"):
+            for target, source in [operands] if name == "assign" else [operands, operands[::-1]]:
+                if name == "assign" or self._is_free(target, scope):
+                    scope.bind(target, value := self._term(source, scope))
+                    return Value(undefined=value.undefined)
+        values = [self._term(operand, scope) for operand in operands]
+        result = computed_from(values)
+        if name == "object.get":
+            keys = operands[1]["value"] if operands[1]["type"] == "array" else [operands[1]]
+            self._excuse(self._reference([operands[0], *keys], scope).undefined)
+            return result.bound()
+        function = self._term(operator, scope).path
+        if function and (definitions := self._rules.at(function)):
+            if len(definitions[0].rule["head"].get("args", ())) != len(values):
+                return result
+            known = self._rule(function, tuple(value.bound() for value in values))
+        else:
+            known = self._built_in(name, values, scope.place(operator)) or result
+        undefined = known.undefined | result.undefined
+        return replace(known, undefined=undefined, tools=known.tools or result.tools)
+
+    def _built_in(self, name: str, values: list[Value], place: str) -> Value | None:
+        match name, values:
+            case "count", [collection]:
+                return Value(thinned=collection.thinned)
+            case ("gt" | "gte", [size, _]) | ("lt" | "lte", [_, size]):
+                return Value(false=size.thinned)
+            case "internal.member_2", [item, collection]:
+                among = self._references.compare(item, collection.members, place)
+                return among or Value(false=collection.thinned)
+            case "equal" | "eq" | "neq", [left, right]:
+                for one, other in ((left, right), (right, left)):
+                    if other == _NOTHING:
+                        occupied = Value(false=one.thinned)
+                        return occupied if name == "neq" else negation(occupied)
+                    if same := self._references.compare(one, other.choices, place):
+                        return negation(same) if name == "neq" else same
+        return None
+
+    def _is_free(self, term: JsonObject, scope: _Scope) -> bool:
+        unbound = term["type"] == "var" and term["value"] not in scope.variables
+        definition = scope.definition
+        return unbound and not (
+            term["value"] in ("input", "data", *definition.imports)
+            or self._rules.lie_under((*definition.package, term["value"]))
+        )
+
+
+def _name(operator: JsonObject) -> str:
+    return ".".join(map(str, path_of(operator["value"])))
+
+
+def _has_fallback(definition: Definition) -> bool:
+    rule = definition.rule
+    if rule.get("default"):
+        return rule["head"]["value"]["value"] is not False
+    return "else" in rule
+
+
+def _any_of(definitions: Sequence[Definition], values: Sequence[Value]) -> Value:
+    """A rule with several definitions, where one may stand in for another."""
+    spelt = set(values_in([each.rule for each in definitions], "string"))
+    none_holds = all(any(isinstance(slip, AbsentData) for slip in each.failing) for each in values)
+    kept = NONE
+    for definition, value in zip(definitions, values, strict=True):
+        another_spelling = spelt if len(definition.rule["body"]) == 1 else ()
+        kept |= effects.optional(
+            slip
+            for slip in value.failing
+            if (none_holds if isinstance(slip, AbsentData) else slip.meant not in another_spelling)
+        )
+    tools = [value.tools for value in values if value.tools]
+    either = frozenset[str]().union(*tools) if len(tools) == len(values) else SOME_TOOLS
+    true = union(value.true for value in values)
+    return Value(tools=either if tools else None, undefined=kept, true=true)

@@ -1,0 +1,109 @@
+"""Names in Rego that match nothing, and what was meant by each."""
+
+import re
+from dataclasses import dataclass, replace
+
+from gateway.core.near_misses import closest, near_miss
+from gateway.core.tools.call import OUTSIDE_PREFIX
+from gateway.core.tools.inputs import OWN_TOOLS
+
+ARGUMENTS_OF = {
+    name: frozenset(field.alias or key for key, field in tool.model_fields.items())
+    for name, tool in OWN_TOOLS.items()
+} | {"Network": frozenset({"host", "port", "method", "path", "query"})}
+ARGUMENTS = frozenset[str]().union(*ARGUMENTS_OF.values())
+
+# The tools that a condition holds for. None if it says nothing of the tool.
+Tools = frozenset[str] | None
+# It picks tools in a way that cannot be followed, so they may be an MCP server's.
+SOME_TOOLS = frozenset({OUTSIDE_PREFIX})
+# A near miss of a shorter name is often a word of its own, such as `patch` or `page`.
+_DISTINCTIVE = 6
+
+
+def both(one: Tools, other: Tools) -> Tools:
+    if one is None or other is None:
+        return one or other
+    if SOME_TOOLS in (one, other):
+        return other if one == SOME_TOOLS else one
+    return one & other or SOME_TOOLS
+
+
+@dataclass(frozen=True, slots=True)
+class Misspelling:
+    place: str
+    kind: str
+    written: str
+    meant: str
+
+    def problem(self) -> str:
+        quote = "`" if self.kind == "field" else '"'
+        written, meant = (f"{quote}{name}{quote}" for name in (self.written, self.meant))
+        return f"no {self.kind} {written}; did you mean {meant}?"
+
+
+@dataclass(frozen=True, slots=True)
+class AbsentData:
+    place: str
+    # As far as the first key that is not there.
+    keys: tuple[str, ...]
+    written: tuple[str, ...]
+    meant: str | None
+
+    def problem(self) -> str:
+        guess = f" (did you mean `{self.meant}`?)" if self.meant else ""
+        path = "".join(f".{key}" if key.isidentifier() else f'["{key}"]' for key in self.written)
+        return (
+            f"no file here sets data{path}{guess}. Add it: a file's folder is part of the path, "
+            "and its name is not. If it is optional, read it through a rule with a default: "
+            f"`default x := []` and `x := data{path}`"
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Argument:
+    """A field of `input.args`. Whether it is a slip depends on the tools that its rule is for."""
+
+    place: str
+    name: str
+    tools: Tools = None
+    # It is one of several ways to the answer, so it may be there for other tools than these.
+    optional: bool = False
+
+    @property
+    def meant(self) -> str | None:
+        """The field of which this is hardly anything but a misspelling."""
+        meant = None if self.name in ARGUMENTS else closest(self.name.lower(), ARGUMENTS, 0.65)
+        if meant is None or sorted(meant) == sorted(self.name.lower()):
+            return meant
+        variant = self.name == f"{meant}s" or self.name.startswith(f"{meant}_")
+        alike = len(meant) >= _DISTINCTIVE and meant[0] == self.name[0].lower() and not variant
+        return closest(self.name.lower(), [meant], 0.8) if alike else None
+
+    def within(self, tools: Tools) -> "Argument":
+        return replace(self, tools=both(self.tools, tools))
+
+    def problem(self) -> str | None:
+        if self.tools is not None and not self.tools <= ARGUMENTS_OF.keys():
+            return None
+        if self.tools is None or self.optional:
+            advice = "For an MCP tool's field, have the rule test `input.tool`"
+            return self.meant and f"no field `{self.name}`; did you mean `{self.meant}`? {advice}"
+        fields = sorted({field for tool in self.tools for field in ARGUMENTS_OF[tool]})
+        if self.name in fields:
+            return None
+        meant = closest(self.name.lower(), fields, 0.6)
+        fix = f"did you mean `{meant}`?" if meant else f"the fields are {', '.join(fields)}"
+        return f"no field `{self.name}` in {' or '.join(sorted(self.tools))}; {fix}"
+
+
+Slip = Misspelling | AbsentData | Argument
+
+
+def tool_meant_by(name: str) -> str | None:
+    """None for a real tool, and for one that is merely foreign, such as `TodoWrite`."""
+    if name in ARGUMENTS_OF or name.startswith(OUTSIDE_PREFIX):
+        return None
+    if prefix := re.match(r"mcp[\W_]+", name, re.IGNORECASE):
+        return OUTSIDE_PREFIX + re.sub(r"[:/]+", "__", name[prefix.end() :])
+    return near_miss(name.partition("(")[0], ARGUMENTS_OF, 0.75)

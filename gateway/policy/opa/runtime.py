@@ -1,0 +1,288 @@
+"""Answers queries under exactly one revision, through edits, crashes and restarts."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+from weakref import WeakValueDictionary
+
+import structlog
+
+from gateway.core.errors import CallgateError, Unavailable
+from gateway.core.health import Finding
+from gateway.core.values import JsonObject
+from gateway.policy.config import OpaConfig
+from gateway.policy.opa.bundle import Bundle, digest
+from gateway.policy.opa.child import start_child
+from gateway.policy.opa.client import Client, Refused, TimedOut, Unreachable
+from gateway.policy.opa.lint.linter import Vetted, Vetter
+from gateway.policy.opa.programs import find_opa
+from gateway.policy.opa.remote import fill_outside
+from gateway.policy.opa.sources import Stamp, stamp
+
+# Polling, unlike inotify, sees a swapped symlink, a replaced folder and a network file system.
+_POLL_S = 0.2
+_RETRY_AFTER_S = 0.5
+# A query may meet a replaced server and then an absent document, and still be answered.
+_TRIES = 5
+_STRICT = {"strict-builtin-errors": True}
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    result: Any
+    revision: str
+
+
+@dataclass(frozen=True, slots=True, weakref_slot=True)
+class Document:
+    """Rego reads it as `data.callgate_documents[id]`. OPA keeps it while this object lives."""
+
+    id: str
+    content: JsonObject = field(compare=False, repr=False)
+
+
+class Server(Protocol):
+    @property
+    def client(self) -> Client: ...
+
+    @property
+    def exited(self) -> bool: ...
+
+    async def stop(self) -> None: ...
+
+
+Load = Callable[[Bundle], Awaitable[Server]]
+
+
+class Engine:
+    def __init__(self, load: Load, vetted: Vetted) -> None:
+        self._load = load
+        self._vetted = vetted
+        self._server: Server | None = None
+        self._loading = asyncio.Lock()
+        self._failure: tuple[float, str] | None = None
+        self._refused_edit: str | None = None
+        self._listeners: list[Callable[[], object]] = []
+        self._documents: WeakValueDictionary[str, Document] = WeakValueDictionary()
+        self._uploaded: set[str] = set()
+        self._stopping: set[asyncio.Task[None]] = set()
+
+    @property
+    def revision(self) -> str:
+        return self._vetted.bundle.revision
+
+    @property
+    def custom_rules(self) -> frozenset[str]:
+        """Which of `deny`, `ask` and `allow` the operator's Rego defines."""
+        return self._vetted.custom_rules
+
+    def mentions(self, word: str) -> bool:
+        """False only if the operator's Rego cannot be naming a field of that name."""
+        return any(word in text for text in self._vetted.bundle.operator.modules.values())
+
+    def on_change(self, listener: Callable[[], object]) -> None:
+        """Calls `listener` on the event loop each time that a new revision takes effect."""
+        self._listeners.append(listener)
+
+    def document(self, content: JsonObject) -> Document:
+        """Equal content gives the same document. `content` must not change afterwards."""
+        document_id = digest(json.dumps(content, sort_keys=True))[:32]
+        return self._documents.setdefault(document_id, Document(document_id, content))
+
+    async def query(
+        self, rule: str, input: JsonObject, documents: Sequence[Document] = ()
+    ) -> Answer:
+        """Evaluates a rule such as `callgate.decision`, which reads no document but those given.
+
+        Raises Unavailable for an evaluation error, an undefined result, a timeout or an outage.
+        """
+        answer = await self._ask(rule.removeprefix("callgate.").split("."), input, documents)
+        if "result" not in answer:
+            raise Unavailable(f"the policy gave no answer: {rule} is undefined")
+        return Answer(answer["result"], answer["revision"])
+
+    async def findings(self) -> list[Finding]:
+        try:
+            await self._ask([], {}, ())
+            state = Finding(
+                part="opa", level="ok", message=f"OPA holds Rego revision {self.revision}."
+            )
+        except Unavailable as error:
+            state = Finding(part="opa", level="failure", message=error.detail)
+        warnings = list(self._vetted.warnings)
+        if self._refused_edit:
+            problems = "; ".join(self._refused_edit.splitlines())
+            warnings.append(f"{problems}; revision {self.revision} stays until this is fixed")
+        return [state, *(Finding(part="policies", level="warning", message=w) for w in warnings)]
+
+    async def _ask(
+        self, rule: list[str], input: JsonObject, documents: Sequence[Document]
+    ) -> JsonObject:
+        question = {"rule": rule, "input": input, "documents": [each.id for each in documents]}
+        problem = "OPA keeps losing its policies; does another gateway use the same server?"
+        for _ in range(_TRIES):
+            server, revision = self._server, self.revision
+            if server is not None and not server.exited:
+                try:
+                    answer = await self._evaluate(server, question)
+                    if answer.get("revision") == revision:
+                        if not answer["missing"]:
+                            return answer
+                        await self._upload(server, documents)
+                        continue
+                except Unreachable as error:
+                    problem = error.detail
+            await self._restore(server)
+        raise Unavailable(problem)
+
+    async def _evaluate(self, server: Server, question: JsonObject) -> JsonObject:
+        try:
+            reply = await server.client.query_rule(question, "callgate_engine", "answer", _STRICT)
+        except Refused as error:
+            problem = self._vetted.bundle.locate(error.detail)
+            raise Unavailable(f"the policy could not be evaluated: {problem}") from None
+        except TimedOut:
+            if not await server.client.healthy() and server is self._server:
+                self._switch(None)
+            raise
+        answer: JsonObject = reply.get("result", {})
+        return answer
+
+    async def _upload(self, server: Server, documents: Sequence[Document]) -> None:
+        """Only an upload makes OPA grow, so that is when unused documents are dropped."""
+        for document in documents:
+            await server.client.update_or_create_data(
+                document.content, f"callgate_documents/{document.id}"
+            )
+            self._uploaded.add(document.id)
+        unused = self._uploaded.difference(self._documents)
+        self._uploaded -= unused
+        for document_id in unused:
+            with suppress(Refused):  # A restarted server never had it.
+                await server.client.delete_data(f"callgate_documents/{document_id}")
+
+    async def _restore(self, broken: Server | None) -> None:
+        """However many queries find a server broken, it is replaced once."""
+        async with self._loading:
+            if self._server is not broken:
+                return
+            if self._failure and time.monotonic() - self._failure[0] < _RETRY_AFTER_S:
+                raise Unavailable(self._failure[1])
+            try:
+                self._switch(await self._load(self._vetted.bundle))
+            except Unavailable as error:
+                problem = self._vetted.bundle.locate(error.detail)
+                if not self._failure:
+                    log.error("opa.unavailable", problem=problem)
+                self._failure = (time.monotonic(), problem)
+                raise Unavailable(problem) from None
+            if broken:
+                log.warning("opa.restored", policy_revision=self.revision)
+
+    def _switch(self, server: Server | None) -> None:
+        old, self._server, self._failure = self._server, server, None
+        if old:
+            task = asyncio.create_task(old.stop())
+            self._stopping.add(task)
+            task.add_done_callback(self._stopping.discard)
+
+    async def _adopt(self, vetted: Vetted) -> None:
+        changed = vetted.bundle.revision != self.revision
+        async with self._loading:
+            if changed:
+                self._switch(await self._load(vetted.bundle))
+            self._vetted, self._refused_edit = vetted, None
+        if changed:
+            log.info("policy.loaded", policy_revision=self.revision, warnings=vetted.warnings)
+            for listener in self._listeners:
+                try:
+                    listener()
+                except Exception:
+                    log.exception("policy.listener_failed")
+
+    async def _keep_alive(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            if self._server is None or self._server.exited:
+                with suppress(Unavailable):
+                    await self._restore(self._server)
+
+    async def _follow_edits(self, vetter: Vetter, folder: Path, settled: Stamp | None) -> None:
+        while True:
+            await asyncio.sleep(_POLL_S)
+            seen = await asyncio.to_thread(stamp, folder)
+            if seen == settled:
+                continue
+            settled = seen
+            try:
+                vetted = await vetter.vet(folder)
+                # An editor that saves by renaming leaves a moment with the file's rules absent.
+                if await asyncio.to_thread(stamp, folder) == seen:
+                    await self._adopt(vetted)
+                else:
+                    settled = _UNSETTLED
+            except Exception as error:
+                self._refuse_edit(error)
+                if isinstance(error, Unavailable):
+                    settled = _UNSETTLED
+                    await asyncio.sleep(_RETRY_AFTER_S)
+
+    def _refuse_edit(self, error: Exception) -> None:
+        problem = error.detail if isinstance(error, CallgateError) else repr(error)
+        if problem != self._refused_edit:
+            log.error("policy.refused", problem=problem, policy_revision=self.revision)
+        self._refused_edit = problem
+
+    async def _close(self) -> None:
+        async with self._loading:
+            self._switch(None)
+            self._failure = (float("inf"), "the gateway is stopping")
+        await asyncio.gather(*self._stopping)
+
+
+# Equal to no real stamp, so that the next poll tries again.
+_UNSETTLED: Stamp = ((Path(), -1, -1, -1),)
+
+
+@asynccontextmanager
+async def open_engine(
+    config: OpaConfig, state_dir: Path, policies: Path | None, vetter: Vetter | None = None
+) -> AsyncIterator[Engine]:
+    """Raises ConfigError for a broken policy, and Unavailable if OPA cannot be started.
+
+    An outside server that is down does not stop the start: queries fail until it is back.
+    """
+    vetter = vetter or Vetter(config.allow_builtins, state_dir, outside_data=bool(config.url))
+    settled = await asyncio.to_thread(stamp, policies) if policies else None
+    vetted = await vetter.vet(policies)
+    for warning in vetted.warnings:
+        log.warning("policy.warning", problem=warning)
+    load: Load
+    if config.url:
+        load = partial(fill_outside, config)
+    else:
+        load = partial(start_child, await find_opa(), state_dir, config.timeout_s)
+    engine = Engine(load, vetted)
+    try:
+        await engine._restore(None)
+    except Unavailable:
+        if not config.url:
+            raise
+    tasks = [asyncio.create_task(engine._keep_alive())]
+    if policies:
+        tasks.append(asyncio.create_task(engine._follow_edits(vetter, policies, settled)))
+    try:
+        yield engine
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        await engine._close()

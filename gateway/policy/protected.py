@@ -1,0 +1,51 @@
+"""The paths that no rule or mode can open, as regexes for `policies/guards.rego`."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path, PurePosixPath
+
+from gateway.core.boundary import PROTECTED_PATHS
+from gateway.core.operator_files import OperatorFiles, sandbox_path
+from gateway.core.sessions import WORKSPACE_ROOT, Workspace
+from gateway.core.values import JsonObject
+
+# The other places from which git takes its config and hooks.
+_GIT_STEERING = r"\.git/modules/.+/(?:hooks|config)|\.git/(?:.+/)?(?:commondir|config\.worktree)"
+_BELOW = "(?:/.*)?"
+
+
+def compile_guards(files: OperatorFiles, workspace: Workspace, others: Sequence[str]) -> JsonObject:
+    """`others` are the additional directories. Blocks, to follow symlinks on the host."""
+    roots = [WORKSPACE_ROOT, *others]
+    state = sorted(set(_in_sandbox(files.private, workspace, others)))
+    trusted = sorted({*_in_sandbox(files.trusted, workspace, others), *state})
+    anywhere = f"{_any_of(roots)}{_BELOW}"
+    # Case is ignored because a bound folder on macOS or Windows ignores it.
+    steering = f"{anywhere}/(?i:{_any_of(PROTECTED_PATHS)}|{_GIT_STEERING})"
+    protected = f"{steering}|{_any_of(trusted)}" if trusted else steering
+    above = {str(parent) for path in (*trusted, *roots) for parent in PurePosixPath(path).parents}
+    holders = _any_of(sorted(path.rstrip("/") for path in {*above, *roots}))
+    guards = {
+        "editable": f"(?s)^{anywhere}$",
+        "protected": f"(?s)^(?:{protected}){_BELOW}$",
+        "repository": rf"(?s)^{anywhere}/(?i:\.git)$",
+        # Removing `folder/*` is as good as removing the folder.
+        "irreplaceable": rf"(?s)^(?:{holders}|{anywhere}/(?i:\.git))(?:/\**)?$",
+    }
+    return guards | ({"hidden": f"(?s)^{_any_of(state)}{_BELOW}$"} if state else {})
+
+
+def _in_sandbox(
+    paths: Iterable[Path], workspace: Workspace, others: Sequence[str]
+) -> Iterator[str]:
+    for path in paths:
+        for spelling in (path, path.parent.resolve() / path.name, path.resolve()):
+            if inside := sandbox_path(workspace, spelling):
+                yield inside
+            for folder in map(Path, others):
+                if spelling.is_relative_to(real := folder.resolve()):
+                    yield str(folder / spelling.relative_to(real))
+
+
+def _any_of(literals: Iterable[str]) -> str:
+    return f"(?:{'|'.join(map(re.escape, literals))})"

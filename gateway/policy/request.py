@@ -1,0 +1,76 @@
+"""Everything about a call that a verdict depends on, apart from the policy."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+from gateway.core.decisions import StageVerdict
+from gateway.core.grants import Grant
+from gateway.core.sessions import Mode, Session, ShellState
+from gateway.core.tools.call import ToolCall
+from gateway.core.values import JsonObject
+from gateway.policy.analysis import Outline, outline_call
+from gateway.policy.resolved_paths import Links, uses_of
+
+_BULKY_FIELDS = ("content", "old_string", "new_string")
+_BULK_KEPT = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    session: Session
+    # The call, followed by the call as it was sent if a hook rewrote it.
+    outlines: tuple[Outline, ...]
+    links: Links = field(default_factory=Links)
+    hook_verdict: StageVerdict = "pass"
+    hook_reason: str | None = None
+    grants: tuple[Grant, ...] = ()
+    # For an outside tool: the digest of its definition.
+    definition: str | None = None
+
+    def evidence(self, decisive_paths: Collection[str]) -> JsonObject:
+        """What `from_evidence` needs besides the session and the call. Stored, so only add keys."""
+        links = self.links.abridged(uses_of(self.outlines), decisive_paths)
+        shell, rewritten = self.session.shell, len(self.outlines) > 1
+        evidence = {
+            "mode": self.session.mode.value,
+            "cwd": shell.cwd,
+            # Names alone: a value may be a secret.
+            "env": {name: value and "" for name, value in shell.env.items()},
+            "opened_hosts": list(self.session.opened_hosts),
+            "resolved": links.resolved,
+            "expanded": links.expanded,
+            "fixtures": sorted(links.fixtures),
+            "hook": self.hook_verdict != "pass" and [self.hook_verdict, self.hook_reason],
+            "inputs": rewritten and [_abridged(each.call.input) for each in self.outlines],
+        }
+        return {key: value for key, value in evidence.items() if value}
+
+    @classmethod
+    def from_evidence(cls, session: Session, call: ToolCall, evidence: JsonObject) -> "Case":
+        shell = ShellState(cwd=evidence.get("cwd", session.shell.cwd), env=evidence.get("env", {}))
+        then = replace(
+            session,
+            mode=Mode(evidence.get("mode", session.mode)),
+            shell=shell,
+            opened_hosts=tuple(evidence.get("opened_hosts", ())),
+        )
+        calls = [ToolCall(tool=call.tool, input=each) for each in evidence.get("inputs", ())]
+        hook_verdict, hook_reason = evidence.get("hook", ("pass", None))
+        return cls(
+            then,
+            tuple(outline_call(each, shell) for each in calls or [call]),
+            Links(
+                evidence.get("resolved", {}),
+                evidence.get("expanded", {}),
+                frozenset(evidence.get("fixtures", ())),
+            ),
+            hook_verdict,
+            hook_reason,
+        )
+
+
+def _abridged(tool_input: JsonObject) -> JsonObject:
+    return {
+        name: value[:_BULK_KEPT] if name in _BULKY_FIELDS and isinstance(value, str) else value
+        for name, value in tool_input.items()
+    }

@@ -1,0 +1,92 @@
+"""Where a call's paths really lead. Only the sandbox knows."""
+
+import posixpath
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from gateway.core.errors import InvalidInput
+from gateway.core.sandbox import Sandbox
+from gateway.policy.analysis import Access, Outline
+from gateway.policy.shell import Target
+
+MAX_PATHS = 10_000
+_MATCHES_KEPT = 20
+
+Use = tuple[Access, Target]
+
+
+@dataclass(frozen=True, slots=True)
+class Links:
+    # Only paths that lead somewhere other than where they seem to.
+    resolved: Mapping[str, str] = field(default_factory=dict)
+    # Only globs that match something.
+    expanded: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # Those of its paths that the built-in list of secret files passes over.
+    fixtures: frozenset[str] = frozenset()
+
+    def real(self, path: str) -> str:
+        return self.resolved.get(path) or _tidy(path)
+
+    def spellings(self, access: Access, target: Target) -> Iterator[list[str]]:
+        """For each path that the target names: as written, and last where it leads."""
+        for path in self._paths(target):
+            followed, name = _followed(access, path)
+            real = posixpath.join(self.real(followed), name) if name else self.real(followed)
+            yield [written, real] if (written := _tidy(path)) != real else [real]
+
+    def abridged(self, uses: Sequence[Use], decisive: Collection[str]) -> "Links":
+        """Small enough to store: a glob keeps its first matches, and any that settled the call."""
+        expanded: dict[str, list[str]] = {}
+        for access, target in uses:
+            kept = expanded.setdefault(target.path, [])
+            for number, path in enumerate(self._paths(target)[1:]):
+                real = next(self.spellings(access, Target(path)))[-1]
+                if number < _MATCHES_KEPT or real in decisive:
+                    kept.append(path)
+        fewer = Links(self.resolved, {glob: paths for glob, paths in expanded.items() if paths})
+        needed = [path for path in fewer.to_follow(uses) if path in self.resolved]
+        return Links({path: self.resolved[path] for path in needed}, fewer.expanded, self.fixtures)
+
+    def to_follow(self, uses: Iterable[Use]) -> list[str]:
+        paths = (_followed(access, path)[0] for access, each in uses for path in self._paths(each))
+        return list(dict.fromkeys(paths))
+
+    def _paths(self, target: Target) -> list[str]:
+        # Bash passes a glob that matches nothing as it stands, so the glob is a path too.
+        return [target.path, *(self.expanded.get(target.path, ()) if target.glob else ())]
+
+
+def uses_of(outlines: Iterable[Outline]) -> list[Use]:
+    """Raises InvalidInput past the limit."""
+    uses = [use for outline in outlines for part in outline.parts for use in part.paths]
+    if len(uses) > MAX_PATHS:
+        raise InvalidInput("input.command", f"it names more than {MAX_PATHS:,} paths; split it up")
+    return uses
+
+
+async def follow_links(sandbox: Sandbox, uses: Sequence[Use]) -> Links:
+    """Raises Unavailable."""
+    globs = list(dict.fromkeys(target.path for _, target in uses if target.glob))
+    matches = await sandbox.expand(globs, MAX_PATHS + 1) if globs else []
+    expanded = {glob: found for glob, found in zip(globs, matches, strict=True) if found}
+    if sum(map(len, expanded.values())) > MAX_PATHS:
+        problem = f"its globs match more than {MAX_PATHS:,} paths; name their folders instead"
+        raise InvalidInput("input.command", problem)
+    paths = Links(expanded=expanded).to_follow(uses)
+    pairs = zip(paths, await sandbox.resolve(paths), strict=True)
+    links = Links({path: real for path, real in pairs if real != _tidy(path)}, expanded)
+    if not sandbox.fixtures and not expanded:
+        return links
+    named = (name for use in uses for names in links.spellings(*use) for name in names)
+    # `*.pem` is no file's name once it has matched some, and those are judged one by one.
+    return replace(links, fixtures=sandbox.fixtures.intersection(named).union(map(_tidy, expanded)))
+
+
+def _followed(access: Access, path: str) -> tuple[str, str]:
+    """Removing a symlink leaves its target alone, so only the folder above it is followed."""
+    folder, name = posixpath.split(path)
+    return (folder, name) if access == "remove" and name not in ("", ".", "..") else (path, "")
+
+
+def _tidy(path: str) -> str:
+    return posixpath.normpath("/" + path.lstrip("/"))

@@ -1,0 +1,174 @@
+"""Reads the text of one rule: `Tool` or `Tool(specifier)`."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from gateway.core.tools.call import OUTSIDE_PREFIX
+from gateway.core.tools.inputs import BUILT_IN
+from gateway.policy.rules.domains import domain_pattern
+from gateway.policy.rules.index import Pattern
+from gateway.policy.rules.names import (
+    check_tool_name,
+    is_foreign_tool,
+    literal_name,
+    name_pattern,
+)
+from gateway.policy.rules.paths import PathGlob, read_globs
+
+MAX_RULE_CHARACTERS = 20_000
+
+# What a rule is tried on. `proxy` is a host that only the shell may reach.
+Subject = Literal["tool", "command", "read", "edit", "Glob", "Grep", "host", "proxy"]
+
+_PATH_TOOLS: dict[str, Subject] = {
+    "Read": "read",
+    "Edit": "edit",
+    "Write": "edit",
+    "MultiEdit": "edit",
+    "NotebookEdit": "edit",
+    "Glob": "Glob",
+    "Grep": "Grep",
+}
+_PRIMARY_FIELDS = frozenset({"command", "file_path", "path", "url"})
+_RULE = re.compile(r"([\w*.-]+)\s*(?:\((.*)\))?", re.DOTALL | re.ASCII)
+_PARAMETER = re.compile(r"([\w-]+):\s*(.*)", re.DOTALL)
+_QUOTED_OR_ESCAPED = re.compile(r"""\\.|'[^']*'|"[^"]*\"""")
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    text: str
+    source: str
+    subject: Subject
+    # None for a rule about a whole tool.
+    specifier: str | None = None
+    # Empty for commands, which the shell package compiles, and for paths, which have `globs`.
+    patterns: tuple[Pattern, ...] = ()
+    globs: tuple[PathGlob, ...] = ()
+    # The `!` rules that follow it in its list.
+    carvings: tuple[PathGlob, ...] = ()
+    # The input field that `Tool(param:value)` looks at.
+    parameter: str | None = None
+    # The standing approval that gave it, whose specifier may be literal text.
+    grant_id: str | None = None
+    literal: bool = False
+
+    @property
+    def carves(self) -> bool:
+        return bool(self.globs) and (self.specifier or "").startswith("!")
+
+    def names_whole(self, tool: str) -> bool:
+        return self.specifier is None and bool(re.match(self.patterns[0].regex, tool))
+
+    def exceptions(self, glob: PathGlob) -> tuple[str, ...]:
+        return tuple(each.exactly().regex for each in self.carvings if glob.is_reopened_by(each))
+
+
+def read_rule(text: str, source: str, *, restricts: bool) -> Rule:
+    """A deny or ask rule `restricts`. Raises ValueError with the cause and the cure."""
+    text = text.strip()
+    named = re.match(r"\w+(?=\(.*\)\Z)", text, re.ASCII | re.DOTALL)
+    if named and named[0] not in _PATH_TOOLS and is_foreign_tool(named[0]):
+        # What is in the parentheses follows another program's grammar, and matches no call here.
+        _require_one_rule(text)
+        return Rule(text, source, "tool", text[named.end() + 1 : -1], (literal_name(text),))
+    tool, specifier = _split(text, restricts)
+    check_tool_name(tool, restricts=restricts)
+    if specifier is None:
+        return Rule(text, source, "tool", patterns=(name_pattern(tool, restricts=restricts),))
+    rule = Rule(text, source, "tool", specifier)
+    if parameter := _parameter(tool, specifier):
+        if not restricts:
+            raise ValueError("only a deny or ask rule can test a parameter")
+        pattern = name_pattern(tool, f"{parameter[1]}:{parameter[2]}", restricts=True)
+        return replace(rule, patterns=(pattern,), parameter=parameter[1])
+    if tool == "Bash":
+        return replace(rule, subject="command")
+    if tool == "WebFetch":
+        return _host_rule(rule, specifier)
+    if (subject := _PATH_TOOLS.get(tool)) and (restricts or tool != "NotebookEdit"):
+        return _path_rule(replace(rule, subject=subject), specifier, restricts)
+    if tool in BUILT_IN or tool.startswith(OUTSIDE_PREFIX) or "*" in tool:
+        raise ValueError(f"write {tool} alone, or {tool}(parameter:value) to deny or ask")
+    return replace(rule, patterns=(name_pattern(tool, specifier, restricts=restricts),))
+
+
+def apply_carvings(rules: Sequence[Rule]) -> tuple[Rule, ...]:
+    """Folds each `!` rule of one list into the rules before it."""
+    kept: list[Rule] = []
+    later: dict[Subject, tuple[PathGlob, ...]] = {}
+    for rule in reversed(rules):
+        carvings = later.get(rule.subject, ())
+        if rule.carves:
+            later[rule.subject] = carvings + rule.globs
+        else:
+            kept.append(replace(rule, carvings=carvings) if carvings else rule)
+    return tuple(reversed(kept))
+
+
+def _split(text: str, restricts: bool) -> tuple[str, str | None]:
+    if len(text) > MAX_RULE_CHARACTERS:
+        raise ValueError(f"it is longer than {MAX_RULE_CHARACTERS:,} characters")
+    if not text.replace("\n", "").replace("\t", "").isprintable():
+        raise ValueError("it holds an invisible character; type it again")
+    parsed = _RULE.fullmatch(text)
+    if not parsed:
+        unclosed = "(" in text and not text.endswith(")")
+        raise ValueError("it must end with )" if unclosed else "write Tool or Tool(specifier)")
+    if parsed[2] is None or (specifier := parsed[2].strip()) == "*":
+        return parsed[1], None
+    if specifier in ("", ":*", "!"):
+        raise ValueError(f"the parentheses name nothing; write {parsed[1]} for the whole tool")
+    if restricts and _closes_early(specifier):
+        raise ValueError("a parenthesis closes too early; give each rule a string of its own")
+    # Claude Code escapes parentheses, and with them backslashes, in the rules that it saves.
+    escaped = re.search(r"\\[()]", specifier)
+    return parsed[1], re.sub(r"\\([()\\])", r"\1", specifier) if escaped else specifier
+
+
+def _require_one_rule(text: str) -> None:
+    if len(text) > MAX_RULE_CHARACTERS or re.search(r"\)[\s,;]+[A-Z]\w*\(", text):
+        raise ValueError("give each rule a string of its own")
+
+
+def _closes_early(specifier: str) -> bool:
+    depth = 0
+    for bracket in re.findall(r"[()]", _QUOTED_OR_ESCAPED.sub("", specifier)):
+        depth += 1 if bracket == "(" else -1
+        if depth < 0:
+            return True
+    return False
+
+
+def _parameter(tool: str, specifier: str) -> re.Match[str] | None:
+    parsed = _PARAMETER.fullmatch(specifier)
+    # `timeout` and `command` are programs as well as fields of Bash.
+    if not parsed or (tool == "Bash" and specifier in ("timeout:*", "command:*")):
+        return None
+    if tool not in BUILT_IN:
+        return parsed if tool.startswith(OUTSIDE_PREFIX) or "*" in tool else None
+    if parsed[1] not in {each.alias or name for name, each in BUILT_IN[tool].model_fields.items()}:
+        return None
+    if parsed[1] in _PRIMARY_FIELDS:
+        right = "domain:example.com" if tool == "WebFetch" else parsed[2]
+        raise ValueError(f"{parsed[1]} cannot be tested as a parameter; write {tool}({right})")
+    return parsed
+
+
+def _host_rule(rule: Rule, specifier: str) -> Rule:
+    if not specifier.startswith("domain:"):
+        raise ValueError("write WebFetch(domain:example.com)")
+    domain = specifier.removeprefix("domain:").strip()
+    return replace(rule, subject="host", specifier=domain, patterns=(domain_pattern(domain),))
+
+
+def _path_rule(rule: Rule, specifier: str, restricts: bool) -> Rule:
+    if specifier.startswith("!"):
+        if not restricts:
+            raise ValueError("only a deny or ask list can hold a ! rule")
+        return replace(rule, globs=read_globs(specifier[1:], restricts=False))
+    if specifier.endswith(":*"):
+        raise ValueError("a path does not end in :*; write folder/** for all that is in a folder")
+    return replace(rule, globs=read_globs(specifier, restricts=restricts))

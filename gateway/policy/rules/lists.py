@@ -1,0 +1,83 @@
+"""Lists of rules as the data that `policies/rules.rego` matches calls against."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from gateway.core.sessions import WORKSPACE_ROOT
+from gateway.core.values import JsonObject
+from gateway.policy.rules.grammar import Rule
+from gateway.policy.rules.index import Pattern, build_index
+from gateway.policy.rules.paths import PathGlob, as_on_host, seen_from_sandbox
+from gateway.policy.shell import index_command_rules
+
+Effect = Literal["deny", "ask", "allow"]
+# The index that an entry goes in, what it matches, and what it does not match after all.
+_Filing = tuple[str, Pattern, tuple[str, ...]]
+
+_WORKSPACE = PathGlob(WORKSPACE_ROOT, ()).and_below()
+_EVERYWHERE = PathGlob("/", ()).and_below()
+
+
+def compile_lists(lists: Mapping[Effect, Sequence[Rule]], host_folder: Path | None) -> JsonObject:
+    """An index for each effect and subject, and `cited`, which gives each id's rule and source."""
+    document: JsonObject = {"cited": {}}
+    for effect, rules in lists.items():
+        numbered = {f"{effect}{number:05}": rule for number, rule in enumerate(rules)}
+        document["cited"] |= {rule_id: _citation(rule) for rule_id, rule in numbered.items()}
+        document[effect] = _indexes(numbered, effect, host_folder)
+        commands = [rule_id for rule_id, rule in numbered.items() if rule.subject == "command"]
+        if commands and effect != "allow":
+            # Opaque shell text could hide any of them, and its ask cites one.
+            document.setdefault("first_command_restriction", commands[0])
+    return document
+
+
+def globs_in_sandbox(rule: Rule, host_folder: Path | None) -> Iterator[PathGlob]:
+    """A rule that names a bound workspace's file by its host path means that file."""
+    for glob in rule.globs:
+        yield glob
+        if host_folder and (translated := seen_from_sandbox(glob, host_folder)):
+            yield translated
+
+
+def with_host_readings(rule: Rule, folders: Sequence[Path]) -> Rule:
+    """A deny or ask rule also binds the mounted files that it would name on the host."""
+    readings = (as_on_host(glob, Path.home(), folders) for glob in rule.globs)
+    return replace(rule, globs=(*rule.globs, *filter(None, readings))) if rule.globs else rule
+
+
+def _citation(rule: Rule) -> JsonObject:
+    grant = {"grant": rule.grant_id} if rule.grant_id else {}
+    return {"rule": rule.text, "source": rule.source, **grant}
+
+
+def _indexes(rules: Mapping[str, Rule], effect: Effect, host_folder: Path | None) -> JsonObject:
+    entries: dict[str, list[tuple[Pattern, JsonObject]]] = {}
+    commands = []
+    for rule_id, rule in rules.items():
+        if rule.subject == "command" and rule.specifier:
+            commands.append((rule_id, rule.specifier, rule.literal))
+        for index, pattern, exceptions in _filings(rule, effect, host_folder):
+            carved = {"except": "|".join(exceptions)} if exceptions else {}
+            entries.setdefault(index, []).append((pattern, {"id": rule_id, **carved}))
+    indexes = {name: build_index(found) for name, found in entries.items()}
+    if commands:
+        indexes["command"] = index_command_rules(commands, restricts=effect != "allow")
+    return indexes
+
+
+def _filings(rule: Rule, effect: Effect, host_folder: Path | None) -> Iterator[_Filing]:
+    for pattern in rule.patterns:
+        yield rule.subject, pattern, ()
+    for glob in globs_in_sandbox(rule, host_folder):
+        pattern = glob.when_allowing() if effect == "allow" else glob.and_below()
+        yield rule.subject, pattern, rule.exceptions(glob)
+        if rule.subject == "read" and effect == "deny":
+            yield "edit", pattern, rule.exceptions(glob)
+    # A rule about all editing, or all reading, holds for the paths that a command names too.
+    if rule.names_whole("Edit"):
+        yield "edit", _EVERYWHERE if effect == "allow" else _WORKSPACE, ()
+    if rule.names_whole("Read") and effect != "allow":
+        yield "read", _EVERYWHERE, ()

@@ -1,0 +1,157 @@
+"""The settings files on disk. Each keeps its last good contents through a broken edit.
+
+Everything here blocks, so call it from a thread.
+"""
+
+import hashlib
+import os
+import stat
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from gateway.core.errors import ConfigError
+from gateway.core.operator_files import WORKSPACE_SETTINGS, OperatorFiles
+from gateway.core.values import JsonObject
+from gateway.policy.settings.document import MAX_SETTINGS_BYTES, BrokenSettings, read_document
+from gateway.policy.settings.layer import Layer, read_layer, read_restrictions
+from gateway.policy.settings.spelling import section
+
+_IN_USE = ("settings.json", "settings.local.json")
+_WIDENING = (("", "hooks"), ("permissions", "allow"), ("sandbox.network", "allowedDomains"))
+# Differs after any save, even one that keeps the size and the modification time.
+Stamps = Mapping[Path, tuple[int, ...]]
+
+
+@dataclass(frozen=True, slots=True)
+class _Loaded:
+    layer: Layer
+    digest: str
+    real_path: Path
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """Every file's layer at one moment."""
+
+    files: OperatorFiles
+    # Files that the operator passed, and files found in a bound workspace.
+    passed: Mapping[Path, _Loaded] = field(default_factory=dict)
+    found: Mapping[Path, _Loaded] = field(default_factory=dict)
+    # Why a file's present contents are not in force.
+    problems: tuple[str, ...] = ()
+    digest: str = ""
+
+    def layers(self, profile: str | None, workspace: Path | None) -> list[Layer]:
+        """Lowest first. Raises KeyError for an unknown profile."""
+        of_profile = self.files.profile_settings[profile] if profile else ()
+        passed = dict.fromkeys((*self.files.settings, *of_profile))
+        own = [each for path, each in self.found.items() if path.parent.parent == workspace]
+        whole = [self.passed[path] for path in passed]
+        taken = {each.real_path for each in whole}
+        return [each.layer for each in (*whole, *(e for e in own if e.real_path not in taken))]
+
+    @property
+    def warnings(self) -> list[str]:
+        loaded = {**self.found, **self.passed}
+        return [warning for each in loaded.values() for warning in each.layer.warnings]
+
+
+def load_settings(files: OperatorFiles) -> Settings:
+    """Raises ConfigError, naming every broken file and the place in it."""
+    settings = reload_settings(Settings(files))
+    if settings.problems:
+        raise ConfigError("\n".join(settings.problems))
+    return settings
+
+
+def reload_settings(last: Settings) -> Settings:
+    passed_paths, found_paths = list(_passed(last.files)), list(_found(last.files))
+    names = _short_names(passed_paths)
+    problems: dict[str, None] = {}
+    passed: dict[Path, _Loaded] = {}
+    found: dict[Path, _Loaded] = {}
+    for paths, loaded, before in (
+        (passed_paths, passed, last.passed),
+        (found_paths, found, last.found),
+    ):
+        for path in paths:
+            try:
+                loaded[path] = _load(path, names[path] if loaded is passed else None)
+            except ConfigError as error:
+                problems[error.detail] = None
+                if path in before:
+                    loaded[path] = before[path]
+    digests = [each.digest for each in (*passed.values(), *found.values())]
+    return Settings(last.files, passed, found, tuple(problems), _digest(" ".join(digests).encode()))
+
+
+def stamp_settings(files: OperatorFiles) -> Stamps:
+    stamps = {}
+    for path in (*_passed(files), *_found(files)):
+        try:
+            status = path.stat()
+            stamps[path] = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        except OSError:
+            continue
+    return stamps
+
+
+def _passed(files: OperatorFiles) -> Iterator[Path]:
+    profiles = (path for paths in files.profile_settings.values() for path in paths)
+    yield from dict.fromkeys((*files.settings, *profiles))
+
+
+def _found(files: OperatorFiles) -> Iterator[Path]:
+    """Without those that every session already gets whole."""
+    named = {os.path.realpath(path) for path in (*files.settings, *files.replaced)}
+    for workspace in files.workspaces:
+        own = (*(workspace / ".claude").glob("settings*.json"), *workspace.glob(WORKSPACE_SETTINGS))
+        yield from (path for path in sorted(own) if os.path.realpath(path) not in named)
+
+
+def _short_names(paths: list[Path]) -> dict[Path, str]:
+    """Reasons reach the model, which has no need of the host's folders."""
+    counts = Counter(path.name for path in paths)
+    return {
+        path: path.name if counts[path.name] == 1 else str(Path(*path.parts[-3:])) for path in paths
+    }
+
+
+def _load(path: Path, passed_as: str | None) -> _Loaded:
+    try:
+        content = _read_file(path)
+        document = read_document(content)
+        if passed_as:
+            project = path.parent.parent if path.parent.name == ".claude" else path.parent
+            layer = read_layer(document, passed_as, project)
+        else:
+            layer = _workspace_layer(document, path)
+        return _Loaded(layer, _digest(content), path.resolve())
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be read ({error.strerror})") from None
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def _workspace_layer(document: JsonObject, path: Path) -> Layer:
+    source = f"{path.parent.name}/{path.name}"
+    # A file such as settings.example.json is no place to take hooks or a mode from.
+    layer = read_restrictions(document, source, rules_only=path.name not in _IN_USE)
+    if not any(section(document, at).get(key) for at, key in _WIDENING):
+        return layer
+    unused = f"{source}: only its restrictions apply; pass it with --settings for the rest"
+    return replace(layer, warnings=(*layer.warnings, unused))
+
+
+def _read_file(path: Path) -> bytes:
+    # A workspace is untrusted, and opening a named pipe there must not hang.
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            raise BrokenSettings("", "it is not a regular file")
+        return file.read(MAX_SETTINGS_BYTES + 1)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -1,0 +1,51 @@
+"""The layer that arrives with a request to open a session."""
+
+from collections.abc import Iterator
+
+from gateway.core.errors import ConfigError, Forbidden, InvalidInput
+from gateway.core.text import shorten
+from gateway.core.values import JsonObject
+from gateway.policy.settings.document import BrokenSettings
+from gateway.policy.settings.layer import Layer, read_layer
+
+SESSION_SOURCE = "the session's settings"
+
+_OPEN_TO_AGENTS = frozenset(
+    {
+        ("$schema",),
+        ("permissions", "deny"),
+        ("permissions", "ask"),
+        ("deniedTools",),
+        ("disallowedTools",),
+        ("sandbox", "network", "deniedDomains"),
+    }
+)
+_SECTIONS = frozenset({("permissions",), ("sandbox",), ("sandbox", "network")})
+
+
+def read_session_layer(document: JsonObject) -> Layer:
+    """Raises InvalidInput."""
+    try:
+        return read_layer(document, SESSION_SOURCE, project=None)
+    except BrokenSettings as error:
+        raise InvalidInput(f"settings.{error.place}", error.problem) from None
+    except ConfigError as error:
+        raise InvalidInput("settings.hooks", error.detail) from None
+
+
+def require_restrictions_only(document: JsonObject) -> None:
+    """Raises Forbidden. A `!` rule is safe: it carves only from its own list."""
+    for place in _other_places(document, ()):
+        key = shorten(".".join(place), 80)
+        raise Forbidden(
+            f"only an admin's settings may hold more than deny and ask rules; remove {key}"
+        )
+
+
+def _other_places(section: JsonObject, at: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    for key, value in section.items():
+        place = (*at, key)
+        if place in _SECTIONS:
+            yield from _other_places(value, place) if isinstance(value, dict) else ()
+        elif place not in _OPEN_TO_AGENTS and value not in (None, [], {}):
+            yield place

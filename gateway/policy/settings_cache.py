@@ -1,0 +1,141 @@
+"""The settings in force, compiled for each kind of session and followed as they change."""
+
+import asyncio
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+import structlog
+
+from gateway.core.boundary import BoundaryRules
+from gateway.core.errors import InvalidInput
+from gateway.core.sessions import Session, Workspace
+from gateway.core.values import JsonObject
+from gateway.policy.compiled_settings import RuleSet, join_layers
+from gateway.policy.opa import Document, Engine
+from gateway.policy.settings.advice import hosts_never_reached
+from gateway.policy.settings.files import Settings, Stamps, reload_settings, stamp_settings
+from gateway.policy.settings.session_layer import read_session_layer
+
+# Polling, unlike inotify, sees a swapped symlink and a `.claude` folder that does not exist yet.
+_POLL_S = 0.15
+_MAX_COMPILED = 256
+_REGO_ONLY = (
+    "denials in the operator's Rego bind tool calls and connections, not the files that a "
+    "program opens; add a Read or Edit deny rule to mask a path"
+)
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True, slots=True)
+class Compiled:
+    rules: RuleSet
+    document: Document
+    # Of the settings files that it was compiled from.
+    digest: str
+    _boundaries: dict[tuple[bool, bool], BoundaryRules] = field(default_factory=dict)
+
+    def boundary(self, *, planning: bool, rego_denies: bool) -> BoundaryRules:
+        if (planning, rego_denies) not in self._boundaries:
+            base = self.rules.boundary
+            self._boundaries[planning, rego_denies] = replace(
+                base,
+                workspace_read_only=base.workspace_read_only or planning,
+                unenforced=(*base.unenforced, _REGO_ONLY) if rego_denies else base.unenforced,
+            )
+        return self._boundaries[planning, rego_denies]
+
+
+class Rulebook:
+    def __init__(self, settings: Settings, engine: Engine) -> None:
+        self.settings = settings
+        self._engine = engine
+        self._compiled: dict[object, Compiled] = {}
+
+    async def for_session(self, session: Session) -> Compiled:
+        workspace, layer = session.workspace, session.settings
+        if session.runs_server:
+            return await self.compiled(workspace, layer, None, for_server=True)
+        return await self.compiled(workspace, layer, session.profile)
+
+    async def compiled(
+        self,
+        workspace: Workspace,
+        layer: JsonObject | None,
+        profile: str | None,
+        *,
+        for_server: bool = False,
+    ) -> Compiled:
+        """Raises InvalidInput if the profile is no longer in the config."""
+        settings, cache = self.settings, self._compiled
+        key = (workspace.host_path, profile, json.dumps(layer) if layer else None, for_server)
+        compiled = cache.pop(key, None)
+        if compiled is None:
+            rules = await asyncio.to_thread(_join, settings, workspace, layer, profile, for_server)
+            fresh = Compiled(rules, self._engine.document(rules.data), settings.digest)
+            compiled = cache.get(key, fresh)
+        cache[key] = compiled
+        if len(cache) > _MAX_COMPILED:
+            del cache[next(iter(cache))]
+        return compiled
+
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys((*self.settings.warnings, *self._shadowed_hosts())))
+
+    async def follow_edits(self, loaded: Stamps, on_change: Callable[[], None]) -> None:
+        previous = loaded
+        while True:
+            await asyncio.sleep(_POLL_S)
+            try:
+                seen = await asyncio.to_thread(stamp_settings, self.settings.files)
+                # Waiting for a second equal look skips the moment when a file is half saved.
+                if seen == previous and seen != loaded:
+                    fresh = await asyncio.to_thread(reload_settings, self.settings)
+                    if await asyncio.to_thread(stamp_settings, fresh.files) == seen:
+                        loaded = seen
+                        self._adopt(fresh, on_change)
+                previous = seen
+            except Exception:
+                log.exception("settings.not_followed")
+
+    def _adopt(self, fresh: Settings, on_change: Callable[[], None]) -> None:
+        changed = fresh.digest != self.settings.digest
+        self.settings = fresh
+        for problem in fresh.problems:
+            log.error("settings.refused", problem=problem)
+        if changed:
+            self._compiled = {}
+            log.info("settings.loaded", warnings=self.warnings())
+            on_change()
+
+    def _shadowed_hosts(self) -> Iterator[str]:
+        files = self.settings.files
+        for profile in (None, *files.profile_settings):
+            for workspace in files.workspaces or (None,):
+                layers = self.settings.layers(profile, workspace)
+                allowed = (rule for layer in layers for rule in layer.allow)
+                denied = [rule for layer in layers for rule in layer.deny]
+                for allow, deny in hosts_never_reached(allowed, denied).items():
+                    yield (
+                        f"{allow.source}: {allow.text} can never apply, because {deny.text} in "
+                        f"{deny.source} wins; an unlisted host is refused without any deny rule"
+                    )
+
+
+def _join(
+    settings: Settings,
+    workspace: Workspace,
+    layer: JsonObject | None,
+    profile: str | None,
+    for_server: bool,
+) -> RuleSet:
+    if profile and profile not in settings.files.profile_settings:
+        raise InvalidInput("profile", f"there is no profile {profile!r} in the config")
+    layers = settings.layers(profile, workspace.host_path)
+    own = [read_session_layer(layer)] if layer else []
+    if for_server:
+        # It has hosts of its own. Of the settings for agents, only a denied host binds it.
+        denied = tuple(rule for each in layers for rule in each.deny if rule.subject == "host")
+        layers, own = [], [replace(each, deny=denied, hides_secrets=False) for each in own]
+    return join_layers([*layers, *own], workspace, settings.files)

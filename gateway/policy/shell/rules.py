@@ -1,0 +1,116 @@
+"""`Bash(...)` specifiers, compiled and indexed for the Rego package `callgate.shell`."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+
+from gateway.core.values import JsonObject
+from gateway.policy.shell.quoting import INNER_SPACE, is_plain, quote, wildcards
+from gateway.policy.shell.restrictions import (
+    Restriction,
+    at_home,
+    fragments,
+    is_compound,
+    meanings,
+    restrictions,
+    words_of,
+)
+
+# Rules are filed under up to this many leading words, so `npm run a` never meets `npm run b`.
+_KEY_WORDS = 3
+_LEADING_ASSIGNMENTS = re.compile(r"(?:\w+=\S* )*")
+_ONE_WORD = r"""(?:'[^']*'|"[^"]*"|[^ \x00'"\\])*"""
+# Where a space does not end a word. A prefix may end before the closing mark.
+_ENCLOSED = re.compile(r"""(?s)\\.|'[^']*'?|"(?:\\.|[^"\\])*"?|(?:`|\(|\$\{).*""")
+
+
+def index_command_rules(rules: Iterable[tuple[str, str, bool]], *, restricts: bool) -> JsonObject:
+    """Indexes (id, specifier, exact). An exact one is a key that is compared whole."""
+    index: JsonObject = {"exact": {}, "by_words": {}, "anywhere": []}
+    named: list[tuple[str, Restriction]] = []
+    for rule_id, specifier, exact in rules:
+        if exact:
+            index["exact"].setdefault(specifier, []).append(rule_id)
+            continue
+        patterns = meanings(specifier) if restricts else ()
+        unquoted = [" ".join(words_of(pattern)) for pattern in patterns]
+        strict = _as_written(specifier)
+        for pattern in dict.fromkeys([*strict, *unquoted, *map(at_home, unquoted)]):
+            _file(index, rule_id, pattern, loose=pattern not in strict)
+        named += [(rule_id, each) for pattern in patterns for each in restrictions(pattern)]
+        index["anywhere"] += _anywhere(rule_id, map(at_home, unquoted))
+    return index | _by_program(named)
+
+
+def lookup_keys(texts: Iterable[str]) -> list[str]:
+    """Every key under which a rule that matches one of `texts` could be filed."""
+    keys = {""}
+    for text in texts:
+        words = text.replace(INNER_SPACE, " ").split(" ", _KEY_WORDS)[:_KEY_WORDS]
+        keys.update(" ".join(words[: count + 1]) for count in range(len(words)))
+    return sorted(keys)
+
+
+def _as_written(specifier: str) -> list[str]:
+    """The only patterns that can allow. Any other is loose, and fit only to deny or ask."""
+    written = specifier.strip()
+    if written.endswith(":*"):
+        written = written[:-2].rstrip() + " *"
+    if not re.search(r"[$`|&;<>(){}~?\[#\n]", written):
+        with suppress(ValueError):  # A prefix may end inside a quotation.
+            return [written, " ".join(_requoted(shlex.split(written)))]
+    return [written]
+
+
+def _requoted(words: list[str]) -> Iterator[str]:
+    for word in words:
+        yield word if is_plain(word.replace("*", "x")) else quote(word)
+
+
+def _file(index: JsonObject, rule_id: str, pattern: str, *, loose: bool) -> None:
+    stem = pattern.removesuffix(" *")
+    head, wildcard, _ = stem.partition("*")
+    words = head.split(" ")[:-1] if wildcard else head.split(" ")
+    rule = {
+        "id": rule_id,
+        "regex": _regex(pattern, loose),
+        "literal": "*" not in pattern,
+        "loose": loose,
+        "compound": is_compound(pattern),
+    }
+    index["by_words"].setdefault(" ".join(words[:_KEY_WORDS]), []).append(rule)
+
+
+def _anywhere(rule_id: str, patterns: Iterable[str]) -> Iterator[JsonObject]:
+    """The patterns with a wildcard in the program's place, which any command might complete."""
+    for pattern in dict.fromkeys(patterns):
+        head, wildcard, _ = pattern.partition("*")
+        if wildcard and " " not in head and not is_compound(pattern):
+            yield {"id": rule_id, "head": head, "fragments": fragments(pattern)}
+
+
+def _by_program(named: Sequence[tuple[str, Restriction]]) -> JsonObject:
+    """Files each under its rarest token, and under the slot in which a variable could supply it."""
+    counts = Counter((each.program, group) for _, each in named for group in each.tokens)
+    index: JsonObject = {"restrictions": [], "by_token": {}, "by_slot": {}}
+    for number, (rule_id, (program, first, tokens, entry)) in enumerate(named):
+        index["restrictions"].append({"id": rule_id, **entry})
+        _, rarest = min(((counts[program, group], group) for group in tokens), default=(0, ("",)))
+        for token in rarest:
+            index["by_token"].setdefault(program, {}).setdefault(token, []).append(number)
+        if slot := tokens.get(rarest):
+            by_first = index["by_slot"].setdefault(program, {}).setdefault(slot, {})
+            by_first.setdefault(first, []).append(number)
+    return index
+
+
+def _regex(pattern: str, loose: bool) -> str:
+    marked = _ENCLOSED.sub(lambda found: found[0].replace(" ", INNER_SPACE), pattern)
+    stem, rest = (marked[:-2], f"(?:{marked[-2]}.*)?") if pattern.endswith(" *") else (marked, "")
+    # In `SUITE=* make`, a wildcard that spanned words would allow `SUITE=a rm -r . make`.
+    assignments = None if loose else _LEADING_ASSIGNMENTS.match(pattern, 0, len(stem))
+    split = assignments.end() if assignments else 0
+    regex = wildcards(stem[:split], _ONE_WORD) + wildcards(stem[split:]) + rest
+    return "(?s)^" + regex.replace(INNER_SPACE, r"[ \x00]") + "$"

@@ -1,0 +1,60 @@
+"""What a piece of shell text would do, as far as its text tells."""
+
+from dataclasses import dataclass, field
+
+from gateway.core.values import JsonObject
+from gateway.policy.shell.arguments import Argument
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """An absolute sandbox path. `..` is kept, since a symlink before it decides where it leads."""
+
+    path: str
+    # `path` is a pattern for Python's `glob`, with its literal parts escaped.
+    glob: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    """One simple command. A lone assignment or redirect is one with an empty `argv`.
+
+    A relative operand gives one target for each directory that the shell might be in.
+    """
+
+    text: str
+    # The base name of `argv[0]`.
+    program: str
+    # Unquoted. A word whose value is known only at run time keeps its source text.
+    argv: tuple[str, ...]
+    # The same, with what is known of each word.
+    arguments: tuple[Argument, ...] = ()
+    # Where it may run. None stands for a directory that cannot be told.
+    directories: frozenset[str | None] = frozenset()
+    # False where covering another command settles this one: `timeout` in `timeout 9 make`, `make`
+    # in `sudo make`. Deny and ask rules, on commands and on paths, apply all the same.
+    needs_cover: bool = True
+    reads: tuple[Target, ...] = ()
+    # Operands that are created or changed.
+    writes: tuple[Target, ...] = ()
+    # Operands that are deleted or moved away, with everything below them.
+    removes: tuple[Target, ...] = ()
+    # Where output is redirected, `/tmp` included. `/dev/null` and open descriptors are left out.
+    redirects: tuple[Target, ...] = ()
+    # Each says that there is a further target of that kind, known only at run time.
+    unknown_write: bool = False
+    unknown_remove: bool = False
+    unknown_redirect: bool = False
+    # For a standing approval: this command alone (an exact rule), and its family (`git commit:*`).
+    exact_specifier: str | None = None
+    wider_specifier: str | None = None
+    # What the Rego package `callgate.shell` reads.
+    facts: JsonObject = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Script:
+    """If `opaque` gives any reason, more may run than `commands` shows."""
+
+    commands: tuple[Command, ...]
+    opaque: tuple[str, ...] = ()

@@ -1,0 +1,124 @@
+"""A command's flags and operands as facts, and what its run-time arguments could make of them."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from gateway.core.values import JsonObject
+from gateway.policy.shell.arguments import Argument, Kind
+from gateway.policy.shell.globs import spelled_by
+from gateway.policy.shell.quoting import escape
+from gateway.policy.shell.restrictions import FLAG_SLOT, OPERAND_SLOTS, path_name
+from gateway.policy.shell.usage import LEVEL, Usage
+
+# A rule is rarely longer, and what lies beyond is taken to be anything.
+_WORDS = 12
+_WORD_LENGTH = 200
+_NEVER_PRINTS_FLAG = re.compile(
+    r"\$\((pwd|whoami|mktemp( -d)?|date ['\"]?\+%[\w%:.-]*['\"]?|git branch --show-current"
+    r"|git (rev-parse( --abbrev-ref| --short)?|symbolic-ref --short) HEAD)\)"
+)
+
+
+def usage_facts(usage: Usage, path: str) -> JsonObject:
+    """`path` is the program as the command names it."""
+    flags = []
+    for flag in usage.flags:
+        names = [flag.level + name for name in flag.names]
+        flags += [] if flag.guessed else names
+        flags += [f"{name}={flag.value.text}" for name in names] if flag.value else []
+    return {
+        "programs": [usage.program, path_name(path)] if "/" in path else [usage.program],
+        "version": usage.version or "3.",
+        "flags": list(dict.fromkeys(flags)),
+        "bare": len(usage.flags) == usage.global_flags,
+        "operands": _joined(usage.operands),
+    }
+
+
+def shapes(usage: Usage) -> list[JsonObject]:
+    """A quoted variable is a flag or an operand, but not both, so each gets a shape."""
+    unsure = [(level, word) for level, word in usage.unsure if _may_be_flag(word)]
+    several = [(level, word) for level, word in unsure if word.several or word.head[:1] == "-"]
+    found = [_shape(usage, several, usage.operands)]
+    if len(several) < len(unsure):
+        single = [word for _, word in unsure if not (word.several or word.head[:1] == "-")]
+        operands = [word for word in usage.operands if len(single) > 1 or word is not single[0]]
+        found.append(_shape(usage, unsure, operands))
+    return found
+
+
+def _may_be_flag(word: Argument) -> bool:
+    unknown = (text for kind, text in word.pieces if kind is not Kind.LITERAL)
+    if not word.head and all(map(_NEVER_PRINTS_FLAG.fullmatch, unknown)):
+        return False
+    return word.may_be_any_option
+
+
+def _shape(
+    usage: Usage, unsure: Sequence[tuple[str, Argument]], operands: Sequence[Argument]
+) -> JsonObject:
+    flags = list(dict.fromkeys(_flag_regexes(usage, unsure)))
+    taken = {id(word) for _, word in unsure}
+    first = operands[0].text if operands else ""
+    any_first = usage.files_from == 0 or not all(word.known for word in operands[:1])
+    unknown = [position for position, word in enumerate(operands) if not word.known]
+    slots = OPERAND_SLOTS[min(unknown[0], len(OPERAND_SLOTS) - 1) :] if unknown else ()
+    return {
+        "slots": [FLAG_SLOT, *slots] if flags else list(slots),
+        "flags": f"(?s)^(?:{'|'.join(flags) if len(flags) <= _WORDS else '.*'})$",
+        "first": None if any_first else first,
+        # What is left if all that can be flags are.
+        "operands": _joined([word for word in operands if id(word) not in taken]),
+        "regex": f"(?s)^{_operands_regex(operands, usage.files_from)}$",
+        "heads": _heads(operands, unknown, usage.files_from) if unknown else [],
+        "spells": spelled_by(operands),
+    }
+
+
+def _flag_regexes(usage: Usage, unsure: Sequence[tuple[str, Argument]]) -> Iterator[str]:
+    for level, word in unsure:
+        written = "".join(text for kind, text in word.pieces if kind is Kind.LITERAL)
+        # Letters beside a variable may be part of a bundle, and so rule out no flag.
+        bundle = re.fullmatch(r"-?\w*", written) and (word.has(Kind.UNKNOWN) or word.head)
+        regex = ".*" if word.splits or bundle else _regex(word)
+        yield f"{level}{LEVEL}*{regex}"
+    for flag in usage.flags:
+        if flag.value and not flag.value.known:
+            # A rule's value that holds a wildcard is sampled as `*`.
+            star = r"|\*" if flag.value.has(Kind.UNKNOWN, Kind.WORDS) else ""
+            name = escape(flag.names[0][:_WORD_LENGTH])
+            yield f"{flag.level}{name}=(?:{_regex(flag.value)}{star})"
+
+
+def _regex(word: Argument) -> str:
+    if word.has(Kind.WORDS) or len(word.text) > _WORD_LENGTH:
+        return f"{escape(word.head[:_WORD_LENGTH])}.*"
+    return word.regex
+
+
+def _operands_regex(operands: Sequence[Argument], files_from: int | None) -> str:
+    """Matches every run of whole words that the operands can start with."""
+    ordered = operands[:files_from]
+    rest = operands[min(len(ordered), _WORDS) :]
+    # Among many, the known ones are left out: a rule that they match needs no shape.
+    files = dict.fromkeys(_regex(word) for word in rest if len(rest) <= _WORDS or not word.known)
+    choices = "|".join(files) if len(files) <= _WORDS else ".*"
+    regex = f"(?: (?:{choices}))*" if files else ""
+    for word in reversed(ordered[:_WORDS]):
+        regex = f"(?:(?: {_regex(word)}){'+' if word.spreads else ''}{regex})?"
+    return regex
+
+
+def _heads(
+    operands: Sequence[Argument], unknown: Sequence[int], files_from: int | None
+) -> list[str]:
+    """The known start of the operands, and that with each unknown file moved to the front."""
+    heads = [f"{_joined(operands[: unknown[0]])} {operands[unknown[0]].head}"]
+    if files_from is not None and unknown[0] >= files_from:
+        fixed = _joined(operands[:files_from])[:_WORD_LENGTH]
+        heads += [f"{fixed} {operands[position].head}" for position in unknown]
+    return list(dict.fromkeys(heads))
+
+
+def _joined(words: Sequence[Argument]) -> str:
+    return "".join(f" {word.text}" for word in words)

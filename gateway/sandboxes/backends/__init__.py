@@ -1,0 +1,1 @@
+"""What runs a sandbox's container and stores its files: Docker or Kubernetes."""

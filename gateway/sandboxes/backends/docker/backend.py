@@ -1,0 +1,203 @@
+"""Containers on a Docker engine that shares this machine's files."""
+
+import asyncio
+import os
+import secrets
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import asynccontextmanager, closing, suppress
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import docker
+from docker.errors import APIError, DockerException, ImageNotFound, NotFound
+
+from gateway.core.errors import Unavailable
+from gateway.core.health import Finding
+from gateway.core.values import JsonObject
+from gateway.sandboxes.backends.base import (
+    GATEWAY_LABEL,
+    SESSION_LABEL,
+    Attachment,
+    Container,
+    ContainerSpec,
+)
+from gateway.sandboxes.backends.docker import image, stream
+from gateway.sandboxes.backends.docker.requests import emptying_request, sandbox_request
+from gateway.sandboxes.config import SandboxConfig
+
+Result = TypeVar("Result")
+
+_USUAL_SOCKET = "/var/run/docker.sock"
+_THREADS = 8
+_BUILD_TIMEOUT_S = 1800
+_RETRY_IMAGE_AFTER_S = 2
+_REMOVAL_TIMEOUT_S = 20
+
+
+@asynccontextmanager
+async def open_docker(config: SandboxConfig, gateway_id: str) -> AsyncIterator["DockerBackend"]:
+    host = config.docker_host or os.environ.get("DOCKER_HOST") or f"unix://{_USUAL_SOCKET}"
+    if not host.startswith(("unix://", "tcp://")):
+        raise Unavailable(f"Docker at {host} cannot mount this machine's files: use a local one.")
+    try:
+        api = await asyncio.to_thread(
+            docker.APIClient, host, version="auto", max_pool_size=_THREADS
+        )
+        cpus = (await asyncio.to_thread(api.info))["NCPU"]
+    except (DockerException, OSError) as error:
+        raise _unreachable(host, error) from error
+    with closing(api), ThreadPoolExecutor(_THREADS, "docker") as threads:
+        backend = DockerBackend(api, host, cpus, gateway_id, threads)
+        backend.fetch_image(config.image)
+        yield backend
+
+
+class DockerBackend:
+    def __init__(
+        self, api: docker.APIClient, host: str, cpus: int, gateway_id: str, pool: ThreadPoolExecutor
+    ) -> None:
+        self._api = api
+        self._host = host
+        self._cpus = cpus
+        self._gateway_id = gateway_id
+        self._threads = pool
+        # By configured name; None is the default image.
+        self._images: dict[str | None, Future[str]] = {}
+        self._image_failed_at = 0.0
+
+    @property
+    def secret_paths(self) -> Sequence[Path]:
+        own = [self._host.removeprefix("unix://")] if self._host.startswith("unix://") else []
+        return [Path(path) for path in (_USUAL_SOCKET, "/run/containerd", "/run/docker", *own)]
+
+    def fetch_image(self, name: str | None) -> Future[str]:
+        fetch = self._images.get(name)
+        retry_due = time.monotonic() - self._image_failed_at > _RETRY_IMAGE_AFTER_S
+        if fetch is None or (fetch.done() and fetch.exception() and retry_due):
+            fetch = self._images[name] = Future()
+            fetch.set_running_or_notify_cancel()  # One waiter giving up must not cancel it.
+            # A daemon, so that stopping the gateway does not wait for a build.
+            threading.Thread(target=self._fetch, args=(name, fetch), daemon=True).start()
+        return fetch
+
+    def _fetch(self, name: str | None, fetch: Future[str]) -> None:
+        try:
+            api = docker.APIClient(self._host, self._api.api_version, _BUILD_TIMEOUT_S)
+            with closing(api):
+                if name:
+                    image.ensure_pulled(api, name)
+                fetch.set_result(name or image.ensure_default_image(api))
+        except Exception as error:
+            self._image_failed_at = time.monotonic()
+            failure = Unavailable(f"The sandbox image could not be made ready: {error}")
+            fetch.set_exception(error if isinstance(error, Unavailable) else failure)
+
+    async def prepare(self, config: SandboxConfig) -> None:
+        await self._image(config)
+
+    async def _image(self, config: SandboxConfig) -> str:
+        return await asyncio.wrap_future(self.fetch_image(config.image))
+
+    async def create(self, spec: ContainerSpec) -> Attachment:
+        request = sandbox_request(spec, await self._image(spec.config), self._cpus)
+        try:
+            await self._create(request, spec.name)
+        except Unavailable as error:
+            if isinstance(error.__cause__, ImageNotFound):
+                self._images.pop(spec.config.image, None)
+            raise
+        attachment = await self.attach(spec.name)
+        try:
+            await self._call(lambda: self._api.start(spec.name))
+        except BaseException:
+            attachment.close()
+            raise
+        return attachment
+
+    async def _create(self, request: JsonObject, name: str) -> None:
+        await self._call(partial(self._api.create_container_from_config, request, name))
+
+    async def attach(self, name: str) -> Attachment:
+        return await stream.attach(self._host, self._api.api_version, name)
+
+    async def remove(self, name: str) -> None:
+        await self._call(lambda: self._remove(name))
+
+    def _remove(self, name: str) -> None:
+        deadline = time.monotonic() + _REMOVAL_TIMEOUT_S
+        with suppress(NotFound):
+            while True:
+                try:
+                    return self._api.remove_container(name, v=True, force=True)
+                except APIError as error:
+                    # A conflict means that the engine's own removal is under way.
+                    if error.status_code != 409 or time.monotonic() > deadline:
+                        raise
+                time.sleep(0.02)
+
+    async def list(self, session_id: str | None = None) -> Sequence[Container]:
+        mine = [f"{GATEWAY_LABEL}={self._gateway_id}"]
+        mine += [f"{SESSION_LABEL}={session_id}"] if session_id else []
+        found = await self._call(lambda: self._api.containers(all=True, filters={"label": mine}))
+        return [
+            Container(
+                name=entry["Names"][0].lstrip("/") if entry["Names"] else entry["Id"],
+                labels=entry["Labels"],
+                running=entry["State"] == "running",
+            )
+            for entry in found
+        ]
+
+    async def empty_folder(self, folder: Path, config: SandboxConfig) -> None:
+        name = f"callgate-cleanup-{secrets.token_hex(6)}"
+        labels = {GATEWAY_LABEL: self._gateway_id}
+        request = emptying_request(folder, await self._image(config), labels)
+        try:
+            await self._create(request, name)
+            await self._call(lambda: self._api.start(name))
+            await self._call(lambda: self._api.wait(name))
+        finally:
+            await self.remove(name)
+
+    async def findings(self) -> Sequence[Finding]:
+        try:
+            await self._call(self._api.ping)
+        except Unavailable as error:
+            return [Finding(part="docker", level="failure", message=error.detail)]
+        reachable = Finding(part="docker", level="ok", message=f"Docker answers at {self._host}.")
+        return [reachable, *(self._image_finding(name) for name in tuple(self._images))]
+
+    def _image_finding(self, name: str | None) -> Finding:
+        fetch = self._images[name]
+        if not fetch.done():
+            message = f"{name or 'The default image'} is being fetched or built: wait for it."
+            return Finding(part="image", level="failure", message=message)
+        if error := fetch.exception():
+            if name:  # The operator may have loaded it since. A build is retried only on need.
+                self.fetch_image(name)
+            return Finding(part="image", level="failure", message=str(error))
+        return Finding(part="image", level="ok", message=f"{fetch.result()} is ready.")
+
+    async def _call(self, request: Callable[[], Result]) -> Result:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._threads, request)
+        except APIError as error:
+            raise Unavailable(f"Docker refused: {error.explanation}") from error
+        except (DockerException, OSError) as error:
+            raise _unreachable(self._host, error) from error
+
+
+def _unreachable(host: str, error: Exception) -> Unavailable:
+    if "PermissionError" in str(error):
+        return Unavailable(
+            f"This user may not use Docker at {host}: "
+            "run `sudo usermod -aG docker $USER` and log in again."
+        )
+    return Unavailable(
+        f"No Docker engine answers at {host}: install Docker and start it "
+        "(`sudo systemctl start docker`), or set DOCKER_HOST."
+    )

@@ -1,0 +1,66 @@
+"""A connection to one destination: what is judged, counted and put on the record."""
+
+import time
+from dataclasses import dataclass, field
+
+from gateway.core.decisions import Decision
+from gateway.core.network import Destination
+from gateway.core.sessions import Session
+from gateway.core.text import shorten
+from gateway.core.values import JsonObject
+from gateway.sandboxes.egress.errors import EgressError, Refused
+from gateway.sandboxes.egress.streams import Traffic
+
+_MAX_LISTED_REQUESTS = 50
+
+
+@dataclass(slots=True)
+class Visit:
+    session: Session
+    # What is being judged or carried now.
+    destination: Destination
+    traffic: Traffic = field(default_factory=Traffic)
+    started: float = field(default_factory=time.monotonic)
+    decision: Decision | None = None
+    # Why it is let through; None until it is.
+    allowed_for: str | None = None
+    failure: EgressError | None = None
+    # Why the gateway ended a connection that it had let through.
+    closed_by: str | None = None
+    credential_sent: bool = False
+    request_count: int = 0
+    requests: list[str] = field(default_factory=list)
+
+    def note_request(self, method: str, path: str) -> None:
+        self.request_count += 1
+        # The last request is kept, since it may be the refused one.
+        line = shorten(f"{method} {path}", 200)
+        self.requests[_MAX_LISTED_REQUESTS - 1 :] = [line]
+
+    def details(self) -> JsonObject:
+        decision, failure = self.decision, self.failure
+        allowed = self.allowed_for is not None and not isinstance(failure, Refused)
+        cause = failure.detail if failure else self.closed_by
+        details = {
+            "host": self.destination.host,
+            "port": self.destination.port,
+            "verdict": "allow" if allowed else "deny",
+            "reason": self.allowed_for if allowed else cause,
+            "policy_revision": decision.policy_revision if decision else None,
+            "address": self.traffic.address,
+            "bytes": self.traffic.sent + self.traffic.received,
+            "bytes_sent": self.traffic.sent,
+            "bytes_received": self.traffic.received,
+            "duration_ms": round((time.monotonic() - self.started) * 1000),
+            "error": failure.detail if failure and allowed else None,
+            "closed_by": self.closed_by,
+            "credential_sent": self.credential_sent or None,
+            "request_count": self.request_count or None,
+            "requests": self.requests or None,
+        }
+        return {name: value for name, value in details.items() if value is not None}
+
+
+def require_allowed(decision: Decision) -> None:
+    if decision.verdict != "allow":
+        raise Refused(decision.reason, askable=decision.verdict == "ask")

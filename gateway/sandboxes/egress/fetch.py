@@ -1,0 +1,199 @@
+"""WebFetch: one page, reached the way the proxy would reach it."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+import h11
+import httpx
+import structlog
+
+from gateway.core.decisions import Decision, Stage
+from gateway.core.errors import CallgateError
+from gateway.core.network import Destination
+from gateway.core.sessions import Session
+from gateway.core.text import shorten, visible
+from gateway.core.tools.call import ToolResult
+from gateway.sandboxes.egress.codings import inflate, is_compressed
+from gateway.sandboxes.egress.config import EgressConfig
+from gateway.sandboxes.egress.connections import Visit, require_allowed
+from gateway.sandboxes.egress.dialer import Dialer
+from gateway.sandboxes.egress.errors import EgressError, Overloaded, Refused, Unreachable
+from gateway.sandboxes.egress.gate import Oversight
+from gateway.sandboxes.egress.notices import explain
+from gateway.sandboxes.egress.pages import page_text
+from gateway.sandboxes.egress.peer import Peer
+from gateway.sandboxes.egress.targets import Origin
+
+log = structlog.get_logger()
+
+MAX_REDIRECTS = 10
+# Each holds a body in memory and may start a converter.
+_MAX_AT_ONCE = 16
+_HEADERS = {
+    "User-Agent": "Callgate-WebFetch",
+    "Accept": "text/markdown, text/html;q=0.9, text/plain;q=0.8, */*;q=0.5",
+    "Accept-Encoding": "gzip",
+    "Connection": "close",
+}
+
+
+class Fetcher:
+    def __init__(self, config: EgressConfig, dialer: Dialer, oversight: Oversight) -> None:
+        self._config = config
+        self._dialer = dialer
+        self._oversight = oversight
+        self._slots = asyncio.Semaphore(_MAX_AT_ONCE)
+
+    async def fetch(self, session: Session, url: str, call_id: str) -> ToolResult:
+        transport = _JudgedTransport(self._dialer, self._oversight, session, call_id)
+        try:
+            async with self._slots, asyncio.timeout(self._config.fetch_timeout_s):
+                return await self._read(transport, url)
+        except Refused as refusal:
+            return transport.refusal_result(refusal)
+        except Exception as error:
+            problem = visible(shorten(self._describe(error), 500))
+            return ToolResult(content=f"Could not fetch the page: {problem}.", is_error=True)
+
+    async def _read(self, transport: "_JudgedTransport", url: str) -> ToolResult:
+        transport.approved = Origin.of(url)
+        async with httpx.AsyncClient(
+            transport=transport, headers=_HEADERS, trust_env=False
+        ) as client:
+            response = await client.send(client.build_request("GET", url), stream=True)
+            redirects = 0
+            # httpx would read each redirect's body whole, however large, if it followed them.
+            while response.next_request:
+                if (redirects := redirects + 1) > MAX_REDIRECTS:
+                    raise Unreachable(f"it redirects more than {MAX_REDIRECTS} times")
+                response = await client.send(response.next_request, stream=True)
+            body, cut = await self._body(response)
+        limit = self._config.fetch_max_chars
+        text = await page_text(response, body, limit)
+        return _result(response, text[:limit], cut or len(text) > limit, redirected=redirects > 0)
+
+    async def _body(self, response: httpx.Response) -> tuple[bytes, bool]:
+        """The body's start, and whether there was more."""
+        limit = self._config.fetch_max_bytes
+        chunks = response.aiter_raw()
+        body = bytearray()
+        async for chunk in inflate(chunks) if is_compressed(response.headers.raw) else chunks:
+            body += chunk
+            if len(body) > limit or response.num_bytes_downloaded > limit:
+                return bytes(body[:limit]), True
+        return bytes(body), False
+
+    def _describe(self, error: Exception) -> str:
+        if isinstance(error, TimeoutError):
+            return f"it took longer than {self._config.fetch_timeout_s:g} s"
+        if isinstance(error, CallgateError):
+            return error.detail.rstrip(".")
+        if isinstance(error, OSError):
+            return "the connection was lost"
+        if isinstance(error, httpx.InvalidURL | httpx.RemoteProtocolError | ValueError):
+            return f"its URL, or one that it redirects to, cannot be used ({error})"
+        log.error("WebFetch failed", exc_info=error)
+        return "the gateway hit an internal error"
+
+
+def _result(response: httpx.Response, text: str, cut: bool, *, redirected: bool) -> ToolResult:
+    failed = not response.is_success
+    heading = []
+    if redirected:
+        heading.append(f"Redirected to {shorten(str(response.url), 500)}")
+    if failed:
+        phrase = httpx.codes.get_reason_phrase(response.status_code)
+        heading.append(f"HTTP {response.status_code} {phrase}".strip())
+    content = "\n\n".join([*heading, text]).rstrip() or "(The page is empty.)"
+    result = ToolResult(content=content, is_error=failed, truncated=cut)
+    return result.with_notes("[The page goes on; this is its start.]") if cut else result
+
+
+class _Body(httpx.AsyncByteStream):
+    def __init__(self, server: Peer) -> None:
+        self._server = server
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._server.body()
+
+
+class _JudgedTransport(httpx.AsyncBaseTransport):
+    """Carries one fetch. Each request is one connection, which ends when the next begins."""
+
+    approved: Origin
+
+    def __init__(
+        self, dialer: Dialer, oversight: Oversight, session: Session, call_id: str
+    ) -> None:
+        self._dialer = dialer
+        self._oversight = oversight
+        self._session = session
+        self._call_id = call_id
+        self._hops: list[tuple[httpx.URL, Destination]] = []
+        self._visit: Visit | None = None
+        self._server: Peer | None = None
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        await self.aclose()
+        origin = Origin.of(str(request.url))
+        visit = self._visit = Visit(self._session, Destination(origin.host, origin.port))
+        self._hops.append((request.url, visit.destination))
+        try:
+            await self._admit(visit, origin, request.url)
+            return await self._exchange(visit, origin, request)
+        except EgressError as error:
+            visit.failure = error
+            raise
+
+    async def aclose(self) -> None:
+        if self._server:
+            self._server.stream.close()
+        if self._visit:
+            details = self._visit.details() | {"tool": "WebFetch"}
+            self._oversight.journal.add(self._session, details, self._call_id)
+        self._server = self._visit = None
+
+    def refusal_result(self, refusal: Refused) -> ToolResult:
+        url, destination = self._hops[-1]
+        text = explain(destination, refusal)
+        if refusal.askable:
+            text = "That URL needs approval, so it was not fetched. To ask, call WebFetch with it."
+        if len(self._hops) > 1:
+            text = f"The page redirects to {shorten(str(url), 2000)}\n{text}"
+        return ToolResult(content=text, is_error=True, blocked_hosts=(destination.host,))
+
+    async def _admit(self, visit: Visit, origin: Origin, url: httpx.URL) -> None:
+        if self._oversight.journal.overwhelmed:
+            raise Overloaded("the gateway cannot write its audit record")
+        approved = self.approved
+        if len(self._hops) == 1:
+            if origin != approved:
+                raise Refused("URL parsers disagree on where it leads")
+            visit.allowed_for = "the WebFetch call was allowed"
+            return
+        decision = visit.decision = await self._judge(url)
+        upgraded = approved.port == 80 and origin == Origin(approved.host, 443, tls=True)
+        # An ask rule or the operator's Rego may single out this URL, which nobody has approved.
+        merely_unlisted = decision.verdict == "ask" and decision.stage is not Stage.SETTINGS
+        if merely_unlisted and (origin == approved or upgraded):
+            visit.allowed_for = "a redirect within the host of an allowed WebFetch call"
+        else:
+            require_allowed(decision)
+            visit.allowed_for = decision.reason
+
+    async def _judge(self, url: httpx.URL) -> Decision:
+        session = await self._oversight.sessions.current(self._session.id)
+        return await self._oversight.judge.judge_fetch(session, str(url))
+
+    async def _exchange(
+        self, visit: Visit, origin: Origin, request: httpx.Request
+    ) -> httpx.Response:
+        route = await self._dialer.route(origin.host, origin.port, plain=not origin.tls)
+        stream = await self._dialer.connect(route, visit.traffic, tls=origin.tls)
+        server = self._server = Peer(stream, h11.CLIENT)
+        outgoing = route.request(b"GET", origin, request.url.raw_path.decode(), request.headers.raw)
+        await server.send(outgoing, h11.EndOfMessage())
+        head = await server.response()
+        return httpx.Response(
+            head.status_code, headers=head.headers.raw_items(), stream=_Body(server)
+        )

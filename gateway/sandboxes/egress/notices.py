@@ -1,0 +1,97 @@
+"""Tells the model what was refused during its call, and what it can do about that."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gateway.core.hosts import join_host_port
+from gateway.core.network import Destination
+from gateway.core.text import shorten, visible
+from gateway.core.tools.call import ToolResult
+from gateway.sandboxes.egress.errors import Refused
+
+MAX_HOSTS = 50
+MAX_NOTES = 8
+
+# What ssh and git print when they try the network directly.
+_SSH_FAILURE = re.compile(
+    r"ssh: Could not resolve hostname ([\w.-]{1,253})"
+    r"|ssh: connect to host ([\w.:-]{1,253}) port \d+: Network is unreachable"
+    r"|unable to look up ([\w.-]{1,253}) \(port 9418\)"
+    r"|cannot run ssh: ",
+    re.ASCII,
+)
+
+
+def explain(destination: Destination, refusal: Refused) -> str:
+    port = None if destination.port in (80, 443) else destination.port
+    subject = place = join_host_port(destination.host, port)
+    if destination.method and destination.path:
+        subject = shorten(f"{destination.method} {place}{destination.path}", 300)
+    if refusal.askable:
+        request = json.dumps({"host": place, "reason": "why you need it"})
+        return (
+            f"Callgate blocked {subject}: it is not an allowed host. "
+            f"To ask a person to allow it, call RequestNetwork with {request}, then try again."
+        )
+    reason = visible(shorten(refusal.detail.rstrip("."), 500))
+    return f"Callgate blocked {subject}: {reason}. Asking with RequestNetwork will not change that."
+
+
+class Watch:
+    """The refusals in one session while one of its calls ran."""
+
+    def __init__(self) -> None:
+        self._hosts: dict[str, None] = {}
+        self._notes: dict[str, None] = {}
+
+    def add(self, note: str, blocked_host: str | None) -> None:
+        if blocked_host and len(self._hosts) < MAX_HOSTS:
+            self._hosts[blocked_host] = None
+        if len(self._notes) < MAX_NOTES:
+            self._notes[note] = None
+        elif note not in self._notes:
+            self._notes["Callgate stopped more connections than are listed here."] = None
+
+    def annotate(self, result: ToolResult) -> ToolResult:
+        notes = [*self._notes, *_ssh_advice(result)]
+        if not notes:
+            return result
+        hosts = tuple(dict.fromkeys((*result.blocked_hosts, *self._hosts)))
+        return result.with_notes("\n".join(notes)).model_copy(update={"blocked_hosts": hosts})
+
+
+class Notices:
+    def __init__(self) -> None:
+        self._watches: dict[str, list[Watch]] = {}
+
+    @contextmanager
+    def watch(self, session_id: str) -> Iterator[Watch]:
+        watches = self._watches.setdefault(session_id, [])
+        watches.append(watch := Watch())
+        try:
+            yield watch
+        finally:
+            watches.remove(watch)
+            if not watches:
+                del self._watches[session_id]
+
+    def tell(self, session_id: str, note: str, blocked_host: str | None = None) -> None:
+        for watch in self._watches.get(session_id, ()):
+            watch.add(note, blocked_host)
+
+
+def _ssh_advice(result: ToolResult) -> list[str]:
+    text = result.content
+    # The substring tests keep the regex off the path of nearly every call.
+    if result.exit_code is None or not ("ssh: " in text or "(port 9418)" in text):
+        return []
+    if not (failure := _SSH_FAILURE.search(text)):
+        return []
+    host = next(filter(None, failure.groups()), "HOST")
+    return [
+        "SSH and git:// cannot leave this sandbox. Use the HTTPS remote instead, as in "
+        f"`git remote set-url origin https://{host}/OWNER/REPO.git`. "
+        "If that host is then blocked, ask for it with RequestNetwork."
+    ]

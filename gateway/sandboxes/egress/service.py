@@ -1,0 +1,164 @@
+"""The package's entry point: the proxy, WebFetch, and what sandboxes need to use them."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import AbstractContextManager, asynccontextmanager, suppress
+from pathlib import Path
+
+import h11
+import structlog
+from cryptography.hazmat.primitives.serialization import Encoding
+
+from gateway.core.events import Recorder
+from gateway.core.network import ByteStream, NetworkJudge
+from gateway.core.sessions import Session, SessionLookup
+from gateway.core.tools.call import ToolResult
+from gateway.sandboxes.egress import environment
+from gateway.sandboxes.egress.ca import Authority
+from gateway.sandboxes.egress.config import EgressConfig
+from gateway.sandboxes.egress.credentials import Credentials
+from gateway.sandboxes.egress.dialer import Dialer
+from gateway.sandboxes.egress.errors import Overloaded
+from gateway.sandboxes.egress.fetch import Fetcher
+from gateway.sandboxes.egress.gate import Gate, Oversight
+from gateway.sandboxes.egress.notices import Notices, Watch
+from gateway.sandboxes.egress.peer import Peer
+from gateway.sandboxes.egress.proxy import Outbound, ProxyConnection, answer_error
+from gateway.sandboxes.egress.recorder import Journal
+from gateway.sandboxes.egress.trust import client_context, load_roots
+
+log = structlog.get_logger()
+
+_REJUDGED_AT_ONCE = 16
+
+
+class Egress:
+    def __init__(
+        self,
+        config: EgressConfig,
+        outbound: Outbound,
+        oversight: Oversight,
+        files: Mapping[str, bytes],
+    ) -> None:
+        self.secrets: tuple[str, ...] = outbound.credentials.secrets
+        self._config = config
+        self._outbound = outbound
+        self._oversight = oversight
+        self._files = files
+        self._env = environment.sandbox_env()
+        self._fetcher = Fetcher(config, outbound.dialer, oversight)
+        self._gates: dict[str, set[Gate]] = {}
+        self._open_count = 0
+        self._all_closed = asyncio.Event()
+        self._stopping = False
+
+    def sandbox_files(self) -> Mapping[str, bytes]:
+        return self._files
+
+    def sandbox_env(self) -> Mapping[str, str]:
+        return self._env
+
+    def watch(self, session_id: str) -> AbstractContextManager[Watch]:
+        """Collects the session's refusals while it is held, for `Watch.annotate`."""
+        return self._oversight.notices.watch(session_id)
+
+    async def fetch(self, session: Session, url: str, call_id: str) -> ToolResult:
+        """Runs a WebFetch that is already allowed. A failure is an error result."""
+        return await self._fetcher.fetch(session, url, call_id)
+
+    async def serve(self, session_id: str, stream: ByteStream) -> None:
+        # Either side may vanish at any moment, and a cut connection ends with TimeoutError.
+        try:
+            with suppress(OSError):
+                if problem := self._over_limit(session_id):
+                    note = f"Callgate's proxy refused a connection: {problem}."
+                    self._oversight.notices.tell(session_id, note)
+                    await answer_error(Peer(stream, h11.SERVER), Overloaded.status, note)
+                else:
+                    await self._carry(session_id, stream)
+        except Exception as error:
+            # Not its message, which could quote a header.
+            log.error("the proxy failed", session_id=session_id, error=type(error).__name__)
+
+    async def rejudge(self, session_id: str | None = None) -> None:
+        """Closes the open connections that are no longer allowed, or cannot be judged."""
+        waiting = iter(self._open_gates(self._gates if session_id is None else [session_id]))
+
+        async def work() -> None:
+            for gate in waiting:
+                await gate.rejudge()
+
+        await asyncio.gather(*(work() for _ in range(_REJUDGED_AT_ONCE)))
+
+    def close_session(self, session_id: str) -> None:
+        for gate in self._open_gates([session_id]):
+            gate.cut("the session ended")
+
+    async def aclose(self) -> None:
+        self._stopping = True
+        for gate in self._open_gates(self._gates):
+            gate.cut("the gateway stopped")
+        if self._open_count:
+            await self._all_closed.wait()
+
+    def _open_gates(self, session_ids: Iterable[str]) -> list[Gate]:
+        return [gate for each in session_ids for gate in self._gates.get(each, ())]
+
+    def _over_limit(self, session_id: str) -> str | None:
+        if self._stopping:
+            return "the gateway is stopping"
+        if len(self._gates.get(session_id, ())) >= (limit := self._config.max_session_connections):
+            return f"this session already has {limit} open (egress.max_session_connections)"
+        if self._open_count >= (limit := self._config.max_connections):
+            return f"the gateway already has {limit} open (egress.max_connections)"
+        return None
+
+    async def _carry(self, session_id: str, stream: ByteStream) -> None:
+        gate = Gate(session_id, self._oversight, self._config.idle_timeout_s)
+        gates = self._gates.setdefault(session_id, set())
+        gates.add(gate)
+        self._open_count += 1
+        self._all_closed.clear()
+        try:
+            async with gate.open():
+                await ProxyConnection(stream, gate, self._outbound).run()
+        finally:
+            gates.remove(gate)
+            if not gates:
+                del self._gates[session_id]
+            self._open_count -= 1
+            if not self._open_count:
+                self._all_closed.set()
+
+
+@asynccontextmanager
+async def open_egress(
+    config: EgressConfig,
+    state_dir: Path,
+    judge: NetworkJudge,
+    sessions: SessionLookup,
+    recorder: Recorder,
+) -> AsyncIterator[Egress]:
+    """Raises ConfigError for a missing secret, or an unusable CA bundle or upstream proxy."""
+    outbound, files = await asyncio.to_thread(_prepare, config, state_dir)
+    journal = Journal(recorder)
+    egress = Egress(config, outbound, Oversight(judge, sessions, journal, Notices()), files)
+    async with journal.running():
+        try:
+            yield egress
+        finally:
+            await egress.aclose()
+
+
+def _prepare(config: EgressConfig, state_dir: Path) -> tuple[Outbound, dict[str, bytes]]:
+    credentials = Credentials(config, os.environ)
+    roots = load_roots(config.ca_bundle)
+    # Made before the gateway's own CA joins the roots: that vouches for no real server.
+    dialer = Dialer(config, client_context(roots))
+    contexts = {}
+    if credentials.hosts:
+        authority = Authority(state_dir, credentials.hosts)
+        contexts = authority.contexts
+        roots.append(authority.certificate.public_bytes(Encoding.DER))
+    return Outbound(dialer, credentials, contexts), environment.sandbox_files(roots)

@@ -1,0 +1,180 @@
+"""The host folders that a session's sandbox holds, and the guards on each. It blocks."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gateway.core.boundary import BoundaryRules
+from gateway.core.errors import Unavailable
+from gateway.core.operator_files import OperatorFiles
+from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT, Session
+from gateway.sandboxes.backends.base import Mount, User
+from gateway.sandboxes.config import SandboxConfig, is_reserved
+from gateway.sandboxes.mounts.rules import Guard, literal, protected_guards, within
+from gateway.sandboxes.mounts.storage import Storage
+from gateway.store.trust import TrustStore
+
+_MAX_LINKS = 40
+_FIXTURES = (
+    "The built-in list of secret files goes by name, and skips what git tracks, examples and "
+    "dependency folders."
+)
+_NESTED = (
+    "Protected paths are mounted read-only at the top of the workspace and in .git/modules, "
+    "not in repositories below it."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Root:
+    source: Path
+    # Tells this folder from another that later takes its name.
+    inode: int
+    target: str
+    read_only: bool
+    guards: tuple[Guard, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Ground:
+    """The part of a sandbox's boundary that does not depend on the files in it."""
+
+    user: User
+    roots: tuple[Root, ...]
+    identity_mounts: tuple[Mount, ...]
+    unenforced: tuple[str, ...]
+
+
+class GroundFinder:
+    """`configs` are those of every profile, whose writable mounts no other may rest on."""
+
+    def __init__(
+        self,
+        storage: Storage,
+        files: OperatorFiles,
+        secrets: Sequence[Path],
+        configs: Sequence[SandboxConfig] = (),
+    ) -> None:
+        self._storage = storage
+        self._files = files
+        self._secrets = (*files.private, storage.data_dir, *secrets)
+        self._configs = configs
+
+    def find(self, session: Session, rules: BoundaryRules, config: SandboxConfig) -> Ground:
+        workspace = self._storage.workspace(session.workspace)
+        if _follow(workspace) != [workspace]:
+            raise Unavailable("The workspace's folder, or one above it, has become a link.")
+        user = self._storage.provide(session.id, session.workspace)
+        places = {
+            WORKSPACE_ROOT: (workspace, rules.workspace_read_only),
+            SANDBOX_HOME: (self._storage.home(session.id), False),
+        }
+        additional = [Path(folder) for folder in rules.additional_directories]
+        mounts = [mount for each in (config, *self._configs) for mount in each.mounts]
+        writable = [*self._files.workspaces, *additional]
+        writable += [mount.source for mount in mounts if not mount.read_only]
+        writable = [_follow(folder)[-1] for folder in writable]
+        for mount in config.mounts:
+            way = _follow(mount.source)
+            if problem := self._problem(way, workspace, writable):
+                raise Unavailable(f"sandbox.mounts: the source for {mount.target} {problem}.")
+            places[mount.target] = (way[-1], mount.read_only)
+        unenforced = []
+        for folder in sorted(additional):
+            way, target = _follow(folder), str(folder)
+            if any(above in additional and str(above) in places for above in folder.parents):
+                continue
+            problem = self._problem(way, workspace, writable)
+            if problem or is_reserved(target):
+                problem = problem or "would cover the sandbox's own files"
+                unenforced.append(f"The additional directory {target} {problem}: not mounted.")
+            else:
+                places.setdefault(target, (way[-1], rules.workspace_read_only))
+
+        guards = [Guard(pattern, hides=True) for pattern in rules.read_denied]
+        guards += [Guard(pattern, hides=False) for pattern in rules.edit_denied]
+        unenforced += _limits(guards, list(places))
+        guards += [
+            Guard(pattern, hides=True, built_in=True, unlinked=rules.operators_files)
+            for pattern in rules.secrets
+        ]
+        if rules.secrets:
+            unenforced.append(_FIXTURES)
+        if session.workspace.host_path:
+            guards += protected_guards()
+            unenforced.append(_NESTED)
+        roots = []
+        for target, (source, read_only) in places.items():
+            own = self._own_guards(source, target, workspace)
+            reaching = (guard for guard in (*guards, *own) if _overlaps(guard, target))
+            guarding = tuple(dict.fromkeys(reaching))
+            kept = source.is_relative_to(self._storage.data_dir)
+            roots.append(Root(source, source.lstat().st_ino, target, read_only, guarding))
+            if self._files.trust_dir and not kept and not read_only:
+                TrustStore(self._files.trust_dir).note_exposed(source)
+        identity = tuple(self._storage.identity_mounts(user))
+        return Ground(user, tuple(roots), identity, tuple(unenforced))
+
+    def _problem(
+        self, way: Sequence[Path], workspace: Path, writable: Sequence[Path]
+    ) -> str | None:
+        real = way[-1]
+        if not real.is_absolute() or real.is_symlink() or not real.exists():
+            return "does not exist"
+        if real.is_relative_to(workspace):
+            return "is in the workspace, where a second view would go round the masks"
+        if any(step.parent.is_relative_to(folder) for step in way for folder in writable):
+            return "is in a folder that sandboxes can write, so one could point it anywhere"
+        if real == Path("/") or any(real.is_relative_to(path.resolve()) for path in self._secrets):
+            return "holds the gateway's own state or its engine"
+        return None
+
+    def _own_guards(self, source: Path, target: str, workspace: Path) -> Iterator[Guard]:
+        wanted = [(path, "the gateway's own file", False) for path in self._files.trusted]
+        wanted += [(path, "the gateway's state", True) for path in self._secrets]
+        if source != workspace:
+            wanted.append((workspace, "the workspace, seen through another mount", True))
+        for path, rule, hides in wanted:
+            for form in (path, path.resolve()):
+                if form.is_relative_to(source) and ".." not in form.parts:
+                    yield literal(rule, str(target / form.relative_to(source)), hides=hides)
+                elif not hides and source.is_relative_to(form):
+                    yield literal(rule, target, hides=False)
+
+
+def _follow(path: Path) -> list[Path]:
+    """Each link on the way, then the real path: one look, so that the two cannot disagree."""
+    real, links, names = Path(), list[Path](), list(reversed(path.parts))
+    while names:
+        name = names.pop()
+        step = real.parent if name == ".." else real / name
+        try:
+            names += reversed(step.readlink().parts)
+        except OSError:
+            real = step
+            continue
+        links.append(step)
+        if len(links) > _MAX_LINKS:
+            return links
+    return [*links, real]
+
+
+def _overlaps(guard: Guard, target: str) -> bool:
+    return within(guard.pattern.root, target) or within(target, guard.pattern.root)
+
+
+def _limits(guards: Sequence[Guard], targets: Sequence[str]) -> Iterator[str]:
+    outside = [g for g in guards if not any(within(g.pattern.root, t) for t in targets)]
+    if named := _rules([g for g in outside if g.hides or _overlaps(g, "/tmp")]):
+        yield f"No mount covers files of the image or in /tmp: {named}."
+    patterns = [guard for guard in guards if not guard.is_literal]
+    if named := _rules([guard for guard in patterns if guard.pattern.wildcard]):
+        yield f"Wildcards skip dependency folders, .git and *.example files: {named}."
+    if named := _rules([guard for guard in patterns if not guard.hides]):
+        yield f"A program can create new files that match: {named}."
+    if any(guard.hides for guard in guards):
+        yield "Masks do not cover what is in git's history, or a copy under another name."
+
+
+def _rules(guards: Sequence[Guard]) -> str:
+    return ", ".join(dict.fromkeys(guard.pattern.rule for guard in guards))

@@ -1,0 +1,100 @@
+"""Workspaces and homes as folders of this machine, which the gateway can scan and watch."""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import aclosing, asynccontextmanager
+from pathlib import Path
+from typing import Protocol
+
+from gateway.core.boundary import BoundaryRules
+from gateway.core.errors import ConfigError, Unavailable
+from gateway.core.operator_files import OperatorFiles
+from gateway.core.sessions import Session, Workspace
+from gateway.sandboxes.config import SandboxConfig
+from gateway.sandboxes.mounts.base_mounts import GroundFinder
+from gateway.sandboxes.mounts.folder_watch import Surveys
+from gateway.sandboxes.mounts.storage import Storage
+from gateway.sandboxes.mounts.tracker import View
+
+
+class LocalEngine(Protocol):
+    """A backend that mounts this machine's folders."""
+
+    @property
+    def secret_paths(self) -> Sequence[Path]:
+        """Host paths that would give a sandbox control of the backend."""
+
+    async def empty_folder(self, folder: Path, config: SandboxConfig) -> None:
+        """Deletes what a sandbox left there and the gateway's own user cannot."""
+
+
+@asynccontextmanager
+async def open_folders(
+    engine: LocalEngine, configs: Sequence[SandboxConfig], files: OperatorFiles, gateway_id: str
+) -> AsyncIterator["Folders"]:
+    """`configs` are the gateway's own, then each profile's."""
+    data_dir = configs[0].data_dir or files.state_dir / "sandboxes"
+    try:
+        storage = await asyncio.to_thread(Storage, data_dir, gateway_id)
+    except OSError as error:
+        raise ConfigError(f"{data_dir} cannot hold sandboxes' files: {error.strerror}.") from error
+    grounds = GroundFinder(storage, files, engine.secret_paths, configs)
+    async with aclosing(Surveys(storage.link_memory)) as surveys:
+        yield Folders(storage, grounds, surveys, engine, configs[0])
+
+
+class Folders:
+    """Implements `Volumes`."""
+
+    def __init__(
+        self,
+        storage: Storage,
+        grounds: GroundFinder,
+        surveys: Surveys,
+        engine: LocalEngine,
+        config: SandboxConfig,
+    ) -> None:
+        self._storage = storage
+        self._grounds = grounds
+        self._surveys = surveys
+        self._engine = engine
+        self._config = config
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self._storage.identity, (
+            "Give every replica the same sandbox.data_dir. If those files are lost for good, "
+            f"write IDENTITY into {self._storage.identity_file}."
+        )
+
+    async def view(self, session: Session, rules: BoundaryRules, config: SandboxConfig) -> View:
+        try:
+            ground = await asyncio.to_thread(self._grounds.find, session, rules, config)
+        except OSError as error:
+            raise Unavailable(f"The sandbox's folders cannot be made: {error.strerror}.") from error
+        return View(ground, rules, self._surveys, self._storage)
+
+    async def provide(self, session: Session, config: SandboxConfig) -> None:
+        """A view has made its folders already, in order to scan them."""
+
+    async def sessions_with_homes(self) -> set[str]:
+        return await asyncio.to_thread(self._storage.sessions_with_homes)
+
+    async def delete_home(self, session_id: str) -> None:
+        await self._delete(self._storage.home(session_id))
+
+    async def delete_workspace(self, workspace: Workspace) -> None:
+        await self._delete(self._storage.workspace(workspace))
+
+    async def drop_empty_workspaces(self, in_use: Collection[Workspace]) -> None:
+        folders = set(map(self._storage.workspace, in_use))
+        await asyncio.to_thread(self._storage.drop_empty_workspaces, folders)
+
+    async def tidy(self) -> None:
+        await self._surveys.close_unused()
+
+    async def _delete(self, folder: Path) -> None:
+        await self._surveys.close_under(folder)
+        if not await asyncio.to_thread(self._storage.delete, folder):
+            await self._engine.empty_folder(folder, self._config)
+            await asyncio.to_thread(self._storage.delete, folder)

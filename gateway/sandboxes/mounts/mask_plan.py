@@ -1,0 +1,253 @@
+"""From the hits in a tree to the paths that need a mount. It blocks."""
+
+import json
+import posixpath
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from gateway.core.errors import Unavailable
+from gateway.sandboxes.mounts import git
+from gateway.sandboxes.mounts.fixtures import FixtureFinder
+from gateway.sandboxes.mounts.rules import Guard, ancestors, within
+from gateway.sandboxes.mounts.storage import write_atomically
+from gateway.sandboxes.mounts.tree import Hit
+
+# Leaving some out would let a flood of decoys push a real secret past the limit.
+MAX_COVERS = 4000
+
+
+@dataclass(frozen=True, slots=True)
+class Cover:
+    """`sealed` is a mask that cannot be opened; `pinned` only keeps a folder from being renamed."""
+
+    path: str
+    how: Literal["empty", "sealed", "read_only", "pinned"]
+    is_dir: bool
+
+    @property
+    def hides(self) -> bool:
+        return self.how in ("empty", "sealed")
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    covers: tuple[Cover, ...] = ()
+    git_excludes: tuple[str, ...] = ()
+    unenforced: tuple[str, ...] = ()
+    # Secret-named paths that stay visible, and those that nothing but their name hides.
+    fixtures: frozenset[str] = frozenset()
+    secrets: frozenset[str] = frozenset()
+
+
+class Planner:
+    """Makes one plan. `interest` gains each path whose change would call for another."""
+
+    def __init__(self, finder: FixtureFinder, link_memory: Path, interest: set[str]) -> None:
+        self._tree = finder.tree
+        self._finder = finder
+        self._link_memory = link_memory
+        self._interest = interest
+        self._hides: dict[str, bool] = {}
+        self._unenforced: list[str] = []
+
+    def plan(self, hits: Mapping[str, Hit]) -> Plan:
+        fixtures = self._fixtures(hits)
+        hits = {
+            path: replace(hit, guards=guards)
+            for path, hit in hits.items()
+            if (guards := tuple(g for g in hit.guards if not (g.built_in and path in fixtures)))
+        }
+        self._check_count(len(hits))
+        for path, hit in hits.items():
+            if hit.kind != "link":
+                self._want(path, hides=any(guard.hides for guard in hit.guards))
+        self._follow_links({path: hit for path, hit in hits.items() if hit.kind == "link"})
+        unlistable = {path for path, hit in hits.items() if hit.unlistable}
+        for hides in (True, False):
+            self._follow_hard_links(hides=hides)
+        self._note_missing()
+        covers = self._covers(unlistable)
+        self._check_count(len(covers))
+        excludes = (git.exclude_line(self._in_repository(c.path)[1]) for c in covers if c.hides)
+        secrets = frozenset(
+            path for path, hit in hits.items() if all(g.built_in for g in hit.guards if g.hides)
+        )
+        unenforced = tuple(sorted(set(self._unenforced)))
+        return Plan(covers, tuple(excludes), unenforced, fixtures, secrets)
+
+    def _fixtures(self, hits: Mapping[str, Hit]) -> frozenset[str]:
+        """A secret-named link counts as the file that it leads to."""
+        tree = self._tree
+        if not any(guard.built_in for guard in tree.guards):
+            return frozenset()
+        leads_to = {
+            path: real
+            for path, hit in hits.items()
+            if hit.kind != "folder" and any(guard.built_in for guard in hit.guards)
+            if (real := tree.resolve(path) if hit.kind == "link" else path)
+        }
+        for path, real in leads_to.items():
+            if path != real:
+                self._attend(real)
+        files = {real for real in leads_to.values() if tree.kind(real) != "folder"}
+        hidden = files - self._finder.among(files, self._attend)
+        return frozenset(path for path, real in leads_to.items() if real not in hidden)
+
+    def _check_count(self, count: int) -> None:
+        if count > MAX_COVERS:
+            raise Unavailable(
+                f"Deny rules and the built-in list of secret files match more than {MAX_COVERS} "
+                f"paths in {self._tree.target}, and each needs a mount: deny their folders "
+                "instead, list harmless ones as Read(!path), or remove the files."
+            )
+
+    def _attend(self, path: str) -> None:
+        folders = list(ancestors(path, self._tree.target))
+        self._interest.update(folders, [path])
+        for folder in reversed(folders):
+            if self._tree.kind(folder) != "folder":
+                return
+            self._tree.watch(folder)
+
+    def _want(self, path: str, *, hides: bool) -> None:
+        # The engine takes paths as JSON, so a name that is not UTF-8 is covered with its folder.
+        while any("\ud800" <= character <= "\udfff" for character in path):
+            path = path.rpartition("/")[0]
+        path = self._tree.closed_above(path) or path
+        self._attend(path)
+        kind = self._tree.kind(path)
+        if kind == "file":
+            self._tree.watch(path)  # Only the file itself hears of a new hard link.
+        if kind in ("file", "folder") and self._tree.resolve(path) == path:
+            self._hides[path] = hides or self._hides.get(path, False)
+
+    def _follow_links(self, links: Mapping[str, Hit]) -> None:
+        """A link cannot be pinned, so what it led to stays covered once it is gone."""
+        memory = self._link_memory
+        before = json.loads(memory.read_text()) if memory.exists() else {}
+        known = {
+            key: [path for path in paths if self._tree.kind(path) or self._tree.closed_above(path)]
+            for key, paths in before.items()
+        }
+        for link, hit in links.items():
+            for guard in hit.guards:
+                real = self._follow_link(link, guard)
+                if real and (self._tree.kind(real) or self._tree.closed_above(real)):
+                    known[_key(guard)] = sorted({real, *known.get(_key(guard), ())})
+        for guard in self._tree.guards:
+            targets = {
+                path
+                for path in known.get(_key(guard), ())
+                if within(path, self._tree.target) and guard.follows_link_to(path)
+            }
+            if guard.built_in and targets:
+                targets -= self._finder.among(targets, self._attend)
+            for path in sorted(targets):
+                self._want(path, hides=guard.hides)
+        if known != before:
+            write_atomically(memory, json.dumps(known))
+
+    def _follow_link(self, link: str, guard: Guard) -> str | None:
+        root = guard.pattern.root
+        named = root if within(root, link) else link
+        real = self._tree.resolve(named)
+        if not guard.hides:
+            self._unenforced.append(f"{link} is a symbolic link, which a program can replace.")
+        if real is None:
+            self._unenforced.append(
+                f"{link} leads out of {self._tree.target}, "
+                f"where {guard.pattern.rule} does not follow it."
+            )
+        if real is None or within(link, real) or not guard.follows_link_to(real):
+            return None
+        if not (guard.covers(named, is_dir=True) or guard.covers(named, is_dir=False)):
+            self._unenforced.append(f"{guard.pattern.rule} is not followed through {link}.")
+            return None
+        self._want(real, hides=guard.hides)
+        return real
+
+    def _follow_hard_links(self, *, hides: bool) -> None:
+        tops = [path for path, hidden in self._hides.items() if hidden == hides]
+        names: dict[tuple[int, int], set[str]] = {}
+        incomplete = set()
+        closed: set[str] = set()
+        for top in tops:
+            for path, status in self._tree.linked_files(top, closed):
+                inode = (status.st_dev, status.st_ino)
+                names.setdefault(inode, set()).add(path)
+                incomplete.add(inode)
+                if len(names[inode]) >= status.st_nlink:
+                    incomplete.discard(inode)
+        if incomplete:
+            for path, status in self._tree.linked_files(self._tree.target, closed):
+                inode = (status.st_dev, status.st_ino)
+                if inode in incomplete and path not in names[inode]:
+                    self._want(path, hides=hides)
+            for folder in closed:
+                self._want(folder, hides=hides)
+
+    def _note_missing(self) -> None:
+        for guard in self._tree.guards:
+            root = guard.pattern.root
+            if guard.hides or not guard.is_literal or not within(root, self._tree.target):
+                continue
+            self._attend(root)
+            if self._tree.kind(root) is None:
+                self._unenforced.append(
+                    f"{root} does not exist, so a program can create it ({guard.pattern.rule})."
+                )
+
+    def _covers(self, unlistable: set[str]) -> tuple[Cover, ...]:
+        covers: dict[str, Cover] = {}
+        target, tracked = self._tree.target, self._find_tracked()
+        for path, hides in sorted(self._hides.items()):
+            folders = list(ancestors(path, target))
+            above = [self._hides[folder] for folder in folders if folder in self._hides]
+            if any(above) or (above and not hides):
+                continue
+            is_dir = path in unlistable or self._tree.kind(path) == "folder"
+            if not hides:
+                covers[path] = Cover(path, "read_only", is_dir)
+            elif path in unlistable or path in tracked:
+                covers[path] = Cover(path, "sealed", is_dir)
+                if path in tracked:
+                    self._unenforced.append(f"{path} is tracked by git, so `git show` reveals it.")
+            else:
+                covers[path] = Cover(path, "empty", is_dir)
+            # A mask follows a renamed parent, but the next sandbox would look in the old place.
+            for folder in folders[:-1]:
+                if not any(up in self._hides for up in (folder, *ancestors(folder, target))):
+                    covers[folder] = Cover(folder, "pinned", is_dir=True)
+        return tuple(covers[path] for path in sorted(covers))
+
+    def _in_repository(self, path: str) -> tuple[str, str]:
+        """The nearest repository's top, or else the tree's, and the path from there."""
+        folders = ancestors(path, self._tree.target)
+        top = next((up for up in folders if self._tree.kind(f"{up}/.git")), self._tree.target)
+        return top, path[len(top) + 1 :]
+
+    def _find_tracked(self) -> set[str]:
+        """Git would commit an empty mask over a tracked file."""
+        hidden: dict[str, set[str]] = {}
+        for path in filter(self._hides.get, self._hides):
+            top, relative = self._in_repository(path)
+            hidden.setdefault(top, set()).add(relative)
+        return {
+            f"{top}/{relative}"
+            for top, wanted in hidden.items()
+            if (folder := self._git_folder(top))
+            for relative in git.entries_under(self._tree.host(folder), wanted)
+        }
+
+    def _git_folder(self, top: str) -> str | None:
+        tree, path = self._tree, f"{top}/.git"
+        if tree.kind(path) == "file" and (named := git.named_folder(tree.host(path))):
+            path = posixpath.normpath(posixpath.join(top, named))
+        inside = within(path, tree.target) and tree.resolve(path) == path
+        return path if inside and tree.kind(path) == "folder" else None
+
+
+def _key(guard: Guard) -> str:
+    return f"{'read' if guard.hides else 'edit'} {guard.pattern.regex}"

@@ -1,0 +1,56 @@
+"""Approvals and standing grants."""
+
+from typing import Annotated
+
+from fastapi import Query
+
+from gateway.calls.approvals.webhook.receiver import Receipt
+from gateway.core.api_models import Answer, Approval, ApprovalStatus
+from gateway.core.grants import Grant
+from gateway.core.values import Page
+from gateway.server.api.auth import AsAdmin, AsApprover, AsOverseer, Paging, guarded_router
+from gateway.server.api.bodies import MAX_WAIT_S, Id, IdFilter, NewAnswer
+from gateway.server.api.problems import documented
+
+router = guarded_router("Approvals")
+_WaitForAny = Annotated[
+    float, Query(ge=0, le=MAX_WAIT_S, description="Seconds to wait while the list is empty.")
+]
+
+
+@router.get("/approvals")
+async def list_approvals(
+    caller: AsApprover,
+    window: Paging,
+    status: ApprovalStatus = ApprovalStatus.PENDING,
+    session_id: IdFilter = None,
+    wait: _WaitForAny = 0,
+) -> Page[Approval]:
+    return await caller.services.approvals.list(caller.principal, window, status, session_id, wait)
+
+
+@router.get("/approvals/{approval_id}")
+async def get_approval(caller: AsApprover, approval_id: Id) -> Approval:
+    return await caller.services.approvals.get(caller.principal, approval_id)
+
+
+@router.post("/approvals/{approval_id}", responses=documented(409))
+async def answer_approval(caller: AsApprover, approval_id: Id, body: NewAnswer) -> Approval:
+    """The first answer wins. The same again is 200; another, or a late one, is 409."""
+    return await caller.services.calls.answer(caller.principal, approval_id, Answer(**dict(body)))
+
+
+@router.post("/webhook/test", responses=documented(409))
+async def send_webhook_sample(caller: AsAdmin) -> Receipt:
+    """Sends the receiver one signed sample, and says how that went."""
+    return await caller.services.approvals.webhook.send_sample()
+
+
+@router.get("/grants")
+async def list_grants(caller: AsOverseer, window: Paging) -> Page[Grant]:
+    return await caller.services.grants.list(caller.principal, window)
+
+
+@router.delete("/grants/{grant_id}", status_code=204)
+async def revoke_grant(caller: AsApprover, grant_id: Id) -> None:
+    await caller.services.grants.revoke(caller.principal, grant_id)

@@ -1,0 +1,77 @@
+"""The record, and the metrics that are counted from it."""
+
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from sqlalchemy import func, select
+
+from gateway.audit.chain import RecordedEvent
+from gateway.audit.filters import EventFilter, parse_moment
+from gateway.audit.query import page_json, read_events
+from gateway.audit.telemetry.metrics import CONTENT_TYPE
+from gateway.core.calls import OPEN, UNCERTAIN
+from gateway.core.errors import NotFound, Unavailable
+from gateway.core.values import Page
+from gateway.server.api.auth import AsOverseer, Paging, guarded_router
+from gateway.server.api.services import services_of
+from gateway.store.tables import calls
+
+router = guarded_router("Record")
+scrapes = APIRouter(tags=["Health"])
+
+_Text = Annotated[str | None, Query(max_length=200)]
+_Moment = Annotated[
+    str | None, Query(max_length=50, description="An ISO 8601 time, or an age such as `7d`.")
+]
+_UNSETTLED = sorted(OPEN | UNCERTAIN)
+_COUNT_UNSETTLED = (
+    select(calls.c.status, func.count())
+    .where(calls.c.status.in_(_UNSETTLED))
+    .group_by(calls.c.status)
+)
+
+
+@router.get("/audit", response_model=Page[RecordedEvent])
+async def list_events(
+    caller: AsOverseer,
+    window: Paging,
+    call_id: _Text = None,
+    session_id: _Text = None,
+    principal: _Text = None,
+    decided_by: _Text = None,
+    event: _Text = None,
+    tenant: _Text = None,
+    since: _Moment = None,
+    until: _Moment = None,
+) -> Response:
+    """Oldest first. `event` may end in `*`. `since` is inclusive and `until` is not."""
+    if tenant is not None and not caller.principal.sees(tenant):
+        raise NotFound("There is no such tenant.")
+    wanted = EventFilter(
+        event=event,
+        tenant=caller.principal.visible_tenant or tenant,
+        principal=principal,
+        session_id=session_id,
+        call_id=call_id,
+        decided_by=decided_by,
+        since=parse_moment("since", since),
+        until=parse_moment("until", until),
+    )
+    body = await caller.services.database.read(
+        lambda connection: page_json(read_events(connection, wanted, window))
+    )
+    return Response(body, media_type="application/json")
+
+
+@scrapes.get("/metrics", response_class=Response)
+async def metrics(request: Request) -> Response:
+    """Prometheus text. It needs no token, and names no tenant, principal or input."""
+    services = services_of(request)
+    unsettled: dict[str, int] = {}
+    # The counters matter most just when the database is down.
+    with suppress(Unavailable):
+        counted = {row[0]: row[1] for row in await services.database.rows(_COUNT_UNSETTLED)}
+        unsettled = {status.value: counted.get(status, 0) for status in _UNSETTLED}
+    body = services.metrics.render(len(services.sessions.registry.open), unsettled)
+    return Response(body, media_type=CONTENT_TYPE)

@@ -1,0 +1,148 @@
+"""What stands before every /v1 route: the token, then the role, then a bounded JSON body."""
+
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import pydantic_core
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.routing import APIRoute
+from fastapi.security import HTTPBearer
+from starlette.requests import HTTPConnection
+
+from gateway.core.errors import Forbidden, InvalidInput, TooLarge, Unauthenticated
+from gateway.core.identity import Principal, Role
+from gateway.server.api.forwarding import RELAY_HEADER
+from gateway.server.api.in_process import INWARD_PRINCIPAL
+from gateway.server.api.problems import documented
+from gateway.server.api.services import Services, services_of
+from gateway.store.paging import Window
+
+MAX_BODY_BYTES = 32 * 1024 * 1024
+ID_PATTERN = r"^[A-Za-z0-9_.-]{1,100}$"
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    principal: Principal
+    services: Services
+
+
+async def authenticate(connection: HTTPConnection, *, relayed: bool = False) -> Principal:
+    inward: Principal | None = connection.scope.get(INWARD_PRINCIPAL)
+    if inward is not None:
+        return inward
+    relay = services_of(connection).relay
+    if relay is not None and RELAY_HEADER in connection.headers:
+        if not relayed:
+            raise Unauthenticated("No replica relays this route. Send a token.")
+        return relay.vouched_for(connection)
+    scheme, _, token = connection.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not token.strip():
+        raise Unauthenticated("Send the header `Authorization: Bearer TOKEN`.")
+    return await services_of(connection).tokens.authenticate(token.strip())
+
+
+def require_role(principal: Principal, *roles: Role) -> None:
+    if principal.role is not Role.ADMIN and principal.role not in roles:
+        needed = " or ".join((*roles, Role.ADMIN))
+        raise Forbidden(f"This needs the role {needed}; the token's role is {principal.role}.")
+
+
+class _Admits(HTTPBearer):
+    """A route's dependency. Being an HTTPBearer is what puts the token in the OpenAPI document."""
+
+    def __init__(self, *roles: Role) -> None:
+        super().__init__(scheme_name="token")
+        self.roles = roles
+
+    async def __call__(self, request: HTTPConnection) -> Any:
+        principal: Principal = request.scope["principal"]
+        require_role(principal, *self.roles)
+        return Caller(principal, services_of(request))
+
+
+AsAdmin = Annotated[Caller, Depends(_Admits())]
+AsAgent = Annotated[Caller, Depends(_Admits(Role.AGENT))]
+AsApprover = Annotated[Caller, Depends(_Admits(Role.APPROVER))]
+AsAgentOrApprover = Annotated[Caller, Depends(_Admits(Role.AGENT, Role.APPROVER))]
+AsOverseer = Annotated[Caller, Depends(_Admits(Role.APPROVER, Role.AUDITOR))]
+AsAnyone = Annotated[Caller, Depends(_Admits(*Role))]
+
+
+class _JsonRequest(Request):
+    """Reads the body as JSON whatever its Content-Type says, as `curl -d` needs."""
+
+    @classmethod
+    async def read_from(cls, request: Request) -> Request:
+        others = [pair for pair in request.scope["headers"] if pair[0] != b"content-type"]
+        request.scope["headers"] = [*others, (b"content-type", b"application/json")]
+        json_request = cls(request.scope, request.receive)
+        await json_request._load()
+        return json_request
+
+    async def _load(self) -> None:
+        received = bytearray()
+        _require_within_limit(int(self.headers.get("content-length", 0)))
+        async for chunk in self.stream():
+            received += chunk
+            _require_within_limit(len(received))
+        self._body = bytes(received)
+        if self._body:
+            self._json = _parse(self._body)
+
+
+def _require_within_limit(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise TooLarge(f"A request's body may hold at most {MAX_BODY_BYTES // 2**20} MiB.")
+
+
+def _parse(body: bytes) -> Any:
+    try:
+        # Unlike the standard parser, this bounds nesting and refuses lone surrogates.
+        return pydantic_core.from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+    except ValueError as error:
+        raise InvalidInput("body", f"not valid JSON: {error}") from None
+
+
+class _GuardedRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle: Callable[[Request], Awaitable[Response]] = super().get_route_handler()
+        # Any replica can wait for a call, and goes on doing so through a takeover.
+        needs_owner = self.path.startswith(("/v1/sessions/{session_id}", "/v1/calls/{call_id}/"))
+
+        async def guarded(request: Request) -> Response:
+            # First, so that a stranger cannot make the gateway read a body.
+            principal = request.scope["principal"] = await authenticate(
+                request, relayed=needs_owner
+            )
+            body = None if request.method == "PUT" else b""
+            if self.body_field is not None:
+                request = await _JsonRequest.read_from(request)
+                body = await request.body()
+            relay = services_of(request).relay
+            if relay and needs_owner and (reply := await relay.elsewhere(request, principal, body)):
+                return reply
+            return await handle(request)
+
+        return guarded
+
+
+def guarded_router(tag: str) -> APIRouter:
+    return APIRouter(
+        prefix="/v1",
+        tags=[tag],
+        route_class=_GuardedRoute,
+        responses=documented(401, 403, 404, 413, 422, 503),
+    )
+
+
+async def _window(
+    after: Annotated[str | None, Query(pattern=ID_PATTERN, description="A page's `next`.")] = None,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    newest_first: bool = False,
+) -> Window:
+    return Window(after, limit, newest_first)
+
+
+Paging = Annotated[Window, Depends(_window)]

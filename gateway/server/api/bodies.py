@@ -1,0 +1,78 @@
+"""Request bodies and parameters, with the examples that /docs shows."""
+
+from typing import Annotated
+
+from fastapi import Path, Query
+from pydantic import BaseModel, ConfigDict, Field
+
+from gateway.core.api_models import Answer, Label, Note
+from gateway.core.calls import ResolutionOutcome
+from gateway.core.identity import DEFAULT_TENANT, NAME_PATTERN, Role
+from gateway.core.sessions import Mode
+from gateway.core.values import JsonObject
+from gateway.server.api.auth import ID_PATTERN
+
+MAX_WAIT_S = 3600
+Id = Annotated[str, Path(pattern=ID_PATTERN)]
+IdFilter = Annotated[str | None, Query(pattern=ID_PATTERN)]
+Wait = Annotated[float, Query(ge=0, le=MAX_WAIT_S, description="Seconds to wait for the end.")]
+Name = Annotated[str, Field(pattern=NAME_PATTERN)]
+
+
+def _strict(*examples: JsonObject) -> ConfigDict:
+    return ConfigDict(extra="forbid", json_schema_extra={"examples": list(examples)})
+
+
+class NewSession(BaseModel):
+    model_config = _strict({}, {"mode": "plan", "settings": {"permissions": {"ask": ["WebFetch"]}}})
+
+    workspace: Name | None = Field(None, description="A name, never a path.")
+    mode: Mode | None = None
+    settings: JsonObject | None = Field(
+        None, description="One more settings layer. Unless from an admin: deny and ask rules only."
+    )
+    profile: Name | None = None
+    name: Label | None = Field(
+        None, description="If the sender has an open session of this name, that one is returned."
+    )
+    agents: list[Name] | None = Field(
+        None, max_length=100, description="From an approver or an admin: who may work in it."
+    )
+
+
+class SessionChange(BaseModel):
+    model_config = _strict({"mode": "plan"})
+
+    mode: Mode
+
+
+class NewCall(BaseModel):
+    model_config = _strict(
+        {"tool": "Bash", "input": {"command": "ls -la"}},
+        {"tool": "Read", "input": {"file_path": "README.md"}},
+    )
+
+    tool: str
+    input: JsonObject
+
+
+class NewAnswer(Answer):
+    # Strict, so that "no" or 1 is never read as a choice of what to grant.
+    model_config = _strict(
+        {"verdict": "allow", "scope": "session"}, {"verdict": "deny", "reason": "Not on main."}
+    ) | ConfigDict(strict=True)
+
+
+class NewResolution(BaseModel):
+    model_config = _strict({"outcome": "succeeded", "note": "The report is in the tracker."})
+
+    outcome: ResolutionOutcome
+    note: Note | None = None
+
+
+class TokenRequest(BaseModel):
+    model_config = _strict({"name": "ci", "role": "agent", "tenant": "payments"})
+
+    name: Name
+    role: Role
+    tenant: Name = DEFAULT_TENANT

@@ -1,0 +1,33 @@
+"""Probes, which need no token, and the fuller diagnosis, which does."""
+
+from fastapi import APIRouter, Request
+
+from gateway.core.errors import Unavailable
+from gateway.core.health import Finding
+from gateway.core.values import Page
+from gateway.server.api.auth import AsAdmin, guarded_router
+from gateway.server.api.problems import documented
+from gateway.server.api.services import services_of
+
+probes = APIRouter(tags=["Health"])
+router = guarded_router("Health")
+
+
+@probes.get("/healthz")
+async def alive() -> dict[str, str]:
+    return {"status": "ok"}
+
+
+@probes.get("/readyz", responses=documented(503))
+async def ready(request: Request) -> dict[str, str]:
+    """200 once calls can run: the database, OPA and the container engine answer, with the image."""
+    findings = await services_of(request).findings()
+    # Only the parts' names: a message may hold paths and rules.
+    if failing := sorted({finding.part for finding in findings if finding.level == "failure"}):
+        raise Unavailable(f"Not ready: {', '.join(failing)}. `callgate doctor` says more.")
+    return {"status": "ready"}
+
+
+@router.get("/doctor")
+async def diagnose(caller: AsAdmin) -> Page[Finding]:
+    return Page(items=await caller.services.diagnose())

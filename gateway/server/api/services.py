@@ -1,0 +1,55 @@
+"""What the routes call. `gateway.server.app` fills it in."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from starlette.requests import HTTPConnection
+
+from gateway.audit.log import Journal
+from gateway.audit.telemetry.metrics import Metrics
+from gateway.calls.approvals.grants import Grants
+from gateway.calls.approvals.service import Approvals
+from gateway.calls.closing import SessionCloser
+from gateway.calls.service import Calls
+from gateway.core.authorizer import Judge, SessionPolicy
+from gateway.core.health import Finding
+from gateway.server.api.forwarding import Relay
+from gateway.server.auth.tokens import Tokens
+from gateway.server.config import Config
+from gateway.sessions.service import Sessions
+from gateway.sessions.workspaces.service import Catalogue
+from gateway.sessions.workspaces.transfers import Transfers
+from gateway.store.database import Database
+from gateway.tools.context.service import Contexts
+from gateway.tools.service import Toolbox
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    config: Config
+    database: Database
+    # None on SQLite, where one gateway owns every session.
+    relay: Relay | None
+    journal: Journal
+    metrics: Metrics
+    tokens: Tokens
+    sessions: Sessions
+    toolbox: Toolbox
+    contexts: Contexts
+    closer: SessionCloser
+    workspaces: Catalogue
+    transfers: Transfers
+    calls: Calls
+    approvals: Approvals
+    grants: Grants
+    judge: Judge
+    policy: SessionPolicy
+    # Quick enough for a readiness probe.
+    findings: Callable[[], Awaitable[list[Finding]]]
+    # Also what needs a sandbox to find out.
+    diagnose: Callable[[], Awaitable[list[Finding]]]
+
+
+def services_of(connection: HTTPConnection) -> Services:
+    services: Services = connection.app.state.services
+    return services

@@ -1,0 +1,94 @@
+"""Sessions, and what can be asked of one without running anything."""
+
+from dataclasses import replace
+from typing import Annotated, Any
+
+from fastapi import Query, Response
+from pydantic import Field
+
+from gateway.calls.checking import check_call
+from gateway.core.api_models import SessionView
+from gateway.core.context import SessionContext
+from gateway.core.decisions import Decision
+from gateway.core.tools.definitions import Format, in_format
+from gateway.core.values import JsonObject, Page
+from gateway.server.api.auth import AsAgent, AsAgentOrApprover, AsAnyone, Paging, guarded_router
+from gateway.server.api.bodies import Id, NewCall, NewSession, SessionChange
+from gateway.server.api.problems import documented
+from gateway.sessions.request import Wish
+
+router = guarded_router("Sessions")
+_ALREADY_OPEN: dict[int | str, dict[str, Any]] = {
+    200: {"model": SessionView, "description": "The session of that name was open already."}
+}
+
+
+class ExplainedDecision(Decision):
+    input: JsonObject | None = Field(
+        None,
+        description="With `explain`: the document that the operator's Rego saw.",
+        exclude_if=lambda value: value is None,
+    )
+
+
+@router.post("/sessions", status_code=201, responses=_ALREADY_OPEN | documented(409, 429))
+async def open_session(
+    caller: AsAgentOrApprover, response: Response, body: NewSession | None = None
+) -> SessionView:
+    """Opens a session. Its sandbox starts on first need."""
+    wish = Wish(**dict(body or NewSession()))
+    view, is_new = await caller.services.sessions.open(caller.principal, wish)
+    response.status_code = 201 if is_new else 200
+    return view
+
+
+@router.get("/sessions")
+async def list_sessions(caller: AsAnyone, window: Paging, ended: bool = False) -> Page[SessionView]:
+    return await caller.services.sessions.registry.list(caller.principal, window, ended=ended)
+
+
+@router.get("/sessions/{session_id}")
+async def get_session(caller: AsAnyone, session_id: Id) -> SessionView:
+    """The session, with what its sandbox enforces and what it cannot."""
+    return await caller.services.sessions.describe(caller.principal, session_id)
+
+
+@router.patch("/sessions/{session_id}", responses=documented(409))
+async def set_mode(caller: AsAgentOrApprover, session_id: Id, body: SessionChange) -> SessionView:
+    """An agent may only choose a stricter mode."""
+    return await caller.services.sessions.set_mode(caller.principal, session_id, body.mode)
+
+
+@router.delete("/sessions/{session_id}", status_code=204)
+async def end_session(caller: AsAgentOrApprover, session_id: Id) -> None:
+    """Cancels what has not run, interrupts what is running, and removes the sandbox."""
+    session = await caller.services.sessions.to_end(caller.principal, session_id)
+    await caller.services.closer.close(session, caller.principal.name)
+
+
+@router.post("/sessions/{session_id}/check", responses=documented(429))
+async def check(
+    caller: AsAgentOrApprover, session_id: Id, body: NewCall, explain: bool = False
+) -> ExplainedDecision:
+    """What would be decided. No tool or hook runs, and nobody is asked."""
+    session = await caller.services.sessions.registry.find(caller.principal, session_id)
+    call = await caller.services.toolbox.validate(session, body.tool, body.input)
+    judgement = await check_call(caller.services.judge, caller.principal, session, call, explain)
+    return ExplainedDecision(**dict(judgement.decision), input=judgement.policy_input)
+
+
+@router.get("/sessions/{session_id}/tools")
+async def list_tools(
+    caller: AsAnyone, session_id: Id, format: Annotated[Format, Query()] = "anthropic"
+) -> Page[JsonObject]:
+    """Definitions to hand to the model. Wholly denied tools are left out."""
+    session = await caller.services.sessions.registry.find(caller.principal, session_id)
+    offered = (await caller.services.toolbox.catalog(session)).definitions(session.loaded_tools)
+    return Page(items=[in_format(tool, format) for tool in offered])
+
+
+@router.get("/sessions/{session_id}/context", responses=documented(429))
+async def get_context(caller: AsAgent, session_id: Id) -> SessionContext:
+    """What a loop should tell its model. It starts the sandbox, to read CLAUDE.md or AGENTS.md."""
+    session = await caller.services.sessions.to_work_in(caller.principal, session_id)
+    return await caller.services.contexts.of(replace(session, principal=caller.principal.name))

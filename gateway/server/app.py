@@ -1,0 +1,304 @@
+"""Wires the packages together, and owns every resource for as long as the gateway runs."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from typing import TYPE_CHECKING
+
+from sqlalchemy import URL
+
+from gateway.audit.keys import Keyring
+from gateway.audit.log import Journal, open_journal
+from gateway.audit.pruning import prune
+from gateway.audit.redaction import Redactor
+from gateway.audit.telemetry.metrics import Metrics
+from gateway.audit.telemetry.tracing import open_tracer
+from gateway.calls.approvals.grants import Grants
+from gateway.calls.approvals.service import Approvals
+from gateway.calls.approvals.webhook.service import Webhook, open_webhook
+from gateway.calls.closing import SessionCloser
+from gateway.calls.executors import Workers
+from gateway.calls.history.retention import forget_calls_ended_before
+from gateway.calls.ledger import Ledger
+from gateway.calls.pipeline import Parts
+from gateway.calls.recovery import Recovery
+from gateway.calls.service import Calls
+from gateway.calls.supervisor import Supervisor
+from gateway.calls.transitions import Steps
+from gateway.core.identity import BUILT_IN_ROLES, Role
+from gateway.core.sandbox import Attempt, GatewayTool
+from gateway.core.sessions import Session
+from gateway.core.tasks import in_background, repeating
+from gateway.core.tools.call import OUTSIDE_PREFIX, ToolResult
+from gateway.core.values import now
+from gateway.policy.authorizer import Permissions
+from gateway.policy.engine import Policy, open_policy
+from gateway.policy.transfer_authorizer import TransferJudge
+from gateway.sandboxes.egress.service import Egress, open_egress
+from gateway.sandboxes.manager import SandboxManager, open_sandboxes
+from gateway.server.api.forwarding import Relay, open_relay
+from gateway.server.api.services import Services
+from gateway.server.auth.tokens import REVOKED_TOPIC, Tokens
+from gateway.server.config import Config
+from gateway.server.health import Diagnosis
+from gateway.server.state_dir import StateDirectory
+from gateway.sessions.quotas import Quotas
+from gateway.sessions.registry import SessionRegistry
+from gateway.sessions.service import Sessions
+from gateway.sessions.workspaces.service import Catalogue
+from gateway.sessions.workspaces.transfers import Transfers
+from gateway.store.database import Database, open_database
+from gateway.store.engine import database_location, is_sqlite
+from gateway.store.shared_storage import require_same_storage
+from gateway.tools.context.service import Contexts
+from gateway.tools.service import Toolbox
+from gateway.tools.session import session_tools
+from gateway.tools.skills.service import Skills
+from gateway.tools.upstream.containers import Containers, Guests, Switchboard
+from gateway.tools.upstream.service import Outside
+from gateway.tools.upstream.transports import Transports
+
+if TYPE_CHECKING:
+    from gateway.store.lease import Lease
+
+_BETWEEN_SWEEPS_S = 60
+_LONGEST_BETWEEN_PRUNINGS_S = 3600
+
+
+@dataclass(frozen=True, slots=True)
+class _Resources:
+    journal: Journal
+    database: Database
+    # Both are None on SQLite.
+    lease: "Lease | None"
+    relay: Relay | None
+    quotas: Quotas
+    registry: SessionRegistry
+    policy: Policy
+    egress: Egress
+    sandboxes: SandboxManager
+    webhook: Webhook
+    outside: Outside
+
+
+@asynccontextmanager
+async def open_gateway(
+    config: Config, redactor: Redactor, own_url: str = ""
+) -> AsyncIterator[Services]:
+    """Raises ConfigError or Unavailable, with the cure, if the gateway cannot start."""
+    async with AsyncExitStack() as stack:
+        resources = await _open_resources(stack, config, redactor, own_url)
+        services = _wire(stack, config, redactor, resources)
+        stack.push_async_callback(services.calls.supervisor.stop)
+        await _recover(stack, services, resources)
+        resources.outside.start()
+        limits_s = (config.calls.retention_s, config.audit.retention_s)
+        shortest_s = min(
+            *limits_s, config.sessions.idle_timeout_s, config.kept_workspaces.shortest_s
+        )
+        interval_s = max(1, min(_LONGEST_BETWEEN_PRUNINGS_S, shortest_s / 4))
+        await stack.enter_async_context(repeating(partial(_forget_old, services), interval_s))
+        yield services
+
+
+async def _open_resources(
+    stack: AsyncExitStack, config: Config, redactor: Redactor, own_url: str
+) -> _Resources:
+    enter = stack.enter_async_context
+    files = config.operator_files()
+    journal = open_journal(config.audit, config.state_dir, redactor)
+    stack.callback(journal.log_head)
+    location = database_location(config.database, config.state_dir)
+    database = await enter(open_database(location, journal))
+    quotas = Quotas(config.quota, config.quotas)
+    registry = SessionRegistry(database, quotas)
+    lease = relay = None
+    if not is_sqlite(location):
+        redactor.add(*filter(None, [location.password]))
+        lease = await _hold_lease(stack, database, location, own_url, journal.keyring)
+        admin_token = StateDirectory(config).token(Role.ADMIN, create=True)
+        relay = await enter(open_relay(database, registry, lease, admin_token))
+    policy = await enter(open_policy(files, config.opa, config.hooks))
+    guests = Guests(registry)
+    egress = await enter(open_egress(config.egress, config.state_dir, policy, guests, database))
+    redactor.add(*egress.secrets)
+    installation = await database.installation_id()
+    profiles = config.profile_sandboxes() | config.server_sandboxes()
+    sandbox, connections = config.default_sandbox(), Switchboard(guests, egress)
+
+    def lapsed(session_id: str) -> bool:
+        return lease is not None and lease.lapsed and session_id in registry.open
+
+    sandboxes = await enter(
+        open_sandboxes(sandbox, files, installation, policy, connections, profiles, lapsed)
+    )
+    if lease is not None:
+        await require_same_storage(database, *sandboxes.storage_identity)
+    policy.on_change(sandboxes.refresh_all)
+    policy.on_change(egress.rejudge)
+    transports = Transports(Containers(guests, sandboxes), config.egress.ca_bundle)
+    outside = await enter(aclosing(Outside(config.mcp_servers, config.mcp_registry, transports)))
+    redactor.add(*outside.secrets)
+    public_url = config.public_url or own_url.rstrip("/")
+    webhook = await enter(
+        open_webhook(config.approvals, config.state_dir, public_url, redactor, database)
+    )
+    return _Resources(
+        journal,
+        database,
+        lease,
+        relay,
+        quotas,
+        registry,
+        policy,
+        egress,
+        sandboxes,
+        webhook,
+        outside,
+    )
+
+
+async def _hold_lease(
+    stack: AsyncExitStack, database: Database, location: URL, own_url: str, keyring: Keyring
+) -> "Lease":
+    from gateway.store.lease import Lease  # Needs the `postgres` extra.
+
+    lease = Lease(location, database.signals, own_url, keyring)
+    await lease.enrol()
+    stack.push_async_callback(lease.resign)
+    database.fence_with(lease)
+    await stack.enter_async_context(in_background(lease.keep()))
+    return lease
+
+
+def _wire(stack: AsyncExitStack, config: Config, redactor: Redactor, using: _Resources) -> Services:
+    database, registry, sandboxes = using.database, using.registry, using.sandboxes
+    tokens = _tokens(config, database, redactor)
+    stack.enter_context(database.signals.listen(REVOKED_TOPIC, tokens.forget))
+    sessions = _sessions(config, using)
+    grants = Grants(database, redactor)
+    judge = Permissions(using.policy, sandboxes, grants, using.outside)
+    path_judge = TransferJudge(using.policy, judge, grants)
+    skills = Skills(config.skills, config.operator_files().workspaces, using.policy)
+    toolbox = Toolbox(using.policy, registry, using.outside, skills)
+    steps = Steps(Ledger(database), Approvals(database, config.approvals, using.webhook), registry)
+    workers = Workers(sandboxes, _gateway_tools(using, sessions, toolbox))
+    tracer = stack.enter_context(open_tracer())
+    until_owner = using.lease.until_held if using.lease else _always_owner
+    parts = Parts(steps, judge, workers, using.egress.watch, until_owner)
+    supervisor = Supervisor(parts, tracer.call_ended)
+    calls = Calls(config.calls, steps, supervisor, database.signals, using.quotas, redactor)
+    diagnosis = Diagnosis(
+        database, using.policy, judge, sandboxes, sessions, toolbox, lambda: supervisor.draining
+    )
+    metrics = Metrics()
+    using.journal.subscribe(metrics.observe)
+    return Services(
+        config=config,
+        database=database,
+        relay=using.relay,
+        journal=using.journal,
+        metrics=metrics,
+        tokens=tokens,
+        sessions=sessions,
+        toolbox=toolbox,
+        contexts=Contexts(
+            using.policy,
+            judge,
+            sandboxes,
+            toolbox,
+            config.default_sandbox(),
+            config.profile_sandboxes(),
+        ),
+        closer=SessionCloser(registry, calls, grants, sandboxes, using.egress.close_session),
+        workspaces=Catalogue(
+            config.kept_workspaces, database, sessions.bound, sandboxes.delete_workspace
+        ),
+        transfers=Transfers(config.transfers, registry, sandboxes, path_judge, database),
+        calls=calls,
+        approvals=steps.approvals,
+        grants=grants,
+        judge=judge,
+        policy=using.policy,
+        findings=diagnosis.quick,
+        diagnose=diagnosis.thorough,
+    )
+
+
+def _tokens(config: Config, database: Database, redactor: Redactor) -> Tokens:
+    state = StateDirectory(config)
+    built_in = {role: state.token(role, create=True) for role in BUILT_IN_ROLES}
+    redactor.add(*built_in.values())
+    return Tokens(database, built_in)
+
+
+def _sessions(config: Config, using: _Resources) -> Sessions:
+    credentials = config.egress.credentials.values()
+    return Sessions(
+        registry=using.registry,
+        policy=using.policy,
+        sandboxes=using.sandboxes,
+        bound=config.bound_workspaces(),
+        profiles={name: profile.tenants for name, profile in config.profiles.items()},
+        credential_holders={name for each in credentials for name in each.principals or ()},
+        take_spare=lambda session: using.sandboxes.take_session(
+            session, fresh_workspace=session.workspace.fresh
+        ),
+        rejudge_connections=using.egress.rejudge,
+    )
+
+
+def _gateway_tools(
+    using: _Resources, sessions: Sessions, toolbox: Toolbox
+) -> dict[str, GatewayTool]:
+    return {
+        "WebFetch": _web_fetch(using.egress),
+        **session_tools(sessions),
+        "ToolSearch": toolbox.tool_search,
+        "ConnectServer": toolbox.connect_server,
+        "Skill": toolbox.skill,
+        OUTSIDE_PREFIX: using.outside.run,
+    }
+
+
+def _web_fetch(egress: Egress) -> GatewayTool:
+    async def fetch(session: Session, attempt: Attempt) -> ToolResult:
+        call_id = attempt.id.rpartition(".")[0]
+        return await egress.fetch(session, attempt.call.input["url"], call_id)
+
+    return fetch
+
+
+async def _always_owner() -> None:
+    """On SQLite nobody can take over."""
+
+
+async def _recover(stack: AsyncExitStack, services: Services, using: _Resources) -> None:
+    recovery = Recovery(
+        database=using.database,
+        sessions=services.sessions,
+        calls=services.calls,
+        closer=services.closer,
+        sandboxes=using.sandboxes,
+        close_connections=using.egress.close_session,
+    )
+    if using.lease is None:
+        await recovery.alone()
+        return
+    await stack.enter_async_context(in_background(recovery.among_replicas(using.lease)))
+    await stack.enter_async_context(repeating(recovery.sweep, _BETWEEN_SWEEPS_S))
+
+
+async def _forget_old(services: Services) -> None:
+    config, database = services.config, services.database
+    idle_since = now() - timedelta(seconds=config.sessions.idle_timeout_s)
+    for session in await services.sessions.registry.idle_since(idle_since):
+        if not services.calls.supervisor.in_session(session.id):
+            await services.closer.close(session, None)
+    await forget_calls_ended_before(database, now() - timedelta(seconds=config.calls.retention_s))
+    keyring = services.journal.keyring
+    await prune(database, keyring, now() - timedelta(seconds=config.audit.retention_s))
+    services.journal.log_head()
+    await services.workspaces.delete_expired()

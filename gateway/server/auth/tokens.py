@@ -1,0 +1,100 @@
+"""Named tokens, stored hashed, and the three built-in ones."""
+
+import hashlib
+from collections.abc import Mapping
+
+from sqlalchemy import insert, select, update
+
+from gateway.core.api_models import NewToken, Token
+from gateway.core.errors import Conflict, NotFound, Unauthenticated
+from gateway.core.events import Event
+from gateway.core.identity import DEFAULT_TENANT, Principal, Role, generate_token
+from gateway.core.values import Page, new_id, now
+from gateway.store.database import AnyRow, Database
+from gateway.store.paging import Window, read_page
+from gateway.store.tables import tokens
+from gateway.store.transaction import Transaction
+
+REVOKED_TOPIC = "tokens.revoked"
+
+
+def token_digest(token: str) -> str:
+    # A token is 256 random bits, so a slow hash would add nothing.
+    return hashlib.sha256(token.encode()).hexdigest()
+
+
+class Tokens:
+    def __init__(self, database: Database, built_in: Mapping[Role, str]) -> None:
+        self._database = database
+        self._built_in = {
+            token_digest(token): Principal(name=role.value, role=role, tenant=DEFAULT_TENANT)
+            for role, token in built_in.items()
+        }
+        self._known: dict[str, Principal] = {}
+
+    async def authenticate(self, token: str) -> Principal:
+        return await self.holder_of(token_digest(token))
+
+    async def holder_of(self, digest: str) -> Principal:
+        # A revocation during the read swaps this dictionary out, so nothing stale is remembered.
+        known = self._known
+        if principal := self._built_in.get(digest) or known.get(digest):
+            return principal
+        row = await self._database.row(
+            select(tokens).where(tokens.c.digest == digest, tokens.c.revoked_at.is_(None))
+        )
+        if row is None:
+            raise Unauthenticated("The token is unknown or has been revoked.")
+        known[digest] = Principal(name=row.name, role=row.role, tenant=row.tenant)
+        return known[digest]
+
+    def forget(self) -> None:
+        """Listens to REVOKED_TOPIC."""
+        self._known = {}
+
+    async def create(self, creator: Principal, holder: Principal) -> NewToken:
+        """A name may have several tokens, so that one can be replaced with no gap."""
+        if holder.name in {principal.name for principal in self._built_in.values()}:
+            raise Conflict(f"{holder.name!r} is the name of a built-in token. Choose another.")
+        created = NewToken(
+            **holder.model_dump(),
+            id=new_id("tok"),
+            created_by=creator.name,
+            created_at=now(),
+            token=generate_token(),
+        )
+
+        def store(transaction: Transaction) -> None:
+            row = {**created.model_dump(exclude={"token"}), "digest": token_digest(created.token)}
+            transaction.connection.execute(insert(tokens), row)
+            transaction.record(_event("token.created", creator, created))
+
+        await self._database.write(store)
+        return created
+
+    async def list(self, window: Window) -> Page[Token]:
+        return await read_page(self._database, tokens, window, _token)
+
+    async def revoke(self, revoker: Principal, token_id: str) -> None:
+        def revoke(transaction: Transaction) -> None:
+            row = transaction.connection.execute(
+                update(tokens)
+                .where(tokens.c.id == token_id, tokens.c.revoked_at.is_(None))
+                .values(revoked_at=now())
+                .returning(tokens)
+            ).first()
+            if row is None:
+                raise NotFound(f"There is no live token {token_id}.")
+            transaction.record(_event("token.revoked", revoker, _token(row)))
+            transaction.signal(REVOKED_TOPIC)
+
+        await self._database.write(revoke)
+
+
+def _token(row: AnyRow) -> Token:
+    return Token.model_validate(row, from_attributes=True)
+
+
+def _event(name: str, actor: Principal, token: Token) -> Event:
+    details = {"token_id": token.id, "name": token.name, "role": token.role.value}
+    return Event(name, token.tenant, principal=actor.name, details=details)

@@ -1,0 +1,91 @@
+"""What stands before every page: the Host, a form's origin and size, the cookie, the CSRF token."""
+
+import hmac
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from fastapi import Depends, Request
+
+from gateway.core.errors import Forbidden, TooLarge
+from gateway.core.hosts import split_host_port
+from gateway.core.identity import Principal, Role
+from gateway.server.api.hosts import require_own_host
+from gateway.server.api.in_process import inward_client
+from gateway.server.api.services import Services, services_of
+from gateway.server.console.own_api import OwnApi
+from gateway.server.console.sign_ins import SignIns
+
+ROOT = "/console"
+MAX_FORM_BYTES = 1024 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Visitor:
+    principal: Principal
+    services: Services
+    api: OwnApi
+    csrf_token: str
+
+    def has_role(self, *roles: str) -> bool:
+        """For leaving out what the API would refuse."""
+        return self.principal.role in (Role.ADMIN, *roles)
+
+
+async def vet_request(request: Request) -> None:
+    """Comes before any of the body is read."""
+    require_own_host(services_of(request).config, request.headers.get("host", ""))
+    if request.method == "GET":
+        return
+    if not _from_our_page(request):
+        raise Forbidden("This form was sent from another site, so nothing was done.")
+    length = int(request.headers.get("content-length", 0))
+    if length > MAX_FORM_BYTES or "transfer-encoding" in request.headers:
+        raise TooLarge("A form must state its length, and may hold at most 1 MiB.")
+
+
+def _from_our_page(request: Request) -> bool:
+    """The port counts here: another one on localhost may be serving a page that a model wrote."""
+    if site := request.headers.get("sec-fetch-site"):
+        return site == "same-origin"
+    origin = request.headers.get("origin")
+    if origin is None:
+        return True
+    public = urlsplit(services_of(request).config.public_url or "")
+    return origin.partition("://")[2] in {request.headers["host"], public.netloc} - {""}
+
+
+def cookie_name(request: Request) -> str:
+    """Browsers share cookies among a host's ports, and two gateways must not swap sign-ins."""
+    port = split_host_port(request.headers["host"])[1]
+    return "callgate_console" if port is None else f"callgate_console_{port}"
+
+
+def sign_ins_of(request: Request) -> SignIns:
+    services = services_of(request)
+    return SignIns(services.database, services.tokens)
+
+
+async def _admit(request: Request) -> AsyncIterator[Visitor]:
+    secret = request.cookies.get(cookie_name(request), "")
+    principal = await sign_ins_of(request).holder(secret)
+    csrf_token = hmac.new(secret.encode(), b"csrf", "sha256").hexdigest()
+    async with inward_client(request.app.state.gateway, principal) as client:
+        visitor = Visitor(principal, services_of(request), OwnApi(client), csrf_token)
+        request.state.visitor = visitor
+        if request.method != "GET":
+            sent = (await read_form(request)).get("csrf", "")
+            if not hmac.compare_digest(sent.encode(), csrf_token.encode()):
+                raise Forbidden("This form is out of date, so nothing was done. Load it again.")
+        yield visitor
+
+
+async def read_form(request: Request) -> dict[str, str]:
+    """Browsers send each line break as CRLF, which to a shell is another command."""
+    form = await request.form(max_files=0, max_fields=20)
+    return {name: str(value).replace("\r\n", "\n") for name, value in form.items()}
+
+
+SignedIn = Annotated[Visitor, Depends(_admit)]
+Fields = Annotated[dict[str, str], Depends(read_form)]

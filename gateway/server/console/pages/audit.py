@@ -1,0 +1,73 @@
+"""Searching the record."""
+
+import asyncio
+from collections.abc import Iterator
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from gateway.audit.chain import RecordedEvent
+from gateway.core.values import Page
+from gateway.server.console.auth import SignedIn, Visitor
+from gateway.server.console.own_api import Refusal
+from gateway.server.console.rendering import render
+
+router = APIRouter()
+_FILTERS = ("event", "principal", "decided_by", "session_id", "call_id", "tenant", "since", "until")
+_PAGE = 50
+# No index covers an event's text, so one search reads this many and then offers to go on.
+_SCAN_BATCH = 250
+_SCAN_BATCHES = 20
+
+
+@router.get("/record")
+async def record(request: Request, visitor: SignedIn, after: str | None = None) -> Response:
+    query = {name: request.query_params.get(name, "").strip() for name in ("text", *_FILTERS)}
+    try:
+        page = await _search(visitor, after, **query)
+    except Refusal as refusal:
+        if refusal.status == 403:
+            raise
+        return await render(
+            request, "audit", refusal.status, query=query, page=None, problem=refusal.detail
+        )
+    return await render(request, "audit", query=query, page=page, problem=None)
+
+
+async def events_for(visitor: Visitor, **query: Any) -> Page[RecordedEvent]:
+    """For pages that are of use without the record too, which an agent may not read."""
+    if not visitor.has_role("approver", "auditor"):
+        return Page(items=[])
+    return await visitor.api.get(Page[RecordedEvent], "/audit", **query)
+
+
+async def _search(
+    visitor: Visitor, after: str | None, text: str, **filters: str
+) -> Page[RecordedEvent]:
+    found: list[RecordedEvent] = []
+    limit = _SCAN_BATCH if text else _PAGE
+    for _ in range(_SCAN_BATCHES):
+        batch = await visitor.api.get(
+            Page[RecordedEvent], "/audit", after=after, limit=limit, newest_first=True, **filters
+        )
+        found += await asyncio.to_thread(_holding, text.casefold(), batch.items)
+        after = batch.next
+        if after is None or len(found) >= _PAGE:
+            break
+    return Page(items=found, next=after)
+
+
+def _holding(text: str, events: list[RecordedEvent]) -> list[RecordedEvent]:
+    def holds(event: RecordedEvent) -> bool:
+        names = [event.event, event.principal, event.decided_by, event.session_id, event.call_id]
+        return any(text in each.casefold() for each in _strings([*names, event.details]))
+
+    return list(filter(holds, events))
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)

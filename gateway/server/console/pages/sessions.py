@@ -1,0 +1,70 @@
+"""Sessions, and the timeline of one."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from fastapi import APIRouter, Request, Response
+
+from gateway.core.api_models import SessionView
+from gateway.core.calls import Call
+from gateway.core.values import Page
+from gateway.server.api.bodies import Id, IdFilter
+from gateway.server.console.auth import SignedIn, Visitor
+from gateway.server.console.own_api import Refusal
+from gateway.server.console.pages.audit import events_for
+from gateway.server.console.rendering import render
+from gateway.server.console.traffic import Contact, contacts, contacts_of
+
+router = APIRouter()
+_PAGE = 50
+
+
+@dataclass(frozen=True, slots=True)
+class Traffic:
+    by_call: dict[str, list[Contact]]
+    # Background jobs' connections too.
+    overall: list[Contact]
+    complete: bool
+
+
+@router.get("/sessions")
+async def sessions(
+    request: Request, visitor: SignedIn, ended: bool = False, after: IdFilter = None
+) -> Response:
+    page = await visitor.api.get(
+        Page[SessionView], "/sessions", ended=ended, after=after, limit=_PAGE, newest_first=True
+    )
+    return await render(request, "sessions", page=page, ended=ended)
+
+
+@router.get("/sessions/{session_id}")
+async def timeline(
+    request: Request, visitor: SignedIn, session_id: Id, after: IdFilter = None
+) -> Response:
+    # The API describes open sessions only. This applies the same test of the tenant.
+    session = await visitor.services.sessions.registry.view(visitor.principal, session_id)
+    if session.ended_at is None:
+        # The timeline is wanted most when the sandbox is in trouble.
+        with suppress(Refusal):
+            session = await visitor.api.get(SessionView, f"/sessions/{session_id}")
+    page = await visitor.api.get(
+        Page[Call], "/calls", session_id=session_id, after=after, limit=_PAGE, newest_first=True
+    )
+    traffic = await read_traffic(visitor, page.items)
+    return await render(request, "timeline", session=session, page=page, traffic=traffic)
+
+
+async def read_traffic(visitor: Visitor, calls: Sequence[Call]) -> Traffic:
+    """`calls` are of one session."""
+    if not calls:
+        return Traffic({}, [], complete=True)
+    since = min(call.created_at for call in calls).isoformat()
+    span = {"session_id": calls[0].session_id, "since": since, "limit": 1000}
+    starts = await events_for(visitor, event="call.started", **span)
+    connections = await events_for(visitor, event="network.connection", **span)
+    return Traffic(
+        {call.id: contacts_of(call, starts.items, connections.items) for call in calls},
+        contacts(connections.items),
+        complete=connections.next is None,
+    )

@@ -1,0 +1,111 @@
+"""A call's input, laid out for reading. Every field appears. No I/O."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from markupsafe import Markup
+
+from gateway.core.decisions import Part
+from gateway.core.text import shorten
+from gateway.core.values import JsonObject
+from gateway.server.console.text import coloured_diff, hidden_in, marked, shown
+
+# What a list shows of one field. A call with more is approved on its own page, below all of it.
+_BRIEF_CHARACTERS = 3000
+_BRIEF_LINES = 40
+_CUT_TO_CHARACTERS = 800
+_CUT_TO_LINES = 10
+_MAIN_FIELDS = ("command", "file_path", "url", "host", "plan", "pattern")
+_FILE_TEXT = ("content", "old_string", "new_string")
+_CLAIM = "The agent says"
+_LABELS = {
+    "command": "Command",
+    "description": _CLAIM,
+    "reason": _CLAIM,
+    "file_path": "File",
+    "content": "Whole content",
+    "old_string": "Text to replace",
+    "new_string": "Replacement",
+    "url": "URL",
+    "host": "Host",
+    "plan": "Plan",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    label: str
+    html: Markup
+    # `code` or `diff`; `line` or `words` for a short value that sits beside its label.
+    kind: str
+    lines: int
+    characters: int
+    cut: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    blocks: list[Block]
+    # The text that a diff was made from.
+    sources: list[Block]
+    has_hidden: bool
+
+    @property
+    def cut(self) -> bool:
+        return any(block.cut for block in (*self.blocks, *self.sources))
+
+
+def lay_out(
+    tool: str,
+    fields: JsonObject,
+    parts: Sequence[Part] = (),
+    diff: str | None = None,
+    *,
+    brief: bool = False,
+) -> Subject:
+    texts = {name: _text(fields[name]) for name in sorted(fields, key=_rank)}
+    # Another server's tool may mean anything by a field's name.
+    labels = {} if tool.startswith("mcp__") else _LABELS
+    blocks: list[Block] = []
+    sources: list[Block] = []
+    for name, text in texts.items():
+        is_command = (tool, name) == ("Bash", "command")
+        short = len(text) <= 120 and "\n" not in text and name not in (*_FILE_TEXT, "plan")
+        head = _head(text, brief)
+        html = marked(text, parts, len(head)) if is_command else shown(head)
+        kind = "line" if short and not is_command else "code"
+        label = labels.get(name, name)
+        block = _block(label, html, "words" if short and label == _CLAIM else kind, text, head)
+        (sources if diff and name in _FILE_TEXT else blocks).append(block)
+    if diff:
+        head = _head(diff, brief)
+        blocks.append(_block("Change", coloured_diff(head), "diff", diff, head))
+    return Subject(blocks, sources, any(map(hidden_in, texts.values())))
+
+
+def gist(fields: JsonObject) -> str:
+    """One line that tells a call from its neighbours in a list."""
+    main = next((fields[name] for name in _MAIN_FIELDS if name in fields), None)
+    text = main if isinstance(main, str) else json.dumps(fields, ensure_ascii=False)
+    return shorten(text, 200).replace("\n", " ↵ ")
+
+
+def _rank(name: str) -> int:
+    return _MAIN_FIELDS.index(name) if name in _MAIN_FIELDS else len(_MAIN_FIELDS)
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def _head(text: str, brief: bool) -> str:
+    if brief and (len(text) > _BRIEF_CHARACTERS or text.count("\n") > _BRIEF_LINES):
+        return "\n".join(text[:_CUT_TO_CHARACTERS].split("\n")[:_CUT_TO_LINES])
+    return text
+
+
+def _block(label: str, html: Markup, kind: str, text: str, head: str) -> Block:
+    lines = text.removesuffix("\n").count("\n") + 1
+    return Block(label, html, kind, lines, len(text), cut=len(head) < len(text))

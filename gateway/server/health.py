@@ -1,0 +1,67 @@
+"""Asks each part of a running gateway how it is."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sqlalchemy import select
+
+from gateway.core.errors import CallgateError, Unavailable
+from gateway.core.health import Finding
+from gateway.core.identity import DEFAULT_TENANT
+from gateway.core.sessions import Mode, Session
+from gateway.core.values import new_id
+from gateway.policy.authorizer import Permissions
+from gateway.policy.engine import Policy
+from gateway.sandboxes.manager import SandboxManager
+from gateway.sessions.service import Sessions
+from gateway.sessions.workspaces.resolve import find_workspace
+from gateway.store.database import Database
+from gateway.tools.service import Toolbox
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    database: Database
+    policy: Policy
+    judge: Permissions
+    sandboxes: SandboxManager
+    sessions: Sessions
+    toolbox: Toolbox
+    is_draining: Callable[[], bool]
+
+    async def quick(self) -> list[Finding]:
+        findings = [
+            await self._database(),
+            *await self.policy.findings(),
+            *await self.sandboxes.findings(),
+        ]
+        if self.is_draining():
+            findings.append(Finding(part="gateway", level="failure", message="It is stopping."))
+        return findings
+
+    async def thorough(self) -> list[Finding]:
+        """Also starts a sandbox, and looks there for the programs that hooks need."""
+        try:
+            tried = await self._try_sandbox()
+        except CallgateError as error:
+            tried = [Finding(part="sandbox", level="failure", message=error.detail)]
+        return [*await self.quick(), *tried, *await self.toolbox.findings()]
+
+    async def _database(self) -> Finding:
+        try:
+            await self.database.row(select(1))
+        except Unavailable as error:
+            return Finding(part="database", level="failure", message=error.detail)
+        return Finding(part="database", level="ok", message="The database answers.")
+
+    async def _try_sandbox(self) -> list[Finding]:
+        workspace = find_workspace(self.sessions.bound, DEFAULT_TENANT, None)
+        session = Session(new_id("ses"), DEFAULT_TENANT, "doctor", workspace, Mode.PLAN)
+        try:
+            async with self.sandboxes.use(session):
+                missing = await self.judge.hook_findings(session)
+        finally:
+            await self.sandboxes.release(session)
+            if workspace.fresh:
+                await self.sandboxes.delete_workspace(workspace)
+        return [Finding(part="sandbox", level="ok", message="A sandbox starts."), *missing]

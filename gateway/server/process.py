@@ -1,0 +1,115 @@
+"""The gateway as a process: its socket, its signals, and the order in which it stops."""
+
+import asyncio
+import gc
+import signal
+import socket
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import uvicorn
+import uvloop
+
+from gateway.audit.redaction import Redactor
+from gateway.audit.telemetry.log_stream import LogStream
+from gateway.audit.telemetry.logs import configure_logging
+from gateway.core.errors import ConfigError
+from gateway.core.hosts import join_host_port
+from gateway.server.api.application import create_application
+from gateway.server.api.services import Services
+from gateway.server.app import open_gateway
+from gateway.server.config import Config
+from gateway.server.console.application import with_console
+from gateway.server.event_loop import EventLoop
+from gateway.server.state_dir import StateDirectory
+
+# Runs beside the server from when it listens, given its URL and log; cancelled when it stops.
+Companion = Callable[[Services, str, LogStream], Coroutine[Any, Any, None]]
+_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# Longer than clients keep an idle connection, so that none is closed just as it is reused.
+_KEEP_ALIVE_S = 120
+
+
+class _HttpServer(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The gateway takes the signals itself: calls must drain while HTTP still answers."""
+        yield
+
+
+def serve(config: Config, companion: Companion) -> None:
+    redactor = Redactor()
+    lines = configure_logging(redactor)
+    state = StateDirectory(config)
+    try:
+        with state.held(), _listen(config) as listener:
+            serving = _serve(config, redactor, lines, state, listener, companion)
+            uvloop.run(serving, loop_factory=EventLoop)
+    finally:
+        lines.flush()
+
+
+def _listen(config: Config) -> socket.socket:
+    family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
+    try:
+        return socket.create_server((config.host, config.port), family=family, backlog=2048)
+    except OSError as error:
+        address = join_host_port(config.host, config.port)
+        cause = (error.strerror or str(error)).partition(" (")[0]
+        raise ConfigError(f"Cannot listen on {address}: {cause}. Try --port or --host.") from None
+
+
+async def _serve(
+    config: Config,
+    redactor: Redactor,
+    lines: LogStream,
+    state: StateDirectory,
+    listener: socket.socket,
+    companion: Companion,
+) -> None:
+    stops: asyncio.Queue[None] = asyncio.Queue()
+    for number in _STOP_SIGNALS:
+        if signal.getsignal(number) is not signal.SIG_IGN or number is not signal.SIGHUP:
+            asyncio.get_running_loop().add_signal_handler(number, stops.put_nowait, None)
+    port = listener.getsockname()[1]
+    reached_as = socket.gethostname() if config.host in _LOOPBACK_FOR else config.host
+    own_url = str(config.replica.url or f"http://{join_host_port(reached_as, port)}")
+    async with open_gateway(config, redactor, own_url) as services, asyncio.TaskGroup() as tasks:
+        http = _HttpServer(
+            uvicorn.Config(
+                with_console(create_application(services)),
+                lifespan="on",
+                log_config=None,
+                log_level="warning",
+                access_log=False,
+                server_header=False,
+                ws="none",
+                timeout_keep_alive=_KEEP_ALIVE_S,
+                timeout_graceful_shutdown=2,
+            )
+        )
+        tasks.create_task(http.serve([listener]))
+        host = _LOOPBACK_FOR.get(config.host, config.host)
+        url = f"http://{join_host_port(host, port)}"
+        state.note_served_rules()
+        state.publish_address(url)
+        beside = tasks.create_task(companion(services, url, lines))
+        gc.freeze()  # Or each full collection would walk every module, and stall a call.
+        await stops.get()
+        beside.cancel()
+        await _drain(services, stops)
+        http.should_exit = True
+
+
+async def _drain(services: Services, stops: asyncio.Queue[None]) -> None:
+    """A second signal cuts the wait short."""
+    supervisor = services.calls.supervisor
+    impatience = asyncio.create_task(stops.get())
+    settling = asyncio.create_task(supervisor.settle(services.config.calls.drain_s))
+    await asyncio.wait([impatience, settling], return_when=asyncio.FIRST_COMPLETED)
+    impatience.cancel()
+    settling.cancel()
+    await supervisor.stop()
+    services.database.signals.close()

@@ -1,0 +1,78 @@
+"""The state directory, through which the CLI finds the local gateway and its tokens."""
+
+import fcntl
+import json
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from gateway.core.errors import ConfigError
+from gateway.core.identity import Role, generate_token
+from gateway.core.values import JsonObject
+from gateway.server.config import Config
+from gateway.store.secret_file import read_secret
+
+
+class StateDirectory:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self.path = config.state_dir
+        self._address_file = self.path / "url"
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Refuses a second gateway. The kernel lets go of the lock however the process ends."""
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._keep_others_out()
+            lock = (self.path / "lock").open("a")
+        except OSError as error:
+            raise ConfigError(f"{self.path} cannot hold the state: {error.strerror}.") from None
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise ConfigError(
+                    f"Another gateway is using {self.path}. Stop it, or give this one its own "
+                    "--state-dir."
+                ) from None
+            self._address_file.unlink(missing_ok=True)
+            try:
+                yield
+            finally:
+                self._address_file.unlink(missing_ok=True)
+
+    def _keep_others_out(self) -> None:
+        """Unless the folder is everyone's, like /tmp. The files in it are private in any case."""
+        status = self.path.stat()
+        if status.st_uid == os.geteuid() and not status.st_mode & stat.S_ISVTX:
+            self.path.chmod(stat.S_IMODE(status.st_mode) & ~0o077)
+
+    def publish_address(self, url: str) -> None:
+        draft = self._address_file.with_suffix(".new")
+        draft.write_text(url)
+        draft.replace(self._address_file)
+
+    def address(self) -> str | None:
+        """None if no gateway is serving from here."""
+        return self._address_file.read_text() if self._address_file.exists() else None
+
+    def note_served_rules(self) -> None:
+        """For `policy replay`, which cannot see the flags that `serve` was given."""
+        draft = self.path / "rules.new"
+        draft.write_text(self._config.model_dump_json(include={"settings", "policies"}))
+        draft.replace(self.path / "rules.json")
+
+    def served_rules(self) -> JsonObject:
+        file = self.path / "rules.json"
+        return json.loads(file.read_bytes()) if file.exists() else {}
+
+    def token_file(self, role: Role) -> Path:
+        return self.path / f"{role}_token"
+
+    def token(self, role: Role, *, create: bool = False) -> str:
+        if configured := getattr(self._config, f"{role}_token"):
+            return str(configured.get_secret_value())
+        return read_secret(self.token_file(role), generate_token if create else None)

@@ -1,0 +1,157 @@
+"""Which entries of an upload or a download the rules let through."""
+
+import asyncio
+import posixpath
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gateway.core.errors import InvalidInput, TooLarge
+from gateway.core.sessions import WORKSPACE_ROOT, Session
+from gateway.core.tools.call import ToolCall
+from gateway.core.workspaces import Listed, PathJudge, Transfer, TransferredFile
+from gateway.sandboxes.archives.entries import folders_above, problem_with
+from gateway.sandboxes.archives.packing import Tally
+from gateway.sandboxes.mounts import git
+from gateway.sessions.workspaces.config import TransfersConfig
+from gateway.sessions.workspaces.download import CHUNK
+
+# The names are all that the gateway holds of a transfer.
+_NAME_CHARACTERS_AN_ENTRY = 200
+_NAME_CHARACTERS_AT_LEAST = 1_000_000
+_JUDGED_AT_ONCE = 200
+# About as much as one Write holds.
+_MAX_CONTENT_BYTES = 10_000_000
+_MAX_INDEX_BYTES = 64 * 2**20
+_COVERED = "a mount in the sandbox masks or protects it"
+_UNREAD = "it is larger than a Write may be, so hooks and Rego cannot read it"
+_IN_PARTS = "Transfer a part at a time, with `path`."
+
+Numbered = tuple[int, Listed]
+
+
+def place_in_workspace(path: str) -> str:
+    """The absolute path for one that starts at the workspace."""
+    place = posixpath.normpath(posixpath.join(WORKSPACE_ROOT, path))
+    if place != WORKSPACE_ROOT and problem_with(place.removeprefix(f"{WORKSPACE_ROOT}/")):
+        raise InvalidInput("path", f"must be a plain path inside {WORKSPACE_ROOT}")
+    return place
+
+
+@dataclass(slots=True)
+class Selection:
+    """Judges each path as the file tool's call on it."""
+
+    judge: PathJudge
+    session: Session
+    tool: Literal["Read", "Write"]
+    transfer_id: str
+    # An admin's transfer is the operator's own act, which only a deny or ask rule stops.
+    by_agent: bool
+    covered: frozenset[str]
+    fixtures: frozenset[str]
+    limits: TransfersConfig
+    tally: Tally = field(default_factory=Tally)
+    kept: list[Numbered] = field(default_factory=list)
+    skipped: list[int] = field(default_factory=list)
+    policy_revision: str | None = None
+
+    async def objection(self, path: str) -> str | None:
+        """To the place that a download names, which may be a folder."""
+        return (await self._objections([self._file(path, "", as_tool=False)]))[0]
+
+    async def choose(self, folder: str, transfer: Transfer) -> None:
+        entries = await self._listing(transfer)
+        uploading = self.tool == "Write"
+        if uploading:
+            self.fixtures = frozenset(f"{folder}/{p}" for p in await _tracked(entries, transfer))
+        agent_writes = uploading and self.by_agent
+        with_content = agent_writes and await self.judge.reads_content(self.session)
+        # A Write makes the folders above its file, so those need no approval of their own.
+        written = entries if agent_writes else ()
+        parents = {above for _, entry in written for above in folders_above(entry.path)}
+        for page in _pages(entries, with_content):
+            files = []
+            for number, entry in page:
+                readable = with_content and entry.size <= _MAX_CONTENT_BYTES
+                content = await _content(transfer, number, entry) if readable else b""
+                is_folder = entry.kind == "folder"
+                file = self._file(
+                    f"{folder}/{entry.path}",
+                    content.decode(errors="replace"),
+                    as_tool=self.by_agent
+                    and not (entry.path in parents if uploading else is_folder),
+                )
+                files.append(file._replace(no_secret=True) if is_folder else file)
+            for (number, entry), reason in zip(page, await self._objections(files), strict=True):
+                unread = with_content and entry.size > _MAX_CONTENT_BYTES
+                reason = reason or entry.problem or _UNREAD * unread
+                if not reason and entry.path in parents:
+                    self.skipped.append(number)
+                else:
+                    self._settle(number, entry, reason)
+
+    def _file(self, path: str, content: str, *, as_tool: bool) -> TransferredFile:
+        written = {"content": content} if self.tool == "Write" else {}
+        call = ToolCall(tool=self.tool, input={"file_path": path, **written})
+        return TransferredFile(call, as_tool, no_secret=path in self.fixtures)
+
+    async def _objections(self, files: Sequence[TransferredFile]) -> list[str | None]:
+        found = await self.judge.objections(self.session, files, self.transfer_id)
+        self.policy_revision = found.policy_revision
+        paths = (file.call.input["file_path"] for file in files)
+        return [
+            reason or (None if self.covered.isdisjoint((path, *folders_above(path))) else _COVERED)
+            for path, reason in zip(paths, found.reasons, strict=True)
+        ]
+
+    def _settle(self, number: int, entry: Listed, reason: str) -> None:
+        if reason:
+            self.skipped.append(number)
+            self.tally.leave_out(entry.path, reason)
+            return
+        self.kept.append((number, entry))
+        self.tally.keep(entry)
+        if self.tally.bytes > self.limits.max_bytes:
+            limit = f"{self.limits.max_mb} MB (transfers.max_mb)"
+            raise TooLarge(f"The files hold over {limit}. {_IN_PARTS}")
+
+    async def _listing(self, transfer: Transfer) -> list[Numbered]:
+        most, entries = self.limits.max_entries, list[Numbered]()
+        room = max(most * _NAME_CHARACTERS_AN_ENTRY, _NAME_CHARACTERS_AT_LEAST)
+        async for page in transfer.entries():
+            entries += enumerate(page, len(entries))
+            room -= sum(len(entry.path) + len(entry.link) for entry in page)
+            if len(entries) > most or room < 0:
+                raise TooLarge(
+                    f"There are over {most:,} entries (transfers.max_entries), or their names "
+                    f"are too long in all. {_IN_PARTS}"
+                )
+        return entries
+
+
+def _pages(entries: Sequence[Numbered], with_content: bool) -> Iterator[list[Numbered]]:
+    page, size = list[Numbered](), 0
+    for each in entries:
+        page.append(each)
+        size += each[1].size * with_content
+        if len(page) == _JUDGED_AT_ONCE or size > CHUNK:
+            yield page
+            page, size = [], 0
+    if page:
+        yield page
+
+
+async def _tracked(entries: Sequence[Numbered], transfer: Transfer) -> Collection[str]:
+    """What the archive's own repository tracks. Once written, a false claim is masked."""
+    paths = {entry.path for _, entry in entries}
+    for number, entry in entries:
+        if entry.path == ".git/index" and entry.size <= _MAX_INDEX_BYTES:
+            index = await _content(transfer, number, entry)
+            return await asyncio.to_thread(git.entries_in, index, paths)
+    return ()
+
+
+async def _content(transfer: Transfer, number: int, entry: Listed) -> bytes:
+    pieces = [(number, at, min(CHUNK, entry.size - at)) for at in range(0, entry.size, CHUNK)]
+    return b"".join([await transfer.read([piece]) for piece in pieces])

@@ -1,0 +1,206 @@
+"""Uploads and downloads: read in the sandbox, judged here, and recorded before they take effect."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterable, AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from gateway.core.errors import (
+    CallgateError,
+    Conflict,
+    Forbidden,
+    OutcomeUnknown,
+    TooLarge,
+    Unavailable,
+)
+from gateway.core.events import Event, Recorder
+from gateway.core.identity import Principal, Role
+from gateway.core.sandbox import Sandbox, Sandboxes
+from gateway.core.sessions import Session, SessionLookup
+from gateway.core.text import shorten, visible
+from gateway.core.values import new_id
+from gateway.core.workspaces import PathJudge, Transfer, Transferred
+from gateway.sessions.workspaces.config import TransfersConfig
+from gateway.sessions.workspaces.download import CHUNK, Download, prepare
+from gateway.sessions.workspaces.selection import Selection, place_in_workspace
+
+_PATHS_RECORDED = 100
+
+
+class _Record:
+    """One transfer's events: `transfer.started` if it was allowed, and then `transfer.ended`."""
+
+    def __init__(self, recorder: Recorder, session: Session, direction: str, path: str) -> None:
+        self.id = new_id("xfer")
+        self.started = False
+        self._recorder = recorder
+        self._session = session
+        self._shared = {
+            "transfer_id": self.id,
+            "direction": direction,
+            "workspace": session.workspace.name,
+            "path": path,
+        }
+
+    async def start(self, selection: Selection, summary: Transferred, **details: Any) -> None:
+        await self._write(
+            "transfer.started",
+            files=summary.files,
+            bytes=summary.bytes,
+            paths=[entry.path for _, entry in selection.kept[:_PATHS_RECORDED]],
+            left_out=[item.path for item in summary.left_out[:_PATHS_RECORDED]],
+            left_out_count=summary.left_out_count,
+            policy_revision=selection.policy_revision,
+            **details,
+        )
+        self.started = True
+
+    async def end(self, error: BaseException | None) -> None:
+        status = "completed" if error is None else "interrupted" if self.started else "refused"
+        reason = error.detail if isinstance(error, CallgateError) else "The request was cut off."
+        # Whatever has happened stands, so a database that is down must not hide it from the sender.
+        with suppress(Unavailable):
+            ending = self._write("transfer.ended", status=status, reason=error and reason)
+            await asyncio.shield(ending)
+
+    async def _write(self, name: str, **details: Any) -> None:
+        who = (self._session.tenant, self._session.principal, self._session.id)
+        await self._recorder.record(Event(name, *who, details=self._shared | details))
+
+
+@dataclass(frozen=True, slots=True)
+class Transfers:
+    config: TransfersConfig
+    sessions: SessionLookup
+    sandboxes: Sandboxes
+    judge: PathJudge
+    recorder: Recorder
+
+    async def upload(
+        self,
+        principal: Principal,
+        session: Session,
+        path: str,
+        body: AsyncIterable[bytes],
+        *,
+        stated_size: int,
+        skip_denied: bool,
+    ) -> Transferred:
+        target = place_in_workspace(path)
+        async with self._recorded(principal, session, "upload", target) as record:
+            self._require_uploadable(principal, session, stated_size)
+            async with self._transfer(session) as (sandbox, transfer):
+                digest = await self._hand_over(body, transfer)
+                await transfer.open_archive(self.config.max_bytes, self.config.max_entries)
+                selection = await self._selection(principal, session, "Write", record.id, sandbox)
+                await selection.choose(target, transfer)
+                summary = await asyncio.to_thread(selection.tally.summary)
+                if summary.left_out_count and not skip_denied:
+                    raise _denial(summary)
+                await transfer.check(target, selection.skipped)
+                await record.start(selection, summary, sha256=digest)
+                try:
+                    await transfer.write()
+                except Unavailable as error:
+                    advice = "Some of the files may have been written. Send the archive again."
+                    raise OutcomeUnknown(f"{error.detail} {advice}") from None
+        return summary
+
+    @asynccontextmanager
+    async def download(
+        self, principal: Principal, session: Session, path: str
+    ) -> AsyncIterator[Download]:
+        target = place_in_workspace(path)
+        async with (
+            self._recorded(principal, session, "download", target) as record,
+            self._transfer(session) as (sandbox, transfer),
+        ):
+            selection = await self._selection(principal, session, "Read", record.id, sandbox)
+            if reason := await selection.objection(target):
+                raise Forbidden(f"{visible(target)} cannot be downloaded: {reason}.")
+            await selection.choose(await transfer.open_path(target), transfer)
+            summary = await asyncio.to_thread(selection.tally.summary)
+            await record.start(selection, summary)
+            yield await prepare(transfer, selection.kept, summary)
+
+    @asynccontextmanager
+    async def _recorded(
+        self, principal: Principal, session: Session, direction: str, target: str
+    ) -> AsyncIterator[_Record]:
+        sender = replace(session, principal=principal.name)
+        record = _Record(self.recorder, sender, direction, target)
+        try:
+            yield record
+        except BaseException as error:
+            await record.end(error)
+            raise
+        await record.end(None)
+
+    @asynccontextmanager
+    async def _transfer(self, session: Session) -> AsyncIterator[tuple[Sandbox, Transfer]]:
+        async with self.sandboxes.use(session) as sandbox:
+            with sandbox.transfer() as transfer:
+                yield sandbox, transfer
+
+    async def _selection(
+        self,
+        principal: Principal,
+        session: Session,
+        tool: Literal["Read", "Write"],
+        transfer_id: str,
+        sandbox: Sandbox,
+    ) -> Selection:
+        # Afresh, since the mode may have changed while the body was arriving.
+        session = await self.sessions.current(session.id)
+        boundary = await self.sandboxes.boundary(session)
+        covered = (*boundary.masked, *(boundary.read_only if tool == "Write" else ()))
+        return Selection(
+            self.judge,
+            replace(session, principal=principal.name),
+            tool,
+            transfer_id,
+            by_agent=principal.role is not Role.ADMIN,
+            covered=frozenset(covered),
+            fixtures=sandbox.fixtures,
+            limits=self.config,
+        )
+
+    def _require_uploadable(self, principal: Principal, session: Session, size: int) -> None:
+        if principal.role is not Role.ADMIN and not self.config.agent_uploads:
+            raise Forbidden("Only an admin may upload here: transfers.agent_uploads is off.")
+        if session.workspace.host_path is not None:
+            raise Conflict(
+                f"The workspace {session.workspace.name} is a folder of the host, and takes no "
+                "upload. Name a kept workspace, or use the Write tool."
+            )
+        self._require_within_limit(size)
+
+    def _require_within_limit(self, size: int) -> None:
+        if size > self.config.max_bytes:
+            raise TooLarge(f"An upload holds at most {self.config.max_mb} MB (transfers.max_mb).")
+
+    async def _hand_over(self, body: AsyncIterable[bytes], transfer: Transfer) -> str:
+        """Returns the archive's SHA-256."""
+        digest, waiting, size = hashlib.sha256(), bytearray(), 0
+        async for data in body:
+            size += len(data)
+            self._require_within_limit(size)
+            digest.update(data)
+            waiting += data
+            if len(waiting) >= CHUNK:
+                await transfer.receive(bytes(waiting))
+                waiting.clear()
+        await transfer.receive(bytes(waiting))
+        return digest.hexdigest()
+
+
+def _denial(summary: Transferred) -> Forbidden:
+    first, others = summary.left_out[0], summary.left_out_count - 1
+    more = f" (and {others} more)" if others else ""
+    return Forbidden(
+        f"Nothing was written, because of {visible(shorten(first.path, 200))}{more}: "
+        f"{first.reason}. With skip_denied=true the rest is written.",
+        **summary.model_dump(mode="json", include={"left_out", "left_out_count"}),
+    )

@@ -1,1 +1,0 @@
-"""The tools that one session is offered: a short catalog, and the rest on demand."""

@@ -1,0 +1,41 @@
+"""The workspace's CLAUDE.md or AGENTS.md, read as the model itself could read it.
+
+The sandbox does the reading, so a symlink leads to no file of the host and a mask holds.
+"""
+
+import re
+
+from gateway.core.authorizer import Judge
+from gateway.core.sandbox import Attempt, Sandboxes
+from gateway.core.sessions import WORKSPACE_ROOT, Session
+from gateway.core.tools.call import ToolCall
+from gateway.core.values import new_id
+
+_MAX_CHARACTERS = 40_000
+_NUMBERED_LINE = re.compile(r"(?m)^ *\d+\t(.*)$")
+_IMPORTS_AGENTS = re.compile(r"(?<!\S)@(\./)?AGENTS\.md\b")
+
+
+async def project_instructions(session: Session, judge: Judge, sandboxes: Sandboxes) -> str:
+    claude = await _read("CLAUDE.md", session, judge, sandboxes)
+    if claude and not _IMPORTS_AGENTS.search(claude):
+        return claude
+    return "\n\n".join(filter(None, (claude, await _read("AGENTS.md", session, judge, sandboxes))))
+
+
+async def _read(name: str, session: Session, judge: Judge, sandboxes: Sandboxes) -> str:
+    """Empty if the file is absent or empty, or if reading it is denied or needs a person."""
+    path = f"{WORKSPACE_ROOT}/{name}"
+    judgement = await judge.check(session, ToolCall(tool="Read", input={"file_path": path}))
+    if judgement.decision.verdict != "allow":
+        return ""
+    attempt = Attempt(new_id("context"), judgement.call, session.shell, judgement.target)
+    async with sandboxes.use(session) as sandbox:
+        result = (await sandbox.run(attempt, lambda stream, text: None)).result
+        sandbox.acknowledge(attempt.id)
+    if result.is_error:
+        return f"# {path}\n{result.content}" if "UTF-16" in result.content else ""
+    text = "\n".join(_NUMBERED_LINE.findall(result.content)).strip()
+    if result.truncated or len(text) > _MAX_CHARACTERS:
+        text = f"{text[:_MAX_CHARACTERS]}\n\n[This was cut short. Read {path} for the rest.]"
+    return text and f"# {path}\n{text}"

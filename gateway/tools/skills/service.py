@@ -1,0 +1,56 @@
+"""The skills that a session may use: the operator's, then its bound workspace's."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gateway.core.health import Finding
+from gateway.core.sessions import SKILLS_ROOT, WORKSPACE_ROOT, Session
+from gateway.core.tools.call import ToolCall
+from gateway.policy.engine import Policy
+from gateway.tools.skills.folders import Shelf, Skill, read_shelf
+
+_IN_WORKSPACE = (".claude", "skills")
+
+
+@dataclass(frozen=True, slots=True)
+class Skills:
+    folder: Path | None
+    workspaces: Sequence[Path]
+    policy: Policy
+
+    async def of(self, session: Session) -> dict[str, Skill]:
+        """A rule against reading a SKILL.md holds here too."""
+        bound = session.workspace.host_path
+        shelves = await asyncio.to_thread(self._shelves, [bound] if bound else [])
+        found = [skill for shelf in shelves for skill in shelf.skills]
+        if not found:
+            return {}
+        reads = [ToolCall(tool="Read", input={"file_path": f"{s.folder}/SKILL.md"}) for s in found]
+        reasons = (await self.policy.objections(session, reads)).reasons
+        skills: dict[str, Skill] = {}
+        for skill, reason in zip(found, reasons, strict=True):
+            if reason is None:
+                skills.setdefault(skill.name, skill)
+        return skills
+
+    async def listed(self, session: Session) -> list[Skill]:
+        """Without those that a `Skill(name)` rule denies."""
+        skills = await self.of(session)
+        by_rule = {f"Skill({name})": skill for name, skill in skills.items()}
+        offered = await self.policy.offered_tools(session, by_rule) if by_rule else []
+        return [by_rule[name] for name in offered]
+
+    async def findings(self) -> list[Finding]:
+        shelves = await asyncio.to_thread(self._shelves, self.workspaces)
+        problems = [problem for shelf in shelves for problem in shelf.problems]
+        return [Finding(part="skills", level="warning", message=each) for each in problems]
+
+    def _shelves(self, workspaces: Sequence[Path]) -> list[Shelf]:
+        own = [read_shelf(self.folder, (), SKILLS_ROOT, follow_links=True)] if self.folder else []
+        seen_at = "/".join((WORKSPACE_ROOT, *_IN_WORKSPACE))
+        # A link in a workspace could lead to any file of the host.
+        return own + [
+            read_shelf(each, _IN_WORKSPACE, seen_at, follow_links=False) for each in workspaces
+        ]

@@ -1,0 +1,133 @@
+"""A stdio server's container: a sandbox that belongs to no agent.
+
+Bash opens a connection to the runner's proxy port and makes it the server's stdin and stdout.
+Nothing has run in the container before, so its first connection is that one, and every later one
+goes to the real proxy.
+"""
+
+import asyncio
+import shlex
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+
+from gateway.core.errors import CallgateError, Unavailable
+from gateway.core.network import PROXY_PORT, ByteStream, ConnectionHandler
+from gateway.core.sandbox import Attempt, Sandbox
+from gateway.core.sessions import Mode, Session, SessionLookup, ShellState, Workspace
+from gateway.core.tools.call import ToolCall, ToolResult
+from gateway.core.values import JsonObject, new_id
+from gateway.sandboxes.manager import SandboxManager
+from gateway.tools.upstream.config import ServerConfig, identity_of
+
+_LAST_WORDS = 400
+_LAST_WORDS_WAIT_S = 2
+
+
+@dataclass(slots=True)
+class _Guest:
+    session: Session
+    stdio: asyncio.Future[ByteStream] = field(default_factory=asyncio.Future)
+    gone: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Guests:
+    """A `SessionLookup` that also knows the servers' sandboxes, for the proxy."""
+
+    def __init__(self, sessions: SessionLookup) -> None:
+        self.by_id: dict[str, _Guest] = {}
+        self._sessions = sessions
+
+    async def current(self, session_id: str) -> Session:
+        guest = self.by_id.get(session_id)
+        return guest.session if guest else await self._sessions.current(session_id)
+
+
+@dataclass(frozen=True, slots=True)
+class Switchboard:
+    """A `ConnectionHandler` that takes each server's stdio, and leaves the rest to the proxy."""
+
+    guests: Guests
+    proxy: ConnectionHandler
+
+    async def serve(self, session_id: str, stream: ByteStream) -> None:
+        guest = self.guests.by_id.get(session_id)
+        if guest is None or guest.stdio.done():
+            await self.proxy.serve(session_id, stream)
+        else:
+            guest.stdio.set_result(stream)
+            await guest.gone.wait()
+
+    def sandbox_files(self) -> Mapping[str, bytes]:
+        return self.proxy.sandbox_files()
+
+    def sandbox_env(self) -> Mapping[str, str]:
+        return self.proxy.sandbox_env()
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    stdio: ByteStream
+    _sandbox: Sandbox
+    _id: str
+
+    async def last_words(self) -> str:
+        """The end of its stderr, to explain why it is gone."""
+        with suppress(CallgateError, TimeoutError):
+            async with asyncio.timeout(_LAST_WORDS_WAIT_S):
+                return (await _run(self._sandbox, "BashOutput", {"bash_id": self._id})).stderr
+        return ""
+
+
+@dataclass(frozen=True, slots=True)
+class Containers:
+    guests: Guests
+    sandboxes: SandboxManager
+
+    @asynccontextmanager
+    async def run(
+        self, name: str, config: ServerConfig, env: Mapping[str, str]
+    ) -> AsyncIterator[Process]:
+        session = _session(name, config)
+        guest = self.guests.by_id[session.id] = _Guest(session)
+        program = shlex.join([str(config.command), *config.args])
+        command = f"exec -- {program} <>/dev/tcp/127.0.0.1/{PROXY_PORT} >&0"
+        try:
+            async with self.sandboxes.use(session) as sandbox:
+                given = {"command": command, "run_in_background": True}
+                started = await _run(sandbox, "Bash", given, env)
+                if started.background_id is None:
+                    raise Unavailable(started.content[-_LAST_WORDS:])
+                yield Process(await guest.stdio, sandbox, started.background_id)
+        finally:
+            guest.gone.set()
+            del self.guests.by_id[session.id]
+            await self.sandboxes.release(session)
+            with suppress(Unavailable):
+                await self.sandboxes.delete_workspace(session.workspace)
+
+
+def _session(name: str, config: ServerConfig) -> Session:
+    identity = identity_of(name)
+    # A server that tenants share must get none of their egress credentials.
+    tenant = config.tenants[0] if len(config.tenants) == 1 else identity
+    return Session(
+        id=new_id("mcp"),
+        tenant=tenant,
+        principal=identity,
+        workspace=Workspace(new_id("ws"), tenant, fresh=True),
+        mode=Mode.DEFAULT,
+        settings={"sandbox": {"network": {"allowedDomains": list(config.hosts)}}},
+        profile=identity,
+        runs_server=True,
+    )
+
+
+async def _run(
+    sandbox: Sandbox, tool: str, given: JsonObject, env: Mapping[str, str] | None = None
+) -> ToolResult:
+    call = ToolCall(tool=tool, input=given)
+    attempt = Attempt(new_id("server"), call, ShellState(), env=env or {})
+    outcome = await sandbox.run(attempt, lambda stream, text: None)
+    sandbox.acknowledge(attempt.id)
+    return outcome.result

@@ -1,0 +1,87 @@
+"""An outside server's tools under the gateway's names. No I/O, and no trust in their text."""
+
+import hashlib
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gateway.core.errors import InvalidInput
+from gateway.core.text import PROSE, shorten, visible
+from gateway.core.tools.call import OUTSIDE_PREFIX, Definition
+from gateway.core.values import JsonObject
+from gateway.policy.rules.names import KEPT_BEFORE_HASH, MAX_OUTSIDE_NAME
+
+KEY_ARGUMENT = "idempotency_key"
+_MAX_DESCRIPTION = 4000
+_MAX_SCHEMA = 50_000
+_TYPES: dict[str, tuple[type, ...]] = {
+    "string": (str,),
+    "integer": (int, float),
+    "number": (int, float),
+    "boolean": (bool,),
+    "array": (list,),
+    "object": (dict,),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class OutsideTool:
+    definition: Definition
+    own_name: str
+    # Of all that the server says about the tool, and of where the server is.
+    digest: str
+
+    def check(self, given: JsonObject) -> None:
+        """Only the top level: a server's own regexes and `$ref`s could stall the gateway."""
+        schema, fields = self.definition.schema, self.definition.fields
+        required = schema.get("required")
+        for name in required if isinstance(required, list) else ():
+            if isinstance(name, str) and name not in given and name != KEY_ARGUMENT:
+                raise _invalid(name, "Field required")
+        closed = schema.get("additionalProperties") is False and "patternProperties" not in schema
+        for name, value in given.items():
+            if closed and name not in fields:
+                raise _invalid(name, "the tool has no such field")
+            wanted = fields.get(name, {}).get("type")
+            if isinstance(wanted, str) and type(value) not in _TYPES.get(wanted, (type(value),)):
+                raise _invalid(name, f"expected a JSON {wanted}")
+
+    def with_key(self, given: JsonObject, key: str) -> JsonObject:
+        return {KEY_ARGUMENT: key, **given} if KEY_ARGUMENT in self.definition.fields else given
+
+
+def prefix_of(server: str) -> str:
+    return f"{OUTSIDE_PREFIX}{server}__"
+
+
+def server_of(tool: str) -> str:
+    return tool.removeprefix(OUTSIDE_PREFIX).partition("__")[0]
+
+
+def read_tools(server: str, origin: str, listed: Sequence[JsonObject]) -> dict[str, OutsideTool]:
+    """`listed` is in MCP's own shape. A tool with an enormous schema is left out."""
+    by_own_name = {each["name"]: each for each in listed}
+    plain = {own: prefix_of(server) + re.sub(r"[^A-Za-z0-9_-]", "_", own) for own in by_own_name}
+    uses = Counter(plain.values())
+    tools = {}
+    for own, entry in by_own_name.items():
+        name = plain[own]
+        if len(name) > MAX_OUTSIDE_NAME or (uses[name] > 1 and name != prefix_of(server) + own):
+            name = f"{name[:KEPT_BEFORE_HASH]}_{_digest(own)[:8]}"
+        schema = {"properties": {}, **entry["inputSchema"], "type": "object"}
+        if isinstance(schema["properties"], dict) and len(json.dumps(schema)) <= _MAX_SCHEMA:
+            text = entry.get("description") or entry.get("title") or own
+            description = visible(shorten(text.strip(), _MAX_DESCRIPTION), keep=f"{PROSE}\r")
+            digest = _digest([origin, {key: entry[key] for key in entry if key != "_meta"}])
+            tools[name] = OutsideTool(Definition(name, description, schema), own, digest)
+    return tools
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _invalid(field: str, problem: str) -> InvalidInput:
+    return InvalidInput(visible(shorten(f"input.{field}", 200)), problem)

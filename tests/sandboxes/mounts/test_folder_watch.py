@@ -1,0 +1,205 @@
+"""A survey that only listens must know what a new scan would find."""
+
+import asyncio
+import os
+import random
+import shutil
+from contextlib import aclosing, suppress
+from types import SimpleNamespace
+from unittest.mock import AsyncMock, Mock
+
+import pytest
+
+from gateway.policy.rules.paths import read_globs
+from gateway.sandboxes.launcher import Live
+from gateway.sandboxes.mounts.base_mounts import Root
+from gateway.sandboxes.mounts.folder_watch import Surveys
+from gateway.sandboxes.mounts.rules import Guard, protected_guards
+from gateway.sandboxes.mounts.tracker import View
+from gateway.sandboxes.session_sandbox import Slot
+from tests.support.floods import FLOOD, OVERFLOW, stir
+
+PLAIN = ("a", "b", "c")
+NAMES = (*PLAIN, "vault", ".env", "k.pem", "uv.lock")
+RULES = {".env": True, "**/*.pem": True, "vault/**": True, "/b/uv.lock": False}
+GUARDS = tuple(
+    Guard(glob.restricting(rule, ()), hides)
+    for rule, hides in RULES.items()
+    for glob in read_globs(rule, restricts=True)
+)
+
+
+def _surveys(memory):
+    return aclosing(Surveys(lambda _: memory))
+
+
+def _root(folder, guards=GUARDS):
+    return Root(folder, folder.stat().st_ino, "/workspace", False, guards)
+
+
+def _view(surveys, folder, guards=GUARDS):
+    ground = SimpleNamespace(roots=[_root(folder, guards)], identity_mounts=(), unenforced=())
+    return View(ground, object(), surveys, SimpleNamespace(mask=lambda **_: "/mask"))
+
+
+async def _held_view(surveys, folder, guards=GUARDS):
+    view = _view(surveys, folder, guards)
+    view.hold(await view.layout())
+    return view
+
+
+@pytest.fixture
+async def surveys(tmp_path):
+    async with _surveys(tmp_path / "links") as surveys:
+        yield surveys
+
+
+@pytest.fixture
+def folders(tmp_path):
+    both = tmp_path / "busy", tmp_path / "quiet"
+    for folder in both:
+        (folder / "a").mkdir(parents=True)
+        (folder / "a/k.pem").touch()
+    return both
+
+
+async def _covers(surveys, folder):
+    survey = surveys.of(_root(folder))
+    surveys.drain()
+    await survey.settle()
+    return survey.plan.covers
+
+
+def _change(folder, chance, hard_links):
+    existing = sorted(folder.rglob("*"))
+    place = chance.choice([folder, *filter(os.path.isdir, existing)])
+    # Nothing inside a covered folder is watched, so a new hard link to a file there goes unheard.
+    new_folder = place / chance.choice(PLAIN if hard_links else NAMES)
+    new = place / chance.choice(NAMES)
+    old = chance.choice(existing or [new])
+    steps = [
+        new_folder.mkdir,
+        new.touch,
+        new.touch,
+        lambda: old.replace(new_folder if old.is_dir() else new),
+        lambda: new.hardlink_to(old) if hard_links else new_folder.mkdir(),
+        lambda: shutil.rmtree(old) if old.is_dir() else old.unlink(),
+    ]
+    with suppress(OSError):
+        chance.choice(steps)()
+
+
+@pytest.mark.parametrize("hard_links", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+async def test_listening_agrees_with_scanning_after_any_changes(tmp_path, seed, hard_links):
+    folder, chance, most = tmp_path / "work", random.Random(seed), 0
+    folder.mkdir()
+    async with _surveys(tmp_path / "links") as listening, _surveys(tmp_path / "links") as scanning:
+        for _ in range(60):
+            for _ in range(chance.randint(1, 4)):
+                _change(folder, chance, hard_links)
+            heard = await _covers(listening, folder)
+            assert heard == await _covers(scanning, folder)
+            await scanning.close_under(folder)
+            most = max(most, len(heard))
+    assert most > 1
+
+
+async def test_ordinary_files_cause_no_scan(tmp_path):
+    (tmp_path / "src").mkdir()
+    async with _surveys(tmp_path / "links") as surveys:
+        await _covers(surveys, tmp_path)
+        survey = surveys.of(_root(tmp_path))
+        (tmp_path / "src/main.py").write_text("")
+        surveys.drain()
+        assert survey.settled
+        (tmp_path / "src/.env").write_text("")
+        surveys.drain()
+        assert not survey.settled
+
+
+async def test_a_flood_is_muted_before_it_costs_another_workspace_its_events(surveys, folders):
+    busy, quiet = [await _held_view(surveys, folder) for folder in folders]
+    for events in (FLOOD, OVERFLOW):
+        stir(folders[0], events)
+        assert quiet.unchanged
+    assert (busy.missed, quiet.missed) == (True, False)
+
+
+async def test_a_flooded_folder_is_scanned_and_then_watched_again(surveys, folders):
+    view = await _held_view(surveys, folders[0])
+    stir(folders[0], FLOOD)
+    surveys.drain()
+    for name in ("unheard.pem", "heard.pem"):
+        (folders[0] / name).touch()
+        assert not view.unchanged
+        view.hold(layout := await view.layout())
+        assert f"/workspace/{name}" in layout.masked
+        assert view.unchanged
+    assert view.lost is None
+
+
+def _save_by_rename(path):
+    path.with_name("new").touch()
+    path.with_name("new").replace(path)
+
+
+def _save_anew(path):
+    """Most file systems give the new file the old one's inode number."""
+    before = path.stat().st_ctime_ns
+    while path.stat().st_ctime_ns == before:
+        path.unlink()
+        path.touch()
+
+
+@pytest.mark.parametrize("save", [_save_by_rename, _save_anew])
+@pytest.mark.parametrize("events", [FLOOD, OVERFLOW])
+async def test_after_missed_events_only_a_replaced_path_is_lost(surveys, folders, events, save):
+    busy, quiet = [await _held_view(surveys, folder) for folder in folders]
+    stir(folders[0] / "a", events)
+    surveys.drain()
+    save(folders[0] / "a/k.pem")
+    for view in (busy, quiet):
+        await view.layout()
+    assert (busy.lost, quiet.lost) == ("/workspace/a/k.pem", None)
+
+
+async def test_mounts_that_are_held_while_a_folder_is_muted_are_in_doubt(surveys, folders):
+    view = await _held_view(surveys, folders[0])
+    layout = await view.layout()
+    stir(folders[0], FLOOD)
+    surveys.drain()
+    starting = _view(surveys, folders[0])
+    starting.hold(layout)
+    assert starting.missed
+    assert not (await _held_view(surveys, folders[0])).missed
+
+
+async def test_a_flood_does_not_hide_a_planted_commondir(surveys, folders, monkeypatch):
+    monkeypatch.setattr("gateway.sandboxes.mounts.folder_watch._FLOOD_PAUSE_S", 1)
+    (git := folders[0] / ".git").mkdir()
+    view = await _held_view(surveys, folders[0], tuple(protected_guards()))
+    stir(git, OVERFLOW)
+    (git / "commondir").touch()
+    surveys.drain()
+    assert not (git / "commondir").exists()
+    (git / "commondir").touch()
+    # Timers fire in order however slow the machine is, so this ends within the pause.
+    await asyncio.sleep(0.1)
+    assert not (git / "commondir").exists()
+    assert view.missed
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+async def test_a_change_of_rules_hides_no_replacement_in_a_muted_folder(surveys, folders, replaced):
+    old = await _held_view(surveys, folders[0])
+    new = _view(surveys, folders[0], GUARDS[::-1])
+    launcher = Mock(view=AsyncMock(return_value=new), remove=AsyncMock(), spawn=asyncio.create_task)
+    slot = Slot(Mock(), launcher)
+    slot._install(Live("sandbox", AsyncMock(ended=None), old, await old.layout(), None))
+    stir(folders[0] / "a", FLOOD)
+    surveys.drain()
+    if replaced:
+        _save_by_rename(folders[0] / "a/k.pem")
+    await slot.refresh(new.rules)
+    assert (slot.live is None) == replaced

@@ -1,0 +1,146 @@
+"""The permission check over a real OPA and one real sandbox, with no server around it."""
+
+import json
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from gateway.core.grants import Grant
+from gateway.core.operator_files import OperatorFiles
+from gateway.core.sessions import Mode, Session, Workspace
+from gateway.core.tools.call import ToolCall
+from gateway.core.values import new_id, now
+from gateway.policy.authorizer import Permissions
+from gateway.policy.config import HooksConfig, OpaConfig
+from gateway.policy.engine import Policy, open_policy
+from gateway.sandboxes.config import SandboxConfig
+from gateway.sandboxes.manager import open_sandboxes
+from tests.support.images import ensure_image
+
+
+def bash(command, **fields):
+    return ToolCall(tool="Bash", input={"command": command, **fields})
+
+
+def read(path):
+    return ToolCall(tool="Read", input={"file_path": path})
+
+
+def write(path):
+    return ToolCall(tool="Write", input={"file_path": path, "content": "x"})
+
+
+def fetch(url):
+    return ToolCall(tool="WebFetch", input={"url": url})
+
+
+def tool(name, /, **fields):
+    return ToolCall(tool=name, input=fields)
+
+
+def session_in(folder=None, mode="default", settings=None, **permissions):
+    layer = {"permissions": permissions, **(settings or {})}
+    return Session(
+        "ses_1", "acme", "bot", Workspace("main", "acme", folder), Mode(mode), None, layer
+    )
+
+
+def save(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content if isinstance(content, str) else json.dumps(content))
+    return path
+
+
+def operator_files(root, **fields):
+    (root / "state").mkdir(exist_ok=True)
+    defaults = {"state_dir": root / "state", "config_file": root / "callgate.toml"}
+    return OperatorFiles(**defaults | fields)
+
+
+def policy_of(files):
+    return open_policy(files, OpaConfig(), HooksConfig(trust_sandbox_allow=True))
+
+
+class _NoNetwork:
+    async def serve(self, session_id, stream):
+        stream.close()
+
+    def sandbox_files(self):
+        return {}
+
+    def sandbox_env(self):
+        return {}
+
+
+@dataclass
+class _OneSandbox:
+    """Every session's paths are resolved in one container, so that new rules cost no restart."""
+
+    manager: object
+    session: Session
+    uses: int = 0
+
+    def use(self, session):
+        self.uses += 1
+        return self.manager.use(self.session)
+
+
+@dataclass
+class _Grants:
+    given: list = field(default_factory=list)
+
+    async def in_force(self, session):
+        return self.given
+
+
+@dataclass
+class Court:
+    workspace: Path
+    policy: Policy
+    sandboxes: _OneSandbox
+    grants: _Grants = field(default_factory=_Grants)
+
+    @property
+    def permissions(self):
+        return Permissions(self.policy, self.sandboxes, self.grants)
+
+    def session(self, mode="default", settings=None, **permissions):
+        return session_in(self.workspace, mode, settings, **permissions)
+
+    async def judge(self, call, mode="default", settings=None, **permissions):
+        session = self.session(mode, settings, **permissions)
+        return await self.permissions.judge(session, call, "call_1")
+
+    async def decide(self, call, mode="default", settings=None, **permissions):
+        return (await self.judge(call, mode, settings, **permissions)).decision
+
+    async def verdict(self, call, mode="default", settings=None, **permissions):
+        return (await self.decide(call, mode, settings, **permissions)).verdict
+
+    def granting(self, rules):
+        """The same court after alice has given a standing approval, stored and read back."""
+        grant = Grant(
+            id=new_id("grant"),
+            tenant="acme",
+            scope="workspace",
+            session_id=None,
+            workspace="main",
+            rules=rules,
+            granted_by="alice",
+            approval_id="apr_1",
+            created_at=now(),
+        )
+        return replace(self, grants=_Grants([Grant.model_validate_json(grant.model_dump_json())]))
+
+
+@asynccontextmanager
+async def open_court(root, **fields):
+    workspace = root / "workspace"
+    workspace.mkdir(exist_ok=True)
+    files = operator_files(root, workspaces=(workspace,), **fields)
+    config = SandboxConfig(image=ensure_image(), data_dir=root / "sandboxes")
+    async with (
+        policy_of(files) as policy,
+        open_sandboxes(config, files, new_id("gw"), policy, _NoNetwork()) as manager,
+    ):
+        yield Court(workspace, policy, _OneSandbox(manager, session_in(workspace)))
