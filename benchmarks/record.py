@@ -11,7 +11,7 @@ from pathlib import Path
 from gateway.audit.export import export, verify_export
 from gateway.audit.filters import EventFilter
 from gateway.audit.keys import Keyring
-from gateway.audit.log import Journal
+from gateway.audit.log import AuditLog
 from gateway.audit.query import read_events
 from gateway.audit.redaction import Redactor
 from gateway.audit.telemetry.logs import configure_logging
@@ -45,7 +45,7 @@ def one_call(number):
 
 def write(url, file, count):
     """Without the disk flushes, which events share with the ledger."""
-    engine, journal = make_engine(url), Journal(KEYS, Redactor())
+    engine, audit_log = make_engine(url), AuditLog(KEYS, Redactor())
     migrate(engine)
     with open(os.devnull, "w") as nowhere:
         lines = configure_logging(Redactor(), nowhere)
@@ -53,7 +53,7 @@ def write(url, file, count):
             with engine.begin() as connection:
                 for number in range(first, min(first + 1000, count // 4)):
                     for events in one_call(number):
-                        journal.append(connection, events)()
+                        audit_log.append(connection, events)()
         lines.flush()
 
 

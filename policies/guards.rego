@@ -11,7 +11,7 @@ verbs := {"read": "reading", "write": "writing", "remove": "removing"}
 # METADATA
 # description: The objections to the paths that the call names.
 # scope: document
-grounds contains {
+findings contains {
 	"verdict": consequence.verdict,
 	"stage": "settings",
 	"part": position,
@@ -26,7 +26,7 @@ grounds contains {
 	consequence := _consequences[guard]
 }
 
-grounds contains {
+findings contains {
 	"verdict": "deny",
 	"stage": "settings",
 	"part": position,

@@ -3,9 +3,9 @@ package callgate.guards_test
 import data.callgate.fixtures_test as fixtures
 import data.callgate.guards
 
-_verdicts(access, names) := {ground.verdict | some ground in grounds} if {
+_verdicts(access, names) := {finding.verdict | some finding in findings} if {
 	question := fixtures.question("default", "Bash", [fixtures.part("command", access, names)])
-	grounds := guards.grounds with input as question with data.callgate_documents as fixtures.documents
+	findings := guards.findings with input as question with data.callgate_documents as fixtures.documents
 }
 
 test_a_protected_path_can_be_read_but_not_changed if {

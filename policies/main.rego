@@ -3,24 +3,24 @@
 #   The four steps. `input.call` holds a call's facts, `input.rules` names the document with the
 #   session's settings, and `input.hook` says what its PreToolUse hooks answered.
 #
-#   Every opinion is a ground: an object with a `verdict`, the `stage` that gave it and a `reason`,
+#   Every opinion is a finding: an object with a `verdict`, the `stage` that gave it and a `reason`,
 #   and with the position of the `part` that it is about, if it is about one.
 package callgate.main
 
-import data.callgate.cover
+import data.callgate.allowances
 import data.callgate.objections
 import data.callgate.rules
 
 # METADATA
 # description: |
-#   The `outcome` rests on those of the grounds whose verdict is its `from`. `step` is the one of the
+#   The `outcome` rests on those of the findings whose verdict is its `from`. `step` is the one of the
 #   four that settled it.
 # entrypoint: true
 decision := {
 	"outcome": _outcome,
 	"trace": _trace,
-	"objections": objections.grounds,
-	"cover": cover.grounds,
+	"objections": objections.findings,
+	"allowances": allowances.findings,
 }
 
 # METADATA
@@ -49,18 +49,18 @@ _outcome := {"verdict": "deny", "from": "deny", "step": 1, "stage": _first(_obje
 } else := _asked(2, _first(_objecting.ask)) if {
 	_objecting.ask
 } else := _asked(4, "confirmation") if {
-	"none" in cover.bases
+	"none" in allowances.allowed_by
 } else := {
 	"verdict": "allow",
 	"from": "allow",
 	"step": 3,
 	"stage": _allowing_stage,
-	"confine": cover.only_for_reading,
+	"confine": allowances.only_for_reading,
 } if {
-	count(cover.bases) > 0
+	count(allowances.allowed_by) > 0
 }
 
-_objecting[ground.verdict] contains ground.stage if some ground in objections.grounds
+_objecting[finding.verdict] contains finding.stage if some finding in objections.findings
 
 _first(stages) := [stage | some stage in ["hooks", "settings", "mode", "confirmation"]; stage in stages][0]
 
@@ -74,12 +74,12 @@ _asked(step, stage) := {"verdict": "deny", "from": "ask", "step": step, "stage":
 default _allowing_stage := "mode"
 
 _allowing_stage := "hooks" if {
-	"hook" in cover.bases
+	"hook" in allowances.allowed_by
 } else := "confirmation" if {
-	"grant" in cover.bases
+	"grant" in allowances.allowed_by
 } else := "settings" if {
-	"settings" in cover.bases
-	not "mode" in cover.bases
+	"settings" in allowances.allowed_by
+	not "mode" in allowances.allowed_by
 }
 
 _trace := {

@@ -2,7 +2,7 @@
 # description: Steps 1 and 2. Whatever denies a call, or makes it ask whoever would allow it.
 package callgate.objections
 
-import data.callgate.cover
+import data.callgate.allowances
 import data.callgate.guards
 import data.callgate.operator
 import data.callgate.rules
@@ -10,79 +10,81 @@ import data.callgate.rules
 # METADATA
 # description: Every objection to the call.
 # scope: document
-grounds contains {"verdict": input.hook.verdict, "stage": "hooks", "reason": input.hook.reason} if {
+findings contains {"verdict": input.hook.verdict, "stage": "hooks", "reason": input.hook.reason} if {
 	input.hook.verdict in {"deny", "ask"}
 }
 
-grounds contains ground if {
-	some ground in _of_settings
-	not _already_answered(ground)
+findings contains finding if {
+	some finding in _of_settings
+	not _already_answered(finding)
 }
 
 # A hook's rewrite must not hide what was sent from the rules.
-grounds contains object.union(ground, {"original": true}) if {
+findings contains object.union(finding, {"original": true}) if {
 	original := input.original
 	before := _of_settings with input.call as original # regal ignore:with-outside-test-context
-	some ground in before
+	some finding in before
 }
 
-grounds contains ground if some ground in guards.grounds
+findings contains finding if some finding in guards.findings
 
-grounds contains {"verdict": "deny", "stage": "mode", "part": position, "reason": _plan_only_reads} if {
+findings contains {"verdict": "deny", "stage": "mode", "part": position, "reason": _plan_only_reads} if {
 	input.mode == "plan"
 	some position, part in input.call.parts
 	not part.kind in {"inner", "fetch", "connect", "plan_exit"}
-	not cover.changes_nothing(part)
+	not allowances.changes_nothing(part)
 }
 
-grounds contains {"verdict": "ask", "stage": "confirmation", "part": 0, "reason": "a person must approve the plan"} if {
+findings contains {"verdict": "ask", "stage": "confirmation", "part": 0, "reason": _plan_needs_approval} if {
 	input.call.tool == "ExitPlanMode"
 }
 
-grounds contains {"verdict": "ask", "stage": "confirmation", "part": 0, "reason": "only a person can open a host"} if {
+findings contains {"verdict": "ask", "stage": "confirmation", "part": 0, "reason": "only a person can open a host"} if {
 	input.call.tool == "RequestNetwork"
 }
 
-grounds contains {"verdict": "ask", "stage": "confirmation", "part": 0, "reason": "only a person can connect it"} if {
+findings contains {"verdict": "ask", "stage": "confirmation", "part": 0, "reason": "only a person can connect it"} if {
 	input.call.tool == "ConnectServer"
 }
+
+_plan_needs_approval := "a person must approve the plan"
 
 _plan_only_reads := "plan mode allows only reading; present your plan with ExitPlanMode first"
 
 # A connection cannot wait for a person. Their yes to RequestNetwork is its answer.
-_already_answered(ground) if {
-	ground.verdict == "ask"
+_already_answered(finding) if {
+	finding.verdict == "ask"
 	input.call.tool == "Network"
 	rules.opened(input.call.parts[0].host)
 }
 
 _of_settings contains _cite(hit) if some hit in rules.hits
 
-_of_settings contains _ground({"id": id, "part": position}, "ask", _unreadable) if {
+_of_settings contains _finding({"id": id, "part": position}, "ask", _unreadable) if {
 	input.call.opaque
 	id := rules.settings.first_command_restriction
 	some position, part in input.call.parts
 	part.kind == "opaque"
 }
 
-_of_settings contains ground if {
+_of_settings contains finding if {
 	input.call.operator
-	some ground in operator.objections
+	some finding in operator.objections
 }
 
-_of_settings contains ground if some ground in input.call.workspace_objections
+_of_settings contains finding if some finding in input.call.workspace_objections
 
 _unreadable := "write the commands out plainly, or wait for approval: this text cannot be checked against"
 
 _phrases := {"deny": "denied by", "ask": "held for approval by"}
 
-_cite(hit) := _ground(hit, "ask", "needs approval, since a variable in it could make it match") if {
+_cite(hit) := _finding(hit, "ask", "needs approval, since a variable in it could make it match") if {
 	hit.possible
-} else := _ground(hit, hit.effect, sprintf("%s %s is %s", [verb, hit.path, _phrases[hit.effect]])) if {
+} else := _finding(hit, hit.effect, sprintf("%s %s is %s", [verb, hit.path, _phrases[hit.effect]])) if {
 	verb := guards.verbs[hit.access]
-} else := _ground(hit, hit.effect, _phrases[hit.effect])
+} else := _finding(hit, hit.effect, _phrases[hit.effect])
 
-_ground(hit, verdict, phrase) := object.union_n([hit, cited, opinion]) if {
+_finding(hit, verdict, phrase) := object.union_n([hit, cited, opinion]) if {
 	cited := rules.settings.cited[hit.id]
 	opinion := {
 		"verdict": verdict,

@@ -3,31 +3,31 @@ package callgate.objections_test
 import data.callgate.fixtures_test as fixtures
 import data.callgate.objections
 
-_grounds(question) := grounds if {
-	grounds := objections.grounds with input as question with data.callgate_documents as fixtures.documents
+_findings(question) := findings if {
+	findings := objections.findings with input as question with data.callgate_documents as fixtures.documents
 }
 
 test_a_denial_names_the_path_the_rule_and_the_file if {
-	some ground in _grounds(fixtures.writing("default", "/workspace/uv.lock"))
-	ground.reason == "writing /workspace/uv.lock is denied by Edit(*.lock) in team.json"
+	some finding in _findings(fixtures.writing("default", "/workspace/uv.lock"))
+	finding.reason == "writing /workspace/uv.lock is denied by Edit(*.lock) in team.json"
 }
 
 test_rules_see_the_call_before_its_rewrite if {
 	original := fixtures.writing("default", "/workspace/uv.lock").call
-	some ground in _grounds(object.union(fixtures.writing("default", "/workspace/a"), {"original": original}))
-	[ground.verdict, ground.original] == ["deny", true]
+	some finding in _findings(object.union(fixtures.writing("default", "/workspace/a"), {"original": original}))
+	[finding.verdict, finding.original] == ["deny", true]
 }
 
 test_plan_denies_a_write_that_a_rule_allows if {
-	some ground in _grounds(fixtures.writing("plan", "/workspace/src/a"))
-	[ground.verdict, ground.stage] == ["deny", "mode"]
+	some finding in _findings(fixtures.writing("plan", "/workspace/src/a"))
+	[finding.verdict, finding.stage] == ["deny", "mode"]
 }
 
 test_plan_leaves_reading_alone if {
-	_grounds(fixtures.question("plan", "Read", [fixtures.part("read", "read", ["/workspace/a"])])) == set()
+	_findings(fixtures.question("plan", "Read", [fixtures.part("read", "read", ["/workspace/a"])])) == set()
 }
 
 test_connecting_a_server_asks_in_every_mode if {
-	some ground in _grounds(fixtures.question("bypassPermissions", "ConnectServer", [{"kind": "other", "paths": []}]))
-	[ground.verdict, ground.stage] == ["ask", "confirmation"]
+	some finding in _findings(fixtures.question("bypassPermissions", "ConnectServer", [{"kind": "other", "paths": []}]))
+	[finding.verdict, finding.stage] == ["ask", "confirmation"]
 }

@@ -4,10 +4,10 @@ package callgate.operator
 
 # METADATA
 # description: What the operator's `deny` and `ask` say about the whole call.
-objections contains ground if {
+objections contains finding if {
 	some view in input.call.operator.whole
 	some effect, reasons in _restrictions with input as view # regal ignore:with-outside-test-context
-	some ground in _grounds(effect, reasons)
+	some finding in _findings(effect, reasons)
 }
 
 # METADATA
@@ -22,11 +22,11 @@ objections_to_each := [found |
 
 # METADATA
 # description: Why the operator's `allow` covers the part at this position, if it does.
-allows(position) := ground if {
+allows(position) := finding if {
 	view := object.union(input.call.operator.whole[0], input.call.operator.narrowed[position])
 	reasons := data.callgate.custom.allow with input as view # regal ignore:with-outside-test-context
 	is_set(reasons)
-	ground := _ground("allow", sprintf("allowed by the operator's policy: %v", [min(reasons)]))
+	finding := _finding("allow", sprintf("allowed by the operator's policy: %v", [min(reasons)]))
 }
 
 _restrictions["deny"] := data.callgate.custom.deny
@@ -35,13 +35,14 @@ _restrictions["ask"] := data.callgate.custom.ask
 
 _phrases := {"deny": "denied", "ask": "held for approval"}
 
-_grounds(effect, reasons) := {_ground(effect, sprintf("%s by the operator's policy: %v", [_phrases[effect], reason])) |
+_findings(effect, reasons) := {_finding(effect, text) |
 	some reason in reasons
+	text := sprintf("%s by the operator's policy: %v", [_phrases[effect], reason])
 } if {
 	is_set(reasons)
-} else := {_ground("deny", sprintf("the operator's `%s` is not a set of reasons, so nothing can run", [effect]))}
+} else := {_finding("deny", sprintf("the operator's `%s` is not a set of reasons, so nothing can run", [effect]))}
 
-_ground(verdict, reason) := {
+_finding(verdict, reason) := {
 	"verdict": verdict,
 	"stage": "settings",
 	"reason": reason,

@@ -5,10 +5,10 @@ import data.callgate.operator
 _question := {"call": {"operator": {"whole": [{"tool": "Bash"}], "narrowed": [{"commands": []}]}}}
 
 test_each_reason_is_an_objection if {
-	grounds := operator.objections with input as _question
+	findings := operator.objections with input as _question
 		with data.callgate.custom.deny as {"not today"}
 		with data.callgate.custom.ask as set()
-	{ground.reason | some ground in grounds} == {"denied by the operator's policy: not today"}
+	{finding.reason | some finding in findings} == {"denied by the operator's policy: not today"}
 }
 
 test_a_deny_or_ask_that_is_no_set_denies if {
@@ -24,8 +24,8 @@ test_only_a_set_with_a_reason_allows if {
 	not operator.allows(0) with input as _question with data.callgate.custom.allow as true
 }
 
-_verdicts(deny, ask) := {ground.verdict | some ground in grounds} if {
-	grounds := operator.objections with input as _question
+_verdicts(deny, ask) := {finding.verdict | some finding in findings} if {
+	findings := operator.objections with input as _question
 		with data.callgate.custom.deny as deny
 		with data.callgate.custom.ask as ask
 }

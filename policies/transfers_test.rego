@@ -3,12 +3,12 @@ package callgate.transfers_test
 import data.callgate.fixtures_test as fixtures
 import data.callgate.transfers
 
-_verdicts(mode, paths) := [{ground.verdict | some ground in each} | some each in found] if {
+_verdicts(mode, paths) := [{finding.verdict | some finding in each} | some each in found] if {
 	question := {
 		"shared": object.remove(fixtures.writing(mode, "/workspace"), ["call"]),
 		"calls": [fixtures.writing(mode, path).call | some path in paths],
 	}
-	found := transfers.grounds with input as question with data.callgate_documents as fixtures.documents
+	found := transfers.findings with input as question with data.callgate_documents as fixtures.documents
 }
 
 test_each_file_gets_its_own_objections if {

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import pytest
 
 from tests.support.gateway import eventually, running_gateway
-from tests.support.opa import OUTSIDE_TOKEN, outside_server
+from tests.support.opa import REMOTE_TOKEN, remote_server
 
 ALLOW_BASH = {"permissions": {"allow": ["Bash"]}}
 COUNT = "echo ran >> tally"
@@ -30,9 +30,9 @@ def require_recovered(gateway, session):
 
 
 def test_while_opa_is_down_nothing_runs(tmp_path, unused_tcp_port):
-    config = f'[opa]\nurl = "http://127.0.0.1:{unused_tcp_port}"\ntoken = "{OUTSIDE_TOKEN}"\n'
+    config = f'[opa]\nurl = "http://127.0.0.1:{unused_tcp_port}"\ntoken = "{REMOTE_TOKEN}"\n'
     with ExitStack() as opa:
-        opa.enter_context(outside_server(tmp_path, unused_tcp_port))
+        opa.enter_context(remote_server(tmp_path, unused_tcp_port))
         with running_gateway(tmp_path, settings=ALLOW_BASH, config=config) as gateway:
             session = gateway.session()
             assert session.bash("true")["status"] == "completed"
@@ -40,7 +40,7 @@ def test_while_opa_is_down_nothing_runs(tmp_path, unused_tcp_port):
             problem = require_refused(gateway, session)
             assert gateway.get({"id": problem["call_id"]})["status"] == "failed"
             assert gateway.admin.get("/readyz").status_code == 503
-            opa.enter_context(outside_server(tmp_path, unused_tcp_port))
+            opa.enter_context(remote_server(tmp_path, unused_tcp_port))
             require_recovered(gateway, session)
 
 

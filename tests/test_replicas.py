@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 import httpx
 import pytest
 
-from gateway.audit.keys import Key
+from gateway.audit.keys import SigningKey
 from tests.support.gateway import Gateway, Session, eventually
 from tests.support.postgres import running_postgres
 from tests.support.reports import REPORTS_CONFIG, REPORTS_SETTINGS, receiving_reports
@@ -126,7 +126,9 @@ def test_a_voucher_that_no_replica_signed_is_refused(steady_pair):
 def vouching(key, method, target):
     admin = {"name": "x", "role": "admin", "tenant": "default"}
     voucher = json.dumps({"principal": admin, "at": time.time()})
-    return {"Callgate-Relay": f"{Key(key).sign(f'relay {method} {target} {voucher}')} {voucher}"}
+    return {
+        "Callgate-Relay": f"{SigningKey(key).sign(f'relay {method} {target} {voucher}')} {voucher}"
+    }
 
 
 def test_a_voucher_opens_no_route_that_is_never_relayed(steady_pair):

@@ -16,7 +16,7 @@ from gateway.audit.chain import is_signed
 from gateway.audit.digests import DOCUMENTS, PARTS, matches, parts_of
 from gateway.audit.horizon import Horizon
 from gateway.audit.keys import Keyring
-from gateway.audit.report import Problem
+from gateway.audit.report import Discrepancy
 from gateway.core.calls import NEVER_RAN, OPEN, UNCERTAIN, CallStatus
 from gateway.core.events import CALLS_FORGOTTEN, PROGRESS_COLUMNS, REQUEST_COLUMNS
 from gateway.core.text import shorten, visible
@@ -50,16 +50,16 @@ class CallVerification:
         self._horizon = horizon
         self._chains_hold = chains_hold
 
-    def run(self) -> list[Problem]:
+    def run(self) -> list[Discrepancy]:
         problems, count = [], 0
         for check in (self._check_rows, self._check_absences):
             for call_id, reason in check():
                 count += 1
                 if count <= MAX_PROBLEMS:
                     named = visible(shorten(str(call_id), 100))
-                    problems.append(Problem(call_id=named, reason=reason))
+                    problems.append(Discrepancy(call_id=named, reason=reason))
         if count > MAX_PROBLEMS:
-            problems.append(Problem(reason=f"{count - MAX_PROBLEMS} more calls fail too"))
+            problems.append(Discrepancy(reason=f"{count - MAX_PROBLEMS} more calls fail too"))
         return problems
 
     def _check_rows(self) -> Iterator[tuple[str, str]]:

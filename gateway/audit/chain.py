@@ -58,7 +58,7 @@ class Head(NamedTuple):
         return cls(int(match[1]), int(match[2]), match[3])
 
 
-class Kind(StrEnum):
+class CheckpointKind(StrEnum):
     # The writer's last event.
     HEAD = "head"
     # The last event that retention removed.

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, func, select
 
-from gateway.audit.chain import Head, Kind, checkpoint_text
+from gateway.audit.chain import CheckpointKind, Head, checkpoint_text
 from gateway.audit.keys import Keyring
 from gateway.store import tables
 from gateway.store.upsert import insert_into
@@ -20,10 +20,10 @@ class Checkpoints:
         named = tables.installation.c
         self._installation = connection.scalar(select(named.value).where(named.name == "id"))
 
-    def signature(self, kind: Kind, head: Head) -> str:
+    def signature(self, kind: CheckpointKind, head: Head) -> str:
         return self._keyring.sign(checkpoint_text(str(self._installation), kind, head))
 
-    def read(self, connection: Connection, kind: Kind, writer: int) -> Head | None:
+    def read(self, connection: Connection, kind: CheckpointKind, writer: int) -> Head | None:
         query = select(_rows).where(_rows.c.writer == writer, _rows.c.kind == kind)
         row = connection.execute(query).first()
         if row is None:
@@ -34,7 +34,7 @@ class Checkpoints:
             raise Forged
         return head
 
-    def write(self, connection: Connection, kind: Kind, head: Head) -> None:
+    def write(self, connection: Connection, kind: CheckpointKind, head: Head) -> None:
         values = {"seq": head.seq, "mac": head.mac, "signature": self.signature(kind, head)}
         insert = insert_into(_rows, connection.dialect).values(
             writer=head.writer, kind=kind, **values
@@ -48,15 +48,15 @@ class Checkpoints:
         take_turn(connection)
         seen = last_writer(connection)
         try:
-            counted = self.read(connection, Kind.WRITERS, 0)
+            counted = self.read(connection, CheckpointKind.WRITERS, 0)
             trusted = counted is not None or seen == 0
         except Forged:
             counted, trusted = None, False
         head = Head(max(seen, counted.seq if counted else 0) + 1)
         # Signing over a count that was tampered with would hide the tampering.
         if trusted:
-            self.write(connection, Kind.WRITERS, Head(0, head.writer))
-        self.write(connection, Kind.HEAD, head)
+            self.write(connection, CheckpointKind.WRITERS, Head(0, head.writer))
+        self.write(connection, CheckpointKind.HEAD, head)
         return head
 
 
@@ -74,5 +74,7 @@ def last_writer(connection: Connection) -> int:
 
 def holds_head(connection: Connection, head: Head) -> bool:
     """The lock waits out a commit that the server is still finishing."""
-    query = select(_rows.c.mac).where(_rows.c.writer == head.writer, _rows.c.kind == Kind.HEAD)
+    query = select(_rows.c.mac).where(
+        _rows.c.writer == head.writer, _rows.c.kind == CheckpointKind.HEAD
+    )
     return bool(connection.scalar(query.with_for_update()) == head.mac)

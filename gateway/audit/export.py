@@ -12,7 +12,7 @@ from gateway.audit.chain import VERSION, Head, is_signed, sign_line, timestamp
 from gateway.audit.filters import EventFilter
 from gateway.audit.keys import Keyring
 from gateway.audit.query import conditions
-from gateway.audit.report import Extents, Problem, Report, Witnesses, summarise
+from gateway.audit.report import Discrepancy, Extents, Report, Witnesses, summarise
 from gateway.audit.verification import CHANGED, MISSING, Verification
 from gateway.core.text import visible
 from gateway.core.values import JsonObject, now
@@ -67,20 +67,22 @@ class _ExportReader:
         self._events = 0
         self._head = Head(0)
         self._trailer: JsonObject | None = None
-        self._fault: Problem | None = None
+        self._fault: Discrepancy | None = None
         # A gap is a fault only if the trailer, which comes last, says that nothing was filtered.
-        self._gap: Problem | None = None
+        self._gap: Discrepancy | None = None
         # For each writer: its first event and the line of it, then its last and the line of that.
         self._first: dict[int, tuple[int, int]] = {}
         self._last: dict[int, tuple[int, int]] = {}
 
     def read(self, number: int, line: str) -> None:
         if not line.startswith("{"):
-            self._fail(Problem(line=number, reason="is no event; an export is UTF-8 JSON Lines"))
+            self._fail(
+                Discrepancy(line=number, reason="is no event; an export is UTF-8 JSON Lines")
+            )
         elif not is_signed(self._keyring, line):
-            self._fail(Problem(line=number, reason=CHANGED, **_claimed_place(line)))
+            self._fail(Discrepancy(line=number, reason=CHANGED, **_claimed_place(line)))
         elif self._trailer is not None:
-            self._fail(Problem(line=number, reason="comes after the trailer"))
+            self._fail(Discrepancy(line=number, reason="comes after the trailer"))
         elif (fields := from_json(line))["event"] == TRAILER:
             self._trailer = fields
         else:
@@ -94,22 +96,22 @@ class _ExportReader:
         problems = [problem] if problem else list(self._witnesses.problems(extents))
         return summarise(self._events, extents, problems)
 
-    def _fail(self, problem: Problem) -> None:
+    def _fail(self, problem: Discrepancy) -> None:
         self._fault = self._fault or problem
 
     def _place(self, number: int, head: Head) -> None:
         writer, seq = before = self._head[:2]
         if head[:2] <= before:
-            self._fail(Problem(line=number, writer=head.writer, seq=head.seq, reason=MISSING))
+            self._fail(Discrepancy(line=number, writer=head.writer, seq=head.seq, reason=MISSING))
         elif head.writer == writer and head.seq != seq + 1 and self._gap is None:
-            self._gap = Problem(line=number, writer=writer, seq=seq + 1, reason=MISSING)
+            self._gap = Discrepancy(line=number, writer=writer, seq=seq + 1, reason=MISSING)
         self._first.setdefault(head.writer, (head.seq, number))
         self._last[head.writer] = (head.seq, number)
         self._witnesses.see(head)
         self._head = head
         self._events += 1
 
-    def _first_problem(self, extents: Extents) -> Problem | None:
+    def _first_problem(self, extents: Extents) -> Discrepancy | None:
         trailer = self._trailer
         found = [self._fault]
         if trailer is not None and not trailer["filter"]:
@@ -118,22 +120,26 @@ class _ExportReader:
             # A changed line leaves a gap just after it, so the change itself is named first.
             return min(placed, key=lambda problem: problem.line or math.inf)
         if trailer is None:
-            return Problem(reason="there is no trailer: the file was cut short, or is no export")
+            return Discrepancy(
+                reason="there is no trailer: the file was cut short, or is no export"
+            )
         if trailer["sha256"] != self._digest.hexdigest():
             counts = f"{trailer['events']} were exported and {self._events} are here"
-            return Problem(reason=f"these are not the events that the trailer signed: {counts}")
+            return Discrepancy(reason=f"these are not the events that the trailer signed: {counts}")
         if not trailer["verified"]:
-            return Problem(reason="the database had already failed verification when exported")
+            return Discrepancy(reason="the database had already failed verification when exported")
         return None
 
-    def _missing_end(self, start: Head, end: Head) -> Problem | None:
+    def _missing_end(self, start: Head, end: Head) -> Discrepancy | None:
         first, first_line = self._first.get(start.writer, (0, 0))
         last, last_line = self._last.get(start.writer, (0, 0))
         if start != end and first != start.seq + 1:
             line = first_line or None
-            return Problem(line=line, writer=start.writer, seq=start.seq + 1, reason=MISSING)
+            return Discrepancy(line=line, writer=start.writer, seq=start.seq + 1, reason=MISSING)
         if start != end and last != end.seq:
-            return Problem(line=last_line + 1, writer=start.writer, seq=last + 1, reason=MISSING)
+            return Discrepancy(
+                line=last_line + 1, writer=start.writer, seq=last + 1, reason=MISSING
+            )
         return None
 
 

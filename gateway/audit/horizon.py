@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, func, select
 
-from gateway.audit.chain import Kind
+from gateway.audit.chain import CheckpointKind
 from gateway.audit.checkpoints import Checkpoints, Forged
 from gateway.audit.query import RAW_TIME
 from gateway.store.tables import events
@@ -32,8 +32,8 @@ def read_horizon(
     latest, known = -math.inf, []
     for writer in writers:
         try:
-            pruned = checkpoints.read(connection, Kind.PRUNED, writer)
-            dated = checkpoints.read(connection, Kind.PRUNED_AT, writer)
+            pruned = checkpoints.read(connection, CheckpointKind.PRUNED, writer)
+            dated = checkpoints.read(connection, CheckpointKind.PRUNED_AT, writer)
         except Forged:
             latest = math.inf  # The check of the chain reports it.
             continue

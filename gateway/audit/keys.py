@@ -12,7 +12,7 @@ from gateway.store.secret_file import read_secret
 KEY_FILE = "audit.key"
 
 
-class Key:
+class SigningKey:
     def __init__(self, secret: str) -> None:
         self._keyed = hmac.new(secret.encode(), digestmod="sha256")
 
@@ -27,7 +27,7 @@ class Keyring:
 
     def __init__(self, *key_texts: str) -> None:
         self.texts = key_texts
-        self._keys = [Key(text) for text in key_texts]
+        self._keys = [SigningKey(text) for text in key_texts]
         self.sign = self._keys[0].sign
 
     def signed(self, text: str, signature: str) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 import structlog
 from sqlalchemy import Connection, bindparam, insert, update
 
-from gateway.audit.chain import Head, Kind, link
+from gateway.audit.chain import CheckpointKind, Head, link
 from gateway.audit.checkpoints import Checkpoints, holds_head
 from gateway.audit.config import AuditConfig
 from gateway.audit.digests import vouch
@@ -33,7 +33,7 @@ _MOVE_HEAD = Prepared(
 )
 
 
-class Journal:
+class AuditLog:
     """Each process is a new writer, so it never signs on top of what it merely found."""
 
     def __init__(self, keyring: Keyring, redactor: Redactor) -> None:
@@ -65,7 +65,7 @@ class Journal:
             line, head = link(self.keyring, head, event, self._details(event))
             lines.append(line)
             rows.append(_row(event, head, line))
-        signature = self._checkpoints.signature(Kind.HEAD, head)
+        signature = self._checkpoints.signature(CheckpointKind.HEAD, head)
         _INSERT.run(connection, *rows)
         moved = {"seq": head.seq, "mac": head.mac, "signature": signature}
         _MOVE_HEAD.run(connection, {**moved, "of_writer": head.writer, "of_kind": "head"})
@@ -136,7 +136,7 @@ def _row(event: Event, head: Head, line: str) -> Values:
     }
 
 
-def open_journal(config: AuditConfig, state_dir: Path, redactor: Redactor) -> Journal:
+def open_audit_log(config: AuditConfig, state_dir: Path, redactor: Redactor) -> AuditLog:
     keyring = load_keyring(config, state_dir, create=True)
     redactor.add(*keyring.texts)
-    return Journal(keyring, redactor)
+    return AuditLog(keyring, redactor)

@@ -6,7 +6,7 @@ from functools import partial
 import structlog
 from sqlalchemy import Connection, delete, select
 
-from gateway.audit.chain import Head, Kind, timestamp
+from gateway.audit.chain import CheckpointKind, Head, timestamp
 from gateway.audit.checkpoints import Checkpoints, Forged, take_turn
 from gateway.audit.keys import Keyring
 from gateway.audit.verification import Broken, chain_rows, follow
@@ -23,7 +23,9 @@ async def prune(database: Database, keyring: Keyring, before: datetime) -> int:
     """Returns how many went. Only verified events go, so pruning cannot cover up tampering."""
     writers = checkpoints.c.writer
     oldest = select(events.c.at).where(events.c.writer == writers).order_by(events.c.seq).limit(1)
-    old = select(writers).where(checkpoints.c.kind == Kind.HEAD, oldest.scalar_subquery() < before)
+    old = select(writers).where(
+        checkpoints.c.kind == CheckpointKind.HEAD, oldest.scalar_subquery() < before
+    )
     log = structlog.get_logger()
     total = 0
     for (writer,) in await database.rows(old):
@@ -45,7 +47,7 @@ async def prune(database: Database, keyring: Keyring, before: datetime) -> int:
 
 
 def _start(connection: Connection, keyring: Keyring, writer: int) -> Head:
-    pruned = Checkpoints(connection, keyring).read(connection, Kind.PRUNED, writer)
+    pruned = Checkpoints(connection, keyring).read(connection, CheckpointKind.PRUNED, writer)
     return pruned or Head(writer)
 
 
@@ -74,7 +76,7 @@ def _cut(keyring: Keyring, start: Head, end: Head, latest: int, transaction: Tra
         return False
     connection.execute(delete(events).where(events.c.writer == end.writer, events.c.seq <= end.seq))
     marks = Checkpoints(connection, keyring)
-    earlier = marks.read(connection, Kind.PRUNED_AT, end.writer) or Head(end.writer)
-    marks.write(connection, Kind.PRUNED, end)
-    marks.write(connection, Kind.PRUNED_AT, end._replace(seq=max(latest, earlier.seq)))
+    earlier = marks.read(connection, CheckpointKind.PRUNED_AT, end.writer) or Head(end.writer)
+    marks.write(connection, CheckpointKind.PRUNED, end)
+    marks.write(connection, CheckpointKind.PRUNED_AT, end._replace(seq=max(latest, earlier.seq)))
     return True

@@ -11,7 +11,7 @@ from gateway.core.values import Frozen
 Extents = Mapping[int, tuple[Head, Head]]
 
 
-class Problem(Frozen):
+class Discrepancy(Frozen):
     reason: str
     writer: int | None = None
     seq: int | None = None
@@ -33,7 +33,7 @@ class Report(Frozen):
     events: int
     pruned: int = Field(description="Older events that retention removed.")
     heads: Sequence[str] = Field(description="Keep these elsewhere, for a later `--head`.")
-    problems: Sequence[Problem] = Field(description="The first in each chain, then the calls'.")
+    problems: Sequence[Discrepancy] = Field(description="The first in each chain, then the calls'.")
     calls: int = Field(0, description="Rows of the ledger that the events vouch for in full.")
     unvouched_calls: int = Field(0, description="Rows whose events are pruned or have no digests.")
 
@@ -54,7 +54,7 @@ class Witnesses:
         if head[:2] in self._found:
             self._found[head[:2]] = head.mac
 
-    def problems(self, extents: Extents) -> Iterator[Problem]:
+    def problems(self, extents: Extents) -> Iterator[Discrepancy]:
         for start, end in extents.values():
             self.see(start)
             self.see(end)
@@ -63,16 +63,16 @@ class Witnesses:
             found = self._found[head[:2]]
             if head.seq > end.seq:
                 reason = f"is missing: the given head shows {head.seq} events, so the tail was cut"
-                yield Problem(writer=head.writer, seq=end.seq + 1, reason=reason)
+                yield Discrepancy(writer=head.writer, seq=end.seq + 1, reason=reason)
             elif head.seq >= start.seq and found != head.mac:
                 reason = "differs from the given head" if found else "is not among these events"
-                yield Problem(writer=head.writer, seq=head.seq, reason=reason)
+                yield Discrepancy(writer=head.writer, seq=head.seq, reason=reason)
 
 
 def summarise(
     events: int,
     extents: Extents,
-    problems: Sequence[Problem],
+    problems: Sequence[Discrepancy],
     calls: int = 0,
     unvouched_calls: int = 0,
 ) -> Report:

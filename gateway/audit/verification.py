@@ -8,24 +8,24 @@ from pydantic_core import from_json
 from sqlalchemy import Connection, Select, select, union
 
 from gateway.audit.call_verification import CallVerification
-from gateway.audit.chain import Head, Kind, is_signed
+from gateway.audit.chain import CheckpointKind, Head, is_signed
 from gateway.audit.checkpoints import Checkpoints, Forged
 from gateway.audit.filters import COLUMNS
 from gateway.audit.horizon import read_horizon
 from gateway.audit.keys import Keyring
 from gateway.audit.query import RAW_TIME
-from gateway.audit.report import Problem, Report, Witnesses, summarise
+from gateway.audit.report import Discrepancy, Report, Witnesses, summarise
 from gateway.store.columns import microseconds
 from gateway.store.tables import checkpoints, events
 
 CHANGED = "was changed, or signed with another key"
 MISSING = "is missing, or out of its place"
-_IS_CHAIN = checkpoints.c.kind != Kind.WRITERS
+_IS_CHAIN = checkpoints.c.kind != CheckpointKind.WRITERS
 
 
 class Broken(Exception):
     def __init__(self, reason: str, writer: int | None = None, seq: int | None = None) -> None:
-        self.problem = Problem(reason=reason, writer=writer, seq=seq)
+        self.problem = Discrepancy(reason=reason, writer=writer, seq=seq)
 
 
 def chain_rows(writer: int) -> Select[*tuple[Any, ...]]:
@@ -83,21 +83,21 @@ class Verification:
         problems += calls.run()
         return summarise(self._events, self.extents, problems, calls.vouched, calls.unvouched)
 
-    def _checkpoint(self, kind: Kind, writer: int) -> Head | None:
+    def _checkpoint(self, kind: CheckpointKind, writer: int) -> Head | None:
         try:
             return self._checkpoints.read(self._connection, kind, writer)
         except Forged:
             raise Broken(f"the `{kind}` checkpoint {CHANGED}", writer or None) from None
 
     def _check_chain(self, writer: int) -> None:
-        start = head = self._checkpoint(Kind.PRUNED, writer) or Head(writer)
-        self._checkpoint(Kind.PRUNED_AT, writer)
+        start = head = self._checkpoint(CheckpointKind.PRUNED, writer) or Head(writer)
+        self._checkpoint(CheckpointKind.PRUNED_AT, writer)
         with self._connection.execute(chain_rows(writer)) as rows:
             for row in rows:
                 head = follow(self._keyring, head, row)
                 self._witnesses.see(head)
                 self._events += 1
-        end = self._checkpoint(Kind.HEAD, writer)
+        end = self._checkpoint(CheckpointKind.HEAD, writer)
         if end is None:
             raise Broken("the `head` checkpoint is missing", writer)
         if end.seq > head.seq:
@@ -107,7 +107,7 @@ class Verification:
         self.extents[writer] = (start, end)
 
     def _check_roll(self, writers: set[int]) -> None:
-        counted = self._checkpoint(Kind.WRITERS, 0)
+        counted = self._checkpoint(CheckpointKind.WRITERS, 0)
         if counted is None and writers:
             raise Broken("the `writers` checkpoint is missing")
         expected = set(range(1, counted.seq + 1)) if counted else set()

@@ -3,9 +3,9 @@
 import asyncio
 from dataclasses import replace
 
-from gateway.calls.record import Entry
-from gateway.core.authorizer import Judge
-from gateway.core.decisions import Judgement
+from gateway.calls.record import CallRecord
+from gateway.core.authorizer import Authorizer
+from gateway.core.decisions import Authorization
 from gateway.core.sessions import Session, ShellState
 
 
@@ -16,18 +16,18 @@ def as_seen_by(sender: str, session: Session, shell: ShellState | None = None) -
     return replace(session, principal=sender, opener=session.principal, shell=shell)
 
 
-class HeadStart:
+class EarlyAuthorization:
     """Until `finish`, the judge only reads: no hook runs, and nothing is started or recorded."""
 
-    def __init__(self, judge: Judge, session: Session, entry: Entry) -> None:
-        self._session = as_seen_by(entry.principal, session)
+    def __init__(self, authorizer: Authorizer, session: Session, record: CallRecord) -> None:
+        self._session = as_seen_by(record.principal, session)
         self._dropped = False
         self._claimed = asyncio.Event()
         self._judging = asyncio.create_task(
-            judge.judge(self._session, entry.as_sent, entry.id, self._claimed.wait)
+            authorizer.authorize(self._session, record.as_sent, record.id, self._claimed.wait)
         )
 
-    async def finish(self, today: Session) -> Judgement | None:
+    async def finish(self, today: Session) -> Authorization | None:
         """None if it was dropped, or if the session has changed since."""
         if self._dropped or today != self._session:
             self.drop()

@@ -6,9 +6,9 @@ step, the entry may have been read back into a model that has gained fields sinc
 
 from typing import Any
 
-from gateway.calls.record import Entry
+from gateway.calls.record import CallRecord, column_of
 from gateway.core.calls import CallStatus, Resolution
-from gateway.core.decisions import Judgement
+from gateway.core.decisions import Authorization
 from gateway.core.events import PROGRESS_COLUMNS, REQUEST_COLUMNS, Event
 from gateway.core.values import JsonObject
 
@@ -16,18 +16,22 @@ from gateway.core.values import JsonObject
 _REQUEST = (*REQUEST_COLUMNS, "input")
 
 
-def received(entry: Entry) -> Event:
-    columns = _columns(entry, *_REQUEST, "judgement", "result", "resolution")
-    return _event("call.received", entry, {"input": entry.input, "key": entry.key}, None, columns)
+def received(record: CallRecord) -> Event:
+    columns = _columns(record, *_REQUEST, "authorization", "result", "resolution")
+    return _event(
+        "call.received", record, {"input": record.input, "key": record.key}, None, columns
+    )
 
 
-def replayed(entry: Entry, principal: str, session_id: str) -> Event:
-    details = {"tool": entry.tool, "key": entry.key, "status": entry.status.value}
-    return Event("call.replayed", entry.tenant, principal, session_id, entry.id, details=details)
+def replayed(record: CallRecord, principal: str, session_id: str) -> Event:
+    details = {"tool": record.tool, "key": record.key, "status": record.status.value}
+    return Event("call.replayed", record.tenant, principal, session_id, record.id, details=details)
 
 
-def decided(entry: Entry, judgement: Judgement, decided_by: str | None = None) -> Event:
-    decision = judgement.decision
+def decided(
+    record: CallRecord, authorization: Authorization, decided_by: str | None = None
+) -> Event:
+    decision = authorization.decision
     details: JsonObject = {
         "verdict": decision.verdict,
         "stage": decision.stage.value,
@@ -36,64 +40,66 @@ def decided(entry: Entry, judgement: Judgement, decided_by: str | None = None) -
         "stages": {step.stage.value: step.verdict for step in decision.trace},
         "stage_ms": {
             stage.value: round((end - start) / 1e6, 3)
-            for stage, (start, end) in judgement.timings.items()
+            for stage, (start, end) in authorization.timings.items()
         },
     }
     if decision.grant_ids:
         details["grant_ids"] = list(decision.grant_ids)
-    if judgement.call.input != entry.input:
-        details["rewritten_input"] = judgement.call.input
-    return _event("call.decided", entry, details, decided_by, _columns(entry, "judgement"))
+    if authorization.call.input != record.input:
+        details["rewritten_input"] = authorization.call.input
+    return _event("call.decided", record, details, decided_by, _columns(record, "authorization"))
 
 
-def started(entry: Entry) -> Event:
-    return _event("call.started", entry, {"attempt": entry.attempt, "runner_id": entry.runner_id})
+def started(record: CallRecord) -> Event:
+    return _event(
+        "call.started", record, {"attempt": record.attempt, "runner_id": record.runner_id}
+    )
 
 
-def ended(entry: Entry, run_ms: float | None, actor: str | None) -> Event:
+def ended(record: CallRecord, run_ms: float | None, actor: str | None) -> Event:
     """A tool's output stays out of the record; why a call never ran or is uncertain goes in."""
-    assert entry.result is not None and entry.ended_at is not None
+    assert record.result is not None and record.ended_at is not None
     details: JsonObject = {
-        "status": entry.status.value,
-        "is_error": entry.result.is_error,
-        "exit_code": entry.result.exit_code,
-        "blocked_hosts": list(entry.result.blocked_hosts),
+        "status": record.status.value,
+        "is_error": record.result.is_error,
+        "exit_code": record.result.exit_code,
+        "blocked_hosts": list(record.result.blocked_hosts),
         "run_ms": run_ms,
-        "duration_ms": round((entry.ended_at - entry.created_at).total_seconds() * 1000, 3),
+        "duration_ms": round((record.ended_at - record.created_at).total_seconds() * 1000, 3),
     }
-    if entry.status in (CallStatus.FAILED, CallStatus.NEEDS_REVIEW):
-        details["reason"] = entry.result.content
-    columns = _columns(entry, *_REQUEST, "result")
-    if entry.attempt == 1:
+    if record.status in (CallStatus.FAILED, CallStatus.NEEDS_REVIEW):
+        details["reason"] = record.result.content
+    columns = _columns(record, *_REQUEST, "result")
+    if record.attempt == 1:
         columns["resolution"] = None
-    return _event("call.ended", entry, details, actor, columns)
+    return _event("call.ended", record, details, actor, columns)
 
 
-def resolved(entry: Entry, resolution: Resolution) -> Event:
+def resolved(record: CallRecord, resolution: Resolution) -> Event:
     details = {"outcome": resolution.outcome, "note": resolution.note}
-    cleared = ["judgement"] if resolution.outcome == "retry" else []
-    columns = _columns(entry, *_REQUEST, "result", "resolution", *cleared)
-    return _event("call.resolved", entry, details, resolution.resolved_by, columns)
+    cleared = ["authorization"] if resolution.outcome == "retry" else []
+    columns = _columns(record, *_REQUEST, "result", "resolution", *cleared)
+    return _event("call.resolved", record, details, resolution.resolved_by, columns)
 
 
-def _columns(entry: Entry, *names: str) -> dict[str, Any]:
-    return {name: getattr(entry, name) for name in (*PROGRESS_COLUMNS, *names)}
+def _columns(record: CallRecord, *names: str) -> dict[str, Any]:
+    return {column_of(name): getattr(record, name) for name in (*PROGRESS_COLUMNS, *names)}
 
 
 def _event(
     name: str,
-    entry: Entry,
+    record: CallRecord,
     details: JsonObject,
     decided_by: str | None = None,
     columns: dict[str, Any] | None = None,
 ) -> Event:
     return Event(
         name,
-        entry.tenant,
-        entry.principal,
-        entry.session_id,
-        entry.id,
+        record.tenant,
+        record.principal,
+        record.session_id,
+        record.id,
         decided_by,
-        {"tool": entry.tool, **details},
+        {"tool": record.tool, **details},
         columns=columns,
     )

@@ -9,10 +9,10 @@ from typing import Protocol
 from gateway.core.errors import OutcomeUnknown
 from gateway.core.sandbox import Attempt, GatewayTool, Outcome, OutputListener, Sandbox, Sandboxes
 from gateway.core.sessions import Session
-from gateway.core.tools.call import OUTSIDE_PREFIX, ToolResult
+from gateway.core.tools.call import UPSTREAM_PREFIX, ToolResult
 
 
-class Worker(Protocol):
+class Executor(Protocol):
     """The part of a Sandbox that runs an attempt."""
 
     @property
@@ -25,7 +25,7 @@ class Worker(Protocol):
     def acknowledge(self, attempt_id: str) -> None: ...
 
 
-class _GatewayWorker:
+class _GatewayExecutor:
     """Keeps nothing across a crash, so a call that it was running then needs review."""
 
     runner_id = None
@@ -54,15 +54,15 @@ class _GatewayWorker:
 
 
 @dataclass(frozen=True, slots=True)
-class Workers:
+class Executors:
     sandboxes: Sandboxes
-    # Every outside tool is under OUTSIDE_PREFIX.
+    # Every outside tool is under UPSTREAM_PREFIX.
     gateway_tools: Mapping[str, GatewayTool]
 
-    def engage(self, session: Session, tool: str) -> AbstractAsyncContextManager[Worker]:
-        name = OUTSIDE_PREFIX if tool.startswith(OUTSIDE_PREFIX) else tool
+    def engage(self, session: Session, tool: str) -> AbstractAsyncContextManager[Executor]:
+        name = UPSTREAM_PREFIX if tool.startswith(UPSTREAM_PREFIX) else tool
         if gateway_tool := self.gateway_tools.get(name):
-            return nullcontext(_GatewayWorker(gateway_tool, session))
+            return nullcontext(_GatewayExecutor(gateway_tool, session))
         return self.sandboxes.use(session)
 
     def rejoin(

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam, select, update
 
 from gateway.calls import events
 from gateway.calls.idempotency import KEY_FIELD
-from gateway.calls.record import Entry
+from gateway.calls.record import CallRecord, column_of
 from gateway.core.calls import NEVER_RAN, OPEN, Call, CallStatus
 from gateway.core.errors import Conflict, InvalidInput, NotFound
 from gateway.core.identity import Principal
@@ -50,66 +50,67 @@ class Ledger:
             )
         )
 
-    async def claim(self, entry: Entry, accept: Callable[[Entry], None]) -> Entry:
+    async def claim(self, record: CallRecord, accept: Callable[[CallRecord], None]) -> CallRecord:
         """Stores a new call and hands it to `accept`, or returns the call that holds its key.
 
         An entry with a fingerprint and no key joins the same call, if that is open in its session.
         `accept` runs even if the caller is cancelled meanwhile, so no stored call is orphaned.
         """
 
-        def claim(transaction: Transaction) -> Entry:
-            if holder := self._insert_unless_held(transaction.connection, entry):
-                transaction.record(events.replayed(holder, entry.principal, entry.session_id))
+        def claim(transaction: Transaction) -> CallRecord:
+            if holder := self._insert_unless_held(transaction.connection, record):
+                transaction.record(events.replayed(holder, record.principal, record.session_id))
                 return holder
-            transaction.record(events.received(entry))
-            transaction.after_commit(lambda: accept(entry))
-            return entry
+            transaction.record(events.received(record))
+            transaction.after_commit(lambda: accept(record))
+            return record
 
         return await self._database.write(claim)
 
-    def _insert_unless_held(self, connection: Connection, entry: Entry) -> Entry | None:
-        if entry.fingerprint and not entry.key and (twin := _open_twin(connection, entry)):
+    def _insert_unless_held(self, connection: Connection, record: CallRecord) -> CallRecord | None:
+        if record.fingerprint and not record.key and (twin := _open_twin(connection, record)):
             return twin
-        while not self._insert(connection, entry):
-            if holder := _holder_unless_released(connection, entry):
+        while not self._insert(connection, record):
+            if holder := _holder_unless_released(connection, record):
                 return holder
         return None
 
-    def _insert(self, connection: Connection, entry: Entry) -> bool:
-        row = {name: getattr(entry, name) for name in _NEW_COLUMNS}
-        row["holds_key"] = True if entry.key else None
+    def _insert(self, connection: Connection, record: CallRecord) -> bool:
+        row = {name: getattr(record, name) for name in _NEW_COLUMNS}
+        row["holds_key"] = True if record.key else None
         return bool(self._claim.run(connection, row))
 
     async def step(
-        self, entry: Entry, along: Callable[[Transaction, Entry], None], **changes: Any
-    ) -> Entry:
+        self, record: CallRecord, along: Callable[[Transaction, CallRecord], None], **changes: Any
+    ) -> CallRecord:
         """Commits the changes together with what `along` adds. Raises Superseded."""
-        after = replace(entry, **changes)
+        after = replace(record, **changes)
+        columns = {column_of(field): value for field, value in changes.items()}
         condition = {
-            "call_id": entry.id,
-            "from_status": entry.status,
-            "from_attempt": entry.attempt,
+            "call_id": record.id,
+            "from_status": record.status,
+            "from_attempt": record.attempt,
         }
 
         def step(transaction: Transaction) -> bool:
-            if not _STEP.run(transaction.connection, {**condition, **changes}):
+            if not _STEP.run(transaction.connection, {**condition, **columns}):
                 return False
             along(transaction, after)
-            transaction.signal(entry.id)
+            transaction.signal(record.id)
             return True
 
         if not await self._database.write(step):
-            raise Superseded(entry.id)
+            raise Superseded(record.id)
         return after
 
-    async def get(self, call_id: str, principal: Principal | None = None) -> Entry:
+    async def get(self, call_id: str, principal: Principal | None = None) -> CallRecord:
         visible = [] if principal is None else [made_by(principal, calls)]
         row = await self._database.row(select(calls).where(calls.c.id == call_id, *visible))
         if row is None:
             raise NotFound(f"There is no call {call_id}.")
-        return Entry.from_row(row)
+        return CallRecord.from_row(row)
 
-    async def hand_out_open(self, accept: Callable[[list[Entry]], None]) -> None:
+    async def hand_out_open(self, accept: Callable[[list[CallRecord]], None]) -> None:
         """This gateway's open calls, in order with the steps that claim and end them."""
 
         def find(transaction: Transaction) -> None:
@@ -119,8 +120,8 @@ class Ledger:
                 .where(calls.c.status.in_(OPEN), owned_under(transaction))
                 .order_by(calls.c.id)
             )
-            entries = [Entry.from_row(row) for row in rows]
-            transaction.after_commit(lambda: accept(entries))
+            records = [CallRecord.from_row(row) for row in rows]
+            transaction.after_commit(lambda: accept(records))
 
         await self._database.write(find)
 
@@ -138,45 +139,45 @@ class Ledger:
         if statuses:
             conditions.append(calls.c.status.in_(statuses))
         return await read_page(
-            self._database, calls, window, lambda row: Entry.from_row(row).view(), *conditions
+            self._database, calls, window, lambda row: CallRecord.from_row(row).view(), *conditions
         )
 
 
-def _open_twin(connection: Connection, entry: Entry) -> Entry | None:
+def _open_twin(connection: Connection, record: CallRecord) -> CallRecord | None:
     """Looking first is sound here, because one thread writes all of a session's calls."""
-    query = select(calls).where(calls.c.status.in_(OPEN), calls.c.fingerprint == entry.fingerprint)
+    query = select(calls).where(calls.c.status.in_(OPEN), calls.c.fingerprint == record.fingerprint)
     for row in connection.execute(query).all():
-        if (row.session_id, row.principal) == (entry.session_id, entry.principal):
-            return Entry.from_row(row)
+        if (row.session_id, row.principal) == (record.session_id, record.principal):
+            return CallRecord.from_row(row)
     return None
 
 
-def _holder_unless_released(connection: Connection, entry: Entry) -> Entry | None:
+def _holder_unless_released(connection: Connection, record: CallRecord) -> CallRecord | None:
     """The sender's own call under the entry's key. One that certainly never ran gives it up.
 
     So does a denial, to another principal, whose rules may differ.
     """
-    with_key = select(calls).where(calls.c.key == entry.key, calls.c.tenant == entry.tenant)
+    with_key = select(calls).where(calls.c.key == record.key, calls.c.tenant == record.tenant)
     row = connection.execute(with_key.where(calls.c.holds_key).with_for_update()).first()
     if row is None:
         return None
-    holder = Entry.from_row(row)
-    if holder.principal != entry.principal:
-        own = with_key.where(calls.c.principal == entry.principal).order_by(calls.c.id.desc())
+    holder = CallRecord.from_row(row)
+    if holder.principal != record.principal:
+        own = with_key.where(calls.c.principal == record.principal).order_by(calls.c.id.desc())
         latest = connection.execute(own.limit(1)).first()
-        if latest and not (earlier := Entry.from_row(latest)).may_be_sent_again:
-            return _same_call(earlier, entry)
+        if latest and not (earlier := CallRecord.from_row(latest)).may_be_sent_again:
+            return _same_call(earlier, record)
         # A retry follows an attempt that may have run.
         if holder.status not in (*NEVER_RAN, CallStatus.DENIED) or holder.attempt > 1:
             raise Conflict(f"Another principal has used this {KEY_FIELD}. Nothing ran.")
-    elif not _same_call(holder, entry).may_be_sent_again:
+    elif not _same_call(holder, record).may_be_sent_again:
         return holder
     connection.execute(update(calls).where(calls.c.id == row.id).values(holds_key=None))
     return None
 
 
-def _same_call(earlier: Entry, entry: Entry) -> Entry:
-    if earlier.fingerprint != entry.fingerprint:
+def _same_call(earlier: CallRecord, record: CallRecord) -> CallRecord:
+    if earlier.fingerprint != record.fingerprint:
         problem = f"{earlier.id} has used this key with another tool, input or workspace"
         raise InvalidInput(KEY_FIELD, problem, call_id=earlier.id)
     return earlier

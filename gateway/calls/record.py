@@ -4,15 +4,20 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from gateway.core.calls import NEVER_RAN, Call, CallStatus, Resolution
-from gateway.core.decisions import Judgement
+from gateway.core.decisions import Authorization
 from gateway.core.tools.call import ToolCall, ToolResult
 from gateway.core.values import JsonObject
 from gateway.store.database import AnyRow
 
 
+def column_of(field: str) -> str:
+    """Audit digests are signed under the column's name, so a released column keeps its name."""
+    return "judgement" if field == "authorization" else field
+
+
 @dataclass(frozen=True, slots=True)
-class Entry:
-    """Each field is a column of the same name."""
+class CallRecord:
+    """Each field is stored in the column that `column_of` names."""
 
     id: str
     tenant: str
@@ -29,17 +34,17 @@ class Entry:
     # None while running means that the gateway itself runs it.
     runner_id: str | None = None
     approval_id: str | None = None
-    judgement: Judgement | None = None
+    authorization: Authorization | None = None
     result: ToolResult | None = None
     resolution: Resolution | None = None
     ended_at: datetime | None = None
 
     @classmethod
-    def from_row(cls, row: AnyRow) -> "Entry":
-        columns = {name: getattr(row, name) for name in cls.__dataclass_fields__}
+    def from_row(cls, row: AnyRow) -> "CallRecord":
+        columns = {name: getattr(row, column_of(name)) for name in cls.__dataclass_fields__}
         columns.update(
             status=CallStatus(row.status),
-            judgement=row.judgement and Judgement.model_validate(row.judgement),
+            authorization=row.judgement and Authorization.model_validate(row.judgement),
             result=row.result and ToolResult.model_validate(row.result),
             resolution=row.resolution and Resolution.model_validate(row.resolution),
         )
@@ -52,7 +57,7 @@ class Entry:
     @property
     def may_be_sent_again(self) -> bool:
         """Nothing ran, and nothing refused the call itself."""
-        outdated = self.judgement is not None and self.judgement.outdated
+        outdated = self.authorization is not None and self.authorization.outdated
         return self.status in NEVER_RAN or (self.status is CallStatus.DENIED and outdated)
 
     @property
@@ -60,7 +65,7 @@ class Entry:
         return ToolCall(tool=self.tool, input=self.input)
 
     def view(self, *, replayed: bool = False) -> Call:
-        judged_input = self.judgement.call.input if self.judgement else self.input
+        judged_input = self.authorization.call.input if self.authorization else self.input
         return Call(
             id=self.id,
             session_id=self.session_id,
@@ -73,7 +78,7 @@ class Entry:
             status=self.status,
             replayed=replayed,
             approval_id=self.approval_id,
-            decision=self.judgement.decision if self.judgement else None,
+            decision=self.authorization.decision if self.authorization else None,
             result=self.result,
             resolution=self.resolution,
             created_at=self.created_at,

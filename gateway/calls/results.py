@@ -2,7 +2,7 @@
 
 from gateway.core.api_models import Approval
 from gateway.core.calls import Resolution
-from gateway.core.decisions import Judgement
+from gateway.core.decisions import Authorization
 from gateway.core.tools.call import ToolResult
 
 
@@ -14,9 +14,9 @@ def _sentence(text: str) -> str:
     return text if text.endswith((".", "!", "?")) else f"{text}."
 
 
-def denied(judgement: Judgement) -> ToolResult:
-    decision = judgement.decision
-    if judgement.outdated:
+def denied(authorization: Authorization) -> ToolResult:
+    decision = authorization.decision
+    if authorization.outdated:
         return _error(f"Nothing ran: {_sentence(decision.reason)} This is not a refusal.")
     return _error(
         f"Permission denied: {_sentence(decision.reason)} Nothing ran. Do not try to get round "

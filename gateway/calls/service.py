@@ -13,11 +13,11 @@ from gateway.calls.config import CallsConfig
 from gateway.calls.idempotency import fingerprint
 from gateway.calls.ledger import Superseded
 from gateway.calls.output import Chunk
-from gateway.calls.pipeline import CallLife
+from gateway.calls.pipeline import CallPipeline
 from gateway.calls.privacy import as_shown_to, oversees
-from gateway.calls.record import Entry
+from gateway.calls.record import CallRecord
 from gateway.calls.supervisor import Supervisor
-from gateway.calls.transitions import Ending, Steps
+from gateway.calls.transitions import CallEnd, Transitions
 from gateway.core.api_models import Answer, Approval
 from gateway.core.calls import OPEN, UNCERTAIN, Call, CallStatus, Resolution, ResolutionOutcome
 from gateway.core.errors import Conflict, OverCapacity, Unavailable
@@ -38,7 +38,7 @@ _EFFECT_WAIT_S = 5
 @dataclass(frozen=True, slots=True)
 class Calls:
     config: CallsConfig
-    steps: Steps
+    transitions: Transitions
     supervisor: Supervisor
     signals: Signals
     quotas: Quotas
@@ -60,7 +60,7 @@ class Calls:
         If the gateway could not judge or start it, raises why, with `call_id`.
         """
         self._require_room(session, key)
-        entry = Entry(
+        record = CallRecord(
             id=new_id("call"),
             tenant=session.tenant,
             principal=principal.name,
@@ -72,40 +72,43 @@ class Calls:
             status=CallStatus.QUEUED,
             created_at=now(),
         )
-        lives: list[CallLife] = []
-        head_start = self.supervisor.head_start(session, entry)
+        pipelines: list[CallPipeline] = []
+        early_authorization = self.supervisor.early_authorization(session, record)
         try:
-            stored = await self.steps.ledger.claim(
-                entry, lambda new: lives.append(self.supervisor.start(new, traceparent, head_start))
+            stored = await self.transitions.ledger.claim(
+                record,
+                lambda new: pipelines.append(
+                    self.supervisor.start(new, traceparent, early_authorization)
+                ),
             )
         finally:
-            if not lives:
-                head_start.drop()
-        if not lives:
+            if not pipelines:
+                early_authorization.drop()
+        if not pipelines:
             joined = await self._wait_while(stored, _AT_WORK, wait_s)
             return _unless_failed(joined).view(replayed=True)
-        life = lives[0]
+        pipeline = pipelines[0]
         with suppress(TimeoutError):
             async with asyncio.timeout(wait_s):
-                await life.answerable.wait()
-        if life.failure is not None:
-            life.failure.context["call_id"] = entry.id
-            raise life.failure
-        return life.entry.view()
+                await pipeline.answerable.wait()
+        if pipeline.failure is not None:
+            pipeline.failure.context["call_id"] = record.id
+            raise pipeline.failure
+        return pipeline.record.view()
 
     async def get(self, principal: Principal, call_id: str, wait_s: float = 0) -> Call:
-        entry = await self.steps.ledger.get(call_id, principal)
-        return await self._shown(principal, (await self._wait_while(entry, OPEN, wait_s)).view())
+        record = await self.transitions.ledger.get(call_id, principal)
+        return await self._shown(principal, (await self._wait_while(record, OPEN, wait_s)).view())
 
     async def list(self, principal: Principal, window: Window, **filters: Any) -> Page[Call]:
-        page = await self.steps.ledger.list(principal, window, **filters)
+        page = await self.transitions.ledger.list(principal, window, **filters)
         return Page(items=[await self._shown(principal, c) for c in page.items], next=page.next)
 
     async def follow(self, principal: Principal, call: Call) -> AsyncIterator[Chunk]:
         """Output as it comes; for a call that has ended, what was kept of it."""
         streamed = False
-        if life := self.supervisor.find(call.id):
-            async for chunk in life.output.follow():
+        if pipeline := self.supervisor.find(call.id):
+            async for chunk in pipeline.output.follow():
                 # A secret may be split between two chunks, so only the whole can be redacted.
                 if not oversees(principal):
                     streamed = True
@@ -116,34 +119,34 @@ class Calls:
                     yield Chunk(stream, text)
 
     async def answer(self, principal: Principal, approval_id: str, answer: Answer) -> Approval:
-        approval = await self.steps.approvals.answer(principal, approval_id, answer)
-        entry = await self.steps.ledger.get(approval.call_id)
-        if entry.approval_id == approval_id:
-            await self._wait_while(entry, _HELD, _EFFECT_WAIT_S)
+        approval = await self.transitions.approvals.answer(principal, approval_id, answer)
+        record = await self.transitions.ledger.get(approval.call_id)
+        if record.approval_id == approval_id:
+            await self._wait_while(record, _HELD, _EFFECT_WAIT_S)
         return approval
 
     async def cancel(self, principal: Principal, call_id: str) -> Call:
         """A call that has ended stays as it is."""
-        entry = await self.steps.ledger.get(call_id, principal)
-        await self._stop(entry, principal.name, f"{principal.name} withdrew it")
+        record = await self.transitions.ledger.get(call_id, principal)
+        await self._stop(record, principal.name, f"{principal.name} withdrew it")
         return await self.get(principal, call_id, _EFFECT_WAIT_S)
 
     async def stop_all_in(self, session_id: str, actor: str | None) -> None:
-        lives = list(self.supervisor.in_session(session_id))
+        pipelines = list(self.supervisor.in_session(session_id))
         await asyncio.gather(
-            *(self._stop(life.entry, actor, "its session ended") for life in lives)
+            *(self._stop(pipeline.record, actor, "its session ended") for pipeline in pipelines)
         )
-        await self.supervisor.until_ended(lives, _EFFECT_WAIT_S)
+        await self.supervisor.until_ended(pipelines, _EFFECT_WAIT_S)
 
     async def resolve(
         self, principal: Principal, call_id: str, outcome: ResolutionOutcome, note: str | None
     ) -> Call:
-        entry = await self.steps.ledger.get(call_id, principal)
-        if entry.status not in UNCERTAIN:
-            if entry.resolution is not None and entry.resolution.outcome == outcome:
-                return await self._shown(principal, entry.view())
-            raise Conflict(f"The call is {entry.status}; only an uncertain call is resolved.")
-        if outcome == "retry" and entry.session_id not in self.steps.sessions.open:
+        record = await self.transitions.ledger.get(call_id, principal)
+        if record.status not in UNCERTAIN:
+            if record.resolution is not None and record.resolution.outcome == outcome:
+                return await self._shown(principal, record.view())
+            raise Conflict(f"The call is {record.status}; only an uncertain call is resolved.")
+        if outcome == "retry" and record.session_id not in self.transitions.sessions.open:
             raise Conflict(
                 "The call's session has ended, so it cannot run again there. "
                 "Resolve it as failed, and send it in a new session with a new key."
@@ -152,14 +155,14 @@ class Calls:
             outcome=outcome, note=note, resolved_by=principal.name, resolved_at=now()
         )
         try:
-            resolved = await self.steps.resolve(entry, resolution, self.supervisor.start)
+            resolved = await self.transitions.resolve(record, resolution, self.supervisor.start)
         except Superseded:
             raise Conflict("Someone else has just resolved this call.") from None
         return await self._shown(principal, resolved.view())
 
     async def resume(self) -> None:
         """Carries on with what an earlier gateway left open."""
-        await self.steps.ledger.hand_out_open(self.supervisor.start_missing)
+        await self.transitions.ledger.hand_out_open(self.supervisor.start_missing)
 
     async def _shown(self, principal: Principal, call: Call) -> Call:
         if not oversees(principal):
@@ -169,40 +172,42 @@ class Calls:
     def _require_room(self, session: Session, key: str | None) -> None:
         if self.supervisor.draining:
             raise Unavailable("The gateway is shutting down. Nothing ran.")
-        lives = self.supervisor.in_session(session.id)
+        pipelines = self.supervisor.in_session(session.id)
         limit = self.config.max_open_per_session
-        if len(lives) >= limit and not (key and any(life.entry.key == key for life in lives)):
+        if len(pipelines) >= limit and not (
+            key and any(pipeline.record.key == key for pipeline in pipelines)
+        ):
             raise OverCapacity(
                 f"The session has {limit} open calls. Wait for some, or cancel them."
             )
         self.quotas.spend_call(session.tenant)
 
-    async def _stop(self, entry: Entry, actor: str | None, why: str) -> None:
-        ending = Ending(CallStatus.CANCELLED, results.cancelled(why), actor=actor)
-        while entry.status in OPEN - {CallStatus.RUNNING}:
+    async def _stop(self, record: CallRecord, actor: str | None, why: str) -> None:
+        end = CallEnd(CallStatus.CANCELLED, results.cancelled(why), actor=actor)
+        while record.status in OPEN - {CallStatus.RUNNING}:
             try:
-                entry = await self.steps.end(entry, ending)
+                record = await self.transitions.end(record, end)
             except Superseded:
-                entry = await self.steps.ledger.get(entry.id)
-        if entry.status is CallStatus.RUNNING and (life := self.supervisor.find(entry.id)):
-            await life.interrupt(actor)
+                record = await self.transitions.ledger.get(record.id)
+        if record.status is CallStatus.RUNNING and (pipeline := self.supervisor.find(record.id)):
+            await pipeline.interrupt(actor)
 
     async def _wait_while(
-        self, entry: Entry, statuses: Collection[CallStatus], wait_s: float
-    ) -> Entry:
-        if entry.status not in statuses or wait_s <= 0:
-            return entry
+        self, record: CallRecord, statuses: Collection[CallStatus], wait_s: float
+    ) -> CallRecord:
+        if record.status not in statuses or wait_s <= 0:
+            return record
         deadline = time.monotonic() + wait_s
-        with self.signals.subscribe(entry.id) as changes:
-            while (entry := await self.steps.ledger.get(entry.id)).status in statuses:
+        with self.signals.subscribe(record.id) as changes:
+            while (record := await self.transitions.ledger.get(record.id)).status in statuses:
                 remaining_s = deadline - time.monotonic()
                 if remaining_s <= 0 or self.signals.closed:
                     break
                 await changes.wait(remaining_s)
-        return entry
+        return record
 
 
-def _unless_failed(entry: Entry) -> Entry:
-    if entry.status is CallStatus.FAILED and entry.result is not None:
-        raise Unavailable(entry.result.content, call_id=entry.id)
-    return entry
+def _unless_failed(record: CallRecord) -> CallRecord:
+    if record.status is CallStatus.FAILED and record.result is not None:
+        raise Unavailable(record.result.content, call_id=record.id)
+    return record

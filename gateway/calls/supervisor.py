@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 
-from gateway.calls.early_authorization import HeadStart
-from gateway.calls.pipeline import CallLife, Parts
-from gateway.calls.record import Entry
+from gateway.calls.early_authorization import EarlyAuthorization
+from gateway.calls.pipeline import CallPipeline, PipelineDeps
+from gateway.calls.record import CallRecord
 from gateway.core.calls import Call, CallStatus
 from gateway.core.decisions import Stage
 from gateway.core.sessions import Session
@@ -19,40 +19,43 @@ _SETTLE_POLL_S = 0.1
 
 
 class Supervisor:
-    def __init__(self, parts: Parts, on_end: EndListener) -> None:
+    def __init__(self, parts: PipelineDeps, on_end: EndListener) -> None:
         self.draining = False
         self._parts = parts
         self._on_end = on_end
-        self._tasks: dict[CallLife, asyncio.Task[None]] = {}
-        self._by_id: dict[str, CallLife] = {}
-        self._by_session: defaultdict[str, set[CallLife]] = defaultdict(set)
+        self._tasks: dict[CallPipeline, asyncio.Task[None]] = {}
+        self._by_id: dict[str, CallPipeline] = {}
+        self._by_session: defaultdict[str, set[CallPipeline]] = defaultdict(set)
 
-    def head_start(self, session: Session, entry: Entry) -> HeadStart:
-        return HeadStart(self._parts.judge, session, entry)
+    def early_authorization(self, session: Session, record: CallRecord) -> EarlyAuthorization:
+        return EarlyAuthorization(self._parts.authorizer, session, record)
 
     def start(
-        self, entry: Entry, traceparent: str | None = None, head_start: HeadStart | None = None
-    ) -> CallLife:
-        life = CallLife(self._parts, entry, head_start)
-        self._by_id[entry.id] = life
-        self._by_session[entry.session_id].add(life)
-        self._tasks[life] = asyncio.create_task(self._live(life, traceparent))
-        return life
+        self,
+        record: CallRecord,
+        traceparent: str | None = None,
+        early_authorization: EarlyAuthorization | None = None,
+    ) -> CallPipeline:
+        pipeline = CallPipeline(self._parts, record, early_authorization)
+        self._by_id[record.id] = pipeline
+        self._by_session[record.session_id].add(pipeline)
+        self._tasks[pipeline] = asyncio.create_task(self._live(pipeline, traceparent))
+        return pipeline
 
-    def start_missing(self, entries: Iterable[Entry]) -> None:
-        for entry in entries:
-            life = self._by_id.get(entry.id)
-            if not self.draining and (life is None or life.entry.attempt < entry.attempt):
-                self.start(entry)
+    def start_missing(self, records: Iterable[CallRecord]) -> None:
+        for record in records:
+            pipeline = self._by_id.get(record.id)
+            if not self.draining and (pipeline is None or pipeline.record.attempt < record.attempt):
+                self.start(record)
 
-    def find(self, call_id: str) -> CallLife | None:
+    def find(self, call_id: str) -> CallPipeline | None:
         return self._by_id.get(call_id)
 
-    def in_session(self, session_id: str) -> Collection[CallLife]:
+    def in_session(self, session_id: str) -> Collection[CallPipeline]:
         return self._by_session.get(session_id, ())
 
-    async def until_ended(self, lives: Iterable[CallLife], timeout_s: float) -> None:
-        if tasks := [self._tasks[life] for life in lives if life in self._tasks]:
+    async def until_ended(self, pipelines: Iterable[CallPipeline], timeout_s: float) -> None:
+        if tasks := [self._tasks[pipeline] for pipeline in pipelines if pipeline in self._tasks]:
             await asyncio.wait(tasks, timeout=timeout_s)
 
     async def settle(self, timeout_s: float) -> None:
@@ -70,7 +73,7 @@ class Supervisor:
         self.draining = True
         await self._abandon_held()
         late = self._at_work()
-        await asyncio.gather(*(life.interrupt(None) for life in late))
+        await asyncio.gather(*(pipeline.interrupt(None) for pipeline in late))
         await self.until_ended(late, _INTERRUPT_GRACE_S)
         await self.abandon_all()
 
@@ -78,34 +81,36 @@ class Supervisor:
         """Leaves every call as the ledger has it, for another gateway."""
         await self._abandon(self._tasks)
 
-    def _at_work(self) -> list[CallLife]:
+    def _at_work(self) -> list[CallPipeline]:
         return [
-            life for life in self._tasks if life.entry.status is not CallStatus.PENDING_APPROVAL
+            pipeline
+            for pipeline in self._tasks
+            if pipeline.record.status is not CallStatus.PENDING_APPROVAL
         ]
 
     async def _abandon_held(self) -> None:
         """So that no answer can start a call that there is no time left to finish."""
         await self._abandon(set(self._tasks) - set(self._at_work()))
 
-    async def _abandon(self, lives: Iterable[CallLife]) -> None:
-        tasks = [self._tasks[life] for life in lives]
+    async def _abandon(self, pipelines: Iterable[CallPipeline]) -> None:
+        tasks = [self._tasks[pipeline] for pipeline in pipelines]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _live(self, life: CallLife, traceparent: str | None) -> None:
+    async def _live(self, pipeline: CallPipeline, traceparent: str | None) -> None:
         try:
-            entry = await life.run()
-            self._on_end(entry.view(), life.timings, traceparent)
+            record = await pipeline.run()
+            self._on_end(record.view(), pipeline.timings, traceparent)
         finally:
-            self._forget(life)
+            self._forget(pipeline)
 
-    def _forget(self, life: CallLife) -> None:
-        call_id, session_id = life.entry.id, life.entry.session_id
-        del self._tasks[life]
+    def _forget(self, pipeline: CallPipeline) -> None:
+        call_id, session_id = pipeline.record.id, pipeline.record.session_id
+        del self._tasks[pipeline]
         # A retry may already have taken the id.
-        if self._by_id.get(call_id) is life:
+        if self._by_id.get(call_id) is pipeline:
             del self._by_id[call_id]
-        self._by_session[session_id].discard(life)
+        self._by_session[session_id].discard(pipeline)
         if not self._by_session[session_id]:
             del self._by_session[session_id]

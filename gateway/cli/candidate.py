@@ -16,14 +16,14 @@ from gateway.calls.history.replay import Replayed, made_since, past_calls, repla
 from gateway.calls.history.suggestions import Suggestions, suggest
 from gateway.cli.event_feed import open_database
 from gateway.cli.output import say
-from gateway.policy.engine import Policy, open_policy
+from gateway.policy.engine import PolicyEngine, open_policy
 from gateway.server.config import Config
 from gateway.server.state_dir import StateDirectory
 from gateway.store.tables import sessions
 
 
 @asynccontextmanager
-async def _open_history(config: Config) -> AsyncIterator[tuple[Policy, Connection]]:
+async def _open_history(config: Config) -> AsyncIterator[tuple[PolicyEngine, Connection]]:
     configure_logging(Redactor(), sys.stderr)
     # An outside OPA serves the live gateway, and must never be given a candidate.
     opa = config.opa.model_copy(update={"url": None})
@@ -35,8 +35,8 @@ async def _open_history(config: Config) -> AsyncIterator[tuple[Policy, Connectio
         files = replace(config.operator_files(), workspaces=workspaces, replaced=tuple(replaced))
         used = [*files.settings, *filter(None, [files.policies])]
         say(f"Judging by {', '.join(map(str, used)) or 'the built-in policy alone'}.")
-        outside_data = bool(config.opa.url)
-        async with open_policy(files, opa, config.hooks, outside_data=outside_data) as policy:
+        remote_data = bool(config.opa.url)
+        async with open_policy(files, opa, config.hooks, remote_data=remote_data) as policy:
             yield policy, connection
 
 

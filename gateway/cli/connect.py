@@ -34,7 +34,7 @@ _GEMINI_TOOLS = (
 )
 
 
-class Client(StrEnum):
+class AgentProgram(StrEnum):
     CLAUDE_CODE = "claude-code"
     CODEX = "codex"
     GEMINI = "gemini"
@@ -56,7 +56,7 @@ class _Launch:
 
 
 def connect_client(
-    client: Annotated[Client, typer.Argument(help="The agent program.")],
+    client: Annotated[AgentProgram, typer.Argument(help="The agent program.")],
     session: SessionId = None,
     workspace: WorkspaceName = None,
     state_dir: StateDir = None,
@@ -122,28 +122,28 @@ def _other(launch: _Launch) -> str:
     return json.dumps({"mcpServers": {"callgate": launch.entry}}, indent=2)
 
 
-_CLIENTS: dict[Client, tuple[Callable[[_Launch], str], str]] = {
-    Client.CLAUDE_CODE: (
+_CLIENTS: dict[AgentProgram, tuple[Callable[[_Launch], str], str]] = {
+    AgentProgram.CLAUDE_CODE: (
         _claude_code,
         "Start Claude Code with this command. It has none of its own tools and no other MCP "
         "server, and leaves the asking to the gateway.",
     ),
-    Client.CODEX: (
+    AgentProgram.CODEX: (
         _codex,
         "Merge this into ~/.codex/config.toml, with the first three lines above any table. It "
         "turns off Codex's shell, pictures and web search; read-only mode refuses its patches.",
     ),
-    Client.GEMINI: (
+    AgentProgram.GEMINI: (
         _gemini,
         "Merge this into ~/.gemini/settings.json. It turns off Gemini CLI's shell, file and web "
         "tools; check with /tools that none is left.",
     ),
-    Client.OPENCODE: (
+    AgentProgram.OPENCODE: (
         _opencode,
         "Merge this into ~/.config/opencode/opencode.json, keeping the order of `permission`. It "
         "denies every tool of OpenCode's own but the todo list and questions.",
     ),
-    Client.OTHER: (
+    AgentProgram.OTHER: (
         _other,
         "Most MCP clients take this. It does not turn off the client's own shell and file tools, "
         "which go round the gateway: turn them off in the client.",

@@ -36,7 +36,7 @@ def run_tests(
     if folder is None:
         raise ConfigError("No policies to test. Name a folder, or run `callgate init`.")
     report = asyncio.run(
-        run_policy_tests(folder, config.opa.allow_builtins, only, outside_data=bool(config.opa.url))
+        run_policy_tests(folder, config.opa.allow_builtins, only, remote_data=bool(config.opa.url))
     )
     counts = Counter(test.outcome for test in report.tests)
     lines = [f"warning: {warning}" for warning in report.warnings]

@@ -14,7 +14,7 @@ from agent_framework import (
 from pydantic import BaseModel
 
 from gateway.client.asynchronous import AsyncSession
-from gateway.client.formats import Outcome
+from gateway.client.formats import CallOutcome
 from gateway.client.tool_lists import may_change_tools, update_tools
 from gateway.core.errors import CallgateError
 from gateway.core.values import JsonObject
@@ -73,7 +73,7 @@ class GatewayTools(ContextProvider):
         )
 
 
-def contents_of(outcome: Outcome) -> list[Content]:
+def contents_of(outcome: CallOutcome) -> list[Content]:
     text, image = Content.from_text(outcome.result.content), outcome.result.image
     if image is None or outcome.image_url is None:
         return [text]

@@ -11,7 +11,7 @@ import httpx
 from gateway.client import flows
 from gateway.client.discovery import LocalRole, find_gateway
 from gateway.client.flows import OnApproval, Scope, SessionFlows, ToolFormat
-from gateway.client.formats import Outcome
+from gateway.client.formats import CallOutcome
 from gateway.client.wire import Flow, Notify, Pause, Step, Value, Wire
 from gateway.core.api_models import Answer, Approval, SessionView
 from gateway.core.calls import Call
@@ -191,7 +191,7 @@ class AsyncSession:
     async def end(self) -> None:
         await self._run(self._flows.end())
 
-    async def _attempt(self, tool: str, arguments: object, key: str | None = None) -> Outcome:
+    async def _attempt(self, tool: str, arguments: object, key: str | None = None) -> CallOutcome:
         """For the framework adapters, which make their own result objects."""
         return await self._run(self._flows.attempt(tool, arguments, key))
 

@@ -152,24 +152,24 @@ class SessionFlows:
         sent = yield from self.submit(tool, tool_input, key, _POLL_S)
         return (yield from wait(self.wire, sent, self.on_approval))
 
-    def attempt(self, tool: str, tool_input: object, key: str | None) -> Flow[formats.Outcome]:
+    def attempt(self, tool: str, tool_input: object, key: str | None) -> Flow[formats.CallOutcome]:
         """A model's mistake is a result for it to read, not an error for its host."""
         try:
             call = yield from self.call(tool, formats.parse_arguments(tool_input), key)
         except (InvalidInput, TooLarge) as error:
             if error.context.get("field") == KEY_HEADER:
                 raise
-            return formats.Outcome.refused(error.detail)
+            return formats.CallOutcome.refused(error.detail)
         assert call.result is not None
-        return formats.Outcome(call.status, call.result)
+        return formats.CallOutcome(call.status, call.result)
 
     def respond(self, block: object, key: str | None) -> Flow[JsonObject]:
         request = formats.read_request(block)
-        outcomes: list[formats.Outcome] = []
+        outcomes: list[formats.CallOutcome] = []
         for index, (tool, tool_input) in enumerate(request.calls):
             # Each command may count on the one before, such as a `cd` that was refused.
             if outcomes and outcomes[-1].status is not CallStatus.COMPLETED:
-                outcomes.append(formats.Outcome.refused("An earlier command did not complete."))
+                outcomes.append(formats.CallOutcome.refused("An earlier command did not complete."))
                 continue
             own_key = f"{key}/{index}" if key and index else key
             outcomes.append((yield from self.attempt(tool, tool_input, own_key)))

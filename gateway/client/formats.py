@@ -29,13 +29,13 @@ class ShellOutput:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class CallOutcome:
     # None if it never became a call.
     status: CallStatus | None
     result: ToolResult
 
     @classmethod
-    def refused(cls, why: str) -> "Outcome":
+    def refused(cls, why: str) -> "CallOutcome":
         return cls(None, ToolResult(content=f"{why.rstrip('.')}. Nothing ran.", is_error=True))
 
     @property
@@ -61,7 +61,7 @@ class Request:
     """The calls that one block stands for, in order, and how to answer it."""
 
     calls: Sequence[tuple[str, object]]
-    reply: Callable[[Sequence[Outcome]], JsonObject]
+    reply: Callable[[Sequence[CallOutcome]], JsonObject]
 
 
 def parse_arguments(arguments: object) -> JsonObject:
@@ -93,7 +93,7 @@ def read_request(block: object) -> Request:
 def _tool_use(block: JsonObject) -> Request:
     answer = {"type": "tool_result", "tool_use_id": block["id"]}
 
-    def reply(outcomes: Sequence[Outcome]) -> JsonObject:
+    def reply(outcomes: Sequence[CallOutcome]) -> JsonObject:
         result = outcomes[0].result
         content: str | list[JsonObject] = result.content
         if result.image is not None:
@@ -115,7 +115,7 @@ def _chat_function(block: JsonObject) -> Request:
 def _function_call(block: JsonObject) -> Request:
     answer = {"type": "function_call_output", "call_id": block["call_id"]}
 
-    def reply(outcomes: Sequence[Outcome]) -> JsonObject:
+    def reply(outcomes: Sequence[CallOutcome]) -> JsonObject:
         text, url = outcomes[0].result.content, outcomes[0].image_url
         parts = [{"type": "input_text", "text": text}, {"type": "input_image", "image_url": url}]
         return {**answer, "output": parts if url else text}
@@ -129,7 +129,7 @@ def _shell_call(block: JsonObject) -> Request:
     if limit is not None:
         answer["max_output_length"] = limit
 
-    def entry(outcome: Outcome) -> JsonObject:
+    def entry(outcome: CallOutcome) -> JsonObject:
         output = outcome.as_shell_output()
         exited = {"type": "exit", "exit_code": output.exit_code}
         ending = {"type": "timeout"} if output.timed_out else exited
@@ -154,7 +154,7 @@ def _local_shell_call(block: JsonObject) -> Request:
     if folder := action.get("working_directory"):
         command = f"(cd -- {shlex.quote(folder)} && {command})"
 
-    def reply(outcomes: Sequence[Outcome]) -> JsonObject:
+    def reply(outcomes: Sequence[CallOutcome]) -> JsonObject:
         output = outcomes[0].as_shell_output()
         streams = {"stdout": output.stdout, "stderr": output.stderr}
         return {**answer, "output": json.dumps({**streams, "exit_code": output.exit_code})}

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Protocol
 
-from gateway.core.decisions import Judgement
+from gateway.core.decisions import Authorization
 from gateway.core.sessions import Mode, Session, Workspace
 from gateway.core.tools.call import ToolCall, ToolResult
 from gateway.core.values import JsonObject
@@ -29,22 +29,26 @@ class SessionPolicy(Protocol):
         """Those of `tools` that no rule denies wholly."""
 
 
-class Judge(Protocol):
+class Authorizer(Protocol):
     """A method that raises (Unavailable, or InvalidInput past a limit) has allowed nothing."""
 
-    async def judge(
+    async def authorize(
         self, session: Session, call: ToolCall, call_id: str, until_claimed: Gate | None = None
-    ) -> Judgement:
+    ) -> Authorization:
         """All four stages, short of asking a person: `ask` means that one must answer.
 
         Standing approvals and PermissionRequest hooks have already had their turn. Whatever
         has an effect, such as a hook, waits for `until_claimed`.
         """
 
-    async def check(self, session: Session, call: ToolCall, *, explain: bool = False) -> Judgement:
+    async def check(
+        self, session: Session, call: ToolCall, *, explain: bool = False
+    ) -> Authorization:
         """The same with no hook run. `explain` fills in `policy_input`."""
 
-    async def recheck(self, session: Session, approved: Judgement, original: ToolCall) -> Judgement:
+    async def recheck(
+        self, session: Session, approved: Authorization, original: ToolCall
+    ) -> Authorization:
         """Looks for a denial of an approved call under today's policy and paths.
 
         Returns `approved` under today's revision, or a denial. If the state that the approver
@@ -52,9 +56,14 @@ class Judge(Protocol):
         """
 
     async def after_call(
-        self, session: Session, judgement: Judgement, call_id: str, result: ToolResult, ms: float
+        self,
+        session: Session,
+        authorization: Authorization,
+        call_id: str,
+        result: ToolResult,
+        ms: float,
     ) -> ToolResult:
         """Runs PostToolUse or PostToolUseFailure hooks. Never raises: the call has run."""
 
-    async def announce(self, session: Session, judgement: Judgement) -> None:
+    async def announce(self, session: Session, authorization: Authorization) -> None:
         """Runs Notification hooks for a call that now waits for a person. Never raises."""

@@ -60,7 +60,7 @@ class Decision(Frozen):
         )
 
 
-class Judgement(Frozen):
+class Authorization(Frozen):
     """A decision, and all that is needed to act on exactly what was judged. Stored with a call."""
 
     decision: Decision

@@ -47,7 +47,7 @@ class ConnectionHandler(Protocol):
         """Variables that point programs at the proxy and at those files."""
 
 
-class NetworkJudge(Protocol):
+class NetworkAuthorizer(Protocol):
     async def judge_connection(self, session: Session, destination: Destination) -> Decision:
         """Judges `tool == "Network"`. Only `allow` lets it through. May raise Unavailable."""
 

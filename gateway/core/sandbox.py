@@ -68,7 +68,7 @@ class HookExit:
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class Preview:
     """`text` is the hunks of a unified diff or, with `error`, why there are none."""
 
     text: str
@@ -97,7 +97,7 @@ class Sandbox(Protocol):
     async def inspect(self, paths: Sequence[tuple[str, bool]]) -> Sequence[FileState]:
         """The state of each resolved path and, where its flag is set, of all in that folder."""
 
-    async def preview(self, call: ToolCall, target: str) -> Change:
+    async def preview(self, call: ToolCall, target: str) -> Preview:
         """What a Write or an Edit would do to `target`. It follows no symlink on the way."""
 
     async def run_hook(self, hook: HookRun) -> HookExit: ...

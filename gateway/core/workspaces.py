@@ -92,7 +92,7 @@ class TransferredFile(NamedTuple):
     no_secret: bool
 
 
-class PathJudge(Protocol):
+class PathAuthorizer(Protocol):
     async def reads_content(self, session: Session) -> bool:
         """Whether a hook or Rego could look at what a Write holds."""
 

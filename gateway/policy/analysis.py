@@ -39,7 +39,7 @@ Access = Literal["read", "write", "remove"]
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class Effect:
     kind: Kind
     text: str
     paths: tuple[tuple[Access, Target], ...] = ()
@@ -50,9 +50,9 @@ class Part:
 
 
 @dataclass(frozen=True, slots=True)
-class Outline:
+class CallAnalysis:
     call: ToolCall
-    parts: tuple[Part, ...]
+    parts: tuple[Effect, ...]
     # The path that a file tool acts on.
     target: str | None = None
 
@@ -61,12 +61,12 @@ class Outline:
         return self.parts[-1].kind == "opaque"
 
 
-Outliner = Callable[[ToolCall, ShellState], Outline]
+Analyser = Callable[[ToolCall, ShellState], CallAnalysis]
 
 
 @dataclass(frozen=True, slots=True)
 class _Tool:
-    outline: Outliner
+    analysis: Analyser
     # A rule about the whole of this other tool governs this one too.
     governed_by: str | None = None
     # This tool is useless, and so denied, once the other is wholly denied.
@@ -75,16 +75,16 @@ class _Tool:
     named_by: str | None = None
 
 
-def outline_call(call: ToolCall, shell: ShellState) -> Outline:
+def analyse_call(call: ToolCall, shell: ShellState) -> CallAnalysis:
     """Raises InvalidInput for shell text past a limit."""
-    return _tool(call.tool).outline(call, shell)
+    return _tool(call.tool).analysis(call, shell)
 
 
-async def outline_aside(call: ToolCall, shell: ShellState) -> Outline:
+async def analyse_off_loop(call: ToolCall, shell: ShellState) -> CallAnalysis:
     """Long shell text is read in a thread, so that other sessions' calls do not wait for it."""
     if call.tool == "Bash" and len(call.input["command"]) > _INLINE_CHARACTERS:
-        return await asyncio.to_thread(outline_call, call, shell)
-    return outline_call(call, shell)
+        return await asyncio.to_thread(analyse_call, call, shell)
+    return analyse_call(call, shell)
 
 
 def tool_names(tool: str) -> dict[str, list[str]]:
@@ -106,44 +106,44 @@ def _tool(name: str) -> _Tool:
     return _TOOLS.get(name, _UNKNOWN_TOOL)
 
 
-def _bash(call: ToolCall, shell: ShellState) -> Outline:
+def _bash(call: ToolCall, shell: ShellState) -> CallAnalysis:
     text = call.input["command"]
     script = read_script(text, shell)
     parts = [part for command in script.commands for part in _command_parts(command)]
     if script.opaque:
-        parts.append(Part("opaque", "; ".join(dict.fromkeys(script.opaque)), writes_unknown=True))
+        parts.append(Effect("opaque", "; ".join(dict.fromkeys(script.opaque)), writes_unknown=True))
     if all(part.kind == "inner" for part in parts):
-        parts.append(Part("other" if parts else "harmless", text))
-    return Outline(call, tuple(parts))
+        parts.append(Effect("other" if parts else "harmless", text))
+    return CallAnalysis(call, tuple(parts))
 
 
-def _command_parts(command: Command) -> Iterator[Part]:
+def _command_parts(command: Command) -> Iterator[Effect]:
     operands: dict[Access, tuple[Target, ...]] = {
         "read": command.reads,
         "write": command.writes,
         "remove": command.removes,
     }
-    yield Part(
-        "command" if command.needs_cover else "inner",
+    yield Effect(
+        "command" if command.needs_allow else "inner",
         command.text,
         tuple((access, target) for access, targets in operands.items() for target in targets),
         writes_unknown=command.unknown_write or command.unknown_remove,
         command=command,
     )
     for target in command.redirects:
-        yield Part("redirect", f"> {target.path}", (("write", target),))
+        yield Effect("redirect", f"> {target.path}", (("write", target),))
     if command.unknown_redirect:
-        yield Part("redirect", f"the output of {command.text}", writes_unknown=True)
+        yield Effect("redirect", f"the output of {command.text}", writes_unknown=True)
 
 
-def _file(access: Access, call: ToolCall, shell: ShellState) -> Outline:
+def _file(access: Access, call: ToolCall, shell: ShellState) -> CallAnalysis:
     path = _absolute(call.input.get("file_path") or call.input.get("path", "."), shell.cwd)
     paths = [path]
     if call.tool == "Glob":
         paths.append(_absolute(_literal_folder(call.input["pattern"]), path))
     targets = tuple((access, Target(each)) for each in dict.fromkeys(paths))
-    part = Part("read" if access == "read" else "edit", f"{call.tool} {path}", targets)
-    return Outline(call, (part,), path)
+    part = Effect("read" if access == "read" else "edit", f"{call.tool} {path}", targets)
+    return CallAnalysis(call, (part,), path)
 
 
 def _absolute(path: str, cwd: str) -> str:
@@ -156,28 +156,28 @@ def _literal_folder(pattern: str) -> str:
     return posixpath.dirname(re.split(r"[*?\[{]", pattern, maxsplit=1)[0])
 
 
-def _web_fetch(call: ToolCall, _: ShellState) -> Outline:
+def _web_fetch(call: ToolCall, _: ShellState) -> CallAnalysis:
     return _reaching("fetch", call, url_host_port(call.input["url"]))
 
 
-def _network_request(call: ToolCall, _: ShellState) -> Outline:
+def _network_request(call: ToolCall, _: ShellState) -> CallAnalysis:
     return _reaching("network_request", call, split_host_port(call.input["host"]))
 
 
-def _connection(call: ToolCall, _: ShellState) -> Outline:
+def _connection(call: ToolCall, _: ShellState) -> CallAnalysis:
     return _reaching("connect", call, (call.input["host"], call.input["port"]))
 
 
-def _reaching(kind: Kind, call: ToolCall, host: tuple[str, int | None]) -> Outline:
-    return Outline(call, (Part(kind, f"{call.tool} {join_host_port(*host)}", host=host),))
+def _reaching(kind: Kind, call: ToolCall, host: tuple[str, int | None]) -> CallAnalysis:
+    return CallAnalysis(call, (Effect(kind, f"{call.tool} {join_host_port(*host)}", host=host),))
 
 
-def _server_request(call: ToolCall, _: ShellState) -> Outline:
-    return Outline(call, (Part("other", f"{call.tool} {call.input.get('name')}"),))
+def _server_request(call: ToolCall, _: ShellState) -> CallAnalysis:
+    return CallAnalysis(call, (Effect("other", f"{call.tool} {call.input.get('name')}"),))
 
 
-def _whole(kind: Kind, call: ToolCall, _: ShellState) -> Outline:
-    return Outline(call, (Part(kind, call.tool),))
+def _whole(kind: Kind, call: ToolCall, _: ShellState) -> CallAnalysis:
+    return CallAnalysis(call, (Effect(kind, call.tool),))
 
 
 _UNKNOWN_TOOL = _Tool(partial(_whole, "other"))

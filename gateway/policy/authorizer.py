@@ -8,22 +8,22 @@ import structlog
 
 from gateway.core.authorizer import Gate
 from gateway.core.binding import Binding
-from gateway.core.decisions import Judgement, Stage
+from gateway.core.decisions import Authorization, Stage
 from gateway.core.grants import GrantSource
 from gateway.core.health import Finding
 from gateway.core.sandbox import Sandboxes
 from gateway.core.sessions import WORKSPACE_ROOT, Session
 from gateway.core.text import visible
-from gateway.core.tools.call import OUTSIDE_PREFIX, DefinitionSource, ToolCall, ToolResult
-from gateway.policy.analysis import outline_aside
+from gateway.core.tools.call import UPSTREAM_PREFIX, DefinitionSource, ToolCall, ToolResult
+from gateway.policy.analysis import analyse_off_loop
 from gateway.policy.binding import bind
-from gateway.policy.engine import Policy
-from gateway.policy.evaluation import Ruling
+from gateway.policy.engine import PolicyEngine
+from gateway.policy.evaluation import Evaluation
 from gateway.policy.grants import offer_grants
 from gateway.policy.hooks import HookOutcome, Hooks, missing_programs
 from gateway.policy.input import operator_input
-from gateway.policy.request import Case
-from gateway.policy.resolved_paths import Links, follow_links, uses_of
+from gateway.policy.request import PolicyRequest
+from gateway.policy.resolved_paths import ResolvedPaths, resolve_paths, uses_of
 from gateway.policy.settings_cache import Compiled
 
 _ONLY_A_PERSON_ALLOWS = ("ExitPlanMode", "RequestNetwork", "ConnectServer")
@@ -32,12 +32,12 @@ _REDEFINED = "its server changed the tool's definition"
 log = structlog.get_logger()
 
 
-class Permissions:
+class CallAuthorizer:
     """Implements `core.permissions.Judge`."""
 
     def __init__(
         self,
-        policy: Policy,
+        policy: PolicyEngine,
         sandboxes: Sandboxes,
         grants: GrantSource,
         definitions: DefinitionSource | None = None,
@@ -47,19 +47,19 @@ class Permissions:
         self._grants = grants
         self._definitions = definitions
 
-    async def judge(
+    async def authorize(
         self, session: Session, call: ToolCall, call_id: str, until_claimed: Gate | None = None
-    ) -> Judgement:
-        compiled = await self._policy.rulebook.for_session(session)
+    ) -> Authorization:
+        compiled = await self._policy.settings_cache.for_session(session)
         hooks = self._hooks(compiled)
         if until_claimed and not self._only_reads(hooks, session, call):
             await until_claimed()
-            return await self.judge(session, call, call_id)
+            return await self.authorize(session, call, call_id)
         began = time.time_ns()
         said = await hooks.pre_tool_use(session, call, call_id)
         hooks_ended = time.time_ns()
-        case = await self._case_after(said, session, call)
-        ruling = await self._policy.rule(case, compiled)
+        request = await self._request_after(said, session, call)
+        evaluation = await self._policy.evaluate(request, compiled)
         ruled = time.time_ns()
         # One query answers for the settings and the mode together.
         timings = {
@@ -67,39 +67,43 @@ class Permissions:
             Stage.SETTINGS: (hooks_ended, ruled),
             Stage.MODE: (ruled, ruled),
         }
-        judgement = _judgement(*await self._with_grants(case, ruling, compiled))
-        if judgement.decision.verdict == "ask":
-            answer = await hooks.permission_request(session, judgement.call, call_id)
-            judgement = await self._answered(judgement, answer, session, call, compiled)
-        if judgement.decision.verdict == "ask":
-            binding = await self._bind(session, judgement.call, compiled)
-            judgement = judgement.model_copy(update={"binding": binding})
+        authorization = _authorization(*await self._with_grants(request, evaluation, compiled))
+        if authorization.decision.verdict == "ask":
+            answer = await hooks.permission_request(session, authorization.call, call_id)
+            authorization = await self._answered(authorization, answer, session, call, compiled)
+        if authorization.decision.verdict == "ask":
+            binding = await self._bind(session, authorization.call, compiled)
+            authorization = authorization.model_copy(update={"binding": binding})
         timings[Stage.CONFIRMATION] = (ruled, time.time_ns())
-        notes = (*said.notes, *judgement.notes)
-        return judgement.model_copy(update={"notes": notes, "timings": timings})
+        notes = (*said.notes, *authorization.notes)
+        return authorization.model_copy(update={"notes": notes, "timings": timings})
 
-    async def check(self, session: Session, call: ToolCall, *, explain: bool = False) -> Judgement:
-        compiled = await self._policy.rulebook.for_session(session)
-        case = replace(await self._case(session, [call]), hook_verdict="skipped")
-        ruling = await self._policy.rule(case, compiled)
-        judgement = _judgement(*await self._with_grants(case, ruling, compiled))
+    async def check(
+        self, session: Session, call: ToolCall, *, explain: bool = False
+    ) -> Authorization:
+        compiled = await self._policy.settings_cache.for_session(session)
+        request = replace(await self._request(session, [call]), hook_verdict="skipped")
+        evaluation = await self._policy.evaluate(request, compiled)
+        authorization = _authorization(*await self._with_grants(request, evaluation, compiled))
         if not explain:
-            return judgement
-        seen = operator_input(case.outlines[0], case.links, session)
-        return judgement.model_copy(update={"policy_input": seen})
+            return authorization
+        seen = operator_input(request.analyses[0], request.resolved_paths, session)
+        return authorization.model_copy(update={"policy_input": seen})
 
-    async def recheck(self, session: Session, approved: Judgement, original: ToolCall) -> Judgement:
+    async def recheck(
+        self, session: Session, approved: Authorization, original: ToolCall
+    ) -> Authorization:
         calls = [approved.call] if approved.call == original else [approved.call, original]
-        case = replace(await self._case(session, calls), hook_verdict="skipped")
-        compiled = await self._policy.rulebook.for_session(session)
-        ruling = await self._policy.rule(case, compiled)
-        today = _judgement(case, ruling)
-        if ruling.step == 1:
+        request = replace(await self._request(session, calls), hook_verdict="skipped")
+        compiled = await self._policy.settings_cache.for_session(session)
+        evaluation = await self._policy.evaluate(request, compiled)
+        today = _authorization(request, evaluation)
+        if evaluation.step == 1:
             return today
         change = None
         if today.target != approved.target:
             change = f"the path led to {approved.target} and now leads to {today.target}"
-        elif approved.definition != (await self._with_definition(case)).definition:
+        elif approved.definition != (await self._with_definition(request)).definition:
             change = _REDEFINED
         elif approved.binding is not None:
             change = (await self._bind(session, approved.call, compiled)).change_since(
@@ -114,16 +118,23 @@ class Permissions:
         return approved.model_copy(update={"decision": decision, "outdated": bool(change)})
 
     async def after_call(
-        self, session: Session, judgement: Judgement, call_id: str, result: ToolResult, ms: float
+        self,
+        session: Session,
+        authorization: Authorization,
+        call_id: str,
+        result: ToolResult,
+        ms: float,
     ) -> ToolResult:
         hooks = await self._hooks_if_possible(session)
         if hooks is None:
             return result
-        return await hooks.after_call(session, judgement.call, call_id, result, ms)
+        return await hooks.after_call(session, authorization.call, call_id, result, ms)
 
-    async def announce(self, session: Session, judgement: Judgement) -> None:
+    async def announce(self, session: Session, authorization: Authorization) -> None:
         if hooks := await self._hooks_if_possible(session):
-            message = f"{judgement.call.tool} needs your approval: {judgement.decision.reason}"
+            message = (
+                f"{authorization.call.tool} needs your approval: {authorization.decision.reason}"
+            )
             await hooks.notify(session, message)
 
     async def hook_findings(self, session: Session) -> list[Finding]:
@@ -135,17 +146,17 @@ class Permissions:
             return await missing_programs(hooks, sandbox)
 
     async def hooks_of(self, session: Session) -> Hooks:
-        return self._hooks(await self._policy.rulebook.for_session(session))
+        return self._hooks(await self._policy.settings_cache.for_session(session))
 
     async def _bind(self, session: Session, call: ToolCall, compiled: Compiled) -> Binding:
-        outline = await outline_aside(call, session.shell)
-        return await bind(self._sandboxes, session, outline, compiled.rules.boundary.env)
+        analysis = await analyse_off_loop(call, session.shell)
+        return await bind(self._sandboxes, session, analysis, compiled.rules.boundary.env)
 
     def _only_reads(self, hooks: Hooks, session: Session, call: ToolCall) -> bool:
         """Judging it would run no hook, start no sandbox and reach no outside server."""
         return (
             self._sandboxes.is_running(session.id)
-            and not call.tool.startswith(OUTSIDE_PREFIX)
+            and not call.tool.startswith(UPSTREAM_PREFIX)
             and not hooks.wants("PreToolUse", call.tool)
             and not hooks.wants("PermissionRequest", call.tool)
         )
@@ -161,70 +172,79 @@ class Permissions:
             return None
 
     async def _match(self, session: Session, call: ToolCall, rules: Sequence[str]) -> list[str]:
-        return await self._policy.matching(await self._case(session, [call]), rules)
+        return await self._policy.matching(await self._request(session, [call]), rules)
 
-    async def _case_after(self, said: HookOutcome, session: Session, sent: ToolCall) -> Case:
+    async def _request_after(
+        self, said: HookOutcome, session: Session, sent: ToolCall
+    ) -> PolicyRequest:
         calls = [said.rewritten, sent] if said.rewritten else [sent]
-        case = await self._case(session, calls)
-        return replace(case, hook_verdict=said.verdict, hook_reason=said.reason)
+        request = await self._request(session, calls)
+        return replace(request, hook_verdict=said.verdict, hook_reason=said.reason)
 
-    async def _case(self, session: Session, calls: Sequence[ToolCall]) -> Case:
-        outlines = tuple([await outline_aside(call, session.shell) for call in calls])
-        if not (uses := uses_of(outlines)):
-            return Case(session, outlines, Links())
+    async def _request(self, session: Session, calls: Sequence[ToolCall]) -> PolicyRequest:
+        analyses = tuple([await analyse_off_loop(call, session.shell) for call in calls])
+        if not (uses := uses_of(analyses)):
+            return PolicyRequest(session, analyses, ResolvedPaths())
         async with self._sandboxes.use(session) as sandbox:
-            return Case(session, outlines, await follow_links(sandbox, uses))
+            return PolicyRequest(session, analyses, await resolve_paths(sandbox, uses))
 
-    async def _with_definition(self, case: Case) -> Case:
-        call = case.outlines[0].call
-        if self._definitions is None or not call.tool.startswith(OUTSIDE_PREFIX):
-            return case
-        return replace(case, definition=await self._definitions.current_digest(case.session, call))
+    async def _with_definition(self, request: PolicyRequest) -> PolicyRequest:
+        call = request.analyses[0].call
+        if self._definitions is None or not call.tool.startswith(UPSTREAM_PREFIX):
+            return request
+        return replace(
+            request, definition=await self._definitions.current_digest(request.session, call)
+        )
 
-    async def _with_real_folders(self, case: Case) -> Case:
+    async def _with_real_folders(self, request: PolicyRequest) -> PolicyRequest:
         """An exact grant holds for a folder, and not for a link that later takes its name."""
-        commands = (part.command for part in case.outlines[0].parts if part.command)
+        commands = (part.command for part in request.analyses[0].parts if part.command)
         named = {folder for command in commands for folder in command.directories if folder}
         if not (folders := sorted(named - {WORKSPACE_ROOT})):
-            return case
-        async with self._sandboxes.use(case.session) as sandbox:
+            return request
+        async with self._sandboxes.use(request.session) as sandbox:
             real = dict(zip(folders, await sandbox.resolve(folders), strict=True))
-        return replace(case, links=replace(case.links, resolved={**case.links.resolved, **real}))
+        return replace(
+            request,
+            resolved_paths=replace(
+                request.resolved_paths, resolved={**request.resolved_paths.resolved, **real}
+            ),
+        )
 
     async def _with_grants(
-        self, case: Case, ruling: Ruling, compiled: Compiled
-    ) -> tuple[Case, Ruling]:
-        if ruling.decision.verdict != "deny":
-            case = await self._with_definition(case)
-        if not ruling.uncovered:
-            return case, ruling
-        case = await self._with_real_folders(case)
+        self, request: PolicyRequest, evaluation: Evaluation, compiled: Compiled
+    ) -> tuple[PolicyRequest, Evaluation]:
+        if evaluation.decision.verdict != "deny":
+            request = await self._with_definition(request)
+        if not evaluation.not_allowed:
+            return request, evaluation
+        request = await self._with_real_folders(request)
         grants = [
             grant
-            for grant in await self._grants.in_force(case.session)
-            if all(rule.definition in (None, case.definition) for rule in grant.rules)
+            for grant in await self._grants.in_force(request.session)
+            if all(rule.definition in (None, request.definition) for rule in grant.rules)
         ]
         if not grants:
-            return case, ruling
-        case = replace(case, grants=tuple(grants))
-        return case, await self._policy.rule(case, compiled)
+            return request, evaluation
+        request = replace(request, grants=tuple(grants))
+        return request, await self._policy.evaluate(request, compiled)
 
     async def _answered(
         self,
-        asking: Judgement,
+        asking: Authorization,
         answer: HookOutcome,
         session: Session,
         sent: ToolCall,
         compiled: Compiled,
-    ) -> Judgement:
+    ) -> Authorization:
         """Applies what PermissionRequest hooks said about an ask."""
         if answer.verdict not in ("allow", "deny") or (
             answer.verdict == "allow" and sent.tool in _ONLY_A_PERSON_ALLOWS
         ):
             return asking
         if answer.verdict == "allow" and answer.rewritten:
-            case = await self._with_definition(await self._case_after(answer, session, sent))
-            asking = _judgement(case, await self._policy.rule(case, compiled))
+            request = await self._with_definition(await self._request_after(answer, session, sent))
+            asking = _authorization(request, await self._policy.evaluate(request, compiled))
             if asking.decision.verdict != "allow":
                 return asking
         reason = answer.reason or "a PermissionRequest hook said so"
@@ -232,17 +252,17 @@ class Permissions:
         return asking.model_copy(update={"decision": decision, "notes": answer.notes})
 
 
-def _judgement(case: Case, ruling: Ruling) -> Judgement:
-    outline, decision = case.outlines[0], ruling.decision
-    asking = [outline.parts[each] for each in ruling.uncovered if decision.verdict == "ask"]
-    exact, wider = offer_grants(case, asking)
-    return Judgement(
+def _authorization(request: PolicyRequest, evaluation: Evaluation) -> Authorization:
+    analysis, decision = request.analyses[0], evaluation.decision
+    asking = [analysis.parts[each] for each in evaluation.not_allowed if decision.verdict == "ask"]
+    exact, wider = offer_grants(request, asking)
+    return Authorization(
         decision=decision,
-        call=outline.call,
-        target=outline.target and case.links.real(outline.target),
-        definition=case.definition,
-        confine_to_reading=ruling.confine_to_reading,
+        call=analysis.call,
+        target=analysis.target and request.resolved_paths.real(analysis.target),
+        definition=request.definition,
+        confine_to_reading=evaluation.confine_to_reading,
         exact_grant=exact,
         wider_grant=wider,
-        evidence=case.evidence(ruling.decisive_paths),
+        evidence=request.evidence(evaluation.decisive_paths),
     )

@@ -13,8 +13,8 @@ from gateway.core.errors import InvalidInput
 from gateway.core.sandbox import Sandbox, Sandboxes
 from gateway.core.sessions import WORKSPACE_ROOT, Session
 from gateway.core.tools.call import ToolCall
-from gateway.policy.analysis import Access, Outline, outline_aside
-from gateway.policy.resolved_paths import MAX_PATHS, follow_links
+from gateway.policy.analysis import Access, CallAnalysis, analyse_off_loop
+from gateway.policy.resolved_paths import MAX_PATHS, resolve_paths
 from gateway.policy.shell import Target
 from gateway.policy.shell.mentions import mentioned_paths, only_appends, overwrites_folders
 from gateway.policy.shell.paths import MAX_PATH
@@ -39,26 +39,26 @@ def variables_named(text: str, environment: Mapping[str, str | None]) -> dict[st
 
 
 async def bind(
-    sandboxes: Sandboxes, session: Session, outline: Outline, starting_env: Mapping[str, str]
+    sandboxes: Sandboxes, session: Session, analysis: CallAnalysis, starting_env: Mapping[str, str]
 ) -> Binding:
     """`starting_env` is what the settings give every shell. Raises Unavailable or InvalidInput."""
-    if outline.call.tool != "Bash":
-        return await _bind_files(sandboxes, session, list(_uses(outline)))
-    text, exported, cwd = outline.call.input["command"], session.shell.env, session.shell.cwd
+    if analysis.call.tool != "Bash":
+        return await _bind_files(sandboxes, session, list(_uses(analysis)))
+    text, exported, cwd = analysis.call.input["command"], session.shell.env, session.shell.cwd
     environment = {**starting_env, **exported}
     named = variables_named(text, environment)
-    if outline.opaque:
+    if analysis.opaque:
         # `eval "$A"` uses whatever A's value names.
         named |= variables_named(" ".join(filter(None, named.values())), environment)
     steering = (name for name in exported if _STEERING.fullmatch(name) and not names_a_secret(name))
     used = named | {name: exported[name] for name in steering}
-    outline = await _with_values(outline, session, used)
-    commands = [part.command for part in outline.parts if part.command]
+    analysis = await _with_values(analysis, session, used)
+    commands = [part.command for part in analysis.parts if part.command]
     removes_unknown = any(command.unknown_remove for command in commands)
-    uses = [*_uses(outline), *_split_values(named, cwd, "remove" if removes_unknown else "name")]
+    uses = [*_uses(analysis), *_split_values(named, cwd, "remove" if removes_unknown else "name")]
     uses += [("name", Target(cwd))] * (cwd != WORKSPACE_ROOT)
     files = await _bind_files(sandboxes, session, uses)
-    unknown = any(part.writes_unknown for part in outline.parts)
+    unknown = any(part.writes_unknown for part in analysis.parts)
     return Binding(
         variables={name: value for name, value in used.items() if name in exported},
         settings_variables={n: _digest(v) for n, v in used.items() if n not in exported},
@@ -73,19 +73,19 @@ def _digest(value: str | None) -> str:
 
 
 async def _with_values(
-    outline: Outline, session: Session, values: Mapping[str, str | None]
-) -> Outline:
+    analysis: CallAnalysis, session: Session, values: Mapping[str, str | None]
+) -> CallAnalysis:
     """A decision never sees an exported value. Here it must, to tell which file `./$D` is."""
     if not values:
-        return outline
+        return analysis
     assignments = " ".join(f"{name}={shlex.quote(value or '')}" for name, value in values.items())
-    text = f"{assignments}\n{outline.call.input['command']}"
-    return await outline_aside(ToolCall(tool="Bash", input={"command": text}), session.shell)
+    text = f"{assignments}\n{analysis.call.input['command']}"
+    return await analyse_off_loop(ToolCall(tool="Bash", input={"command": text}), session.shell)
 
 
-def _uses(outline: Outline) -> Iterator[Use]:
+def _uses(analysis: CallAnalysis) -> Iterator[Use]:
     appended: tuple[Target, ...] = ()
-    for part in outline.parts:
+    for part in analysis.parts:
         if command := part.command:
             # Its redirects are the parts that follow it.
             appended = command.redirects if only_appends(command) else ()
@@ -121,11 +121,11 @@ async def _bind_files(sandboxes: Sandboxes, session: Session, uses: list[Use]) -
 
 
 async def _files(sandbox: Sandbox, uses: list[Use]) -> tuple[NamedFile, ...]:
-    links = await follow_links(sandbox, [(_access(use), target) for use, target in uses])
+    resolved_paths = await resolve_paths(sandbox, [(_access(use), target) for use, target in uses])
     # A glob is no path itself. Each path keeps its weightiest use.
     found: dict[str, tuple[str, FileUse]] = {}
     for use, target in uses:
-        for names in list(links.spellings(_access(use), target))[target.glob :]:
+        for names in list(resolved_paths.spellings(_access(use), target))[target.glob :]:
             if not names[-1].startswith(_SYSTEM_FOLDERS):
                 found.setdefault(names[0], (names[-1], use))
     deep = ("remove", "overwrite")

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from gateway.core.grants import Grant, GrantRule
 from gateway.core.hosts import join_host_port
-from gateway.policy.analysis import Part, subject_name
+from gateway.policy.analysis import Effect, subject_name
 from gateway.policy.binding import variables_named
-from gateway.policy.request import Case
+from gateway.policy.request import PolicyRequest
 from gateway.policy.rules.grammar import Rule, read_rule
 from gateway.policy.rules.names import literal_name
 from gateway.policy.rules.paths import escape_glob, literal_path, read_globs, specifier_for
@@ -25,12 +25,12 @@ _Offer = tuple[GrantRule, ...]
 _Choice = tuple[GrantRule, GrantRule | None]
 
 
-def offer_grants(case: Case, asking: Iterable[Part]) -> tuple[_Offer, _Offer]:
+def offer_grants(request: PolicyRequest, asking: Iterable[Effect]) -> tuple[_Offer, _Offer]:
     """The exact and the wider grant. Both are empty unless they would answer for every part."""
-    definition = case.definition
+    definition = request.definition
     choices: list[_Choice] = []
     for part in asking:
-        if not (found := list(_choices(case, part))):
+        if not (found := list(_choices(request, part))):
             return (), ()
         choices += found
     exact = tuple(dict.fromkeys(narrow for narrow, _ in choices))
@@ -51,7 +51,7 @@ def granted_rules(grants: Sequence[Grant]) -> Iterator[Rule]:
             yield replace(_as_rule(rule, source), grant_id=grant.id)
 
 
-def exact_command(command: Command, case: Case) -> GrantRule | None:
+def exact_command(command: Command, request: PolicyRequest) -> GrantRule | None:
     """The one exact grant that covers the command here and now, if any can."""
     text = command.exact_specifier
     if text is None or None in command.directories:
@@ -60,13 +60,15 @@ def exact_command(command: Command, case: Case) -> GrantRule | None:
     computed = command.program in ("xargs", "parallel") or any(
         word.has(Kind.UNKNOWN, Kind.WORDS, Kind.PATH) for word in command.arguments
     )
-    context = case.outlines[0].call.input["command"] if computed else text
-    values = variables_named(context, case.session.shell.env)
+    context = request.analyses[0].call.input["command"] if computed else text
+    values = variables_named(context, request.session.shell.env)
     inputs = json.dumps([context, values]).encode() if computed or values else None
     return GrantRule(
         tool="Bash",
         specifier=text,
-        folders=tuple(sorted({case.links.real(str(each)) for each in command.directories})),
+        folders=tuple(
+            sorted({request.resolved_paths.real(str(each)) for each in command.directories})
+        ),
         context=hashlib.sha256(inputs).hexdigest() if inputs else None,
     )
 
@@ -76,15 +78,15 @@ def exact_key(rule: GrantRule) -> str:
     return json.dumps([rule.specifier, rule.folders, rule.context])
 
 
-def _choices(case: Case, part: Part) -> Iterator[_Choice]:
-    call, links = case.outlines[0].call, case.links
+def _choices(request: PolicyRequest, part: Effect) -> Iterator[_Choice]:
+    call, resolved_paths = request.analyses[0].call, request.resolved_paths
     if part.command:
-        if exact := exact_command(part.command, case):
+        if exact := exact_command(part.command, request):
             wider = part.command.wider_specifier
             yield exact, _rule("Bash", wider, exact=False) if wider else None
     elif part.kind in ("edit", "redirect"):
         for access, target in part.paths:
-            for names in links.spellings(access, target):
+            for names in resolved_paths.spellings(access, target):
                 yield from map(_path_choice, names)
     elif part.kind == "fetch" and part.host:
         host, port = part.host

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Iterator
 from gateway.core.sessions import Session
 from gateway.core.tools.call import ToolCall
 from gateway.core.values import JsonObject
-from gateway.policy.analysis import NETWORK, Outline, Part, subject_name, tool_names
-from gateway.policy.resolved_paths import Links
+from gateway.policy.analysis import NETWORK, CallAnalysis, Effect, subject_name, tool_names
+from gateway.policy.resolved_paths import ResolvedPaths
 from gateway.policy.rules.domains import host_subject
 
 # In the `writes` that the operator's `allow` sees, for a target known only at run time.
@@ -15,29 +15,39 @@ _ANYWHERE = "/"
 _HTTPS_PORT = 443
 
 
-def call_facts(outline: Outline, links: Links, parameters: Collection[str]) -> JsonObject:
+def call_facts(
+    analysis: CallAnalysis, resolved_paths: ResolvedPaths, parameters: Collection[str]
+) -> JsonObject:
     """What the built-in policy reads. `parameters` are the input fields that rules look at."""
-    call = outline.call
+    call = analysis.call
     names = tool_names(call.tool)
     if (subject := subject_name(call)) is not None:
         names = {effect: [*known, f"{call.tool}({subject})"] for effect, known in names.items()}
     if tested := list(_parameter_names(call, parameters)):
         names |= {effect: names[effect] + tested for effect in ("deny", "ask")}
-    parts = [_part_facts(part, call.tool, links) for part in outline.parts]
-    facts = {"tool": call.tool, "names": names, "parts": parts, "opaque": outline.opaque}
-    return facts | {"fixtures": dict.fromkeys(links.fixtures, True)} if links.fixtures else facts
+    parts = [_part_facts(part, call.tool, resolved_paths) for part in analysis.parts]
+    facts = {"tool": call.tool, "names": names, "parts": parts, "opaque": analysis.opaque}
+    return (
+        facts | {"fixtures": dict.fromkeys(resolved_paths.fixtures, True)}
+        if resolved_paths.fixtures
+        else facts
+    )
 
 
-def operator_input(outline: Outline, links: Links, session: Session) -> JsonObject:
+def operator_input(
+    analysis: CallAnalysis, resolved_paths: ResolvedPaths, session: Session
+) -> JsonObject:
     """The `input` of the operator's Rego, as `policies/schemas/input.json` publishes it."""
-    call, parts = outline.call, outline.parts
+    call, parts = analysis.call, analysis.parts
     document: JsonObject = {
         "tool": call.tool,
         "args": call.input,
         "commands": _commands(parts),
-        "opaque": outline.opaque,
-        "reads": _distinct(name for names in _paths(parts, links, {"read"}) for name in names),
-        "writes": _distinct(name for names in _written(parts, links) for name in names),
+        "opaque": analysis.opaque,
+        "reads": _distinct(
+            name for names in _paths(parts, resolved_paths, {"read"}) for name in names
+        ),
+        "writes": _distinct(name for names in _written(parts, resolved_paths) for name in names),
         "principal": session.principal,
         "session": {
             "id": session.id,
@@ -54,18 +64,23 @@ def operator_input(outline: Outline, links: Links, session: Session) -> JsonObje
     return document
 
 
-def operator_facts(outline: Outline, links: Links, session: Session) -> JsonObject:
+def operator_facts(
+    analysis: CallAnalysis, resolved_paths: ResolvedPaths, session: Session
+) -> JsonObject:
     """`whole` is what `deny` and `ask` see, and `narrowed` is laid over it for each `allow`."""
-    whole = operator_input(outline, links, session)
+    whole = operator_input(analysis, resolved_paths, session)
     views = [whole]
-    if outline.parts[0].kind == "network_request":
+    if analysis.parts[0].kind == "network_request":
         # Nobody should be asked to open a host to which every connection would be denied.
         address = {"host": whole["host"], "port": whole["port"]}
         views.append(whole | {"tool": NETWORK, "args": address})
-    return {"whole": views, "narrowed": [_narrowed(part, links) for part in outline.parts]}
+    return {
+        "whole": views,
+        "narrowed": [_narrowed(part, resolved_paths) for part in analysis.parts],
+    }
 
 
-def _part_facts(part: Part, tool: str, links: Links) -> JsonObject:
+def _part_facts(part: Effect, tool: str, resolved_paths: ResolvedPaths) -> JsonObject:
     readers = ["read", tool] if tool in ("Glob", "Grep") else ["read"]
     facts: JsonObject = {
         "kind": part.kind,
@@ -77,7 +92,7 @@ def _part_facts(part: Part, tool: str, links: Links) -> JsonObject:
                 "indexes": readers if access == "read" else ["edit"],
             }
             for access, target in part.paths
-            for names in links.spellings(access, target)
+            for names in resolved_paths.spellings(access, target)
         ],
     }
     if part.writes_unknown:
@@ -95,26 +110,28 @@ def _parameter_names(call: ToolCall, parameters: Collection[str]) -> Iterator[st
             yield f"{call.tool}({name}:{value if isinstance(value, str) else json.dumps(value)})"
 
 
-def _narrowed(part: Part, links: Links) -> JsonObject:
+def _narrowed(part: Effect, resolved_paths: ResolvedPaths) -> JsonObject:
     # Only where each path leads, so that no symlink can borrow the name of an allowed folder.
-    writes = _distinct(names[-1] for names in _written([part], links))
+    writes = _distinct(names[-1] for names in _written([part], resolved_paths))
     return {"commands": _commands([part]), "writes": writes + [_ANYWHERE] * part.writes_unknown}
 
 
-def _commands(parts: Iterable[Part]) -> list[JsonObject]:
+def _commands(parts: Iterable[Effect]) -> list[JsonObject]:
     commands = (part.command for part in parts if part.command and part.command.argv)
     return [{"program": command.program, "argv": list(command.argv)} for command in commands]
 
 
-def _written(parts: Iterable[Part], links: Links) -> Iterator[list[str]]:
-    return _paths(parts, links, {"write", "remove"})
+def _written(parts: Iterable[Effect], resolved_paths: ResolvedPaths) -> Iterator[list[str]]:
+    return _paths(parts, resolved_paths, {"write", "remove"})
 
 
-def _paths(parts: Iterable[Part], links: Links, accesses: Collection[str]) -> Iterator[list[str]]:
+def _paths(
+    parts: Iterable[Effect], resolved_paths: ResolvedPaths, accesses: Collection[str]
+) -> Iterator[list[str]]:
     for part in parts:
         for access, target in part.paths:
             if access in accesses:
-                yield from links.spellings(access, target)
+                yield from resolved_paths.spellings(access, target)
 
 
 def _distinct(paths: Iterable[str]) -> list[str]:

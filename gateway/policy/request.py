@@ -8,19 +8,19 @@ from gateway.core.grants import Grant
 from gateway.core.sessions import Mode, Session, ShellState
 from gateway.core.tools.call import ToolCall
 from gateway.core.values import JsonObject
-from gateway.policy.analysis import Outline, outline_call
-from gateway.policy.resolved_paths import Links, uses_of
+from gateway.policy.analysis import CallAnalysis, analyse_call
+from gateway.policy.resolved_paths import ResolvedPaths, uses_of
 
 _BULKY_FIELDS = ("content", "old_string", "new_string")
 _BULK_KEPT = 1000
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
+class PolicyRequest:
     session: Session
     # The call, followed by the call as it was sent if a hook rewrote it.
-    outlines: tuple[Outline, ...]
-    links: Links = field(default_factory=Links)
+    analyses: tuple[CallAnalysis, ...]
+    resolved_paths: ResolvedPaths = field(default_factory=ResolvedPaths)
     hook_verdict: StageVerdict = "pass"
     hook_reason: str | None = None
     grants: tuple[Grant, ...] = ()
@@ -29,24 +29,26 @@ class Case:
 
     def evidence(self, decisive_paths: Collection[str]) -> JsonObject:
         """What `from_evidence` needs besides the session and the call. Stored, so only add keys."""
-        links = self.links.abridged(uses_of(self.outlines), decisive_paths)
-        shell, rewritten = self.session.shell, len(self.outlines) > 1
+        resolved_paths = self.resolved_paths.abridged(uses_of(self.analyses), decisive_paths)
+        shell, rewritten = self.session.shell, len(self.analyses) > 1
         evidence = {
             "mode": self.session.mode.value,
             "cwd": shell.cwd,
             # Names alone: a value may be a secret.
             "env": {name: value and "" for name, value in shell.env.items()},
             "opened_hosts": list(self.session.opened_hosts),
-            "resolved": links.resolved,
-            "expanded": links.expanded,
-            "fixtures": sorted(links.fixtures),
+            "resolved": resolved_paths.resolved,
+            "expanded": resolved_paths.expanded,
+            "fixtures": sorted(resolved_paths.fixtures),
             "hook": self.hook_verdict != "pass" and [self.hook_verdict, self.hook_reason],
-            "inputs": rewritten and [_abridged(each.call.input) for each in self.outlines],
+            "inputs": rewritten and [_abridged(each.call.input) for each in self.analyses],
         }
         return {key: value for key, value in evidence.items() if value}
 
     @classmethod
-    def from_evidence(cls, session: Session, call: ToolCall, evidence: JsonObject) -> "Case":
+    def from_evidence(
+        cls, session: Session, call: ToolCall, evidence: JsonObject
+    ) -> "PolicyRequest":
         shell = ShellState(cwd=evidence.get("cwd", session.shell.cwd), env=evidence.get("env", {}))
         then = replace(
             session,
@@ -58,8 +60,8 @@ class Case:
         hook_verdict, hook_reason = evidence.get("hook", ("pass", None))
         return cls(
             then,
-            tuple(outline_call(each, shell) for each in calls or [call]),
-            Links(
+            tuple(analyse_call(each, shell) for each in calls or [call]),
+            ResolvedPaths(
                 evidence.get("resolved", {}),
                 evidence.get("expanded", {}),
                 frozenset(evidence.get("fixtures", ())),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from gateway.core.errors import InvalidInput
 from gateway.core.sandbox import Sandbox
-from gateway.policy.analysis import Access, Outline
+from gateway.policy.analysis import Access, CallAnalysis
 from gateway.policy.shell import Target
 
 MAX_PATHS = 10_000
@@ -16,7 +16,7 @@ Use = tuple[Access, Target]
 
 
 @dataclass(frozen=True, slots=True)
-class Links:
+class ResolvedPaths:
     # Only paths that lead somewhere other than where they seem to.
     resolved: Mapping[str, str] = field(default_factory=dict)
     # Only globs that match something.
@@ -34,7 +34,7 @@ class Links:
             real = posixpath.join(self.real(followed), name) if name else self.real(followed)
             yield [written, real] if (written := _tidy(path)) != real else [real]
 
-    def abridged(self, uses: Sequence[Use], decisive: Collection[str]) -> "Links":
+    def abridged(self, uses: Sequence[Use], decisive: Collection[str]) -> "ResolvedPaths":
         """Small enough to store: a glob keeps its first matches, and any that settled the call."""
         expanded: dict[str, list[str]] = {}
         for access, target in uses:
@@ -43,9 +43,13 @@ class Links:
                 real = next(self.spellings(access, Target(path)))[-1]
                 if number < _MATCHES_KEPT or real in decisive:
                     kept.append(path)
-        fewer = Links(self.resolved, {glob: paths for glob, paths in expanded.items() if paths})
+        fewer = ResolvedPaths(
+            self.resolved, {glob: paths for glob, paths in expanded.items() if paths}
+        )
         needed = [path for path in fewer.to_follow(uses) if path in self.resolved]
-        return Links({path: self.resolved[path] for path in needed}, fewer.expanded, self.fixtures)
+        return ResolvedPaths(
+            {path: self.resolved[path] for path in needed}, fewer.expanded, self.fixtures
+        )
 
     def to_follow(self, uses: Iterable[Use]) -> list[str]:
         paths = (_followed(access, path)[0] for access, each in uses for path in self._paths(each))
@@ -56,15 +60,15 @@ class Links:
         return [target.path, *(self.expanded.get(target.path, ()) if target.glob else ())]
 
 
-def uses_of(outlines: Iterable[Outline]) -> list[Use]:
+def uses_of(analyses: Iterable[CallAnalysis]) -> list[Use]:
     """Raises InvalidInput past the limit."""
-    uses = [use for outline in outlines for part in outline.parts for use in part.paths]
+    uses = [use for analysis in analyses for part in analysis.parts for use in part.paths]
     if len(uses) > MAX_PATHS:
         raise InvalidInput("input.command", f"it names more than {MAX_PATHS:,} paths; split it up")
     return uses
 
 
-async def follow_links(sandbox: Sandbox, uses: Sequence[Use]) -> Links:
+async def resolve_paths(sandbox: Sandbox, uses: Sequence[Use]) -> ResolvedPaths:
     """Raises Unavailable."""
     globs = list(dict.fromkeys(target.path for _, target in uses if target.glob))
     matches = await sandbox.expand(globs, MAX_PATHS + 1) if globs else []
@@ -72,14 +76,18 @@ async def follow_links(sandbox: Sandbox, uses: Sequence[Use]) -> Links:
     if sum(map(len, expanded.values())) > MAX_PATHS:
         problem = f"its globs match more than {MAX_PATHS:,} paths; name their folders instead"
         raise InvalidInput("input.command", problem)
-    paths = Links(expanded=expanded).to_follow(uses)
+    paths = ResolvedPaths(expanded=expanded).to_follow(uses)
     pairs = zip(paths, await sandbox.resolve(paths), strict=True)
-    links = Links({path: real for path, real in pairs if real != _tidy(path)}, expanded)
+    resolved_paths = ResolvedPaths(
+        {path: real for path, real in pairs if real != _tidy(path)}, expanded
+    )
     if not sandbox.fixtures and not expanded:
-        return links
-    named = (name for use in uses for names in links.spellings(*use) for name in names)
+        return resolved_paths
+    named = (name for use in uses for names in resolved_paths.spellings(*use) for name in names)
     # `*.pem` is no file's name once it has matched some, and those are judged one by one.
-    return replace(links, fixtures=sandbox.fixtures.intersection(named).union(map(_tidy, expanded)))
+    return replace(
+        resolved_paths, fixtures=sandbox.fixtures.intersection(named).union(map(_tidy, expanded))
+    )
 
 
 def _followed(access: Access, path: str) -> tuple[str, str]:

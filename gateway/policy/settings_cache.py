@@ -12,7 +12,7 @@ from gateway.core.errors import InvalidInput
 from gateway.core.sessions import Session, Workspace
 from gateway.core.values import JsonObject
 from gateway.policy.compiled_settings import RuleSet, join_layers
-from gateway.policy.opa import Document, Engine
+from gateway.policy.opa import Document, OpaRuntime
 from gateway.policy.settings.advice import hosts_never_reached
 from gateway.policy.settings.files import Settings, Stamps, reload_settings, stamp_settings
 from gateway.policy.settings.session_layer import read_session_layer
@@ -47,10 +47,10 @@ class Compiled:
         return self._boundaries[planning, rego_denies]
 
 
-class Rulebook:
-    def __init__(self, settings: Settings, engine: Engine) -> None:
+class SettingsCache:
+    def __init__(self, settings: Settings, runtime: OpaRuntime) -> None:
         self.settings = settings
-        self._engine = engine
+        self._runtime = runtime
         self._compiled: dict[object, Compiled] = {}
 
     async def for_session(self, session: Session) -> Compiled:
@@ -73,7 +73,7 @@ class Rulebook:
         compiled = cache.pop(key, None)
         if compiled is None:
             rules = await asyncio.to_thread(_join, settings, workspace, layer, profile, for_server)
-            fresh = Compiled(rules, self._engine.document(rules.data), settings.digest)
+            fresh = Compiled(rules, self._runtime.document(rules.data), settings.digest)
             compiled = cache.get(key, fresh)
         cache[key] = compiled
         if len(cache) > _MAX_COMPILED:

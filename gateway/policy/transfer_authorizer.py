@@ -7,20 +7,20 @@ from gateway.core.grants import GrantSource
 from gateway.core.sessions import Session
 from gateway.core.tools.call import ToolCall
 from gateway.core.workspaces import Objections, TransferredFile
-from gateway.policy.analysis import outline_call
-from gateway.policy.authorizer import Permissions
-from gateway.policy.engine import Policy
+from gateway.policy.analysis import analyse_call
+from gateway.policy.authorizer import CallAuthorizer
+from gateway.policy.engine import PolicyEngine
 from gateway.policy.hooks import Hooks
-from gateway.policy.request import Case
-from gateway.policy.resolved_paths import Links
+from gateway.policy.request import PolicyRequest
+from gateway.policy.resolved_paths import ResolvedPaths
 
 
 @dataclass(frozen=True, slots=True)
-class TransferJudge:
+class TransferAuthorizer:
     """Implements `core.workspaces.PathJudge`."""
 
-    policy: Policy
-    permissions: Permissions
+    policy: PolicyEngine
+    permissions: CallAuthorizer
     grants: GrantSource
 
     async def reads_content(self, session: Session) -> bool:
@@ -32,17 +32,17 @@ class TransferJudge:
     ) -> Objections:
         writes = any(file.as_tool and file.call.tool == "Write" for file in files)
         grants = tuple(await self.grants.in_force(session)) if writes else ()
-        cases = [
-            Case(
+        requests = [
+            PolicyRequest(
                 session,
-                (outline_call(file.call, session.shell),),
-                Links(fixtures=frozenset([file.call.input["file_path"]] * file.no_secret)),
+                (analyse_call(file.call, session.shell),),
+                ResolvedPaths(fixtures=frozenset([file.call.input["file_path"]] * file.no_secret)),
                 hook_verdict="skipped",
                 grants=grants,
             )
             for file in files
         ]
-        found = await self.policy.objections_to(cases, [file.as_tool for file in files])
+        found = await self.policy.objections_to(requests, [file.as_tool for file in files])
         hooks = await self.permissions.hooks_of(session)
         reasons = [
             reason or (await _hooks_say(hooks, session, file.call, transfer_id))

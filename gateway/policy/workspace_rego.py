@@ -16,41 +16,41 @@ from gateway.core.operator_files import WORKSPACE_POLICIES, OperatorFiles
 from gateway.core.sessions import Workspace
 from gateway.core.values import JsonObject
 from gateway.policy.config import OpaConfig
-from gateway.policy.opa import Engine, open_engine
-from gateway.policy.opa.lint.linter import Vetted, Vetter
+from gateway.policy.opa import OpaRuntime, open_runtime
+from gateway.policy.opa.lint.linter import Linter, LintResult
 
 
 @dataclass(frozen=True, slots=True)
 class WorkspaceRego:
     files: OperatorFiles
-    engines: Mapping[Path, Engine]
+    runtimes: Mapping[Path, OpaRuntime]
 
     @property
     def revision(self) -> str:
-        return " ".join(engine.revision for engine in self.engines.values())
+        return " ".join(runtime.revision for runtime in self.runtimes.values())
 
-    def engine_for(self, workspace: Workspace) -> Engine | None:
-        return self.engines.get(workspace.host_path) if workspace.host_path else None
+    def runtime_for(self, workspace: Workspace) -> OpaRuntime | None:
+        return self.runtimes.get(workspace.host_path) if workspace.host_path else None
 
     def restricts(self, workspace: Workspace, *effects: str) -> bool:
-        engine = self.engine_for(workspace)
-        return bool(engine and engine.custom_rules.intersection(effects))
+        runtime = self.runtime_for(workspace)
+        return bool(runtime and runtime.custom_rules.intersection(effects))
 
     async def objections(
         self, workspace: Workspace, calls: Sequence[JsonObject]
     ) -> list[list[JsonObject]]:
         """For each call's `operator_facts`, in order. Raises Unavailable."""
-        engine = self.engine_for(workspace)
-        assert engine is not None
-        answer = await engine.query("callgate.operator.objections_to_each", {"calls": calls})
+        runtime = self.runtime_for(workspace)
+        assert runtime is not None
+        answer = await runtime.query("callgate.operator.objections_to_each", {"calls": calls})
         return list(answer.result)
 
     async def findings(self) -> list[Finding]:
-        found = [each for engine in self.engines.values() for each in await engine.findings()]
+        found = [each for runtime in self.runtimes.values() for each in await runtime.findings()]
         for workspace in await asyncio.to_thread(lambda: list(_with_policies(self.files))):
             state = (
                 "only its deny and ask apply; name it with --policies for the rest"
-                if workspace in self.engines
+                if workspace in self.runtimes
                 else "it is new, and applies from the next start"
             )
             message = f"{workspace / WORKSPACE_POLICIES}: {state}"
@@ -58,11 +58,11 @@ class WorkspaceRego:
         return [each for each in found if each.level != "ok"]
 
 
-class _PlainFilesVetter(Vetter):
-    async def vet(self, folder: Path | None) -> Vetted:
+class _PlainFilesLinter(Linter):
+    async def lint(self, folder: Path | None) -> LintResult:
         assert folder is not None
         await asyncio.to_thread(_require_plain_files, folder)
-        return await super().vet(folder)
+        return await super().lint(folder)
 
 
 def _require_plain_files(folder: Path) -> None:
@@ -89,10 +89,10 @@ def _with_policies(files: OperatorFiles) -> Iterator[Path]:
 @asynccontextmanager
 async def open_workspace_rego(files: OperatorFiles, opa: OpaConfig) -> AsyncIterator[WorkspaceRego]:
     """Raises ConfigError for broken Rego, and Unavailable without OPA."""
-    config, engines = OpaConfig(timeout_s=opa.timeout_s), {}
+    config, runtimes = OpaConfig(timeout_s=opa.timeout_s), {}
     async with AsyncExitStack() as stack:
         for workspace in await asyncio.to_thread(lambda: list(_with_policies(files))):
-            vetter = _PlainFilesVetter((), files.state_dir)
-            opening = open_engine(config, files.state_dir, workspace / WORKSPACE_POLICIES, vetter)
-            engines[workspace] = await stack.enter_async_context(opening)
-        yield WorkspaceRego(files, engines)
+            linter = _PlainFilesLinter((), files.state_dir)
+            opening = open_runtime(config, files.state_dir, workspace / WORKSPACE_POLICIES, linter)
+            runtimes[workspace] = await stack.enter_async_context(opening)
+        yield WorkspaceRego(files, runtimes)

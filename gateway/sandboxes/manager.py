@@ -23,11 +23,11 @@ from gateway.sandboxes.backends.base import SESSION_LABEL, SPARE_LABEL, Backend,
 from gateway.sandboxes.backends.docker.backend import open_docker
 from gateway.sandboxes.backends.volumes import Volumes
 from gateway.sandboxes.config import SandboxConfig
-from gateway.sandboxes.launcher import Launcher, Live
-from gateway.sandboxes.mounts.host_volumes import open_folders
-from gateway.sandboxes.ownership import Tenure
-from gateway.sandboxes.pool import Pool, Shape
-from gateway.sandboxes.session_sandbox import Slot
+from gateway.sandboxes.launcher import Launcher, RunningSandbox
+from gateway.sandboxes.mounts.host_volumes import open_host_volumes
+from gateway.sandboxes.ownership import Ownership
+from gateway.sandboxes.pool import Pool, SessionTemplate
+from gateway.sandboxes.session_sandbox import SessionSandbox
 
 log = structlog.get_logger()
 # Of these session ids, the ones that have ended or that no replica knows.
@@ -54,11 +54,11 @@ async def open_sandboxes(
     """
     # The same after a restart, so that the spares which a crash left are known for its own.
     replica = hashlib.sha256(f"{socket.gethostname()}:{files.state_dir!a}".encode()).hexdigest()
-    tenure = Tenure(replica[:16], lapsed)
+    ownership = Ownership(replica[:16], lapsed)
     profiles = profiles or {}
     configs = (config, *profiles.values())
-    async with _open_backend(configs, files, gateway_id, tenure) as (backend, volumes):
-        launcher = Launcher(backend, volumes, gateway_id, tenure, connections, config, profiles)
+    async with _open_backend(configs, files, gateway_id, ownership) as (backend, volumes):
+        launcher = Launcher(backend, volumes, gateway_id, ownership, connections, config, profiles)
         shortest = min(each.idle_timeout_s for each in configs)
         manager = SandboxManager(launcher, rules, min(_TIDY_EVERY_S, shortest / 4))
         async with aclosing(manager):
@@ -67,7 +67,7 @@ async def open_sandboxes(
 
 @asynccontextmanager
 async def _open_backend(
-    configs: Sequence[SandboxConfig], files: OperatorFiles, gateway_id: str, tenure: Tenure
+    configs: Sequence[SandboxConfig], files: OperatorFiles, gateway_id: str, ownership: Ownership
 ) -> AsyncIterator[tuple[Backend, Volumes]]:
     if configs[0].backend == "kubernetes":
         try:
@@ -76,12 +76,12 @@ async def _open_backend(
             raise ConfigError(
                 f"The Kubernetes backend needs {error.name}: install callgate[kubernetes]."
             ) from error
-        async with open_kubernetes(configs[0], files, gateway_id, tenure) as opened:
+        async with open_kubernetes(configs[0], files, gateway_id, ownership) as opened:
             yield opened
         return
     async with (
         open_docker(configs[0], gateway_id) as engine,
-        open_folders(engine, configs, files, gateway_id) as folders,
+        open_host_volumes(engine, configs, files, gateway_id) as folders,
     ):
         yield engine, folders
 
@@ -92,7 +92,7 @@ class SandboxManager:
     def __init__(self, launcher: Launcher, rules: BoundarySource, tidy_every_s: float) -> None:
         self._launcher = launcher
         self._rules = rules
-        self._slots: dict[str, Slot] = {}
+        self._sandboxes: dict[str, SessionSandbox] = {}
         # A call that was on its way when its session ended must not start a new sandbox.
         self._released: deque[str] = deque(maxlen=1024)
         self._pool = Pool(launcher.config.pool_size)
@@ -103,59 +103,59 @@ class SandboxManager:
     @asynccontextmanager
     async def use(self, session: Session) -> AsyncIterator[Sandbox]:
         rules = await self._rules.boundary_rules(session)
-        slot = self._slot(session)
-        live = slot.ready(rules) or await self._ensure(slot, rules)
-        slot.enter(live)
+        sandbox = self._sandbox(session)
+        running = sandbox.ready(rules) or await self._ensure(sandbox, rules)
+        sandbox.enter(running)
         try:
-            yield live.runner
+            yield running.runner
         finally:
-            slot.leave(live)
+            sandbox.leave(running)
 
     @asynccontextmanager
     async def rejoin(self, session: Session, runner_id: str) -> AsyncIterator[Sandbox]:
-        slot = self._slots.get(session.id)
-        live = slot.live if slot else None
-        if slot is None or live is None or live.runner.runner_id != runner_id:
+        sandbox = self._sandboxes.get(session.id)
+        running = sandbox.running if sandbox else None
+        if sandbox is None or running is None or running.runner.runner_id != runner_id:
             raise OutcomeUnknown("The sandbox that ran this call is gone.")
-        slot.enter(live)
+        sandbox.enter(running)
         try:
-            yield live.runner
+            yield running.runner
         finally:
-            slot.leave(live)
+            sandbox.leave(running)
 
     @property
     def storage_identity(self) -> tuple[str, str]:
         return self._launcher.volumes.identity
 
     def is_running(self, session_id: str) -> bool:
-        slot = self._slots.get(session_id)
-        return slot is not None and slot.live is not None
+        sandbox = self._sandboxes.get(session_id)
+        return sandbox is not None and sandbox.running is not None
 
     def take_notices(self, session_id: str) -> Sequence[str]:
-        slot = self._slots.get(session_id)
-        if slot is None or slot.notice is None:
+        sandbox = self._sandboxes.get(session_id)
+        if sandbox is None or sandbox.notice is None:
             return ()
-        notice, slot.notice = slot.notice, None
+        notice, sandbox.notice = sandbox.notice, None
         return (notice,)
 
     async def refresh(self, session: Session) -> None:
-        if slot := self._slots.get(session.id):
-            slot.session = session
-            await self._refresh(slot)
+        if sandbox := self._sandboxes.get(session.id):
+            sandbox.session = session
+            await self._refresh(sandbox)
 
     async def refresh_all(self) -> None:
-        await asyncio.gather(*map(self._refresh, tuple(self._slots.values())))
+        await asyncio.gather(*map(self._refresh, tuple(self._sandboxes.values())))
 
     async def boundary(self, session: Session) -> Boundary:
         rules = await self._rules.boundary_rules(session)
-        with closing(await self._launcher.view(session, rules)) as view:
-            layout = await view.layout()
+        with closing(await self._launcher.tracker(session, rules)) as tracker:
+            mount_set = await tracker.mount_set()
         landlock = () if self._landlock else (_NO_LANDLOCK,)
         return Boundary(
-            masked=layout.masked,
-            read_only=layout.read_only,
+            masked=mount_set.masked,
+            read_only=mount_set.read_only,
             hosts=tuple(dict.fromkeys((*rules.allowed_hosts, *session.opened_hosts))),
-            unenforced=(*rules.unenforced, *layout.unenforced, *landlock),
+            unenforced=(*rules.unenforced, *mount_set.unenforced, *landlock),
         )
 
     async def release(self, session: Session) -> None:
@@ -165,9 +165,9 @@ class SandboxManager:
         """Deletes a kept workspace's files. A bound one is the operator's, and is left alone."""
         if workspace.host_path is not None:
             return
-        for slot in self._slots.values():
-            if slot.session.workspace == workspace:
-                slot.stop("its workspace was deleted")
+        for sandbox in self._sandboxes.values():
+            if sandbox.session.workspace == workspace:
+                sandbox.stop("its workspace was deleted")
         await self._launcher.volumes.delete_workspace(workspace)
 
     async def adopt(self, session: Session, epoch: int = 0) -> None:
@@ -175,16 +175,16 @@ class SandboxManager:
 
         Whoever was attached is cut off, and so is anyone who comes later with a lower epoch.
         """
-        if not self._launcher.tenure.holds(session.id):
+        if not self._launcher.ownership.holds(session.id):
             await self.abandon(session.id)  # What an earlier lease left here.
-        self._launcher.tenure.begin(session.id, epoch)
+        self._launcher.ownership.begin(session.id, epoch)
         await self._take_over(session, await self._launcher.backend.list(session.id))
 
     async def abandon(self, session_id: str) -> None:
         """Detaches, and leaves the container and the home to the session's next owner."""
-        self._launcher.tenure.lose(session_id)
-        if slot := self._slots.pop(session_id, None):
-            await asyncio.shield(self._launcher.spawn(self._close(slot, "it was taken over")))
+        self._launcher.ownership.lose(session_id)
+        if sandbox := self._sandboxes.pop(session_id, None):
+            await asyncio.shield(self._launcher.spawn(self._close(sandbox, "it was taken over")))
 
     async def sweep(self, owned: Mapping[str, Session], ended: EndedAmong | None = None) -> None:
         """Adopts what was left for this replica's sessions, and removes what ended ones left.
@@ -199,18 +199,18 @@ class SandboxManager:
         await asyncio.gather(
             *(self._take_over(owned[each], containers[each]) for each in containers.keys() & owned)
         )
-        others = {*homes, *containers} - {*owned, *self._slots}
+        others = {*homes, *containers} - {*owned, *self._sandboxes}
         candidates = {each for each in others if not self._is_in_use(containers.get(each, ()))}
         dead = candidates.intersection(await ended(candidates - {""})) if ended else others
         dead |= candidates & {""}
-        dead -= self._slots.keys()
+        dead -= self._sandboxes.keys()
         await asyncio.gather(
             *(launcher.remove(found.name) for each in dead for found in containers.get(each, ()))
         )
         for session_id in dead & homes:
             await volumes.delete_home(session_id)
         if others == dead:  # Otherwise any of them could be another replica's.
-            sessions = (*owned.values(), *(slot.session for slot in self._slots.values()))
+            sessions = (*owned.values(), *(sandbox.session for sandbox in self._sandboxes.values()))
             await volumes.drop_empty_workspaces({session.workspace for session in sessions})
 
     async def findings(self) -> list[Finding]:
@@ -231,17 +231,17 @@ class SandboxManager:
         """
         if not self._launcher.config.pool_size:
             return template
-        wanted = Shape(template, fresh_workspace)
+        wanted = SessionTemplate(template, fresh_workspace)
         spare = self._pool.take(wanted)
         if self._pool.should_become(wanted):
             self._discard_spares()
             self._pool.shape = wanted
         for session in self._pool.mint(self._launcher.room):
-            self._launcher.tenure.spares.add(session.id)
-            self._launcher.spawn(self._warm(self._slot(session)))
+            self._launcher.ownership.spares.add(session.id)
+            self._launcher.spawn(self._warm(self._sandbox(session)))
         if spare is None:
             return template
-        self._launcher.tenure.spares.discard(spare.id)
+        self._launcher.ownership.spares.discard(spare.id)
         self.take_notices(spare.id)
         return replace(template, id=spare.id, workspace=spare.workspace)
 
@@ -249,41 +249,43 @@ class SandboxManager:
         self._closed = True
         self._tidying.cancel()
         self._discard_spares()
-        slots = tuple(self._slots.values())
-        await asyncio.gather(*(self._close(slot, "the gateway is stopping") for slot in slots))
+        sandboxes = tuple(self._sandboxes.values())
+        await asyncio.gather(
+            *(self._close(sandbox, "the gateway is stopping") for sandbox in sandboxes)
+        )
         await self._launcher.finish_tasks()
         await self._launcher.remove_leftovers()
 
-    def _slot(self, session: Session) -> Slot:
-        self._launcher.tenure.require(session.id)
-        slot = self._slots.get(session.id)
-        if slot is None:
+    def _sandbox(self, session: Session) -> SessionSandbox:
+        self._launcher.ownership.require(session.id)
+        sandbox = self._sandboxes.get(session.id)
+        if sandbox is None:
             if self._closed or session.id in self._released:
                 raise Unavailable("The session has ended, or the gateway is stopping.")
-            slot = self._slots[session.id] = Slot(session, self._launcher)
-        slot.session = session
-        return slot
+            sandbox = self._sandboxes[session.id] = SessionSandbox(session, self._launcher)
+        sandbox.session = session
+        return sandbox
 
-    async def _ensure(self, slot: Slot, rules: BoundaryRules) -> Live:
-        if slot.live is None:
-            await self._launcher.backend.prepare(self._launcher.config_for(slot.session))
+    async def _ensure(self, sandbox: SessionSandbox, rules: BoundaryRules) -> RunningSandbox:
+        if sandbox.running is None:
+            await self._launcher.backend.prepare(self._launcher.config_for(sandbox.session))
             # A build can take minutes, and the rules may not have stood still.
-            rules = await self._rules.boundary_rules(slot.session)
-        live = await asyncio.shield(self._launcher.spawn(slot.ensure(rules)))
-        self._landlock = live.runner.landlock
-        return live
+            rules = await self._rules.boundary_rules(sandbox.session)
+        running = await asyncio.shield(self._launcher.spawn(sandbox.ensure(rules)))
+        self._landlock = running.runner.landlock
+        return running
 
-    async def _refresh(self, slot: Slot) -> None:
+    async def _refresh(self, sandbox: SessionSandbox) -> None:
         try:
-            rules = await self._rules.boundary_rules(slot.session)
+            rules = await self._rules.boundary_rules(sandbox.session)
         except CallgateError:
-            slot.stop("its rules could not be read")
+            sandbox.stop("its rules could not be read")
         else:
-            await asyncio.shield(self._launcher.spawn(slot.refresh(rules)))
+            await asyncio.shield(self._launcher.spawn(sandbox.refresh(rules)))
 
     def _is_in_use(self, containers: Sequence[Container]) -> bool:
         """By another replica, with no session to show for it: a spare, or a clean-up job."""
-        own = self._launcher.tenure.replica
+        own = self._launcher.ownership.replica
         return any(
             (each.running or each.starting)
             and (SESSION_LABEL not in each.labels or each.labels.get(SPARE_LABEL, own) != own)
@@ -294,7 +296,7 @@ class SandboxManager:
         """Keeps the newest that runs, which is listed first."""
         launcher = self._launcher
         for container in containers:
-            if launcher.has(container.name) or not launcher.tenure.holds(session.id):
+            if launcher.has(container.name) or not launcher.ownership.holds(session.id):
                 continue
             if not (container.running and await self._attach(session, container)):
                 await launcher.remove(container.name)
@@ -303,33 +305,33 @@ class SandboxManager:
         """False if the container is of no use to anyone."""
         try:
             rules = await self._rules.boundary_rules(session)
-            slot = self._slot(session)
-            if slot.live or self._launcher.is_starting(session.id):
+            sandbox = self._sandbox(session)
+            if sandbox.running or self._launcher.is_starting(session.id):
                 return False
-            await asyncio.shield(self._launcher.spawn(slot.adopt(rules, container)))
+            await asyncio.shield(self._launcher.spawn(sandbox.adopt(rules, container)))
         except CallgateError as error:
             log.warning("sandbox.not_adopted", session_id=session.id, reason=error.detail)
-            return not self._launcher.tenure.holds(session.id)
+            return not self._launcher.ownership.holds(session.id)
         return True
 
-    async def _close(self, slot: Slot, reason: str) -> None:
-        if slot.live and not self._launcher.tenure.holds(slot.session.id):
-            await slot.live.runner.aclose()  # First, so that closing the slot cannot stop it.
-        await slot.close(reason)
+    async def _close(self, sandbox: SessionSandbox, reason: str) -> None:
+        if sandbox.running and not self._launcher.ownership.holds(sandbox.session.id):
+            await sandbox.running.runner.aclose()  # First, so that closing the slot cannot stop it.
+        await sandbox.close(reason)
 
     async def _release(self, session_id: str) -> None:
         self._released.append(session_id)
-        self._launcher.tenure.spares.discard(session_id)
-        if slot := self._slots.pop(session_id, None):
-            await slot.close("its session ended")
-        self._launcher.tenure.forget(session_id)
+        self._launcher.ownership.spares.discard(session_id)
+        if sandbox := self._sandboxes.pop(session_id, None):
+            await sandbox.close("its session ended")
+        self._launcher.ownership.forget(session_id)
         with suppress(Unavailable):  # The next start sweeps what is left.
             await self._launcher.volumes.delete_home(session_id)
 
-    async def _warm(self, slot: Slot) -> None:
+    async def _warm(self, sandbox: SessionSandbox) -> None:
         # Not before the image is there, or stopping the gateway would wait for the build.
         if all(finding.level != "failure" for finding in await self._launcher.backend.findings()):
-            await slot.ensure(await self._rules.boundary_rules(slot.session))
+            await sandbox.ensure(await self._rules.boundary_rules(sandbox.session))
 
     def _discard_spares(self) -> None:
         fresh = self._pool.shape is not None and self._pool.shape.fresh_workspace
@@ -345,15 +347,18 @@ class SandboxManager:
         while True:
             await asyncio.sleep(every_s)
             spares = {spare.id for spare in self._pool.spares}
-            for slot in self._slots.values():
-                live, limit = slot.live, self._launcher.config_for(slot.session).idle_timeout_s
-                if not self._launcher.tenure.holds(slot.session.id):
+            for sandbox in self._sandboxes.values():
+                running, limit = (
+                    sandbox.running,
+                    self._launcher.config_for(sandbox.session).idle_timeout_s,
+                )
+                if not self._launcher.ownership.holds(sandbox.session.id):
                     continue
-                if slot.session.id in spares:
-                    if live is None and self._launcher.room > len(spares):
-                        self._launcher.spawn(self._warm(slot))
-                elif live and not live.users and time.monotonic() - live.last_used > limit:
-                    slot.stop(f"it was idle for {limit:g} s")
+                if sandbox.session.id in spares:
+                    if running is None and self._launcher.room > len(spares):
+                        self._launcher.spawn(self._warm(sandbox))
+                elif running and not running.users and time.monotonic() - running.last_used > limit:
+                    sandbox.stop(f"it was idle for {limit:g} s")
             await asyncio.wait(
                 [
                     self._launcher.spawn(self._launcher.remove_leftovers()),

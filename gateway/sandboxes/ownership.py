@@ -8,7 +8,7 @@ from gateway.core.errors import Unavailable
 _LOSSES_KEPT = 4096
 
 
-class Tenure:
+class Ownership:
     def __init__(self, replica: str, lapsed: Callable[[str], bool]) -> None:
         self.replica = replica
         # Ids of the sessions that sandboxes were started ahead for.

@@ -9,7 +9,7 @@ from gateway.core.values import new_id
 
 
 @dataclass(frozen=True, slots=True)
-class Shape:
+class SessionTemplate:
     """What a spare must share with a new session: mounts and labels are fixed at creation."""
 
     template: Session
@@ -35,18 +35,18 @@ class Pool:
     """Decides which spares to keep. No I/O."""
 
     def __init__(self, size: int) -> None:
-        self.shape: Shape | None = None
+        self.shape: SessionTemplate | None = None
         self.spares: deque[Session] = deque()
         self._size = size
         self._last_miss: tuple[object, ...] | None = None
 
-    def take(self, wanted: Shape) -> Session | None:
+    def take(self, wanted: SessionTemplate) -> Session | None:
         if self.shape and self.shape.key == wanted.key:
             self._last_miss = None
             return self.spares.popleft() if self.spares else None
         return None
 
-    def should_become(self, wanted: Shape) -> bool:
+    def should_become(self, wanted: SessionTemplate) -> bool:
         """One odd session does not empty the pool; two alike in a row do."""
         if self.shape and self.shape.key == wanted.key:
             return False

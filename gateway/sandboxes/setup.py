@@ -4,10 +4,10 @@ import re
 
 from gateway.core.network import SANDBOX_FILES_DIR, ConnectionHandler
 from gateway.core.sessions import Session
-from gateway.sandboxes.backends.volumes import View
+from gateway.sandboxes.backends.volumes import MountTracker
 from gateway.sandboxes.channel import RunnerSetup
 from gateway.sandboxes.config import SandboxConfig
-from gateway.sandboxes.mounts.tracker import Layout
+from gateway.sandboxes.mounts.tracker import MountSet
 
 # At the system level, so that the repository's and the user's own settings still win.
 _GIT_CONFIG = f"""\
@@ -23,12 +23,12 @@ _GIT_CONFIG = f"""\
 def runner_setup(
     session: Session,
     config: SandboxConfig,
-    view: View,
-    layout: Layout,
+    tracker: MountTracker,
+    mount_set: MountSet,
     connections: ConnectionHandler,
 ) -> RunnerSetup:
-    user = view.ground.user
-    excludes = "".join(f"{line}\n" for line in layout.git_excludes)
+    user = tracker.base.user
+    excludes = "".join(f"{line}\n" for line in mount_set.git_excludes)
     return RunnerSetup(
         env={
             "USER": user.name,
@@ -37,17 +37,17 @@ def runner_setup(
             # The system's packages are read-only here, so pip can only install into the home.
             "PIP_BREAK_SYSTEM_PACKAGES": "1",
             **connections.sandbox_env(),
-            **view.rules.env,
+            **tracker.rules.env,
         },
         files={
             **connections.sandbox_files(),
             "gitconfig": _GIT_CONFIG,
             "git-excludes": excludes.encode(errors="replace"),
         },
-        read_denied=view.rules.read_denied,
-        secrets=view.rules.secrets,
-        unsearched=view.rules.unsearched,
-        watched_mounts=(*layout.masked, *layout.read_only),
+        read_denied=tracker.rules.read_denied,
+        secrets=tracker.rules.secrets,
+        unsearched=tracker.rules.unsearched,
+        watched_mounts=(*mount_set.masked, *mount_set.read_only),
         git_name=session.principal,
         git_email=_email(session.principal),
         memory_mb=config.memory_mb,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy import URL
 
 from gateway.audit.keys import Keyring
-from gateway.audit.log import Journal, open_journal
+from gateway.audit.log import AuditLog, open_audit_log
 from gateway.audit.pruning import prune
 from gateway.audit.redaction import Redactor
 from gateway.audit.telemetry.metrics import Metrics
@@ -19,45 +19,45 @@ from gateway.calls.approvals.grants import Grants
 from gateway.calls.approvals.service import Approvals
 from gateway.calls.approvals.webhook.service import Webhook, open_webhook
 from gateway.calls.closing import SessionCloser
-from gateway.calls.executors import Workers
+from gateway.calls.executors import Executors
 from gateway.calls.history.retention import forget_calls_ended_before
 from gateway.calls.ledger import Ledger
-from gateway.calls.pipeline import Parts
+from gateway.calls.pipeline import PipelineDeps
 from gateway.calls.recovery import Recovery
 from gateway.calls.service import Calls
 from gateway.calls.supervisor import Supervisor
-from gateway.calls.transitions import Steps
+from gateway.calls.transitions import Transitions
 from gateway.core.identity import BUILT_IN_ROLES, Role
 from gateway.core.sandbox import Attempt, GatewayTool
 from gateway.core.sessions import Session
 from gateway.core.tasks import in_background, repeating
-from gateway.core.tools.call import OUTSIDE_PREFIX, ToolResult
+from gateway.core.tools.call import UPSTREAM_PREFIX, ToolResult
 from gateway.core.values import now
-from gateway.policy.authorizer import Permissions
-from gateway.policy.engine import Policy, open_policy
-from gateway.policy.transfer_authorizer import TransferJudge
+from gateway.policy.authorizer import CallAuthorizer
+from gateway.policy.engine import PolicyEngine, open_policy
+from gateway.policy.transfer_authorizer import TransferAuthorizer
 from gateway.sandboxes.egress.service import Egress, open_egress
 from gateway.sandboxes.manager import SandboxManager, open_sandboxes
-from gateway.server.api.forwarding import Relay, open_relay
+from gateway.server.api.forwarding import Forwarder, open_forwarder
 from gateway.server.api.services import Services
 from gateway.server.auth.tokens import REVOKED_TOPIC, Tokens
 from gateway.server.config import Config
-from gateway.server.health import Diagnosis
+from gateway.server.health import HealthChecks
 from gateway.server.state_dir import StateDirectory
 from gateway.sessions.quotas import Quotas
 from gateway.sessions.registry import SessionRegistry
 from gateway.sessions.service import Sessions
-from gateway.sessions.workspaces.service import Catalogue
+from gateway.sessions.workspaces.service import Workspaces
 from gateway.sessions.workspaces.transfers import Transfers
 from gateway.store.database import Database, open_database
 from gateway.store.engine import database_location, is_sqlite
 from gateway.store.shared_storage import require_same_storage
 from gateway.tools.context.service import Contexts
-from gateway.tools.service import Toolbox
-from gateway.tools.session import session_tools
+from gateway.tools.service import SessionTools
+from gateway.tools.session import session_changing_tools
 from gateway.tools.skills.service import Skills
-from gateway.tools.upstream.containers import Containers, Guests, Switchboard
-from gateway.tools.upstream.service import Outside
+from gateway.tools.upstream.containers import Containers, ServerSessions, StdioRouter
+from gateway.tools.upstream.service import UpstreamServers
 from gateway.tools.upstream.transports import Transports
 
 if TYPE_CHECKING:
@@ -69,18 +69,18 @@ _LONGEST_BETWEEN_PRUNINGS_S = 3600
 
 @dataclass(frozen=True, slots=True)
 class _Resources:
-    journal: Journal
+    audit_log: AuditLog
     database: Database
     # Both are None on SQLite.
     lease: "Lease | None"
-    relay: Relay | None
+    forwarder: Forwarder | None
     quotas: Quotas
     registry: SessionRegistry
-    policy: Policy
+    policy: PolicyEngine
     egress: Egress
     sandboxes: SandboxManager
     webhook: Webhook
-    outside: Outside
+    upstream: UpstreamServers
 
 
 @asynccontextmanager
@@ -93,7 +93,7 @@ async def open_gateway(
         services = _wire(stack, config, redactor, resources)
         stack.push_async_callback(services.calls.supervisor.stop)
         await _recover(stack, services, resources)
-        resources.outside.start()
+        resources.upstream.start()
         limits_s = (config.calls.retention_s, config.audit.retention_s)
         shortest_s = min(
             *limits_s, config.sessions.idle_timeout_s, config.kept_workspaces.shortest_s
@@ -108,25 +108,27 @@ async def _open_resources(
 ) -> _Resources:
     enter = stack.enter_async_context
     files = config.operator_files()
-    journal = open_journal(config.audit, config.state_dir, redactor)
-    stack.callback(journal.log_head)
+    audit_log = open_audit_log(config.audit, config.state_dir, redactor)
+    stack.callback(audit_log.log_head)
     location = database_location(config.database, config.state_dir)
-    database = await enter(open_database(location, journal))
+    database = await enter(open_database(location, audit_log))
     quotas = Quotas(config.quota, config.quotas)
     registry = SessionRegistry(database, quotas)
-    lease = relay = None
+    lease = forwarder = None
     if not is_sqlite(location):
         redactor.add(*filter(None, [location.password]))
-        lease = await _hold_lease(stack, database, location, own_url, journal.keyring)
+        lease = await _hold_lease(stack, database, location, own_url, audit_log.keyring)
         admin_token = StateDirectory(config).token(Role.ADMIN, create=True)
-        relay = await enter(open_relay(database, registry, lease, admin_token))
+        forwarder = await enter(open_forwarder(database, registry, lease, admin_token))
     policy = await enter(open_policy(files, config.opa, config.hooks))
-    guests = Guests(registry)
-    egress = await enter(open_egress(config.egress, config.state_dir, policy, guests, database))
+    server_sessions = ServerSessions(registry)
+    egress = await enter(
+        open_egress(config.egress, config.state_dir, policy, server_sessions, database)
+    )
     redactor.add(*egress.secrets)
     installation = await database.installation_id()
     profiles = config.profile_sandboxes() | config.server_sandboxes()
-    sandbox, connections = config.default_sandbox(), Switchboard(guests, egress)
+    sandbox, connections = config.default_sandbox(), StdioRouter(server_sessions, egress)
 
     def lapsed(session_id: str) -> bool:
         return lease is not None and lease.lapsed and session_id in registry.open
@@ -138,25 +140,27 @@ async def _open_resources(
         await require_same_storage(database, *sandboxes.storage_identity)
     policy.on_change(sandboxes.refresh_all)
     policy.on_change(egress.rejudge)
-    transports = Transports(Containers(guests, sandboxes), config.egress.ca_bundle)
-    outside = await enter(aclosing(Outside(config.mcp_servers, config.mcp_registry, transports)))
-    redactor.add(*outside.secrets)
+    transports = Transports(Containers(server_sessions, sandboxes), config.egress.ca_bundle)
+    upstream = await enter(
+        aclosing(UpstreamServers(config.mcp_servers, config.mcp_registry, transports))
+    )
+    redactor.add(*upstream.secrets)
     public_url = config.public_url or own_url.rstrip("/")
     webhook = await enter(
         open_webhook(config.approvals, config.state_dir, public_url, redactor, database)
     )
     return _Resources(
-        journal,
+        audit_log,
         database,
         lease,
-        relay,
+        forwarder,
         quotas,
         registry,
         policy,
         egress,
         sandboxes,
         webhook,
-        outside,
+        upstream,
     )
 
 
@@ -179,51 +183,59 @@ def _wire(stack: AsyncExitStack, config: Config, redactor: Redactor, using: _Res
     stack.enter_context(database.signals.listen(REVOKED_TOPIC, tokens.forget))
     sessions = _sessions(config, using)
     grants = Grants(database, redactor)
-    judge = Permissions(using.policy, sandboxes, grants, using.outside)
-    path_judge = TransferJudge(using.policy, judge, grants)
+    authorizer = CallAuthorizer(using.policy, sandboxes, grants, using.upstream)
+    path_authorizer = TransferAuthorizer(using.policy, authorizer, grants)
     skills = Skills(config.skills, config.operator_files().workspaces, using.policy)
-    toolbox = Toolbox(using.policy, registry, using.outside, skills)
-    steps = Steps(Ledger(database), Approvals(database, config.approvals, using.webhook), registry)
-    workers = Workers(sandboxes, _gateway_tools(using, sessions, toolbox))
+    session_tools = SessionTools(using.policy, registry, using.upstream, skills)
+    transitions = Transitions(
+        Ledger(database), Approvals(database, config.approvals, using.webhook), registry
+    )
+    executors = Executors(sandboxes, _gateway_tools(using, sessions, session_tools))
     tracer = stack.enter_context(open_tracer())
     until_owner = using.lease.until_held if using.lease else _always_owner
-    parts = Parts(steps, judge, workers, using.egress.watch, until_owner)
-    supervisor = Supervisor(parts, tracer.call_ended)
-    calls = Calls(config.calls, steps, supervisor, database.signals, using.quotas, redactor)
-    diagnosis = Diagnosis(
-        database, using.policy, judge, sandboxes, sessions, toolbox, lambda: supervisor.draining
+    deps = PipelineDeps(transitions, authorizer, executors, using.egress.watch, until_owner)
+    supervisor = Supervisor(deps, tracer.call_ended)
+    calls = Calls(config.calls, transitions, supervisor, database.signals, using.quotas, redactor)
+    health = HealthChecks(
+        database,
+        using.policy,
+        authorizer,
+        sandboxes,
+        sessions,
+        session_tools,
+        lambda: supervisor.draining,
     )
     metrics = Metrics()
-    using.journal.subscribe(metrics.observe)
+    using.audit_log.subscribe(metrics.observe)
     return Services(
         config=config,
         database=database,
-        relay=using.relay,
-        journal=using.journal,
+        forwarder=using.forwarder,
+        audit_log=using.audit_log,
         metrics=metrics,
         tokens=tokens,
         sessions=sessions,
-        toolbox=toolbox,
+        session_tools=session_tools,
         contexts=Contexts(
             using.policy,
-            judge,
+            authorizer,
             sandboxes,
-            toolbox,
+            session_tools,
             config.default_sandbox(),
             config.profile_sandboxes(),
         ),
         closer=SessionCloser(registry, calls, grants, sandboxes, using.egress.close_session),
-        workspaces=Catalogue(
+        workspaces=Workspaces(
             config.kept_workspaces, database, sessions.bound, sandboxes.delete_workspace
         ),
-        transfers=Transfers(config.transfers, registry, sandboxes, path_judge, database),
+        transfers=Transfers(config.transfers, registry, sandboxes, path_authorizer, database),
         calls=calls,
-        approvals=steps.approvals,
+        approvals=transitions.approvals,
         grants=grants,
-        judge=judge,
+        authorizer=authorizer,
         policy=using.policy,
-        findings=diagnosis.quick,
-        diagnose=diagnosis.thorough,
+        findings=health.quick,
+        diagnose=health.thorough,
     )
 
 
@@ -251,15 +263,15 @@ def _sessions(config: Config, using: _Resources) -> Sessions:
 
 
 def _gateway_tools(
-    using: _Resources, sessions: Sessions, toolbox: Toolbox
+    using: _Resources, sessions: Sessions, session_tools: SessionTools
 ) -> dict[str, GatewayTool]:
     return {
         "WebFetch": _web_fetch(using.egress),
-        **session_tools(sessions),
-        "ToolSearch": toolbox.tool_search,
-        "ConnectServer": toolbox.connect_server,
-        "Skill": toolbox.skill,
-        OUTSIDE_PREFIX: using.outside.run,
+        **session_changing_tools(sessions),
+        "ToolSearch": session_tools.tool_search,
+        "ConnectServer": session_tools.connect_server,
+        "Skill": session_tools.skill,
+        UPSTREAM_PREFIX: using.upstream.run,
     }
 
 
@@ -298,7 +310,7 @@ async def _forget_old(services: Services) -> None:
         if not services.calls.supervisor.in_session(session.id):
             await services.closer.close(session, None)
     await forget_calls_ended_before(database, now() - timedelta(seconds=config.calls.retention_s))
-    keyring = services.journal.keyring
+    keyring = services.audit_log.keyring
     await prune(database, keyring, now() - timedelta(seconds=config.audit.retention_s))
-    services.journal.log_head()
+    services.audit_log.log_head()
     await services.workspaces.delete_expired()

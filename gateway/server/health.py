@@ -10,23 +10,23 @@ from gateway.core.health import Finding
 from gateway.core.identity import DEFAULT_TENANT
 from gateway.core.sessions import Mode, Session
 from gateway.core.values import new_id
-from gateway.policy.authorizer import Permissions
-from gateway.policy.engine import Policy
+from gateway.policy.authorizer import CallAuthorizer
+from gateway.policy.engine import PolicyEngine
 from gateway.sandboxes.manager import SandboxManager
 from gateway.sessions.service import Sessions
 from gateway.sessions.workspaces.resolve import find_workspace
 from gateway.store.database import Database
-from gateway.tools.service import Toolbox
+from gateway.tools.service import SessionTools
 
 
 @dataclass(frozen=True, slots=True)
-class Diagnosis:
+class HealthChecks:
     database: Database
-    policy: Policy
-    judge: Permissions
+    policy: PolicyEngine
+    authorizer: CallAuthorizer
     sandboxes: SandboxManager
     sessions: Sessions
-    toolbox: Toolbox
+    session_tools: SessionTools
     is_draining: Callable[[], bool]
 
     async def quick(self) -> list[Finding]:
@@ -45,7 +45,7 @@ class Diagnosis:
             tried = await self._try_sandbox()
         except CallgateError as error:
             tried = [Finding(part="sandbox", level="failure", message=error.detail)]
-        return [*await self.quick(), *tried, *await self.toolbox.findings()]
+        return [*await self.quick(), *tried, *await self.session_tools.findings()]
 
     async def _database(self) -> Finding:
         try:
@@ -59,7 +59,7 @@ class Diagnosis:
         session = Session(new_id("ses"), DEFAULT_TENANT, "doctor", workspace, Mode.PLAN)
         try:
             async with self.sandboxes.use(session):
-                missing = await self.judge.hook_findings(session)
+                missing = await self.authorizer.hook_findings(session)
         finally:
             await self.sandboxes.release(session)
             if workspace.fresh:

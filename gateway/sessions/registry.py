@@ -14,7 +14,7 @@ from gateway.core.sessions import Session, ShellState
 from gateway.core.values import Page, id_floor, now
 from gateway.sessions.ownership import owned_under
 from gateway.sessions.quotas import Quotas
-from gateway.sessions.request import Wish
+from gateway.sessions.request import SessionRequest
 from gateway.sessions.rows import columns_of, session_from, view_from
 from gateway.sessions.workspaces.resolve import enter_workspace, note_use
 from gateway.store.database import AnyRow, Database
@@ -102,15 +102,17 @@ class SessionRegistry:
         row = await self._database.row(select(sessions).where(*own))
         return None if row is None else (session_from(row), view_from(row))
 
-    async def add(self, wanted: Session, opener: Principal, wish: Wish) -> SessionView | None:
+    async def add(
+        self, wanted: Session, opener: Principal, request: SessionRequest
+    ) -> SessionView | None:
         """None if the principal has an open session of that name."""
 
         def add(transaction: Transaction) -> SessionView:
             self._quotas.require_room_for_session(transaction, wanted.tenant)
-            chosen = wish.agents is not None
+            chosen = request.agents is not None
             session = enter_workspace(transaction, wanted, opener, agents_chosen=chosen)
             owner = {"lease": transaction.lease, "epoch": 0}
-            columns = {**columns_of(session), **owner, "name": wish.name, "created_at": now()}
+            columns = {**columns_of(session), **owner, "name": request.name, "created_at": now()}
             row = transaction.connection.execute(self._insert, columns).first()
             if row is None:
                 raise _NameTaken

@@ -10,7 +10,7 @@ from gateway.core.values import JsonObject
 
 
 @dataclass(frozen=True, slots=True)
-class Wish:
+class SessionRequest:
     workspace: str | None = None
     mode: Mode | None = None
     settings: JsonObject | None = None

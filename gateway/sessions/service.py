@@ -13,7 +13,7 @@ from gateway.core.values import new_id
 from gateway.sessions import modes
 from gateway.sessions.config import BoundWorkspace
 from gateway.sessions.registry import SessionRegistry
-from gateway.sessions.request import Wish
+from gateway.sessions.request import SessionRequest
 from gateway.sessions.workspaces.resolve import find_workspace
 
 
@@ -31,26 +31,28 @@ class Sessions:
     take_spare: Callable[[Session], Session]
     rejudge_connections: Callable[[str], Awaitable[None]]
 
-    async def open(self, principal: Principal, wish: Wish) -> tuple[SessionView, bool]:
+    async def open(self, principal: Principal, request: SessionRequest) -> tuple[SessionView, bool]:
         """The session, and whether it is new."""
         while True:
-            if wish.name is not None and (found := await self.registry.named(principal, wish.name)):
+            if request.name is not None and (
+                found := await self.registry.named(principal, request.name)
+            ):
                 session, view = found
                 if not principal.may_enter(session.tenant, session.agents):
                     raise Conflict("A session of this name is open, and is not for you.")
-                wish.require_met_by(session)
+                request.require_met_by(session)
                 return view, False
-            if added := await self._add(principal, wish):
+            if added := await self._add(principal, request):
                 return added, True
 
-    async def _add(self, principal: Principal, wish: Wish) -> SessionView | None:
+    async def _add(self, principal: Principal, request: SessionRequest) -> SessionView | None:
         """None if another request has just taken the name."""
-        mode, settings, profile = wish.mode, wish.settings, wish.profile
+        mode, settings, profile = request.mode, request.settings, request.profile
         if profile is not None and not self._offers(profile, principal.tenant):
             raise InvalidInput("profile", f"there is no profile {profile!r}")
         if settings is not None:
             self.policy.check_layer(settings, trusted=principal.role is Role.ADMIN)
-        place = find_workspace(self.bound, principal.tenant, wish.workspace)
+        place = find_workspace(self.bound, principal.tenant, request.workspace)
         default = await self.policy.default_mode(place, settings, profile)
         modes.require_no_widening(principal, mode or default, default)
         session = Session(
@@ -61,14 +63,14 @@ class Sessions:
             mode=default,
             settings=settings,
             profile=profile,
-            agents=wish.agents_for(principal),
+            agents=request.agents_for(principal),
         )
         session = modes.in_mode(session, mode or default)
         await self._require_permitted(session, session.mode)
         session = self.take_spare(session)
         added = None
         try:
-            added = await self.registry.add(session, principal, wish)
+            added = await self.registry.add(session, principal, request)
         finally:
             if added is None:
                 await self.sandboxes.release(session)

@@ -15,7 +15,7 @@ from gateway.store import tables
 from gateway.store.engine import READ_CONNECTIONS, make_engine
 from gateway.store.migrate import migrate
 from gateway.store.signals import Signals
-from gateway.store.transaction import Fence, Journal, Transaction
+from gateway.store.transaction import EventSink, Fence, Transaction
 from gateway.store.writer import Writer, database_unavailable
 
 Result = TypeVar("Result")
@@ -25,11 +25,11 @@ AnyRow = Row[*tuple[Any, ...]]
 class Database:
     """Every method raises Unavailable if the database is down or its disk is full."""
 
-    def __init__(self, engine: Engine, journal: Journal) -> None:
+    def __init__(self, engine: Engine, audit_log: EventSink) -> None:
         self.signals = Signals()
         self.dialect = engine.dialect
         self._engine = engine
-        self._writer = Writer(engine, journal, self.signals)
+        self._writer = Writer(engine, audit_log, self.signals)
         self._readers = ThreadPoolExecutor(READ_CONNECTIONS, thread_name_prefix="database-reader")
 
     def fence_with(self, fence: Fence) -> None:
@@ -75,12 +75,12 @@ class Database:
 
 
 @asynccontextmanager
-async def open_database(url: URL, journal: Journal) -> AsyncIterator[Database]:
+async def open_database(url: URL, audit_log: EventSink) -> AsyncIterator[Database]:
     """Creates or upgrades the schema first."""
     engine = make_engine(url)
     try:
         await asyncio.to_thread(migrate, engine)
-        database = Database(engine, journal)
+        database = Database(engine, audit_log)
         try:
             yield database
         finally:

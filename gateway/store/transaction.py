@@ -44,6 +44,6 @@ class Fence(Protocol):
         """Has the commit wake the other replicas."""
 
 
-class Journal(Protocol):
+class EventSink(Protocol):
     def append(self, connection: Connection, events: Sequence[Event]) -> Callable[[], None]:
         """Inserts the events, on the writer thread. The result is called there if they commit."""

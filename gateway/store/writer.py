@@ -14,7 +14,7 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 from gateway.core.errors import Unavailable
 from gateway.store.engine import is_sqlite
 from gateway.store.signals import Signals
-from gateway.store.transaction import Fence, Journal, Transaction
+from gateway.store.transaction import EventSink, Fence, Transaction
 
 # Bounds how long the first unit in a batch waits for the last.
 _MAX_BATCH = 64
@@ -34,10 +34,10 @@ def database_unavailable(error: Exception) -> Unavailable:
 
 
 class Writer:
-    def __init__(self, engine: Engine, journal: Journal, signals: Signals) -> None:
+    def __init__(self, engine: Engine, audit_log: EventSink, signals: Signals) -> None:
         self.fence: Fence | None = None
         self._engine = engine
-        self._journal = journal
+        self._audit_log = audit_log
         self._signals = signals
         self._loop = asyncio.get_running_loop()
         self._waiting: queue.SimpleQueue[_Unit | None] = queue.SimpleQueue()
@@ -83,7 +83,7 @@ class Writer:
                 if fence:
                     fence.hold(connection)
                 results = [unit.work(transaction) for unit in units]
-                on_commit = self._journal.append(connection, transaction.events)
+                on_commit = self._audit_log.append(connection, transaction.events)
                 if fence:
                     fence.tell(connection, transaction.topics)
                 committing = True

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from gateway.core.tools.call import Definition
+from gateway.core.tools.call import ToolDefinition
 from gateway.core.tools.definitions import own_definition
 from gateway.tools.skills.folders import Skill
 from gateway.tools.upstream.tools import prefix_of
@@ -21,7 +21,7 @@ class ServerEntry:
     description: str
     deferred: bool
     is_down: bool
-    tools: Sequence[Definition]
+    tools: Sequence[ToolDefinition]
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,10 +35,10 @@ class Catalog:
     skills: Sequence[Skill]
 
     @property
-    def outside_tools(self) -> list[Definition]:
+    def upstream_tools(self) -> list[ToolDefinition]:
         return [tool for server in self.servers for tool in server.tools]
 
-    def definitions(self, loaded: Sequence[str]) -> list[Definition]:
+    def definitions(self, loaded: Sequence[str]) -> list[ToolDefinition]:
         """Loading a tool only adds to the end, so that a provider's prompt cache holds."""
         catalogs = {"ToolSearch": self.about_tools(), "Skill": self.about_skills()}
         listed = []
@@ -47,7 +47,7 @@ class Catalog:
                 listed.append(replace(tool, description=f"{tool.description}\n{text}"))
             elif tool.name not in catalogs and (tool.name != "ConnectServer" or self.registry):
                 listed.append(tool)
-        deferred: dict[str, Definition] = {}
+        deferred: dict[str, ToolDefinition] = {}
         for server in self.servers:
             if self._defers(server):
                 deferred |= {tool.name: tool for tool in server.tools}

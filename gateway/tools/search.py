@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
-from gateway.core.tools.call import Definition
+from gateway.core.tools.call import ToolDefinition
 
 _NAME_WEIGHT = 3
 # A match this much weaker than the best would only take up the model's context.
@@ -16,7 +16,9 @@ _ENDING = re.compile(r"(?<=\w{3})(?:ies|ing|ed|es|(?<!s)s|e|y)$")
 _FILLER = frozenset({"a", "an", "the", "to", "of", "in", "for", "and", "or", "mcp", "select"})
 
 
-def best_matches(query: str, candidates: Sequence[Definition], limit: int) -> list[Definition]:
+def best_matches(
+    query: str, candidates: Sequence[ToolDefinition], limit: int
+) -> list[ToolDefinition]:
     """A query that is only names, as in `select:a,b`, gets just those. Any other gets BM25."""
     if named := _named(query, candidates):
         return named
@@ -35,14 +37,14 @@ def best_matches(query: str, candidates: Sequence[Definition], limit: int) -> li
     return [candidates[at] for at in ranked if scores[at] > floor]
 
 
-def _named(query: str, candidates: Sequence[Definition]) -> list[Definition]:
+def _named(query: str, candidates: Sequence[ToolDefinition]) -> list[ToolDefinition]:
     names = set(re.split(r"[\s,]+", query.strip().removeprefix("select:").strip()))
     if not (query.startswith("select:") or all("_" in name or "-" in name for name in names)):
         return []
     return [each for each in candidates if {each.name, each.name.split("__", 2)[-1]} & names]
 
 
-def _fields(definition: Definition) -> str:
+def _fields(definition: ToolDefinition) -> str:
     return " ".join(definition.fields)
 
 

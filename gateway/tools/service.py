@@ -10,7 +10,7 @@ from gateway.core.health import Finding
 from gateway.core.sandbox import Attempt
 from gateway.core.sessions import Session
 from gateway.core.text import shorten
-from gateway.core.tools.call import OUTSIDE_PREFIX, Definition, ToolCall, ToolResult
+from gateway.core.tools.call import UPSTREAM_PREFIX, ToolCall, ToolDefinition, ToolResult
 from gateway.core.tools.definitions import in_format
 from gateway.core.tools.inputs import OWN_TOOLS
 from gateway.core.tools.validation import validate_call
@@ -19,7 +19,7 @@ from gateway.sessions.registry import SessionRegistry
 from gateway.tools.catalog import Catalog, ServerEntry
 from gateway.tools.search import best_matches
 from gateway.tools.skills.service import Skills
-from gateway.tools.upstream.service import Outside
+from gateway.tools.upstream.service import UpstreamServers
 from gateway.tools.upstream.tools import prefix_of
 
 _MATCHES = 5
@@ -28,17 +28,17 @@ MAX_LOADED = 64
 
 
 @dataclass(frozen=True, slots=True)
-class Toolbox:
+class SessionTools:
     policy: SessionPolicy
     sessions: SessionRegistry
-    outside: Outside
+    upstream: UpstreamServers
     skills: Skills
 
     async def validate(self, session: Session, tool: str, raw_input: JsonObject) -> ToolCall:
         """Raises InvalidInput, naming the field."""
-        if tool.startswith(OUTSIDE_PREFIX):
+        if tool.startswith(UPSTREAM_PREFIX):
             call = ToolCall(tool=tool, input=raw_input)
-            await self.outside.validate(session, call)
+            await self.upstream.validate(session, call)
             return call
         call = validate_call(tool, raw_input)
         if call.tool == "ConnectServer":
@@ -47,8 +47,8 @@ class Toolbox:
 
     async def catalog(self, session: Session) -> Catalog:
         servers = await self._permitted_servers(session)
-        offered = self.outside.offered_to(session)
-        connected = [offered[name] for name in servers if self.outside.is_connected(session, name)]
+        offered = self.upstream.offered_to(session)
+        connected = [offered[name] for name in servers if self.upstream.is_connected(session, name)]
         await asyncio.gather(*(server.first_listed() for server in connected))
         names = [*OWN_TOOLS, *(name for server in connected for name in server.tools)]
         permitted = set(await self.policy.offered_tools(session, names))
@@ -73,13 +73,13 @@ class Toolbox:
         )
 
     async def findings(self) -> list[Finding]:
-        return [*self.outside.findings(), *await self.skills.findings()]
+        return [*self.upstream.findings(), *await self.skills.findings()]
 
     async def tool_search(self, session: Session, attempt: Attempt) -> ToolResult:
         catalog, given = await self.catalog(session), attempt.call.input
         query, limit = given["query"], given.get("max_results", _MATCHES)
-        registry = [Definition(name, text, {}) for name, text in catalog.registry.items()]
-        matches = await asyncio.to_thread(best_matches, query, catalog.outside_tools, limit)
+        registry = [ToolDefinition(name, text, {}) for name, text in catalog.registry.items()]
+        matches = await asyncio.to_thread(best_matches, query, catalog.upstream_tools, limit)
         paragraphs = []
         if found := matches[:MAX_LOADED]:
             await self._load(session, [tool.name for tool in found])
@@ -104,7 +104,7 @@ class Toolbox:
 
         session = await self.sessions.change(session.id, session.principal, connect)
         try:
-            await self.outside.offered_to(session)[name].refresh()
+            await self.upstream.offered_to(session)[name].refresh()
         except Unavailable as error:
             text = f"{error.detail} Its tools will appear once it answers; do not ask again."
             return ToolResult(content=text, is_error=True)
@@ -123,7 +123,7 @@ class Toolbox:
         return ToolResult(content=text, is_error=True)
 
     async def _permitted_servers(self, session: Session) -> list[str]:
-        by_prefix = {prefix_of(name): name for name in self.outside.offered_to(session)}
+        by_prefix = {prefix_of(name): name for name in self.upstream.offered_to(session)}
         permitted = await self.policy.offered_tools(session, by_prefix) if by_prefix else []
         return [by_prefix[prefix] for prefix in permitted]
 

@@ -7,7 +7,7 @@ from gateway.core.tools.call import ToolResult
 from gateway.sessions.service import Sessions
 
 
-def session_tools(sessions: Sessions) -> dict[str, GatewayTool]:
+def session_changing_tools(sessions: Sessions) -> dict[str, GatewayTool]:
     async def exit_plan_mode(session: Session, attempt: Attempt) -> ToolResult:
         changed = await sessions.leave_plan(session.id, session.principal)
         return ToolResult(content=f"The plan is approved. The mode is now {changed.mode}.")

@@ -16,7 +16,7 @@ WORKSPACE = "/workspace"
 SCRATCH = "/tmp"
 
 
-class Refused(Exception):
+class RequestRefused(Exception):
     """The request was not acted on. The text is for the gateway."""
 
 

@@ -26,7 +26,7 @@ def _digest(attempt_id: str) -> bytes:
     return hash(attempt_id).to_bytes(8, "big", signed=True)
 
 
-class Ledger:
+class AttemptCache:
     def __init__(self) -> None:
         self.started = IdSet()
         # A gateway was told that these never ran, so they never may.

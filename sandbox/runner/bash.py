@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 
 from runner import WORKSPACE, Json, ToolError, state, wire
-from runner.commands import Command, Machine
+from runner.commands import Machine, RunningCommand
 from runner.jobs import Job, failure
 from runner.shells import Shell, Shells, quote, script
 
@@ -20,7 +20,7 @@ class BashTools:
     def __init__(self, machine: Machine) -> None:
         self.shells = Shells(machine.processes)
         self._machine = machine
-        self._background: dict[str, Command] = {}
+        self._background: dict[str, RunningCommand] = {}
         # Nearly every command leaves the variables as they were, which then need no parsing.
         self._last_parsed: tuple[object, Json] = (None, {})
         self._lost_folder: str | None = None
@@ -44,7 +44,7 @@ class BashTools:
             self._make_background_room()
         shell = self._start(lambda: self.shells.take(before, confined), notes)
         text = script(given["command"], request["env"], reports=not in_background)
-        command = Command(self._machine, shell, text, _OUTPUT_LIMIT)
+        command = RunningCommand(self._machine, shell, text, _OUTPUT_LIMIT)
 
         def finish(reply: Json) -> None:
             after = self._state_after(command, before, request, notes)
@@ -79,7 +79,7 @@ class BashTools:
             os.close(stdin)
         line = " ".join(("exec --", *map(quote, request["argv"])))
         text = script(line, request["env"], reports=False)
-        command = Command(self._machine, shell, text, _HOOK_OUTPUT_LIMIT)
+        command = RunningCommand(self._machine, shell, text, _HOOK_OUTPUT_LIMIT)
         self._await(job, command, request["timeout_s"], job.finish)
 
     def _start(self, start: Callable[[], Shell], notes: list[str]) -> Shell:
@@ -92,7 +92,7 @@ class BashTools:
         return start()
 
     def _await(
-        self, job: Job, command: Command, timeout_s: float, finish: Callable[[Json], None]
+        self, job: Job, command: RunningCommand, timeout_s: float, finish: Callable[[Json], None]
     ) -> None:
         def ended() -> None:
             reply = {**command.take_output(), "end": command.end}
@@ -106,7 +106,9 @@ class BashTools:
         job.interrupt = lambda: command.kill("interrupted")
         command.supervise(timeout_s, job.on_output)
 
-    def _state_after(self, command: Command, before: Json, request: Json, notes: list[str]) -> Json:
+    def _state_after(
+        self, command: RunningCommand, before: Json, request: Json, notes: list[str]
+    ) -> Json:
         report = state.last_report(command.report) if command.end == "completed" else None
         cwd, env = before["cwd"], before["env"]
         if report:
@@ -141,7 +143,7 @@ class BashTools:
             )
         self._background.pop(ended[0]).take_output()
 
-    def _keep_in_background(self, command: Command) -> Json:
+    def _keep_in_background(self, command: RunningCommand) -> Json:
         # Random, so that an id from a sandbox since replaced names nothing in this one.
         name = f"bash_{os.urandom(4).hex()}"
         self._background[name] = command
@@ -150,7 +152,7 @@ class BashTools:
         )
         return {"text": text, "background_id": name}
 
-    def _find(self, name: str) -> Command:
+    def _find(self, name: str) -> RunningCommand:
         if name not in self._background:
             known = ", ".join(self._background) or "none"
             raise ToolError(
@@ -159,7 +161,7 @@ class BashTools:
             )
         return self._background[name]
 
-    def _look_at(self, name: str, command: Command) -> Json:
+    def _look_at(self, name: str, command: RunningCommand) -> Json:
         reply = command.take_output()
         if command.code is None:
             reply["notes"].append(f"{name} is still running.")

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from runner import Json, wire
 from runner.limits import Limits
-from runner.loop import Loop
+from runner.loop import SelectLoop
 from runner.output import Capture, SavedOutputs
 from runner.pipes import Feed
 from runner.processes import Processes
@@ -26,7 +26,7 @@ _F_GETPIPE_SZ = 1032
 class Machine:
     """What every command shares."""
 
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: SelectLoop) -> None:
         self.loop = loop
         self.processes = Processes(loop)
         self.limits = Limits()
@@ -40,7 +40,7 @@ class Machine:
         return mark
 
 
-class Command:
+class RunningCommand:
     """It ends when its shell exits, whoever still holds its pipes."""
 
     def __init__(self, machine: Machine, shell: Shell, script: bytes, output_limit: int) -> None:

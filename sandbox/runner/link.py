@@ -8,14 +8,14 @@ import sys
 from collections.abc import Callable
 
 from runner import Json, wire
-from runner.loop import Loop
-from runner.pipes import Writer
+from runner.loop import SelectLoop
+from runner.pipes import PipeWriter
 
 
 class Link:
     def __init__(
         self,
-        loop: Loop,
+        loop: SelectLoop,
         on_hello: Callable[[int, Json], None],
         on_request: Callable[[int, Json], None],
         on_stream_frame: Callable[[int, int, bytes], None],
@@ -26,9 +26,9 @@ class Link:
         self._on_stream_frame = on_stream_frame
         self._input, output = _take_stdio()
         self._decoder = wire.Decoder()
-        self._outbox = wire.Outbox(0)
+        self._outbox = wire.SendQueue(0)
         self._stale_notices: dict[int, bytes] = {}
-        self._writer = Writer(loop, output, self._next_bytes, sys.exit)
+        self._writer = PipeWriter(loop, output, self._next_bytes, sys.exit)
         self._parts: list[bytes] = []
         self._epoch = -1
         self._patience_s = 60.0
@@ -88,7 +88,7 @@ class Link:
             self._turn_away(link)
             return
         previous = self._outbox.link
-        self._epoch, self._outbox, self._parts = hello["epoch"], wire.Outbox(link), []
+        self._epoch, self._outbox, self._parts = hello["epoch"], wire.SendQueue(link), []
         if previous:
             self._turn_away(previous)
         self._heard()

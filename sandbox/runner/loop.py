@@ -10,7 +10,7 @@ from collections.abc import Callable
 Callback = Callable[[], object]
 
 
-class Loop:
+class SelectLoop:
     def __init__(self) -> None:
         self._epoll = select.epoll()
         self._watched: dict[int, dict[int, Callback]] = {}

@@ -7,14 +7,14 @@ import re
 import select
 from collections.abc import Callable
 
-from runner import Refused
-from runner.loop import Loop
+from runner import RequestRefused
+from runner.loop import SelectLoop
 
 _TABLE = "/proc/self/mountinfo"
 
 
 class MountGuard:
-    def __init__(self, loop: Loop, on_lost: Callable[[str], None]) -> None:
+    def __init__(self, loop: SelectLoop, on_lost: Callable[[str], None]) -> None:
         self._on_lost = on_lost
         # By mount id, because a mount follows its folder through a rename.
         self._watched: dict[str, bytes] = {}
@@ -28,7 +28,7 @@ class MountGuard:
         ids.update(self._watched)
         for path in paths:
             if path not in ids:
-                raise Refused(f"nothing is mounted at {path}")
+                raise RequestRefused(f"nothing is mounted at {path}")
         self._watched = {path: ids[path] for path in paths}
 
     def check(self) -> None:

@@ -6,14 +6,18 @@ import os
 import select
 from collections.abc import Callable
 
-from runner.loop import Loop
+from runner.loop import SelectLoop
 
 
-class Writer:
+class PipeWriter:
     """Writes what `source` gives until it gives nothing. `on_broken` hears if the reader left."""
 
     def __init__(
-        self, loop: Loop, fd: int, source: Callable[[], bytes], on_broken: Callable[[], object]
+        self,
+        loop: SelectLoop,
+        fd: int,
+        source: Callable[[], bytes],
+        on_broken: Callable[[], object],
     ) -> None:
         os.set_blocking(fd, False)
         self._loop = loop
@@ -47,10 +51,10 @@ class Writer:
 class Feed:
     """Writes one piece of data to a pipe, and closes it."""
 
-    def __init__(self, loop: Loop, fd: int, data: bytes) -> None:
+    def __init__(self, loop: SelectLoop, fd: int, data: bytes) -> None:
         self._fd = fd
         self._data = data
-        self._writer = Writer(loop, fd, self._next, self._close)
+        self._writer = PipeWriter(loop, fd, self._next, self._close)
         self._writer.flush()
 
     def _next(self) -> bytes:

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from runner.loop import Loop
+from runner.loop import SelectLoop
 
 _RLIMIT_LOCKS = 10
 _FIRST_MARK = 1 << 30
@@ -21,7 +21,7 @@ _KILL_PATIENCE_S = 2
 
 
 class Processes:
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: SelectLoop) -> None:
         self._on_exit: dict[int, Callable[[int], object]] = {}
         self._exited: list[tuple[Callable[[int], object], int]] = []
         self._next_mark = _FIRST_MARK

@@ -8,19 +8,19 @@ from contextlib import suppress
 
 from runner import wire
 from runner.link import Link
-from runner.loop import Loop
-from runner.pipes import Writer
+from runner.loop import SelectLoop
+from runner.pipes import PipeWriter
 
 # Closing with unread input resets the connection, and the client could miss the last answer.
 _LINGER_S = 2
 
 
 class Proxy:
-    def __init__(self, loop: Loop, link: Link) -> None:
+    def __init__(self, loop: SelectLoop, link: Link) -> None:
         self.loop = loop
         self.link = link
         self._listener: socket.socket | None = None
-        self._connections: dict[int, Connection] = {}
+        self._connections: dict[int, ProxyStream] = {}
         self._count = 0
 
     def listen(self, port: int) -> None:
@@ -46,14 +46,14 @@ class Proxy:
         assert self._listener
         client, _ = self._listener.accept()
         self._count += 1
-        self._connections[self._count] = Connection(self, self._count, client)
+        self._connections[self._count] = ProxyStream(self, self._count, client)
         self.link.send(wire.OPEN, self._count)
         if len(self._connections) >= wire.MAX_STREAMS:
             # Later ones wait in the backlog.
             self.loop.unwatch(self._listener.fileno())
 
 
-class Connection:
+class ProxyStream:
     def __init__(self, proxy: Proxy, number: int, client: socket.socket) -> None:
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._proxy = proxy
@@ -63,7 +63,7 @@ class Connection:
         self._undelivered: deque[bytes] = deque()
         self._delivered = 0
         self._client_done = self._gateway_done = self._closing = False
-        self._writer = Writer(proxy.loop, client.fileno(), self._next_bytes, self._break)
+        self._writer = PipeWriter(proxy.loop, client.fileno(), self._next_bytes, self._break)
         self._update_reading()
 
     def receive(self, kind: int, body: bytes) -> None:

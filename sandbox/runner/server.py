@@ -10,13 +10,13 @@ from binascii import a2b_base64
 from collections.abc import Callable
 from contextlib import suppress
 
-from runner import WORKSPACE, Json, Refused, ToolError, kernel, state, wire
-from runner.attempt_cache import Ledger
+from runner import WORKSPACE, Json, RequestRefused, ToolError, kernel, state, wire
+from runner.attempt_cache import AttemptCache
 from runner.bash import BashTools
 from runner.commands import Machine
 from runner.jobs import Job, failure
 from runner.link import Link
-from runner.loop import Loop
+from runner.loop import SelectLoop
 from runner.mounts import MountGuard
 from runner.paths import parent_of
 from runner.proxy import Proxy
@@ -35,14 +35,14 @@ def serve() -> None:
     # PID 1 receives only the signals that it handles.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.chdir(WORKSPACE)
-    loop = Loop()
+    loop = SelectLoop()
     Server(loop)
     gc.freeze()
     loop.run()
 
 
 class Server:
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: SelectLoop) -> None:
         self._id = f"run_{os.urandom(12).hex()}"
         self._image_env = dict(os.environ)
         self._link = Link(loop, self._hello, self._request, self._stream_frame)
@@ -51,7 +51,7 @@ class Server:
         self._mounts = MountGuard(loop, self._mount_lost)
         self._bash = BashTools(self._machine)
         self._workers = Workers(self._machine)
-        self._ledger = Ledger()
+        self._attempts = AttemptCache()
         self._setup: Json = {}
         # Each running attempt, and the numbers of the requests that wait for it.
         self._running: dict[str, tuple[Job, list[int]]] = {}
@@ -77,7 +77,7 @@ class Server:
             "run": self._run,
             "collect": self._collect,
             "interrupt": self._interrupt,
-            "acknowledge": lambda number, request: self._ledger.forget(request["id"]),
+            "acknowledge": lambda number, request: self._attempts.forget(request["id"]),
             "stop": self._stop,
             "transfer": self._transfer,
             "end_transfer": lambda number, request: self._end_transfer(request["id"]),
@@ -107,7 +107,7 @@ class Server:
     def _request(self, number: int, request: Json) -> None:
         try:
             reply = self._operations[request["op"]](number, request)
-        except Refused as refusal:
+        except RequestRefused as refusal:
             self._link.send(wire.REFUSED, number, str(refusal).encode(errors="replace")[:1000])
         except Exception as error:
             self._link.send(wire.UNKNOWN, number, ascii(error).encode()[:1000])
@@ -155,7 +155,9 @@ class Server:
     def _transfer(self, number: int, request: Json) -> None:
         if request["id"] not in self._transfers:
             if len(self._transfers) >= _MAX_TRANSFERS:
-                raise Refused(f"{_MAX_TRANSFERS} uploads and downloads are already under way")
+                raise RequestRefused(
+                    f"{_MAX_TRANSFERS} uploads and downloads are already under way"
+                )
             self._transfers[request["id"]] = Workers(self._machine, request["timeout_s"])
         request["home"] = self._setup["home"]
         self._errand(number, request, self._transfers[request["id"]].submit)
@@ -166,20 +168,20 @@ class Server:
 
     def _run(self, number: int, request: Json) -> None:
         attempt_id = request["id"]
-        if attempt_id in self._ledger.started:
+        if attempt_id in self._attempts.started:
             self._link.send(wire.UNKNOWN, number, b"it has been sent this attempt before")
             return
-        if attempt_id in self._ledger.fenced:
-            raise Refused("this attempt was given up before it arrived")
+        if attempt_id in self._attempts.fenced:
+            raise RequestRefused("this attempt was given up before it arrived")
         self._require_working()
-        self._ledger.started.add(attempt_id)
+        self._attempts.started.add(attempt_id)
         waiting = [number]
         job = Job(
             lambda reply: self._finished(attempt_id, reply),
             lambda kind, data: self._stream_output(waiting, kind, data),
         )
         self._running[attempt_id] = (job, waiting)
-        if attempt_id in self._ledger.interrupted_early:
+        if attempt_id in self._attempts.interrupted_early:
             job.interrupt()
         elif request["tool"] in self._tools:
             _begin(self._tools[request["tool"]], job, request)
@@ -206,7 +208,7 @@ class Server:
         if self._stopped and reply.get("end") == "interrupted":
             reply["notes"] = [*reply.get("notes", ()), self._stopped]
         result = wire.to_json(reply)
-        self._ledger.keep(attempt_id, result)
+        self._attempts.keep(attempt_id, result)
         for number in self._running.pop(attempt_id)[1]:
             self._link.reply(number, result)
 
@@ -214,14 +216,14 @@ class Server:
         attempt_id = request["id"]
         if attempt_id in self._running:
             self._running[attempt_id][1].append(number)
-        elif attempt_id in self._ledger.results:
-            self._link.reply(number, self._ledger.results[attempt_id])
-        elif attempt_id in self._ledger.started:
+        elif attempt_id in self._attempts.results:
+            self._link.reply(number, self._attempts.results[attempt_id])
+        elif attempt_id in self._attempts.started:
             self._link.send(
                 wire.UNKNOWN, number, b"it ran this attempt and no longer has the result"
             )
         else:
-            self._ledger.fenced.add(attempt_id)
+            self._attempts.fenced.add(attempt_id)
             return {"unseen": True}
         return None
 
@@ -229,7 +231,7 @@ class Server:
         if request["id"] in self._running:
             self._running[request["id"]][0].interrupt()
         else:
-            self._ledger.interrupted_early.add(request["id"])
+            self._attempts.interrupted_early.add(request["id"])
         return {}
 
     def _stop(self, number: int, request: Json) -> Json:
@@ -254,7 +256,7 @@ class Server:
     def _require_working(self) -> None:
         self._mounts.check()
         if self._stopped:
-            raise Refused(self._stopped)
+            raise RequestRefused(self._stopped)
 
 
 def _begin(start: Callable[[Job, Json], None], job: Job, request: Json) -> None:
@@ -282,4 +284,4 @@ def _place_file(path: str, content: bytes) -> None:
         with open(fd, "wb") as file:
             file.write(content)
     except OSError as error:
-        raise Refused(f"cannot write {path}: {error.strerror}") from None
+        raise RequestRefused(f"cannot write {path}: {error.strerror}") from None

@@ -7,7 +7,7 @@ import signal
 from collections.abc import Callable
 from contextlib import suppress
 
-from runner import WORKSPACE, Json, Refused, state
+from runner import WORKSPACE, Json, RequestRefused, state
 from runner.kernel import ConfinedThread
 from runner.processes import Processes
 
@@ -98,7 +98,7 @@ class Shells:
     def configure(self, starting_env: dict[str, str]) -> None:
         self._bash = self._bash or find_program("bash", starting_env["PATH"])
         if not self._bash:
-            raise Refused("the image has no bash")
+            raise RequestRefused("the image has no bash")
         if starting_env != self.starting_env:
             self.starting_env = starting_env
             for confined in list(self._spares):

@@ -21,7 +21,7 @@ _CHUNK = 256 * 1024
 _GZIP = b"\x1f\x8b"
 
 
-class Transfer:
+class OpenTransfer:
     def __init__(self, home: str) -> None:
         self._home = home
         self._workspace = os.open(WORKSPACE, FOLDER)
@@ -114,13 +114,13 @@ class Transfer:
         return plain
 
 
-_transfer: Transfer | None = None
+_transfer: OpenTransfer | None = None
 
 
 def step(request: Json) -> Json:
     global _transfer
     if request["first"]:
-        _transfer = Transfer(request["home"])
+        _transfer = OpenTransfer(request["home"])
     if _transfer is None:
         return failure("Its process was killed, by a command or for lack of memory.")
     try:

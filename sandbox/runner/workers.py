@@ -12,7 +12,7 @@ from contextlib import suppress
 from runner import Json, kernel
 from runner.commands import Machine
 from runner.jobs import Job, failure
-from runner.pipes import Writer
+from runner.pipes import PipeWriter
 
 _MAX_WORKERS = 4
 _SIZE_BYTES = 4
@@ -82,7 +82,7 @@ class Worker:
         self._last_words: Json | None = None
         self._mark = machine.processes.adopt(self.pid, self._exited)
         machine.processes.idle.add(self._mark)
-        self._writer = Writer(machine.loop, self._fd, self._next_bytes, lambda: None)
+        self._writer = PipeWriter(machine.loop, self._fd, self._next_bytes, lambda: None)
         machine.loop.watch(self._fd, self._read)
 
     def begin(self, job: Job, request: Json) -> None:

@@ -14,7 +14,7 @@ from sqlalchemy import select, text
 
 from gateway.audit.call_verification import MAX_PROBLEMS
 from gateway.audit.keys import Keyring
-from gateway.audit.log import Journal
+from gateway.audit.log import AuditLog
 from gateway.audit.pruning import prune
 from gateway.audit.redaction import Redactor
 from gateway.audit.verification import Verification
@@ -23,10 +23,10 @@ from gateway.calls.approvals.service import Approvals
 from gateway.calls.approvals.webhook.service import open_webhook
 from gateway.calls.history.retention import forget_calls_ended_before
 from gateway.calls.ledger import Ledger
-from gateway.calls.record import Entry
-from gateway.calls.transitions import Ending, Ruling, Steps
+from gateway.calls.record import CallRecord
+from gateway.calls.transitions import CallEnd, Ruling, Transitions
 from gateway.core.calls import CallStatus, Resolution
-from gateway.core.decisions import Decision, Judgement
+from gateway.core.decisions import Authorization, Decision
 from gateway.core.sessions import Mode, Session, Workspace
 from gateway.core.tools.call import ToolCall, ToolResult
 from gateway.core.values import new_id, now
@@ -42,7 +42,7 @@ COPIED = ", ".join(each.name for each in tables.calls.c if each.name not in ("id
 SESSION = Session("ses_1", "default", "agent", Workspace("w", "default"), Mode.DEFAULT)
 
 
-class WithoutDigests(Journal):
+class WithoutDigests(AuditLog):
     """Writes the events of version 0.1.0."""
 
     def append(self, connection, events):
@@ -50,42 +50,46 @@ class WithoutDigests(Journal):
         return super().append(connection, kept)
 
 
-class NewerJudgement(Judgement):
+class NewerAuthorization(Authorization):
     added_later: tuple[str, ...] = ()
 
 
 def judged(verdict, command="echo rewritten"):
     decision = Decision(verdict=verdict, stage="mode", reason="why", policy_revision="1", trace=())
-    return Judgement(decision=decision, call=ToolCall(tool="Bash", input={"command": command}))
+    return Authorization(decision=decision, call=ToolCall(tool="Bash", input={"command": command}))
 
 
 class Run:
     """One run of a gateway. Each step begins from the row, as it would after a restart."""
 
-    def __init__(self, database, steps):
-        self.database, self.steps, self.get = database, steps, steps.ledger.get
+    def __init__(self, database, transitions):
+        self.database, self.transitions, self.get = database, transitions, transitions.ledger.get
 
     async def receive(self, sent=LONG, key=None):
         key = key or new_id("key")
         fields = ("default", "agent", "ses_1", "Bash", sent, key, "same", CallStatus.QUEUED, now())
-        return (await self.steps.ledger.claim(Entry(new_id("call"), *fields), id)).id
+        return (await self.transitions.ledger.claim(CallRecord(new_id("call"), *fields), id)).id
 
     async def hold(self, call):
-        return (await self.steps.hold(await self.get(call), SESSION, judged("ask"), None)).id
+        return (await self.transitions.hold(await self.get(call), SESSION, judged("ask"), None)).id
 
     async def start(self, call):
         entry = await self.get(call)
-        judgement = entry.judgement or judged("ask")
-        allowed = {"decision": judgement.decision.model_copy(update={"verdict": "allow"})}
-        return (await self.steps.start(entry, Ruling(judgement.model_copy(update=allowed)), "r")).id
+        authorization = entry.authorization or judged("ask")
+        allowed = {"decision": authorization.decision.model_copy(update={"verdict": "allow"})}
+        return (
+            await self.transitions.start(
+                entry, Ruling(authorization.model_copy(update=allowed)), "r"
+            )
+        ).id
 
     async def end(self, call, status="completed", ruling=None):
-        ending = Ending(CallStatus(status), ToolResult(content="printed"), ruling)
-        return (await self.steps.end(await self.get(call), ending)).id
+        end = CallEnd(CallStatus(status), ToolResult(content="printed"), ruling)
+        return (await self.transitions.end(await self.get(call), end)).id
 
     async def resolve(self, call, outcome):
         resolution = Resolution(outcome=outcome, note="seen", resolved_by="ann", resolved_at=now())
-        return (await self.steps.resolve(await self.get(call), resolution, id)).id
+        return (await self.transitions.resolve(await self.get(call), resolution, id)).id
 
     async def whole(self, status="completed", **options):
         return await self.end(await self.start(await self.receive(**options)), status)
@@ -114,13 +118,15 @@ class Books:
         self.url, self.folder = url, folder
 
     @asynccontextmanager
-    async def run(self, keys=KEYS, journal=Journal):
+    async def run(self, keys=KEYS, audit_log=AuditLog):
         config, redactor = ApprovalsConfig(), Redactor()
         async with (
-            open_database(self.url, journal(keys, redactor)) as database,
+            open_database(self.url, audit_log(keys, redactor)) as database,
             open_webhook(config, self.folder, "", redactor, database) as webhook,
         ):
-            yield Run(database, Steps(Ledger(database), Approvals(database, config, webhook), None))
+            yield Run(
+                database, Transitions(Ledger(database), Approvals(database, config, webhook), None)
+            )
 
     def sql(self, statement, **values):
         engine = make_engine(self.url)
@@ -323,7 +329,7 @@ async def test_a_call_that_was_made_to_run_twice_is_named(books, change, had_end
 
 
 async def test_calls_from_before_digests_verify_and_can_end_with_them(either):
-    async with either.run(journal=WithoutDigests) as run:
+    async with either.run(audit_log=WithoutDigests) as run:
         await run.whole()
         await forget_calls_ended_before(run.database, now())
         await run.whole()
@@ -342,7 +348,7 @@ async def test_calls_from_before_digests_verify_and_can_end_with_them(either):
 
 
 async def test_a_replica_that_writes_no_digests_may_end_a_call(books):
-    async with books.run() as new, books.run(journal=WithoutDigests) as old:
+    async with books.run() as new, books.run(audit_log=WithoutDigests) as old:
         await old.end(await new.start(await new.receive()))
     assert books.counts() == (0, 1)
 
@@ -350,7 +356,7 @@ async def test_a_replica_that_writes_no_digests_may_end_a_call(books):
 async def test_a_model_that_gains_a_field_raises_no_alarm(books, monkeypatch):
     async with books.run() as run:
         running, waiting = await run.start(await run.receive()), await run.hold(await run.receive())
-        monkeypatch.setattr("gateway.calls.record.Judgement", NewerJudgement)
+        monkeypatch.setattr("gateway.calls.record.Authorization", NewerAuthorization)
         await run.resolve(await run.end(running, "timed_out"), "failed")
         await run.end(await run.start(waiting))
     assert books.counts() == (2, 0)

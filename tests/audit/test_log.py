@@ -77,7 +77,7 @@ async def test_the_chain_survives_a_commit_that_reported_failure(
 
     heard = []
     async with record.writer() as database:
-        record.journal.subscribe(lambda event: heard.append(event.details["number"]))
+        record.audit_log.subscribe(lambda event: heard.append(event.details["number"]))
         for number in range(3):
             if number != doubtful:
                 await database.record(numbered(number))
@@ -92,7 +92,7 @@ async def test_the_chain_survives_a_commit_that_reported_failure(
 
 async def test_a_broken_listener_does_not_stop_the_writer(record):
     async with record.writer() as database:
-        record.journal.subscribe(lambda event: 1 / 0)
+        record.audit_log.subscribe(lambda event: 1 / 0)
         await database.record(numbered(1))
         await database.record(numbered(2))
     assert numbers(record) == [1, 2]

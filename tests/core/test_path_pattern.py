@@ -5,7 +5,7 @@ import random
 import pytest
 import pytest_asyncio
 
-from gateway.sandboxes.mounts.rules import Guard, ancestors
+from gateway.sandboxes.mounts.rules import MountRule, ancestors
 from gateway.sandboxes.mounts.tree import Tree
 from tests.support.policy import operator_files, policy_of, read, save, session_in
 
@@ -48,8 +48,8 @@ async def hidden_by_each(policy, folder, globs, paths):
     patterns = (await policy.boundary_rules(session)).read_denied
     for path in paths:
         save(folder / path, "")
-    guards = [Guard(pattern, hides=True) for pattern in patterns]
-    masked = Tree(str(folder), "/workspace", guards, lambda *_: None).scan("/workspace").keys()
+    mount_rules = [MountRule(pattern, hides=True) for pattern in patterns]
+    masked = Tree(str(folder), "/workspace", mount_rules, lambda *_: None).scan("/workspace").keys()
     return (
         [reason is not None for reason in reasons],
         [any(pattern.matches(path) for pattern in patterns) for path in absolute],

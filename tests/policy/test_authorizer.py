@@ -9,7 +9,7 @@ import pytest_asyncio
 from gateway.core.errors import InvalidInput
 from gateway.core.network import Destination
 from gateway.core.sessions import ShellState
-from tests.support.policy import bash, fetch, open_court, read, save, tool, write
+from tests.support.policy import bash, fetch, open_checker, read, save, tool, write
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -18,7 +18,7 @@ BYPASS = "bypassPermissions"
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def court(tmp_path_factory):
+async def checker(tmp_path_factory):
     root = tmp_path_factory.mktemp("judge")
     workspace = root / "workspace"
     settings = save(workspace / "conf" / "team.json", {})
@@ -28,8 +28,10 @@ async def court(tmp_path_factory):
     (workspace / "notes").symlink_to(".env")
     (workspace / "src" / "up").symlink_to("..")
     (workspace / "home").symlink_to("/home/agent")
-    async with open_court(root, settings=(settings,), state_dir=workspace / "var/state") as court:
-        yield court
+    async with open_checker(
+        root, settings=(settings,), state_dir=workspace / "var/state"
+    ) as checker:
+        yield checker
 
 
 def trace(decision):
@@ -54,14 +56,14 @@ def hook(answer, event="PreToolUse", **fields):
         (BYPASS, {}, "mode", "pass pass allow skipped"),
     ],
 )
-async def test_traces_every_stage(court, mode, rules, stage, verdicts):
-    decision = await court.decide(bash("make"), mode, **rules)
+async def test_traces_every_stage(checker, mode, rules, stage, verdicts):
+    decision = await checker.decide(bash("make"), mode, **rules)
     assert (decision.stage, trace(decision)) == (stage, verdicts)
 
 
-async def test_names_each_part_with_its_rule_and_file(court):
+async def test_names_each_part_with_its_rule_and_file(checker):
     call = bash("make; git push; tox")
-    decision = await court.decide(call, allow=["Bash(make)"], deny=["Bash(git push:*)"])
+    decision = await checker.decide(call, allow=["Bash(make)"], deny=["Bash(git push:*)"])
     assert decision.reason == "`git push`: denied by Bash(git push:*) in the session's settings"
     assert [(part.text, part.verdict, part.rule) for part in decision.parts] == [
         ("make", "allow", "Bash(make)"),
@@ -70,11 +72,11 @@ async def test_names_each_part_with_its_rule_and_file(court):
     ]
 
 
-async def test_leaves_the_sandbox_alone_for_a_call_with_no_paths(court):
-    before = court.sandboxes.uses
-    assert await court.verdict(bash("echo hi")) == "allow"
-    assert await court.verdict(fetch("https://a.test/")) == "ask"
-    assert court.sandboxes.uses == before
+async def test_leaves_the_sandbox_alone_for_a_call_with_no_paths(checker):
+    before = checker.sandboxes.uses
+    assert await checker.verdict(bash("echo hi")) == "allow"
+    assert await checker.verdict(fetch("https://a.test/")) == "ask"
+    assert checker.sandboxes.uses == before
 
 
 @pytest.mark.parametrize(
@@ -90,29 +92,31 @@ async def test_leaves_the_sandbox_alone_for_a_call_with_no_paths(court):
         tool("Grep", pattern="KEY", path="notes"),
     ],
 )
-async def test_a_denial_follows_symlinks_and_globs(court, call):
-    judgement = await court.judge(call, BYPASS, deny=["Read(/.env)"])
-    assert "/workspace/.env is denied by Read(/.env)" in judgement.decision.reason
-    session = court.session(deny=["Read(/.env)"])
-    assert await court.policy.replay(session, call, judgement.evidence) == judgement.decision
+async def test_a_denial_follows_symlinks_and_globs(checker, call):
+    authorization = await checker.authorize(call, BYPASS, deny=["Read(/.env)"])
+    assert "/workspace/.env is denied by Read(/.env)" in authorization.decision.reason
+    session = checker.session(deny=["Read(/.env)"])
+    assert (
+        await checker.policy.replay(session, call, authorization.evidence) == authorization.decision
+    )
 
 
-async def test_removing_a_symlink_is_not_removing_its_target(court):
-    assert await court.verdict(bash("rm notes"), "acceptEdits", deny=["Read(/.env)"]) == "allow"
+async def test_removing_a_symlink_is_not_removing_its_target(checker):
+    assert await checker.verdict(bash("rm notes"), "acceptEdits", deny=["Read(/.env)"]) == "allow"
 
 
-async def test_an_allowance_needs_both_a_symlink_and_its_target(court):
-    assert await court.verdict(write("src/up/setup.py"), allow=["Edit(src/**)"]) == "ask"
-    assert await court.verdict(write("home/.bashrc"), "acceptEdits") == "ask"
-    assert await court.verdict(bash("touch home/../x"), "acceptEdits") == "ask"
+async def test_an_allowance_needs_both_a_symlink_and_its_target(checker):
+    assert await checker.verdict(write("src/up/setup.py"), allow=["Edit(src/**)"]) == "ask"
+    assert await checker.verdict(write("home/.bashrc"), "acceptEdits") == "ask"
+    assert await checker.verdict(bash("touch home/../x"), "acceptEdits") == "ask"
 
 
-async def test_a_file_tool_acts_on_the_path_that_was_judged(court):
-    assert (await court.judge(read("src/up/src/app.py"))).target == "/workspace/src/app.py"
-    assert (await court.judge(read("~/x"))).target == "/home/agent/x"
-    session = replace(court.session(), shell=ShellState(cwd="/workspace/src"))
-    judgement = await court.permissions.check(session, tool("Glob", pattern="*.py"))
-    assert judgement.target == "/workspace/src"
+async def test_a_file_tool_acts_on_the_path_that_was_judged(checker):
+    assert (await checker.authorize(read("src/up/src/app.py"))).target == "/workspace/src/app.py"
+    assert (await checker.authorize(read("~/x"))).target == "/home/agent/x"
+    session = replace(checker.session(), shell=ShellState(cwd="/workspace/src"))
+    authorization = await checker.authorizer.check(session, tool("Glob", pattern="*.py"))
+    assert authorization.target == "/workspace/src"
 
 
 @pytest.mark.parametrize(
@@ -146,32 +150,32 @@ async def test_a_file_tool_acts_on_the_path_that_was_judged(court):
         (read("a"), "*", "deny"),
     ],
 )
-async def test_each_form_of_deny_rule(court, call, rule, verdict):
-    decision = await court.decide(call, BYPASS, deny=[rule])
+async def test_each_form_of_deny_rule(checker, call, rule, verdict):
+    decision = await checker.decide(call, BYPASS, deny=[rule])
     assert (decision.verdict, rule in decision.reason) == (verdict, verdict == "deny")
 
 
-async def test_a_carving_reopens_files_but_not_folders(court):
+async def test_a_carving_reopens_files_but_not_folders(checker):
     deny = ["Read(*secret*)", "Read(!*.md)"]
     paths = ("secret.txt", "secret.md", "secrets/a.md")
-    assert [await court.verdict(read(path), deny=deny) for path in paths] == [
+    assert [await checker.verdict(read(path), deny=deny) for path in paths] == [
         "deny",
         "allow",
         "deny",
     ]
 
 
-async def test_a_rule_may_name_a_file_by_its_path_on_the_host(court):
-    rule = f"Read(/{court.workspace}/src/**)"
-    assert await court.verdict(read("src/app.py"), deny=[rule]) == "deny"
+async def test_a_rule_may_name_a_file_by_its_path_on_the_host(checker):
+    rule = f"Read(/{checker.workspace}/src/**)"
+    assert await checker.verdict(read("src/app.py"), deny=[rule]) == "deny"
 
 
-async def test_an_unknown_tool_asks_until_a_rule_names_it(court):
+async def test_an_unknown_tool_asks_until_a_rule_names_it(checker):
     call = tool("mcp__db__query", sql="x")
-    assert await court.verdict(call, "acceptEdits") == "ask"
-    assert await court.verdict(call, allow=["*", "mcp__*"]) == "ask"
-    assert await court.verdict(call, allow=["mcp__db__*"]) == "allow"
-    assert await court.verdict(call, "plan", allow=["mcp__db"]) == "deny"
+    assert await checker.verdict(call, "acceptEdits") == "ask"
+    assert await checker.verdict(call, allow=["*", "mcp__*"]) == "ask"
+    assert await checker.verdict(call, allow=["mcp__db__*"]) == "allow"
+    assert await checker.verdict(call, "plan", allow=["mcp__db"]) == "deny"
 
 
 @pytest.mark.parametrize(
@@ -198,9 +202,9 @@ async def test_an_unknown_tool_asks_until_a_rule_names_it(court):
         (read(".git/config"), "allow"),
     ],
 )
-async def test_protected_paths_hold_against_every_allowance(court, call, verdict):
-    judgement = await court.judge(call, BYPASS, allow=["Bash", "Edit", "Read"])
-    assert (judgement.decision.verdict, judgement.exact_grant) == (verdict, ())
+async def test_protected_paths_hold_against_every_allowance(checker, call, verdict):
+    authorization = await checker.authorize(call, BYPASS, allow=["Bash", "Edit", "Read"])
+    assert (authorization.decision.verdict, authorization.exact_grant) == (verdict, ())
 
 
 @pytest.mark.parametrize(
@@ -215,38 +219,38 @@ async def test_protected_paths_hold_against_every_allowance(court, call, verdict
         ("git status", BYPASS, [], False),
     ],
 )
-async def test_confines_what_is_allowed_only_for_reading(court, command, mode, allow, confined):
-    judgement = await court.judge(bash(command), mode, allow=allow)
-    assert (judgement.decision.verdict, judgement.confine_to_reading) == ("allow", confined)
+async def test_confines_what_is_allowed_only_for_reading(checker, command, mode, allow, confined):
+    authorization = await checker.authorize(bash(command), mode, allow=allow)
+    assert (authorization.decision.verdict, authorization.confine_to_reading) == ("allow", confined)
 
 
 @pytest.mark.parametrize("command", ["rm $x", "echo > $x", "cp a ~/b", "sed -i s/a/b/ ../x"])
-async def test_accept_edits_covers_only_what_is_surely_in_the_workspace(court, command):
-    assert await court.verdict(bash(command), "acceptEdits") == "ask"
+async def test_accept_edits_covers_only_what_is_surely_in_the_workspace(checker, command):
+    assert await checker.verdict(bash(command), "acceptEdits") == "ask"
 
 
-async def test_auto_allow_covers_bash_but_not_plan_or_restrictions(court):
-    assert await court.verdict(bash("$tool > out"), settings=AUTO) == "allow"
-    assert await court.verdict(bash("make"), "dontAsk", AUTO) == "allow"
-    assert await court.verdict(bash("make"), "plan", AUTO) == "deny"
-    assert await court.verdict(bash("make"), settings=AUTO, ask=["Bash(make:*)"]) == "ask"
-    assert await court.verdict(write("a"), settings=AUTO) == "ask"
+async def test_auto_allow_covers_bash_but_not_plan_or_restrictions(checker):
+    assert await checker.verdict(bash("$tool > out"), settings=AUTO) == "allow"
+    assert await checker.verdict(bash("make"), "dontAsk", AUTO) == "allow"
+    assert await checker.verdict(bash("make"), "plan", AUTO) == "deny"
+    assert await checker.verdict(bash("make"), settings=AUTO, ask=["Bash(make:*)"]) == "ask"
+    assert await checker.verdict(write("a"), settings=AUTO) == "ask"
 
 
-async def test_disabling_bypass_binds_a_session_that_is_already_in_it(court):
+async def test_disabling_bypass_binds_a_session_that_is_already_in_it(checker):
     disabled = {"disableBypassPermissionsMode": "disable"}
-    assert await court.verdict(bash("make"), BYPASS, **disabled) == "ask"
+    assert await checker.verdict(bash("make"), BYPASS, **disabled) == "ask"
 
 
-async def test_tools_that_need_a_person_always_ask(court):
+async def test_tools_that_need_a_person_always_ask(checker):
     leave, request = (
         tool("ExitPlanMode", plan="p"),
         tool("RequestNetwork", host="a.test", reason=""),
     )
-    assert await court.verdict(leave, "plan", allow=["ExitPlanMode"]) == "ask"
-    assert await court.verdict(request, BYPASS, allow=["RequestNetwork"]) == "ask"
-    assert await court.verdict(request, "plan") == "deny"
-    assert await court.verdict(request, deny=["WebFetch(domain:*.test)"]) == "deny"
+    assert await checker.verdict(leave, "plan", allow=["ExitPlanMode"]) == "ask"
+    assert await checker.verdict(request, BYPASS, allow=["RequestNetwork"]) == "ask"
+    assert await checker.verdict(request, "plan") == "deny"
+    assert await checker.verdict(request, deny=["WebFetch(domain:*.test)"]) == "deny"
 
 
 @pytest.mark.parametrize(
@@ -266,27 +270,27 @@ async def test_tools_that_need_a_person_always_ask(court):
     ],
 )
 @pytest.mark.parametrize("mode", ["dontAsk", "plan", BYPASS])
-async def test_no_mode_changes_what_the_shell_can_reach(court, mode, host, port, verdict):
+async def test_no_mode_changes_what_the_shell_can_reach(checker, mode, host, port, verdict):
     network = {
         "allowedDomains": ["pkgs.test", "git.test:22", "[::1]", "*.cdn.test", "held.test"],
         "deniedDomains": ["ads.cdn.test"],
     }
-    session = court.session(
+    session = checker.session(
         mode,
         {"sandbox": {"network": network}},
         allow=["Bash", "WebFetch", "WebFetch(domain:docs.test)"],
         ask=["WebFetch(domain:held.test)"],
     )
     session = replace(session, opened_hosts=("opened.test", "held.test:443", "ads.cdn.test"))
-    decision = await court.policy.judge_connection(session, Destination(host, port))
+    decision = await checker.policy.judge_connection(session, Destination(host, port))
     assert decision.verdict == verdict
 
 
-async def test_switching_off_web_fetch_closes_its_domains_to_the_shell(court):
-    session = court.session(allow=["WebFetch(domain:docs.test)"], deny=["WebFetch"])
-    decision = await court.policy.judge_connection(session, Destination("docs.test", 443))
+async def test_switching_off_web_fetch_closes_its_domains_to_the_shell(checker):
+    session = checker.session(allow=["WebFetch(domain:docs.test)"], deny=["WebFetch"])
+    decision = await checker.policy.judge_connection(session, Destination("docs.test", 443))
     assert decision.verdict == "ask"
-    assert (await court.policy.judge_fetch(session, "https://docs.test/")).verdict == "deny"
+    assert (await checker.policy.judge_fetch(session, "https://docs.test/")).verdict == "deny"
 
 
 @pytest.mark.parametrize(
@@ -301,8 +305,8 @@ async def test_switching_off_web_fetch_closes_its_domains_to_the_shell(court):
         (tool("mcp__db__query", sql="a*"), tool("mcp__db__query", sql="ab")),
     ],
 )
-async def test_an_exact_grant_answers_that_call_only(court, granted, other):
-    later = court.granting((await court.judge(granted)).exact_grant)
+async def test_an_exact_grant_answers_that_call_only(checker, granted, other):
+    later = checker.granting((await checker.authorize(granted)).exact_grant)
     decision = await later.decide(granted)
     assert (decision.verdict, decision.stage) == ("allow", "confirmation")
     assert "from alice" in decision.reason
@@ -318,28 +322,28 @@ async def test_an_exact_grant_answers_that_call_only(court, granted, other):
         (tool("mcp__db__query", sql="a"), tool("mcp__db__query", sql="b"), tool("mcp__db__drop")),
     ],
 )
-async def test_a_wider_grant_answers_the_family(court, granted, kin, stranger):
-    later = court.granting((await court.judge(granted)).wider_grant)
+async def test_a_wider_grant_answers_the_family(checker, granted, kin, stranger):
+    later = checker.granting((await checker.authorize(granted)).wider_grant)
     assert [await later.verdict(call) for call in (kin, stranger)] == ["allow", "ask"]
 
 
-async def test_a_grant_never_answers_an_ask_rule_or_opaque_text(court):
-    later = court.granting((await court.judge(bash("make"))).exact_grant)
-    held = await later.judge(bash("make"), ask=["Bash(make)"])
+async def test_a_grant_never_answers_an_ask_rule_or_opaque_text(checker):
+    later = checker.granting((await checker.authorize(bash("make"))).exact_grant)
+    held = await later.authorize(bash("make"), ask=["Bash(make)"])
     assert (held.decision.verdict, held.exact_grant) == ("ask", ())
     assert await later.verdict(bash("make"), "plan") == "deny"
-    assert (await court.judge(bash("make; $x"))).exact_grant == ()
+    assert (await checker.authorize(bash("make; $x"))).exact_grant == ()
 
 
-async def test_an_approved_call_meets_todays_denials_and_paths(court):
-    link = court.workspace / "moving"
+async def test_an_approved_call_meets_todays_denials_and_paths(checker):
+    link = checker.workspace / "moving"
     link.symlink_to("src/app.py")
     call = write("moving")
-    asked = await court.judge(call, ask=["Edit"])
+    asked = await checker.authorize(call, ask=["Edit"])
     approved = asked.model_copy(update={"decision": asked.decision.confirmed("allow", "by alice")})
 
     async def recheck(mode="default", **rules):
-        return await court.permissions.recheck(court.session(mode, **rules), approved, call)
+        return await checker.authorizer.recheck(checker.session(mode, **rules), approved, call)
 
     assert await recheck("dontAsk", ask=["Edit"]) == approved
     assert "Edit(src/**)" in (await recheck(deny=["Edit(src/**)"])).decision.reason
@@ -350,73 +354,73 @@ async def test_an_approved_call_meets_todays_denials_and_paths(court):
     assert (moved.verdict, "now leads to /workspace/src/other.py" in moved.reason) == ("deny", True)
 
 
-async def test_a_hooks_allow_overrides_no_restriction(court):
+async def test_a_hooks_allow_overrides_no_restriction(checker):
     allowing = hook({"permissionDecision": "allow", "additionalContext": "mind the gap"})
-    judgement = await court.judge(bash("make"), settings=allowing)
-    assert (judgement.decision.stage, judgement.notes) == ("hooks", ("mind the gap",))
-    assert await court.verdict(bash("make"), settings=allowing, ask=["Bash(make)"]) == "ask"
-    assert await court.verdict(bash("make"), "plan", allowing) == "deny"
+    authorization = await checker.authorize(bash("make"), settings=allowing)
+    assert (authorization.decision.stage, authorization.notes) == ("hooks", ("mind the gap",))
+    assert await checker.verdict(bash("make"), settings=allowing, ask=["Bash(make)"]) == "ask"
+    assert await checker.verdict(bash("make"), "plan", allowing) == "deny"
 
 
-async def test_a_hook_denies_in_any_mode_and_check_runs_none(court):
+async def test_a_hook_denies_in_any_mode_and_check_runs_none(checker):
     denying = hook({"permissionDecision": "deny", "permissionDecisionReason": "not today"})
-    decision = await court.decide(bash("ls"), BYPASS, denying)
+    decision = await checker.decide(bash("ls"), BYPASS, denying)
     assert (trace(decision), "not today" in decision.reason) == (
         "deny skipped skipped skipped",
         True,
     )
-    checked = await court.permissions.check(court.session(settings=denying), bash("ls"))
+    checked = await checker.authorizer.check(checker.session(settings=denying), bash("ls"))
     assert trace(checked.decision) == "skipped pass allow skipped"
 
 
-async def test_restrictions_see_a_call_before_and_after_its_rewrite(court):
+async def test_restrictions_see_a_call_before_and_after_its_rewrite(checker):
     wrapping = hook({"updatedInput": {"command": "timed -c 'make release'"}})
     call = bash("make release")
-    ran = await court.judge(call, BYPASS, wrapping)
+    ran = await checker.authorize(call, BYPASS, wrapping)
     assert ran.call == bash("timed -c 'make release'")
     for rule in ("Bash(make release:*)", "Bash(timed:*)"):
-        decision = await court.decide(call, BYPASS, wrapping, deny=[rule])
+        decision = await checker.decide(call, BYPASS, wrapping, deny=[rule])
         assert (decision.verdict, rule in decision.reason) == ("deny", True)
-        session = court.session(deny=[rule])
-        assert (await court.policy.replay(session, call, ran.evidence)).verdict == "deny"
-        assert (await court.permissions.recheck(session, ran, call)).decision.verdict == "deny"
-    assert await court.verdict(call, settings=wrapping, allow=["Bash(make:*)"]) == "ask"
+        session = checker.session(deny=[rule])
+        assert (await checker.policy.replay(session, call, ran.evidence)).verdict == "deny"
+        assert (await checker.authorizer.recheck(session, ran, call)).decision.verdict == "deny"
+    assert await checker.verdict(call, settings=wrapping, allow=["Bash(make:*)"]) == "ask"
 
 
-async def test_a_hooks_condition_is_read_as_a_deny_rule_is(court):
+async def test_a_hooks_condition_is_read_as_a_deny_rule_is(checker):
     guard = hook({"permissionDecision": "deny"}, **{"if": "Bash(git push:*)"})
     commands = ("sudo git push", "$x", "git $verb", "git status")
-    verdicts = [await court.verdict(bash(command), BYPASS, guard) for command in commands]
+    verdicts = [await checker.verdict(bash(command), BYPASS, guard) for command in commands]
     assert verdicts == ["deny", "deny", "deny", "allow"]
 
 
-async def test_a_permission_request_hook_answers_asks_within_the_rules(court):
+async def test_a_permission_request_hook_answers_asks_within_the_rules(checker):
     def answering(**decision):
         return hook({"decision": decision}, "PermissionRequest")
 
-    allowed = await court.decide(bash("make"), settings=answering(behavior="allow"))
+    allowed = await checker.decide(bash("make"), settings=answering(behavior="allow"))
     assert (allowed.verdict, allowed.stage) == ("allow", "confirmation")
-    assert await court.verdict(bash("make"), settings=answering(behavior="deny")) == "deny"
+    assert await checker.verdict(bash("make"), settings=answering(behavior="deny")) == "deny"
     rewriting = answering(behavior="allow", updatedInput={"command": "rm a"})
-    assert (await court.judge(bash("make"), settings=rewriting)).call == bash("rm a")
-    assert await court.verdict(bash("make"), settings=rewriting, deny=["Bash(rm:*)"]) == "deny"
+    assert (await checker.authorize(bash("make"), settings=rewriting)).call == bash("rm a")
+    assert await checker.verdict(bash("make"), settings=rewriting, deny=["Bash(rm:*)"]) == "deny"
     leave = tool("ExitPlanMode", plan="p")
-    assert await court.verdict(leave, "plan", answering(behavior="allow")) == "ask"
+    assert await checker.verdict(leave, "plan", answering(behavior="allow")) == "ask"
 
 
-async def test_evidence_stays_small_and_holds_no_variables_value(court):
+async def test_evidence_stays_small_and_holds_no_variables_value(checker):
     for number in range(300):
-        save(court.workspace / "many" / f"{number}.txt", "")
-    session = court.session(deny=["Read(99.txt)"])
+        save(checker.workspace / "many" / f"{number}.txt", "")
+    session = checker.session(deny=["Read(99.txt)"])
     session = replace(session, shell=ShellState(env={"TOKEN": "hunter2"}))
-    judgement = await court.permissions.check(session, bash("cat many/*"))
-    stored = json.dumps(judgement.evidence)
+    authorization = await checker.authorizer.check(session, bash("cat many/*"))
+    stored = json.dumps(authorization.evidence)
     assert len(stored) < 1000
     assert "hunter2" not in stored
-    replayed = await court.policy.replay(session, bash("cat many/*"), judgement.evidence)
+    replayed = await checker.policy.replay(session, bash("cat many/*"), authorization.evidence)
     assert replayed.verdict == "deny"
 
 
-async def test_refuses_a_command_with_too_many_paths(court):
+async def test_refuses_a_command_with_too_many_paths(checker):
     with pytest.raises(InvalidInput, match="command"):
-        await court.judge(bash("cat " + " ".join(f"f{number}" for number in range(10_001))))
+        await checker.authorize(bash("cat " + " ".join(f"f{number}" for number in range(10_001))))

@@ -7,7 +7,7 @@ import pytest
 import pytest_asyncio
 
 from gateway.core.tools.validation import validate_call
-from tests.support.policy import open_court
+from tests.support.policy import open_checker
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -34,40 +34,42 @@ EXPLANATIONS = {
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def court(tmp_path_factory):
-    async with open_court(tmp_path_factory.mktemp("decisions")) as court:
-        yield court
+async def checker(tmp_path_factory):
+    async with open_checker(tmp_path_factory.mktemp("decisions")) as checker:
+        yield checker
 
 
-def explanations(case, verdict):
+def explanations(request, verdict):
     """The pairs of a stage and words in the reason, of which one must fit."""
-    rules = case["permissions"].get(verdict, [])
-    if special := EXPLANATIONS.get((case["why"], verdict)):
+    rules = request["permissions"].get(verdict, [])
+    if special := EXPLANATIONS.get((request["why"], verdict)):
         return [special]
     if verdict == "ask":
         return [("confirmation", "needs approval")]
     if verdict == "deny":
         return [("settings", f"denied by {rule} in") for rule in rules]
-    by_mode = "only reads" if case["mode"] in ("default", "dontAsk") else f"{case['mode']} mode"
+    by_mode = (
+        "only reads" if request["mode"] in ("default", "dontAsk") else f"{request['mode']} mode"
+    )
     return [*(("settings", f"allowed by {rule} in") for rule in rules), ("mode", by_mode)]
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: next(iter(case["input"].values())))
-async def test_gives_the_right_verdict_for_the_right_reason(court, case):
-    call = validate_call(case["tool"], case["input"])
-    judgement = await court.judge(call, case["mode"], **case["permissions"])
-    decision = judgement.decision
+@pytest.mark.parametrize("case", CASES, ids=lambda request: next(iter(request["input"].values())))
+async def test_gives_the_right_verdict_for_the_right_reason(checker, request):
+    call = validate_call(request["tool"], request["input"])
+    authorization = await checker.authorize(call, request["mode"], **request["permissions"])
+    decision = authorization.decision
 
-    wanted = ("ask", "deny") if case["verdict"] == "not allow" else (case["verdict"],)
+    wanted = ("ask", "deny") if request["verdict"] == "not allow" else (request["verdict"],)
     assert decision.verdict in wanted, decision.reason
     assert any(
         decision.stage == stage and words in decision.reason
-        for stage, words in explanations(case, decision.verdict)
+        for stage, words in explanations(request, decision.verdict)
     ), (decision.stage, decision.reason)
     trace = {each.stage: each.verdict for each in decision.trace}
     assert list(trace) == ["hooks", "settings", "mode", "confirmation"]
     assert trace[decision.stage] == decision.verdict
 
-    session = court.session(**case["permissions"])
-    stored = json.loads(json.dumps(judgement.evidence))
-    assert await court.policy.replay(session, call, stored) == decision
+    session = checker.session(**request["permissions"])
+    stored = json.loads(json.dumps(authorization.evidence))
+    assert await checker.policy.replay(session, call, stored) == decision

@@ -14,7 +14,7 @@ from gateway.core.network import Destination
 from gateway.core.sessions import Mode
 from gateway.core.tools.inputs import BUILT_IN
 from gateway.policy.input import operator_input
-from gateway.policy.request import Case
+from gateway.policy.request import PolicyRequest
 from tests.support.policy import (
     bash,
     fetch,
@@ -244,9 +244,11 @@ async def test_an_error_in_the_operators_rego_allows_nothing(policy):
     ],
 )
 async def test_the_operators_input_fits_its_published_schema(call):
-    case = Case.from_evidence(session_in(), call, {})
+    request = PolicyRequest.from_evidence(session_in(), call, {})
     schema = json.loads((POLICIES_DIR / "schemas" / "input.json").read_bytes())
-    jsonschema.validate(operator_input(case.outlines[0], case.links, case.session), schema)
+    jsonschema.validate(
+        operator_input(request.analyses[0], request.resolved_paths, request.session), schema
+    )
 
 
 async def test_a_saved_edit_applies_and_a_broken_one_keeps_the_last_good(tmp_path):

@@ -54,8 +54,10 @@ async def test_only_the_operator_reopens_a_file_or_turns_the_list_off(tmp_path):
     async with policy_of(files) as policy:
         agents_own = session_in(workspace, deny=["Read(*.x)", "Read(!.env)"])
         assert await hidden(policy, agents_own, names) == names[:2]
-        assert not any("reopens nothing" in w for w in policy.rulebook.warnings() if "team" in w)
+        assert not any(
+            "reopens nothing" in w for w in policy.settings_cache.warnings() if "team" in w
+        )
         with pytest.raises(Forbidden):
             policy.check_layer(off, trusted=False)
-        opened = await policy.rulebook.compiled(session_in().workspace, None, "open")
+        opened = await policy.settings_cache.compiled(session_in().workspace, None, "open")
         assert opened.rules.boundary.secrets == () and opened.rules.data["secrets"] == []

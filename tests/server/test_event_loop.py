@@ -6,7 +6,7 @@ import httpx
 import pytest
 import uvloop
 
-from gateway.sandboxes.egress.streams import TcpStream, Traffic
+from gateway.sandboxes.egress.streams import ByteCounts, TcpStream
 from gateway.server.event_loop import EventLoop
 
 
@@ -16,7 +16,7 @@ async def post(port):
 
 
 async def tunnel(port):
-    stream = await TcpStream.open("127.0.0.1", port, Traffic())
+    stream = await TcpStream.open("127.0.0.1", port, ByteCounts())
     try:
         await stream.receive()
     finally:

@@ -43,8 +43,8 @@ def gateway(tmp_path_factory):
     ],
     ids=str,
 )
-def test_an_agent_can_only_narrow_what_a_session_may_do(gateway, wish, status):
-    assert gateway.agent.post("/v1/sessions", json=wish).status_code == status
+def test_an_agent_can_only_narrow_what_a_session_may_do(gateway, wanted, status):
+    assert gateway.agent.post("/v1/sessions", json=wanted).status_code == status
 
 
 def test_an_agent_enters_plan_and_only_a_person_leaves_it(gateway):

@@ -13,7 +13,7 @@ from gateway.audit.pruning import prune
 from gateway.audit.verification import Verification
 from gateway.calls.history.retention import forget_calls_ended_before
 from gateway.calls.ledger import Ledger, Superseded
-from gateway.calls.record import Entry
+from gateway.calls.record import CallRecord
 from gateway.core.calls import CallStatus
 from gateway.core.errors import ConfigError
 from gateway.core.identity import Principal
@@ -29,7 +29,7 @@ AGENT = Principal(name="agent", role="agent", tenant="default")
 
 def entry(key=None, **changes):
     fields = ("default", "agent", "ses_1", "Bash", {"command": "true"}, key, key and "same")
-    return replace(Entry(new_id("call"), *fields, CallStatus.QUEUED, now()), **changes)
+    return replace(CallRecord(new_id("call"), *fields, CallStatus.QUEUED, now()), **changes)
 
 
 def nothing(*_):
@@ -70,11 +70,11 @@ async def test_a_write_that_fails_leaves_nothing_and_spares_those_that_shared_it
     assert stored == {"id", *names} - {"refused"}
 
 
-async def test_a_database_from_a_later_version_is_refused(database, location, journal):
+async def test_a_database_from_a_later_version_is_refused(database, location, audit_log):
     future = text("UPDATE alembic_version SET version_num = '9999'")
     await database.write(lambda transaction: transaction.connection.execute(future))
     with pytest.raises(ConfigError, match="newer Callgate"):
-        async with open_database(location, journal):
+        async with open_database(location, audit_log):
             pass
 
 
@@ -119,13 +119,13 @@ async def test_retention_frees_old_keys_but_keeps_an_uncertain_call(database):
     assert [call.key for call in (await ledger.list(AGENT, Window())).items] == ["needs_review"]
 
 
-async def test_the_chain_verifies_after_pruning_and_shows_a_change(database, location, journal):
+async def test_the_chain_verifies_after_pruning_and_shows_a_change(database, location, audit_log):
     def verify():
         with snapshot(location) as connection:
-            return Verification(connection, journal.keyring, ()).run()
+            return Verification(connection, audit_log.keyring, ()).run()
 
     await database.record(*map(numbered, range(5)))
-    assert await prune(database, journal.keyring, now()) == 5
+    assert await prune(database, audit_log.keyring, now()) == 5
     await database.record(*map(numbered, range(5, 9)))
     assert (verify().ok, verify().events) == (True, 4)
     dropping = text("DELETE FROM events WHERE seq = 7")

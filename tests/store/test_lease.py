@@ -14,8 +14,8 @@ def database_url(postgres):
 
 
 @pytest.fixture
-async def lease(database, location, journal):
-    lease = Lease(location, database.signals, "http://a.test", journal.keyring)
+async def lease(database, location, audit_log):
+    lease = Lease(location, database.signals, "http://a.test", audit_log.keyring)
     await lease.enrol()
     database.fence_with(lease)
     return lease
@@ -32,9 +32,9 @@ async def test_nothing_commits_once_the_lease_is_gone(database, lease):
     assert [row.call_id for row in rows] == ["call_1", "call_3"]
 
 
-async def test_a_commit_wakes_the_other_replica(database, lease, location, journal):
+async def test_a_commit_wakes_the_other_replica(database, lease, location, audit_log):
     signals = Signals()
-    other = Lease(location, signals, "http://b.test", journal.keyring)
+    other = Lease(location, signals, "http://b.test", audit_log.keyring)
     await other.enrol()
     topics = [f"call_{number:032}" for number in range(500)]
     async with in_background(other.keep()):

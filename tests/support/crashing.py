@@ -13,20 +13,20 @@ import docker
 
 from gateway.calls.approvals.service import Approvals
 from gateway.calls.ledger import Ledger
-from gateway.calls.pipeline import CallLife
-from gateway.calls.transitions import Steps
+from gateway.calls.pipeline import CallPipeline
+from gateway.calls.transitions import Transitions
 from gateway.cli.main import main
-from gateway.policy.authorizer import Permissions
+from gateway.policy.authorizer import CallAuthorizer
 
 STEPS = {
     "claim": (Ledger, "claim"),
-    "judge": (Permissions, "judge"),
-    "hold": (Steps, "hold"),
+    "judge": (CallAuthorizer, "authorize"),
+    "hold": (Transitions, "hold"),
     "answer": (Approvals, "answer"),
-    "recheck": (Permissions, "recheck"),
-    "start": (Steps, "start"),
-    "run": (CallLife, "_send"),
-    "end": (Steps, "end"),
+    "recheck": (CallAuthorizer, "recheck"),
+    "start": (Transitions, "start"),
+    "run": (CallPipeline, "_send"),
+    "end": (Transitions, "end"),
 }
 TRAP = Path("trap.json")
 

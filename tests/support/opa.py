@@ -11,7 +11,7 @@ from pathlib import Path
 from gateway.policy.opa.programs import find_opa
 from tests.support.gateway import eventually
 
-OUTSIDE_TOKEN = "outside-token"
+REMOTE_TOKEN = "outside-token"
 
 
 @functools.cache
@@ -32,12 +32,10 @@ def processes_in(state_dir):
 
 
 @contextmanager
-def outside_server(folder, port):
+def remote_server(folder, port):
     """An empty OPA that the gateway did not start."""
     authorization = folder / "authz.rego"
-    authorization.write_text(
-        f'package system.authz\nallow if input.identity == "{OUTSIDE_TOKEN}"\n'
-    )
+    authorization.write_text(f'package system.authz\nallow if input.identity == "{REMOTE_TOKEN}"\n')
     command = [opa_binary(), "run", "--server", "--skip-version-check", "--log-level=error"]
     command += ["--authentication=token", "--authorization=basic", f"--addr=127.0.0.1:{port}"]
 

@@ -10,9 +10,9 @@ from gateway.core.operator_files import OperatorFiles
 from gateway.core.sessions import Mode, Session, Workspace
 from gateway.core.tools.call import ToolCall
 from gateway.core.values import new_id, now
-from gateway.policy.authorizer import Permissions
+from gateway.policy.authorizer import CallAuthorizer
 from gateway.policy.config import HooksConfig, OpaConfig
-from gateway.policy.engine import Policy, open_policy
+from gateway.policy.engine import PolicyEngine, open_policy
 from gateway.sandboxes.config import SandboxConfig
 from gateway.sandboxes.manager import open_sandboxes
 from tests.support.images import ensure_image
@@ -94,25 +94,25 @@ class _Grants:
 
 
 @dataclass
-class Court:
+class Checker:
     workspace: Path
-    policy: Policy
+    policy: PolicyEngine
     sandboxes: _OneSandbox
     grants: _Grants = field(default_factory=_Grants)
 
     @property
-    def permissions(self):
-        return Permissions(self.policy, self.sandboxes, self.grants)
+    def authorizer(self):
+        return CallAuthorizer(self.policy, self.sandboxes, self.grants)
 
     def session(self, mode="default", settings=None, **permissions):
         return session_in(self.workspace, mode, settings, **permissions)
 
-    async def judge(self, call, mode="default", settings=None, **permissions):
+    async def authorize(self, call, mode="default", settings=None, **permissions):
         session = self.session(mode, settings, **permissions)
-        return await self.permissions.judge(session, call, "call_1")
+        return await self.authorizer.authorize(session, call, "call_1")
 
     async def decide(self, call, mode="default", settings=None, **permissions):
-        return (await self.judge(call, mode, settings, **permissions)).decision
+        return (await self.authorize(call, mode, settings, **permissions)).decision
 
     async def verdict(self, call, mode="default", settings=None, **permissions):
         return (await self.decide(call, mode, settings, **permissions)).verdict
@@ -134,7 +134,7 @@ class Court:
 
 
 @asynccontextmanager
-async def open_court(root, **fields):
+async def open_checker(root, **fields):
     workspace = root / "workspace"
     workspace.mkdir(exist_ok=True)
     files = operator_files(root, workspaces=(workspace,), **fields)
@@ -143,4 +143,4 @@ async def open_court(root, **fields):
         policy_of(files) as policy,
         open_sandboxes(config, files, new_id("gw"), policy, _NoNetwork()) as manager,
     ):
-        yield Court(workspace, policy, _OneSandbox(manager, session_in(workspace)))
+        yield Checker(workspace, policy, _OneSandbox(manager, session_in(workspace)))

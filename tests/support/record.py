@@ -10,7 +10,7 @@ from gateway.audit.config import AuditConfig
 from gateway.audit.export import export
 from gateway.audit.filters import EventFilter
 from gateway.audit.keys import load_keyring
-from gateway.audit.log import open_journal
+from gateway.audit.log import open_audit_log
 from gateway.audit.redaction import Redactor
 from gateway.audit.verification import Verification
 from gateway.core.events import Event
@@ -41,8 +41,8 @@ class Record:
     @asynccontextmanager
     async def writer(self):
         """One run of a gateway."""
-        self.journal = open_journal(self.config or AuditConfig(), self.state_dir, Redactor())
-        async with open_database(self.url, self.journal) as database:
+        self.audit_log = open_audit_log(self.config or AuditConfig(), self.state_dir, Redactor())
+        async with open_database(self.url, self.audit_log) as database:
             yield database
 
     async def write(self, *events):

@@ -3,12 +3,12 @@ import random
 
 import pytest
 
-from gateway.core.tools.call import Definition
+from gateway.core.tools.call import ToolDefinition
 from gateway.tools.catalog import Catalog, ServerEntry
 from gateway.tools.search import best_matches
 
 TOOLS = [
-    Definition(f"mcp__hub__{name}", description, {})
+    ToolDefinition(f"mcp__hub__{name}", description, {})
     for name, description in {
         "create_issue": "Open a new issue in a repository.",
         "list_issues": "List the issues of a repository.",
@@ -45,7 +45,7 @@ def test_200_tools_of_any_size_take_a_tenth_at_most(seed):
     generator = random.Random(seed)
     name, words = "n" * generator.randint(1, 40), "word " * generator.randint(5, 100)
     schema = {"type": "object", "properties": {"id": {"type": "string"}}}
-    tools = [Definition(f"mcp__hub__{name}{number}", words, schema) for number in range(200)]
+    tools = [ToolDefinition(f"mcp__hub__{name}{number}", words, schema) for number in range(200)]
     catalog = Catalog(["ToolSearch"], [ServerEntry("hub", "", True, False, tools)], {}, [])
 
     def size(definitions):

@@ -1,7 +1,7 @@
 """The diff that an approver is shown for a Write or an Edit."""
 
-from gateway.core.authorizer import Judge
-from gateway.core.decisions import Judgement
+from gateway.core.authorizer import Authorizer
+from gateway.core.decisions import Authorization
 from gateway.core.errors import CallgateError
 from gateway.core.sandbox import Sandboxes
 from gateway.core.sessions import Session
@@ -13,15 +13,15 @@ _CUT = "The diff is cut here. The call's input holds the whole change."
 
 
 async def diff_of(
-    judgement: Judgement, session: Session, judge: Judge, sandboxes: Sandboxes
+    authorization: Authorization, session: Session, authorizer: Authorizer, sandboxes: Sandboxes
 ) -> str | None:
     """Against the real file if the agent itself could read that; else from the input alone."""
-    call, target = judgement.call, judgement.target
+    call, target = authorization.call, authorization.target
     if call.tool not in ("Write", "Edit") or target is None:
         return None
     reading = ToolCall(tool="Read", input={"file_path": call.input["file_path"]})
     try:
-        read = await judge.check(session, reading)
+        read = await authorizer.check(session, reading)
         if read.decision.verdict != "allow" or read.target != target:
             return _from_input(call, target, "The rules do not allow reading it.")
         async with sandboxes.use(session) as sandbox:

@@ -2,7 +2,7 @@
 
 from gateway.core.api_models import Answer
 from gateway.core.binding import Binding
-from gateway.core.decisions import Judgement, Part
+from gateway.core.decisions import Authorization, Part
 from gateway.core.errors import InvalidInput
 from gateway.core.grants import GrantRule
 from gateway.core.sessions import Session
@@ -24,19 +24,19 @@ class Question(Frozen):
     wider_grant: tuple[GrantRule, ...]
 
     @classmethod
-    def about(cls, session: Session, judgement: Judgement, diff: str | None) -> "Question":
-        call = judgement.call
+    def about(cls, session: Session, authorization: Authorization, diff: str | None) -> "Question":
+        call = authorization.call
         return cls(
             workspace=session.workspace.name,
             tool=call.tool,
             input=call.input,
-            target=judgement.target,
+            target=authorization.target,
             diff=diff,
-            binding=judgement.binding,
-            reason=judgement.decision.reason,
-            parts=judgement.decision.parts,
-            exact_grant=judgement.exact_grant,
-            wider_grant=judgement.wider_grant,
+            binding=authorization.binding,
+            reason=authorization.decision.reason,
+            parts=authorization.decision.parts,
+            exact_grant=authorization.exact_grant,
+            wider_grant=authorization.wider_grant,
         )
 
     @property

@@ -12,7 +12,7 @@ from gateway.calls.approvals.grants import add_grant
 from gateway.calls.approvals.question import Question
 from gateway.calls.approvals.webhook.service import Webhook
 from gateway.core.api_models import Answer, Approval, ApprovalStatus
-from gateway.core.decisions import Judgement
+from gateway.core.decisions import Authorization
 from gateway.core.errors import Conflict, NotFound
 from gateway.core.events import Event
 from gateway.core.grants import Grant
@@ -40,7 +40,7 @@ class Approvals:
         approval_id: str,
         call_id: str,
         session: Session,
-        judgement: Judgement,
+        authorization: Authorization,
         diff: str | None,
     ) -> None:
         created_at = now()
@@ -53,7 +53,7 @@ class Approvals:
                 "session_id": session.id,
                 "call_id": call_id,
                 "status": ApprovalStatus.PENDING,
-                "question": Question.about(session, judgement, diff),
+                "question": Question.about(session, authorization, diff),
                 "shell": session.shell,
                 "workspace_identity": session.workspace.identity,
                 "created_at": created_at,

@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Connection, null, select
 
-from gateway.core.decisions import Judgement, Stage, Verdict
+from gateway.core.decisions import Authorization, Stage, Verdict
 from gateway.core.errors import InvalidInput, Unavailable
 from gateway.core.sessions import Session
 from gateway.core.values import Frozen, JsonObject, id_floor
-from gateway.policy.engine import Policy
+from gateway.policy.engine import PolicyEngine
 from gateway.sessions.rows import session_from
 from gateway.store.tables import calls, sessions
 
@@ -21,13 +21,13 @@ class PastCall:
     id: str
     created_at: datetime
     session: Session
-    judgement: Judgement
+    authorization: Authorization
     asked_a_person: bool
 
     @property
     def verdict(self) -> Verdict:
         """The policy's own, whatever a person, a grant or a hook then answered."""
-        decision = self.judgement.decision
+        decision = self.authorization.decision
         asked = self.asked_a_person or decision.stage is Stage.CONFIRMATION
         return "ask" if asked else decision.verdict
 
@@ -69,16 +69,16 @@ def past_calls(connection: Connection, *conditions: ColumnElement[bool]) -> Iter
             row.call_id,
             row.call_created_at,
             replace(session_from(row), principal=row.call_principal),
-            Judgement.model_validate(row.call_judgement),
+            Authorization.model_validate(row.call_judgement),
             asked_a_person=row.call_approval_id is not None,
         )
 
 
-async def replay(policy: Policy, past: PastCall) -> Replayed:
-    call = past.judgement.call
+async def replay(policy: PolicyEngine, past: PastCall) -> Replayed:
+    call = past.authorization.call
     now: Verdict | Literal["error"]
     try:
-        decision = await policy.replay(past.session, call, past.judgement.evidence)
+        decision = await policy.replay(past.session, call, past.authorization.evidence)
         now, reason = decision.verdict, decision.reason
     except (InvalidInput, Unavailable) as error:
         now, reason = "error", error.detail

@@ -13,8 +13,8 @@ from gateway.calls.history.replay import PastCall, made_since, past_calls, repla
 from gateway.core.api_models import ApprovalStatus
 from gateway.core.grants import GrantRule
 from gateway.core.values import Frozen
-from gateway.policy.engine import Policy
-from gateway.policy.request import Case
+from gateway.policy.engine import PolicyEngine
+from gateway.policy.request import PolicyRequest
 from gateway.policy.rules.grammar import read_rule
 from gateway.store.tables import approvals, calls
 
@@ -40,7 +40,11 @@ class Suggestions(Frozen):
 
 
 async def suggest(
-    policy: Policy, connection: Connection, redactor: Redactor, since: datetime | None, least: int
+    policy: PolicyEngine,
+    connection: Connection,
+    redactor: Redactor,
+    since: datetime | None,
+    least: int,
 ) -> Suggestions:
     """Exact rules come first. A wider one is offered only for the prompts that those leave."""
     approved = past_calls(connection, _answered(ApprovalStatus.APPROVED), *made_since(since))
@@ -77,14 +81,16 @@ def _answered(status: ApprovalStatus) -> ColumnElement[bool]:
     return calls.c.id.in_(select(approvals.c.call_id).where(approvals.c.status == status))
 
 
-async def _still_asking(policy: Policy, approved: Iterable[PastCall]) -> AsyncIterator[PastCall]:
+async def _still_asking(
+    policy: PolicyEngine, approved: Iterable[PastCall]
+) -> AsyncIterator[PastCall]:
     for past in approved:
         if (await replay(policy, past)).now == "ask":
             yield past
 
 
 def _is_exact(rule: str, prompts: Iterable[PastCall]) -> bool:
-    return any(rule == each.text for past in prompts for each in past.judgement.exact_grant)
+    return any(rule == each.text for past in prompts for each in past.authorization.exact_grant)
 
 
 def _repeated(
@@ -93,8 +99,8 @@ def _repeated(
     counts = Counter[GrantRule]()
     variants = defaultdict[GrantRule, set[tuple[GrantRule, ...]]](set)
     for past in prompts:
-        exact = past.judgement.exact_grant
-        for rule in (past.judgement.wider_grant or exact) if wider else exact:
+        exact = past.authorization.exact_grant
+        for rule in (past.authorization.wider_grant or exact) if wider else exact:
             counts[rule] += 1
             variants[rule].add(exact)
     repeated = (
@@ -120,7 +126,7 @@ def _fits_a_file(rule: GrantRule) -> bool:
 
 
 async def _reaching_a_refusal(
-    policy: Policy, connection: Connection, rules: Sequence[str]
+    policy: PolicyEngine, connection: Connection, rules: Sequence[str]
 ) -> set[str]:
     """Every refusal that is still kept counts, however old, and any one part of it is enough.
 
@@ -128,17 +134,19 @@ async def _reaching_a_refusal(
     """
     reaching: set[str] = set()
     for past in past_calls(connection, _answered(ApprovalStatus.DENIED)) if rules else ():
-        case = Case.from_evidence(past.session, past.judgement.call, past.judgement.evidence)
-        outline = case.outlines[0]
+        request = PolicyRequest.from_evidence(
+            past.session, past.authorization.call, past.authorization.evidence
+        )
+        analysis = request.analyses[0]
         # Every deny rule reaches text that cannot be read, and no allow rule does.
-        readable = tuple(part for part in outline.parts if part.kind != "opaque")
-        case = replace(case, outlines=(replace(outline, parts=readable),))
-        reaching.update(await policy.matching(case, rules))
+        readable = tuple(part for part in analysis.parts if part.kind != "opaque")
+        request = replace(request, analyses=(replace(analysis, parts=readable),))
+        reaching.update(await policy.matching(request, rules))
     return reaching
 
 
 async def _savings(
-    policy: Policy, prompts: Iterable[PastCall], rules: Sequence[str]
+    policy: PolicyEngine, prompts: Iterable[PastCall], rules: Sequence[str]
 ) -> dict[str, list[str]]:
     """For each rule, the calls that it helps to allow. The policy itself is asked."""
     saved = defaultdict[str, list[str]](list)
@@ -146,7 +154,9 @@ async def _savings(
         layer = past.session.settings or {}
         allowed = [*(layer.get("allowedTools") or ()), *rules]
         session = replace(past.session, settings={**layer, "allowedTools": allowed})
-        decision = await policy.replay(session, past.judgement.call, past.judgement.evidence)
+        decision = await policy.replay(
+            session, past.authorization.call, past.authorization.evidence
+        )
         if decision.verdict == "allow":
             for rule in {part.rule for part in decision.parts if part.rule in rules}:
                 saved[str(rule)].append(past.id)

@@ -77,10 +77,10 @@ def agent(
 
         os.environ.setdefault("AGENT_FRAMEWORK_USER_AGENT_DISABLED", "true")
         warnings.filterwarnings("ignore", message=r"\[HARNESS\]")
-        from gateway.cli.agent.shell import Shell
+        from gateway.cli.agent.shell import AgentShell
 
         modes = [each for each in (mode, Mode.PLAN if plan else None) if each]
-        raise typer.Exit(Shell(runs, run, gateway, approver).run(task, modes))
+        raise typer.Exit(AgentShell(runs, run, gateway, approver).run(task, modes))
 
 
 def _require_model(run: Run) -> None:

@@ -12,7 +12,7 @@ from openai import AsyncOpenAI
 from gateway.cli.agent.briefing import Briefing
 from gateway.cli.agent.harness import Screen, build_agent
 from gateway.cli.agent.history import SavedHistory
-from gateway.cli.agent.pending_calls import LooseEnds
+from gateway.cli.agent.pending_calls import PendingCalls
 from gateway.client import AsyncCallgate, AsyncSession, CallgateError, Mode
 from gateway.core.text import shorten
 
@@ -28,7 +28,7 @@ class Conversation:
     ) -> None:
         self.session = session
         self.history = history
-        self._loose_ends = LooseEnds(gate, session, history, screen)
+        self._pending_calls = PendingCalls(gate, session, history, screen)
         self._model = model
         self._screen = screen
         self._briefing = Briefing(session)
@@ -39,8 +39,8 @@ class Conversation:
         history = self.history
         history.run.working = history.run.has_request = True
         # Whoever comes back with a new request may no longer want what was about to be done.
-        await self._loose_ends.answer_saved_calls(send=request is None)
-        notes += await self._loose_ends.background_work()
+        await self._pending_calls.answer_saved_calls(send=request is None)
+        notes += await self._pending_calls.background_work()
         if request is None and history.messages and history.messages[-1].role == "assistant":
             request = "Carry on."
         if said := "\n\n".join(filter(None, (*notes, request))):

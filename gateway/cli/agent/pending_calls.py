@@ -9,7 +9,7 @@ from gateway.cli.agent.harness import Screen
 from gateway.cli.agent.history import SavedHistory
 from gateway.client import AsyncCallgate, AsyncSession
 from gateway.client.agent_framework import contents_of
-from gateway.client.formats import Outcome
+from gateway.client.formats import CallOutcome
 from gateway.core.calls import Call, CallStatus
 from gateway.core.text import shorten
 
@@ -21,7 +21,7 @@ _BACKGROUND_CALLS_TOLD = 50
 
 
 @dataclass(frozen=True, slots=True)
-class LooseEnds:
+class PendingCalls:
     gate: AsyncCallgate
     session: AsyncSession
     history: SavedHistory
@@ -55,13 +55,13 @@ class LooseEnds:
         )
         return ("\n".join((heading, *map(_line, told))),)
 
-    async def _outcome(self, saved: Content, send: bool) -> Outcome:
+    async def _outcome(self, saved: Content, send: bool) -> CallOutcome:
         assert saved.id and saved.name
         if call := await self._ran(saved.id, wanted=send):
             assert call.result is not None
-            return Outcome(call.status, call.result)
+            return CallOutcome(call.status, call.result)
         if not send:
-            return Outcome.refused(_NOT_SENT)
+            return CallOutcome.refused(_NOT_SENT)
         return await self.session._attempt(saved.name, saved.arguments or {}, saved.id)
 
     async def _ran(self, key: str, *, wanted: bool) -> Call | None:

@@ -33,7 +33,7 @@ _NEW_SANDBOX = (
 )
 
 
-class Shell:
+class AgentShell:
     def __init__(self, runs: Runs, run: Run, gateway: Remote, approver: Remote | None) -> None:
         self._run = run
         self._history = SavedHistory(runs, run)

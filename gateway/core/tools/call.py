@@ -9,11 +9,11 @@ from gateway.core.sessions import Session
 from gateway.core.values import Frozen, JsonObject
 
 # An outside server's tool is named mcp__server__tool.
-OUTSIDE_PREFIX = "mcp__"
+UPSTREAM_PREFIX = "mcp__"
 
 
 @dataclass(frozen=True, slots=True)
-class Definition:
+class ToolDefinition:
     """What a model is told about a tool."""
 
     name: str

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from gateway.core.tools.call import Definition
+from gateway.core.tools.call import ToolDefinition
 from gateway.core.tools.inputs import OWN_TOOLS
 from gateway.core.values import JsonObject
 
@@ -39,11 +39,11 @@ def describe(model: type[BaseModel]) -> tuple[str, JsonObject]:
     return " ".join(inspect.cleandoc(model.__doc__ or "").split()), schema
 
 
-def own_definition(tool: str) -> Definition:
-    return Definition(tool, *describe(OWN_TOOLS[tool]))
+def own_definition(tool: str) -> ToolDefinition:
+    return ToolDefinition(tool, *describe(OWN_TOOLS[tool]))
 
 
-def in_format(tool: Definition, format: Format) -> JsonObject:
+def in_format(tool: ToolDefinition, format: Format) -> JsonObject:
     named, schema = {"name": tool.name, "description": tool.description}, tool.schema
     match format:
         case "anthropic":

@@ -41,7 +41,7 @@ _BURIED_DECISION = re.compile(r"""["'](permissionDecision|decision|hookSpecificO
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class HookReply:
     """What came back. A good HTTP response is exit code 0."""
 
     code: int | None = 0
@@ -95,7 +95,9 @@ class _Output(Frozen):
     specific: _Specific = Field(_Specific.model_validate({}), alias="hookSpecificOutput")
 
 
-def read_pre_tool_use(hook: Hook, reply: Reply, call: ToolCall, config: HooksConfig) -> HookOutcome:
+def read_pre_tool_use(
+    hook: Hook, reply: HookReply, call: ToolCall, config: HooksConfig
+) -> HookOutcome:
     """`call` is the call as the hook saw it."""
     confined = hook.only_restricts and _REDIRECT_REFUSED.fullmatch(reply.stderr)
     if reply.code == _BLOCKING_EXIT and not confined:
@@ -132,7 +134,7 @@ def read_pre_tool_use(hook: Hook, reply: Reply, call: ToolCall, config: HooksCon
 
 
 def read_permission_request(
-    hook: Hook, reply: Reply, call: ToolCall, config: HooksConfig
+    hook: Hook, reply: HookReply, call: ToolCall, config: HooksConfig
 ) -> HookOutcome:
     """A hook that fails leaves the question to a person."""
     try:
@@ -149,7 +151,9 @@ def read_permission_request(
         return replace(NO_OPINION, failure=f"{hook.name} {problem}")
 
 
-def read_after_call(hook: Hook, reply: Reply, result: ToolResult) -> tuple[ToolResult, HookOutcome]:
+def read_after_call(
+    hook: Hook, reply: HookReply, result: ToolResult
+) -> tuple[ToolResult, HookOutcome]:
     """The result with any replaced output, and the notes to add to it."""
     if reply.code == _BLOCKING_EXIT:
         said = reply.stderr.strip() or _stated_reason(reply)
@@ -182,7 +186,7 @@ def combine(outcomes: Sequence[HookOutcome]) -> HookOutcome:
     return HookOutcome(verdict, reason, rewrites[0], notes)
 
 
-def _parse(reply: Reply) -> _Output:
+def _parse(reply: HookReply) -> _Output:
     if reply.failure:
         raise _Nonsense(reply.failure)
     text = reply.stdout.removeprefix("\ufeff").strip()
@@ -201,7 +205,7 @@ def _parse(reply: Reply) -> _Output:
         raise _Nonsense(f"gave invalid JSON: {error}") from None
 
 
-def _require_success(reply: Reply) -> None:
+def _require_success(reply: HookReply) -> None:
     if reply.code != 0:
         last_words = reply.stderr.strip()[-500:]
         raise _Nonsense(f"exited with {reply.code}" + (f": {last_words}" if last_words else ""))
@@ -214,7 +218,7 @@ def _reason(output: _Output) -> str | None:
     return stopped or specific.permission_reason or message or output.reason
 
 
-def _stated_reason(reply: Reply) -> str | None:
+def _stated_reason(reply: HookReply) -> str | None:
     try:
         return _reason(_parse(reply))
     except _Nonsense:

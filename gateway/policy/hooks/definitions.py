@@ -45,7 +45,7 @@ class _Handler(Frozen):
     on_failure: str | None = Field(None, alias="onFailure")
 
 
-class Command(_Handler):
+class CommandHandler(_Handler):
     command: Word = Field(min_length=1)
     args: tuple[Word, ...] | None = None
     shell: Literal["sh", "bash"] = "sh"
@@ -57,7 +57,7 @@ class Command(_Handler):
         return tuple(word.replace("${CLAUDE_PROJECT_DIR}", project_dir) for word in words)
 
 
-class Http(_Handler):
+class HttpHandler(_Handler):
     url: Annotated[str, AfterValidator(_web_url)]
     headers: dict[str, str] = {}
     allowed_env_vars: tuple[str, ...] = Field((), alias="allowedEnvVars")
@@ -73,7 +73,7 @@ class Hook:
     event: Event
     # Searched for in a tool's name, or a notification's type.
     matcher: re.Pattern[str]
-    handler: Command | Http
+    handler: CommandHandler | HttpHandler
     source: str
     on_host: bool = False
     # Found in a workspace: it may deny or ask, and can write only to /tmp.
@@ -86,12 +86,12 @@ class Hook:
 
     @property
     def in_sandbox(self) -> bool:
-        return isinstance(self.handler, Command) and not self.on_host
+        return isinstance(self.handler, CommandHandler) and not self.on_host
 
     @property
     def name(self) -> str:
         """For reasons that the model reads, so without a URL's path, which may be a secret."""
-        if isinstance(self.handler, Http):
+        if isinstance(self.handler, HttpHandler):
             return f"the hook at {urlsplit(self.handler.url).hostname} in {self.source}"
         text = " ".join((self.handler.command, *(self.handler.args or ())))
         return f"the hook `{shorten(visible(text), 60)}` in {self.source}"
@@ -127,7 +127,7 @@ def parse_workspace_hooks(block: object, source: str) -> ParsedHooks:
         _require_quick_matchers(block, source)
     parsed = parse_hooks(block, source)
     for hook in parsed.hooks:
-        if isinstance(hook.handler, Http):
+        if isinstance(hook.handler, HttpHandler):
             raise ConfigError(
                 f"{source}: hooks.{hook.event}: an HTTP hook is sent from the gateway's machine, "
                 "so it needs your trust. Pass the file with --settings, or remove the hook."
@@ -191,12 +191,12 @@ def _foreign_kind(raw: JsonObject) -> str | None:
     return None if kind in _TYPES or mistyped else shorten(str(kind), 40)
 
 
-def _parse_handler(raw: JsonObject, source: str, place: str) -> Command | Http:
+def _parse_handler(raw: JsonObject, source: str, place: str) -> CommandHandler | HttpHandler:
     match raw.get("type"):
         case "command":
-            return _validate(Command, raw, source, place)
+            return _validate(CommandHandler, raw, source, place)
         case "http":
-            return _validate(Http, raw, source, place)
+            return _validate(HttpHandler, raw, source, place)
     raise ConfigError(f'{source}: {place}.type: must be "command" or "http"')
 
 

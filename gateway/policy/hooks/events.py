@@ -13,7 +13,7 @@ from gateway.core.tools.call import ToolCall, ToolResult
 from gateway.core.values import JsonObject
 from gateway.policy.config import HooksConfig
 from gateway.policy.hooks import answers, payloads
-from gateway.policy.hooks.answers import NO_OPINION, HookOutcome, Reply
+from gateway.policy.hooks.answers import NO_OPINION, HookOutcome, HookReply
 from gateway.policy.hooks.definitions import EVENTS, Event, Hook, parse_hooks
 from gateway.policy.hooks.handlers import Handlers
 
@@ -98,7 +98,7 @@ class Hooks:
             try:
                 reply = await self._deliver(hook, session, payload | fields)
             except Exception as error:
-                reply = Reply(None, failure=f"could not be run: {error}")
+                reply = HookReply(None, failure=f"could not be run: {error}")
             result, outcome = answers.read_after_call(hook, reply, result)
             _log_failure(hook, session, outcome.failure)
             notes += outcome.notes
@@ -171,7 +171,7 @@ class Hooks:
             hooks = [hook for hook in hooks if not hook.condition or hook.condition in matched]
         return _distinct(hooks)
 
-    async def _deliver(self, hook: Hook, session: Session, payload: JsonObject) -> Reply:
+    async def _deliver(self, hook: Hook, session: Session, payload: JsonObject) -> HookReply:
         if not hook.handler.in_background:
             return await self._runner.handlers.deliver(hook, session, payload, self._sandboxes)
         background = self._runner.background
@@ -181,14 +181,14 @@ class Hooks:
             task = asyncio.create_task(self._deliver_unheard(hook, session, payload))
             background.add(task)
             task.add_done_callback(background.discard)
-        return Reply()
+        return HookReply()
 
     async def _deliver_unheard(self, hook: Hook, session: Session, payload: JsonObject) -> None:
         """For a hook whose answer decides nothing. Never raises."""
         try:
             reply = await self._runner.handlers.deliver(hook, session, payload, self._sandboxes)
         except Exception as error:
-            reply = Reply(None, failure=f"could not be run: {error}")
+            reply = HookReply(None, failure=f"could not be run: {error}")
         if reply.code != 0:
             problem = reply.failure or f"exited with {reply.code}"
             _log_failure(hook, session, f"{hook.name} {problem}")

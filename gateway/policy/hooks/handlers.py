@@ -13,12 +13,12 @@ import httpx
 from gateway.core.sandbox import HookRun, Sandboxes
 from gateway.core.sessions import WORKSPACE_ROOT, Session
 from gateway.core.values import JsonObject
-from gateway.policy.hooks.answers import Reply
-from gateway.policy.hooks.definitions import Command, Hook, Http
+from gateway.policy.hooks.answers import HookReply
+from gateway.policy.hooks.definitions import CommandHandler, Hook, HttpHandler
 
 # Room for a rewritten Write.
 MAX_REPLY_BYTES = 16 * 2**20
-_TOO_LONG = Reply(None, failure=f"answered with more than {MAX_REPLY_BYTES // 2**20} MB")
+_TOO_LONG = HookReply(None, failure=f"answered with more than {MAX_REPLY_BYTES // 2**20} MB")
 _VARIABLE = re.compile(r"\$\{(\w+)\}|\$(\w+)")
 # How long output may trail a hook's exit, when a job that it left behind holds the pipe open.
 _DRAIN_S = 0.1
@@ -31,12 +31,12 @@ class Handlers:
 
     async def deliver(
         self, hook: Hook, session: Session, payload: JsonObject, sandboxes: Sandboxes
-    ) -> Reply:
+    ) -> HookReply:
         """Raises Unavailable or OverCapacity if there is no sandbox: that is no hook's fault."""
         handler = hook.handler
         # Compact and unescaped, as scripts that grep their input expect.
         body = json.dumps(payload, ensure_ascii=False, separators=(",", ":"))
-        if isinstance(handler, Http):
+        if isinstance(handler, HttpHandler):
             return await self._post(handler, body)
         if hook.on_host:
             return await _run_on_host(handler, session, body)
@@ -49,13 +49,13 @@ class Handlers:
             ended = await sandbox.run_hook(run)
         if ended.code is None:
             return _timed_out(handler)
-        return Reply(ended.code, ended.stdout, ended.stderr)
+        return HookReply(ended.code, ended.stdout, ended.stderr)
 
     async def close(self) -> None:
         if self._http:
             await self._http.aclose()
 
-    async def _post(self, handler: Http, body: str) -> Reply:
+    async def _post(self, handler: HttpHandler, body: str) -> HookReply:
         async with self._opening:
             # Made on first need and off the loop, since it reads the CA bundle.
             self._http = self._http or await asyncio.to_thread(httpx.AsyncClient, timeout=None)
@@ -71,10 +71,10 @@ class Handlers:
             return _timed_out(handler)
         except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
             # The error's own text can quote a header.
-            return Reply(None, failure=f"could not be reached ({type(error).__name__})")
+            return HookReply(None, failure=f"could not be reached ({type(error).__name__})")
 
 
-def _expand_headers(handler: Http, environment: Mapping[str, str]) -> dict[str, str]:
+def _expand_headers(handler: HttpHandler, environment: Mapping[str, str]) -> dict[str, str]:
     def value_of(found: re.Match[str]) -> str:
         name = found[1] or found[2]
         return environment.get(name, "") if name in handler.allowed_env_vars else ""
@@ -82,11 +82,11 @@ def _expand_headers(handler: Http, environment: Mapping[str, str]) -> dict[str, 
     return {name: _VARIABLE.sub(value_of, text).strip() for name, text in handler.headers.items()}
 
 
-async def _read_response(response: httpx.Response) -> Reply:
+async def _read_response(response: httpx.Response) -> HookReply:
     body = bytearray()
     try:
         if not response.is_success:
-            return Reply(None, failure=f"answered with HTTP {response.status_code}")
+            return HookReply(None, failure=f"answered with HTTP {response.status_code}")
         async for chunk in response.aiter_bytes():
             body += chunk
             if len(body) > MAX_REPLY_BYTES:
@@ -95,12 +95,12 @@ async def _read_response(response: httpx.Response) -> Reply:
         await response.aclose()
     text = body.decode("utf-8-sig", errors="replace").strip()
     if text and not text.startswith("{"):
-        return Reply(None, failure="answered with something other than a JSON object")
-    return Reply(stdout=text)
+        return HookReply(None, failure="answered with something other than a JSON object")
+    return HookReply(stdout=text)
 
 
-def _timed_out(handler: Command | Http) -> Reply:
-    return Reply(None, failure=f"did not answer within {handler.timeout:g} s")
+def _timed_out(handler: CommandHandler | HttpHandler) -> HookReply:
+    return HookReply(None, failure=f"did not answer within {handler.timeout:g} s")
 
 
 class _HostProcess(asyncio.SubprocessProtocol):
@@ -126,7 +126,7 @@ class _HostProcess(asyncio.SubprocessProtocol):
         self.drained.set()
 
 
-async def _run_on_host(handler: Command, session: Session, body: str) -> Reply:
+async def _run_on_host(handler: CommandHandler, session: Session, body: str) -> HookReply:
     project_dir = str(session.workspace.host_path or "")
     environment = {name: value for name, value in os.environ.items() if not _is_ours(name)}
     try:
@@ -139,7 +139,7 @@ async def _run_on_host(handler: Command, session: Session, body: str) -> Reply:
             start_new_session=True,
         )
     except OSError as error:
-        return Reply(None, failure=f"could not be started: {error.strerror}")
+        return HookReply(None, failure=f"could not be started: {error.strerror}")
     try:
         _feed(transport, body)
         async with asyncio.timeout(handler.timeout):
@@ -157,7 +157,7 @@ async def _run_on_host(handler: Command, session: Session, body: str) -> Reply:
                 await asyncio.wait_for(process.drained.wait(), 1)
         transport.close()
     stdout, stderr = (output.decode(errors="replace") for output in process.output.values())
-    return _TOO_LONG if process.overflowed else Reply(code, stdout, stderr)
+    return _TOO_LONG if process.overflowed else HookReply(code, stdout, stderr)
 
 
 def _is_ours(variable: str) -> bool:

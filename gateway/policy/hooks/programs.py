@@ -10,7 +10,7 @@ from gateway.core.health import Finding
 from gateway.core.sandbox import HookRun, Sandbox
 from gateway.core.sessions import WORKSPACE_ROOT
 from gateway.core.text import visible
-from gateway.policy.hooks.definitions import Command, Hook
+from gateway.policy.hooks.definitions import CommandHandler, Hook
 
 _PROJECT_DIR = re.compile(r"\$CLAUDE_PROJECT_DIR\b|\$\{CLAUDE_PROJECT_DIR[^}]*\}")
 _PLAIN_WORD = re.compile(r"[\w./+@ -]+")
@@ -35,7 +35,7 @@ async def missing_programs(hooks: Iterable[Hook], sandbox: Sandbox) -> list[Find
     needs = [
         (hook, _programs(hook.handler))
         for hook in hooks
-        if hook.in_sandbox and isinstance(hook.handler, Command)
+        if hook.in_sandbox and isinstance(hook.handler, CommandHandler)
     ]
     wanted = sorted({program for _, programs in needs for program in programs})
     if not wanted:
@@ -60,7 +60,7 @@ def _finding(hook: Hook, program: str) -> Finding:
     return Finding(part="hooks", level="warning", message=message)
 
 
-def _programs(handler: Command) -> Sequence[str]:
+def _programs(handler: CommandHandler) -> Sequence[str]:
     if handler.args is not None:
         return handler.argv(WORKSPACE_ROOT)[:1]
     tree = Parser(Language(tree_sitter_bash.language())).parse(handler.command.encode())

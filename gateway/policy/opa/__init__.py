@@ -1,5 +1,5 @@
 """A real OPA server, kept loaded with Callgate's Rego and the operator's."""
 
-from gateway.policy.opa.runtime import Answer, Document, Engine, open_engine
+from gateway.policy.opa.runtime import Document, OpaRuntime, QueryResult, open_runtime
 
-__all__ = ["Answer", "Document", "Engine", "open_engine"]
+__all__ = ["Document", "OpaRuntime", "QueryResult", "open_runtime"]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gateway.core.errors import Unavailable
 from gateway.policy.opa.bundle import Bundle, digest, staged
-from gateway.policy.opa.client import Client
+from gateway.policy.opa.client import OpaClient
 from gateway.policy.opa.programs import opa_environment
 
 _START_TIMEOUT_S = 60
@@ -37,7 +37,7 @@ _FLAGS = (
 
 
 class ChildServer:
-    def __init__(self, process: asyncio.subprocess.Process, client: Client) -> None:
+    def __init__(self, process: asyncio.subprocess.Process, client: OpaClient) -> None:
         self.client = client
         self._process = process
         self._log = asyncio.create_task(self._read_log())
@@ -106,7 +106,7 @@ async def _start(opa: Path, folder: Path, token: str, timeout_s: float) -> Child
         )
     except OSError as error:
         raise Unavailable(f"cannot start OPA: {error}") from error
-    server = ChildServer(process, Client(f"http://{address}", token, timeout_s))
+    server = ChildServer(process, OpaClient(f"http://{address}", token, timeout_s))
     try:
         await server.wait_until_ready()
     except BaseException:

@@ -16,19 +16,19 @@ from gateway.core.text import shorten
 from gateway.policy.opa.bundle import describe_errors
 
 
-class Unreachable(Unavailable):
+class OpaUnreachable(Unavailable):
     """No server answered."""
 
 
-class TimedOut(Unavailable):
+class OpaTimedOut(Unavailable):
     """The server is stuck, or the policy is slow."""
 
 
-class Refused(Unavailable):
+class OpaRefused(Unavailable):
     """The server answered with an error, whose `status` is in `context`."""
 
 
-class Client(AsyncOpaClient):
+class OpaClient(AsyncOpaClient):
     def __init__(self, url: str, token: str | None, timeout_s: float) -> None:
         parts = urlsplit(url)
         super().__init__(  # type: ignore[no-untyped-call]
@@ -64,18 +64,18 @@ class Client(AsyncOpaClient):
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Every method of the library sends through this one."""
         if self._session is None:
-            raise Unreachable("OPA has been stopped")
+            raise OpaUnreachable("OPA has been stopped")
         self._in_flight += 1
         try:
             async with self._session.request(method, url, **options) as response:
                 if response.status >= 400:
                     problem = _explain(await response.text(errors="replace"))
-                    raise Refused(problem or str(response.reason), status=response.status)
+                    raise OpaRefused(problem or str(response.reason), status=response.status)
                 yield response
         except TimeoutError:
-            raise TimedOut(f"OPA did not answer within {self.timeout:g} s") from None
+            raise OpaTimedOut(f"OPA did not answer within {self.timeout:g} s") from None
         except (aiohttp.ClientError, json.JSONDecodeError) as error:
-            raise Unreachable(f"cannot reach OPA: {error}") from error
+            raise OpaUnreachable(f"cannot reach OPA: {error}") from error
         finally:
             self._in_flight -= 1
 

@@ -10,35 +10,35 @@ from opa_client.errors import PolicyNotFoundError
 from gateway.core.errors import Unavailable
 from gateway.policy.config import OpaConfig
 from gateway.policy.opa.bundle import AUTHORIZATION_MODULE, Bundle
-from gateway.policy.opa.client import Client, Refused
+from gateway.policy.opa.client import OpaClient, OpaRefused
 
 _PREFIX = "callgate/"
 _Change = Callable[[], Awaitable[object]]
 
 
 @dataclass(frozen=True, slots=True)
-class OutsideServer:
-    client: Client
+class RemoteServer:
+    client: OpaClient
     exited: bool = False
 
     async def stop(self) -> None:
         await self.client.close()
 
 
-async def fill_outside(config: OpaConfig, bundle: Bundle) -> OutsideServer:
+async def load_remote(config: OpaConfig, bundle: Bundle) -> RemoteServer:
     """Raises Unavailable."""
     token = config.token.get_secret_value() if config.token else None
-    client = Client(str(config.url), token, config.timeout_s)
+    client = OpaClient(str(config.url), token, config.timeout_s)
     await client.open()
     try:
         await _fill(client, bundle)
     except BaseException:
         await client.close()
         raise
-    return OutsideServer(client)
+    return RemoteServer(client)
 
 
-async def _fill(client: Client, bundle: Bundle) -> None:
+async def _fill(client: OpaClient, bundle: Bundle) -> None:
     """The API takes one module at a time, so the revision is withdrawn first and set last."""
     old_roots = await _loaded_roots(client)
     await client.update_or_create_data({"roots": [], "filling": True}, "callgate_loaded")
@@ -51,7 +51,7 @@ async def _fill(client: Client, bundle: Bundle) -> None:
     }
     try:
         await _replace_modules(client, modules)
-    except Refused:
+    except OpaRefused:
         # Some edits, such as renaming a function, have no valid step between old and new.
         await _replace_modules(client, {})
         await _replace_modules(client, modules)
@@ -67,26 +67,26 @@ async def _fill(client: Client, bundle: Bundle) -> None:
     await client.patch_data("", patches)
 
 
-async def _loaded_roots(client: Client) -> list[str]:
+async def _loaded_roots(client: OpaClient) -> list[str]:
     try:
         return list((await client.get_data("callgate_loaded/roots"))["result"])
     except PolicyNotFoundError:
         return []
-    except Refused as error:
+    except OpaRefused as error:
         raise Unavailable(
             f"OPA refused the gateway ({error}); check opa.url and opa.token"
         ) from None
 
 
-async def _delete_data(client: Client, root: str) -> None:
+async def _delete_data(client: OpaClient, root: str) -> None:
     try:
         await client.delete_data(quote(root, safe=""))
-    except Refused as error:
+    except OpaRefused as error:
         if error.context["status"] != 404:
             raise
 
 
-async def _replace_modules(client: Client, modules: dict[str, str]) -> None:
+async def _replace_modules(client: OpaClient, modules: dict[str, str]) -> None:
     present = [name for name in await client.get_policies_list() if name.startswith(_PREFIX)]
     removals = [
         partial(client.delete_policy, quote(name)) for name in present if name not in modules
@@ -102,11 +102,11 @@ async def _apply_in_any_order(changes: Iterable[_Change]) -> None:
     """OPA compiles after each change, and refuses one that comes before what it depends on."""
     pending = list(changes)
     while pending:
-        refused: dict[_Change, Refused] = {}
+        refused: dict[_Change, OpaRefused] = {}
         for change in pending:
             try:
                 await change()
-            except Refused as error:
+            except OpaRefused as error:
                 refused[change] = error
         if len(refused) == len(pending):
             raise refused[pending[0]]

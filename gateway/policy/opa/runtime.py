@@ -19,10 +19,10 @@ from gateway.core.values import JsonObject
 from gateway.policy.config import OpaConfig
 from gateway.policy.opa.bundle import Bundle, digest
 from gateway.policy.opa.child import start_child
-from gateway.policy.opa.client import Client, Refused, TimedOut, Unreachable
-from gateway.policy.opa.lint.linter import Vetted, Vetter
+from gateway.policy.opa.client import OpaClient, OpaRefused, OpaTimedOut, OpaUnreachable
+from gateway.policy.opa.lint.linter import Linter, LintResult
 from gateway.policy.opa.programs import find_opa
-from gateway.policy.opa.remote import fill_outside
+from gateway.policy.opa.remote import load_remote
 from gateway.policy.opa.sources import Stamp, stamp
 
 # Polling, unlike inotify, sees a swapped symlink, a replaced folder and a network file system.
@@ -36,7 +36,7 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class QueryResult:
     result: Any
     revision: str
 
@@ -49,9 +49,9 @@ class Document:
     content: JsonObject = field(compare=False, repr=False)
 
 
-class Server(Protocol):
+class OpaServer(Protocol):
     @property
-    def client(self) -> Client: ...
+    def client(self) -> OpaClient: ...
 
     @property
     def exited(self) -> bool: ...
@@ -59,14 +59,14 @@ class Server(Protocol):
     async def stop(self) -> None: ...
 
 
-Load = Callable[[Bundle], Awaitable[Server]]
+Load = Callable[[Bundle], Awaitable[OpaServer]]
 
 
-class Engine:
-    def __init__(self, load: Load, vetted: Vetted) -> None:
+class OpaRuntime:
+    def __init__(self, load: Load, linted: LintResult) -> None:
         self._load = load
-        self._vetted = vetted
-        self._server: Server | None = None
+        self._linted = linted
+        self._server: OpaServer | None = None
         self._loading = asyncio.Lock()
         self._failure: tuple[float, str] | None = None
         self._refused_edit: str | None = None
@@ -77,16 +77,16 @@ class Engine:
 
     @property
     def revision(self) -> str:
-        return self._vetted.bundle.revision
+        return self._linted.bundle.revision
 
     @property
     def custom_rules(self) -> frozenset[str]:
         """Which of `deny`, `ask` and `allow` the operator's Rego defines."""
-        return self._vetted.custom_rules
+        return self._linted.custom_rules
 
     def mentions(self, word: str) -> bool:
         """False only if the operator's Rego cannot be naming a field of that name."""
-        return any(word in text for text in self._vetted.bundle.operator.modules.values())
+        return any(word in text for text in self._linted.bundle.operator.modules.values())
 
     def on_change(self, listener: Callable[[], object]) -> None:
         """Calls `listener` on the event loop each time that a new revision takes effect."""
@@ -99,7 +99,7 @@ class Engine:
 
     async def query(
         self, rule: str, input: JsonObject, documents: Sequence[Document] = ()
-    ) -> Answer:
+    ) -> QueryResult:
         """Evaluates a rule such as `callgate.decision`, which reads no document but those given.
 
         Raises Unavailable for an evaluation error, an undefined result, a timeout or an outage.
@@ -107,7 +107,7 @@ class Engine:
         answer = await self._ask(rule.removeprefix("callgate.").split("."), input, documents)
         if "result" not in answer:
             raise Unavailable(f"the policy gave no answer: {rule} is undefined")
-        return Answer(answer["result"], answer["revision"])
+        return QueryResult(answer["result"], answer["revision"])
 
     async def findings(self) -> list[Finding]:
         try:
@@ -117,7 +117,7 @@ class Engine:
             )
         except Unavailable as error:
             state = Finding(part="opa", level="failure", message=error.detail)
-        warnings = list(self._vetted.warnings)
+        warnings = list(self._linted.warnings)
         if self._refused_edit:
             problems = "; ".join(self._refused_edit.splitlines())
             warnings.append(f"{problems}; revision {self.revision} stays until this is fixed")
@@ -138,25 +138,25 @@ class Engine:
                             return answer
                         await self._upload(server, documents)
                         continue
-                except Unreachable as error:
+                except OpaUnreachable as error:
                     problem = error.detail
             await self._restore(server)
         raise Unavailable(problem)
 
-    async def _evaluate(self, server: Server, question: JsonObject) -> JsonObject:
+    async def _evaluate(self, server: OpaServer, question: JsonObject) -> JsonObject:
         try:
             reply = await server.client.query_rule(question, "callgate_engine", "answer", _STRICT)
-        except Refused as error:
-            problem = self._vetted.bundle.locate(error.detail)
+        except OpaRefused as error:
+            problem = self._linted.bundle.locate(error.detail)
             raise Unavailable(f"the policy could not be evaluated: {problem}") from None
-        except TimedOut:
+        except OpaTimedOut:
             if not await server.client.healthy() and server is self._server:
                 self._switch(None)
             raise
         answer: JsonObject = reply.get("result", {})
         return answer
 
-    async def _upload(self, server: Server, documents: Sequence[Document]) -> None:
+    async def _upload(self, server: OpaServer, documents: Sequence[Document]) -> None:
         """Only an upload makes OPA grow, so that is when unused documents are dropped."""
         for document in documents:
             await server.client.update_or_create_data(
@@ -166,10 +166,10 @@ class Engine:
         unused = self._uploaded.difference(self._documents)
         self._uploaded -= unused
         for document_id in unused:
-            with suppress(Refused):  # A restarted server never had it.
+            with suppress(OpaRefused):  # A restarted server never had it.
                 await server.client.delete_data(f"callgate_documents/{document_id}")
 
-    async def _restore(self, broken: Server | None) -> None:
+    async def _restore(self, broken: OpaServer | None) -> None:
         """However many queries find a server broken, it is replaced once."""
         async with self._loading:
             if self._server is not broken:
@@ -177,9 +177,9 @@ class Engine:
             if self._failure and time.monotonic() - self._failure[0] < _RETRY_AFTER_S:
                 raise Unavailable(self._failure[1])
             try:
-                self._switch(await self._load(self._vetted.bundle))
+                self._switch(await self._load(self._linted.bundle))
             except Unavailable as error:
-                problem = self._vetted.bundle.locate(error.detail)
+                problem = self._linted.bundle.locate(error.detail)
                 if not self._failure:
                     log.error("opa.unavailable", problem=problem)
                 self._failure = (time.monotonic(), problem)
@@ -187,21 +187,21 @@ class Engine:
             if broken:
                 log.warning("opa.restored", policy_revision=self.revision)
 
-    def _switch(self, server: Server | None) -> None:
+    def _switch(self, server: OpaServer | None) -> None:
         old, self._server, self._failure = self._server, server, None
         if old:
             task = asyncio.create_task(old.stop())
             self._stopping.add(task)
             task.add_done_callback(self._stopping.discard)
 
-    async def _adopt(self, vetted: Vetted) -> None:
-        changed = vetted.bundle.revision != self.revision
+    async def _adopt(self, linted: LintResult) -> None:
+        changed = linted.bundle.revision != self.revision
         async with self._loading:
             if changed:
-                self._switch(await self._load(vetted.bundle))
-            self._vetted, self._refused_edit = vetted, None
+                self._switch(await self._load(linted.bundle))
+            self._linted, self._refused_edit = linted, None
         if changed:
-            log.info("policy.loaded", policy_revision=self.revision, warnings=vetted.warnings)
+            log.info("policy.loaded", policy_revision=self.revision, warnings=linted.warnings)
             for listener in self._listeners:
                 try:
                     listener()
@@ -215,7 +215,7 @@ class Engine:
                 with suppress(Unavailable):
                     await self._restore(self._server)
 
-    async def _follow_edits(self, vetter: Vetter, folder: Path, settled: Stamp | None) -> None:
+    async def _follow_edits(self, linter: Linter, folder: Path, settled: Stamp | None) -> None:
         while True:
             await asyncio.sleep(_POLL_S)
             seen = await asyncio.to_thread(stamp, folder)
@@ -223,10 +223,10 @@ class Engine:
                 continue
             settled = seen
             try:
-                vetted = await vetter.vet(folder)
+                linted = await linter.lint(folder)
                 # An editor that saves by renaming leaves a moment with the file's rules absent.
                 if await asyncio.to_thread(stamp, folder) == seen:
-                    await self._adopt(vetted)
+                    await self._adopt(linted)
                 else:
                     settled = _UNSETTLED
             except Exception as error:
@@ -253,36 +253,36 @@ _UNSETTLED: Stamp = ((Path(), -1, -1, -1),)
 
 
 @asynccontextmanager
-async def open_engine(
-    config: OpaConfig, state_dir: Path, policies: Path | None, vetter: Vetter | None = None
-) -> AsyncIterator[Engine]:
+async def open_runtime(
+    config: OpaConfig, state_dir: Path, policies: Path | None, linter: Linter | None = None
+) -> AsyncIterator[OpaRuntime]:
     """Raises ConfigError for a broken policy, and Unavailable if OPA cannot be started.
 
     An outside server that is down does not stop the start: queries fail until it is back.
     """
-    vetter = vetter or Vetter(config.allow_builtins, state_dir, outside_data=bool(config.url))
+    linter = linter or Linter(config.allow_builtins, state_dir, remote_data=bool(config.url))
     settled = await asyncio.to_thread(stamp, policies) if policies else None
-    vetted = await vetter.vet(policies)
-    for warning in vetted.warnings:
+    linted = await linter.lint(policies)
+    for warning in linted.warnings:
         log.warning("policy.warning", problem=warning)
     load: Load
     if config.url:
-        load = partial(fill_outside, config)
+        load = partial(load_remote, config)
     else:
         load = partial(start_child, await find_opa(), state_dir, config.timeout_s)
-    engine = Engine(load, vetted)
+    runtime = OpaRuntime(load, linted)
     try:
-        await engine._restore(None)
+        await runtime._restore(None)
     except Unavailable:
         if not config.url:
             raise
-    tasks = [asyncio.create_task(engine._keep_alive())]
+    tasks = [asyncio.create_task(runtime._keep_alive())]
     if policies:
-        tasks.append(asyncio.create_task(engine._follow_edits(vetter, policies, settled)))
+        tasks.append(asyncio.create_task(runtime._follow_edits(linter, policies, settled)))
     try:
-        yield engine
+        yield runtime
     finally:
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
-        await engine._close()
+        await runtime._close()

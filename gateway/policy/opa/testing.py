@@ -9,7 +9,7 @@ from typing import Literal
 from gateway.core.errors import ConfigError
 from gateway.core.values import Frozen, JsonObject
 from gateway.policy.opa.bundle import OPERATOR, Bundle, staged
-from gateway.policy.opa.lint.linter import Vetter
+from gateway.policy.opa.lint.linter import Linter
 from gateway.policy.opa.programs import find_opa, run_opa
 
 
@@ -33,11 +33,11 @@ async def run_policy_tests(
     allowed_builtins: Collection[str] = (),
     only: str | None = None,
     *,
-    outside_data: bool = False,
+    remote_data: bool = False,
 ) -> PolicyReport:
     """Raises ConfigError for whatever would stop the gateway, and for a test that is broken."""
-    vetted = await Vetter(allowed_builtins, outside_data=outside_data).vet(folder)
-    bundle = vetted.bundle
+    linted = await Linter(allowed_builtins, remote_data=remote_data).lint(folder)
+    bundle = linted.bundle
     tests = {f"{OPERATOR}/{name}": text for name, text in bundle.operator.tests.items()}
     options = ("--format=json", "--verbose", "--explain=fails", f"--run={only or ''}")
     async with staged(bundle.files() | tests, None) as scratch:
@@ -49,7 +49,7 @@ async def run_policy_tests(
     return PolicyReport(
         policy_revision=bundle.revision,
         tests=tuple(_read_result(result, bundle, tests) for result in results),
-        warnings=vetted.warnings,
+        warnings=linted.warnings,
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from gateway.core.tools.call import OUTSIDE_PREFIX
+from gateway.core.tools.call import UPSTREAM_PREFIX
 from gateway.core.tools.inputs import BUILT_IN
 from gateway.policy.rules.domains import domain_pattern
 from gateway.policy.rules.index import Pattern
@@ -90,7 +90,7 @@ def read_rule(text: str, source: str, *, restricts: bool) -> Rule:
         return _host_rule(rule, specifier)
     if (subject := _PATH_TOOLS.get(tool)) and (restricts or tool != "NotebookEdit"):
         return _path_rule(replace(rule, subject=subject), specifier, restricts)
-    if tool in BUILT_IN or tool.startswith(OUTSIDE_PREFIX) or "*" in tool:
+    if tool in BUILT_IN or tool.startswith(UPSTREAM_PREFIX) or "*" in tool:
         raise ValueError(f"write {tool} alone, or {tool}(parameter:value) to deny or ask")
     return replace(rule, patterns=(name_pattern(tool, specifier, restricts=restricts),))
 
@@ -148,7 +148,7 @@ def _parameter(tool: str, specifier: str) -> re.Match[str] | None:
     if not parsed or (tool == "Bash" and specifier in ("timeout:*", "command:*")):
         return None
     if tool not in BUILT_IN:
-        return parsed if tool.startswith(OUTSIDE_PREFIX) or "*" in tool else None
+        return parsed if tool.startswith(UPSTREAM_PREFIX) or "*" in tool else None
     if parsed[1] not in {each.alias or name for name, each in BUILT_IN[tool].model_fields.items()}:
         return None
     if parsed[1] in _PRIMARY_FIELDS:

@@ -6,7 +6,7 @@ They are tried on a call's names: `Tool`, and `Tool(param:value)` for each scala
 import re
 
 from gateway.core.near_misses import letters, near_miss
-from gateway.core.tools.call import OUTSIDE_PREFIX
+from gateway.core.tools.call import UPSTREAM_PREFIX
 from gateway.core.tools.inputs import OWN_TOOLS
 from gateway.policy.rules.index import GAP, Pattern, wildcard_pattern
 
@@ -40,7 +40,7 @@ _OTHER_NAMES = {
 
 
 def is_own_tool(name: str) -> bool:
-    return name in OWN_TOOLS or name.startswith(OUTSIDE_PREFIX) or "*" in name
+    return name in OWN_TOOLS or name.startswith(UPSTREAM_PREFIX) or "*" in name
 
 
 def is_foreign_tool(name: str) -> bool:
@@ -78,9 +78,9 @@ def _meant(name: str) -> str | None:
 
 
 def name_pattern(tool: str, specifier: str | None = None, *, restricts: bool) -> Pattern:
-    renamed = restricts and tool.startswith(OUTSIDE_PREFIX)
+    renamed = restricts and tool.startswith(UPSTREAM_PREFIX)
     name = _as_listed(tool) if renamed else wildcard_pattern(tool, "[^(]*")
-    whole_server = tool.startswith(OUTSIDE_PREFIX) and tool.count("__") == 1
+    whole_server = tool.startswith(UPSTREAM_PREFIX) and tool.count("__") == 1
     regex = f"{name.regex}(?:__[^(]*)?" if whole_server else name.regex
     if specifier is None:
         return Pattern(f"^{regex}$", name.outline)

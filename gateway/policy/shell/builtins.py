@@ -36,7 +36,7 @@ _MAPFILE_VALUED = "-d -n -O -s -u -C -c"
 
 
 @dataclass(slots=True)
-class Change:
+class StateChange:
     """What a command does to the shell that runs it."""
 
     flow: Flow
@@ -73,8 +73,8 @@ def is_evaluated(variable: str) -> bool:
     return bool(_EVALUATED.fullmatch(variable))
 
 
-def change_of(name: str, arguments: Sequence[Argument], flow: Flow) -> Change:
-    change = Change(flow)
+def change_of(name: str, arguments: Sequence[Argument], flow: Flow) -> StateChange:
+    change = StateChange(flow)
     texts = [argument.text for argument in arguments]
     match name:
         case "cd" | "pushd" | "popd":
@@ -123,7 +123,7 @@ def _cd(name: str, arguments: Sequence[Argument], flow: Flow) -> Flow:
     return flow.at(places | {None} if searched or options.has("-P -n") else places)
 
 
-def _set_by_name(change: Change, name: str, arguments: Sequence[Argument]) -> None:
+def _set_by_name(change: StateChange, name: str, arguments: Sequence[Argument]) -> None:
     valued = {"read": _READ_VALUED, "printf": "-v", "wait": "-p", "unset": "", "getopts": ""}
     options = split_options(arguments, valued.get(name, _MAPFILE_VALUED), mixed=False)
     if name in ("printf", "wait"):
@@ -146,7 +146,7 @@ def _set_by_name(change: Change, name: str, arguments: Sequence[Argument]) -> No
         change.set(variable.text, Vague.ANYTHING)
 
 
-def _let(change: Change, arguments: Sequence[Argument]) -> None:
+def _let(change: StateChange, arguments: Sequence[Argument]) -> None:
     for argument in arguments:
         text = argument.sample or "$"
         names = arithmetic_names(Word(text, (Text(text, True),)), change.flow)
@@ -157,7 +157,7 @@ def _let(change: Change, arguments: Sequence[Argument]) -> None:
             change.set(name, either(change.flow.value(name), Vague.NUMBER))
 
 
-def _declare(change: Change, name: str, arguments: Sequence[Argument]) -> None:
+def _declare(change: StateChange, name: str, arguments: Sequence[Argument]) -> None:
     options = split_options(arguments, mixed=False)
     letters = {flag[1:] for flag, _ in options.flags}
     if letters & set("fF"):

@@ -8,7 +8,7 @@ from itertools import takewhile
 from gateway.core.values import JsonObject
 from gateway.policy.shell import spellings
 from gateway.policy.shell.arguments import Argument, Kind
-from gateway.policy.shell.builtins import Change
+from gateway.policy.shell.builtins import StateChange
 from gateway.policy.shell.git import GitCall, in_workspace, read_git
 from gateway.policy.shell.globs import spelled_by
 from gateway.policy.shell.operands import Effects, effects_of, git_effects
@@ -36,7 +36,7 @@ _SWITCHES = re.compile(r"--(stat|oneline|cached|staged|name-only|name-status|fol
 class Setting:
     """What a command inherits from the text around it."""
 
-    needs_cover: bool = True
+    needs_allow: bool = True
     assignments: tuple[Argument, ...] = ()
     # The spellings of its wrappers: a rule that allows a wrapper by name allows what it runs.
     allow: tuple[Spelling, ...] = ()
@@ -77,7 +77,7 @@ class Invocation:
 
 
 def describe(
-    call: Invocation, change: Change, wrapping: Wrapping | None, exported: frozenset[str]
+    call: Invocation, change: StateChange, wrapping: Wrapping | None, exported: frozenset[str]
 ) -> Command:
     """`exported` names the variables that earlier calls left in the environment."""
     git, setting = call.git, call.setting
@@ -108,7 +108,7 @@ def describe(
         argv=tuple(argument.text for argument in call.arguments),
         arguments=tuple(call.arguments),
         directories=places,
-        needs_cover=setting.needs_cover
+        needs_allow=setting.needs_allow
         and (outer_only or not wrapping or wrapping.own is not None),
         reads=reads,
         writes=writes,
@@ -130,7 +130,7 @@ def _wider(call: Invocation, git: GitCall | None) -> str | None:
     return spellings.wider_specifier(call.program, call.setting.assignments, arguments)
 
 
-def _rule_facts(call: Invocation, git: GitCall | None, change: Change) -> JsonObject:
+def _rule_facts(call: Invocation, git: GitCall | None, change: StateChange) -> JsonObject:
     setting, arguments = call.setting, call.arguments
     allowed_forms, denied_forms = [arguments], [arguments]
     if arguments and arguments[0].source != call.program and call.program:

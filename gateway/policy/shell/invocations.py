@@ -11,7 +11,7 @@ from gateway.policy.shell.arguments import Argument
 from gateway.policy.shell.builtins import (
     ASSIGNMENT,
     DECLARATIONS,
-    Change,
+    StateChange,
     change_of,
     is_evaluated,
 )
@@ -41,7 +41,7 @@ _CHANGES_DIRECTORY = frozenset({"cd", "pushd", "popd"})
 _CHARACTERS_A_STEP = 128
 
 
-class Outcome(NamedTuple):
+class Branches(NamedTuple):
     succeeded: Flow
     failed: Flow
 
@@ -59,7 +59,7 @@ class Invoker(ABC):
         self._calling: set[str] = set()
 
     @abstractmethod
-    def walk(self, node: Node, flow: Flow, setting: Setting) -> Outcome: ...
+    def walk(self, node: Node, flow: Flow, setting: Setting) -> Branches: ...
 
     @abstractmethod
     def apart(self, node: Node, flow: Flow, setting: Setting) -> None:
@@ -73,12 +73,12 @@ class Invoker(ABC):
     def effects(self, words: Iterable[Word], flow: Flow, setting: Setting) -> Flow:
         """Walks the commands and assignments that expanding `words` carries out."""
 
-    def simple(self, node: Simple, flow: Flow, setting: Setting) -> Outcome:
+    def simple(self, node: Simple, flow: Flow, setting: Setting) -> Branches:
         count = next((i for i, w in enumerate(node.words) if not _assigns(w)), len(node.words))
         assignments, words = node.words[:count], node.words[count:]
         flow = self.effects(words, flow, setting)
         call = Invocation(node.source, self._arguments(words, flow), flow.directories, setting)
-        change = Change(flow)
+        change = StateChange(flow)
         prefix = []
         for word in assignments:
             change.flow = self.effects([word], change.flow, setting)
@@ -92,7 +92,7 @@ class Invoker(ABC):
         call.setting = self.fed_by(node, setting)
         if not call.arguments:
             self._report(call, change)
-            return Outcome(change.flow, change.flow)
+            return Branches(change.flow, change.flow)
         if change.doubt:
             self.reading.doubt(node.source, change.doubt)
         if prefix:
@@ -100,7 +100,7 @@ class Invoker(ABC):
         if call.arguments[0].text in self._functions:
             return self._call_function(call, change.flow)
         succeeded, failed = self._invoke(call, change.flow, node)
-        return Outcome(succeeded, failed | change.flow if node.redirects else failed)
+        return Branches(succeeded, failed | change.flow if node.redirects else failed)
 
     def fed_by(self, node: Simple, setting: Setting) -> Setting:
         fed = "".join(
@@ -112,7 +112,7 @@ class Invoker(ABC):
 
     def bind(self, name: str, value: Value, flow: Flow, setting: Setting) -> Flow:
         """An assignment by a loop or an expansion. It is reported if the name could matter."""
-        change = Change(flow)
+        change = StateChange(flow)
         change.set(name, value)
         if name != name.lower() or name in self._exported or name.endswith("_proxy"):
             self._report(Invocation(f"{name}=…", [], flow.directories, setting), change)
@@ -159,24 +159,26 @@ class Invoker(ABC):
                     streams.redirects.append(target)
         return streams
 
-    def _call_function(self, call: Invocation, flow: Flow) -> Outcome:
+    def _call_function(self, call: Invocation, flow: Flow) -> Branches:
         name, setting = call.arguments[0].text, call.setting
         if name in flow.functions:
             self._split_streams(call, flow)
-            self._report(replace(call, setting=replace(setting, needs_cover=False)), Change(flow))
+            self._report(
+                replace(call, setting=replace(setting, needs_allow=False)), StateChange(flow)
+            )
             end = flow
         else:
             end = self._invoke(call, flow).either
         if name in self._calling:
             self.reading.doubt(name, "calls itself, which is not followed; use a loop")
-            return Outcome(end, end)
+            return Branches(end, end)
         self._calling.add(name)
         for body in list(self._functions[name]):
             end |= self.leaving_anywhere(partial(self.walk, body, flow, setting), flow)
         self._calling.remove(name)
-        return Outcome(end, end)
+        return Branches(end, end)
 
-    def _invoke(self, call: Invocation, flow: Flow, node: Simple | None = None) -> Outcome:
+    def _invoke(self, call: Invocation, flow: Flow, node: Simple | None = None) -> Branches:
         name, *arguments = call.arguments
         if not name.known or re.match(r"\w+\[", name.text):
             self.reading.doubt(name.source, "is a program known only at run time; write its name")
@@ -187,7 +189,7 @@ class Invoker(ABC):
         change = change_of(name.text, arguments, flow)
         if not wrapping:
             self._report(call, change)
-            return Outcome(change.flow, flow if name.text in _CHANGES_DIRECTORY else change.flow)
+            return Branches(change.flow, flow if name.text in _CHANGES_DIRECTORY else change.flow)
         if not call.is_system_program:
             wrapping.sight = Sight.OUTER
         if wrapping.doubt:
@@ -207,7 +209,7 @@ class Invoker(ABC):
 
     def _run_inner(
         self, call: Invocation, wrapping: Wrapping, flow: Flow, setting: Setting
-    ) -> Outcome:
+    ) -> Branches:
         name = call.arguments[0].text
         variables = [variable_name(assignment) for assignment in wrapping.assignments]
         if any(map(is_evaluated, variables)):
@@ -217,7 +219,7 @@ class Invoker(ABC):
             start = start.at(change_directory(start.directories, wrapping.directory))
         if name == "trap":
             start = start.forget_all().at(start.directories | {None})
-        outcome = Outcome(flow, flow)
+        outcome = Branches(flow, flow)
         for arguments in wrapping.commands:
             inner = Invocation(written(arguments), arguments, start.directories, setting)
             if name == "time" and inner.arguments[0].text in self._functions:
@@ -235,19 +237,20 @@ class Invoker(ABC):
                 self.apart(tree, start, setting)
         if name == "trap" and {"DEBUG", "ERR", "RETURN"} & {a.text.upper() for a in call.arguments}:
             flow = flow.forget_all()
-        return outcome if name in _SAME_SHELL else Outcome(flow, flow)
+        return outcome if name in _SAME_SHELL else Branches(flow, flow)
 
     def _split_streams(self, call: Invocation, flow: Flow) -> None:
         """Moves redirects to a part of their own, where the command itself needs no cover."""
         if call.streams.redirects or call.streams.reads:
             setting = replace(call.setting, assignments=())
             self._report(
-                Invocation(call.source, [], call.directories, setting, call.streams), Change(flow)
+                Invocation(call.source, [], call.directories, setting, call.streams),
+                StateChange(flow),
             )
             call.streams = Effects()
 
     def _report(
-        self, call: Invocation, change: Change, wrapping: Wrapping | None = None
+        self, call: Invocation, change: StateChange, wrapping: Wrapping | None = None
     ) -> Command:
         if change.doubt:
             self.reading.doubt(call.source, change.doubt)
@@ -284,7 +287,7 @@ def _here_scripts(node: Simple) -> list[Argument]:
 def _inside(setting: Setting, outer: Command, wrapping: Wrapping) -> Setting:
     return replace(
         setting,
-        needs_cover=setting.needs_cover and wrapping.sight is not Sight.OUTER,
+        needs_allow=setting.needs_allow and wrapping.sight is not Sight.OUTER,
         assignments=(*setting.assignments, *wrapping.assignments),
         allow=tuple(outer.facts["allow"]),
         literal=tuple(outer.facts["literal"]),

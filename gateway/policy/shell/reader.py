@@ -12,7 +12,7 @@ from gateway.policy.shell import syntax
 from gateway.policy.shell.commands import Setting
 from gateway.policy.shell.expansion import arithmetic_names, expand, subscripted, value_of
 from gateway.policy.shell.flow import Flow, Vague, Value, either
-from gateway.policy.shell.invocations import Invoker, Outcome
+from gateway.policy.shell.invocations import Branches, Invoker
 from gateway.policy.shell.lexer import parse
 from gateway.policy.shell.script import Script
 from gateway.policy.shell.syntax import Node, Word
@@ -40,7 +40,7 @@ class _Reader(Invoker):
         self._passed: Flow | None = None
         self._unrolled = 1
 
-    def walk(self, node: Node, flow: Flow, setting: Setting) -> Outcome:
+    def walk(self, node: Node, flow: Flow, setting: Setting) -> Branches:
         self.reading.step(1 + len(flow.values) // 8)
         if isinstance(node, syntax.Simple):
             outcome = self.simple(node, flow, setting)
@@ -62,10 +62,10 @@ class _Reader(Invoker):
         passed, self._passed = self._passed, outer
         return passed
 
-    def _compound(self, node: Node, flow: Flow, setting: Setting) -> Outcome:
+    def _compound(self, node: Node, flow: Flow, setting: Setting) -> Branches:
         match node:
             case syntax.Sequence(items):
-                outcome = Outcome(flow, flow)
+                outcome = Branches(flow, flow)
                 for item in items:
                     outcome = self.walk(item, outcome.either, setting)
                 return outcome
@@ -73,7 +73,7 @@ class _Reader(Invoker):
                 return self._and_or(node, flow, setting)
             case syntax.Not(body):
                 succeeded, failed = self.walk(body, flow, setting)
-                return Outcome(failed, succeeded)
+                return Branches(failed, succeeded)
             case syntax.Pipeline(stages):
                 self._pipeline(stages, flow, setting)
             case syntax.Subshell(body):
@@ -90,14 +90,14 @@ class _Reader(Invoker):
             case syntax.Redirected(body, redirects):
                 flow = self.simple(redirects, flow, setting).either
                 succeeded, failed = self.walk(body, flow, self.fed_by(redirects, setting))
-                return Outcome(succeeded, failed | flow)
+                return Branches(succeeded, failed | flow)
             case syntax.Test(words, arithmetic):
                 flow = self._evaluate(arithmetic, self.effects(words, flow, setting), setting)
             case syntax.Each(name, words):
                 flow = self.effects(words, flow, setting).forget([name])
-        return Outcome(flow, flow)
+        return Branches(flow, flow)
 
-    def _and_or(self, node: syntax.AndOr, flow: Flow, setting: Setting) -> Outcome:
+    def _and_or(self, node: syntax.AndOr, flow: Flow, setting: Setting) -> Branches:
         succeeded, failed = self.walk(node.first, flow, setting)
         for operator, item in node.rest:
             if operator == "&&":
@@ -106,7 +106,7 @@ class _Reader(Invoker):
             else:
                 outcome = self.walk(item, failed, setting)
                 succeeded, failed = succeeded | outcome.succeeded, outcome.failed
-        return Outcome(succeeded, failed)
+        return Branches(succeeded, failed)
 
     def _pipeline(self, stages: list[Node], flow: Flow, setting: Setting) -> None:
         simples = [stage if isinstance(stage, syntax.Simple) else None for stage in stages]

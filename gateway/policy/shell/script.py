@@ -33,7 +33,7 @@ class Command:
     directories: frozenset[str | None] = frozenset()
     # False where covering another command settles this one: `timeout` in `timeout 9 make`, `make`
     # in `sudo make`. Deny and ask rules, on commands and on paths, apply all the same.
-    needs_cover: bool = True
+    needs_allow: bool = True
     reads: tuple[Target, ...] = ()
     # Operands that are created or changed.
     writes: tuple[Target, ...] = ()

@@ -6,14 +6,14 @@ from typing import Protocol
 from gateway.core.boundary import BoundaryRules
 from gateway.core.sessions import Session, Workspace
 from gateway.sandboxes.config import SandboxConfig
-from gateway.sandboxes.mounts.base_mounts import Ground
-from gateway.sandboxes.mounts.tracker import Layout
+from gateway.sandboxes.mounts.base_mounts import BaseMounts
+from gateway.sandboxes.mounts.tracker import MountSet
 
 
-class View(Protocol):
+class MountTracker(Protocol):
     """The mounts that one session's rules call for, and whether its sandbox's still hold."""
 
-    ground: Ground
+    base: BaseMounts
     rules: BoundaryRules
     # A path that changed under one of the mounts that are held.
     lost: str | None
@@ -25,10 +25,10 @@ class View(Protocol):
     def unchanged(self) -> bool:
         """Nothing has happened since `hold`. It is asked before every call."""
 
-    async def layout(self) -> Layout:
+    async def mount_set(self) -> MountSet:
         """Whatever the rules ask and these mounts do not give is in its `unenforced`."""
 
-    def hold(self, layout: Layout) -> None:
+    def hold(self, mount_set: MountSet) -> None:
         """Says that a sandbox has these mounts."""
 
     def set_busy(self, busy: bool) -> None:
@@ -44,7 +44,9 @@ class Volumes(Protocol):
     def identity(self) -> tuple[str, str]:
         """Text that is equal only for the same storage, and what to do about another's IDENTITY."""
 
-    async def view(self, session: Session, rules: BoundaryRules, config: SandboxConfig) -> View: ...
+    async def tracker(
+        self, session: Session, rules: BoundaryRules, config: SandboxConfig
+    ) -> MountTracker: ...
 
     async def provide(self, session: Session, config: SandboxConfig) -> None:
         """Makes whatever else the view's mounts need, just before a sandbox starts."""

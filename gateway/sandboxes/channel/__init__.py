@@ -1,14 +1,14 @@
 """The gateway's end of the stream to a runner. It knows nothing of what carries the stream."""
 
 from gateway.sandboxes.channel.bundle import RUNNER_COMMAND
-from gateway.sandboxes.channel.connection import Ending, Transport
+from gateway.sandboxes.channel.connection import Disconnect, Transport
 from gateway.sandboxes.channel.runner import Runner, rejoin_runner, start_runner
 from gateway.sandboxes.channel.setup import RunnerSetup
 from gateway.sandboxes.channel.streams import StreamHandler
 
 __all__ = [
     "RUNNER_COMMAND",
-    "Ending",
+    "Disconnect",
     "Runner",
     "RunnerSetup",
     "StreamHandler",

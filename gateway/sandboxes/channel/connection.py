@@ -50,7 +50,7 @@ class Transport(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Ending:
+class Disconnect:
     """Why a runner takes no more work from this gateway."""
 
     cause: Cause
@@ -84,15 +84,15 @@ class LiveOutput:
             log.exception("sandbox.output_listener_failed")
 
 
-class Connection:
+class Channel:
     def __init__(
         self, transport: Transport, on_stream: StreamHandler | None, preamble: bytes = b""
     ) -> None:
-        self.ended: Ending | None = None
-        self.on_end: Callable[[Ending], None] | None = None
+        self.ended: Disconnect | None = None
+        self.on_end: Callable[[Disconnect], None] | None = None
         self.streams = Streams(self._send_frame, on_stream)
         self._transport = transport
-        self._outbox = wire.Outbox(secrets.randbelow(2**32 - 1) + 1)
+        self._outbox = wire.SendQueue(secrets.randbelow(2**32 - 1) + 1)
         self._unsent_bytes = 0
         self._has_output = asyncio.Event()
         self._numbers = itertools.count(1)
@@ -141,7 +141,7 @@ class Connection:
     def end(self, cause: Cause, detail: str) -> None:
         """Records the first reason. Replies that are on their way still arrive."""
         if self.ended is None:
-            self.ended = Ending(cause, detail)
+            self.ended = Disconnect(cause, detail)
             self.streams.abandon()
             if self.on_end:
                 asyncio.get_running_loop().call_soon(self.on_end, self.ended)

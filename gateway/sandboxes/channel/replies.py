@@ -77,7 +77,7 @@ class Picture(Reply):
     data: str = Field(max_length=5_000_000, pattern=r"^[A-Za-z0-9+/]*={0,2}$")
 
 
-class Shell(Reply):
+class ShellReport(Reply):
     cwd: Path
     env: dict[VariableName, VariableValue | None]
 
@@ -104,4 +104,4 @@ class Ended(Reply):
     timeout_s: float | None = Field(None, ge=0, le=86_400)
     image: Picture | None = None
     background_id: str | None = Field(None, pattern=r"^bash_[0-9a-f]{8}$")
-    shell: Shell | None = None
+    shell: ShellReport | None = None

@@ -7,15 +7,15 @@ from contextlib import contextmanager, suppress
 
 from gateway.core.binding import FileState
 from gateway.core.errors import CallgateError, OutcomeUnknown, Unavailable
-from gateway.core.sandbox import Attempt, Change, HookExit, HookRun, Outcome, OutputListener
+from gateway.core.sandbox import Attempt, HookExit, HookRun, Outcome, OutputListener, Preview
 from gateway.core.tools.call import ToolCall
 from gateway.core.tools.inputs import DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS
 from gateway.core.values import JsonObject
 from gateway.sandboxes.channel import replies
 from gateway.sandboxes.channel.bundle import runner_bundle
 from gateway.sandboxes.channel.connection import (
-    Connection,
-    Ending,
+    Channel,
+    Disconnect,
     LiveOutput,
     SomeReply,
     Transport,
@@ -38,7 +38,7 @@ _MAX_PING_INTERVAL_S = 30
 
 
 class Runner:
-    def __init__(self, connection: Connection, welcome: replies.Welcome) -> None:
+    def __init__(self, connection: Channel, welcome: replies.Welcome) -> None:
         # Kept up to date by whoever watches the sandbox's files.
         self.fixtures: frozenset[str] = frozenset()
         self._connection = connection
@@ -56,7 +56,7 @@ class Runner:
         return self._welcome.landlock
 
     @property
-    def ended(self) -> Ending | None:
+    def ended(self) -> Disconnect | None:
         return self._connection.ended
 
     @property
@@ -110,12 +110,12 @@ class Runner:
             raise self._nonsense()
         return [FileState(**dict(each)) for each in reply.files]
 
-    async def preview(self, call: ToolCall, target: str) -> Change:
+    async def preview(self, call: ToolCall, target: str) -> Preview:
         request = {"op": "preview", "tool": "preview", "input": call.input, "target": target}
         reply = await self._query(request | {"timeout_s": _PREVIEW_TIMEOUT_S}, replies.Previewed)
         if reply.text is None:
             raise Unavailable("The sandbox was stopped.")
-        return Change(reply.text, reply.error, reply.created, reply.truncated)
+        return Preview(reply.text, reply.error, reply.created, reply.truncated)
 
     async def run_hook(self, hook: HookRun) -> HookExit:
         request = {
@@ -245,7 +245,7 @@ async def start_runner(
     *,
     epoch: int = 0,
     on_stream: StreamHandler | None = None,
-    on_end: Callable[[Ending], None] | None = None,
+    on_end: Callable[[Disconnect], None] | None = None,
     timeout_s: float = 30,
 ) -> Runner:
     """Supplies the runner to a container that has just begun `RUNNER_COMMAND`.
@@ -256,7 +256,7 @@ async def start_runner(
     try:
         bundled = runner_bundle.cache_info().currsize
         bundle = runner_bundle() if bundled else await asyncio.to_thread(runner_bundle)
-        connection = Connection(transport, on_stream, bundle)
+        connection = Channel(transport, on_stream, bundle)
         runner = Runner(connection, await _greet(connection, epoch, timeout_s))
         await runner.configure(setup)
     except BaseException as error:
@@ -276,14 +276,14 @@ async def rejoin_runner(
     runner_id: str | None = None,
     epoch: int = 0,
     on_stream: StreamHandler | None = None,
-    on_end: Callable[[Ending], None] | None = None,
+    on_end: Callable[[Disconnect], None] | None = None,
     timeout_s: float = 10,
 ) -> Runner:
     """Takes over a runner that an earlier gateway started, unless that one's epoch was higher.
 
     Raises OutcomeUnknown, having closed the transport.
     """
-    connection = Connection(transport, on_stream)
+    connection = Channel(transport, on_stream)
     try:
         welcome = await _greet(connection, epoch, timeout_s)
         if welcome.orphan_timeout_s is None or runner_id not in (None, welcome.runner_id):
@@ -301,11 +301,11 @@ async def rejoin_runner(
     return runner
 
 
-async def _greet(connection: Connection, epoch: int, timeout_s: float) -> replies.Welcome:
+async def _greet(connection: Channel, epoch: int, timeout_s: float) -> replies.Welcome:
     return await connection.ask({"op": "hello", "epoch": epoch}, replies.Welcome, timeout_s)
 
 
-def _report_end(connection: Connection, on_end: Callable[[Ending], None] | None) -> None:
+def _report_end(connection: Channel, on_end: Callable[[Disconnect], None] | None) -> None:
     connection.on_end = on_end
     if on_end and connection.ended:
         asyncio.get_running_loop().call_soon(on_end, connection.ended)

@@ -85,7 +85,7 @@ def _decode(piece: bytes) -> Frame | None:
     return kind, link, number, piece[_BODY_START:]
 
 
-class Outbox:
+class SendQueue:
     """Frames waiting to be written: short ones first, then long messages, then proxy traffic."""
 
     def __init__(self, link: int) -> None:

@@ -25,7 +25,7 @@ _CLOCK_SKEW = timedelta(days=1)
 Key = ec.EllipticCurvePrivateKey
 
 
-class Authority:
+class CertificateAuthority:
     """Kept across restarts, since sandboxes outlive a gateway. Blocks: build it in a thread."""
 
     def __init__(self, state_dir: Path, hosts: Sequence[str]) -> None:

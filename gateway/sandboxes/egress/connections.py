@@ -9,17 +9,17 @@ from gateway.core.sessions import Session
 from gateway.core.text import shorten
 from gateway.core.values import JsonObject
 from gateway.sandboxes.egress.errors import EgressError, Refused
-from gateway.sandboxes.egress.streams import Traffic
+from gateway.sandboxes.egress.streams import ByteCounts
 
 _MAX_LISTED_REQUESTS = 50
 
 
 @dataclass(slots=True)
-class Visit:
+class ProxiedConnection:
     session: Session
     # What is being judged or carried now.
     destination: Destination
-    traffic: Traffic = field(default_factory=Traffic)
+    traffic: ByteCounts = field(default_factory=ByteCounts)
     started: float = field(default_factory=time.monotonic)
     decision: Decision | None = None
     # Why it is let through; None until it is.

@@ -15,7 +15,7 @@ from gateway.sandboxes.egress.addresses import internal_kind, is_address
 from gateway.sandboxes.egress.config import EgressConfig
 from gateway.sandboxes.egress.errors import Refused, Unreachable
 from gateway.sandboxes.egress.peer import Headers, Peer, without
-from gateway.sandboxes.egress.streams import TcpStream, TlsStream, Traffic
+from gateway.sandboxes.egress.streams import ByteCounts, TcpStream, TlsStream
 from gateway.sandboxes.egress.targets import Origin
 from gateway.sandboxes.egress.upstream_proxy import UpstreamProxy, Upstreams
 
@@ -78,7 +78,7 @@ class Dialer:
                 )
         return Route(host, port, tuple(addresses), proxy)
 
-    async def connect(self, route: Route, traffic: Traffic, *, tls: bool = False) -> ByteStream:
+    async def connect(self, route: Route, traffic: ByteCounts, *, tls: bool = False) -> ByteStream:
         """With `tls`, the server has proved that it is `route.host` before this returns."""
         try:
             async with asyncio.timeout(self._config.connect_timeout_s):
@@ -101,7 +101,7 @@ class Dialer:
         # IPv4 first: where IPv6 is broken it usually hangs instead of failing.
         return sorted(dict.fromkeys(answers), key=lambda address: ":" in address)
 
-    async def _first_to_answer(self, route: Route, traffic: Traffic) -> ByteStream:
+    async def _first_to_answer(self, route: Route, traffic: ByteCounts) -> ByteStream:
         *earlier, last = route.addresses or (route.host,)
         for address in earlier:
             try:
@@ -111,7 +111,7 @@ class Dialer:
                 continue
         return await self._open(route, last, traffic)
 
-    async def _open(self, route: Route, address: str, traffic: Traffic) -> ByteStream:
+    async def _open(self, route: Route, address: str, traffic: ByteCounts) -> ByteStream:
         traffic.address = address if route.addresses else None
         if (proxy := route.proxy) is None:
             return await TcpStream.open(address, route.port, traffic)

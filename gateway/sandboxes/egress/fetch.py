@@ -15,10 +15,10 @@ from gateway.core.text import shorten, visible
 from gateway.core.tools.call import ToolResult
 from gateway.sandboxes.egress.codings import inflate, is_compressed
 from gateway.sandboxes.egress.config import EgressConfig
-from gateway.sandboxes.egress.connections import Visit, require_allowed
+from gateway.sandboxes.egress.connections import ProxiedConnection, require_allowed
 from gateway.sandboxes.egress.dialer import Dialer
 from gateway.sandboxes.egress.errors import EgressError, Overloaded, Refused, Unreachable
-from gateway.sandboxes.egress.gate import Oversight
+from gateway.sandboxes.egress.gate import GateDeps
 from gateway.sandboxes.egress.notices import explain
 from gateway.sandboxes.egress.pages import page_text
 from gateway.sandboxes.egress.peer import Peer
@@ -38,14 +38,14 @@ _HEADERS = {
 
 
 class Fetcher:
-    def __init__(self, config: EgressConfig, dialer: Dialer, oversight: Oversight) -> None:
+    def __init__(self, config: EgressConfig, dialer: Dialer, deps: GateDeps) -> None:
         self._config = config
         self._dialer = dialer
-        self._oversight = oversight
+        self._deps = deps
         self._slots = asyncio.Semaphore(_MAX_AT_ONCE)
 
     async def fetch(self, session: Session, url: str, call_id: str) -> ToolResult:
-        transport = _JudgedTransport(self._dialer, self._oversight, session, call_id)
+        transport = _JudgedTransport(self._dialer, self._deps, session, call_id)
         try:
             async with self._slots, asyncio.timeout(self._config.fetch_timeout_s):
                 return await self._read(transport, url)
@@ -122,36 +122,36 @@ class _JudgedTransport(httpx.AsyncBaseTransport):
 
     approved: Origin
 
-    def __init__(
-        self, dialer: Dialer, oversight: Oversight, session: Session, call_id: str
-    ) -> None:
+    def __init__(self, dialer: Dialer, deps: GateDeps, session: Session, call_id: str) -> None:
         self._dialer = dialer
-        self._oversight = oversight
+        self._deps = deps
         self._session = session
         self._call_id = call_id
         self._hops: list[tuple[httpx.URL, Destination]] = []
-        self._visit: Visit | None = None
+        self._connection: ProxiedConnection | None = None
         self._server: Peer | None = None
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         await self.aclose()
         origin = Origin.of(str(request.url))
-        visit = self._visit = Visit(self._session, Destination(origin.host, origin.port))
-        self._hops.append((request.url, visit.destination))
+        connection = self._connection = ProxiedConnection(
+            self._session, Destination(origin.host, origin.port)
+        )
+        self._hops.append((request.url, connection.destination))
         try:
-            await self._admit(visit, origin, request.url)
-            return await self._exchange(visit, origin, request)
+            await self._admit(connection, origin, request.url)
+            return await self._exchange(connection, origin, request)
         except EgressError as error:
-            visit.failure = error
+            connection.failure = error
             raise
 
     async def aclose(self) -> None:
         if self._server:
             self._server.stream.close()
-        if self._visit:
-            details = self._visit.details() | {"tool": "WebFetch"}
-            self._oversight.journal.add(self._session, details, self._call_id)
-        self._server = self._visit = None
+        if self._connection:
+            details = self._connection.details() | {"tool": "WebFetch"}
+            self._deps.recorder.add(self._session, details, self._call_id)
+        self._server = self._connection = None
 
     def refusal_result(self, refusal: Refused) -> ToolResult:
         url, destination = self._hops[-1]
@@ -162,34 +162,34 @@ class _JudgedTransport(httpx.AsyncBaseTransport):
             text = f"The page redirects to {shorten(str(url), 2000)}\n{text}"
         return ToolResult(content=text, is_error=True, blocked_hosts=(destination.host,))
 
-    async def _admit(self, visit: Visit, origin: Origin, url: httpx.URL) -> None:
-        if self._oversight.journal.overwhelmed:
+    async def _admit(self, connection: ProxiedConnection, origin: Origin, url: httpx.URL) -> None:
+        if self._deps.recorder.overwhelmed:
             raise Overloaded("the gateway cannot write its audit record")
         approved = self.approved
         if len(self._hops) == 1:
             if origin != approved:
                 raise Refused("URL parsers disagree on where it leads")
-            visit.allowed_for = "the WebFetch call was allowed"
+            connection.allowed_for = "the WebFetch call was allowed"
             return
-        decision = visit.decision = await self._judge(url)
+        decision = connection.decision = await self._authorize(url)
         upgraded = approved.port == 80 and origin == Origin(approved.host, 443, tls=True)
         # An ask rule or the operator's Rego may single out this URL, which nobody has approved.
         merely_unlisted = decision.verdict == "ask" and decision.stage is not Stage.SETTINGS
         if merely_unlisted and (origin == approved or upgraded):
-            visit.allowed_for = "a redirect within the host of an allowed WebFetch call"
+            connection.allowed_for = "a redirect within the host of an allowed WebFetch call"
         else:
             require_allowed(decision)
-            visit.allowed_for = decision.reason
+            connection.allowed_for = decision.reason
 
-    async def _judge(self, url: httpx.URL) -> Decision:
-        session = await self._oversight.sessions.current(self._session.id)
-        return await self._oversight.judge.judge_fetch(session, str(url))
+    async def _authorize(self, url: httpx.URL) -> Decision:
+        session = await self._deps.sessions.current(self._session.id)
+        return await self._deps.authorizer.judge_fetch(session, str(url))
 
     async def _exchange(
-        self, visit: Visit, origin: Origin, request: httpx.Request
+        self, connection: ProxiedConnection, origin: Origin, request: httpx.Request
     ) -> httpx.Response:
         route = await self._dialer.route(origin.host, origin.port, plain=not origin.tls)
-        stream = await self._dialer.connect(route, visit.traffic, tls=origin.tls)
+        stream = await self._dialer.connect(route, connection.traffic, tls=origin.tls)
         server = self._server = Peer(stream, h11.CLIENT)
         outgoing = route.request(b"GET", origin, request.url.raw_path.decode(), request.headers.raw)
         await server.send(outgoing, h11.EndOfMessage())

@@ -39,7 +39,7 @@ def explain(destination: Destination, refusal: Refused) -> str:
     return f"Callgate blocked {subject}: {reason}. Asking with RequestNetwork will not change that."
 
 
-class Watch:
+class CallRefusals:
     """The refusals in one session while one of its calls ran."""
 
     def __init__(self) -> None:
@@ -64,12 +64,12 @@ class Watch:
 
 class Notices:
     def __init__(self) -> None:
-        self._watches: dict[str, list[Watch]] = {}
+        self._watches: dict[str, list[CallRefusals]] = {}
 
     @contextmanager
-    def watch(self, session_id: str) -> Iterator[Watch]:
+    def watch(self, session_id: str) -> Iterator[CallRefusals]:
         watches = self._watches.setdefault(session_id, [])
-        watches.append(watch := Watch())
+        watches.append(watch := CallRefusals())
         try:
             yield watch
         finally:

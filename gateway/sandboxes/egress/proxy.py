@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import h11
 
 from gateway.core.network import ByteStream, Destination
-from gateway.sandboxes.egress.connections import Visit
+from gateway.sandboxes.egress.connections import ProxiedConnection
 from gateway.sandboxes.egress.credentials import Credential, Credentials, inspectable
 from gateway.sandboxes.egress.dialer import Dialer, Route
 from gateway.sandboxes.egress.errors import BadRequest, EgressError, Refused, Unanswered
@@ -117,14 +117,14 @@ class ProxyConnection:
         self._drop_server()
         self._routed = None
         host, port = connect_target(request)
-        visit = await self._gate.visit(host, port)
+        connection = await self._gate.connection(host, port)
         if not isinstance(await self._client.next_event(), h11.EndOfMessage):
             raise BadRequest("CONNECT cannot have a body")
-        await self._gate.admit(visit, Destination(host, port))
+        await self._gate.admit(connection, Destination(host, port))
         route = await self._outbound.dialer.route(host, port)
         has_credential = self._outbound.credentials.find(host, port) is not None
         if not has_credential and port != 80:
-            return await self._splice(visit, route)
+            return await self._splice(connection, route)
         async with asyncio.timeout(HEAD_TIMEOUT_S):
             inside, tls = await vet_opening(await self._accept_tunnel(), host)
             if tls and not has_credential:
@@ -142,8 +142,8 @@ class ProxyConnection:
         await self._client.send(established)
         return self._client.detach()
 
-    async def _splice(self, visit: Visit, route: Route) -> None:
-        outside = await self._outbound.dialer.connect(route, visit.traffic)
+    async def _splice(self, connection: ProxiedConnection, route: Route) -> None:
+        outside = await self._outbound.dialer.connect(route, connection.traffic)
         try:
             inside = await self._accept_tunnel()
 
@@ -160,21 +160,21 @@ class ProxyConnection:
         origin, path = request_target(request, self._tunnel)
         if self._tunnel and origin != self._tunnel:
             raise Refused(f"a request inside its tunnel names another place, {origin.authority}")
-        visit = await self._gate.visit(origin.host, origin.port)
+        connection = await self._gate.connection(origin.host, origin.port)
         require_same_host(request, origin)
         headers = end_to_end(request)
         credential = self._outbound.credentials.find(origin.host, origin.port)
         if credential:
-            path = await self._admit_request(visit, request.method.decode(), path)
+            path = await self._admit_request(connection, request.method.decode(), path)
             headers = inspectable(headers)
         else:
-            await self._gate.admit(visit, Destination(origin.host, origin.port))
+            await self._gate.admit(connection, Destination(origin.host, origin.port))
             if tokens(request.headers, b"upgrade") == [b"websocket"]:
                 headers += WEBSOCKET_HEADERS
         kept_alive = self._server
-        server, route = await self._reach(origin, visit)
+        server, route = await self._reach(origin, connection)
         if credential:
-            headers = _authorised(headers, credential, visit, origin)
+            headers = _authorised(headers, credential, connection, origin)
         outgoing = route.request(request.method, origin, path, headers)
         try:
             await relay(self._client, server, outgoing, credential.scrubber if credential else None)
@@ -186,19 +186,19 @@ class ProxyConnection:
         if not server.start_next_cycle() or server.http.trailing_data[0]:
             self._drop_server()
 
-    async def _admit_request(self, visit: Visit, method: str, target: str) -> str:
+    async def _admit_request(self, connection: ProxiedConnection, method: str, target: str) -> str:
         """Returns the target that was judged, which is the one to send."""
         target = normalise_path(target)
         # Apart, or adding `?x` would slip past a rule on how the path ends.
         path, _, query = target.partition("?")
-        visit.note_request(method, path)
+        connection.note_request(method, path)
         if method in _UNSAFE_METHODS or not (method.isalpha() and method.isupper()):
             raise Refused(f"the method {method[:20]} is never sent to a host with a credential")
-        place = visit.destination
-        await self._gate.admit(visit, Destination(place.host, place.port, method, path, query))
+        place = connection.destination
+        await self._gate.admit(connection, Destination(place.host, place.port, method, path, query))
         return target
 
-    async def _reach(self, origin: Origin, visit: Visit) -> tuple[Peer, Route]:
+    async def _reach(self, origin: Origin, connection: ProxiedConnection) -> tuple[Peer, Route]:
         dialer = self._outbound.dialer
         if self._routed is None or self._routed[0] != origin:
             self._drop_server()
@@ -206,15 +206,17 @@ class ProxyConnection:
             self._routed = origin, route
         route = self._routed[1]
         if self._server is None:
-            stream = await dialer.connect(route, visit.traffic, tls=origin.tls)
+            stream = await dialer.connect(route, connection.traffic, tls=origin.tls)
             self._server = Peer(stream, h11.CLIENT)
         return self._server, route
 
 
-def _authorised(headers: Headers, credential: Credential, visit: Visit, origin: Origin) -> Headers:
-    if not credential.serves(visit.session, tls=origin.tls):
+def _authorised(
+    headers: Headers, credential: Credential, connection: ProxiedConnection, origin: Origin
+) -> Headers:
+    if not credential.serves(connection.session, tls=origin.tls):
         return headers
-    visit.credential_sent = True
+    connection.credential_sent = True
     return credential.added_to(headers)
 
 

@@ -35,7 +35,7 @@ class _Window:
     folded_hosts: Counter[str] = field(default_factory=Counter)
 
 
-class Journal:
+class ConnectionRecorder:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._backlog: list[Event] = []

@@ -11,21 +11,21 @@ import structlog
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from gateway.core.events import Recorder
-from gateway.core.network import ByteStream, NetworkJudge
+from gateway.core.network import ByteStream, NetworkAuthorizer
 from gateway.core.sessions import Session, SessionLookup
 from gateway.core.tools.call import ToolResult
 from gateway.sandboxes.egress import environment
-from gateway.sandboxes.egress.ca import Authority
+from gateway.sandboxes.egress.ca import CertificateAuthority
 from gateway.sandboxes.egress.config import EgressConfig
 from gateway.sandboxes.egress.credentials import Credentials
 from gateway.sandboxes.egress.dialer import Dialer
 from gateway.sandboxes.egress.errors import Overloaded
 from gateway.sandboxes.egress.fetch import Fetcher
-from gateway.sandboxes.egress.gate import Gate, Oversight
-from gateway.sandboxes.egress.notices import Notices, Watch
+from gateway.sandboxes.egress.gate import Gate, GateDeps
+from gateway.sandboxes.egress.notices import CallRefusals, Notices
 from gateway.sandboxes.egress.peer import Peer
 from gateway.sandboxes.egress.proxy import Outbound, ProxyConnection, answer_error
-from gateway.sandboxes.egress.recorder import Journal
+from gateway.sandboxes.egress.recorder import ConnectionRecorder
 from gateway.sandboxes.egress.trust import client_context, load_roots
 
 log = structlog.get_logger()
@@ -38,16 +38,16 @@ class Egress:
         self,
         config: EgressConfig,
         outbound: Outbound,
-        oversight: Oversight,
+        deps: GateDeps,
         files: Mapping[str, bytes],
     ) -> None:
         self.secrets: tuple[str, ...] = outbound.credentials.secrets
         self._config = config
         self._outbound = outbound
-        self._oversight = oversight
+        self._deps = deps
         self._files = files
         self._env = environment.sandbox_env()
-        self._fetcher = Fetcher(config, outbound.dialer, oversight)
+        self._fetcher = Fetcher(config, outbound.dialer, deps)
         self._gates: dict[str, set[Gate]] = {}
         self._open_count = 0
         self._all_closed = asyncio.Event()
@@ -59,9 +59,9 @@ class Egress:
     def sandbox_env(self) -> Mapping[str, str]:
         return self._env
 
-    def watch(self, session_id: str) -> AbstractContextManager[Watch]:
-        """Collects the session's refusals while it is held, for `Watch.annotate`."""
-        return self._oversight.notices.watch(session_id)
+    def watch(self, session_id: str) -> AbstractContextManager[CallRefusals]:
+        """Collects the session's refusals while it is held, for `CallRefusals.annotate`."""
+        return self._deps.notices.watch(session_id)
 
     async def fetch(self, session: Session, url: str, call_id: str) -> ToolResult:
         """Runs a WebFetch that is already allowed. A failure is an error result."""
@@ -73,7 +73,7 @@ class Egress:
             with suppress(OSError):
                 if problem := self._over_limit(session_id):
                     note = f"Callgate's proxy refused a connection: {problem}."
-                    self._oversight.notices.tell(session_id, note)
+                    self._deps.notices.tell(session_id, note)
                     await answer_error(Peer(stream, h11.SERVER), Overloaded.status, note)
                 else:
                     await self._carry(session_id, stream)
@@ -115,7 +115,7 @@ class Egress:
         return None
 
     async def _carry(self, session_id: str, stream: ByteStream) -> None:
-        gate = Gate(session_id, self._oversight, self._config.idle_timeout_s)
+        gate = Gate(session_id, self._deps, self._config.idle_timeout_s)
         gates = self._gates.setdefault(session_id, set())
         gates.add(gate)
         self._open_count += 1
@@ -136,15 +136,15 @@ class Egress:
 async def open_egress(
     config: EgressConfig,
     state_dir: Path,
-    judge: NetworkJudge,
+    authorizer: NetworkAuthorizer,
     sessions: SessionLookup,
     recorder: Recorder,
 ) -> AsyncIterator[Egress]:
     """Raises ConfigError for a missing secret, or an unusable CA bundle or upstream proxy."""
     outbound, files = await asyncio.to_thread(_prepare, config, state_dir)
-    journal = Journal(recorder)
-    egress = Egress(config, outbound, Oversight(judge, sessions, journal, Notices()), files)
-    async with journal.running():
+    batches = ConnectionRecorder(recorder)
+    egress = Egress(config, outbound, GateDeps(authorizer, sessions, batches, Notices()), files)
+    async with batches.running():
         try:
             yield egress
         finally:
@@ -158,7 +158,7 @@ def _prepare(config: EgressConfig, state_dir: Path) -> tuple[Outbound, dict[str,
     dialer = Dialer(config, client_context(roots))
     contexts = {}
     if credentials.hosts:
-        authority = Authority(state_dir, credentials.hosts)
+        authority = CertificateAuthority(state_dir, credentials.hosts)
         contexts = authority.contexts
         roots.append(authority.certificate.public_bytes(Encoding.DER))
     return Outbound(dialer, credentials, contexts), environment.sandbox_files(roots)

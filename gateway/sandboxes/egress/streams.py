@@ -14,7 +14,7 @@ CHUNK_BYTES = 128 * 1024
 
 
 @dataclass(slots=True)
-class Traffic:
+class ByteCounts:
     """What has crossed the wire to and from a server."""
 
     address: str | None = None
@@ -25,7 +25,7 @@ class Traffic:
 
 class TcpStream:
     def __init__(
-        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, traffic: Traffic
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, traffic: ByteCounts
     ) -> None:
         self._reader = reader
         self._writer = writer
@@ -34,7 +34,7 @@ class TcpStream:
         writer.transport.set_write_buffer_limits(high=0)
 
     @classmethod
-    async def open(cls, address: str, port: int, traffic: Traffic) -> Self:
+    async def open(cls, address: str, port: int, traffic: ByteCounts) -> Self:
         return cls(*await asyncio.open_connection(address, port, limit=CHUNK_BYTES), traffic)
 
     async def receive(self) -> bytes:

@@ -10,7 +10,7 @@ from gateway.core.operator_files import OperatorFiles
 from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT, Session
 from gateway.sandboxes.backends.base import Mount, User
 from gateway.sandboxes.config import SandboxConfig, is_reserved
-from gateway.sandboxes.mounts.rules import Guard, literal, protected_guards, within
+from gateway.sandboxes.mounts.rules import MountRule, literal, protected_rules, within
 from gateway.sandboxes.mounts.storage import Storage
 from gateway.store.trust import TrustStore
 
@@ -32,11 +32,11 @@ class Root:
     inode: int
     target: str
     read_only: bool
-    guards: tuple[Guard, ...]
+    mount_rules: tuple[MountRule, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Ground:
+class BaseMounts:
     """The part of a sandbox's boundary that does not depend on the files in it."""
 
     user: User
@@ -45,7 +45,7 @@ class Ground:
     unenforced: tuple[str, ...]
 
 
-class GroundFinder:
+class BaseMountFinder:
     """`configs` are those of every profile, whose writable mounts no other may rest on."""
 
     def __init__(
@@ -60,7 +60,7 @@ class GroundFinder:
         self._secrets = (*files.private, storage.data_dir, *secrets)
         self._configs = configs
 
-    def find(self, session: Session, rules: BoundaryRules, config: SandboxConfig) -> Ground:
+    def find(self, session: Session, rules: BoundaryRules, config: SandboxConfig) -> BaseMounts:
         workspace = self._storage.workspace(session.workspace)
         if _follow(workspace) != [workspace]:
             raise Unavailable("The workspace's folder, or one above it, has become a link.")
@@ -91,29 +91,31 @@ class GroundFinder:
             else:
                 places.setdefault(target, (way[-1], rules.workspace_read_only))
 
-        guards = [Guard(pattern, hides=True) for pattern in rules.read_denied]
-        guards += [Guard(pattern, hides=False) for pattern in rules.edit_denied]
-        unenforced += _limits(guards, list(places))
-        guards += [
-            Guard(pattern, hides=True, built_in=True, unlinked=rules.operators_files)
+        mount_rules = [MountRule(pattern, hides=True) for pattern in rules.read_denied]
+        mount_rules += [MountRule(pattern, hides=False) for pattern in rules.edit_denied]
+        unenforced += _limits(mount_rules, list(places))
+        mount_rules += [
+            MountRule(pattern, hides=True, built_in=True, unlinked=rules.operators_files)
             for pattern in rules.secrets
         ]
         if rules.secrets:
             unenforced.append(_FIXTURES)
         if session.workspace.host_path:
-            guards += protected_guards()
+            mount_rules += protected_rules()
             unenforced.append(_NESTED)
         roots = []
         for target, (source, read_only) in places.items():
-            own = self._own_guards(source, target, workspace)
-            reaching = (guard for guard in (*guards, *own) if _overlaps(guard, target))
+            own = self._own_rules(source, target, workspace)
+            reaching = (
+                mount_rule for mount_rule in (*mount_rules, *own) if _overlaps(mount_rule, target)
+            )
             guarding = tuple(dict.fromkeys(reaching))
             kept = source.is_relative_to(self._storage.data_dir)
             roots.append(Root(source, source.lstat().st_ino, target, read_only, guarding))
             if self._files.trust_dir and not kept and not read_only:
                 TrustStore(self._files.trust_dir).note_exposed(source)
         identity = tuple(self._storage.identity_mounts(user))
-        return Ground(user, tuple(roots), identity, tuple(unenforced))
+        return BaseMounts(user, tuple(roots), identity, tuple(unenforced))
 
     def _problem(
         self, way: Sequence[Path], workspace: Path, writable: Sequence[Path]
@@ -129,7 +131,7 @@ class GroundFinder:
             return "holds the gateway's own state or its engine"
         return None
 
-    def _own_guards(self, source: Path, target: str, workspace: Path) -> Iterator[Guard]:
+    def _own_rules(self, source: Path, target: str, workspace: Path) -> Iterator[MountRule]:
         wanted = [(path, "the gateway's own file", False) for path in self._files.trusted]
         wanted += [(path, "the gateway's state", True) for path in self._secrets]
         if source != workspace:
@@ -159,22 +161,22 @@ def _follow(path: Path) -> list[Path]:
     return [*links, real]
 
 
-def _overlaps(guard: Guard, target: str) -> bool:
-    return within(guard.pattern.root, target) or within(target, guard.pattern.root)
+def _overlaps(mount_rule: MountRule, target: str) -> bool:
+    return within(mount_rule.pattern.root, target) or within(target, mount_rule.pattern.root)
 
 
-def _limits(guards: Sequence[Guard], targets: Sequence[str]) -> Iterator[str]:
-    outside = [g for g in guards if not any(within(g.pattern.root, t) for t in targets)]
+def _limits(mount_rules: Sequence[MountRule], targets: Sequence[str]) -> Iterator[str]:
+    outside = [g for g in mount_rules if not any(within(g.pattern.root, t) for t in targets)]
     if named := _rules([g for g in outside if g.hides or _overlaps(g, "/tmp")]):
         yield f"No mount covers files of the image or in /tmp: {named}."
-    patterns = [guard for guard in guards if not guard.is_literal]
-    if named := _rules([guard for guard in patterns if guard.pattern.wildcard]):
+    patterns = [mount_rule for mount_rule in mount_rules if not mount_rule.is_literal]
+    if named := _rules([mount_rule for mount_rule in patterns if mount_rule.pattern.wildcard]):
         yield f"Wildcards skip dependency folders, .git and *.example files: {named}."
-    if named := _rules([guard for guard in patterns if not guard.hides]):
+    if named := _rules([mount_rule for mount_rule in patterns if not mount_rule.hides]):
         yield f"A program can create new files that match: {named}."
-    if any(guard.hides for guard in guards):
+    if any(mount_rule.hides for mount_rule in mount_rules):
         yield "Masks do not cover what is in git's history, or a copy under another name."
 
 
-def _rules(guards: Sequence[Guard]) -> str:
-    return ", ".join(dict.fromkeys(guard.pattern.rule for guard in guards))
+def _rules(mount_rules: Sequence[MountRule]) -> str:
+    return ", ".join(dict.fromkeys(mount_rule.pattern.rule for mount_rule in mount_rules))

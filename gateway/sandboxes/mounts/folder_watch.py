@@ -23,7 +23,7 @@ from gateway.sandboxes.mounts.inotify import (
     WRITTEN,
     Inotify,
 )
-from gateway.sandboxes.mounts.mask_plan import Cover, Plan, Planner
+from gateway.sandboxes.mounts.mask_plan import Mask, MaskPlan, MaskPlanner
 from gateway.sandboxes.mounts.rules import GIT_FOLDER, ancestors, within
 from gateway.sandboxes.mounts.storage import fixture_memory
 from gateway.sandboxes.mounts.tree import Hit, Tree
@@ -51,11 +51,13 @@ class Subscriber(Protocol):
     def replanned(self) -> None: ...
 
 
-class Survey:
+class FolderWatch:
     def __init__(self, inotify: Inotify, root: Root, memory: Path) -> None:
-        target, guards = root.target, root.guards
-        self.tree = Tree(str(root.source), target, guards, functools.partial(inotify.watch, self))
-        self.plan = Plan()
+        target, mount_rules = root.target, root.mount_rules
+        self.tree = Tree(
+            str(root.source), target, mount_rules, functools.partial(inotify.watch, self)
+        )
+        self.plan = MaskPlan()
         self.subscribers: set[Subscriber] = set()
         self.last_used = time.monotonic()
         self._inotify = inotify
@@ -63,9 +65,9 @@ class Survey:
         self._memory = memory
         self._changed_in_call: set[str] = set()
         self._finder = FixtureFinder(self.tree, fixture_memory(memory), self._changed_in_call)
-        self._guards_git = any(guard.pattern.root == GIT_FOLDER for guard in guards)
+        self._guards_git = any(mount_rule.pattern.root == GIT_FOLDER for mount_rule in mount_rules)
         self._hits: dict[str, Hit] = {}
-        self._identities: dict[Cover, tuple[int, int] | None] = {}
+        self._identities: dict[Mask, tuple[int, int] | None] = {}
         self._interest = {target}
         self._pending = {target}
         self._round: asyncio.Task[str | None] | None = None
@@ -180,7 +182,7 @@ class Survey:
             self._tell(lambda subscriber: subscriber.replanned())
         return failure
 
-    def _rescan(self, paths: set[str]) -> tuple[Plan, list[str]]:
+    def _rescan(self, paths: set[str]) -> tuple[MaskPlan, list[str]]:
         """The plan, and the covered paths that may have been replaced since the last."""
         tree = self.tree
         if tree.target in paths:
@@ -200,42 +202,42 @@ class Survey:
         if hits == self._hits and paths.isdisjoint(self._interest):
             return self.plan, []
         self._hits = hits
-        plan = Planner(self._finder, self._memory, self._interest).plan(hits)
+        plan = MaskPlanner(self._finder, self._memory, self._interest).plan(hits)
         before = self._identities
-        self._identities = {cover: self._identity(cover) for cover in plan.covers}
-        return plan, [cover.path for cover, was in before.items() if was != self._identity(cover)]
+        self._identities = {mask: self._identity(mask) for mask in plan.masks}
+        return plan, [mask.path for mask, was in before.items() if was != self._identity(mask)]
 
-    def _identity(self, cover: Cover) -> tuple[int, int] | None:
+    def _identity(self, mask: Mask) -> tuple[int, int] | None:
         """Only a mask does not hold its path's inode, whose number a new file may then get."""
-        status = self.tree.status(cover.path)
-        return (status.st_ino, status.st_ctime_ns if cover.hides else 0) if status else None
+        status = self.tree.status(mask.path)
+        return (status.st_ino, status.st_ctime_ns if mask.hides else 0) if status else None
 
 
-class Surveys:
+class FolderWatches:
     def __init__(self, link_memory: Callable[[Path], Path]) -> None:
         self._inotify = Inotify()
         self._link_memory = link_memory
-        self._surveys: dict[Root, Survey] = {}
+        self._watches: dict[Root, FolderWatch] = {}
         self.drain = self._inotify.drain
 
-    def of(self, root: Root) -> Survey:
+    def of(self, root: Root) -> FolderWatch:
         key = replace(root, read_only=False)
-        if key not in self._surveys:
-            self._surveys[key] = Survey(self._inotify, root, self._link_memory(root.source))
-        return self._surveys[key]
+        if key not in self._watches:
+            self._watches[key] = FolderWatch(self._inotify, root, self._link_memory(root.source))
+        return self._watches[key]
 
     async def close_unused(self) -> None:
         cutoff = time.monotonic() - _KEEP_UNUSED_S
-        await self._close(lambda survey: not survey.subscribers and survey.last_used < cutoff)
+        await self._close(lambda watch: not watch.subscribers and watch.last_used < cutoff)
 
     async def close_under(self, folder: Path) -> None:
-        await self._close(lambda survey: within(survey.tree.source, str(folder)))
+        await self._close(lambda watch: within(watch.tree.source, str(folder)))
 
     async def aclose(self) -> None:
         await self._close(lambda _: True)
         self._inotify.close()
 
-    async def _close(self, chosen: Callable[[Survey], bool]) -> None:
-        keys = [key for key, survey in self._surveys.items() if chosen(survey)]
-        for survey in [self._surveys.pop(key) for key in keys]:
-            await survey.aclose()
+    async def _close(self, chosen: Callable[[FolderWatch], bool]) -> None:
+        keys = [key for key, watch in self._watches.items() if chosen(watch)]
+        for watch in [self._watches.pop(key) for key in keys]:
+            await watch.aclose()

@@ -11,10 +11,10 @@ from gateway.core.errors import ConfigError, Unavailable
 from gateway.core.operator_files import OperatorFiles
 from gateway.core.sessions import Session, Workspace
 from gateway.sandboxes.config import SandboxConfig
-from gateway.sandboxes.mounts.base_mounts import GroundFinder
-from gateway.sandboxes.mounts.folder_watch import Surveys
+from gateway.sandboxes.mounts.base_mounts import BaseMountFinder
+from gateway.sandboxes.mounts.folder_watch import FolderWatches
 from gateway.sandboxes.mounts.storage import Storage
-from gateway.sandboxes.mounts.tracker import View
+from gateway.sandboxes.mounts.tracker import HostMountTracker
 
 
 class LocalEngine(Protocol):
@@ -29,34 +29,34 @@ class LocalEngine(Protocol):
 
 
 @asynccontextmanager
-async def open_folders(
+async def open_host_volumes(
     engine: LocalEngine, configs: Sequence[SandboxConfig], files: OperatorFiles, gateway_id: str
-) -> AsyncIterator["Folders"]:
+) -> AsyncIterator["HostVolumes"]:
     """`configs` are the gateway's own, then each profile's."""
     data_dir = configs[0].data_dir or files.state_dir / "sandboxes"
     try:
         storage = await asyncio.to_thread(Storage, data_dir, gateway_id)
     except OSError as error:
         raise ConfigError(f"{data_dir} cannot hold sandboxes' files: {error.strerror}.") from error
-    grounds = GroundFinder(storage, files, engine.secret_paths, configs)
-    async with aclosing(Surveys(storage.link_memory)) as surveys:
-        yield Folders(storage, grounds, surveys, engine, configs[0])
+    base_mounts = BaseMountFinder(storage, files, engine.secret_paths, configs)
+    async with aclosing(FolderWatches(storage.link_memory)) as watches:
+        yield HostVolumes(storage, base_mounts, watches, engine, configs[0])
 
 
-class Folders:
+class HostVolumes:
     """Implements `Volumes`."""
 
     def __init__(
         self,
         storage: Storage,
-        grounds: GroundFinder,
-        surveys: Surveys,
+        base_mounts: BaseMountFinder,
+        watches: FolderWatches,
         engine: LocalEngine,
         config: SandboxConfig,
     ) -> None:
         self._storage = storage
-        self._grounds = grounds
-        self._surveys = surveys
+        self._base_mounts = base_mounts
+        self._watches = watches
         self._engine = engine
         self._config = config
 
@@ -67,12 +67,14 @@ class Folders:
             f"write IDENTITY into {self._storage.identity_file}."
         )
 
-    async def view(self, session: Session, rules: BoundaryRules, config: SandboxConfig) -> View:
+    async def tracker(
+        self, session: Session, rules: BoundaryRules, config: SandboxConfig
+    ) -> HostMountTracker:
         try:
-            ground = await asyncio.to_thread(self._grounds.find, session, rules, config)
+            base = await asyncio.to_thread(self._base_mounts.find, session, rules, config)
         except OSError as error:
             raise Unavailable(f"The sandbox's folders cannot be made: {error.strerror}.") from error
-        return View(ground, rules, self._surveys, self._storage)
+        return HostMountTracker(base, rules, self._watches, self._storage)
 
     async def provide(self, session: Session, config: SandboxConfig) -> None:
         """A view has made its folders already, in order to scan them."""
@@ -91,10 +93,10 @@ class Folders:
         await asyncio.to_thread(self._storage.drop_empty_workspaces, folders)
 
     async def tidy(self) -> None:
-        await self._surveys.close_unused()
+        await self._watches.close_unused()
 
     async def _delete(self, folder: Path) -> None:
-        await self._surveys.close_under(folder)
+        await self._watches.close_under(folder)
         if not await asyncio.to_thread(self._storage.delete, folder):
             await self._engine.empty_folder(folder, self._config)
             await asyncio.to_thread(self._storage.delete, folder)

@@ -10,7 +10,7 @@ from typing import Literal
 from gateway.core.errors import Unavailable
 from gateway.sandboxes.mounts import git
 from gateway.sandboxes.mounts.fixtures import FixtureFinder
-from gateway.sandboxes.mounts.rules import Guard, ancestors, within
+from gateway.sandboxes.mounts.rules import MountRule, ancestors, within
 from gateway.sandboxes.mounts.storage import write_atomically
 from gateway.sandboxes.mounts.tree import Hit
 
@@ -19,7 +19,7 @@ MAX_COVERS = 4000
 
 
 @dataclass(frozen=True, slots=True)
-class Cover:
+class Mask:
     """`sealed` is a mask that cannot be opened; `pinned` only keeps a folder from being renamed."""
 
     path: str
@@ -32,8 +32,8 @@ class Cover:
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
-    covers: tuple[Cover, ...] = ()
+class MaskPlan:
+    masks: tuple[Mask, ...] = ()
     git_excludes: tuple[str, ...] = ()
     unenforced: tuple[str, ...] = ()
     # Secret-named paths that stay visible, and those that nothing but their name hides.
@@ -41,7 +41,7 @@ class Plan:
     secrets: frozenset[str] = frozenset()
 
 
-class Planner:
+class MaskPlanner:
     """Makes one plan. `interest` gains each path whose change would call for another."""
 
     def __init__(self, finder: FixtureFinder, link_memory: Path, interest: set[str]) -> None:
@@ -52,40 +52,46 @@ class Planner:
         self._hides: dict[str, bool] = {}
         self._unenforced: list[str] = []
 
-    def plan(self, hits: Mapping[str, Hit]) -> Plan:
+    def plan(self, hits: Mapping[str, Hit]) -> MaskPlan:
         fixtures = self._fixtures(hits)
         hits = {
-            path: replace(hit, guards=guards)
+            path: replace(hit, mount_rules=mount_rules)
             for path, hit in hits.items()
-            if (guards := tuple(g for g in hit.guards if not (g.built_in and path in fixtures)))
+            if (
+                mount_rules := tuple(
+                    g for g in hit.mount_rules if not (g.built_in and path in fixtures)
+                )
+            )
         }
         self._check_count(len(hits))
         for path, hit in hits.items():
             if hit.kind != "link":
-                self._want(path, hides=any(guard.hides for guard in hit.guards))
+                self._want(path, hides=any(mount_rule.hides for mount_rule in hit.mount_rules))
         self._follow_links({path: hit for path, hit in hits.items() if hit.kind == "link"})
         unlistable = {path for path, hit in hits.items() if hit.unlistable}
         for hides in (True, False):
             self._follow_hard_links(hides=hides)
         self._note_missing()
-        covers = self._covers(unlistable)
-        self._check_count(len(covers))
-        excludes = (git.exclude_line(self._in_repository(c.path)[1]) for c in covers if c.hides)
+        masks = self._masks(unlistable)
+        self._check_count(len(masks))
+        excludes = (git.exclude_line(self._in_repository(c.path)[1]) for c in masks if c.hides)
         secrets = frozenset(
-            path for path, hit in hits.items() if all(g.built_in for g in hit.guards if g.hides)
+            path
+            for path, hit in hits.items()
+            if all(g.built_in for g in hit.mount_rules if g.hides)
         )
         unenforced = tuple(sorted(set(self._unenforced)))
-        return Plan(covers, tuple(excludes), unenforced, fixtures, secrets)
+        return MaskPlan(masks, tuple(excludes), unenforced, fixtures, secrets)
 
     def _fixtures(self, hits: Mapping[str, Hit]) -> frozenset[str]:
         """A secret-named link counts as the file that it leads to."""
         tree = self._tree
-        if not any(guard.built_in for guard in tree.guards):
+        if not any(mount_rule.built_in for mount_rule in tree.mount_rules):
             return frozenset()
         leads_to = {
             path: real
             for path, hit in hits.items()
-            if hit.kind != "folder" and any(guard.built_in for guard in hit.guards)
+            if hit.kind != "folder" and any(mount_rule.built_in for mount_rule in hit.mount_rules)
             if (real := tree.resolve(path) if hit.kind == "link" else path)
         }
         for path, real in leads_to.items():
@@ -132,40 +138,40 @@ class Planner:
             for key, paths in before.items()
         }
         for link, hit in links.items():
-            for guard in hit.guards:
-                real = self._follow_link(link, guard)
+            for mount_rule in hit.mount_rules:
+                real = self._follow_link(link, mount_rule)
                 if real and (self._tree.kind(real) or self._tree.closed_above(real)):
-                    known[_key(guard)] = sorted({real, *known.get(_key(guard), ())})
-        for guard in self._tree.guards:
+                    known[_key(mount_rule)] = sorted({real, *known.get(_key(mount_rule), ())})
+        for mount_rule in self._tree.mount_rules:
             targets = {
                 path
-                for path in known.get(_key(guard), ())
-                if within(path, self._tree.target) and guard.follows_link_to(path)
+                for path in known.get(_key(mount_rule), ())
+                if within(path, self._tree.target) and mount_rule.follows_link_to(path)
             }
-            if guard.built_in and targets:
+            if mount_rule.built_in and targets:
                 targets -= self._finder.among(targets, self._attend)
             for path in sorted(targets):
-                self._want(path, hides=guard.hides)
+                self._want(path, hides=mount_rule.hides)
         if known != before:
             write_atomically(memory, json.dumps(known))
 
-    def _follow_link(self, link: str, guard: Guard) -> str | None:
-        root = guard.pattern.root
+    def _follow_link(self, link: str, mount_rule: MountRule) -> str | None:
+        root = mount_rule.pattern.root
         named = root if within(root, link) else link
         real = self._tree.resolve(named)
-        if not guard.hides:
+        if not mount_rule.hides:
             self._unenforced.append(f"{link} is a symbolic link, which a program can replace.")
         if real is None:
             self._unenforced.append(
                 f"{link} leads out of {self._tree.target}, "
-                f"where {guard.pattern.rule} does not follow it."
+                f"where {mount_rule.pattern.rule} does not follow it."
             )
-        if real is None or within(link, real) or not guard.follows_link_to(real):
+        if real is None or within(link, real) or not mount_rule.follows_link_to(real):
             return None
-        if not (guard.covers(named, is_dir=True) or guard.covers(named, is_dir=False)):
-            self._unenforced.append(f"{guard.pattern.rule} is not followed through {link}.")
+        if not (mount_rule.masks(named, is_dir=True) or mount_rule.masks(named, is_dir=False)):
+            self._unenforced.append(f"{mount_rule.pattern.rule} is not followed through {link}.")
             return None
-        self._want(real, hides=guard.hides)
+        self._want(real, hides=mount_rule.hides)
         return real
 
     def _follow_hard_links(self, *, hides: bool) -> None:
@@ -189,18 +195,19 @@ class Planner:
                 self._want(folder, hides=hides)
 
     def _note_missing(self) -> None:
-        for guard in self._tree.guards:
-            root = guard.pattern.root
-            if guard.hides or not guard.is_literal or not within(root, self._tree.target):
+        for mount_rule in self._tree.mount_rules:
+            root = mount_rule.pattern.root
+            if mount_rule.hides or not mount_rule.is_literal or not within(root, self._tree.target):
                 continue
             self._attend(root)
             if self._tree.kind(root) is None:
+                rule = mount_rule.pattern.rule
                 self._unenforced.append(
-                    f"{root} does not exist, so a program can create it ({guard.pattern.rule})."
+                    f"{root} does not exist, so a program can create it ({rule})."
                 )
 
-    def _covers(self, unlistable: set[str]) -> tuple[Cover, ...]:
-        covers: dict[str, Cover] = {}
+    def _masks(self, unlistable: set[str]) -> tuple[Mask, ...]:
+        masks: dict[str, Mask] = {}
         target, tracked = self._tree.target, self._find_tracked()
         for path, hides in sorted(self._hides.items()):
             folders = list(ancestors(path, target))
@@ -209,18 +216,18 @@ class Planner:
                 continue
             is_dir = path in unlistable or self._tree.kind(path) == "folder"
             if not hides:
-                covers[path] = Cover(path, "read_only", is_dir)
+                masks[path] = Mask(path, "read_only", is_dir)
             elif path in unlistable or path in tracked:
-                covers[path] = Cover(path, "sealed", is_dir)
+                masks[path] = Mask(path, "sealed", is_dir)
                 if path in tracked:
                     self._unenforced.append(f"{path} is tracked by git, so `git show` reveals it.")
             else:
-                covers[path] = Cover(path, "empty", is_dir)
+                masks[path] = Mask(path, "empty", is_dir)
             # A mask follows a renamed parent, but the next sandbox would look in the old place.
             for folder in folders[:-1]:
                 if not any(up in self._hides for up in (folder, *ancestors(folder, target))):
-                    covers[folder] = Cover(folder, "pinned", is_dir=True)
-        return tuple(covers[path] for path in sorted(covers))
+                    masks[folder] = Mask(folder, "pinned", is_dir=True)
+        return tuple(masks[path] for path in sorted(masks))
 
     def _in_repository(self, path: str) -> tuple[str, str]:
         """The nearest repository's top, or else the tree's, and the path from there."""
@@ -249,5 +256,5 @@ class Planner:
         return path if inside and tree.kind(path) == "folder" else None
 
 
-def _key(guard: Guard) -> str:
-    return f"{'read' if guard.hides else 'edit'} {guard.pattern.regex}"
+def _key(mount_rule: MountRule) -> str:
+    return f"{'read' if mount_rule.hides else 'edit'} {mount_rule.pattern.regex}"

@@ -23,7 +23,7 @@ def ancestors(path: str, root: str) -> Iterator[str]:
 
 
 @dataclass(frozen=True, slots=True)
-class Guard:
+class MountRule:
     """A pattern whose paths are hidden, or else made read-only."""
 
     pattern: PathPattern
@@ -42,9 +42,9 @@ class Guard:
     @property
     def is_literal(self) -> bool:
         """It names one file, or one folder with all that is in it."""
-        return self.covers(self.pattern.root, is_dir=True)
+        return self.masks(self.pattern.root, is_dir=True)
 
-    def covers(self, path: str, *, is_dir: bool) -> bool:
+    def masks(self, path: str, *, is_dir: bool) -> bool:
         pattern = self.pattern
         if is_dir:
             # Something below may be spared, so the files are covered one by one.
@@ -70,12 +70,12 @@ class Guard:
         return not skipped or f"{name}/" in pattern.rule
 
 
-def literal(rule: str, path: str, *, hides: bool, files_only: bool = False) -> Guard:
+def literal(rule: str, path: str, *, hides: bool, files_only: bool = False) -> MountRule:
     pattern = PathPattern(rule, f"(?s)^{re.escape(path)}(/.*)?$", root=path)
-    return Guard(pattern, hides, files_only)
+    return MountRule(pattern, hides, files_only)
 
 
-def protected_guards() -> list[Guard]:
+def protected_rules() -> list[MountRule]:
     """What steers the host's git or the next session, in a workspace that the host also uses."""
     rule = "a protected path"
     modules = f"{GIT_FOLDER}/modules"
@@ -85,31 +85,33 @@ def protected_guards() -> list[Guard]:
         *(literal(rule, f"{WORKSPACE_ROOT}/{path}", hides=False) for path in PROTECTED_PATHS),
         # In a linked worktree, .git is a file that says where the config and hooks are.
         literal(rule, GIT_FOLDER, hides=False, files_only=True),
-        Guard(PathPattern(rule, submodules, root=modules), hides=False),
+        MountRule(PathPattern(rule, submodules, root=modules), hides=False),
         # A project below this one may have a trusted config, which names these settings.
-        Guard(PathPattern(rule, nested, root=WORKSPACE_ROOT, wildcard=True), hides=False),
+        MountRule(PathPattern(rule, nested, root=WORKSPACE_ROOT, wildcard=True), hides=False),
     ]
 
 
-def enter(folder: str, guards: Sequence[Guard]) -> tuple[list[Guard], list[Guard]]:
+def enter(folder: str, mount_rules: Sequence[MountRule]) -> tuple[list[MountRule], list[MountRule]]:
     """The guards that cover the whole folder, and those that must still look inside it."""
-    covering = [guard for guard in guards if guard.covers(folder, is_dir=True)]
-    if any(guard.hides for guard in covering):
+    covering = [mount_rule for mount_rule in mount_rules if mount_rule.masks(folder, is_dir=True)]
+    if any(mount_rule.hides for mount_rule in covering):
         return covering, []
     return covering, [
-        guard for guard in guards if (guard.hides or not covering) and guard.reaches_into(folder)
+        mount_rule
+        for mount_rule in mount_rules
+        if (mount_rule.hides or not covering) and mount_rule.reaches_into(folder)
     ]
 
 
-class Sieve:
+class Prefilter:
     """Passes over, cheaply, the many paths that no guard cares about."""
 
-    def __init__(self, guards: Sequence[Guard]) -> None:
-        regexes = {guard.pattern.regex for guard in guards}
+    def __init__(self, mount_rules: Sequence[MountRule]) -> None:
+        regexes = {mount_rule.pattern.regex for mount_rule in mount_rules}
         # Python allows a global flag only at the very start.
         either = "|".join(f"(?:{regex.removeprefix('(?s)')})" for regex in regexes)
         self._match = re.compile(either or "(?!)", re.DOTALL).match
-        roots = {guard.pattern.root for guard in guards}
+        roots = {mount_rule.pattern.root for mount_rule in mount_rules}
         self._on_the_way = roots.union(*(ancestors(root, "") for root in roots))
 
     def may_matter(self, path: str) -> bool:

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 
 from gateway.core.boundary import BoundaryRules
 from gateway.sandboxes.backends.base import Mount
-from gateway.sandboxes.mounts.base_mounts import Ground, Root
-from gateway.sandboxes.mounts.folder_watch import Surveys
-from gateway.sandboxes.mounts.mask_plan import Cover, Plan
+from gateway.sandboxes.mounts.base_mounts import BaseMounts, Root
+from gateway.sandboxes.mounts.folder_watch import FolderWatches
+from gateway.sandboxes.mounts.mask_plan import Mask, MaskPlan
 from gateway.sandboxes.mounts.storage import Storage
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class MountSet:
     mounts: tuple[Mount, ...]
     masked: tuple[str, ...]
     read_only: tuple[str, ...]
@@ -34,30 +34,30 @@ class Layout:
         return hashlib.sha256(ascii((self.mounts, identities, extra)).encode()).hexdigest()[:32]
 
 
-class View:
+class HostMountTracker:
     def __init__(
-        self, ground: Ground, rules: BoundaryRules, surveys: Surveys, storage: Storage
+        self, base: BaseMounts, rules: BoundaryRules, watches: FolderWatches, storage: Storage
     ) -> None:
-        self.ground = ground
+        self.base = base
         self.rules = rules
         # A path that changed under one of the mounts that are held.
         self.lost: str | None = None
         self.missed = False
         self.on_change: Callable[[], None] = lambda: None
-        self._drain = surveys.drain
+        self._drain = watches.drain
         self._storage = storage
         self._held: dict[str, str] = {}
         self._fixtures: frozenset[str] = frozenset()
         self._busy = False
-        self._seen: Sequence[Plan] = ()
-        self._surveys = [surveys.of(root) for root in ground.roots]
-        for survey in self._surveys:
-            survey.subscribers.add(self)
+        self._seen: Sequence[MaskPlan] = ()
+        self._watches = [watches.of(root) for root in base.roots]
+        for watch in self._watches:
+            watch.subscribers.add(self)
 
     def close(self) -> None:
-        for survey in self._surveys:
-            survey.subscribers.discard(self)
-            survey.last_used = time.monotonic()
+        for watch in self._watches:
+            watch.subscribers.discard(self)
+            watch.last_used = time.monotonic()
 
     def set_busy(self, busy: bool) -> None:
         """Changes made so far are heard first, so that each is put down to the right time."""
@@ -72,23 +72,23 @@ class View:
     def unchanged(self) -> bool:
         """Nothing has happened since `hold`. This is all that a call on a warm sandbox pays."""
         self._drain()
-        for survey, seen in zip(self._surveys, self._seen, strict=True):
-            if not survey.settled or survey.plan is not seen:
+        for watch, seen in zip(self._watches, self._seen, strict=True):
+            if not watch.settled or watch.plan is not seen:
                 return False
         return self.lost is None
 
-    async def layout(self) -> Layout:
+    async def mount_set(self) -> MountSet:
         self._drain()
-        for survey in self._surveys:
-            await survey.settle()
+        for watch in self._watches:
+            await watch.settle()
         self._drain()
-        return self._compose([survey.plan for survey in self._surveys])
+        return self._compose([watch.plan for watch in self._watches])
 
-    def hold(self, layout: Layout) -> None:
-        """Says that a sandbox has these mounts. Call it straight after `layout`."""
-        self._held, self._fixtures = layout.anchors, layout.fixtures
-        self._seen = [survey.plan for survey in self._surveys]
-        self.missed |= any(survey.has_gap for survey in self._surveys)
+    def hold(self, mount_set: MountSet) -> None:
+        """Says that a sandbox has these mounts. Call it straight after `mount_set`."""
+        self._held, self._fixtures = mount_set.anchors, mount_set.fixtures
+        self._seen = [watch.plan for watch in self._watches]
+        self.missed |= any(watch.has_gap for watch in self._watches)
 
     def disturbed(self, path: str) -> None:
         if self.lost is None and path in self._held:
@@ -101,44 +101,44 @@ class View:
     def replanned(self) -> None:
         self.on_change()
 
-    def _compose(self, plans: Sequence[Plan]) -> Layout:
-        mounts = {mount.target: mount for mount in self.ground.identity_mounts}
+    def _compose(self, plans: Sequence[MaskPlan]) -> MountSet:
+        mounts = {mount.target: mount for mount in self.base.identity_mounts}
         anchors: dict[str, str] = {}
         masked, read_only = [], []
-        for root, plan in zip(self.ground.roots, plans, strict=True):
+        for root, plan in zip(self.base.roots, plans, strict=True):
             mounts[root.target] = Mount(str(root.source), root.target, root.read_only)
             anchors[root.target] = str(root.source)
             if root.read_only:
                 read_only.append(root.target)
-            for cover in plan.covers:
-                if root.read_only and not cover.hides:
+            for mask in plan.masks:
+                if root.read_only and not mask.hides:
                     continue
-                anchors[cover.path] = _host(root, cover)
-                mounts[cover.path] = self._mount(root, cover)
-                if cover.hides:
-                    masked.append(cover.path)
-                elif cover.how == "read_only":
-                    read_only.append(cover.path)
-        return Layout(
+                anchors[mask.path] = _host(root, mask)
+                mounts[mask.path] = self._mount(root, mask)
+                if mask.hides:
+                    masked.append(mask.path)
+                elif mask.how == "read_only":
+                    read_only.append(mask.path)
+        return MountSet(
             mounts=tuple(mounts.values()),
             masked=tuple(masked),
             read_only=tuple(read_only),
             anchors=anchors,
             git_excludes=tuple(line for plan in plans for line in plan.git_excludes),
-            unenforced=(*self.ground.unenforced, *(n for plan in plans for n in plan.unenforced)),
+            unenforced=(*self.base.unenforced, *(n for plan in plans for n in plan.unenforced)),
             fixtures=frozenset().union(*(plan.fixtures for plan in plans)),
             secrets=frozenset().union(*(plan.secrets for plan in plans)),
         )
 
-    def _mount(self, root: Root, cover: Cover) -> Mount:
-        if cover.hides:
-            mask = self._storage.mask(is_dir=cover.is_dir, sealed=cover.how == "sealed")
-            return Mount(str(mask), cover.path, read_only=True)
-        return Mount(_host(root, cover), cover.path, read_only=cover.how == "read_only")
+    def _mount(self, root: Root, mask: Mask) -> Mount:
+        if mask.hides:
+            source = self._storage.mask(is_dir=mask.is_dir, sealed=mask.how == "sealed")
+            return Mount(str(source), mask.path, read_only=True)
+        return Mount(_host(root, mask), mask.path, read_only=mask.how == "read_only")
 
 
-def _host(root: Root, cover: Cover) -> str:
-    return f"{root.source}{cover.path[len(root.target) :]}"
+def _host(root: Root, mask: Mask) -> str:
+    return f"{root.source}{mask.path[len(root.target) :]}"
 
 
 def _identity(path: str) -> tuple[int, int] | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gateway.sandboxes.mounts.inotify import WRITTEN
-from gateway.sandboxes.mounts.rules import Guard, Sieve, ancestors, enter, within
+from gateway.sandboxes.mounts.rules import MountRule, Prefilter, ancestors, enter, within
 
 Kind = Literal["file", "folder", "link"]
 _MAX_LINK_HOPS = 8
@@ -18,19 +18,19 @@ class Hit:
     """Something on disk that guards cover or, for a link, may lead through."""
 
     kind: Kind
-    guards: tuple[Guard, ...]
+    mount_rules: tuple[MountRule, ...]
     # A folder that cannot be listed could hold anything, so it is covered whole.
     unlistable: bool = False
 
 
 class Tree:
     def __init__(
-        self, source: str, target: str, guards: Sequence[Guard], watch: Callable[..., None]
+        self, source: str, target: str, mount_rules: Sequence[MountRule], watch: Callable[..., None]
     ) -> None:
         self.source = source
         self.target = target
-        self.guards = guards
-        self.sieve = Sieve(guards)
+        self.mount_rules = mount_rules
+        self.sieve = Prefilter(mount_rules)
         self._watch = watch
 
     def host(self, path: str) -> str:
@@ -69,27 +69,29 @@ class Tree:
 
     def scan(self, path: str) -> dict[str, Hit]:
         """The hits at and below `path`. Each folder is watched before it is listed."""
-        guards = self.guards
+        mount_rules = self.mount_rules
         for folder in reversed(list(ancestors(path, self.target))):
             if self.kind(folder) != "folder" or not self._listable(folder):
                 path = folder
                 break
-            guards = enter(folder, guards)[1]
+            mount_rules = enter(folder, mount_rules)[1]
         hits: dict[str, Hit] = {}
         kind = self.kind(path)
-        stack = [(path, kind, guards)] if kind and guards else []
+        stack = [(path, kind, mount_rules)] if kind and mount_rules else []
         while stack:
-            path, kind, guards = stack.pop()
+            path, kind, mount_rules = stack.pop()
             if kind == "folder":
-                stack.extend(self._visit(path, guards, hits))
-            elif covering := tuple(guard for guard in guards if _concerns(guard, path, kind)):
+                stack.extend(self._visit(path, mount_rules, hits))
+            elif covering := tuple(
+                mount_rule for mount_rule in mount_rules if _concerns(mount_rule, path, kind)
+            ):
                 hits[path] = Hit(kind, covering)
         return hits
 
     def _visit(
-        self, folder: str, guards: Sequence[Guard], hits: dict[str, Hit]
-    ) -> list[tuple[str, Kind, Sequence[Guard]]]:
-        covering, inside = enter(folder, guards)
+        self, folder: str, mount_rules: Sequence[MountRule], hits: dict[str, Hit]
+    ) -> list[tuple[str, Kind, Sequence[MountRule]]]:
+        covering, inside = enter(folder, mount_rules)
         if covering:
             hits[folder] = Hit("folder", tuple(covering))
         if not inside:
@@ -146,7 +148,9 @@ class Tree:
                 yield path, status
 
 
-def _concerns(guard: Guard, path: str, kind: Kind) -> bool:
-    if guard.covers(path, is_dir=False):
+def _concerns(mount_rule: MountRule, path: str, kind: Kind) -> bool:
+    if mount_rule.masks(path, is_dir=False):
         return True
-    return kind == "link" and (guard.covers(path, is_dir=True) or within(guard.pattern.root, path))
+    return kind == "link" and (
+        mount_rule.masks(path, is_dir=True) or within(mount_rule.pattern.root, path)
+    )

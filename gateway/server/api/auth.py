@@ -13,7 +13,7 @@ from starlette.requests import HTTPConnection
 from gateway.core.errors import Forbidden, InvalidInput, TooLarge, Unauthenticated
 from gateway.core.identity import Principal, Role
 from gateway.server.api.forwarding import RELAY_HEADER
-from gateway.server.api.in_process import INWARD_PRINCIPAL
+from gateway.server.api.in_process import IN_PROCESS_PRINCIPAL
 from gateway.server.api.problems import documented
 from gateway.server.api.services import Services, services_of
 from gateway.store.paging import Window
@@ -29,14 +29,14 @@ class Caller:
 
 
 async def authenticate(connection: HTTPConnection, *, relayed: bool = False) -> Principal:
-    inward: Principal | None = connection.scope.get(INWARD_PRINCIPAL)
+    inward: Principal | None = connection.scope.get(IN_PROCESS_PRINCIPAL)
     if inward is not None:
         return inward
-    relay = services_of(connection).relay
-    if relay is not None and RELAY_HEADER in connection.headers:
+    forwarder = services_of(connection).forwarder
+    if forwarder is not None and RELAY_HEADER in connection.headers:
         if not relayed:
             raise Unauthenticated("No replica relays this route. Send a token.")
-        return relay.vouched_for(connection)
+        return forwarder.vouched_for(connection)
     scheme, _, token = connection.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
         raise Unauthenticated("Send the header `Authorization: Bearer TOKEN`.")
@@ -120,8 +120,12 @@ class _GuardedRoute(APIRoute):
             if self.body_field is not None:
                 request = await _JsonRequest.read_from(request)
                 body = await request.body()
-            relay = services_of(request).relay
-            if relay and needs_owner and (reply := await relay.elsewhere(request, principal, body)):
+            forwarder = services_of(request).forwarder
+            if (
+                forwarder
+                and needs_owner
+                and (reply := await forwarder.elsewhere(request, principal, body))
+            ):
                 return reply
             return await handle(request)
 

@@ -53,7 +53,7 @@ async def send_call(
     call = await caller.services.calls.submit(
         caller.principal,
         session,
-        await caller.services.toolbox.validate(session, body.tool, body.input),
+        await caller.services.session_tools.validate(session, body.tool, body.input),
         key=None if key is None else parse_key(key),
         join=join,
         wait_s=wait,

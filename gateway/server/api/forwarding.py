@@ -40,7 +40,7 @@ _OWNER_LOST = (
 
 
 @dataclass(frozen=True, slots=True)
-class Relay:
+class Forwarder:
     database: Database
     registry: SessionRegistry
     lease: "Lease"
@@ -131,14 +131,14 @@ class Relay:
 
 
 @asynccontextmanager
-async def open_relay(
+async def open_forwarder(
     database: Database, registry: SessionRegistry, lease: "Lease", admin_token: str
-) -> AsyncIterator[Relay]:
+) -> AsyncIterator[Forwarder]:
     """A voucher can name anyone, so it is signed with the one secret that already allows all."""
     limits = httpx.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=30)
     timeout = httpx.Timeout(None, connect=2)
     async with httpx.AsyncClient(limits=limits, timeout=timeout, trust_env=False) as http:
-        yield Relay(database, registry, lease, Keyring(admin_token), http)
+        yield Forwarder(database, registry, lease, Keyring(admin_token), http)
 
 
 def _target(connection: HTTPConnection) -> bytes:

@@ -5,23 +5,23 @@ from dataclasses import dataclass
 
 from starlette.requests import HTTPConnection
 
-from gateway.audit.log import Journal
+from gateway.audit.log import AuditLog
 from gateway.audit.telemetry.metrics import Metrics
 from gateway.calls.approvals.grants import Grants
 from gateway.calls.approvals.service import Approvals
 from gateway.calls.closing import SessionCloser
 from gateway.calls.service import Calls
-from gateway.core.authorizer import Judge, SessionPolicy
+from gateway.core.authorizer import Authorizer, SessionPolicy
 from gateway.core.health import Finding
-from gateway.server.api.forwarding import Relay
+from gateway.server.api.forwarding import Forwarder
 from gateway.server.auth.tokens import Tokens
 from gateway.server.config import Config
 from gateway.sessions.service import Sessions
-from gateway.sessions.workspaces.service import Catalogue
+from gateway.sessions.workspaces.service import Workspaces
 from gateway.sessions.workspaces.transfers import Transfers
 from gateway.store.database import Database
 from gateway.tools.context.service import Contexts
-from gateway.tools.service import Toolbox
+from gateway.tools.service import SessionTools
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,20 +29,20 @@ class Services:
     config: Config
     database: Database
     # None on SQLite, where one gateway owns every session.
-    relay: Relay | None
-    journal: Journal
+    forwarder: Forwarder | None
+    audit_log: AuditLog
     metrics: Metrics
     tokens: Tokens
     sessions: Sessions
-    toolbox: Toolbox
+    session_tools: SessionTools
     contexts: Contexts
     closer: SessionCloser
-    workspaces: Catalogue
+    workspaces: Workspaces
     transfers: Transfers
     calls: Calls
     approvals: Approvals
     grants: Grants
-    judge: Judge
+    authorizer: Authorizer
     policy: SessionPolicy
     # Quick enough for a readiness probe.
     findings: Callable[[], Awaitable[list[Finding]]]

@@ -15,7 +15,7 @@ from gateway.core.values import JsonObject, Page
 from gateway.server.api.auth import AsAgent, AsAgentOrApprover, AsAnyone, Paging, guarded_router
 from gateway.server.api.bodies import Id, NewCall, NewSession, SessionChange
 from gateway.server.api.problems import documented
-from gateway.sessions.request import Wish
+from gateway.sessions.request import SessionRequest
 
 router = guarded_router("Sessions")
 _ALREADY_OPEN: dict[int | str, dict[str, Any]] = {
@@ -36,8 +36,8 @@ async def open_session(
     caller: AsAgentOrApprover, response: Response, body: NewSession | None = None
 ) -> SessionView:
     """Opens a session. Its sandbox starts on first need."""
-    wish = Wish(**dict(body or NewSession()))
-    view, is_new = await caller.services.sessions.open(caller.principal, wish)
+    wanted = SessionRequest(**dict(body or NewSession()))
+    view, is_new = await caller.services.sessions.open(caller.principal, wanted)
     response.status_code = 201 if is_new else 200
     return view
 
@@ -72,9 +72,11 @@ async def check(
 ) -> ExplainedDecision:
     """What would be decided. No tool or hook runs, and nobody is asked."""
     session = await caller.services.sessions.registry.find(caller.principal, session_id)
-    call = await caller.services.toolbox.validate(session, body.tool, body.input)
-    judgement = await check_call(caller.services.judge, caller.principal, session, call, explain)
-    return ExplainedDecision(**dict(judgement.decision), input=judgement.policy_input)
+    call = await caller.services.session_tools.validate(session, body.tool, body.input)
+    authorization = await check_call(
+        caller.services.authorizer, caller.principal, session, call, explain
+    )
+    return ExplainedDecision(**dict(authorization.decision), input=authorization.policy_input)
 
 
 @router.get("/sessions/{session_id}/tools")
@@ -83,7 +85,9 @@ async def list_tools(
 ) -> Page[JsonObject]:
     """Definitions to hand to the model. Wholly denied tools are left out."""
     session = await caller.services.sessions.registry.find(caller.principal, session_id)
-    offered = (await caller.services.toolbox.catalog(session)).definitions(session.loaded_tools)
+    offered = (await caller.services.session_tools.catalog(session)).definitions(
+        session.loaded_tools
+    )
     return Page(items=[in_format(tool, format) for tool in offered])
 
 

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from gateway.core.errors import CallgateError, Unauthenticated
 from gateway.server.api.problems import status_of
 from gateway.server.console.auth import ROOT, vet_request
-from gateway.server.console.own_api import Refusal
+from gateway.server.console.own_api import ApiError
 from gateway.server.console.pages import approvals, audit, calls, check, sessions, sign_in, updates
 from gateway.server.console.rendering import STATIC, render
 
@@ -45,7 +45,7 @@ def with_console(gateway: FastAPI) -> FastAPI:
     for module in (updates, sign_in, approvals, calls, sessions, audit, check):
         console.include_router(module.router)
     console.mount("/static", StaticFiles(directory=STATIC))
-    for kind in (CallgateError, Refusal, RequestValidationError, HTTPException, Exception):
+    for kind in (CallgateError, ApiError, RequestValidationError, HTTPException, Exception):
         console.add_exception_handler(kind, _error_page)
     console.add_exception_handler(Unauthenticated, _to_sign_in)
     gateway.add_route(ROOT, lambda _: RedirectResponse(f"{ROOT}/"), include_in_schema=False)
@@ -75,7 +75,7 @@ async def _error_page(request: Request, error: Exception) -> Response:
     match error:
         case CallgateError():
             status, detail = status_of(error), error.detail
-        case Refusal():
+        case ApiError():
             status, detail = error.status, error.detail
         case RequestValidationError() | HTTPException(status_code=404):
             status, detail = 404, "There is no such page. Part of the link may be missing."

@@ -10,7 +10,7 @@ from gateway.core.values import JsonObject
 View = TypeVar("View", bound=BaseModel)
 
 
-class Refusal(Exception):
+class ApiError(Exception):
     """The API answered with a problem."""
 
     def __init__(self, status: int, detail: str) -> None:
@@ -37,5 +37,5 @@ class OwnApi:
     async def _send(self, method: str, path: str, **options: Any) -> bytes:
         reply = await self._client.request(method, f"/v1{path}", **options)
         if reply.is_error:
-            raise Refusal(reply.status_code, reply.json()["detail"])
+            raise ApiError(reply.status_code, reply.json()["detail"])
         return reply.content

@@ -98,7 +98,7 @@ async def _carry_out(routes: Routes, params: types.CallToolRequestParams) -> Cal
         return await (routes.cancel if asked.cancel else routes.wait_for)(asked.call_id)
     # Models fill an optional field with "" when they mean to leave it out.
     key = arguments.pop(tools.KEY_ARGUMENT, None)
-    headers = tools.Key(idempotency_key=None if key == "" else key).headers
+    headers = tools.KeyArgument(idempotency_key=None if key == "" else key).headers
     if tool == tools.CallTool.__name__:
         inner = tools.CallTool(**arguments)
         tool, arguments = inner.tool, inner.input

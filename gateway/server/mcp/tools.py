@@ -39,7 +39,7 @@ class CallTool(_Arguments):
     input: JsonObject
 
 
-class Key(BaseModel):
+class KeyArgument(BaseModel):
     """It travels in a header, which keeps no space at either end."""
 
     idempotency_key: Annotated[str, Field(max_length=255, pattern=r"^[ -~]+$")] | None = None

@@ -9,7 +9,7 @@ from typing import Literal
 from gateway.core.errors import InvalidInput, TooLarge
 from gateway.core.sessions import WORKSPACE_ROOT, Session
 from gateway.core.tools.call import ToolCall
-from gateway.core.workspaces import Listed, PathJudge, Transfer, TransferredFile
+from gateway.core.workspaces import Listed, PathAuthorizer, Transfer, TransferredFile
 from gateway.sandboxes.archives.entries import folders_above, problem_with
 from gateway.sandboxes.archives.packing import Tally
 from gateway.sandboxes.mounts import git
@@ -42,7 +42,7 @@ def place_in_workspace(path: str) -> str:
 class Selection:
     """Judges each path as the file tool's call on it."""
 
-    judge: PathJudge
+    authorizer: PathAuthorizer
     session: Session
     tool: Literal["Read", "Write"]
     transfer_id: str
@@ -66,7 +66,7 @@ class Selection:
         if uploading:
             self.fixtures = frozenset(f"{folder}/{p}" for p in await _tracked(entries, transfer))
         agent_writes = uploading and self.by_agent
-        with_content = agent_writes and await self.judge.reads_content(self.session)
+        with_content = agent_writes and await self.authorizer.reads_content(self.session)
         # A Write makes the folders above its file, so those need no approval of their own.
         written = entries if agent_writes else ()
         parents = {above for _, entry in written for above in folders_above(entry.path)}
@@ -97,7 +97,7 @@ class Selection:
         return TransferredFile(call, as_tool, no_secret=path in self.fixtures)
 
     async def _objections(self, files: Sequence[TransferredFile]) -> list[str | None]:
-        found = await self.judge.objections(self.session, files, self.transfer_id)
+        found = await self.authorizer.objections(self.session, files, self.transfer_id)
         self.policy_revision = found.policy_revision
         paths = (file.call.input["file_path"] for file in files)
         return [

@@ -39,7 +39,7 @@ _OPEN_SESSIONS = (
 
 
 @dataclass(frozen=True, slots=True)
-class Catalogue:
+class Workspaces:
     """A deletion marks the row, removes the files, and then removes the row.
 
     No session opens in a marked workspace, and a deletion that a crash cut short is finished later.

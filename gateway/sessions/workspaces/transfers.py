@@ -21,7 +21,7 @@ from gateway.core.sandbox import Sandbox, Sandboxes
 from gateway.core.sessions import Session, SessionLookup
 from gateway.core.text import shorten, visible
 from gateway.core.values import new_id
-from gateway.core.workspaces import PathJudge, Transfer, Transferred
+from gateway.core.workspaces import PathAuthorizer, Transfer, Transferred
 from gateway.sessions.workspaces.config import TransfersConfig
 from gateway.sessions.workspaces.download import CHUNK, Download, prepare
 from gateway.sessions.workspaces.selection import Selection, place_in_workspace
@@ -75,7 +75,7 @@ class Transfers:
     config: TransfersConfig
     sessions: SessionLookup
     sandboxes: Sandboxes
-    judge: PathJudge
+    authorizer: PathAuthorizer
     recorder: Recorder
 
     async def upload(
@@ -157,7 +157,7 @@ class Transfers:
         boundary = await self.sandboxes.boundary(session)
         covered = (*boundary.masked, *(boundary.read_only if tool == "Write" else ()))
         return Selection(
-            self.judge,
+            self.authorizer,
             replace(session, principal=principal.name),
             tool,
             transfer_id,

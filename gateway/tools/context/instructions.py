@@ -5,7 +5,7 @@ The sandbox does the reading, so a symlink leads to no file of the host and a ma
 
 import re
 
-from gateway.core.authorizer import Judge
+from gateway.core.authorizer import Authorizer
 from gateway.core.sandbox import Attempt, Sandboxes
 from gateway.core.sessions import WORKSPACE_ROOT, Session
 from gateway.core.tools.call import ToolCall
@@ -16,20 +16,26 @@ _NUMBERED_LINE = re.compile(r"(?m)^ *\d+\t(.*)$")
 _IMPORTS_AGENTS = re.compile(r"(?<!\S)@(\./)?AGENTS\.md\b")
 
 
-async def project_instructions(session: Session, judge: Judge, sandboxes: Sandboxes) -> str:
-    claude = await _read("CLAUDE.md", session, judge, sandboxes)
+async def project_instructions(
+    session: Session, authorizer: Authorizer, sandboxes: Sandboxes
+) -> str:
+    claude = await _read("CLAUDE.md", session, authorizer, sandboxes)
     if claude and not _IMPORTS_AGENTS.search(claude):
         return claude
-    return "\n\n".join(filter(None, (claude, await _read("AGENTS.md", session, judge, sandboxes))))
+    return "\n\n".join(
+        filter(None, (claude, await _read("AGENTS.md", session, authorizer, sandboxes)))
+    )
 
 
-async def _read(name: str, session: Session, judge: Judge, sandboxes: Sandboxes) -> str:
+async def _read(name: str, session: Session, authorizer: Authorizer, sandboxes: Sandboxes) -> str:
     """Empty if the file is absent or empty, or if reading it is denied or needs a person."""
     path = f"{WORKSPACE_ROOT}/{name}"
-    judgement = await judge.check(session, ToolCall(tool="Read", input={"file_path": path}))
-    if judgement.decision.verdict != "allow":
+    authorization = await authorizer.check(
+        session, ToolCall(tool="Read", input={"file_path": path})
+    )
+    if authorization.decision.verdict != "allow":
         return ""
-    attempt = Attempt(new_id("context"), judgement.call, session.shell, judgement.target)
+    attempt = Attempt(new_id("context"), authorization.call, session.shell, authorization.target)
     async with sandboxes.use(session) as sandbox:
         result = (await sandbox.run(attempt, lambda stream, text: None)).result
         sandbox.acknowledge(attempt.id)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gateway.core.authorizer import Judge
+from gateway.core.authorizer import Authorizer
 from gateway.core.boundary import BoundarySource
 from gateway.core.context import ContextPart, SessionContext
 from gateway.core.sandbox import Sandboxes
@@ -11,21 +11,21 @@ from gateway.core.sessions import Session
 from gateway.sandboxes.config import SandboxConfig
 from gateway.tools.context import wording
 from gateway.tools.context.instructions import project_instructions
-from gateway.tools.service import Toolbox
+from gateway.tools.service import SessionTools
 
 
 @dataclass(frozen=True, slots=True)
 class Contexts:
     policy: BoundarySource
-    judge: Judge
+    authorizer: Authorizer
     sandboxes: Sandboxes
-    toolbox: Toolbox
+    session_tools: SessionTools
     sandbox: SandboxConfig
     profiles: Mapping[str, SandboxConfig]
 
     async def of(self, session: Session) -> SessionContext:
         boundary = await self.sandboxes.boundary(session)
-        catalog = await self.toolbox.catalog(session)
+        catalog = await self.session_tools.catalog(session)
         tools, skills = catalog.about_tools(), catalog.about_skills()
         texts = {
             "mode": wording.about_mode(session.mode),
@@ -33,7 +33,7 @@ class Contexts:
             "hosts": wording.about_hosts(boundary, may_request="RequestNetwork" in catalog.own),
             "tools": tools and f"# More tools, which ToolSearch loads\n{tools}",
             "skills": skills and f"# Skills, which Skill loads\n{skills}",
-            "instructions": await project_instructions(session, self.judge, self.sandboxes),
+            "instructions": await project_instructions(session, self.authorizer, self.sandboxes),
         }
         parts = [
             ContextPart(name=name, text=text, characters=len(text))

@@ -34,14 +34,16 @@ class Skill:
 
 
 @dataclass(slots=True)
-class Shelf:
+class SkillFolder:
     skills: list[Skill] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
 
-def read_shelf(root: Path, below: tuple[str, ...], seen_at: str, *, follow_links: bool) -> Shelf:
+def read_shelf(
+    root: Path, below: tuple[str, ...], seen_at: str, *, follow_links: bool
+) -> SkillFolder:
     """The skills in the folder `below` under `root`, which a sandbox sees at `seen_at`."""
-    shelf, place = Shelf(), root.joinpath(*below)
+    shelf, place = SkillFolder(), root.joinpath(*below)
     names: list[str] = []
     with suppress(OSError), _opened(root, below, follow_links) as fd:
         names = sorted(name for name in os.listdir(fd) if not name.startswith("."))

@@ -8,8 +8,8 @@ from pathlib import Path
 from gateway.core.health import Finding
 from gateway.core.sessions import SKILLS_ROOT, WORKSPACE_ROOT, Session
 from gateway.core.tools.call import ToolCall
-from gateway.policy.engine import Policy
-from gateway.tools.skills.folders import Shelf, Skill, read_shelf
+from gateway.policy.engine import PolicyEngine
+from gateway.tools.skills.folders import Skill, SkillFolder, read_shelf
 
 _IN_WORKSPACE = (".claude", "skills")
 
@@ -18,7 +18,7 @@ _IN_WORKSPACE = (".claude", "skills")
 class Skills:
     folder: Path | None
     workspaces: Sequence[Path]
-    policy: Policy
+    policy: PolicyEngine
 
     async def of(self, session: Session) -> dict[str, Skill]:
         """A rule against reading a SKILL.md holds here too."""
@@ -47,7 +47,7 @@ class Skills:
         problems = [problem for shelf in shelves for problem in shelf.problems]
         return [Finding(part="skills", level="warning", message=each) for each in problems]
 
-    def _shelves(self, workspaces: Sequence[Path]) -> list[Shelf]:
+    def _shelves(self, workspaces: Sequence[Path]) -> list[SkillFolder]:
         own = [read_shelf(self.folder, (), SKILLS_ROOT, follow_links=True)] if self.folder else []
         seen_at = "/".join((WORKSPACE_ROOT, *_IN_WORKSPACE))
         # A link in a workspace could lead to any file of the host.

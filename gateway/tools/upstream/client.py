@@ -57,7 +57,7 @@ class _Bounded(httpx2.AsyncByteStream):
         await self._stream.aclose()
 
 
-class Connection:
+class McpConnection:
     def __init__(self, client: Client) -> None:
         self._client = client
 
@@ -107,15 +107,15 @@ def cause_of(error: BaseException) -> str:
 
 
 @asynccontextmanager
-async def over_stdio(stream: ByteStream) -> AsyncIterator[Connection]:
+async def over_stdio(stream: ByteStream) -> AsyncIterator[McpConnection]:
     async with _client(stdio_transport(stream)) as client:
-        yield Connection(client)
+        yield McpConnection(client)
 
 
 @asynccontextmanager
 async def over_http(
     url: str, headers: Mapping[str, str], trust: ssl.SSLContext, *, proxied: bool
-) -> AsyncIterator[Connection]:
+) -> AsyncIterator[McpConnection]:
     refusals: list[int] = []
 
     async def note_refusal(response: httpx2.Response) -> None:
@@ -137,7 +137,7 @@ async def over_http(
         )
         try:
             async with _client(transport) as client:
-                yield Connection(client)
+                yield McpConnection(client)
         except Exception as error:
             # The SDK's own message does not tell a wrong token from a wrong path.
             status = f" (HTTP {refusals[0]})" if refusals else ""

@@ -25,38 +25,40 @@ _LAST_WORDS_WAIT_S = 2
 
 
 @dataclass(slots=True)
-class _Guest:
+class _ServerSession:
     session: Session
     stdio: asyncio.Future[ByteStream] = field(default_factory=asyncio.Future)
     gone: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-class Guests:
+class ServerSessions:
     """A `SessionLookup` that also knows the servers' sandboxes, for the proxy."""
 
     def __init__(self, sessions: SessionLookup) -> None:
-        self.by_id: dict[str, _Guest] = {}
+        self.by_id: dict[str, _ServerSession] = {}
         self._sessions = sessions
 
     async def current(self, session_id: str) -> Session:
-        guest = self.by_id.get(session_id)
-        return guest.session if guest else await self._sessions.current(session_id)
+        server_session = self.by_id.get(session_id)
+        return (
+            server_session.session if server_session else await self._sessions.current(session_id)
+        )
 
 
 @dataclass(frozen=True, slots=True)
-class Switchboard:
+class StdioRouter:
     """A `ConnectionHandler` that takes each server's stdio, and leaves the rest to the proxy."""
 
-    guests: Guests
+    server_sessions: ServerSessions
     proxy: ConnectionHandler
 
     async def serve(self, session_id: str, stream: ByteStream) -> None:
-        guest = self.guests.by_id.get(session_id)
-        if guest is None or guest.stdio.done():
+        server_session = self.server_sessions.by_id.get(session_id)
+        if server_session is None or server_session.stdio.done():
             await self.proxy.serve(session_id, stream)
         else:
-            guest.stdio.set_result(stream)
-            await guest.gone.wait()
+            server_session.stdio.set_result(stream)
+            await server_session.gone.wait()
 
     def sandbox_files(self) -> Mapping[str, bytes]:
         return self.proxy.sandbox_files()
@@ -81,7 +83,7 @@ class Process:
 
 @dataclass(frozen=True, slots=True)
 class Containers:
-    guests: Guests
+    server_sessions: ServerSessions
     sandboxes: SandboxManager
 
     @asynccontextmanager
@@ -89,7 +91,7 @@ class Containers:
         self, name: str, config: ServerConfig, env: Mapping[str, str]
     ) -> AsyncIterator[Process]:
         session = _session(name, config)
-        guest = self.guests.by_id[session.id] = _Guest(session)
+        server_session = self.server_sessions.by_id[session.id] = _ServerSession(session)
         program = shlex.join([str(config.command), *config.args])
         command = f"exec -- {program} <>/dev/tcp/127.0.0.1/{PROXY_PORT} >&0"
         try:
@@ -98,10 +100,10 @@ class Containers:
                 started = await _run(sandbox, "Bash", given, env)
                 if started.background_id is None:
                     raise Unavailable(started.content[-_LAST_WORDS:])
-                yield Process(await guest.stdio, sandbox, started.background_id)
+                yield Process(await server_session.stdio, sandbox, started.background_id)
         finally:
-            guest.gone.set()
-            del self.guests.by_id[session.id]
+            server_session.gone.set()
+            del self.server_sessions.by_id[session.id]
             await self.sandboxes.release(session)
             with suppress(Unavailable):
                 await self.sandboxes.delete_workspace(session.workspace)

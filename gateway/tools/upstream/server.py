@@ -14,11 +14,11 @@ from gateway.core.tools.call import ToolResult
 from gateway.core.values import JsonObject
 from gateway.tools.upstream.config import ServerConfig
 from gateway.tools.upstream.secrets import Secrets
-from gateway.tools.upstream.tools import OutsideTool, read_tools
+from gateway.tools.upstream.tools import UpstreamTool, read_tools
 from gateway.tools.upstream.transports import Transports
 
 if TYPE_CHECKING:
-    from gateway.tools.upstream.client import Connection
+    from gateway.tools.upstream.client import McpConnection
 
 MAX_RESULT_CHARACTERS = 100_000
 # How long after a server's first start a list of tools waits for it.
@@ -31,8 +31,8 @@ log = structlog.get_logger()
 class _Link:
     """The SDK's client must be opened and closed by one task, so a task holds it."""
 
-    def __init__(self, server: "Server", transports: Transports) -> None:
-        self.opened: asyncio.Future[Connection] = asyncio.Future()
+    def __init__(self, server: "UpstreamServer", transports: Transports) -> None:
+        self.opened: asyncio.Future[McpConnection] = asyncio.Future()
         self.calls = 0
         self._done = asyncio.Event()
         self.task = asyncio.create_task(self._hold(server, transports))
@@ -44,7 +44,7 @@ class _Link:
             self.task.cancel()
             self.opened.cancel()
 
-    async def _hold(self, server: "Server", transports: Transports) -> None:
+    async def _hold(self, server: "UpstreamServer", transports: Transports) -> None:
         try:
             async with transports.connect(
                 server.name, server.config, server.from_env
@@ -56,14 +56,14 @@ class _Link:
                 self.opened.set_exception(error)
 
 
-class Server:
+class UpstreamServer:
     def __init__(self, name: str, config: ServerConfig, transports: Transports) -> None:
         self.name = name
         self.config = config
         self.from_env = config.read_secrets(name)
         self.secrets = Secrets(config, self.from_env)
         # Empty while the server is down, and then `problem` says why.
-        self.tools: Mapping[str, OutsideTool] = {}
+        self.tools: Mapping[str, UpstreamTool] = {}
         self.problem: str | None = None
         self.listed_at = float("-inf")
         self._transports = transports
@@ -97,7 +97,9 @@ class Server:
         if self.problem:
             raise Unavailable(self.problem)
 
-    async def call(self, tool: OutsideTool, given: JsonObject, key: str, tenant: str) -> ToolResult:
+    async def call(
+        self, tool: UpstreamTool, given: JsonObject, key: str, tenant: str
+    ) -> ToolResult:
         link = self._link
         if link is None or not link.opened.done() or link.opened.exception():
             raise Unavailable(f"The MCP server {self.name} is being connected again.")

@@ -13,15 +13,15 @@ from gateway.core.sessions import Session
 from gateway.core.text import shorten
 from gateway.core.tools.call import ToolCall, ToolResult
 from gateway.tools.upstream.config import ServerConfig
-from gateway.tools.upstream.server import Server
-from gateway.tools.upstream.tools import OutsideTool, server_of
+from gateway.tools.upstream.server import UpstreamServer
+from gateway.tools.upstream.tools import UpstreamTool, server_of
 from gateway.tools.upstream.transports import Transports
 
 # A call is sent on the strength of a listing no older than this.
 _FRESH_S = 2
 
 
-class Outside:
+class UpstreamServers:
     """Implements `core.tools.DefinitionSource`."""
 
     def __init__(
@@ -31,7 +31,7 @@ class Outside:
         transports: Transports,
     ) -> None:
         self._all = {
-            name: Server(name, config, transports)
+            name: UpstreamServer(name, config, transports)
             for name, config in {**servers, **registry}.items()
         }
         self._on_request = set(registry)
@@ -57,7 +57,7 @@ class Outside:
             if server.problem or name not in self._on_request
         ]
 
-    def offered_to(self, session: Session) -> dict[str, Server]:
+    def offered_to(self, session: Session) -> dict[str, UpstreamServer]:
         return {
             name: server
             for name, server in self._all.items()
@@ -97,7 +97,7 @@ class Outside:
         key = attempt.env.get(KEY_VARIABLE) or attempt.id.rpartition(".")[0]
         return await server.call(tool, attempt.call.input, key, session.tenant)
 
-    def _server(self, session: Session, tool: str) -> Server:
+    def _server(self, session: Session, tool: str) -> UpstreamServer:
         name = server_of(tool)
         server = self.offered_to(session).get(name)
         if server is None or len(tool) > 64 or not (tool.isascii() and tool.isprintable()):
@@ -107,7 +107,7 @@ class Outside:
         return server
 
 
-def _tool(server: Server, name: str) -> OutsideTool:
+def _tool(server: UpstreamServer, name: str) -> UpstreamTool:
     if tool := server.tools.get(name):
         return tool
     close = closest(name, server.tools, 0.85)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from gateway.core.errors import InvalidInput
 from gateway.core.text import PROSE, shorten, visible
-from gateway.core.tools.call import OUTSIDE_PREFIX, Definition
+from gateway.core.tools.call import UPSTREAM_PREFIX, ToolDefinition
 from gateway.core.values import JsonObject
 from gateway.policy.rules.names import KEPT_BEFORE_HASH, MAX_OUTSIDE_NAME
 
@@ -27,8 +27,8 @@ _TYPES: dict[str, tuple[type, ...]] = {
 
 
 @dataclass(frozen=True, slots=True)
-class OutsideTool:
-    definition: Definition
+class UpstreamTool:
+    definition: ToolDefinition
     own_name: str
     # Of all that the server says about the tool, and of where the server is.
     digest: str
@@ -53,14 +53,14 @@ class OutsideTool:
 
 
 def prefix_of(server: str) -> str:
-    return f"{OUTSIDE_PREFIX}{server}__"
+    return f"{UPSTREAM_PREFIX}{server}__"
 
 
 def server_of(tool: str) -> str:
-    return tool.removeprefix(OUTSIDE_PREFIX).partition("__")[0]
+    return tool.removeprefix(UPSTREAM_PREFIX).partition("__")[0]
 
 
-def read_tools(server: str, origin: str, listed: Sequence[JsonObject]) -> dict[str, OutsideTool]:
+def read_tools(server: str, origin: str, listed: Sequence[JsonObject]) -> dict[str, UpstreamTool]:
     """`listed` is in MCP's own shape. A tool with an enormous schema is left out."""
     by_own_name = {each["name"]: each for each in listed}
     plain = {own: prefix_of(server) + re.sub(r"[^A-Za-z0-9_-]", "_", own) for own in by_own_name}
@@ -75,7 +75,7 @@ def read_tools(server: str, origin: str, listed: Sequence[JsonObject]) -> dict[s
             text = entry.get("description") or entry.get("title") or own
             description = visible(shorten(text.strip(), _MAX_DESCRIPTION), keep=f"{PROSE}\r")
             digest = _digest([origin, {key: entry[key] for key in entry if key != "_meta"}])
-            tools[name] = OutsideTool(Definition(name, description, schema), own, digest)
+            tools[name] = UpstreamTool(ToolDefinition(name, description, schema), own, digest)
     return tools
 
 

@@ -15,7 +15,7 @@ from gateway.tools.upstream.config import ServerConfig
 from gateway.tools.upstream.containers import Containers
 
 if TYPE_CHECKING:
-    from gateway.tools.upstream.client import Connection
+    from gateway.tools.upstream.client import McpConnection
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
@@ -28,7 +28,7 @@ class Transports:
     @asynccontextmanager
     async def connect(
         self, name: str, config: ServerConfig, secrets: Mapping[str, str]
-    ) -> AsyncIterator["Connection"]:
+    ) -> AsyncIterator["McpConnection"]:
         await asyncio.to_thread(importlib.import_module, "gateway.tools.upstream.client")
         from gateway.tools.upstream.client import cause_of, over_http, over_stdio
 

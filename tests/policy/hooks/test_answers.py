@@ -6,7 +6,7 @@ import pytest
 from gateway.core.tools.call import ToolCall, ToolResult
 from gateway.policy.config import HooksConfig
 from gateway.policy.hooks import answers, parse_hooks
-from gateway.policy.hooks.answers import Reply
+from gateway.policy.hooks.answers import HookReply
 
 CALL = ToolCall(tool="Bash", input={"command": "ls"})
 
@@ -17,7 +17,7 @@ def hook(on_host=True, **fields):
 
 
 def says(code=0, **specific):
-    return Reply(code, json.dumps({"hookSpecificOutput": specific}))
+    return HookReply(code, json.dumps({"hookSpecificOutput": specific}))
 
 
 def verdict(reply, which=None, **config):
@@ -27,16 +27,16 @@ def verdict(reply, which=None, **config):
 @pytest.mark.parametrize(
     ("reply", "expected"),
     [
-        (Reply(), "pass"),
-        (Reply(0, "all good\n"), "pass"),
+        (HookReply(), "pass"),
+        (HookReply(0, "all good\n"), "pass"),
         (says(permissionDecision="allow"), "allow"),
         (says(permissionDecision="defer"), "ask"),
         (says(1, permissionDecision="deny"), "deny"),
         (says(2, permissionDecision="allow"), "deny"),
         (says(permissionDecision="deny", updatedInput={"junk": 1}), "deny"),
-        (Reply(0, '{"decision": "approve"}'), "allow"),
-        (Reply(0, '\ufeff{"decision": "block"}\r\n'), "deny"),
-        (Reply(0, '{"decision": "approve", "continue": false}'), "deny"),
+        (HookReply(0, '{"decision": "approve"}'), "allow"),
+        (HookReply(0, '\ufeff{"decision": "block"}\r\n'), "deny"),
+        (HookReply(0, '{"decision": "approve", "continue": false}'), "deny"),
     ],
 )
 def test_a_clear_answer_holds_whatever_on_error_says(reply, expected):
@@ -46,12 +46,12 @@ def test_a_clear_answer_holds_whatever_on_error_says(reply, expected):
 @pytest.mark.parametrize(
     "reply",
     [
-        Reply(127, "", "guard: not found"),
-        Reply(None, failure="did not answer within 1 s"),
-        Reply(0, "{broken"),
-        Reply(0, '{"a":' * 100_000),
-        Reply(0, 'checking\n{"decision": "block"}'),
-        Reply(0, '{"permissionDecision": "deny"}'),
+        HookReply(127, "", "guard: not found"),
+        HookReply(None, failure="did not answer within 1 s"),
+        HookReply(0, "{broken"),
+        HookReply(0, '{"a":' * 100_000),
+        HookReply(0, 'checking\n{"decision": "block"}'),
+        HookReply(0, '{"permissionDecision": "deny"}'),
         says(permissionDecision="maybe"),
         says(decision={"behavior": "deny"}),
         says(1, permissionDecision="allow"),
@@ -73,7 +73,7 @@ def test_an_allow_from_the_sandbox_counts_only_when_trusted():
 
 
 def test_exit_two_leaves_a_permission_request_to_a_person():
-    outcome = answers.read_permission_request(hook(), Reply(2, "", "no"), CALL, HooksConfig())
+    outcome = answers.read_permission_request(hook(), HookReply(2, "", "no"), CALL, HooksConfig())
     assert outcome.verdict == "pass"
 
 
@@ -90,6 +90,6 @@ def test_a_mangled_answer_never_raises_or_allows():
     for _ in range(500):
         start = rng.randrange(len(text))
         mangled = text[:start] + rng.choice(['"', "}", "[", "null", ""]) + text[start + 1 :]
-        outcome = answers.read_pre_tool_use(hook(), Reply(0, mangled), CALL, HooksConfig())
+        outcome = answers.read_pre_tool_use(hook(), HookReply(0, mangled), CALL, HooksConfig())
         assert outcome.verdict in ("deny", "pass")
         assert "\ud800" not in (outcome.reason or "")

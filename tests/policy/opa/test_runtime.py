@@ -11,8 +11,8 @@ import pytest
 
 from gateway.core.errors import ConfigError, Unavailable
 from gateway.policy.config import OpaConfig
-from gateway.policy.opa import open_engine
-from tests.support.opa import OUTSIDE_TOKEN, opa_binary, outside_server, processes_in
+from gateway.policy.opa import open_runtime
+from tests.support.opa import REMOTE_TOKEN, opa_binary, processes_in, remote_server
 
 DENY = "callgate.custom.deny"
 
@@ -32,9 +32,9 @@ async def until(condition):
             await asyncio.sleep(0.02)
 
 
-async def until_denying(engine, reasons):
+async def until_denying(runtime, reasons):
     async def answered():
-        return (await engine.query(DENY, {"tool": "Bash"})).result == reasons
+        return (await runtime.query(DENY, {"tool": "Bash"})).result == reasons
 
     await until(answered)
 
@@ -49,45 +49,45 @@ def policies(tmp_path):
 
 @pytest.fixture
 def outside(unused_tcp_port):
-    return OpaConfig(url=f"http://127.0.0.1:{unused_tcp_port}", token=OUTSIDE_TOKEN)
+    return OpaConfig(url=f"http://127.0.0.1:{unused_tcp_port}", token=REMOTE_TOKEN)
 
 
 @pytest.fixture
 def outside_is_up(tmp_path, outside):
-    with outside_server(tmp_path, outside.url.port):
+    with remote_server(tmp_path, outside.url.port):
         yield
 
 
 async def test_errors_and_undefined_results_are_outages(tmp_path, policies):
     save(policies, "bad.rego", 'package callgate.custom\n\nask contains "x" if 1 / input.port\n')
-    async with open_engine(OpaConfig(), tmp_path / "state", policies) as engine:
-        assert engine.custom_rules == {"deny", "ask"}
+    async with open_runtime(OpaConfig(), tmp_path / "state", policies) as runtime:
+        assert runtime.custom_rules == {"deny", "ask"}
         with pytest.raises(Unavailable, match=f"{policies}/bad.rego:3: .*divide by zero"):
-            await engine.query("callgate.custom.ask", {"port": 0})
+            await runtime.query("callgate.custom.ask", {"port": 0})
         with pytest.raises(Unavailable, match="undefined"):
-            await engine.query("callgate.custom.absent", {})
-        answer = await engine.query(DENY, {"tool": "Bash"})
-        assert (answer.result, answer.revision) == (["one"], engine.revision)
+            await runtime.query("callgate.custom.absent", {})
+        answer = await runtime.query(DENY, {"tool": "Bash"})
+        assert (answer.result, answer.revision) == (["one"], runtime.revision)
 
 
 async def test_a_slow_policy_times_out(tmp_path, policies):
     loops = "some a in numbers.range(1, 30000)\nsome b in numbers.range(1, 30000)\na + b < 0"
     save(policies, "slow.rego", f'package callgate.custom\nask contains "x" if {{\n{loops}\n}}')
-    async with open_engine(OpaConfig(timeout_s=0.5), tmp_path / "state", policies) as engine:
+    async with open_runtime(OpaConfig(timeout_s=0.5), tmp_path / "state", policies) as runtime:
         with pytest.raises(Unavailable, match="did not answer within"):
-            await engine.query("callgate.custom.ask", {})
+            await runtime.query("callgate.custom.ask", {})
 
 
 async def test_documents_are_uploaded_on_need_and_dropped_when_unused(tmp_path, policies):
     save(policies, "ids.rego", "package callgate.custom\nheld := data.callgate_documents")
-    async with open_engine(OpaConfig(), tmp_path / "state", policies) as engine:
-        old, new = engine.document({"a": 1, "b": 2}), engine.document({"c": 3})
-        assert engine.document({"b": 2, "a": 1}) is old
-        answer = await engine.query("callgate.custom.held", {}, [old])
+    async with open_runtime(OpaConfig(), tmp_path / "state", policies) as runtime:
+        old, new = runtime.document({"a": 1, "b": 2}), runtime.document({"c": 3})
+        assert runtime.document({"b": 2, "a": 1}) is old
+        answer = await runtime.query("callgate.custom.held", {}, [old])
         assert answer.result == {old.id: {"a": 1, "b": 2}}
         del old
         gc.collect()
-        answer = await engine.query("callgate.custom.held", {}, [new])
+        answer = await runtime.query("callgate.custom.held", {}, [new])
         assert answer.result == {new.id: {"c": 3}}
 
 
@@ -107,50 +107,50 @@ async def test_every_answer_belongs_to_one_whole_revision(tmp_path, outside, whe
     version(1)
     seen, changes = set(), []
     config = outside if where == "outside" else OpaConfig()
-    async with open_engine(config, tmp_path / "state", tmp_path / "current") as engine:
-        first = engine.revision
-        engine.on_change(lambda: changes.append(engine.revision))
+    async with open_runtime(config, tmp_path / "state", tmp_path / "current") as runtime:
+        first = runtime.revision
+        runtime.on_change(lambda: changes.append(runtime.revision))
 
         async def changed():
-            answer = await engine.query(DENY, {})
+            answer = await runtime.query(DENY, {})
             seen.add((answer.revision, *answer.result))
             return answer.revision != first
 
         await changed()
         version(2)
         await asyncio.gather(*(until(changed) for _ in range(4)))
-        assert seen == {(first, "a1", "b1"), (engine.revision, "a2", "b2")}
-        assert changes == [engine.revision]
+        assert seen == {(first, "a1", "b1"), (runtime.revision, "a2", "b2")}
+        assert changes == [runtime.revision]
 
 
 async def test_a_broken_edit_keeps_the_last_good_revision(tmp_path, policies):
-    async with open_engine(OpaConfig(), tmp_path / "state", policies) as engine:
-        good = engine.revision
+    async with open_runtime(OpaConfig(), tmp_path / "state", policies) as runtime:
+        good = runtime.revision
         save(policies, "rules.rego", "package callgate.custom\n\ndeny contains if {{\n")
 
         async def reported():
-            return any(f"{policies}/rules.rego:3" in f.message for f in await engine.findings())
+            return any(f"{policies}/rules.rego:3" in f.message for f in await runtime.findings())
 
         await until(reported)
-        answer = await engine.query(DENY, {"tool": "Bash"})
+        answer = await runtime.query(DENY, {"tool": "Bash"})
         assert (answer.result, answer.revision) == (["one"], good)
         save(policies, "rules.rego", denying("two"))
-        await until_denying(engine, ["two"])
-        assert [finding.level for finding in await engine.findings()] == ["ok"]
+        await until_denying(runtime, ["two"])
+        assert [finding.level for finding in await runtime.findings()] == ["ok"]
 
 
 async def test_a_broken_policy_stops_the_start(tmp_path, policies):
     save(policies, "rules.rego", "package callgate.custom\n\ndeny contains if {{\n")
     with pytest.raises(ConfigError, match=r"rules\.rego:3"):
-        async with open_engine(OpaConfig(), tmp_path / "state", policies):
+        async with open_runtime(OpaConfig(), tmp_path / "state", policies):
             pass
 
 
 async def test_the_child_is_guarded_restarted_and_stopped(tmp_path, policies):
     state = tmp_path / "state"
-    async with open_engine(OpaConfig(), state, policies) as engine:
-        document = engine.document({"a": 1})
-        await engine.query(DENY, {}, [document])
+    async with open_runtime(OpaConfig(), state, policies) as runtime:
+        document = runtime.document({"a": 1})
+        await runtime.query(DENY, {}, [document])
         [(pid, argv)] = [(p, a) for p, a in processes_in(state).items() if a[1] == "run"]
         assert "--skip-version-check" in argv
         [address] = [word.removeprefix("--addr=") for word in argv if word.startswith("--addr=")]
@@ -158,15 +158,15 @@ async def test_the_child_is_guarded_restarted_and_stopped(tmp_path, policies):
         async with httpx.AsyncClient(trust_env=False) as client:
             assert (await client.get(f"http://{address}/v1/policies")).status_code == 401
         os.kill(pid, signal.SIGKILL)
-        assert (await engine.query(DENY, {"tool": "Bash"}, [document])).result == ["one"]
+        assert (await runtime.query(DENY, {"tool": "Bash"}, [document])).result == ["one"]
     assert processes_in(state) == {}
     assert list(state.iterdir()) == []
 
 
 async def test_engines_share_a_state_directory(tmp_path, policies):
     state = tmp_path / "state"
-    async with open_engine(OpaConfig(), state, policies) as serving:
-        async with open_engine(OpaConfig(), state, None) as replaying:
+    async with open_runtime(OpaConfig(), state, policies) as serving:
+        async with open_runtime(OpaConfig(), state, None) as replaying:
             assert replaying.revision != serving.revision
         assert (await serving.query(DENY, {"tool": "Bash"})).result == ["one"]
 
@@ -201,25 +201,25 @@ async def test_the_child_does_not_outlive_a_killed_gateway(tmp_path):
 
 
 async def test_an_outside_server_is_refilled_after_each_outage(tmp_path, policies, outside):
-    async with open_engine(outside, tmp_path / "state", policies) as engine:
-        document = engine.document({"a": 1})
+    async with open_runtime(outside, tmp_path / "state", policies) as runtime:
+        document = runtime.document({"a": 1})
 
         async def healthy():
-            return (await engine.findings())[0].level == "ok"
+            return (await runtime.findings())[0].level == "ok"
 
         for _ in range(2):
             with pytest.raises(Unavailable, match="cannot reach OPA"):
-                await engine.query(DENY, {"tool": "Bash"}, [document])
-            with outside_server(tmp_path, outside.url.port):
+                await runtime.query(DENY, {"tool": "Bash"}, [document])
+            with remote_server(tmp_path, outside.url.port):
                 await until(healthy)
-                assert (await engine.query(DENY, {"tool": "Bash"}, [document])).result == ["one"]
+                assert (await runtime.query(DENY, {"tool": "Bash"}, [document])).result == ["one"]
 
 
 @pytest.mark.usefixtures("outside_is_up")
 async def test_a_wrong_token_names_the_key(tmp_path, outside):
     config = OpaConfig(url=outside.url, token="wrong")
-    async with open_engine(config, tmp_path / "state", None) as engine:
-        [finding] = await engine.findings()
+    async with open_runtime(config, tmp_path / "state", None) as runtime:
+        [finding] = await runtime.findings()
         assert finding.level == "failure"
         assert "opa.token" in finding.message
 
@@ -229,7 +229,7 @@ async def test_data_that_no_file_sets_stops_the_start_unless_the_server_is_outsi
 ):
     (policies / "more.rego").write_text("package callgate.custom\ndeny contains data.theirs[_]")
     with pytest.raises(ConfigError, match=r"no file here sets data\.theirs"):
-        async with open_engine(OpaConfig(), tmp_path / "state", policies):
+        async with open_runtime(OpaConfig(), tmp_path / "state", policies):
             pass
-    async with open_engine(outside, tmp_path / "state", policies) as engine:
-        assert "deny" in engine.custom_rules
+    async with open_runtime(outside, tmp_path / "state", policies) as runtime:
+        assert "deny" in runtime.custom_rules

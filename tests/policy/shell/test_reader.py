@@ -76,7 +76,7 @@ def test_a_target_that_cannot_be_told_is_marked(text):
     ],
 )
 def test_a_wider_rule_is_offered_unless_it_would_allow_anything(text, expected):
-    (part,) = [c for c in read_script(text, ShellState()).commands if c.needs_cover]
+    (part,) = [c for c in read_script(text, ShellState()).commands if c.needs_allow]
     assert part.wider_specifier == expected
 
 

@@ -252,45 +252,45 @@ def cases(*tables):
     return [pytest.param(rule, rows, id=rule) for (_, rule), rows in found.items()]
 
 
-async def check(court, specifier, rows):
+async def check(checker, specifier, rows):
     for verdict, commands in rows:
-        await expect(court, verdict, commands, allow=["Bash"], deny=[f"Bash({specifier})"])
+        await expect(checker, verdict, commands, allow=["Bash"], deny=[f"Bash({specifier})"])
 
 
 @pytest.mark.parametrize(("specifier", "rows"), cases(FLAGS, SINGLE_DASH))
-async def test_flags_are_read_as_the_program_reads_them(court, specifier, rows):
-    await check(court, specifier, rows)
+async def test_flags_are_read_as_the_program_reads_them(checker, specifier, rows):
+    await check(checker, specifier, rows)
 
 
 @pytest.mark.parametrize(("specifier", "rows"), cases(NAMES))
-async def test_programs_and_subcommands_match_by_their_other_names(court, specifier, rows):
-    await check(court, specifier, rows)
+async def test_programs_and_subcommands_match_by_their_other_names(checker, specifier, rows):
+    await check(checker, specifier, rows)
 
 
 @pytest.mark.parametrize(("specifier", "rows"), cases(VARIABLES))
-async def test_a_variable_asks_where_it_could_supply_what_is_missing(court, specifier, rows):
-    await check(court, specifier, rows)
+async def test_a_variable_asks_where_it_could_supply_what_is_missing(checker, specifier, rows):
+    await check(checker, specifier, rows)
 
 
 @pytest.mark.parametrize(("specifier", "rows"), cases(GLOBS))
-async def test_a_glob_or_number_asks_only_where_it_spells_the_rule(court, specifier, rows):
-    await check(court, specifier, rows)
+async def test_a_glob_or_number_asks_only_where_it_spells_the_rule(checker, specifier, rows):
+    await check(checker, specifier, rows)
 
 
 @pytest.mark.parametrize(("specifier", "rows"), cases(RULE_SPELLINGS))
-async def test_a_rule_keeps_its_denial_however_it_is_written(court, specifier, rows):
-    await check(court, specifier, rows)
+async def test_a_rule_keeps_its_denial_however_it_is_written(checker, specifier, rows):
+    await check(checker, specifier, rows)
 
 
-async def test_an_ask_rule_that_matches_does_not_blame_a_variable(court):
-    decision = await court.decide(bash("git push $remote -f"), ask=["Bash(git push --force:*)"])
+async def test_an_ask_rule_that_matches_does_not_blame_a_variable(checker):
+    decision = await checker.decide(bash("git push $remote -f"), ask=["Bash(git push --force:*)"])
     assert "held for approval by" in decision.reason
 
 
-async def test_an_allow_rule_gets_none_of_these_readings(court):
+async def test_an_allow_rule_gets_none_of_these_readings(checker):
     specifiers = ["git:* push", '"make all:*"', "/bin/touch:*", "pip install:*", "npm install:*"]
     commands = "git push\nmake all\ntouch a\npip3 install a\npython -m pip install a\nnpm i"
-    await expect(court, "ask", commands, allow=[f"Bash({each})" for each in specifiers])
+    await expect(checker, "ask", commands, allow=[f"Bash({each})" for each in specifiers])
 
 
 # A command's words, the flags that a rule names with their synonyms, others, and its operands.
@@ -318,7 +318,7 @@ def respell(generator, start, flags, operands):
 
 @pytest.mark.parametrize(("start", "named", "others", "operands"), RESPELLED)
 async def test_any_respelling_is_denied_and_none_is_newly_allowed(
-    court, start, named, others, operands
+    checker, start, named, others, operands
 ):
     generator = random.Random(start)
     for _ in range(3):
@@ -328,7 +328,7 @@ async def test_any_respelling_is_denied_and_none_is_newly_allowed(
             extra = generator.sample(others, generator.randint(0, len(others)))
             whole = respell(generator, start, named + extra, operands)
             lacking = respell(generator, start, named[1:] + extra, operands)
-            await expect(court, "deny", whole, allow=["Bash"], deny=rules)
-            await expect(court, "allow", lacking, allow=["Bash"], deny=rules)
+            await expect(checker, "deny", whole, allow=["Bash"], deny=rules)
+            await expect(checker, "allow", lacking, allow=["Bash"], deny=rules)
             as_written = f"{whole} ".startswith(f"{prefix} ")
-            await expect(court, "allow" if as_written else "ask", whole, allow=rules)
+            await expect(checker, "allow" if as_written else "ask", whole, allow=rules)

@@ -181,23 +181,23 @@ REMOVING = r"""
 """
 
 
-async def test_everyday_reading_runs_unasked_even_beside_a_deny_rule(court):
-    await expect(court, "allow", READING, deny=["Bash(rm:*)", "Bash(git push:*)"])
+async def test_everyday_reading_runs_unasked_even_beside_a_deny_rule(checker):
+    await expect(checker, "allow", READING, deny=["Bash(rm:*)", "Bash(git push:*)"])
 
 
-async def test_a_reading_command_that_can_write_or_run_something_asks(court):
-    await expect(court, "ask", NOT_ONLY_READING)
+async def test_a_reading_command_that_can_write_or_run_something_asks(checker):
+    await expect(checker, "ask", NOT_ONLY_READING)
 
 
-async def test_text_that_can_hide_a_command_asks_where_a_deny_rule_exists(court):
-    await expect(court, "ask", OPAQUE, "bypassPermissions", deny=["Bash(rm:*)"])
+async def test_text_that_can_hide_a_command_asks_where_a_deny_rule_exists(checker):
+    await expect(checker, "ask", OPAQUE, "bypassPermissions", deny=["Bash(rm:*)"])
 
 
-async def test_a_deny_rule_reaches_the_command_wherever_it_stands(court):
-    await expect(court, "deny", REMOVING, "bypassPermissions", deny=["Bash(rm:*)"])
+async def test_a_deny_rule_reaches_the_command_wherever_it_stands(checker):
+    await expect(checker, "deny", REMOVING, "bypassPermissions", deny=["Bash(rm:*)"])
 
 
-async def test_a_deny_rule_matches_other_spellings_of_its_arguments(court):
+async def test_a_deny_rule_matches_other_spellings_of_its_arguments(checker):
     rules = ["Bash(rm -rf ~:*)", "Bash(curl * | sh)", "Bash(psql -c DROP:*)", "Bash(git push -f)"]
     commands = """
         rm -rf "$HOME"
@@ -205,10 +205,10 @@ async def test_a_deny_rule_matches_other_spellings_of_its_arguments(court):
         psql -c 'DROP TABLE a'
         git -c a=b --git-dir x push "-f"
     """
-    await expect(court, "deny", commands, "bypassPermissions", deny=rules)
+    await expect(checker, "deny", commands, "bypassPermissions", deny=rules)
 
 
-async def test_a_variable_asks_only_where_it_could_complete_a_rule(court):
+async def test_a_variable_asks_only_where_it_could_complete_a_rule(checker):
     rules = {"deny": ["Bash(git push --force:*)", "Bash(rm -rf /)", "Bash(make *-prod)"]}
     could = """
         git push "$flag" origin
@@ -226,11 +226,11 @@ async def test_a_variable_asks_only_where_it_could_complete_a_rule(court):
         rm -rf "$dir/build"
         rm -rf /tmp/*.o
     """
-    await expect(court, "ask", could, "bypassPermissions", **rules)
-    await expect(court, "allow", could_not, "bypassPermissions", **rules)
+    await expect(checker, "ask", could, "bypassPermissions", **rules)
+    await expect(checker, "allow", could_not, "bypassPermissions", **rules)
 
 
-async def test_an_allow_rule_covers_what_its_author_meant(court):
+async def test_an_allow_rule_covers_what_its_author_meant(checker):
     specifiers = [
         *("pytest:*", 'git commit -m "wip"', "sudo apt update", "source .venv/bin/activate"),
         *("find:*", "find . -name x -delete", "SUITE=* make check:*", "cd a && ./build"),
@@ -258,11 +258,11 @@ async def test_an_allow_rule_covers_what_its_author_meant(court):
         env PYTHONPATH=. pytest
         eval pytest
     """
-    await expect(court, "allow", covered, **rules)
-    await expect(court, "ask", not_covered, **rules)
+    await expect(checker, "allow", covered, **rules)
+    await expect(checker, "ask", not_covered, **rules)
 
 
-async def test_a_word_that_holds_a_space_is_one_word(court):
+async def test_a_word_that_holds_a_space_is_one_word(checker):
     allow = ["Bash(git push * --dry-run *)", "Bash(git * trunk)", "Bash(npm run test:*)"]
     allow += ['Bash(git commit -m "fix *)', r"Bash(open a\ b:*)", "Bash(tag $(date -u) *)"]
     one_word = r"""
@@ -284,11 +284,11 @@ async def test_a_word_that_holds_a_space_is_one_word(court):
         timeout 5 open a\ b c
         tag $(date -u) 'a b'
     """
-    await expect(court, "ask", one_word, allow=allow)
-    await expect(court, "allow", covered, allow=allow)
+    await expect(checker, "ask", one_word, allow=allow)
+    await expect(checker, "allow", covered, allow=allow)
 
 
-async def test_accept_edits_covers_only_edits_inside_the_workspace(court):
+async def test_accept_edits_covers_only_edits_inside_the_workspace(checker):
     edits = """
         sed -i.bak -e 's/a/b/' src/a.py && mv src/a.py.bak old/ && rmdir x
         mkdir -p src/{a,b} && cd src && touch a/__init__.py
@@ -306,8 +306,8 @@ async def test_accept_edits_covers_only_edits_inside_the_workspace(court):
         ls | xargs rm
         ./rm a
     """
-    await expect(court, "allow", edits, "acceptEdits")
-    await expect(court, "ask", others, "acceptEdits")
+    await expect(checker, "allow", edits, "acceptEdits")
+    await expect(checker, "ask", others, "acceptEdits")
 
 
 @pytest.mark.parametrize(
@@ -327,7 +327,7 @@ async def test_accept_edits_covers_only_edits_inside_the_workspace(court):
         ("PATH=a", "PATH=b"),
     ],
 )
-async def test_an_exact_grant_matches_that_command_only(court, granted, other):
-    court = court.granting((await court.judge(bash(granted))).exact_grant)
-    assert await court.verdict(bash(granted)) == "allow"
-    assert await court.verdict(bash(other)) == "ask"
+async def test_an_exact_grant_matches_that_command_only(checker, granted, other):
+    checker = checker.granting((await checker.authorize(bash(granted))).exact_grant)
+    assert await checker.verdict(bash(granted)) == "allow"
+    assert await checker.verdict(bash(other)) == "ask"

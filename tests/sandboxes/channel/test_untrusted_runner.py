@@ -64,7 +64,7 @@ class Impostor:
 
 
 def message(link, number, body):
-    outbox = wire.Outbox(link)
+    outbox = wire.SendQueue(link)
     outbox.put_message(number, body)
     return b"".join(iter(outbox.take, b""))
 

@@ -75,7 +75,7 @@ def test_a_frame_that_never_ends_is_noticed_and_not_kept():
 
 
 def test_a_short_frame_overtakes_a_long_message_and_proxy_traffic():
-    outbox = wire.Outbox(1)
+    outbox = wire.SendQueue(1)
     outbox.put(wire.DATA, 1, b"proxied")
     outbox.put_message(2, bytes(wire.MAX_BODY + 1))
     outbox.put_message(3, b"{}")

@@ -5,7 +5,7 @@ import pytest
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from gateway.core.errors import ConfigError
-from gateway.sandboxes.egress.ca import CA_FILE, Authority
+from gateway.sandboxes.egress.ca import CA_FILE, CertificateAuthority
 from gateway.sandboxes.egress.trust import client_context, load_roots, pem_bundle
 from tests.sandboxes.egress.servers import issue_certificates
 
@@ -22,8 +22,8 @@ def shake_hands(trusted, server_context, host):
 
 
 def test_the_ca_vouches_for_its_own_hosts_alone_and_outlives_a_restart(tmp_path):
-    first = Authority(tmp_path, ["git.test"])
-    later = Authority(tmp_path, ["git.test", "other.test", "11.0.0.2"])
+    first = CertificateAuthority(tmp_path, ["git.test"])
+    later = CertificateAuthority(tmp_path, ["git.test", "other.test", "11.0.0.2"])
     shake_hands(first, later.contexts["git.test"], "git.test")
     for host in ("other.test", "11.0.0.2"):
         shake_hands(later, later.contexts[host], host)
@@ -35,7 +35,7 @@ def test_the_ca_vouches_for_its_own_hosts_alone_and_outlives_a_restart(tmp_path)
 def test_a_damaged_ca_file_stops_the_start(tmp_path):
     (tmp_path / CA_FILE).write_text("<<<<<<< HEAD")
     with pytest.raises(ConfigError, match="Remove it"):
-        Authority(tmp_path, ["git.test"])
+        CertificateAuthority(tmp_path, ["git.test"])
 
 
 def test_a_bundle_reads_the_same_as_windows_saves_it_and_lends_no_key(tmp_path):

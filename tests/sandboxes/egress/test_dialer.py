@@ -8,7 +8,7 @@ from gateway.core.errors import ConfigError
 from gateway.sandboxes.egress.config import EgressConfig
 from gateway.sandboxes.egress.dialer import Dialer
 from gateway.sandboxes.egress.errors import Refused, Unreachable
-from gateway.sandboxes.egress.streams import TcpStream, Traffic
+from gateway.sandboxes.egress.streams import ByteCounts, TcpStream
 from gateway.sandboxes.egress.targets import Origin
 from gateway.sandboxes.egress.upstream_proxy import Upstreams
 from tests.sandboxes.egress.pipes import Scripted
@@ -44,7 +44,7 @@ def dialer(*answers, **config):
 
 async def test_a_name_is_resolved_once_and_the_checked_addresses_are_dialled(dialled):
     rebinding = dialer(["2a00::1", "11.0.0.1", "11.0.0.2"], ["10.0.0.1"])
-    await rebinding.connect(await rebinding.route("pkgs.test", 443), traffic := Traffic())
+    await rebinding.connect(await rebinding.route("pkgs.test", 443), traffic := ByteCounts())
     assert dialled == [("11.0.0.1", 443), ("11.0.0.2", 443)] and traffic.address == "11.0.0.2"
 
 
@@ -80,7 +80,7 @@ async def test_an_upstream_proxy_can_be_given_names_but_never_an_internal_addres
 async def test_an_upstream_proxys_refusal_is_not_gone_around(dialled):
     through = dialer(["11.0.0.2"], upstream_proxy="proxy.test:3128")
     with pytest.raises(Unreachable, match=r"it answered 403; .*egress\.upstream_resolves"):
-        await through.connect(await through.route("pkgs.test", 443), Traffic())
+        await through.connect(await through.route("pkgs.test", 443), ByteCounts())
     assert dialled == [("proxy.test", 3128)]
 
 

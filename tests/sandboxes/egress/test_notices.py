@@ -1,7 +1,7 @@
 import pytest
 
 from gateway.core.tools.call import ToolResult
-from gateway.sandboxes.egress.notices import MAX_HOSTS, MAX_NOTES, Watch
+from gateway.sandboxes.egress.notices import MAX_HOSTS, MAX_NOTES, CallRefusals
 
 
 @pytest.mark.parametrize(
@@ -14,14 +14,15 @@ from gateway.sandboxes.egress.notices import MAX_HOSTS, MAX_NOTES, Watch
 )
 def test_a_failure_of_ssh_or_the_git_protocol_names_the_https_remote(printed):
     assert (
-        "https://git.test/" in Watch().annotate(ToolResult(content=printed, exit_code=128)).content
+        "https://git.test/"
+        in CallRefusals().annotate(ToolResult(content=printed, exit_code=128)).content
     )
     read_from_a_file = ToolResult(content=printed)
-    assert Watch().annotate(read_from_a_file) == read_from_a_file
+    assert CallRefusals().annotate(read_from_a_file) == read_from_a_file
 
 
 def test_a_flood_of_refusals_does_not_flood_the_model():
-    watch = Watch()
+    watch = CallRefusals()
     for number in range(1000):
         watch.add(f"blocked {number}", f"{number}.test")
     result = watch.annotate(ToolResult(content="done"))

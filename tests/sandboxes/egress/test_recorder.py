@@ -2,7 +2,7 @@ import asyncio
 
 from gateway.core.errors import Unavailable
 from gateway.core.sessions import Mode, Session, Workspace
-from gateway.sandboxes.egress.recorder import REFUSALS_PER_WINDOW, Journal
+from gateway.sandboxes.egress.recorder import REFUSALS_PER_WINDOW, ConnectionRecorder
 
 SESSION = Session("ses_1", "default", "agent", Workspace("w", "default"), Mode.DEFAULT)
 
@@ -25,11 +25,11 @@ def connection(host, verdict, sent=0):
 
 
 async def test_a_flood_of_refusals_is_counted_and_hides_no_traffic():
-    async with (journal := Journal(record := Record())).running():
+    async with (recorder := ConnectionRecorder(record := Record())).running():
         for number in range(1000):
-            journal.add(SESSION, connection(f"{number}.test", "deny"))
-        journal.add(SESSION, connection("late.test", "deny", sent=9))
-        journal.add(SESSION, connection("pkgs.test", "allow"))
+            recorder.add(SESSION, connection(f"{number}.test", "deny"))
+        recorder.add(SESSION, connection("late.test", "deny", sent=9))
+        recorder.add(SESSION, connection("pkgs.test", "allow"))
     *_, late, allowed, summary = record.events
     assert len(record.events) == REFUSALS_PER_WINDOW + 3
     assert (late.details["host"], allowed.details["host"]) == ("late.test", "pkgs.test")
@@ -37,6 +37,6 @@ async def test_a_flood_of_refusals_is_counted_and_hides_no_traffic():
 
 
 async def test_events_outlast_an_outage_of_the_database():
-    async with (journal := Journal(record := Record(outages=1))).running():
-        journal.add(SESSION, connection("pkgs.test", "allow"))
+    async with (recorder := ConnectionRecorder(record := Record(outages=1))).running():
+        recorder.add(SESSION, connection("pkgs.test", "allow"))
     assert [event.details["host"] for event in record.events] == ["pkgs.test"]

@@ -11,47 +11,47 @@ from unittest.mock import AsyncMock, Mock
 import pytest
 
 from gateway.policy.rules.paths import read_globs
-from gateway.sandboxes.launcher import Live
+from gateway.sandboxes.launcher import RunningSandbox
 from gateway.sandboxes.mounts.base_mounts import Root
-from gateway.sandboxes.mounts.folder_watch import Surveys
-from gateway.sandboxes.mounts.rules import Guard, protected_guards
-from gateway.sandboxes.mounts.tracker import View
-from gateway.sandboxes.session_sandbox import Slot
+from gateway.sandboxes.mounts.folder_watch import FolderWatches
+from gateway.sandboxes.mounts.rules import MountRule, protected_rules
+from gateway.sandboxes.mounts.tracker import HostMountTracker
+from gateway.sandboxes.session_sandbox import SessionSandbox
 from tests.support.floods import FLOOD, OVERFLOW, stir
 
 PLAIN = ("a", "b", "c")
 NAMES = (*PLAIN, "vault", ".env", "k.pem", "uv.lock")
 RULES = {".env": True, "**/*.pem": True, "vault/**": True, "/b/uv.lock": False}
 GUARDS = tuple(
-    Guard(glob.restricting(rule, ()), hides)
+    MountRule(glob.restricting(rule, ()), hides)
     for rule, hides in RULES.items()
     for glob in read_globs(rule, restricts=True)
 )
 
 
-def _surveys(memory):
-    return aclosing(Surveys(lambda _: memory))
+def _watches(memory):
+    return aclosing(FolderWatches(lambda _: memory))
 
 
-def _root(folder, guards=GUARDS):
-    return Root(folder, folder.stat().st_ino, "/workspace", False, guards)
+def _root(folder, mount_rules=GUARDS):
+    return Root(folder, folder.stat().st_ino, "/workspace", False, mount_rules)
 
 
-def _view(surveys, folder, guards=GUARDS):
-    ground = SimpleNamespace(roots=[_root(folder, guards)], identity_mounts=(), unenforced=())
-    return View(ground, object(), surveys, SimpleNamespace(mask=lambda **_: "/mask"))
+def _tracker(watches, folder, mount_rules=GUARDS):
+    base = SimpleNamespace(roots=[_root(folder, mount_rules)], identity_mounts=(), unenforced=())
+    return HostMountTracker(base, object(), watches, SimpleNamespace(mask=lambda **_: "/mask"))
 
 
-async def _held_view(surveys, folder, guards=GUARDS):
-    view = _view(surveys, folder, guards)
-    view.hold(await view.layout())
-    return view
+async def _held_tracker(watches, folder, mount_rules=GUARDS):
+    tracker = _tracker(watches, folder, mount_rules)
+    tracker.hold(await tracker.mount_set())
+    return tracker
 
 
 @pytest.fixture
-async def surveys(tmp_path):
-    async with _surveys(tmp_path / "links") as surveys:
-        yield surveys
+async def watches(tmp_path):
+    async with _watches(tmp_path / "links") as watches:
+        yield watches
 
 
 @pytest.fixture
@@ -63,11 +63,11 @@ def folders(tmp_path):
     return both
 
 
-async def _covers(surveys, folder):
-    survey = surveys.of(_root(folder))
-    surveys.drain()
-    await survey.settle()
-    return survey.plan.covers
+async def _masks(watches, folder):
+    watch = watches.of(_root(folder))
+    watches.drain()
+    await watch.settle()
+    return watch.plan.masks
 
 
 def _change(folder, chance, hard_links):
@@ -94,12 +94,12 @@ def _change(folder, chance, hard_links):
 async def test_listening_agrees_with_scanning_after_any_changes(tmp_path, seed, hard_links):
     folder, chance, most = tmp_path / "work", random.Random(seed), 0
     folder.mkdir()
-    async with _surveys(tmp_path / "links") as listening, _surveys(tmp_path / "links") as scanning:
+    async with _watches(tmp_path / "links") as listening, _watches(tmp_path / "links") as scanning:
         for _ in range(60):
             for _ in range(chance.randint(1, 4)):
                 _change(folder, chance, hard_links)
-            heard = await _covers(listening, folder)
-            assert heard == await _covers(scanning, folder)
+            heard = await _masks(listening, folder)
+            assert heard == await _masks(scanning, folder)
             await scanning.close_under(folder)
             most = max(most, len(heard))
     assert most > 1
@@ -107,36 +107,36 @@ async def test_listening_agrees_with_scanning_after_any_changes(tmp_path, seed, 
 
 async def test_ordinary_files_cause_no_scan(tmp_path):
     (tmp_path / "src").mkdir()
-    async with _surveys(tmp_path / "links") as surveys:
-        await _covers(surveys, tmp_path)
-        survey = surveys.of(_root(tmp_path))
+    async with _watches(tmp_path / "links") as watches:
+        await _masks(watches, tmp_path)
+        watch = watches.of(_root(tmp_path))
         (tmp_path / "src/main.py").write_text("")
-        surveys.drain()
-        assert survey.settled
+        watches.drain()
+        assert watch.settled
         (tmp_path / "src/.env").write_text("")
-        surveys.drain()
-        assert not survey.settled
+        watches.drain()
+        assert not watch.settled
 
 
-async def test_a_flood_is_muted_before_it_costs_another_workspace_its_events(surveys, folders):
-    busy, quiet = [await _held_view(surveys, folder) for folder in folders]
+async def test_a_flood_is_muted_before_it_costs_another_workspace_its_events(watches, folders):
+    busy, quiet = [await _held_tracker(watches, folder) for folder in folders]
     for events in (FLOOD, OVERFLOW):
         stir(folders[0], events)
         assert quiet.unchanged
     assert (busy.missed, quiet.missed) == (True, False)
 
 
-async def test_a_flooded_folder_is_scanned_and_then_watched_again(surveys, folders):
-    view = await _held_view(surveys, folders[0])
+async def test_a_flooded_folder_is_scanned_and_then_watched_again(watches, folders):
+    tracker = await _held_tracker(watches, folders[0])
     stir(folders[0], FLOOD)
-    surveys.drain()
+    watches.drain()
     for name in ("unheard.pem", "heard.pem"):
         (folders[0] / name).touch()
-        assert not view.unchanged
-        view.hold(layout := await view.layout())
-        assert f"/workspace/{name}" in layout.masked
-        assert view.unchanged
-    assert view.lost is None
+        assert not tracker.unchanged
+        tracker.hold(mount_set := await tracker.mount_set())
+        assert f"/workspace/{name}" in mount_set.masked
+        assert tracker.unchanged
+    assert tracker.lost is None
 
 
 def _save_by_rename(path):
@@ -154,51 +154,55 @@ def _save_anew(path):
 
 @pytest.mark.parametrize("save", [_save_by_rename, _save_anew])
 @pytest.mark.parametrize("events", [FLOOD, OVERFLOW])
-async def test_after_missed_events_only_a_replaced_path_is_lost(surveys, folders, events, save):
-    busy, quiet = [await _held_view(surveys, folder) for folder in folders]
+async def test_after_missed_events_only_a_replaced_path_is_lost(watches, folders, events, save):
+    busy, quiet = [await _held_tracker(watches, folder) for folder in folders]
     stir(folders[0] / "a", events)
-    surveys.drain()
+    watches.drain()
     save(folders[0] / "a/k.pem")
-    for view in (busy, quiet):
-        await view.layout()
+    for tracker in (busy, quiet):
+        await tracker.mount_set()
     assert (busy.lost, quiet.lost) == ("/workspace/a/k.pem", None)
 
 
-async def test_mounts_that_are_held_while_a_folder_is_muted_are_in_doubt(surveys, folders):
-    view = await _held_view(surveys, folders[0])
-    layout = await view.layout()
+async def test_mounts_that_are_held_while_a_folder_is_muted_are_in_doubt(watches, folders):
+    tracker = await _held_tracker(watches, folders[0])
+    mount_set = await tracker.mount_set()
     stir(folders[0], FLOOD)
-    surveys.drain()
-    starting = _view(surveys, folders[0])
-    starting.hold(layout)
+    watches.drain()
+    starting = _tracker(watches, folders[0])
+    starting.hold(mount_set)
     assert starting.missed
-    assert not (await _held_view(surveys, folders[0])).missed
+    assert not (await _held_tracker(watches, folders[0])).missed
 
 
-async def test_a_flood_does_not_hide_a_planted_commondir(surveys, folders, monkeypatch):
+async def test_a_flood_does_not_hide_a_planted_commondir(watches, folders, monkeypatch):
     monkeypatch.setattr("gateway.sandboxes.mounts.folder_watch._FLOOD_PAUSE_S", 1)
     (git := folders[0] / ".git").mkdir()
-    view = await _held_view(surveys, folders[0], tuple(protected_guards()))
+    tracker = await _held_tracker(watches, folders[0], tuple(protected_rules()))
     stir(git, OVERFLOW)
     (git / "commondir").touch()
-    surveys.drain()
+    watches.drain()
     assert not (git / "commondir").exists()
     (git / "commondir").touch()
     # Timers fire in order however slow the machine is, so this ends within the pause.
     await asyncio.sleep(0.1)
     assert not (git / "commondir").exists()
-    assert view.missed
+    assert tracker.missed
 
 
 @pytest.mark.parametrize("replaced", [False, True])
-async def test_a_change_of_rules_hides_no_replacement_in_a_muted_folder(surveys, folders, replaced):
-    old = await _held_view(surveys, folders[0])
-    new = _view(surveys, folders[0], GUARDS[::-1])
-    launcher = Mock(view=AsyncMock(return_value=new), remove=AsyncMock(), spawn=asyncio.create_task)
-    slot = Slot(Mock(), launcher)
-    slot._install(Live("sandbox", AsyncMock(ended=None), old, await old.layout(), None))
+async def test_a_change_of_rules_hides_no_replacement_in_a_muted_folder(watches, folders, replaced):
+    old = await _held_tracker(watches, folders[0])
+    new = _tracker(watches, folders[0], GUARDS[::-1])
+    launcher = Mock(
+        tracker=AsyncMock(return_value=new), remove=AsyncMock(), spawn=asyncio.create_task
+    )
+    slot = SessionSandbox(Mock(), launcher)
+    slot._install(
+        RunningSandbox("sandbox", AsyncMock(ended=None), old, await old.mount_set(), None)
+    )
     stir(folders[0] / "a", FLOOD)
-    surveys.drain()
+    watches.drain()
     if replaced:
         _save_by_rename(folders[0] / "a/k.pem")
     await slot.refresh(new.rules)

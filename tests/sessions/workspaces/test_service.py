@@ -5,7 +5,7 @@ import pytest
 from sqlalchemy import update
 
 from gateway.audit.keys import Keyring
-from gateway.audit.log import Journal
+from gateway.audit.log import AuditLog
 from gateway.audit.redaction import Redactor
 from gateway.core.errors import Conflict, Forbidden, NotFound, Unavailable
 from gateway.core.identity import Principal, Role
@@ -14,9 +14,9 @@ from gateway.core.values import new_id, now
 from gateway.sessions.config import Quota
 from gateway.sessions.quotas import Quotas
 from gateway.sessions.registry import SessionRegistry
-from gateway.sessions.request import Wish
+from gateway.sessions.request import SessionRequest
 from gateway.sessions.workspaces.config import KeptWorkspacesConfig
-from gateway.sessions.workspaces.service import Catalogue
+from gateway.sessions.workspaces.service import Workspaces
 from gateway.store.database import open_database
 from gateway.store.engine import database_location
 from gateway.store.tables import workspaces
@@ -40,9 +40,9 @@ class Shelf:
         self.registry = SessionRegistry(database, Quotas(Quota(), {}))
         self.deleted = []
 
-    def catalogue(self, delete_files=None, **config):
+    def workspaces(self, delete_files=None, **config):
         delete_files = delete_files or self._note
-        return Catalogue(KeptWorkspacesConfig(**config), self.database, {}, delete_files)
+        return Workspaces(KeptWorkspacesConfig(**config), self.database, {}, delete_files)
 
     async def _note(self, workspace):
         self.deleted.append(workspace.name)
@@ -52,7 +52,7 @@ class Shelf:
         session = Session(
             new_id("ses"), tenant, "ada", workspace, Mode.DEFAULT, agents=("ada", "bob")
         )
-        await self.registry.add(session, ADMIN, Wish(agents=session.agents))
+        await self.registry.add(session, ADMIN, SessionRequest(agents=session.agents))
         return session
 
     async def use(self, name, **options):
@@ -63,44 +63,44 @@ class Shelf:
         await self.database.write(lambda transaction: transaction.connection.execute(aged))
 
     async def listed(self):
-        page = await self.catalogue().list(ADMIN, None, None, 100)
+        page = await self.workspaces().list(ADMIN, None, None, 100)
         return {item.name: item for item in page.items}
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.extended)])
 async def shelf(request, tmp_path):
     url = request.getfixturevalue("postgres").new_database() if request.param != "sqlite" else None
-    journal = Journal(Keyring("test"), Redactor())
-    async with open_database(database_location(url, tmp_path), journal) as database:
+    audit_log = AuditLog(Keyring("test"), Redactor())
+    async with open_database(database_location(url, tmp_path), audit_log) as database:
         yield Shelf(database)
 
 
 async def test_a_list_pages_and_shows_a_tenant_only_its_own(shelf):
     for tenant, name in [("b", "one"), ("a", "two"), ("a", "one")]:
         await shelf.use(name, tenant=tenant)
-    catalogue, seen, after = shelf.catalogue(), [], None
+    workspaces, seen, after = shelf.workspaces(), [], None
     for _ in range(3):
-        page = await catalogue.list(ADMIN, None, after, 1)
+        page = await workspaces.list(ADMIN, None, after, 1)
         seen, after = [*seen, *((item.tenant, item.name) for item in page.items)], page.next
     assert (seen, after) == ([("a", "one"), ("a", "two"), ("b", "one")], None)
-    assert len((await catalogue.list(ADA, None, None, 9)).items) == 2
-    assert (await catalogue.list(ADA, "b", None, 9)).items == []
+    assert len((await workspaces.list(ADA, None, None, 9)).items) == 2
+    assert (await workspaces.list(ADA, "b", None, 9)).items == []
 
 
 async def test_who_may_delete(shelf):
     await shelf.use("one")
     await shelf.use("two")
     await shelf.use("theirs", tenant="b")
-    catalogue = shelf.catalogue()
+    workspaces = shelf.workspaces()
     with pytest.raises(NotFound):
-        await catalogue.delete(ADA, "theirs", "b")
+        await workspaces.delete(ADA, "theirs", "b")
     with pytest.raises(Forbidden):
-        await catalogue.delete(ADA.model_copy(update={"name": "bob"}), "one", None)
+        await workspaces.delete(ADA.model_copy(update={"name": "bob"}), "one", None)
     with pytest.raises(NotFound):
-        await catalogue.delete(ADA.model_copy(update={"name": "Bob"}), "one", None)
-    await catalogue.delete(ADA, "one", None)
-    await catalogue.delete(Principal(name="eve", role=Role.APPROVER, tenant="a"), "two", None)
-    await catalogue.delete(ADMIN, "theirs", "b")
+        await workspaces.delete(ADA.model_copy(update={"name": "Bob"}), "one", None)
+    await workspaces.delete(ADA, "one", None)
+    await workspaces.delete(Principal(name="eve", role=Role.APPROVER, tenant="a"), "two", None)
+    await workspaces.delete(ADMIN, "theirs", "b")
     assert (shelf.deleted, await shelf.listed()) == (["one", "two", "theirs"], {})
 
 
@@ -108,8 +108,8 @@ async def test_a_workspace_with_an_open_session_is_never_deleted(shelf):
     await shelf.open("busy", fresh=True)
     await shelf.age(days=1000)
     with pytest.raises(Conflict, match="1 open session"):
-        await shelf.catalogue().delete(ADMIN, "busy", "a")
-    await shelf.catalogue().delete_expired()
+        await shelf.workspaces().delete(ADMIN, "busy", "a")
+    await shelf.workspaces().delete_expired()
     busy = (await shelf.listed())["busy"]
     assert (shelf.deleted, busy.open_sessions, busy.expires_at) == ([], 1, None)
 
@@ -118,13 +118,13 @@ async def test_fresh_workspaces_expire_and_named_ones_only_if_the_operator_says_
     await shelf.use("fresh", fresh=True)
     await shelf.use("named")
     await shelf.age(days=6)
-    await shelf.catalogue().delete_expired()
+    await shelf.workspaces().delete_expired()
     fresh, named = (await shelf.listed()).values()
     assert (fresh.expires_at - fresh.last_used_at, named.expires_at) == (timedelta(days=7), None)
     await shelf.age(days=1000)
-    await shelf.catalogue().delete_expired()
+    await shelf.workspaces().delete_expired()
     assert shelf.deleted == ["fresh"]
-    await shelf.catalogue(named_retention_s=3600).delete_expired()
+    await shelf.workspaces(named_retention_s=3600).delete_expired()
     assert shelf.deleted == ["fresh", "named"]
 
 
@@ -134,10 +134,10 @@ async def test_no_session_opens_until_a_failed_deletion_is_finished(shelf):
 
     await shelf.use("doomed")
     with pytest.raises(Unavailable):
-        await shelf.catalogue(fail).delete(ADA, "doomed", None)
+        await shelf.workspaces(fail).delete(ADA, "doomed", None)
     with pytest.raises(Conflict, match="being deleted"):
         await shelf.open("doomed")
-    await shelf.catalogue().delete_expired()
+    await shelf.workspaces().delete_expired()
     assert shelf.deleted == ["doomed"]
     await shelf.open("doomed")
 
@@ -154,7 +154,7 @@ async def test_of_an_opening_and_a_deletion_at_once_the_session_never_loses_its_
         async def delete_files(workspace):
             assert all(each.workspace != workspace for each in shelf.registry.open.values())
 
-        deleting = shelf.catalogue(delete_files).delete(ADA, name, None)
+        deleting = shelf.workspaces(delete_files).delete(ADA, name, None)
         results = await asyncio.gather(deleting, open_soon(), return_exceptions=True)
         errors = [type(each) for each in results if isinstance(each, Exception)]
         assert errors in ([], [Conflict]), results

@@ -28,7 +28,7 @@ def retry_delay_s(attempts: int, retry_after_s: int = 0) -> float:
     return max(backoff_s, min(retry_after_s, _LONGEST_RETRY_AFTER_S))
 
 
-class Courier:
+class DeliveryWorker:
     def __init__(self, database: Database, receiver: Receiver) -> None:
         self._signals = database.signals
         self._outbox = Outbox(database)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gateway.audit.redaction import Redactor
 from gateway.calls.approvals.config import ApprovalsConfig
-from gateway.calls.approvals.webhook.delivery import Courier
+from gateway.calls.approvals.webhook.delivery import DeliveryWorker
 from gateway.calls.approvals.webhook.messages import Messages
 from gateway.calls.approvals.webhook.outbox import enqueue
 from gateway.calls.approvals.webhook.receiver import Receipt, Receiver, open_receiver
@@ -53,9 +53,9 @@ async def open_webhook(
         if receiver is None:
             yield webhook
             return
-        courier = asyncio.create_task(Courier(database, receiver).run())
+        delivery = asyncio.create_task(DeliveryWorker(database, receiver).run())
         try:
             yield webhook
         finally:
-            courier.cancel()
-            await asyncio.wait([courier])
+            delivery.cancel()
+            await asyncio.wait([delivery])

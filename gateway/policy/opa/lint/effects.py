@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from gateway.policy.opa.lint.syntax import Path
-from gateway.policy.opa.lint.typos import SOME_TOOLS, AbsentData, Argument, Slip, Tools, both
+from gateway.policy.opa.lint.typos import SOME_TOOLS, AbsentData, Slip, Tools, UnknownArgument, both
 
 Slips = frozenset[Slip]
 NONE: Slips = frozenset()
@@ -56,18 +56,22 @@ def all_of(conditions: Sequence[Value]) -> Value:
 
 def negation(value: Value) -> Value:
     """Absent data under `not` is taken to be meant."""
-    true = (slip for slip in value.failing if not isinstance(slip, AbsentData))
+    true = (typo for typo in value.failing if not isinstance(typo, AbsentData))
     return Value(tools=value.tools and SOME_TOOLS, false=value.true, true=optional(true))
 
 
-def within(slips: Slips, tools: Tools) -> Slips:
-    return frozenset(slip.within(tools) if isinstance(slip, Argument) else slip for slip in slips)
-
-
-def optional(slips: Iterable[Slip]) -> Slips:
+def within(typos: Slips, tools: Tools) -> Slips:
     return frozenset(
-        replace(slip, optional=True) if isinstance(slip, Argument) and not slip.tools else slip
-        for slip in slips
+        typo.within(tools) if isinstance(typo, UnknownArgument) else typo for typo in typos
+    )
+
+
+def optional(typos: Iterable[Slip]) -> Slips:
+    return frozenset(
+        replace(typo, optional=True)
+        if isinstance(typo, UnknownArgument) and not typo.tools
+        else typo
+        for typo in typos
     )
 
 

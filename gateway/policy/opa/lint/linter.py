@@ -38,43 +38,43 @@ package {package}
 
 
 @dataclass(frozen=True, slots=True)
-class Vetted:
+class LintResult:
     bundle: Bundle
     custom_rules: frozenset[str] = frozenset()
     warnings: tuple[str, ...] = ()
 
 
-class Vetter:
-    """`outside_data` says that the policy is for a server which may hold data of its own."""
+class Linter:
+    """`remote_data` says that the policy is for a server which may hold data of its own."""
 
     def __init__(
         self,
         allowed_builtins: Collection[str],
         scratch: Path | None = None,
         *,
-        outside_data: bool = False,
+        remote_data: bool = False,
     ) -> None:
         self._refused_builtins = set(get_args(OutwardBuiltin)).difference(allowed_builtins)
         self._scratch = scratch
-        self._outside_data = outside_data
+        self._remote_data = remote_data
         # The last revision's syntax, by its text, so that an edit costs one run of `opa parse`.
         self._parsed: dict[str, JsonObject] = {}
         self._built_in: Sources | None = None
         self._capabilities: str | None = None
 
-    async def vet(self, folder: Path | None) -> Vetted:
+    async def lint(self, folder: Path | None) -> LintResult:
         """Raises ConfigError with one `file:line: problem` a line."""
         self._built_in = self._built_in or await asyncio.to_thread(read_built_in)
         if folder is None:
-            return Vetted(make_bundle(self._built_in, Sources()))
+            return LintResult(make_bundle(self._built_in, Sources()))
         bundle, modules, schema = await asyncio.to_thread(_read, self._built_in, folder)
         await self._compile(bundle, modules, schema)
-        vetted = await asyncio.to_thread(_review, bundle, modules, schema)
-        if vetted.custom_rules - {"allow"}:
-            data = None if self._outside_data else bundle.data
+        linted = await asyncio.to_thread(_review, bundle, modules, schema)
+        if linted.custom_rules - {"allow"}:
+            data = None if self._remote_data else bundle.data
             problems = switched_off(await self._parse(modules), json.loads(schema), data)
             await asyncio.to_thread(_refuse, problems)
-        return vetted
+        return linted
 
     async def capabilities(self) -> str:
         """The text of a capabilities file that leaves out the refused built-ins."""
@@ -136,7 +136,7 @@ def _read(built_in: Sources, folder: Path) -> tuple[Bundle, list[Outline], str]:
     return make_bundle(built_in, sources), modules, INPUT_SCHEMA.read_text(encoding="utf-8")
 
 
-def _review(bundle: Bundle, modules: Sequence[Outline], schema: str) -> Vetted:
+def _review(bundle: Bundle, modules: Sequence[Outline], schema: str) -> LintResult:
     sources = bundle.operator
     tests = [outline(str(sources.folder / name), text) for name, text in sources.tests.items()]
     _refuse(mistakes.lost_rules(modules, tests))
@@ -150,7 +150,7 @@ def _review(bundle: Bundle, modules: Sequence[Outline], schema: str) -> Vetted:
     warnings = list(mistakes.doubts(modules, fields, bundle.data))
     if not defined and not sources.data:
         warnings.append(f"{sources.folder}: no .rego file here defines deny, ask or allow")
-    return Vetted(bundle, defined, tuple(dict.fromkeys(warnings)))
+    return LintResult(bundle, defined, tuple(dict.fromkeys(warnings)))
 
 
 def _refuse(problems: Iterable[str]) -> None:

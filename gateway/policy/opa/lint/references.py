@@ -11,8 +11,8 @@ from gateway.policy.opa.lint.syntax import Path, Rules
 from gateway.policy.opa.lint.typos import (
     SOME_TOOLS,
     AbsentData,
-    Argument,
     Misspelling,
+    UnknownArgument,
     tool_meant_by,
 )
 
@@ -53,12 +53,12 @@ class References:
             meant = {name: near_miss(name, offered, 0.75) for name in names}
         else:
             return None
-        slips = frozenset(
+        typos = frozenset(
             Misspelling(place, str(value.path[-1]), name, right)
             for name, right in meant.items()
             if right and right not in names
         )
-        return Value(tools=names if value.path == _TOOL else None, false=slips)
+        return Value(tools=names if value.path == _TOOL else None, false=typos)
 
     def _schema(self, path: Path) -> JsonObject:
         schema = self._input_schema if path[0] == "input" else {}
@@ -69,17 +69,17 @@ class References:
 
     def _absent_field(self, path: Path, name: str, place: str) -> Slips:
         if path == _ARGS:
-            return frozenset({Argument(place, name)})
+            return frozenset({UnknownArgument(place, name)})
         fields = self._schema(path).get("properties", {})
         meant = None if name in fields else closest(name.lower(), fields, 0.75)
         return frozenset({Misspelling(place, "field", name, meant)}) if meant else NONE
 
-    def _with_absent_data(self, slips: Slips, keys: tuple[str, ...], place: str) -> Slips:
+    def _with_absent_data(self, typos: Slips, keys: tuple[str, ...], place: str) -> Slips:
         if self._data is None or keys[0] in RESERVED or self._rules.lie_under(("data", *keys)):
-            return slips
-        for slip in slips:
-            if isinstance(slip, AbsentData) and slip.written == keys[:-1]:
-                return slips - {slip} | {replace(slip, written=keys)}
+            return typos
+        for typo in typos:
+            if isinstance(typo, AbsentData) and typo.written == keys[:-1]:
+                return typos - {typo} | {replace(typo, written=keys)}
         parent: Any = self._data
         for key in keys[:-1]:
             if isinstance(parent, dict) and key in parent:
@@ -87,8 +87,8 @@ class References:
             elif self._rules.lie_under(("data", *keys[:-1])):
                 parent = {}
             else:
-                return slips
+                return typos
         present = parent if isinstance(parent, dict) else {}
         if keys[-1] in present or isinstance(parent, list):
-            return slips
-        return slips | {AbsentData(place, keys, keys, closest(keys[-1], present, 0.75))}
+            return typos
+        return typos | {AbsentData(place, keys, keys, closest(keys[-1], present, 0.75))}

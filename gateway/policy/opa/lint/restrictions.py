@@ -14,7 +14,7 @@ from gateway.policy.opa.lint import effects
 from gateway.policy.opa.lint.effects import NONE, Slips, Value, computed_from, negation, union
 from gateway.policy.opa.lint.mistakes import CUSTOM
 from gateway.policy.opa.lint.references import References
-from gateway.policy.opa.lint.syntax import Definition, Path, Rules, path_of, values_in
+from gateway.policy.opa.lint.syntax import Path, RuleDefinition, Rules, path_of, values_in
 from gateway.policy.opa.lint.typos import SOME_TOOLS, AbsentData, Slip, both
 
 _EQUALS = ("equal", "eq")
@@ -32,17 +32,17 @@ def switched_off(
     for verdict in ("deny", "ask"):
         for definition in rules.at(("data", *CUSTOM.split("."), verdict)):
             with suppress(RecursionError):
-                slips = follower.define(definition, ()).undefined
-                found += [(verdict, slip) for slip in sorted(slips, key=repr)]
-    for verdict, slip in found:
-        excused = isinstance(slip, AbsentData) and slip.keys in follower.may_be_absent
-        if not excused and (problem := slip.problem()):
-            yield f"{slip.place}: this switches `{verdict}` off: {problem}"
+                typos = follower.define(definition, ()).undefined
+                found += [(verdict, typo) for typo in sorted(typos, key=repr)]
+    for verdict, typo in found:
+        excused = isinstance(typo, AbsentData) and typo.keys in follower.may_be_absent
+        if not excused and (problem := typo.problem()):
+            yield f"{typo.place}: this switches `{verdict}` off: {problem}"
 
 
 @dataclass(slots=True)
 class _Scope:
-    definition: Definition
+    definition: RuleDefinition
     variables: dict[str, Value] = field(default_factory=dict)
 
     def place(self, node: JsonObject) -> str:
@@ -66,7 +66,7 @@ class _Follower:
         self._references = references
         self._rule = cache(self._rule_afresh)
 
-    def define(self, definition: Definition, arguments: Sequence[Value]) -> Value:
+    def define(self, definition: RuleDefinition, arguments: Sequence[Value]) -> Value:
         scope, head = _Scope(definition), definition.rule["head"]
         for pattern, argument in zip(head.get("args", ()), arguments, strict=False):
             scope.bind(pattern, argument)
@@ -133,8 +133,8 @@ class _Follower:
         self._excuse(value.failing)
         return negation(value)
 
-    def _excuse(self, slips: Slips) -> None:
-        self.may_be_absent |= {slip.keys for slip in slips if isinstance(slip, AbsentData)}
+    def _excuse(self, typos: Slips) -> None:
+        self.may_be_absent |= {typo.keys for typo in typos if isinstance(typo, AbsentData)}
 
     def _some(self, symbol: JsonObject, scope: _Scope) -> Value:
         if symbol["type"] != "call":
@@ -260,24 +260,24 @@ def _name(operator: JsonObject) -> str:
     return ".".join(map(str, path_of(operator["value"])))
 
 
-def _has_fallback(definition: Definition) -> bool:
+def _has_fallback(definition: RuleDefinition) -> bool:
     rule = definition.rule
     if rule.get("default"):
         return rule["head"]["value"]["value"] is not False
     return "else" in rule
 
 
-def _any_of(definitions: Sequence[Definition], values: Sequence[Value]) -> Value:
+def _any_of(definitions: Sequence[RuleDefinition], values: Sequence[Value]) -> Value:
     """A rule with several definitions, where one may stand in for another."""
     spelt = set(values_in([each.rule for each in definitions], "string"))
-    none_holds = all(any(isinstance(slip, AbsentData) for slip in each.failing) for each in values)
+    none_holds = all(any(isinstance(typo, AbsentData) for typo in each.failing) for each in values)
     kept = NONE
     for definition, value in zip(definitions, values, strict=True):
         another_spelling = spelt if len(definition.rule["body"]) == 1 else ()
         kept |= effects.optional(
-            slip
-            for slip in value.failing
-            if (none_holds if isinstance(slip, AbsentData) else slip.meant not in another_spelling)
+            typo
+            for typo in value.failing
+            if (none_holds if isinstance(typo, AbsentData) else typo.meant not in another_spelling)
         )
     tools = [value.tools for value in values if value.tools]
     either = frozenset[str]().union(*tools) if len(tools) == len(values) else SOME_TOOLS

@@ -12,7 +12,7 @@ Path = tuple[str | None, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Definition:
+class RuleDefinition:
     """One of the definitions of a rule, with what its file gives names to."""
 
     file: str
@@ -24,16 +24,18 @@ class Definition:
 class Rules:
     def __init__(self, modules: Mapping[str, JsonObject]) -> None:
         """`modules` has the output of `opa parse` for each file."""
-        self._definitions: dict[Path, list[Definition]] = defaultdict(list)
+        self._definitions: dict[Path, list[RuleDefinition]] = defaultdict(list)
         for file, module in modules.items():
             package = path_of(module["package"]["path"])
             imports = dict(map(_import, module.get("imports", ())))
             for rule in module.get("rules", ()):
                 name = fixed_start(path_of(rule["head"]["ref"]))
-                self._definitions[package + name].append(Definition(file, package, imports, rule))
+                self._definitions[package + name].append(
+                    RuleDefinition(file, package, imports, rule)
+                )
         self._starts = {path[:end] for path in self._definitions for end in range(len(path) + 1)}
 
-    def at(self, path: Path) -> list[Definition]:
+    def at(self, path: Path) -> list[RuleDefinition]:
         return self._definitions.get(path, [])
 
     def lie_under(self, path: Path) -> bool:

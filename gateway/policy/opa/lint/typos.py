@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from gateway.core.near_misses import closest, near_miss
-from gateway.core.tools.call import OUTSIDE_PREFIX
+from gateway.core.tools.call import UPSTREAM_PREFIX
 from gateway.core.tools.inputs import OWN_TOOLS
 
 ARGUMENTS_OF = {
@@ -16,7 +16,7 @@ ARGUMENTS = frozenset[str]().union(*ARGUMENTS_OF.values())
 # The tools that a condition holds for. None if it says nothing of the tool.
 Tools = frozenset[str] | None
 # It picks tools in a way that cannot be followed, so they may be an MCP server's.
-SOME_TOOLS = frozenset({OUTSIDE_PREFIX})
+SOME_TOOLS = frozenset({UPSTREAM_PREFIX})
 # A near miss of a shorter name is often a word of its own, such as `patch` or `page`.
 _DISTINCTIVE = 6
 
@@ -61,7 +61,7 @@ class AbsentData:
 
 
 @dataclass(frozen=True, slots=True)
-class Argument:
+class UnknownArgument:
     """A field of `input.args`. Whether it is a slip depends on the tools that its rule is for."""
 
     place: str
@@ -80,7 +80,7 @@ class Argument:
         alike = len(meant) >= _DISTINCTIVE and meant[0] == self.name[0].lower() and not variant
         return closest(self.name.lower(), [meant], 0.8) if alike else None
 
-    def within(self, tools: Tools) -> "Argument":
+    def within(self, tools: Tools) -> "UnknownArgument":
         return replace(self, tools=both(self.tools, tools))
 
     def problem(self) -> str | None:
@@ -97,13 +97,13 @@ class Argument:
         return f"no field `{self.name}` in {' or '.join(sorted(self.tools))}; {fix}"
 
 
-Slip = Misspelling | AbsentData | Argument
+Slip = Misspelling | AbsentData | UnknownArgument
 
 
 def tool_meant_by(name: str) -> str | None:
     """None for a real tool, and for one that is merely foreign, such as `TodoWrite`."""
-    if name in ARGUMENTS_OF or name.startswith(OUTSIDE_PREFIX):
+    if name in ARGUMENTS_OF or name.startswith(UPSTREAM_PREFIX):
         return None
     if prefix := re.match(r"mcp[\W_]+", name, re.IGNORECASE):
-        return OUTSIDE_PREFIX + re.sub(r"[:/]+", "__", name[prefix.end() :])
+        return UPSTREAM_PREFIX + re.sub(r"[:/]+", "__", name[prefix.end() :])
     return near_miss(name.partition("(")[0], ARGUMENTS_OF, 0.75)

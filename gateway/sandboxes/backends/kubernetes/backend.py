@@ -24,7 +24,7 @@ from gateway.sandboxes.backends.kubernetes.claims import Claims
 from gateway.sandboxes.backends.kubernetes.isolation import Isolation, open_isolation
 from gateway.sandboxes.backends.kubernetes.pods import start_pod
 from gateway.sandboxes.config import SandboxConfig
-from gateway.sandboxes.ownership import Tenure
+from gateway.sandboxes.ownership import Ownership
 
 # Whoever started a job has given up on it by then.
 _JOB_MARGIN = timedelta(minutes=2)
@@ -32,7 +32,7 @@ _JOB_MARGIN = timedelta(minutes=2)
 
 @asynccontextmanager
 async def open_kubernetes(
-    config: SandboxConfig, files: OperatorFiles, gateway_id: str, tenure: Tenure
+    config: SandboxConfig, files: OperatorFiles, gateway_id: str, ownership: Ownership
 ) -> AsyncIterator[tuple["KubernetesBackend", Claims]]:
     if files.workspaces:
         raise ConfigError(
@@ -46,20 +46,25 @@ async def open_kubernetes(
             open_isolation(api, config, gateway_id) as isolation,
             aclosing(Claims(api, isolation, config, gateway_id)) as claims,
         ):
-            yield KubernetesBackend(api, isolation, config, gateway_id, tenure), claims
+            yield KubernetesBackend(api, isolation, config, gateway_id, ownership), claims
 
 
 class KubernetesBackend:
     """Implements `Backend`."""
 
     def __init__(
-        self, api: Api, isolation: Isolation, config: SandboxConfig, gateway_id: str, tenure: Tenure
+        self,
+        api: Api,
+        isolation: Isolation,
+        config: SandboxConfig,
+        gateway_id: str,
+        ownership: Ownership,
     ) -> None:
         self._api = api
         self._isolation = isolation
         self._job_life = timedelta(seconds=config.kubernetes.start_timeout_s) + _JOB_MARGIN
         self._gateway_id = gateway_id
-        self._tenure = tenure
+        self._ownership = ownership
 
     async def prepare(self, config: SandboxConfig) -> None:
         await self._isolation.require()
@@ -80,8 +85,8 @@ class KubernetesBackend:
 
     async def _open_channel(self, pod: JsonObject) -> Attachment:
         session_id = pod["metadata"]["labels"][SESSION_LABEL]
-        on_takeover = functools.partial(self._tenure.lose, session_id)
-        epoch = self._tenure.epoch(session_id)
+        on_takeover = functools.partial(self._ownership.lose, session_id)
+        epoch = self._ownership.epoch(session_id)
         channel = PodChannel(self._api, pod["metadata"]["name"], epoch, on_takeover)
         await channel.open()
         return channel

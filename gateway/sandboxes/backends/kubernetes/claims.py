@@ -20,8 +20,8 @@ from gateway.sandboxes.backends.kubernetes.api import Api
 from gateway.sandboxes.backends.kubernetes.isolation import Isolation
 from gateway.sandboxes.backends.kubernetes.pods import job_name, run_job
 from gateway.sandboxes.config import SandboxConfig
-from gateway.sandboxes.mounts.base_mounts import Ground
-from gateway.sandboxes.mounts.tracker import Layout
+from gateway.sandboxes.mounts.base_mounts import BaseMounts
+from gateway.sandboxes.mounts.tracker import MountSet
 
 log = structlog.get_logger()
 
@@ -31,18 +31,18 @@ _REMOVE = '[ ! -e "$1" ] || { chmod -R u+rwx "$1"; rm -rf "$1"; }'
 _CLEANUPS_AT_ONCE = 8
 
 
-class ClaimView:
+class ClaimMountTracker:
     """Implements `View`. Its mounts depend on the rules alone."""
 
     def __init__(
-        self, ground: Ground, rules: BoundaryRules, layout: Layout, isolation: Isolation
+        self, base: BaseMounts, rules: BoundaryRules, mount_set: MountSet, isolation: Isolation
     ) -> None:
-        self.ground = ground
+        self.base = base
         self.rules = rules
         self.lost: str | None = None
         self.missed = False
         self.on_change: Callable[[], None] = lambda: None
-        self._layout = layout
+        self._mount_set = mount_set
         self._isolation = isolation
         self._held = False
 
@@ -50,12 +50,12 @@ class ClaimView:
     def unchanged(self) -> bool:
         return not self._isolation.breached
 
-    async def layout(self) -> Layout:
+    async def mount_set(self) -> MountSet:
         if self._held and self._isolation.breached:
             raise Unavailable("The cluster no longer keeps sandboxes off the network.")
-        return self._layout
+        return self._mount_set
 
-    def hold(self, layout: Layout) -> None:
+    def hold(self, mount_set: MountSet) -> None:
         self._held = True
         self._isolation.breach_listeners.add(self._breached)
 
@@ -91,11 +91,11 @@ class Claims:
         advice = "Give every replica the same backend and namespace: the others have IDENTITY."
         return f"kubernetes/{self._config.kubernetes.namespace}", advice
 
-    async def view(
+    async def tracker(
         self, session: Session, rules: BoundaryRules, config: SandboxConfig
-    ) -> ClaimView:
+    ) -> ClaimMountTracker:
         claim = manifests.claim_name(self._gateway_id, session.workspace)
-        layout = Layout(
+        mount_set = MountSet(
             mounts=(
                 Mount(f"{claim}/workspace", WORKSPACE_ROOT, rules.workspace_read_only),
                 Mount(f"{claim}/homes/{session.id}", SANDBOX_HOME, read_only=False),
@@ -107,7 +107,7 @@ class Claims:
             unenforced=tuple(_unenforced(rules, config)),
         )
         user = User(config.kubernetes.user, config.kubernetes.user)
-        return ClaimView(Ground(user, (), (), ()), rules, layout, self._isolation)
+        return ClaimMountTracker(BaseMounts(user, (), (), ()), rules, mount_set, self._isolation)
 
     async def provide(self, session: Session, config: SandboxConfig) -> None:
         if cleanup := self._cleanups.get(session.id):

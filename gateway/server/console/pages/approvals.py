@@ -11,7 +11,7 @@ from gateway.core.values import Page
 from gateway.server.api.auth import ID_PATTERN
 from gateway.server.api.bodies import Id, IdFilter
 from gateway.server.console.auth import Fields, SignedIn
-from gateway.server.console.own_api import Refusal
+from gateway.server.console.own_api import ApiError
 from gateway.server.console.rendering import render, see
 
 router = APIRouter()
@@ -45,7 +45,7 @@ async def answer(request: Request, visitor: SignedIn, approval_id: Id, form: Fie
     }
     try:
         await visitor.api.post(Approval, path, body)
-    except Refusal as refusal:
+    except ApiError as refusal:
         found = await visitor.api.get(Approval, path)
         return await render(
             request, "approval", refusal.status, approval=found, problem=refusal.detail

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Request, Response
 from gateway.audit.chain import RecordedEvent
 from gateway.core.values import Page
 from gateway.server.console.auth import SignedIn, Visitor
-from gateway.server.console.own_api import Refusal
+from gateway.server.console.own_api import ApiError
 from gateway.server.console.rendering import render
 
 router = APIRouter()
@@ -25,7 +25,7 @@ async def record(request: Request, visitor: SignedIn, after: str | None = None) 
     query = {name: request.query_params.get(name, "").strip() for name in ("text", *_FILTERS)}
     try:
         page = await _search(visitor, after, **query)
-    except Refusal as refusal:
+    except ApiError as refusal:
         if refusal.status == 403:
             raise
         return await render(

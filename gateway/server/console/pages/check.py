@@ -14,7 +14,7 @@ from gateway.core.values import JsonObject, Page
 from gateway.server.api.auth import ID_PATTERN, require_role
 from gateway.server.api.bodies import IdFilter, NewCall
 from gateway.server.console.auth import Fields, SignedIn, Visitor
-from gateway.server.console.own_api import Refusal
+from gateway.server.console.own_api import ApiError
 from gateway.server.console.rendering import render
 
 router = APIRouter()
@@ -52,7 +52,7 @@ async def trial(request: Request, visitor: SignedIn, sent: Fields) -> Response:
     try:
         call = _call(form["tool"], form["text"])
         decision = await _check(visitor, form["session"], call)
-    except Refusal as refusal:
+    except ApiError as refusal:
         return await _page(request, visitor, form, refusal.status, problem=refusal.detail)
     return await _page(request, visitor, form, call=call, decision=decision)
 
@@ -64,9 +64,9 @@ def _call(tool: str, text: str) -> NewCall:
     try:
         return NewCall.model_validate(pydantic_core.from_json(text, allow_inf_nan=False))
     except pydantic_core.ValidationError:
-        raise Refusal(422, 'Expected {"tool": "…", "input": {…}}.') from None
+        raise ApiError(422, 'Expected {"tool": "…", "input": {…}}.') from None
     except ValueError as error:
-        raise Refusal(422, f"That is not valid JSON: {error}.") from None
+        raise ApiError(422, f"That is not valid JSON: {error}.") from None
 
 
 async def _check(visitor: Visitor, session_id: str, call: NewCall) -> Decision:

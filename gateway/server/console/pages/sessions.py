@@ -11,7 +11,7 @@ from gateway.core.calls import Call
 from gateway.core.values import Page
 from gateway.server.api.bodies import Id, IdFilter
 from gateway.server.console.auth import SignedIn, Visitor
-from gateway.server.console.own_api import Refusal
+from gateway.server.console.own_api import ApiError
 from gateway.server.console.pages.audit import events_for
 from gateway.server.console.rendering import render
 from gateway.server.console.traffic import Contact, contacts, contacts_of
@@ -46,7 +46,7 @@ async def timeline(
     session = await visitor.services.sessions.registry.view(visitor.principal, session_id)
     if session.ended_at is None:
         # The timeline is wanted most when the sandbox is in trouble.
-        with suppress(Refusal):
+        with suppress(ApiError):
             session = await visitor.api.get(SessionView, f"/sessions/{session_id}")
     page = await visitor.api.get(
         Page[Call], "/calls", session_id=session_id, after=after, limit=_PAGE, newest_first=True

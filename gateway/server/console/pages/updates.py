@@ -21,7 +21,7 @@ _WAIT_S = 20
 _SESSION_POLL_S = 2
 
 
-class Pulse(BaseModel):
+class Updates(BaseModel):
     approvals: int
     review: int
     # Differs whenever the page may have.
@@ -29,7 +29,7 @@ class Pulse(BaseModel):
 
 
 @router.get("/pulse")
-async def pulse(visitor: SignedIn, seen: str = "", session: IdFilter = None) -> Pulse:
+async def pulse(visitor: SignedIn, seen: str = "", session: IdFilter = None) -> Updates:
     """Waits for as long as the state is the one that was `seen`."""
     database = visitor.services.database
     signals = database.signals
@@ -43,7 +43,7 @@ async def pulse(visitor: SignedIn, seen: str = "", session: IdFilter = None) -> 
             await changes.wait(_SESSION_POLL_S if session else remaining_s)
 
 
-def _read(connection: Connection, visitor: Visitor, session_id: str | None) -> Pulse:
+def _read(connection: Connection, visitor: Visitor, session_id: str | None) -> Updates:
     who = visitor.principal
     uncertain = select(func.count(), func.max(calls.c.id)).where(
         calls.c.status.in_(UNCERTAIN), visible_to(who, calls)
@@ -58,4 +58,4 @@ def _read(connection: Connection, visitor: Visitor, session_id: str | None) -> P
     queue = tuple(connection.execute(pending).one()) if visitor.has_role("approver") else (0,)
     moment = connection.scalar(last_event) if session_id else None
     state = "/".join(map(str, (*queue, *review, moment)))
-    return Pulse(approvals=queue[0], review=review[0], state=state)
+    return Updates(approvals=queue[0], review=review[0], state=state)

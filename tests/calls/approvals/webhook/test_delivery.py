@@ -11,11 +11,11 @@ import pytest
 from sqlalchemy import select
 
 from gateway.audit.config import AuditConfig
-from gateway.audit.log import open_journal
+from gateway.audit.log import open_audit_log
 from gateway.audit.redaction import Redactor
 from gateway.calls.approvals.config import ApprovalsConfig
 from gateway.calls.approvals.webhook import outbox
-from gateway.calls.approvals.webhook.delivery import Courier, retry_delay_s
+from gateway.calls.approvals.webhook.delivery import DeliveryWorker, retry_delay_s
 from gateway.calls.approvals.webhook.messages import Message
 from gateway.calls.approvals.webhook.outbox import Outbox, enqueue
 from gateway.calls.approvals.webhook.receiver import open_receiver
@@ -38,8 +38,8 @@ def receiver():
 
 @pytest.fixture
 def connect(database_url, tmp_path):
-    journal = open_journal(AuditConfig(), tmp_path, Redactor())
-    return lambda: open_database(database_location(database_url, tmp_path), journal)
+    audit_log = open_audit_log(AuditConfig(), tmp_path, Redactor())
+    return lambda: open_database(database_location(database_url, tmp_path), audit_log)
 
 
 @pytest.fixture
@@ -49,21 +49,21 @@ async def database(connect):
 
 
 @pytest.fixture
-def courier(receiver, tmp_path):
+def delivery(receiver, tmp_path):
     @asynccontextmanager
     async def running(database):
         config = ApprovalsConfig(webhook_url=receiver.url)
         async with (
             open_receiver(config, tmp_path, Redactor()) as far_side,
-            in_background(Courier(database, far_side).run()),
+            in_background(DeliveryWorker(database, far_side).run()),
         ):
             yield
 
     return running
 
 
-async def queue(database, subject, kind="first", life=HOUR):
-    message = Message(subject, {"type": kind, "subject": subject}, now() + life)
+async def queue(database, subject, kind="first", lifetime=HOUR):
+    message = Message(subject, {"type": kind, "subject": subject}, now() + lifetime)
     await database.write(lambda transaction: enqueue(transaction, message))
 
 
@@ -90,14 +90,14 @@ async def test_a_message_is_kept_only_if_its_change_commits(database):
 
 
 async def test_three_replicas_deliver_each_message_once_and_in_order(
-    connect, database, courier, receiver
+    connect, database, delivery, receiver
 ):
     subjects = [f"apr_{number}" for number in range(25)]
     for kind in ("first", "second"):
         await asyncio.gather(*(queue(database, subject, kind) for subject in subjects))
     async with AsyncExitStack() as stack:
         replicas = [await stack.enter_async_context(connect()) for _ in range(3)]
-        await asyncio.gather(*(stack.enter_async_context(courier(each)) for each in replicas))
+        await asyncio.gather(*(stack.enter_async_context(delivery(each)) for each in replicas))
         await emptied(database)
     for subject in subjects:
         kinds = [post.json["type"] for post in receiver.posts if post.json["subject"] == subject]
@@ -105,14 +105,14 @@ async def test_three_replicas_deliver_each_message_once_and_in_order(
 
 
 async def test_order_holds_when_a_replicas_clock_is_behind(
-    database, courier, receiver, monkeypatch
+    database, delivery, receiver, monkeypatch
 ):
     ids = iter(["msg_3", "msg_2", "msg_1"])
     monkeypatch.setattr(outbox, "new_id", lambda prefix: next(ids))
     kinds = ["first", "second", "third"]
     for kind in kinds:
         await queue(database, "apr_1", kind)
-    async with courier(database):
+    async with delivery(database):
         await emptied(database)
     assert [post.json["type"] for post in receiver.posts] == kinds
 
@@ -131,29 +131,29 @@ async def test_one_replica_wins_a_claim_and_a_dead_ones_claim_runs_out(connect, 
         assert await one.upcoming(10) == [taken]
 
 
-async def test_a_failure_is_retried_under_the_same_id(database, courier, receiver):
+async def test_a_failure_is_retried_under_the_same_id(database, delivery, receiver):
     statuses = iter([500, 200])
     receiver.reply = lambda post: (next(statuses), {}, None)
-    async with courier(database):
+    async with delivery(database):
         await queue(database, "apr_1")
         await emptied(database)
     assert list(Counter(post.headers["webhook-id"] for post in receiver.posts).values()) == [2]
 
 
 @pytest.mark.parametrize(
-    ("status", "life"), [(410, HOUR), (500, timedelta(seconds=0.5))], ids=["gone", "expired"]
+    ("status", "lifetime"), [(410, HOUR), (500, timedelta(seconds=0.5))], ids=["gone", "expired"]
 )
-async def test_a_message_is_given_up(database, courier, receiver, status, life):
+async def test_a_message_is_given_up(database, delivery, receiver, status, lifetime):
     receiver.answer_with(status)
-    async with courier(database):
-        await queue(database, "apr_1", life=life)
+    async with delivery(database):
+        await queue(database, "apr_1", lifetime=lifetime)
         await emptied(database)
     assert len(receiver.posts) == 1
 
 
-async def test_retry_after_is_heeded_until_news_replaces_the_message(database, courier, receiver):
+async def test_retry_after_is_heeded_until_news_replaces_the_message(database, delivery, receiver):
     receiver.answer_with(429, {"retry-after": 250})
-    async with courier(database):
+    async with delivery(database):
         await queue(database, "apr_1")
         [row] = await waiting(database, lambda rows: rows[0].attempts and not rows[0].sending)
         assert row.due_at.timestamp() >= receiver.posts[0].at + 250
@@ -163,10 +163,10 @@ async def test_retry_after_is_heeded_until_news_replaces_the_message(database, c
     assert [post.json["type"] for post in receiver.posts] == ["first", "second"]
 
 
-async def test_stopping_hands_back_what_was_on_its_way(database, courier, receiver):
+async def test_stopping_hands_back_what_was_on_its_way(database, delivery, receiver):
     released = threading.Event()
     receiver.reply = lambda post: (released.wait(PATIENCE_S) and 200, {}, None)
-    async with courier(database):
+    async with delivery(database):
         await queue(database, "apr_1")
         await asyncio.to_thread(eventually, lambda: receiver.posts)
     released.set()

@@ -2,21 +2,21 @@ import pytest
 
 from gateway.core.bundled import POLICIES_DIR
 from gateway.core.errors import ConfigError
-from gateway.policy.opa.lint.linter import Vetter
+from gateway.policy.opa.lint.linter import Linter
 
 CUSTOM = "package callgate.custom\n\n"
 RULE = 'deny contains "no" if input.tool == "Bash"\n'
 SENDS = CUSTOM + 'deny contains "no" if http.send({"method": "GET", "url": input.host})'
-VETTER = Vetter(())
+VETTER = Linter(())
 
 
 @pytest.fixture
-def vet(tmp_path):
-    async def run(files, vetter=VETTER):
+def lint(tmp_path):
+    async def run(files, linter=VETTER):
         for name, content in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return await vetter.vet(tmp_path)
+        return await linter.lint(tmp_path)
 
     return run
 
@@ -51,9 +51,9 @@ def vet(tmp_path):
         ("callgate/d.json", '{"main": 1}', "d.json: data.callgate is reserved"),
     ],
 )
-async def test_a_mistake_is_refused_with_its_place(vet, tmp_path, name, content, message):
+async def test_a_mistake_is_refused_with_its_place(lint, tmp_path, name, content, message):
     with pytest.raises(ConfigError, match=message) as refusal:
-        await vet({name: content})
+        await lint({name: content})
     assert refusal.value.detail.startswith(str(tmp_path))
 
 
@@ -67,51 +67,51 @@ async def test_a_mistake_is_refused_with_its_place(vet, tmp_path, name, content,
         (RULE + 'violation contains "no"', "nothing reads `violation`"),
     ],
 )
-async def test_a_slip_that_lifts_no_restriction_is_a_warning(vet, rule, advice):
-    [warning] = (await vet({"p.rego": CUSTOM + rule})).warnings
+async def test_a_slip_that_lifts_no_restriction_is_a_warning(lint, rule, advice):
+    [warning] = (await lint({"p.rego": CUSTOM + rule})).warnings
     assert advice in warning
 
 
-async def test_a_bom_and_crlf_give_the_same_revision(vet):
-    clean = await vet({"p.rego": CUSTOM + RULE, "d.yaml": "a: 1\n"})
+async def test_a_bom_and_crlf_give_the_same_revision(lint):
+    clean = await lint({"p.rego": CUSTOM + RULE, "d.yaml": "a: 1\n"})
     windows = "\ufeff" + (CUSTOM + RULE).replace("\n", "\r\n")
-    saved = await vet({"p.rego": windows, "d.yaml": "\ufeffa: 1\r\n", ".#p.rego": "a lock"})
+    saved = await lint({"p.rego": windows, "d.yaml": "\ufeffa: 1\r\n", ".#p.rego": "a lock"})
     assert saved.bundle.revision == clean.bundle.revision
 
 
-async def test_helpers_annotations_and_data_load(vet):
-    vetted = await vet(
+async def test_helpers_annotations_and_data_load(lint):
+    linted = await lint(
         {
             "p.rego": "# METADATA\n# title: Ours\n" + CUSTOM + "deny contains data.lib.deny[_]",
             "lib/lib.rego": "# METADATA\n# scope: subpackages\npackage lib\n" + RULE,
             "lists/hosts.yaml": "until: 2030-01-01",
         }
     )
-    assert vetted.warnings == ()
-    assert vetted.bundle.data["lists"] == {"until": "2030-01-01"}
+    assert linted.warnings == ()
+    assert linted.bundle.data["lists"] == {"until": "2030-01-01"}
 
 
-async def test_the_operator_may_allow_an_outward_builtin(vet):
-    assert (await vet({"p.rego": SENDS}, Vetter(["http.send"]))).custom_rules == {"deny"}
+async def test_the_operator_may_allow_an_outward_builtin(lint):
+    assert (await lint({"p.rego": SENDS}, Linter(["http.send"]))).custom_rules == {"deny"}
 
 
 async def test_a_missing_folder_is_named(tmp_path):
     with pytest.raises(ConfigError, match="absent: cannot read"):
-        await VETTER.vet(tmp_path / "absent")
+        await VETTER.lint(tmp_path / "absent")
 
 
-async def test_the_examples_load_together_without_a_warning(vet):
-    vetted = await vet({path.name: path.read_text() for path in POLICIES_DIR.glob("examples/*/*")})
-    assert (vetted.custom_rules, vetted.warnings) == ({"deny", "ask", "allow"}, ())
+async def test_the_examples_load_together_without_a_warning(lint):
+    linted = await lint({path.name: path.read_text() for path in POLICIES_DIR.glob("examples/*/*")})
+    assert (linted.custom_rules, linted.warnings) == ({"deny", "ask", "allow"}, ())
 
 
-async def test_data_may_be_added_to_but_not_replaced(vet):
-    vetted = await vet({"a.json": '{"lists": {"a": [1]}}', "lists/b.json": '{"b": [2]}'})
-    assert vetted.bundle.data["lists"] == {"a": [1], "b": [2]}
+async def test_data_may_be_added_to_but_not_replaced(lint):
+    linted = await lint({"a.json": '{"lists": {"a": [1]}}', "lists/b.json": '{"b": [2]}'})
+    assert linted.bundle.data["lists"] == {"a": [1], "b": [2]}
     with pytest.raises(ConfigError, match=r"c\.json: data\.lists\.a is already set"):
-        await vet({"lists/c.json": '{"a": []}'})
+        await lint({"lists/c.json": '{"a": []}'})
 
 
-async def test_data_may_not_shadow_a_rule(vet):
+async def test_data_may_not_shadow_a_rule(lint):
     with pytest.raises(ConfigError, match=r"lib\.rego:2: conflicting rule"):
-        await vet({"lib.rego": "package lib\nx := 1", "d.json": '{"lib": {"x": 2}}'})
+        await lint({"lib.rego": "package lib\nx := 1", "d.json": '{"lib": {"x": 2}}'})

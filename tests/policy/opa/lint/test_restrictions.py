@@ -6,7 +6,7 @@ import re
 import pytest
 
 from gateway.core.errors import ConfigError
-from gateway.policy.opa.lint.linter import Vetter
+from gateway.policy.opa.lint.linter import Linter
 from gateway.policy.opa.programs import find_opa, run_opa
 
 DATA = {"lists": {"hosts": ["a"], "unset": None}, "names": ["bash"]}
@@ -124,7 +124,7 @@ def write(tmp_path):
 async def test_a_slip_that_switches_deny_off_is_refused_with_its_line_and_fix(write, tmp_path):
     lines = write(SWITCHED_OFF)
     with pytest.raises(ConfigError) as refusal:
-        await Vetter(()).vet(tmp_path)
+        await Linter(()).lint(tmp_path)
     told = {}
     for problem in refusal.value.detail.splitlines():
         file, row = re.match(r".*/(\w+)\.rego:(\d+): this switches `deny` off", problem).groups()
@@ -148,19 +148,19 @@ async def test_opa_agrees_that_none_of_those_denies(write, tmp_path):
 
 async def test_what_is_foreign_guarded_or_harmless_loads(write, tmp_path):
     write(SOUND)
-    assert (await Vetter(()).vet(tmp_path)).custom_rules == {"deny", "allow"}
+    assert (await Linter(()).lint(tmp_path)).custom_rules == {"deny", "allow"}
 
 
 async def test_ask_is_held_to_the_same_and_an_edit_is_seen(tmp_path):
-    vetter, policy = Vetter(()), 'package callgate.custom\nask contains "x" if input.tool == "{}"'
+    linter, policy = Linter(()), 'package callgate.custom\nask contains "x" if input.tool == "{}"'
     (tmp_path / "p.rego").write_text(policy.format("Bash"))
-    await vetter.vet(tmp_path)
+    await linter.lint(tmp_path)
     (tmp_path / "p.rego").write_text(policy.format("bash"))
     with pytest.raises(ConfigError, match=r"p\.rego:2: this switches `ask` off"):
-        await vetter.vet(tmp_path)
+        await linter.lint(tmp_path)
 
 
 async def test_data_that_an_outside_server_may_hold_is_a_warning(write, tmp_path):
     write(["input.principal in data.banned"])
-    vetted = await Vetter((), outside_data=True).vet(tmp_path)
-    assert any("sets data.banned" in warning for warning in vetted.warnings)
+    linted = await Linter((), remote_data=True).lint(tmp_path)
+    assert any("sets data.banned" in warning for warning in linted.warnings)

@@ -1,11 +1,11 @@
-package callgate.cover_test
+package callgate.allowances_test
 
-import data.callgate.cover
+import data.callgate.allowances
 import data.callgate.fixtures_test as fixtures
 
-_bases(mode, tool, part) := bases if {
+_bases(mode, tool, part) := allowed_by if {
 	question := fixtures.question(mode, tool, [part])
-	bases := cover.bases with input as question with data.callgate_documents as fixtures.documents
+	allowed_by := allowances.allowed_by with input as question with data.callgate_documents as fixtures.documents
 }
 
 test_a_rule_must_cover_a_symlink_and_its_target if {

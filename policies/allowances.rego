@@ -1,21 +1,21 @@
 # METADATA
 # description: Steps 3 and 4. What covers each part of a call; a part that nothing covers asks.
-package callgate.cover
+package callgate.allowances
 
 import data.callgate.operator
 import data.callgate.rules
 import data.callgate.shell
 
 # METADATA
-# description: One ground for each part. Its `basis` says what sort of thing covers it.
-grounds contains _cover(position, part) if {
+# description: One finding for each part. Its `basis` says what sort of thing covers it.
+findings contains _allowance(position, part) if {
 	some position, part in input.call.parts
 	part.kind != "inner"
 }
 
 # METADATA
-# description: The bases that the call relies on.
-bases contains ground.basis if some ground in grounds
+# description: The allowed_by that the call relies on.
+allowed_by contains finding.basis if some finding in findings
 
 # METADATA
 # description: Being read-only is what allows the command, so the sandbox should hold it to that.
@@ -29,9 +29,9 @@ only_for_reading if {
 
 only_for_reading if {
 	input.call.tool == "Bash"
-	"reading" in bases
-	every ground in grounds {
-		changes_nothing(input.call.parts[ground.part])
+	"reading" in allowed_by
+	every finding in findings {
+		changes_nothing(input.call.parts[finding.part])
 	}
 }
 
@@ -47,19 +47,19 @@ changes_nothing(part) if {
 	_is_scratch(part)
 }
 
-_cover(position, part) := _allowed(position, "hooks", "hook", input.hook.reason) if {
+_allowance(position, part) := _allowed(position, "hooks", "hook", input.hook.reason) if {
 	input.hook.verdict == "allow"
 } else := _citing(position, "settings", "settings", cited) if {
 	cited := _allowing_rule(input.rules, part)
-} else := object.union(ground, {"part": position, "basis": "settings"}) if {
+} else := object.union(finding, {"part": position, "basis": "settings"}) if {
 	input.call.operator
 	_fit_for_rego(part)
-	ground := operator.allows(position)
+	finding := operator.allows(position)
 } else := _allowed(position, "confirmation", "grant", "a person opened this host for the session") if {
 	part.kind in {"connect", "fetch"}
 	rules.opened(part.host)
-} else := _allowed(position, "mode", "mode", _mode_covers_all) if {
-	_mode_covers_all
+} else := _allowed(position, "mode", "mode", _mode_allows_all) if {
+	_mode_allows_all
 } else := _allowed(position, "mode", "scratch", "output may go to /tmp") if {
 	part.kind == "redirect"
 	_is_scratch(part)
@@ -130,7 +130,7 @@ _fit_for_rego(part) if {
 	shell.harmless_environment(part)
 }
 
-_mode_covers_all := "bypassPermissions mode allows it" if {
+_mode_allows_all := "bypassPermissions mode allows it" if {
 	rules.mode == "bypassPermissions"
 	input.call.tool != "Network"
 } else := "autoAllowBashIfSandboxed allows any command" if {
