@@ -13,18 +13,16 @@ from dataclasses import replace
 import structlog
 
 from gateway.core.boundary import Boundary, BoundaryRules, BoundarySource
-from gateway.core.errors import CallgateError, ConfigError, OutcomeUnknown, Unavailable
+from gateway.core.errors import CallgateError, OutcomeUnknown, Unavailable
 from gateway.core.health import Finding
 from gateway.core.network import ConnectionHandler
 from gateway.core.operator_files import OperatorFiles
 from gateway.core.sandbox import Sandbox
 from gateway.core.sessions import Session, Workspace
-from gateway.sandboxes.backends.base import SESSION_LABEL, SPARE_LABEL, Backend, Container
-from gateway.sandboxes.backends.docker.backend import open_docker
-from gateway.sandboxes.backends.volumes import Volumes
+from gateway.sandboxes.backends.base import SESSION_LABEL, SPARE_LABEL, Container
+from gateway.sandboxes.backends.registry import OpenBackend, open_configured_backend
 from gateway.sandboxes.config import SandboxConfig
 from gateway.sandboxes.launcher import Launcher, RunningSandbox
-from gateway.sandboxes.mounts.host_volumes import open_host_volumes
 from gateway.sandboxes.ownership import Ownership
 from gateway.sandboxes.pool import Pool, SessionTemplate
 from gateway.sandboxes.session_sandbox import SessionSandbox
@@ -47,6 +45,7 @@ async def open_sandboxes(
     connections: ConnectionHandler,
     profiles: Mapping[str, SandboxConfig] | None = None,
     lapsed: Callable[[str], bool] = lambda session_id: False,
+    open_backend: OpenBackend = open_configured_backend,
 ) -> AsyncIterator["SandboxManager"]:
     """Does not wait for the image. Leaving removes this replica's containers, but not the homes.
 
@@ -57,33 +56,12 @@ async def open_sandboxes(
     ownership = Ownership(replica[:16], lapsed)
     profiles = profiles or {}
     configs = (config, *profiles.values())
-    async with _open_backend(configs, files, gateway_id, ownership) as (backend, volumes):
+    async with open_backend(configs, files, gateway_id, ownership) as (backend, volumes):
         launcher = Launcher(backend, volumes, gateway_id, ownership, connections, config, profiles)
         shortest = min(each.idle_timeout_s for each in configs)
         manager = SandboxManager(launcher, rules, min(_TIDY_EVERY_S, shortest / 4))
         async with aclosing(manager):
             yield manager
-
-
-@asynccontextmanager
-async def _open_backend(
-    configs: Sequence[SandboxConfig], files: OperatorFiles, gateway_id: str, ownership: Ownership
-) -> AsyncIterator[tuple[Backend, Volumes]]:
-    if configs[0].backend == "kubernetes":
-        try:
-            from gateway.sandboxes.backends.kubernetes.backend import open_kubernetes
-        except ModuleNotFoundError as error:
-            raise ConfigError(
-                f"The Kubernetes backend needs {error.name}: install callgate[kubernetes]."
-            ) from error
-        async with open_kubernetes(configs[0], files, gateway_id, ownership) as opened:
-            yield opened
-        return
-    async with (
-        open_docker(configs[0], gateway_id) as engine,
-        open_host_volumes(engine, configs, files, gateway_id) as folders,
-    ):
-        yield engine, folders
 
 
 class SandboxManager:

@@ -36,6 +36,7 @@ from gateway.core.values import now
 from gateway.policy.authorizer import CallAuthorizer
 from gateway.policy.engine import PolicyEngine, open_policy
 from gateway.policy.transfer_authorizer import TransferAuthorizer
+from gateway.sandboxes.backends.registry import OpenBackend, open_configured_backend
 from gateway.sandboxes.egress.service import Egress, open_egress
 from gateway.sandboxes.manager import SandboxManager, open_sandboxes
 from gateway.server.api.forwarding import Forwarder, open_forwarder
@@ -85,11 +86,14 @@ class _Resources:
 
 @asynccontextmanager
 async def open_gateway(
-    config: Config, redactor: Redactor, own_url: str = ""
+    config: Config,
+    redactor: Redactor,
+    own_url: str = "",
+    open_backend: OpenBackend = open_configured_backend,
 ) -> AsyncIterator[Services]:
     """Raises ConfigError or Unavailable, with the cure, if the gateway cannot start."""
     async with AsyncExitStack() as stack:
-        resources = await _open_resources(stack, config, redactor, own_url)
+        resources = await _open_resources(stack, config, redactor, own_url, open_backend)
         services = _wire(stack, config, redactor, resources)
         stack.push_async_callback(services.calls.supervisor.stop)
         await _recover(stack, services, resources)
@@ -104,7 +108,11 @@ async def open_gateway(
 
 
 async def _open_resources(
-    stack: AsyncExitStack, config: Config, redactor: Redactor, own_url: str
+    stack: AsyncExitStack,
+    config: Config,
+    redactor: Redactor,
+    own_url: str,
+    open_backend: OpenBackend,
 ) -> _Resources:
     enter = stack.enter_async_context
     files = config.operator_files()
@@ -134,7 +142,9 @@ async def _open_resources(
         return lease is not None and lease.lapsed and session_id in registry.open
 
     sandboxes = await enter(
-        open_sandboxes(sandbox, files, installation, policy, connections, profiles, lapsed)
+        open_sandboxes(
+            sandbox, files, installation, policy, connections, profiles, lapsed, open_backend
+        )
     )
     if lease is not None:
         await require_same_storage(database, *sandboxes.storage_identity)
