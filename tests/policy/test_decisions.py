@@ -39,37 +39,37 @@ async def checker(tmp_path_factory):
         yield checker
 
 
-def explanations(request, verdict):
+def explanations(case, verdict):
     """The pairs of a stage and words in the reason, of which one must fit."""
-    rules = request["permissions"].get(verdict, [])
-    if special := EXPLANATIONS.get((request["why"], verdict)):
+    rules = case["permissions"].get(verdict, [])
+    if special := EXPLANATIONS.get((case["why"], verdict)):
         return [special]
     if verdict == "ask":
         return [("confirmation", "needs approval")]
     if verdict == "deny":
         return [("settings", f"denied by {rule} in") for rule in rules]
     by_mode = (
-        "only reads" if request["mode"] in ("default", "dontAsk") else f"{request['mode']} mode"
+        "only reads" if case["mode"] in ("default", "dontAsk") else f"{case['mode']} mode"
     )
     return [*(("settings", f"allowed by {rule} in") for rule in rules), ("mode", by_mode)]
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda request: next(iter(request["input"].values())))
-async def test_gives_the_right_verdict_for_the_right_reason(checker, request):
-    call = validate_call(request["tool"], request["input"])
-    authorization = await checker.authorize(call, request["mode"], **request["permissions"])
+@pytest.mark.parametrize("case", CASES, ids=lambda case: next(iter(case["input"].values())))
+async def test_gives_the_right_verdict_for_the_right_reason(checker, case):
+    call = validate_call(case["tool"], case["input"])
+    authorization = await checker.authorize(call, case["mode"], **case["permissions"])
     decision = authorization.decision
 
-    wanted = ("ask", "deny") if request["verdict"] == "not allow" else (request["verdict"],)
+    wanted = ("ask", "deny") if case["verdict"] == "not allow" else (case["verdict"],)
     assert decision.verdict in wanted, decision.reason
     assert any(
         decision.stage == stage and words in decision.reason
-        for stage, words in explanations(request, decision.verdict)
+        for stage, words in explanations(case, decision.verdict)
     ), (decision.stage, decision.reason)
     trace = {each.stage: each.verdict for each in decision.trace}
     assert list(trace) == ["hooks", "settings", "mode", "confirmation"]
     assert trace[decision.stage] == decision.verdict
 
-    session = checker.session(**request["permissions"])
+    session = checker.session(**case["permissions"])
     stored = json.loads(json.dumps(authorization.evidence))
     assert await checker.policy.replay(session, call, stored) == decision

@@ -28,7 +28,7 @@ def gateway(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("wish", "status"),
+    ("wanted", "status"),
     [
         ({"mode": "plan"}, 201),
         ({"settings": {"permissions": {"deny": ["Bash(rm:*)"], "ask": ["Read"]}}}, 201),

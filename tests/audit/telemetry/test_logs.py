@@ -24,7 +24,7 @@ async def main(state_dir, count):
     async with record.writer() as database:
         for _ in range(count):
             await database.record(Event("call.received", "default", details={"text": "x" * 4000}))
-    record.journal.log_head()
+    record.audit_log.log_head()
 
 asyncio.run(main(pathlib.Path(sys.argv[1]), int(sys.argv[2])))
 """

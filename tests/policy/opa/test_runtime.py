@@ -175,9 +175,9 @@ async def test_the_child_does_not_outlive_a_killed_gateway(tmp_path):
     script = """if True:
         import asyncio, pathlib, sys
         from gateway.policy.config import OpaConfig
-        from gateway.policy.opa import open_engine
+        from gateway.policy.opa import open_runtime
         async def main():
-            async with open_engine(OpaConfig(), pathlib.Path(sys.argv[1]), None):
+            async with open_runtime(OpaConfig(), pathlib.Path(sys.argv[1]), None):
                 print("ready", flush=True)
                 await asyncio.sleep(120)
         asyncio.run(main())"""

@@ -206,4 +206,4 @@ async def test_a_change_of_rules_hides_no_replacement_in_a_muted_folder(watches,
     if replaced:
         _save_by_rename(folders[0] / "a/k.pem")
     await slot.refresh(new.rules)
-    assert (slot.live is None) == replaced
+    assert (slot.running is None) == replaced
