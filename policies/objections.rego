@@ -35,19 +35,8 @@ findings contains {"verdict": "deny", "stage": "mode", "part": position, "reason
 	not allowances.changes_nothing(part)
 }
 
-findings contains {"verdict": "ask", "stage": "confirmation", "part": 0, "reason": _plan_needs_approval} if {
-	input.call.tool == "ExitPlanMode"
-}
-
-findings contains {"verdict": "ask", "stage": "confirmation", "part": 0, "reason": "only a person can open a host"} if {
-	input.call.tool == "RequestNetwork"
-}
-
-findings contains {"verdict": "ask", "stage": "confirmation", "part": 0, "reason": "only a person can connect it"} if {
-	input.call.tool == "ConnectServer"
-}
-
-_plan_needs_approval := "a person must approve the plan"
+# Some tools, such as ExitPlanMode, ask in every mode. The fact holds the reason.
+findings contains {"verdict": "ask", "stage": "confirmation", "part": 0, "reason": input.call.needs_person}
 
 _plan_only_reads := "plan mode allows only reading; present your plan with ExitPlanMode first"
 

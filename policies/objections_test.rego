@@ -27,7 +27,8 @@ test_plan_leaves_reading_alone if {
 	_findings(fixtures.question("plan", "Read", [fixtures.part("read", "read", ["/workspace/a"])])) == set()
 }
 
-test_connecting_a_server_asks_in_every_mode if {
-	some finding in _findings(fixtures.question("bypassPermissions", "ConnectServer", [{"kind": "other", "paths": []}]))
+test_a_tool_that_needs_a_person_asks_in_every_mode if {
+	question := fixtures.question("bypassPermissions", "ConnectServer", [{"kind": "other", "paths": []}])
+	some finding in _findings(object.union(question, {"call": {"needs_person": "only a person can connect it"}}))
 	[finding.verdict, finding.stage] == ["ask", "confirmation"]
 }

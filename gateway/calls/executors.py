@@ -56,13 +56,14 @@ class _GatewayExecutor:
 @dataclass(frozen=True, slots=True)
 class Executors:
     sandboxes: Sandboxes
-    # Every outside tool is under UPSTREAM_PREFIX.
     gateway_tools: Mapping[str, GatewayTool]
+    call_upstream: GatewayTool
 
-    def engage(self, session: Session, tool: str) -> AbstractAsyncContextManager[Executor]:
-        name = UPSTREAM_PREFIX if tool.startswith(UPSTREAM_PREFIX) else tool
-        if gateway_tool := self.gateway_tools.get(name):
-            return nullcontext(_GatewayExecutor(gateway_tool, session))
+    def for_tool(self, session: Session, tool: str) -> AbstractAsyncContextManager[Executor]:
+        if tool.startswith(UPSTREAM_PREFIX):
+            return nullcontext(_GatewayExecutor(self.call_upstream, session))
+        if tool in self.gateway_tools:
+            return nullcontext(_GatewayExecutor(self.gateway_tools[tool], session))
         return self.sandboxes.use(session)
 
     def rejoin(

@@ -6,8 +6,8 @@ import re
 
 from gateway.core.errors import InvalidInput
 from gateway.core.sessions import Workspace
+from gateway.core.tools.builtin import TOOLS
 from gateway.core.tools.call import ToolCall
-from gateway.core.tools.inputs import BUILT_IN
 
 KEY_FIELD = "Idempotency-Key"
 MAX_KEY_CHARACTERS = 255
@@ -33,7 +33,7 @@ def fingerprint(call: ToolCall, workspace: Workspace) -> str:
     """Leaves out what a restarted agent cannot repeat: its wording, and a fresh workspace."""
     effect = dict(call.input)
     # To an outside tool, a field of this name may be the whole point of the call.
-    if call.tool in BUILT_IN:
+    if call.tool in TOOLS:
         effect.pop("description", None)
     place = None if workspace.fresh else workspace.identity
     canonical = json.dumps([call.tool, effect, place], sort_keys=True)

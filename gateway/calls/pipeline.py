@@ -28,7 +28,9 @@ from gateway.core.decisions import Authorization, Stage
 from gateway.core.errors import CallgateError, NotFound, OutcomeUnknown, Unavailable
 from gateway.core.sandbox import KEY_VARIABLE, Attempt, Outcome
 from gateway.core.sessions import Session, ShellState
+from gateway.core.tools.builtin import action_of
 from gateway.core.tools.call import ToolResult
+from gateway.core.tools.spec import Action
 
 Value = TypeVar("Value")
 log = structlog.get_logger()
@@ -55,7 +57,7 @@ class PipelineDeps:
         self, session: Session, call: Authorization
     ) -> AbstractAsyncContextManager[None]:
         """Or two approvals for one file could both be checked before either is written."""
-        if call.target is None or call.call.tool not in ("Write", "Edit"):
+        if call.target is None or action_of(call.call.tool) is not Action.EDIT:
             return nullcontext()
         file = (session.tenant, session.workspace.identity, call.target)
         return self._writing.setdefault(file, asyncio.Lock())
@@ -192,7 +194,7 @@ class CallPipeline:
             confine_to_reading=authorization.confine_to_reading,
             env={KEY_VARIABLE: self.record.key} if self.record.key else {},
         )
-        async with self._parts.executors.engage(session, authorization.call.tool) as executor:
+        async with self._parts.executors.for_tool(session, authorization.call.tool) as executor:
             self.record = await self._transitions.start(self.record, ruling, executor.runner_id)
             self._ruling = None
             await self._parts.until_owner()

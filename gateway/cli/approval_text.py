@@ -8,6 +8,8 @@ from rich.text import Text
 
 from gateway.core.api_models import Approval
 from gateway.core.text import shorten, visible
+from gateway.core.tools.builtin import TOOLS, action_of
+from gateway.core.tools.spec import Action
 
 _BAR = "│ "
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan", "\\": "yellow"}
@@ -49,7 +51,8 @@ def _body(approval: Approval) -> Iterator[tuple[str, str]]:
         for line in approval.diff.removesuffix("\n").split("\n"):
             yield line, _DIFF_STYLES.get(line[:1], "")
         return
-    main = {"Bash": "command", "ExitPlanMode": "plan"}.get(approval.tool)
+    is_long = action_of(approval.tool) in (Action.SHELL, Action.EXIT_PLAN)
+    main = TOOLS[approval.tool].main_field if is_long else None
     if main is not None:
         yield from ((line, "") for line in given.pop(main).split("\n"))
     for name, value in given.items():

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-_PLAIN_TOOLS = ("Bash", "BashOutput", "KillShell", "Read", "Write", "Edit", "Glob", "Grep")
+from gateway.core.tools.builtin import TOOLS
 
 
 def may_change_tools(tool: str) -> bool:
-    return tool not in _PLAIN_TOOLS
+    return tool not in TOOLS or TOOLS[tool].runs_in != "sandbox"
 
 
 def update_tools(tools: list[Any], current: Sequence[Any], offered: set[str]) -> None:

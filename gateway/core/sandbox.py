@@ -32,6 +32,10 @@ class Attempt:
     # For an outside tool: the digest of the definition that was judged.
     definition: str | None = None
 
+    @property
+    def call_id(self) -> str:
+        return self.id.rpartition(".")[0]
+
 
 # A tool that runs in the gateway. Raises Unavailable only if it is certain that nothing was done.
 GatewayTool = Callable[[Session, Attempt], Awaitable[ToolResult]]

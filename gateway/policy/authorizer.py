@@ -14,6 +14,7 @@ from gateway.core.health import Finding
 from gateway.core.sandbox import Sandboxes
 from gateway.core.sessions import WORKSPACE_ROOT, Session
 from gateway.core.text import visible
+from gateway.core.tools.builtin import TOOLS
 from gateway.core.tools.call import UPSTREAM_PREFIX, DefinitionSource, ToolCall, ToolResult
 from gateway.policy.analysis import analyse_off_loop
 from gateway.policy.binding import bind
@@ -26,7 +27,7 @@ from gateway.policy.request import PolicyRequest
 from gateway.policy.resolved_paths import ResolvedPaths, resolve_paths, uses_of
 from gateway.policy.settings_cache import Compiled
 
-_ONLY_A_PERSON_ALLOWS = ("ExitPlanMode", "RequestNetwork", "ConnectServer")
+_ONLY_A_PERSON_ALLOWS = {name for name, spec in TOOLS.items() if spec.needs_person}
 _REDEFINED = "its server changed the tool's definition"
 
 log = structlog.get_logger()

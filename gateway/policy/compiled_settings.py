@@ -8,6 +8,7 @@ from gateway.core.boundary import BoundaryRules, Unsearched
 from gateway.core.operator_files import OperatorFiles
 from gateway.core.path_pattern import PathPattern
 from gateway.core.sessions import WORKSPACE_ROOT, Mode, Workspace
+from gateway.core.tools.builtin import TOOLS
 from gateway.core.values import JsonObject
 from gateway.policy.hooks import Hook
 from gateway.policy.protected import compile_guards
@@ -22,8 +23,7 @@ _SHELL_STILL_CAN = {
     "Read": "a program can still read files; deny Read(path) to mask one",
     "Write": "a program can still write files; deny Edit to make the workspace read-only",
 }
-# Glob shows only names, and a model cannot ask to read a file that it never hears of.
-_ASKED_BY: dict[Subject, tuple[Subject, ...]] = {"Glob": ("Glob",), "Grep": ("Grep", "read")}
+_SEARCH_TOOLS = [name for name, spec in TOOLS.items() if spec.searches]
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +85,7 @@ def join_layers(layers: Sequence[Layer], workspace: Workspace, files: OperatorFi
             operators_files=operators_files,
             edit_denied=tuple(pattern for pattern, _ in edit_denied),
             secrets=secrets,
-            unsearched={tool: _unsearched(tool, deny, ask, workspace) for tool in _ASKED_BY},
+            unsearched={tool: _unsearched(tool, deny, ask, workspace) for tool in _SEARCH_TOOLS},
             workspace_read_only=any(rule.names_whole("Edit") for rule in deny),
             additional_directories=folders,
             env={
@@ -146,11 +146,11 @@ def _unsearched(
     tool: Subject, deny: Sequence[Rule], ask: Sequence[Rule], workspace: Workspace
 ) -> Unsearched:
     """Rego judges the folder that a search names, and never sees the files in it."""
+    # Names stay visible under `ask Read(...)`: a model cannot ask for a file that it cannot find.
+    asked_by = (tool, "read") if TOOLS[tool].searches == "contents" else (tool,)
     return Unsearched(
         denied=tuple(pattern for pattern, _ in _for_mounts(deny, tool, workspace)),
-        asked=tuple(
-            pattern for by in _ASKED_BY[tool] for pattern, _ in _for_mounts(ask, by, workspace)
-        ),
+        asked=tuple(pattern for by in asked_by for pattern, _ in _for_mounts(ask, by, workspace)),
     )
 
 
@@ -162,7 +162,7 @@ def _unenforced(deny: Sequence[Rule], sparing: Collection[str]) -> Iterator[str]
         for tool, gap in _SHELL_STILL_CAN.items():
             if rule.names_whole(tool) and not (read_only and tool == "Write"):
                 yield f"{rule.text}: {gap}"
-        if rule.subject in ("Glob", "Grep"):
+        if rule.subject in TOOLS:
             yield f"{rule.text}: binds that tool alone; deny Read({rule.specifier}) to mask it"
         if rule.subject == "read" and rule.source in sparing:
             yield f"{rule.text}: masks no file that the operator made read-only, as hooks need them"

@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Iterable, Iterator
 
 from gateway.core.sessions import Session
+from gateway.core.tools.builtin import TOOLS
 from gateway.core.tools.call import ToolCall
 from gateway.core.values import JsonObject
 from gateway.policy.analysis import NETWORK, CallAnalysis, Effect, subject_name, tool_names
@@ -27,6 +28,8 @@ def call_facts(
         names |= {effect: names[effect] + tested for effect in ("deny", "ask")}
     parts = [_part_facts(part, call.tool, resolved_paths) for part in analysis.parts]
     facts = {"tool": call.tool, "names": names, "parts": parts, "opaque": analysis.opaque}
+    if call.tool in TOOLS and (reason := TOOLS[call.tool].needs_person):
+        facts["needs_person"] = reason
     return (
         facts | {"fixtures": dict.fromkeys(resolved_paths.fixtures, True)}
         if resolved_paths.fixtures
@@ -81,7 +84,7 @@ def operator_facts(
 
 
 def _part_facts(part: Effect, tool: str, resolved_paths: ResolvedPaths) -> JsonObject:
-    readers = ["read", tool] if tool in ("Glob", "Grep") else ["read"]
+    readers = ["read", tool] if tool in TOOLS and TOOLS[tool].governed_by else ["read"]
     facts: JsonObject = {
         "kind": part.kind,
         "paths": [

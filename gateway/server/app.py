@@ -28,10 +28,7 @@ from gateway.calls.service import Calls
 from gateway.calls.supervisor import Supervisor
 from gateway.calls.transitions import Transitions
 from gateway.core.identity import BUILT_IN_ROLES, Role
-from gateway.core.sandbox import Attempt, GatewayTool
-from gateway.core.sessions import Session
 from gateway.core.tasks import in_background, repeating
-from gateway.core.tools.call import UPSTREAM_PREFIX, ToolResult
 from gateway.core.values import now
 from gateway.policy.authorizer import CallAuthorizer
 from gateway.policy.engine import PolicyEngine, open_policy
@@ -53,9 +50,9 @@ from gateway.sessions.workspaces.transfers import Transfers
 from gateway.store.database import Database, open_database
 from gateway.store.engine import database_location, is_sqlite
 from gateway.store.shared_storage import require_same_storage
+from gateway.tools.builtin import ToolDeps, gateway_tools
 from gateway.tools.context.service import Contexts
 from gateway.tools.service import SessionTools
-from gateway.tools.session import session_changing_tools
 from gateway.tools.skills.service import Skills
 from gateway.tools.upstream.containers import Containers, ServerSessions, StdioRouter
 from gateway.tools.upstream.service import UpstreamServers
@@ -196,11 +193,12 @@ def _wire(stack: AsyncExitStack, config: Config, redactor: Redactor, using: _Res
     authorizer = CallAuthorizer(using.policy, sandboxes, grants, using.upstream)
     path_authorizer = TransferAuthorizer(using.policy, authorizer, grants)
     skills = Skills(config.skills, config.operator_files().workspaces, using.policy)
-    session_tools = SessionTools(using.policy, registry, using.upstream, skills)
+    session_tools = SessionTools(using.policy, using.upstream, skills)
     transitions = Transitions(
         Ledger(database), Approvals(database, config.approvals, using.webhook), registry
     )
-    executors = Executors(sandboxes, _gateway_tools(using, sessions, session_tools))
+    built_in = gateway_tools(ToolDeps(sessions, session_tools, using.egress))
+    executors = Executors(sandboxes, built_in, using.upstream.run)
     tracer = stack.enter_context(open_tracer())
     until_owner = using.lease.until_held if using.lease else _always_owner
     deps = PipelineDeps(transitions, authorizer, executors, using.egress.watch, until_owner)
@@ -270,27 +268,6 @@ def _sessions(config: Config, using: _Resources) -> Sessions:
         ),
         rejudge_connections=using.egress.rejudge,
     )
-
-
-def _gateway_tools(
-    using: _Resources, sessions: Sessions, session_tools: SessionTools
-) -> dict[str, GatewayTool]:
-    return {
-        "WebFetch": _web_fetch(using.egress),
-        **session_changing_tools(sessions),
-        "ToolSearch": session_tools.tool_search,
-        "ConnectServer": session_tools.connect_server,
-        "Skill": session_tools.skill,
-        UPSTREAM_PREFIX: using.upstream.run,
-    }
-
-
-def _web_fetch(egress: Egress) -> GatewayTool:
-    async def fetch(session: Session, attempt: Attempt) -> ToolResult:
-        call_id = attempt.id.rpartition(".")[0]
-        return await egress.fetch(session, attempt.call.input["url"], call_id)
-
-    return fetch
 
 
 async def _always_owner() -> None:

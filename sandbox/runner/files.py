@@ -9,17 +9,12 @@ from importlib import import_module
 from runner import WORKSPACE, Json, ToolError
 from runner.jobs import failure
 
-# Imported on first use: most workers only ever need one or two.
-_TOOLS = {
-    "transfer": ("runner.transfers", "step"),
-    "Read": ("runner.reading", "read"),
-    "Write": ("runner.editing", "write"),
-    "Edit": ("runner.editing", "edit"),
-    "preview": ("runner.previewing", "preview"),
-    "inspect": ("runner.inspecting", "inspect"),
-    "Glob": ("runner.globbing", "glob"),
-    "expand": ("runner.globbing", "expand"),
-    "Grep": ("runner.grepping", "grep"),
+# What the gateway asks for its own purposes. A tool call names its implementation itself.
+_OPERATIONS = {
+    "transfer": "transfers:step",
+    "preview": "previewing:preview",
+    "inspect": "inspecting:inspect",
+    "expand": "globbing:expand",
 }
 _PROTECTED = "is read-only in this sandbox. Change something else, or ask a person to change it."
 _EXPLANATIONS = {
@@ -36,11 +31,10 @@ _EXPLANATIONS = {
 
 
 def perform(request: Json) -> Json:
-    if request["tool"] not in _TOOLS:
-        return failure(f"{request['tool']} does not run in the sandbox.")
-    module, name = _TOOLS[request["tool"]]
+    module, name = (request.get("implementation") or _OPERATIONS[request["op"]]).split(":")
     try:
-        reply: Json = getattr(import_module(module), name)(request)
+        # Imported on first use: most workers only ever need one or two modules.
+        reply: Json = getattr(import_module(f"runner.{module}"), name)(request)
     except ToolError as error:
         return failure(str(error))
     except OSError as error:

@@ -60,11 +60,6 @@ class Server:
         self._transfers: dict[str, Workers] = {}
         self._stopped: str | None = None
         self._lost_mount: str | None = None
-        self._tools = {
-            "Bash": self._bash.bash,
-            "BashOutput": self._bash.bash_output,
-            "KillShell": self._bash.kill_shell,
-        }
         self._operations: dict[str, Callable[[int, Json], Json | None]] = {
             "configure": self._configure,
             "ping": lambda number, request: {},
@@ -181,12 +176,14 @@ class Server:
             lambda kind, data: self._stream_output(waiting, kind, data),
         )
         self._running[attempt_id] = (job, waiting)
+        module, name = request["implementation"].split(":")
         if attempt_id in self._attempts.interrupted_early:
             job.interrupt()
-        elif request["tool"] in self._tools:
-            _begin(self._tools[request["tool"]], job, request)
+        elif module == "bash":
+            # These share the shells and jobs of this process. Other tools run in a worker process.
+            _begin(getattr(self._bash, name), job, request)
         else:
-            if request["tool"] in ("Glob", "Grep") or "list_folder" in request["input"]:
+            if request.get("searches"):
                 own = self._setup["unsearched"].get(request["tool"], {})
                 request["denied"] = self._setup["read_denied"] + own.get("denied", [])
                 request["secrets"] = self._setup["secrets"]

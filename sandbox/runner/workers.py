@@ -16,7 +16,6 @@ from runner.pipes import PipeWriter
 
 _MAX_WORKERS = 4
 _SIZE_BYTES = 4
-_WRITING_TOOLS = ("Write", "Edit")
 
 
 class Workers:
@@ -38,10 +37,10 @@ class Workers:
         while True:
             self._workers = [worker for worker in self._workers if worker.alive]
             self._waiting = [entry for entry in self._waiting if not entry[0].done]
-            busy = [worker.tool for worker in self._workers if worker.tool]
-            # One write at a time, or parallel edits of one file would undo each other.
-            held = _WRITING_TOOLS if any(tool in _WRITING_TOOLS for tool in busy) else ()
-            ready = [entry for entry in self._waiting if entry[1]["tool"] not in held]
+            busy = [worker for worker in self._workers if worker.tool]
+            # One edit at a time, or parallel edits of one file would undo each other.
+            editing = any(worker.edits for worker in busy)
+            ready = [entry for entry in self._waiting if not (editing and entry[1].get("edits"))]
             if not ready or len(busy) >= _MAX_WORKERS:
                 return
             job, request = ready[0]
@@ -74,6 +73,7 @@ class Worker:
             self._fd = ours.detach()
         self.alive = True
         self.tool: str | None = None
+        self.edits = False
         self._machine = machine
         self._pool = pool
         self._job: Job | None = None
@@ -87,6 +87,7 @@ class Worker:
 
     def begin(self, job: Job, request: Json) -> None:
         self._job, self.tool = job, request["tool"]
+        self.edits = request.get("edits", False)
         job.interrupt = lambda: self.kill({"end": "interrupted"})
         os.kill(self.pid, signal.SIGCONT)  # A command may have stopped every process.
         self._unsent.append(_pack(request))
@@ -119,7 +120,7 @@ class Worker:
         self._pool.advance()
 
     def _expire(self) -> None:
-        if self.tool in _WRITING_TOOLS:
+        if self.edits:
             self.kill({"end": "timed_out"})
         else:
             self.kill(

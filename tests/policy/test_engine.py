@@ -12,7 +12,6 @@ from gateway.core.bundled import POLICIES_DIR
 from gateway.core.errors import ConfigError, Forbidden, InvalidInput, Unavailable
 from gateway.core.network import Destination
 from gateway.core.sessions import Mode
-from gateway.core.tools.inputs import BUILT_IN
 from gateway.policy.input import operator_input
 from gateway.policy.request import PolicyRequest
 from tests.support.policy import (
@@ -175,10 +174,9 @@ async def test_an_agents_carving_reopens_nothing_of_the_operators(policy):
 
 async def test_offers_every_tool_that_is_not_wholly_denied(policy):
     session = session_in(deny=["Bash", "Edit", "WebFetch(domain:a.test)", "mcp__db"], ask=["Read"])
-    offered = await policy.offered_tools(session, [*BUILT_IN, "mcp__db__query", "mcp__web__get"])
-    assert offered == [
-        *("Read", "Glob", "Grep", "WebFetch", "ExitPlanMode", "RequestNetwork", "mcp__web__get")
-    ]
+    denied = ["Bash", "BashOutput", "KillShell", "Write", "Edit", "mcp__db__query"]
+    kept = ["Read", "Glob", "Grep", "WebFetch", "ExitPlanMode", "RequestNetwork", "mcp__web__get"]
+    assert await policy.offered_tools(session, [*denied, *kept]) == kept
 
 
 async def test_the_boundary_follows_the_rules_and_the_mode(policy):

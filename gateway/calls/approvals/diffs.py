@@ -6,6 +6,7 @@ from gateway.core.errors import CallgateError
 from gateway.core.sandbox import Sandboxes
 from gateway.core.sessions import Session
 from gateway.core.text import shorten, visible
+from gateway.core.tools.builtin import TOOLS
 from gateway.core.tools.call import ToolCall
 
 _MAX_CHARACTERS = 200_000
@@ -17,7 +18,7 @@ async def diff_of(
 ) -> str | None:
     """Against the real file if the agent itself could read that; else from the input alone."""
     call, target = authorization.call, authorization.target
-    if call.tool not in ("Write", "Edit") or target is None:
+    if target is None or not TOOLS[call.tool].shows_diff:
         return None
     reading = ToolCall(tool="Read", input={"file_path": call.input["file_path"]})
     try:
@@ -38,7 +39,7 @@ async def diff_of(
 
 def _from_input(call: ToolCall, target: str, why: str) -> str:
     given = call.input
-    if call.tool == "Write":
+    if "content" in given:
         old, new, effect = "", given["content"], "This replaces all that it holds."
     else:
         old, new = given["old_string"], given["new_string"]

@@ -1,1 +1,1 @@
-"""The tools on offer: their schemas and the formats that models read them in."""
+"""Tool calls, and one `ToolSpec` for each built-in tool."""

@@ -7,8 +7,8 @@ from typing import Any, Literal
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
+from gateway.core.tools.builtin import TOOLS
 from gateway.core.tools.call import ToolDefinition
-from gateway.core.tools.inputs import OWN_TOOLS
 from gateway.core.values import JsonObject
 
 Format = Literal["anthropic", "openai", "mcp"]
@@ -40,7 +40,7 @@ def describe(model: type[BaseModel]) -> tuple[str, JsonObject]:
 
 
 def own_definition(tool: str) -> ToolDefinition:
-    return ToolDefinition(tool, *describe(OWN_TOOLS[tool]))
+    return ToolDefinition(tool, *describe(TOOLS[tool].input))
 
 
 def in_format(tool: ToolDefinition, format: Format) -> JsonObject:

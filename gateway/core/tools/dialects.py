@@ -7,7 +7,8 @@ from pydantic import Field, model_validator
 
 from gateway.core.errors import InvalidInput
 from gateway.core.sessions import WORKSPACE_ROOT
-from gateway.core.tools.inputs import Argument, Content, Count, ToolInput
+from gateway.core.tools.builtin import Argument, Content, Count
+from gateway.core.tools.spec import ToolInput
 from gateway.core.values import JsonObject
 
 Translation = tuple[str, JsonObject]

@@ -5,20 +5,20 @@ from pydantic import ValidationError
 from gateway.core.errors import InvalidInput
 from gateway.core.near_misses import closest
 from gateway.core.text import shorten
+from gateway.core.tools.builtin import TOOLS
 from gateway.core.tools.call import ToolCall
 from gateway.core.tools.dialects import DIALECTS
-from gateway.core.tools.inputs import BUILT_IN, OWN_TOOLS
 from gateway.core.values import JsonObject
 
 
 def validate_call(tool: str, raw_input: JsonObject) -> ToolCall:
     """Raises InvalidInput, naming the field. A null optional field counts as absent."""
-    if tool not in OWN_TOOLS and tool not in DIALECTS:
+    if tool not in TOOLS and tool not in DIALECTS:
         raise InvalidInput("tool", _unknown_tool(tool))
     try:
         if tool in DIALECTS:
             tool, raw_input = DIALECTS[tool](raw_input)
-        checked = OWN_TOOLS[tool].model_validate(raw_input)
+        checked = TOOLS[tool].input.model_validate(raw_input)
     except ValidationError as error:
         raise invalid_input(error, "input") from None
     return ToolCall(tool=tool, input=checked.model_dump(by_alias=True, exclude_none=True))
@@ -32,6 +32,7 @@ def invalid_input(error: ValidationError, *parents: str) -> InvalidInput:
 
 def _unknown_tool(tool: str) -> str:
     name = shorten(tool, 80)
-    close = closest(name.title(), OWN_TOOLS, 0.6)
-    advice = f"did you mean {close}?" if close else f"the tools are {', '.join(BUILT_IN)}"
+    close = closest(name.title(), TOOLS, 0.6)
+    usual = (name for name, spec in TOOLS.items() if not spec.is_loader)
+    advice = f"did you mean {close}?" if close else f"the tools are {', '.join(usual)}"
     return f"there is no tool {name!r}; {advice}"

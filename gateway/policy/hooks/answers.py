@@ -10,8 +10,8 @@ from pydantic import Field, ValidationError
 
 from gateway.core.errors import InvalidInput
 from gateway.core.text import shorten
+from gateway.core.tools.builtin import TOOLS
 from gateway.core.tools.call import ToolCall, ToolResult
-from gateway.core.tools.inputs import OWN_TOOLS
 from gateway.core.tools.validation import invalid_input, validate_call
 from gateway.core.values import Frozen, JsonObject
 from gateway.policy.config import HooksConfig
@@ -238,7 +238,7 @@ def _rewrite(call: ToolCall, new_input: JsonObject | None) -> ToolCall | None:
     if new_input is None:
         return None
     rewritten = ToolCall(tool=call.tool, input=new_input)
-    if call.tool in OWN_TOOLS:
+    if call.tool in TOOLS:
         try:
             rewritten = validate_call(call.tool, new_input)
         except InvalidInput as error:

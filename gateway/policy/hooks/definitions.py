@@ -12,7 +12,7 @@ from gateway.core.errors import ConfigError
 from gateway.core.hosts import url_host_port
 from gateway.core.near_misses import near_miss
 from gateway.core.text import shorten, visible
-from gateway.core.tools.inputs import BUILT_IN
+from gateway.core.tools.builtin import TOOLS
 from gateway.core.tools.validation import invalid_input
 from gateway.core.values import Frozen, JsonObject
 from gateway.policy.rules.names import tool_meant_by
@@ -223,7 +223,7 @@ def _matcher_advice(text: str, matcher: re.Pattern[str]) -> str | None:
     """For the first alternative that was plainly meant for a tool which the matcher misses."""
     for alternative in text.split("|"):
         parsed = re.fullmatch(r"[\s^(]*(\w+)\s*([(:].*|[)$\s]*)", alternative)
-        tool = parsed and (parsed[1] if parsed[1] in BUILT_IN else tool_meant_by(parsed[1]))
+        tool = parsed and (parsed[1] if parsed[1] in TOOLS else tool_meant_by(parsed[1]))
         if parsed and tool and not matcher.search(tool):
             if parsed[2].startswith(("(", ":")):
                 return "never matches: a matcher sees only the tool's name, so put the rule in `if`"

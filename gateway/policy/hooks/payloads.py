@@ -3,8 +3,9 @@
 import posixpath
 
 from gateway.core.sessions import SANDBOX_HOME, Session
+from gateway.core.tools.builtin import TOOLS, action_of
 from gateway.core.tools.call import ToolCall, ToolResult
-from gateway.core.tools.inputs import BUILT_IN
+from gateway.core.tools.spec import Action
 from gateway.core.values import JsonObject
 from gateway.policy.hooks.definitions import Event
 
@@ -33,7 +34,7 @@ def call_payload(event: Event, session: Session, call: ToolCall, call_id: str) -
 def shown_input(session: Session, call: ToolCall) -> JsonObject:
     """Hooks compare `file_path` as text, so it arrives absolute and without `..`."""
     path = call.input.get("file_path")
-    if call.tool not in BUILT_IN or not isinstance(path, str):
+    if call.tool not in TOOLS or not isinstance(path, str):
         return call.input
     if path == "~" or path.startswith("~/"):
         path = SANDBOX_HOME + path[1:]
@@ -45,7 +46,7 @@ def result_fields(call: ToolCall, result: ToolResult, ms: float) -> JsonObject:
     if result.is_error:
         return {"error": result.content, "is_interrupt": False, "duration_ms": round(ms)}
     response: JsonObject
-    if call.tool == "Bash":
+    if action_of(call.tool) is Action.SHELL:
         response = {"stdout": result.stdout, "stderr": result.stderr}
         response |= {"interrupted": False, "isImage": False}
     else:

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
+from gateway.core.tools.builtin import TOOLS, action_of
 from gateway.core.tools.call import UPSTREAM_PREFIX
-from gateway.core.tools.inputs import BUILT_IN
+from gateway.core.tools.spec import Action
 from gateway.policy.rules.domains import domain_pattern
 from gateway.policy.rules.index import Pattern
 from gateway.policy.rules.names import (
@@ -19,19 +19,18 @@ from gateway.policy.rules.paths import PathGlob, read_globs
 
 MAX_RULE_CHARACTERS = 20_000
 
-# What a rule is tried on. `proxy` is a host that only the shell may reach.
-Subject = Literal["tool", "command", "read", "edit", "Glob", "Grep", "host", "proxy"]
+# What a rule is matched against: "tool", "command", "read", "edit", "host", "proxy" (a host that
+# only the shell may reach), or the name of a tool such as Grep, for the paths that it reads.
+Subject = str
 
+# Rules such as `Grep(src/**)` apply to that tool alone, and `Read(src/**)` to all that read.
 _PATH_TOOLS: dict[str, Subject] = {
-    "Read": "read",
-    "Edit": "edit",
-    "Write": "edit",
-    "MultiEdit": "edit",
-    "NotebookEdit": "edit",
-    "Glob": "Glob",
-    "Grep": "Grep",
-}
-_PRIMARY_FIELDS = frozenset({"command", "file_path", "path", "url"})
+    name: "edit" if spec.action is Action.EDIT else name if spec.governed_by else "read"
+    for name, spec in TOOLS.items()
+    if spec.path_field
+} | {"MultiEdit": "edit", "NotebookEdit": "edit"}
+# `Tool(text)` is matched against the main field of these, so that field is no parameter.
+_WITH_SPECIFIER = (Action.SHELL, Action.READ, Action.EDIT, Action.FETCH)
 _RULE = re.compile(r"([\w*.-]+)\s*(?:\((.*)\))?", re.DOTALL | re.ASCII)
 _PARAMETER = re.compile(r"([\w-]+):\s*(.*)", re.DOTALL)
 _QUOTED_OR_ESCAPED = re.compile(r"""\\.|'[^']*'|"[^"]*\"""")
@@ -84,13 +83,13 @@ def read_rule(text: str, source: str, *, restricts: bool) -> Rule:
             raise ValueError("only a deny or ask rule can test a parameter")
         pattern = name_pattern(tool, f"{parameter[1]}:{parameter[2]}", restricts=True)
         return replace(rule, patterns=(pattern,), parameter=parameter[1])
-    if tool == "Bash":
+    if action_of(tool) is Action.SHELL:
         return replace(rule, subject="command")
-    if tool == "WebFetch":
+    if action_of(tool) is Action.FETCH:
         return _host_rule(rule, specifier)
     if (subject := _PATH_TOOLS.get(tool)) and (restricts or tool != "NotebookEdit"):
         return _path_rule(replace(rule, subject=subject), specifier, restricts)
-    if tool in BUILT_IN or tool.startswith(UPSTREAM_PREFIX) or "*" in tool:
+    if _has_parameters(tool) or tool.startswith(UPSTREAM_PREFIX) or "*" in tool:
         raise ValueError(f"write {tool} alone, or {tool}(parameter:value) to deny or ask")
     return replace(rule, patterns=(name_pattern(tool, specifier, restricts=restricts),))
 
@@ -142,17 +141,23 @@ def _closes_early(specifier: str) -> bool:
     return False
 
 
+def _has_parameters(tool: str) -> bool:
+    """Whether it is a built-in tool for which `Tool(a:b)` tests a field, and is not plain text."""
+    return tool in TOOLS and not (TOOLS[tool].is_loader or TOOLS[tool].name_field)
+
+
 def _parameter(tool: str, specifier: str) -> re.Match[str] | None:
     parsed = _PARAMETER.fullmatch(specifier)
     # `timeout` and `command` are programs as well as fields of Bash.
     if not parsed or (tool == "Bash" and specifier in ("timeout:*", "command:*")):
         return None
-    if tool not in BUILT_IN:
+    if not _has_parameters(tool):
         return parsed if tool.startswith(UPSTREAM_PREFIX) or "*" in tool else None
-    if parsed[1] not in {each.alias or name for name, each in BUILT_IN[tool].model_fields.items()}:
+    spec = TOOLS[tool]
+    if parsed[1] not in spec.fields:
         return None
-    if parsed[1] in _PRIMARY_FIELDS:
-        right = "domain:example.com" if tool == "WebFetch" else parsed[2]
+    if parsed[1] == spec.main_field and spec.action in _WITH_SPECIFIER:
+        right = "domain:example.com" if spec.action is Action.FETCH else parsed[2]
         raise ValueError(f"{parsed[1]} cannot be tested as a parameter; write {tool}({right})")
     return parsed
 

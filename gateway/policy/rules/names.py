@@ -6,8 +6,8 @@ They are tried on a call's names: `Tool`, and `Tool(param:value)` for each scala
 import re
 
 from gateway.core.near_misses import letters, near_miss
+from gateway.core.tools.builtin import TOOLS
 from gateway.core.tools.call import UPSTREAM_PREFIX
-from gateway.core.tools.inputs import OWN_TOOLS
 from gateway.policy.rules.index import GAP, Pattern, wildcard_pattern
 
 # What model providers accept. A longer name, or one that would clash, ends in `_` and a hash.
@@ -25,29 +25,18 @@ _FOREIGN_TOOLS = frozenset(
     )
 )
 _OUTSIDE_MISTYPED = re.compile(r"(?i)mcp[_.-]")
-# What other products, and people, call the tools that we have.
-_OTHER_NAMES = {
-    name: tool
-    for tool, names in {
-        "Bash": "shell sh terminal exec execute runshellcommand runcommand executecommand",
-        "Read": "readfile fileread readmanyfiles view viewfile",
-        "Write": "writefile filewrite createfile",
-        "Edit": "editfile fileedit applypatch strreplaceeditor strreplacebasededittool",
-        "WebFetch": "fetch network fetchurl",
-    }.items()
-    for name in names.split()
-}
+_OTHER_NAMES = {name: tool for tool, spec in TOOLS.items() for name in spec.other_names.split()}
 
 
 def is_own_tool(name: str) -> bool:
-    return name in OWN_TOOLS or name.startswith(UPSTREAM_PREFIX) or "*" in name
+    return name in TOOLS or name.startswith(UPSTREAM_PREFIX) or "*" in name
 
 
 def is_foreign_tool(name: str) -> bool:
     """One that we lack, as opposed to a mistyped name for one that we have."""
     if is_own_tool(name) or _OUTSIDE_MISTYPED.match(name):
         return False
-    if letters(name) in map(letters, _FOREIGN_TOOLS.difference(OWN_TOOLS)):
+    if letters(name) in map(letters, _FOREIGN_TOOLS.difference(TOOLS)):
         return True
     return name[0].isupper() and _meant(name) is None
 
@@ -74,7 +63,7 @@ def _meant(name: str) -> str | None:
     plain = letters(name)
     # A long name shares most of its letters with many that are no misspelling of it.
     cutoff = 0.75 if len(plain) < 7 else 0.85
-    return _OTHER_NAMES.get(plain) or near_miss(name, OWN_TOOLS, cutoff)
+    return _OTHER_NAMES.get(plain) or near_miss(name, TOOLS, cutoff)
 
 
 def name_pattern(tool: str, specifier: str | None = None, *, restricts: bool) -> Pattern:

@@ -10,7 +10,7 @@ from typing import Any
 
 from gateway.core.near_misses import closest, letters
 from gateway.core.text import shorten
-from gateway.core.tools.inputs import BUILT_IN
+from gateway.core.tools.builtin import TOOLS
 from gateway.core.values import JsonObject
 from gateway.policy.settings.document import BrokenSettings
 
@@ -69,7 +69,7 @@ _CLAUDE_CODE_KEYS = frozenset(
 _FORBIDDING = re.compile(r"(?i)deny|denied|block|disallow|forbid|prohibit|never|^ask")
 _OUR_SUBJECTS = re.compile(r"(?i)path|file|director|folder|command|tool|domain|host|read|write")
 _EFFECTS = ("allow", "ask", "deny")
-_TOOLS = {tool.lower(): tool for tool in BUILT_IN}
+_TOOLS = {tool.lower(): tool for tool, spec in TOOLS.items() if not spec.is_loader}
 
 
 def check_keys(document: JsonObject) -> Iterator[str]:

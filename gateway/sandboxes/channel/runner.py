@@ -8,8 +8,9 @@ from contextlib import contextmanager, suppress
 from gateway.core.binding import FileState
 from gateway.core.errors import CallgateError, OutcomeUnknown, Unavailable
 from gateway.core.sandbox import Attempt, HookExit, HookRun, Outcome, OutputListener, Preview
+from gateway.core.tools.builtin import DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS, TOOLS, action_of
 from gateway.core.tools.call import ToolCall
-from gateway.core.tools.inputs import DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS
+from gateway.core.tools.spec import Action
 from gateway.core.values import JsonObject
 from gateway.sandboxes.channel import replies
 from gateway.sandboxes.channel.bundle import runner_bundle
@@ -134,7 +135,7 @@ class Runner:
     async def run(self, attempt: Attempt, on_output: OutputListener) -> Outcome:
         self._require_working()
         request = _run_request(attempt, self.fixtures)
-        is_bash = attempt.call.tool == "Bash"
+        is_bash = action_of(attempt.call.tool) is Action.SHELL
         timeout_s = request["timeout_s"] + _GRACE_S if is_bash else _LONGEST_ATTEMPT_S
         outcome = await self._await_end(request, timeout_s, on_output)
         if outcome is None:
@@ -313,18 +314,24 @@ def _report_end(connection: Channel, on_end: Callable[[Disconnect], None] | None
 
 def _run_request(attempt: Attempt, fixtures: frozenset[str]) -> JsonObject:
     tool, given = attempt.call.tool, attempt.call.input
+    spec = TOOLS.get(tool)
+    if spec is None or spec.runs_in != "sandbox":
+        raise Unavailable(f"{tool} does not run in the sandbox.")
     request: JsonObject = {"op": "run", "id": attempt.id, "tool": tool, "input": given}
-    if tool == "Bash":
+    request["implementation"] = spec.implementation
+    if spec.action is Action.SHELL:
         return request | {
             "shell": {"cwd": attempt.shell.cwd, "env": dict(attempt.shell.env)},
             "env": dict(attempt.env),
             "confined": attempt.confine_to_reading,
             "timeout_s": min(given.get("timeout", DEFAULT_TIMEOUT_MS), MAX_TIMEOUT_MS) / 1000,
         }
-    if attempt.target is None and tool not in ("BashOutput", "KillShell"):
+    if attempt.target is None and spec.path_field:
         raise Unavailable(f"No path was judged for this {tool} call.")
-    if tool in ("Glob", "Grep") or "list_folder" in given:
-        request["fixtures"] = list(fixtures)
+    if spec.searches or "list_folder" in given:
+        request |= {"searches": True, "fixtures": list(fixtures)}
+    if spec.action is Action.EDIT:
+        request["edits"] = True
     return request | {"target": attempt.target, "timeout_s": _FILE_TOOL_TIMEOUT_S}
 
 

@@ -15,6 +15,7 @@ from starlette.types import Receive, Scope, Send
 
 from gateway.core.calls import Call, CallStatus
 from gateway.core.errors import CallgateError
+from gateway.core.tools.builtin import TOOLS
 from gateway.core.tools.validation import invalid_input
 from gateway.server.mcp import tools
 from gateway.server.mcp.routes import Routes
@@ -27,7 +28,7 @@ _INSTRUCTIONS = (
     "and file, with paths under /workspace. Read CLAUDE.md or AGENTS.md there if you have not. "
     "A call may wait for a person's approval; follow it with WaitForCall."
 )
-_CHANGE_THE_LIST = ("ToolSearch", "ConnectServer")
+_CHANGE_THE_LIST = {name for name, spec in TOOLS.items() if spec.changes_tool_list}
 _TRACEPARENT = re.compile(r"[0-9a-f-]{55}")
 
 

@@ -6,7 +6,9 @@ from mcp import types
 from pydantic import BaseModel, ConfigDict, Field
 
 from gateway.core.calls import Call, CallStatus
+from gateway.core.tools.builtin import TOOLS
 from gateway.core.tools.definitions import describe
+from gateway.core.tools.spec import Action
 from gateway.core.values import JsonObject
 from gateway.server.mcp.routes import Id
 
@@ -17,7 +19,7 @@ _KEY_SCHEMA = {
     "description": "Optional. Calls that share a key run once; a repeat gets the first result.",
 }
 # Clients run these side by side. An outside server's claims about its tools are never passed on.
-_READ_ONLY = ("Read", "Glob", "Grep")
+_READ_ONLY = {name for name, spec in TOOLS.items() if spec.action is Action.READ}
 
 
 class _Arguments(BaseModel):

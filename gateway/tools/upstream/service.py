@@ -94,7 +94,7 @@ class UpstreamServers:
         if tool is None or tool.digest != attempt.definition:
             raise Unavailable(server.problem or "The tool changed after the call was judged.")
         # Without a key, the call's id still lets the server recognise a retry after review.
-        key = attempt.env.get(KEY_VARIABLE) or attempt.id.rpartition(".")[0]
+        key = attempt.env.get(KEY_VARIABLE) or attempt.call_id
         return await server.call(tool, attempt.call.input, key, session.tenant)
 
     def _server(self, session: Session, tool: str) -> UpstreamServer:

@@ -4,13 +4,12 @@ import re
 from dataclasses import dataclass, replace
 
 from gateway.core.near_misses import closest, near_miss
+from gateway.core.tools.builtin import TOOLS
 from gateway.core.tools.call import UPSTREAM_PREFIX
-from gateway.core.tools.inputs import OWN_TOOLS
 
-ARGUMENTS_OF = {
-    name: frozenset(field.alias or key for key, field in tool.model_fields.items())
-    for name, tool in OWN_TOOLS.items()
-} | {"Network": frozenset({"host", "port", "method", "path", "query"})}
+ARGUMENTS_OF = {name: spec.fields for name, spec in TOOLS.items()} | {
+    "Network": frozenset({"host", "port", "method", "path", "query"})
+}
 ARGUMENTS = frozenset[str]().union(*ARGUMENTS_OF.values())
 
 # The tools that a condition holds for. None if it says nothing of the tool.

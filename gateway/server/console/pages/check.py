@@ -10,7 +10,9 @@ from gateway.core.api_models import SessionView
 from gateway.core.calls import Call
 from gateway.core.decisions import Decision
 from gateway.core.identity import Role
-from gateway.core.values import JsonObject, Page
+from gateway.core.tools.builtin import TOOLS
+from gateway.core.tools.spec import Action
+from gateway.core.values import Page
 from gateway.server.api.auth import ID_PATTERN, require_role
 from gateway.server.api.bodies import IdFilter, NewCall
 from gateway.server.console.auth import Fields, SignedIn, Visitor
@@ -19,19 +21,15 @@ from gateway.server.console.rendering import render
 
 router = APIRouter()
 _WHOLE_CALL = "json"
-# The field that the form's one box fills, and what else the tool's schema requires.
-_TOOLS: dict[str, tuple[str, JsonObject]] = {
-    "Bash": ("command", {}),
-    "Read": ("file_path", {}),
-    "Write": ("file_path", {"content": ""}),
-    "Edit": ("file_path", {"old_string": "old", "new_string": "new"}),
-    "WebFetch": ("url", {}),
-    "RequestNetwork": ("host", {"reason": "A trial."}),
+# The form has one box, so it offers the tools that are judged by one field.
+_BY_ONE_FIELD = (Action.SHELL, Action.READ, Action.EDIT, Action.FETCH, Action.OPEN_HOST)
+_TOOLS = {
+    name: spec for name, spec in TOOLS.items() if spec.action in _BY_ONE_FIELD and not spec.searches
 }
 
 
 @router.get("/try")
-async def trial_form(
+async def check_form(
     request: Request, visitor: SignedIn, session: IdFilter = None, call: IdFilter = None
 ) -> Response:
     form = {"session": session or "", "tool": "Bash", "text": ""}
@@ -47,7 +45,7 @@ async def trial_form(
 
 
 @router.post("/try")
-async def trial(request: Request, visitor: SignedIn, sent: Fields) -> Response:
+async def check(request: Request, visitor: SignedIn, sent: Fields) -> Response:
     form = {name: sent.get(name, "") for name in ("session", "tool", "text")}
     try:
         call = _call(form["tool"], form["text"])
@@ -58,9 +56,11 @@ async def trial(request: Request, visitor: SignedIn, sent: Fields) -> Response:
 
 
 def _call(tool: str, text: str) -> NewCall:
-    if tool in _TOOLS:
-        field, rest = _TOOLS[tool]
-        return NewCall(tool=tool, input={field: text if tool == "Bash" else text.strip(), **rest})
+    if spec := _TOOLS.get(tool):
+        # Other required fields get their own names as placeholders.
+        given = {name: name for name, each in spec.input.model_fields.items() if each.is_required()}
+        given[str(spec.main_field)] = text if spec.action is Action.SHELL else text.strip()
+        return NewCall(tool=tool, input=given)
     try:
         return NewCall.model_validate(pydantic_core.from_json(text, allow_inf_nan=False))
     except pydantic_core.ValidationError:

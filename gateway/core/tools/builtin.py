@@ -1,10 +1,14 @@
-"""The input of each built-in tool. Docstrings and descriptions here are what the model reads."""
+"""The built-in tools: for each, its input and its `ToolSpec`.
+
+Every list of tool names in the gateway is derived from `TOOLS`. Models see the tools in this order.
+"""
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, AliasChoices, Field
 
 from gateway.core.hosts import split_host_port, url_host_port
+from gateway.core.tools.spec import Action, ToolInput, ToolSpec
 
 MAX_COMMAND_CHARACTERS = 1_000_000
 MAX_CONTENT_CHARACTERS = 10_000_000
@@ -44,8 +48,16 @@ Count = Annotated[int, Field(ge=0, le=2**31 - 1)]
 FilePath = Annotated[Argument, Field(description="Absolute, or from the working directory.")]
 
 
-class ToolInput(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+TOOLS: dict[str, ToolSpec] = {}
+
+
+def register(spec: ToolSpec) -> None:
+    TOOLS[spec.name] = spec
+
+
+def action_of(tool: str) -> Action:
+    """An upstream server's claims about its own tools are not trusted, so those are all OTHER."""
+    return TOOLS[tool].action if tool in TOOLS else Action.OTHER
 
 
 class Bash(ToolInput):
@@ -70,16 +82,50 @@ class Bash(ToolInput):
     )
 
 
+register(
+    ToolSpec(
+        input=Bash,
+        action=Action.SHELL,
+        runs_in="sandbox",
+        implementation="bash:bash",
+        main_field="command",
+        other_names="shell sh terminal exec execute runshellcommand runcommand executecommand",
+    )
+)
+
+
 class BashOutput(ToolInput):
     """Returns what a background command has printed since the last look, and whether it ended."""
 
     bash_id: Argument
 
 
+register(
+    ToolSpec(
+        input=BashOutput,
+        action=Action.HARMLESS,
+        runs_in="sandbox",
+        implementation="bash:bash_output",
+        denied_with="Bash",
+    )
+)
+
+
 class KillShell(ToolInput):
     """Stops a background command and everything that it started."""
 
     shell_id: Argument
+
+
+register(
+    ToolSpec(
+        input=KillShell,
+        action=Action.HARMLESS,
+        runs_in="sandbox",
+        implementation="bash:kill_shell",
+        denied_with="Bash",
+    )
+)
 
 
 class Read(ToolInput):
@@ -92,11 +138,37 @@ class Read(ToolInput):
     list_folder: bool | None = Field(None, description="If it is a folder, list what it holds.")
 
 
+register(
+    ToolSpec(
+        input=Read,
+        action=Action.READ,
+        runs_in="sandbox",
+        implementation="reading:read",
+        main_field="file_path",
+        other_names="readfile fileread readmanyfiles view viewfile",
+    )
+)
+
+
 class Write(ToolInput):
     """Creates or replaces a file, and any missing folders above it."""
 
     file_path: FilePath
     content: Content
+
+
+register(
+    ToolSpec(
+        input=Write,
+        action=Action.EDIT,
+        runs_in="sandbox",
+        implementation="editing:write",
+        main_field="file_path",
+        governed_by="Edit",
+        shows_diff=True,
+        other_names="writefile filewrite createfile",
+    )
+)
 
 
 class Edit(ToolInput):
@@ -111,11 +183,38 @@ class Edit(ToolInput):
     )
 
 
+register(
+    ToolSpec(
+        input=Edit,
+        action=Action.EDIT,
+        runs_in="sandbox",
+        implementation="editing:edit",
+        main_field="file_path",
+        shows_diff=True,
+        other_names="editfile fileedit applypatch strreplaceeditor strreplacebasededittool",
+    )
+)
+
+
 class Glob(ToolInput):
     """Lists the files that match a pattern such as `src/**/*.py`, newest first."""
 
     pattern: Argument
     path: Argument | None = Field(None, description="The folder to search.")
+
+
+register(
+    ToolSpec(
+        input=Glob,
+        action=Action.READ,
+        runs_in="sandbox",
+        implementation="globbing:glob",
+        main_field="path",
+        governed_by="Read",
+        searches="names",
+        glob_field="pattern",
+    )
+)
 
 
 class Grep(ToolInput):
@@ -138,11 +237,36 @@ class Grep(ToolInput):
     multiline: bool | None = Field(None, description="Let a match span lines.")
 
 
+register(
+    ToolSpec(
+        input=Grep,
+        action=Action.READ,
+        runs_in="sandbox",
+        implementation="grepping:grep",
+        main_field="path",
+        governed_by="Read",
+        searches="contents",
+    )
+)
+
+
 class WebFetch(ToolInput):
     """Fetches a URL and returns its text, with HTML turned into Markdown."""
 
     url: Annotated[str, Field(max_length=8192), AfterValidator(_web_url)]
     prompt: Prose | None = Field(None, description="What you want from the page.")
+
+
+register(
+    ToolSpec(
+        input=WebFetch,
+        action=Action.FETCH,
+        runs_in="gateway",
+        implementation="network:web_fetch",
+        main_field="url",
+        other_names="fetch network fetchurl",
+    )
+)
 
 
 class ExitPlanMode(ToolInput):
@@ -151,11 +275,35 @@ class ExitPlanMode(ToolInput):
     plan: Prose
 
 
+register(
+    ToolSpec(
+        input=ExitPlanMode,
+        action=Action.EXIT_PLAN,
+        runs_in="gateway",
+        implementation="planning:exit_plan_mode",
+        main_field="plan",
+        needs_person="a person must approve the plan",
+    )
+)
+
+
 class RequestNetwork(ToolInput):
     """Asks a person to let this session reach a host that the proxy refused."""
 
     host: Annotated[Argument, AfterValidator(_host)] = Field(description="`host` or `host:port`.")
     reason: Prose = Field(description="Why it is needed, for whoever approves it.")
+
+
+register(
+    ToolSpec(
+        input=RequestNetwork,
+        action=Action.OPEN_HOST,
+        runs_in="gateway",
+        implementation="network:request_network",
+        main_field="host",
+        needs_person="only a person can open a host",
+    )
+)
 
 
 class ToolSearch(ToolInput):
@@ -166,11 +314,37 @@ class ToolSearch(ToolInput):
     max_results: int | None = Field(None, ge=1, le=20)
 
 
+register(
+    ToolSpec(
+        input=ToolSearch,
+        action=Action.HARMLESS,
+        runs_in="gateway",
+        implementation="loaders:tool_search",
+        is_loader=True,
+        changes_tool_list=True,
+    )
+)
+
+
 class ConnectServer(ToolInput):
     """Asks a person to connect a server that ToolSearch showed as not connected yet."""
 
     name: Argument
     reason: Prose | None = Field(None, description="Why it is needed, for whoever approves it.")
+
+
+register(
+    ToolSpec(
+        input=ConnectServer,
+        action=Action.OTHER,
+        runs_in="gateway",
+        implementation="loaders:connect_server",
+        main_field="name",
+        needs_person="only a person can connect it",
+        is_loader=True,
+        changes_tool_list=True,
+    )
+)
 
 
 class Skill(ToolInput):
@@ -180,21 +354,13 @@ class Skill(ToolInput):
     name: Argument = Field(validation_alias=AliasChoices("name", "skill"))
 
 
-BUILT_IN: dict[str, type[ToolInput]] = {
-    tool.__name__: tool
-    for tool in (
-        Bash,
-        BashOutput,
-        KillShell,
-        Read,
-        Write,
-        Edit,
-        Glob,
-        Grep,
-        WebFetch,
-        ExitPlanMode,
-        RequestNetwork,
+register(
+    ToolSpec(
+        input=Skill,
+        action=Action.HARMLESS,
+        runs_in="gateway",
+        implementation="loaders:skill",
+        main_field="name",
+        is_loader=True,
     )
-}
-# With those that are listed only where there is something for them to load.
-OWN_TOOLS = BUILT_IN | {tool.__name__: tool for tool in (ToolSearch, ConnectServer, Skill)}
+)
