@@ -44,16 +44,16 @@ matching_rules contains cited.rule if {
 	startswith(cited.rule, "Bash(")
 }
 
-_outcome := {"verdict": "deny", "from": "deny", "step": 1, "stage": _first(_objecting.deny)} if {
+_outcome := {"verdict": "deny", "from": "deny", "step": "deny", "stage": _first(_objecting.deny)} if {
 	_objecting.deny
-} else := _asked(2, _first(_objecting.ask)) if {
+} else := _asked("must_ask", _first(_objecting.ask)) if {
 	_objecting.ask
-} else := _asked(4, "confirmation") if {
+} else := _asked("nothing_allows", "confirmation") if {
 	"none" in allowances.allowed_by
 } else := {
 	"verdict": "allow",
 	"from": "allow",
-	"step": 3,
+	"step": "allow",
 	"stage": _allowing_stage,
 	"confine": allowances.only_for_reading,
 } if {

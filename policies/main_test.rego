@@ -10,32 +10,34 @@ _outcome(question) := [outcome.verdict, outcome.step, outcome.stage] if {
 _hooked(verdict, path) := object.union(fixtures.writing("default", path), {"hook": {"verdict": verdict}})
 
 test_a_denial_beats_an_allowance if {
-	_outcome(fixtures.writing("bypassPermissions", "/workspace/src/a.lock")) == ["deny", 1, "settings"]
+	_outcome(fixtures.writing("bypassPermissions", "/workspace/src/a.lock")) == ["deny", "deny", "settings"]
 }
 
 test_an_ask_rule_beats_the_mode if {
-	_outcome(fixtures.writing("bypassPermissions", "/workspace/ci/a")) == ["ask", 2, "settings"]
+	_outcome(fixtures.writing("bypassPermissions", "/workspace/ci/a")) == ["ask", "must_ask", "settings"]
 }
 
 test_a_rule_or_the_mode_allows if {
-	_outcome(fixtures.writing("default", "/workspace/src/a")) == ["allow", 3, "settings"]
-	_outcome(fixtures.writing("acceptEdits", "/workspace/a")) == ["allow", 3, "mode"]
+	_outcome(fixtures.writing("default", "/workspace/src/a")) == ["allow", "allow", "settings"]
+	_outcome(fixtures.writing("acceptEdits", "/workspace/a")) == ["allow", "allow", "mode"]
 }
 
-test_what_nothing_covers_asks if _outcome(fixtures.writing("default", "/workspace/a")) == ["ask", 4, "confirmation"]
+test_what_nothing_allows_asks if {
+	_outcome(fixtures.writing("default", "/workspace/a")) == ["ask", "nothing_allows", "confirmation"]
+}
 
 test_dont_ask_denies_both_kinds_of_ask if {
-	_outcome(fixtures.writing("dontAsk", "/workspace/a")) == ["deny", 4, "mode"]
-	_outcome(fixtures.writing("dontAsk", "/workspace/ci/a")) == ["deny", 2, "mode"]
+	_outcome(fixtures.writing("dontAsk", "/workspace/a")) == ["deny", "nothing_allows", "mode"]
+	_outcome(fixtures.writing("dontAsk", "/workspace/ci/a")) == ["deny", "must_ask", "mode"]
 }
 
 test_a_hook_allows_only_what_no_rule_objects_to if {
-	_outcome(_hooked("allow", "/workspace/a")) == ["allow", 3, "hooks"]
-	_outcome(_hooked("allow", "/workspace/ci/a")) == ["ask", 2, "settings"]
+	_outcome(_hooked("allow", "/workspace/a")) == ["allow", "allow", "hooks"]
+	_outcome(_hooked("allow", "/workspace/ci/a")) == ["ask", "must_ask", "settings"]
 }
 
 test_the_earliest_stage_that_denies_settles_it if {
-	_outcome(_hooked("deny", "/workspace/a.lock")) == ["deny", 1, "hooks"]
+	_outcome(_hooked("deny", "/workspace/a.lock")) == ["deny", "deny", "hooks"]
 }
 
 test_a_call_with_no_parts_has_no_decision if not _outcome(fixtures.question("bypassPermissions", "Bash", []))

@@ -28,9 +28,7 @@ def replayed(record: CallRecord, principal: str, session_id: str) -> Event:
     return Event("call.replayed", record.tenant, principal, session_id, record.id, details=details)
 
 
-def decided(
-    record: CallRecord, authorization: Authorization, decided_by: str | None = None
-) -> Event:
+def decided(record: CallRecord, authorization: Authorization) -> Event:
     decision = authorization.decision
     details: JsonObject = {
         "verdict": decision.verdict,
@@ -47,7 +45,8 @@ def decided(
         details["grant_ids"] = list(decision.grant_ids)
     if authorization.call.input != record.input:
         details["rewritten_input"] = authorization.call.input
-    return _event("call.decided", record, details, decided_by, _columns(record, "authorization"))
+    columns = _columns(record, "authorization")
+    return _event("call.decided", record, details, authorization.decided_by, columns)
 
 
 def started(record: CallRecord) -> Event:

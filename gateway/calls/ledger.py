@@ -50,11 +50,10 @@ class Ledger:
             )
         )
 
-    async def claim(self, record: CallRecord, accept: Callable[[CallRecord], None]) -> CallRecord:
-        """Stores a new call and hands it to `accept`, or returns the call that holds its key.
+    async def claim(self, record: CallRecord) -> CallRecord:
+        """Stores a new call and returns it, or returns the earlier call that holds its key.
 
-        An entry with a fingerprint and no key joins the same call, if that is open in its session.
-        `accept` runs even if the caller is cancelled meanwhile, so no stored call is orphaned.
+        A record with a fingerprint and no key joins the same call, if that is open in its session.
         """
 
         def claim(transaction: Transaction) -> CallRecord:
@@ -62,7 +61,6 @@ class Ledger:
                 transaction.record(events.replayed(holder, record.principal, record.session_id))
                 return holder
             transaction.record(events.received(record))
-            transaction.after_commit(lambda: accept(record))
             return record
 
         return await self._database.write(claim)

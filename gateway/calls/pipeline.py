@@ -1,28 +1,31 @@
-"""One call, taken from wherever the ledger has it to its end.
+"""The path of one call: claim its key, authorize it, wait for approval, run it, store its result.
 
-`running` is committed before anything is dispatched, and a call found `running` is only ever
-collected, never sent again. That is the whole of "at most once".
+A call runs at most once because `running` is committed to the ledger before anything is
+dispatched, and a call that is found `running` after a restart is collected, never sent again.
 """
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext, suppress
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    nullcontext,
+    suppress,
+)
 from dataclasses import dataclass, field, replace
-from typing import Protocol, TypeVar
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
 import structlog
 
 from gateway.calls import results
 from gateway.calls.approvals.diffs import diff_of
-from gateway.calls.early_authorization import EarlyAuthorization, as_seen_by
 from gateway.calls.executors import Executor, Executors
 from gateway.calls.ledger import Superseded
 from gateway.calls.output import OutputFeed
 from gateway.calls.record import CallRecord
-from gateway.calls.transitions import CallEnd, Ruling, Transitions
-from gateway.core.authorizer import Authorizer
+from gateway.calls.transitions import CallEnd, Transitions
 from gateway.core.calls import OPEN, CallStatus
 from gateway.core.decisions import Authorization, Stage
 from gateway.core.errors import CallgateError, NotFound, OutcomeUnknown, Unavailable
@@ -31,45 +34,39 @@ from gateway.core.sessions import Session, ShellState
 from gateway.core.tools.builtin import action_of
 from gateway.core.tools.call import ToolResult
 from gateway.core.tools.spec import Action
+from gateway.policy.authorizer import CallAuthorizer, CallContext
+from gateway.sandboxes.egress.notices import CallRefusals
 
 Value = TypeVar("Value")
+Authorized = tuple[CallContext, Authorization]
 log = structlog.get_logger()
 _DATABASE_RETRY_S = 0.5
-
-
-class Refusals(Protocol):
-    def annotate(self, result: ToolResult) -> ToolResult: ...
+# A hook that edits the settings each time that it runs would otherwise keep its call going round.
+_MAX_REAUTHORIZATIONS = 5
 
 
 @dataclass(frozen=True, slots=True)
 class PipelineDeps:
-    """What every call works with."""
+    """What all calls share."""
 
     transitions: Transitions
-    authorizer: Authorizer
+    authorizer: CallAuthorizer
     executors: Executors
-    watch_network: Callable[[str], AbstractContextManager[Refusals]]
-    # Waits while another replica may have taken this one's sessions.
+    watch_network: Callable[[str], AbstractContextManager[CallRefusals]]
+    # Waits while this replica's lease is in doubt, since another may have taken its sessions.
     until_owner: Callable[[], Awaitable[None]]
-    _writing: WeakValueDictionary[object, asyncio.Lock] = field(default_factory=WeakValueDictionary)
+    _editing: WeakValueDictionary[object, asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
-    def turn_to_write(
-        self, session: Session, call: Authorization
-    ) -> AbstractAsyncContextManager[None]:
-        """Or two approvals for one file could both be checked before either is written."""
-        if call.target is None or action_of(call.call.tool) is not Action.EDIT:
+    def edit_lock(self, session: Session, call: Authorization) -> AbstractAsyncContextManager[None]:
+        """Without it, two approved edits of one file could both be rechecked before either ran."""
+        if action_of(call.call.tool) is not Action.EDIT:
             return nullcontext()
         file = (session.tenant, session.workspace.identity, call.target)
-        return self._writing.setdefault(file, asyncio.Lock())
+        return self._editing.setdefault(file, asyncio.Lock())
 
 
 class CallPipeline:
-    def __init__(
-        self,
-        parts: PipelineDeps,
-        record: CallRecord,
-        early_authorization: EarlyAuthorization | None = None,
-    ) -> None:
+    def __init__(self, deps: PipelineDeps, record: CallRecord) -> None:
         self.record = record
         self.output = OutputFeed()
         self.timings: Mapping[Stage, tuple[int, int]] = {}
@@ -77,16 +74,37 @@ class CallPipeline:
         self.failure: CallgateError | None = None
         # Set once a sender has no reason to wait: the call ended, needs a person, or is stuck.
         self.answerable = asyncio.Event()
-        self._parts = parts
-        self._transitions = parts.transitions
-        self._early_authorization = early_authorization
-        self._ruling: Ruling | None = None
+        self._deps = deps
+        self._transitions = deps.transitions
+        self._early: tuple[Session, asyncio.Task[Authorized | None]] | None = None
+        # An allow that the ledger does not have yet. It is stored even if the call cannot start.
+        self._unstored: Authorization | None = None
+        self._reauthorizations = 0
         self._executor: Executor | None = None
         self._interrupted_by: str | None = None
         self._dispatched = record.status is CallStatus.RUNNING
 
+    async def claim(self, session: Session) -> CallRecord | None:
+        """Stores a new call. If an earlier call holds its idempotency key, returns that instead.
+
+        Authorization starts meanwhile, so that OPA and the disk work at the same time.
+        """
+        session = session.as_seen_by(self.record.principal)
+        early = asyncio.create_task(self._authorize_early(session))
+        # Its error is not always wanted, and asyncio would log one that nobody retrieved.
+        early.add_done_callback(lambda task: task.cancelled() or task.exception())
+        try:
+            stored = await self._transitions.ledger.claim(self.record)
+            if stored is not self.record:
+                return stored
+            self._early = session, early
+            return None
+        finally:
+            if self._early is None:
+                early.cancel()
+
     async def run(self) -> CallRecord:
-        """Cancelling this leaves the ledger as it is, for the next gateway to carry on from."""
+        """Cancelling this leaves the ledger as it is, for the next gateway to continue from."""
         try:
             while self.record.status in OPEN:
                 try:
@@ -97,8 +115,8 @@ class CallPipeline:
                     await self._end_after(error)
             return self.record
         finally:
-            if self._early_authorization:
-                self._early_authorization.drop()
+            if self._early:
+                self._early[1].cancel()
             self.output.close()
             self.answerable.set()
 
@@ -106,112 +124,121 @@ class CallPipeline:
         """Stops the call if it is running, and keeps it from starting if it is about to."""
         self._interrupted_by = actor or "the gateway"
         if self._executor is not None:
-            # If its sandbox is gone, the call ends by that road instead.
+            # If its sandbox is gone, the call is ending for that reason already.
             with suppress(Unavailable):
                 await self._executor.interrupt(self.record.attempt_id)
 
     async def _advance(self) -> None:
-        await self._parts.until_owner()
+        """Takes the call on from its status in the ledger, which is all that a restart leaves."""
+        await self._deps.until_owner()
         match self.record.status:
             case CallStatus.QUEUED:
-                await self._authorize()
+                await self._decide()
             case CallStatus.PENDING_APPROVAL:
-                await self._confirm()
+                await self._await_approval()
             case _:
                 await self._collect()
 
-    async def _session(self, shell: ShellState | None = None) -> Session:
-        """Today's session, as seen by this call's sender."""
-        session = await self._transitions.sessions.current(self.record.session_id)
-        return as_seen_by(self.record.principal, session, shell)
+    # 1. The permission check.
 
-    async def _authorize(self) -> None:
-        session = await self._session()
-        early_authorization, self._early_authorization = self._early_authorization, None
-        authorization = await early_authorization.finish(session) if early_authorization else None
-        if authorization is None:
-            authorization = await self._parts.authorizer.authorize(
-                session, self.record.as_sent, self.record.id
-            )
+    async def _decide(self) -> None:
+        context, authorization = await self._authorize()
         self.timings = authorization.timings
-        if authorization.decision.verdict != "ask":
-            await self._carry_out(session, Ruling(authorization))
-            return
-        diff = await diff_of(
-            authorization, session, self._parts.authorizer, self._parts.executors.sandboxes
-        )
-        self.record = await self._transitions.hold(self.record, session, authorization, diff)
-        self.answerable.set()
-        await self._parts.authorizer.announce(session, authorization)
+        match authorization.decision.verdict:
+            case "allow":
+                await self._execute(context, authorization)
+            case "ask":
+                await self._request_approval(context, authorization)
+            case _:
+                await self._deny(authorization)
 
-    async def _confirm(self) -> None:
+    async def _authorize(self) -> Authorized:
+        session = await self._session()
+        if self._early:
+            (started_in, early), self._early = self._early, None
+            if started_in != session:
+                early.cancel()
+            elif authorized := await early:
+                return authorized
+        context = await self._context(session)
+        return context, await self._deps.authorizer.authorize(context)
+
+    async def _authorize_early(self, session: Session) -> Authorized | None:
+        """The call may yet turn out to be a repeat, so nothing with a side effect happens here."""
+        context = await self._context(session)
+        if self._deps.authorizer.has_side_effects(context):
+            return None
+        return context, await self._deps.authorizer.authorize(context)
+
+    # 2. A person's approval, if the check asked for it.
+
+    async def _request_approval(self, context: CallContext, asking: Authorization) -> None:
+        session, deps = context.session, self._deps
+        diff = await diff_of(asking, session, deps.authorizer, deps.executors.sandboxes)
+        self.record = await self._transitions.hold(self.record, session, asking, diff)
+        self.answerable.set()
+        message = f"{asking.call.tool} needs your approval: {asking.decision.reason}"
+        await context.hooks.notify(session, message)
+
+    async def _await_approval(self) -> None:
         self.answerable.set()
         approval_id, asked = self.record.approval_id, self.record.authorization
         assert approval_id is not None and asked is not None
         asked_at = self.timings.get(Stage.CONFIRMATION, (time.time_ns(),))[0]
-        approval, shell = await self._patiently(
-            lambda: self._transitions.approvals.outcome(approval_id)
-        )
+        approvals = self._transitions.approvals
+        approval, shell = await self._retrying(lambda: approvals.outcome(approval_id))
         self.timings = {**self.timings, Stage.CONFIRMATION: (asked_at, time.time_ns())}
         if approval.answer is None:
-            # If it was withdrawn instead, the call has ended already and this step is superseded.
+            # If it was withdrawn instead, the call has ended already and this raises Superseded.
             await self._end(CallEnd(CallStatus.EXPIRED, results.expired()))
             return
-        decision = asked.decision.confirmed(
-            approval.answer.verdict, results.answer_reason(approval)
+        verdict = approval.answer.verdict
+        decision = asked.decision.confirmed(verdict, results.answer_reason(approval))
+        answered = asked.model_copy(
+            update={"decision": decision, "decided_by": approval.decided_by}
         )
-        authorization = asked.model_copy(update={"decision": decision})
+        # It runs in the directory, and with the variables, that the approver was shown.
         session = await self._session(shell)
-        async with self._parts.turn_to_write(session, authorization):
-            if decision.verdict == "allow":
-                authorization = await self._parts.authorizer.recheck(
-                    session, authorization, self.record.as_sent
-                )
-            decided_by = (
-                approval.decided_by if authorization.decision.verdict == decision.verdict else None
-            )
-            await self._carry_out(session, Ruling(authorization, decided_by))
+        if verdict != "allow":
+            await self._deny(answered)
+            return
+        async with self._deps.edit_lock(session, answered):
+            context = await self._context(session)
+            rechecked = await self._deps.authorizer.recheck(context, answered)
+            if rechecked.decision.verdict == "allow":
+                await self._execute(context, rechecked)
+            else:
+                await self._deny(rechecked.model_copy(update={"decided_by": None}))
 
-    async def _carry_out(self, judged_in: Session, ruling: Ruling) -> None:
-        authorization = ruling.authorization
-        if authorization.decision.verdict != "allow":
-            result = results.denied(authorization).with_notes(*authorization.notes)
-            await self._end(CallEnd(CallStatus.DENIED, result, ruling))
-            return
-        self._ruling = ruling
-        await self._parts.until_owner()
-        session = await self._transitions.sessions.current(judged_in.id)
-        if session.mode is not judged_in.mode:
-            # The mode changed while hooks ran. Leaving the call where it is judges it afresh.
-            self._ruling = None
-            return
-        attempt = Attempt(
-            id=self.record.attempt_id,
-            call=authorization.call,
-            shell=judged_in.shell,
-            target=authorization.target,
-            definition=authorization.definition,
-            confine_to_reading=authorization.confine_to_reading,
-            env={KEY_VARIABLE: self.record.key} if self.record.key else {},
-        )
-        async with self._parts.executors.for_tool(session, authorization.call.tool) as executor:
-            self.record = await self._transitions.start(self.record, ruling, executor.runner_id)
-            self._ruling = None
-            await self._parts.until_owner()
+    # 3. Running it.
+
+    async def _execute(self, context: CallContext, allowed: Authorization) -> None:
+        self._unstored = allowed
+        await self._deps.until_owner()
+        session = await self._transitions.sessions.current(self.record.session_id)
+        async with self._deps.executors.for_tool(session, allowed.call.tool) as executor:
+            if not await self._still_holds(context, allowed):
+                return  # Its status is unchanged, so `run` authorizes it again.
+            self.record = await self._transitions.start(self.record, allowed, executor.runner_id)
+            self._unstored = None
+            await self._deps.until_owner()
             if self._interrupted_by is not None:
                 await self._end_cancelled(f"{self._interrupted_by} stopped it")
                 return
-            end = await self._attend(executor, self._send(executor, attempt))
+            attempt = _attempt(self.record, context, allowed)
+            end = await self._watch(executor, self._send(executor, attempt))
         await self._finish(session, executor, end)
 
-    async def _collect(self) -> None:
-        if not self._dispatched:
-            raise Unavailable("The database did not confirm that the call could start.")
+    async def _still_holds(self, context: CallContext, allowed: Authorization) -> bool:
+        """The mode or the policy may have changed while hooks ran or a sandbox started."""
         session = await self._transitions.sessions.current(self.record.session_id)
-        async with self._parts.executors.rejoin(session, self.record.runner_id) as sandbox:
-            collecting = sandbox.collect(self.record.attempt_id, self.output.write)
-            end = await self._attend(sandbox, collecting)
-        await self._finish(session, sandbox, end)
+        if session.mode is context.session.mode and self._deps.authorizer.is_current(allowed):
+            return True
+        self._unstored = None
+        self._reauthorizations += 1
+        if self._reauthorizations > _MAX_REAUTHORIZATIONS:
+            raise Unavailable("The mode or the policy kept changing while the call was checked.")
+        return False
 
     async def _send(self, executor: Executor, attempt: Attempt) -> Outcome:
         self._dispatched = True
@@ -221,11 +248,22 @@ class CallPipeline:
             self._dispatched = False
             raise
 
-    async def _attend(self, executor: Executor, running: Awaitable[Outcome | None]) -> CallEnd:
+    async def _collect(self) -> None:
+        """Waits for a call that an earlier gateway dispatched."""
+        if not self._dispatched:
+            raise Unavailable("The database did not confirm that the call could start.")
+        session = await self._transitions.sessions.current(self.record.session_id)
+        async with self._deps.executors.rejoin(session, self.record.runner_id) as sandbox:
+            collecting = sandbox.collect(self.record.attempt_id, self.output.write)
+            end = await self._watch(sandbox, collecting)
+        await self._finish(session, sandbox, end)
+
+    async def _watch(self, executor: Executor, running: Awaitable[Outcome | None]) -> CallEnd:
+        """Times the run, lets it be interrupted, and adds the proxy's refusals to its result."""
         began = time.perf_counter()
         self._executor = executor
         try:
-            with self._parts.watch_network(self.record.session_id) as refusals:
+            with self._deps.watch_network(self.record.session_id) as refusals:
                 outcome = await running
         finally:
             self._executor = None
@@ -240,18 +278,33 @@ class CallPipeline:
             actor=self._interrupted_by if outcome.end == "interrupted" else None,
         )
 
+    # 4. Ending it.
+
     async def _finish(self, session: Session, executor: Executor, end: CallEnd) -> None:
-        authorization, result = self.record.authorization, end.result
-        assert authorization is not None
-        # A hook would start a sandbox again for a call that is being stopped.
+        allowed, result = self.record.authorization, end.result
+        assert allowed is not None
+        # For an interrupted call, a hook would restart the very sandbox that is being stopped.
         if end.run_ms is not None and end.status is not CallStatus.INTERRUPTED:
-            session = self._transitions.sessions.open.get(session.id, session)
-            result = await self._parts.authorizer.after_call(
-                session, authorization, self.record.id, result, end.run_ms
-            )
-        notices = self._parts.executors.sandboxes.take_notices(session.id)
-        await self._end(replace(end, result=result.with_notes(*authorization.notes, *notices)))
+            result = await self._post_tool_use(session, allowed, result, end.run_ms)
+        notices = self._deps.executors.sandboxes.take_notices(session.id)
+        await self._end(replace(end, result=result.with_notes(*allowed.notes, *notices)))
         executor.acknowledge(self.record.attempt_id)
+
+    async def _post_tool_use(
+        self, session: Session, allowed: Authorization, result: ToolResult, run_ms: float
+    ) -> ToolResult:
+        """Runs the hooks that are in force now. It never raises, since the call has run."""
+        session = self._transitions.sessions.open.get(session.id, session)
+        try:
+            hooks = await self._deps.authorizer.hooks_of(session)
+        except Exception:
+            log.exception("hook.not_selected", session_id=session.id)
+            return result
+        return await hooks.after_call(session, allowed.call, self.record.id, result, run_ms)
+
+    async def _deny(self, denial: Authorization) -> None:
+        result = results.denied(denial).with_notes(*denial.notes)
+        await self._end(CallEnd(CallStatus.DENIED, result, denial))
 
     async def _end_after(self, error: Exception) -> None:
         if not isinstance(error, CallgateError):
@@ -264,9 +317,8 @@ class CallPipeline:
                 await self._end_cancelled("its session ended")
             else:
                 self.failure = error
-                await self._end(
-                    CallEnd(CallStatus.FAILED, results.failed(error.detail), self._ruling)
-                )
+                result = results.failed(error.detail)
+                await self._end(CallEnd(CallStatus.FAILED, result, self._unstored))
             return
         await self._reload()
 
@@ -274,13 +326,22 @@ class CallPipeline:
         await self._end(CallEnd(CallStatus.CANCELLED, results.cancelled(why)))
 
     async def _end(self, end: CallEnd) -> None:
-        self.record = await self._patiently(lambda: self._transitions.end(self.record, end))
+        self.record = await self._retrying(lambda: self._transitions.end(self.record, end))
+
+    # What every stage uses.
+
+    async def _session(self, shell: ShellState | None = None) -> Session:
+        session = await self._transitions.sessions.current(self.record.session_id)
+        return session.as_seen_by(self.record.principal, shell)
+
+    async def _context(self, session: Session) -> CallContext:
+        return await self._deps.authorizer.context(session, self.record.as_sent, self.record.id)
 
     async def _reload(self) -> None:
-        self.record = await self._patiently(lambda: self._transitions.ledger.get(self.record.id))
+        self.record = await self._retrying(lambda: self._transitions.ledger.get(self.record.id))
 
-    async def _patiently(self, use_database: Callable[[], Awaitable[Value]]) -> Value:
-        """A result in hand is not dropped because the database is away or its disk is full."""
+    async def _retrying(self, use_database: Callable[[], Awaitable[Value]]) -> Value:
+        """Retries for ever, so that a database outage or a full disk loses no result."""
         while True:
             try:
                 return await use_database()
@@ -288,3 +349,16 @@ class CallPipeline:
                 if self.failure is not None:
                     self.answerable.set()
                 await asyncio.sleep(_DATABASE_RETRY_S)
+
+
+def _attempt(record: CallRecord, context: CallContext, allowed: Authorization) -> Attempt:
+    """Exactly what was authorized."""
+    return Attempt(
+        id=record.attempt_id,
+        call=allowed.call,
+        shell=context.session.shell,
+        target=allowed.target,
+        definition=allowed.definition,
+        confine_to_reading=allowed.confine_to_reading,
+        env={KEY_VARIABLE: record.key} if record.key else {},
+    )

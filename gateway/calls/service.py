@@ -13,7 +13,6 @@ from gateway.calls.config import CallsConfig
 from gateway.calls.idempotency import fingerprint
 from gateway.calls.ledger import Superseded
 from gateway.calls.output import Chunk
-from gateway.calls.pipeline import CallPipeline
 from gateway.calls.privacy import as_shown_to, oversees
 from gateway.calls.record import CallRecord
 from gateway.calls.supervisor import Supervisor
@@ -72,22 +71,11 @@ class Calls:
             status=CallStatus.QUEUED,
             created_at=now(),
         )
-        pipelines: list[CallPipeline] = []
-        early_authorization = self.supervisor.early_authorization(session, record)
-        try:
-            stored = await self.transitions.ledger.claim(
-                record,
-                lambda new: pipelines.append(
-                    self.supervisor.start(new, traceparent, early_authorization)
-                ),
-            )
-        finally:
-            if not pipelines:
-                early_authorization.drop()
-        if not pipelines:
-            joined = await self._wait_while(stored, _AT_WORK, wait_s)
-            return _unless_failed(joined).view(replayed=True)
-        pipeline = pipelines[0]
+        # Shielded, so that a sender who goes away leaves no stored call that nobody runs.
+        pipeline = await asyncio.shield(self.supervisor.accept(record, session, traceparent))
+        if isinstance(pipeline, CallRecord):
+            earlier = await self._wait_while(pipeline, _AT_WORK, wait_s)
+            return _unless_failed(earlier).view(replayed=True)
         with suppress(TimeoutError):
             async with asyncio.timeout(wait_s):
                 await pipeline.answerable.wait()

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 
-from gateway.calls.early_authorization import EarlyAuthorization
 from gateway.calls.pipeline import CallPipeline, PipelineDeps
 from gateway.calls.record import CallRecord
 from gateway.core.calls import Call, CallStatus
@@ -19,28 +18,27 @@ _SETTLE_POLL_S = 0.1
 
 
 class Supervisor:
-    def __init__(self, parts: PipelineDeps, on_end: EndListener) -> None:
+    def __init__(self, deps: PipelineDeps, on_end: EndListener) -> None:
         self.draining = False
-        self._parts = parts
+        self._deps = deps
         self._on_end = on_end
         self._tasks: dict[CallPipeline, asyncio.Task[None]] = {}
         self._by_id: dict[str, CallPipeline] = {}
         self._by_session: defaultdict[str, set[CallPipeline]] = defaultdict(set)
 
-    def early_authorization(self, session: Session, record: CallRecord) -> EarlyAuthorization:
-        return EarlyAuthorization(self._parts.authorizer, session, record)
+    async def accept(
+        self, record: CallRecord, session: Session, traceparent: str | None
+    ) -> CallPipeline | CallRecord:
+        """Stores a new call and starts it, or returns the earlier call that holds its key."""
+        pipeline = CallPipeline(self._deps, record)
+        if earlier := await pipeline.claim(session):
+            return earlier
+        # Recovery looks for open calls at any time, and may have found this one first.
+        return self._by_id.get(record.id) or self._spawn(pipeline, traceparent)
 
-    def start(
-        self,
-        record: CallRecord,
-        traceparent: str | None = None,
-        early_authorization: EarlyAuthorization | None = None,
-    ) -> CallPipeline:
-        pipeline = CallPipeline(self._parts, record, early_authorization)
-        self._by_id[record.id] = pipeline
-        self._by_session[record.session_id].add(pipeline)
-        self._tasks[pipeline] = asyncio.create_task(self._live(pipeline, traceparent))
-        return pipeline
+    def start(self, record: CallRecord) -> None:
+        """For a call that is in the ledger already."""
+        self._spawn(CallPipeline(self._deps, record), None)
 
     def start_missing(self, records: Iterable[CallRecord]) -> None:
         for record in records:
@@ -81,6 +79,12 @@ class Supervisor:
         """Leaves every call as the ledger has it, for another gateway."""
         await self._abandon(self._tasks)
 
+    def _spawn(self, pipeline: CallPipeline, traceparent: str | None) -> CallPipeline:
+        self._by_id[pipeline.record.id] = pipeline
+        self._by_session[pipeline.record.session_id].add(pipeline)
+        self._tasks[pipeline] = asyncio.create_task(self._run(pipeline, traceparent))
+        return pipeline
+
     def _at_work(self) -> list[CallPipeline]:
         return [
             pipeline
@@ -98,7 +102,7 @@ class Supervisor:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _live(self, pipeline: CallPipeline, traceparent: str | None) -> None:
+    async def _run(self, pipeline: CallPipeline, traceparent: str | None) -> None:
         try:
             record = await pipeline.run()
             self._on_end(record.view(), pipeline.timings, traceparent)

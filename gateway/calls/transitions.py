@@ -1,4 +1,4 @@
-"""The steps that a call can take, each committed with its events and its side rows."""
+"""A call's changes of status. Each commits together with its audit events and related rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,18 +19,11 @@ from gateway.store.transaction import Transaction
 
 
 @dataclass(frozen=True, slots=True)
-class Ruling:
-    """A judgement that has not been recorded yet, and the person behind it if there is one."""
-
-    authorization: Authorization
-    decided_by: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
 class CallEnd:
     status: CallStatus
     result: ToolResult
-    ruling: Ruling | None = None
+    # Set if the ledger does not have it yet.
+    authorization: Authorization | None = None
     shell: ShellState | None = None
     run_ms: float | None = None
     # Who cancelled it.
@@ -59,28 +52,30 @@ class Transitions:
             record, along, status=status, authorization=authorization, approval_id=approval_id
         )
 
-    async def start(self, record: CallRecord, ruling: Ruling, runner_id: str | None) -> CallRecord:
+    async def start(
+        self, record: CallRecord, authorization: Authorization, runner_id: str | None
+    ) -> CallRecord:
         def along(transaction: Transaction, running: CallRecord) -> None:
-            transaction.record(events.decided(running, ruling.authorization, ruling.decided_by))
+            transaction.record(events.decided(running, authorization))
             transaction.record(events.started(running))
 
         return await self.ledger.step(
             record,
             along,
             status=CallStatus.RUNNING,
-            authorization=ruling.authorization,
+            authorization=authorization,
             runner_id=runner_id,
         )
 
     async def end(self, record: CallRecord, end: CallEnd) -> CallRecord:
-        ruling = end.ruling
+        authorization = end.authorization
 
         def along(transaction: Transaction, ended: CallRecord) -> None:
-            if ruling is not None:
-                transaction.record(events.decided(ended, ruling.authorization, ruling.decided_by))
+            if authorization is not None:
+                transaction.record(events.decided(ended, authorization))
             if record.status is CallStatus.PENDING_APPROVAL and record.approval_id:
                 self.approvals.withdraw(transaction, record.approval_id)
-            if ruling is not None and ruling.authorization.outdated and record.approval_id:
+            if authorization is not None and authorization.outdated and record.approval_id:
                 withdraw_grants(transaction, record.approval_id)
             if end.shell is not None:
                 self.sessions.keep_shell(transaction, record.session_id, end.shell)
@@ -90,7 +85,7 @@ class Transitions:
                 self.approvals.webhook.tell_of_review(transaction, ended.view())
             transaction.record(events.ended(ended, end.run_ms, end.actor))
 
-        judged = {"authorization": ruling.authorization} if ruling else {}
+        judged = {"authorization": authorization} if authorization else {}
         return await self.ledger.step(
             record, along, status=end.status, result=end.result, ended_at=now(), **judged
         )

@@ -81,8 +81,10 @@ class Authorization(Frozen):
     binding: Binding | None = Field(None, exclude_if=lambda value: value is None)
     # It was approved, and denied only because that state had changed.
     outdated: bool = Field(False, exclude_if=lambda value: not value)
-    # What `permissions` needs to judge this again with no sandbox and no hooks. Small; private.
+    # What a replay needs to judge this again with no sandbox and no hooks. The API never shows it.
     evidence: JsonObject = {}
+    # The person who gave this verdict. Only the audit log stores it.
+    decided_by: str | None = Field(None, exclude=True)
     # When each stage began and ended, in nanoseconds since the epoch.
     timings: Mapping[Stage, tuple[int, int]] = Field({}, exclude=True)
     # The `input` document that the operator's Rego saw, when `check` was asked for it.

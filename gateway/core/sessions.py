@@ -1,7 +1,7 @@
 """A session: one agent's workspace, mode and shell state."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Protocol
@@ -78,6 +78,12 @@ class Session:
     runs_server: bool = False
     # The agents who may see it and send calls in it. An admin always may.
     agents: tuple[str, ...] = ()
+
+    def as_seen_by(self, sender: str, shell: ShellState | None = None) -> "Session":
+        """The snapshot that a call from `sender` is judged in."""
+        if shell is None and self.principal == sender:
+            return self
+        return replace(self, principal=sender, opener=self.principal, shell=shell or self.shell)
 
 
 class SessionLookup(Protocol):

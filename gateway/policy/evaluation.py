@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 
 from gateway.core.decisions import Decision, Part, Stage, StageResult, Verdict
 from gateway.core.text import shorten, visible
@@ -17,11 +18,19 @@ _NOBODY_IS_ASKED = "; nobody is asked in dontAsk mode, so it is denied"
 _SEVERITY = {"deny": 0, "ask": 1, "allow": 2}
 
 
+class Step(StrEnum):
+    """The steps of `policies/main.rego`, in order. The first that applies settles a call."""
+
+    DENY = "deny"
+    MUST_ASK = "must_ask"
+    ALLOW = "allow"
+    NOTHING_ALLOWS = "nothing_allows"
+
+
 @dataclass(frozen=True, slots=True)
 class Evaluation:
     decision: Decision
-    # Which of the four steps settled it: 1 denies, 2 must ask, 3 allows, 4 found no cover.
-    step: int
+    step: Step
     confine_to_reading: bool
     # The positions of the parts that nothing covers.
     not_allowed: Sequence[int]
@@ -34,9 +43,10 @@ def read_evaluation(
 ) -> Evaluation:
     """`analyses` holds the call, and then the call as it was before a hook rewrote it."""
     outcome = answer["outcome"]
-    stage, step = Stage(outcome["stage"]), outcome["step"]
+    stage, step = Stage(outcome["stage"]), Step(outcome["step"])
     findings = sorted((*answer["objections"], *answer["allowances"]), key=_weight)
-    considered = sorted(answer["objections" if step <= 2 else "allowances"], key=_weight)
+    objected = step in (Step.DENY, Step.MUST_ASK)
+    considered = sorted(answer["objections" if objected else "allowances"], key=_weight)
     settling = [finding for finding in considered if finding["verdict"] == outcome["from"]]
     unasked = outcome["from"] != outcome["verdict"]
     reason = _reasons(settling, analyses) + (_NOBODY_IS_ASKED if unasked else "")
@@ -56,7 +66,7 @@ def read_evaluation(
         decision,
         step,
         outcome.get("confine", False),
-        [finding["part"] for finding in settling] if step == 4 else (),
+        [finding["part"] for finding in settling] if step is Step.NOTHING_ALLOWS else (),
         frozenset(finding["path"] for finding in findings if "path" in finding),
     )
 

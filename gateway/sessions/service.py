@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 from gateway.core.api_models import SessionView
-from gateway.core.authorizer import SessionPolicy
 from gateway.core.errors import Conflict, Forbidden, InvalidInput
 from gateway.core.identity import Principal, Role
 from gateway.core.sandbox import Sandboxes
+from gateway.core.session_policy import SessionPolicy
 from gateway.core.sessions import Mode, Session
 from gateway.core.values import new_id
 from gateway.sessions import modes

@@ -3,9 +3,9 @@
 import asyncio
 from dataclasses import dataclass
 
-from gateway.core.authorizer import SessionPolicy
 from gateway.core.errors import InvalidInput
 from gateway.core.health import Finding
+from gateway.core.session_policy import SessionPolicy
 from gateway.core.sessions import Session
 from gateway.core.text import shorten
 from gateway.core.tools.builtin import TOOLS

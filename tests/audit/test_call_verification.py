@@ -24,7 +24,7 @@ from gateway.calls.approvals.webhook.service import open_webhook
 from gateway.calls.history.retention import forget_calls_ended_before
 from gateway.calls.ledger import Ledger
 from gateway.calls.record import CallRecord
-from gateway.calls.transitions import CallEnd, Ruling, Transitions
+from gateway.calls.transitions import CallEnd, Transitions
 from gateway.core.calls import CallStatus, Resolution
 from gateway.core.decisions import Authorization, Decision
 from gateway.core.sessions import Mode, Session, Workspace
@@ -68,7 +68,7 @@ class Run:
     async def receive(self, sent=LONG, key=None):
         key = key or new_id("key")
         fields = ("default", "agent", "ses_1", "Bash", sent, key, "same", CallStatus.QUEUED, now())
-        return (await self.transitions.ledger.claim(CallRecord(new_id("call"), *fields), id)).id
+        return (await self.transitions.ledger.claim(CallRecord(new_id("call"), *fields))).id
 
     async def hold(self, call):
         return (await self.transitions.hold(await self.get(call), SESSION, judged("ask"), None)).id
@@ -78,13 +78,11 @@ class Run:
         authorization = entry.authorization or judged("ask")
         allowed = {"decision": authorization.decision.model_copy(update={"verdict": "allow"})}
         return (
-            await self.transitions.start(
-                entry, Ruling(authorization.model_copy(update=allowed)), "r"
-            )
+            await self.transitions.start(entry, authorization.model_copy(update=allowed), "r")
         ).id
 
-    async def end(self, call, status="completed", ruling=None):
-        end = CallEnd(CallStatus(status), ToolResult(content="printed"), ruling)
+    async def end(self, call, status="completed", authorization=None):
+        end = CallEnd(CallStatus(status), ToolResult(content="printed"), authorization)
         return (await self.transitions.end(await self.get(call), end)).id
 
     async def resolve(self, call, outcome):
@@ -100,9 +98,7 @@ class Run:
             case "queued", 0 | 1:
                 await self.hold(call)
             case "queued" | "pending_approval", 2:
-                await self.end(
-                    call, *dice.choice([("denied", Ruling(judged("deny"))), ["cancelled"]])
-                )
+                await self.end(call, *dice.choice([("denied", judged("deny")), ["cancelled"]]))
             case "queued" | "pending_approval", _:
                 await self.start(call)
             case "running", _:
@@ -302,7 +298,7 @@ async def test_a_call_that_never_ran_may_give_up_its_key(books):
     async with books.run() as run:
         await run.end(await run.receive(key="k"), "cancelled")
         await run.whole(key="k")
-        denied = await run.end(await run.receive(), "denied", Ruling(judged("deny")))
+        denied = await run.end(await run.receive(), "denied", judged("deny"))
     books.edit(denied, "holds_key = NULL")
     assert books.counts() == (3, 0)
 

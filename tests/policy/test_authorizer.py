@@ -343,7 +343,7 @@ async def test_an_approved_call_meets_todays_denials_and_paths(checker):
     approved = asked.model_copy(update={"decision": asked.decision.confirmed("allow", "by alice")})
 
     async def recheck(mode="default", **rules):
-        return await checker.authorizer.recheck(checker.session(mode, **rules), approved, call)
+        return await checker.recheck(checker.session(mode, **rules), approved, call)
 
     assert await recheck("dontAsk", ask=["Edit"]) == approved
     assert "Edit(src/**)" in (await recheck(deny=["Edit(src/**)"])).decision.reason
@@ -383,7 +383,7 @@ async def test_restrictions_see_a_call_before_and_after_its_rewrite(checker):
         assert (decision.verdict, rule in decision.reason) == ("deny", True)
         session = checker.session(deny=[rule])
         assert (await checker.policy.replay(session, call, ran.evidence)).verdict == "deny"
-        assert (await checker.authorizer.recheck(session, ran, call)).decision.verdict == "deny"
+        assert (await checker.recheck(session, ran, call)).decision.verdict == "deny"
     assert await checker.verdict(call, settings=wrapping, allow=["Bash(make:*)"]) == "ask"
 
 

@@ -79,15 +79,15 @@ async def test_a_database_from_a_later_version_is_refused(database, location, au
 
 
 async def test_of_many_claims_on_a_key_one_wins(database):
-    ledger, accepted = Ledger(database), []
-    stored = await asyncio.gather(*(ledger.claim(entry("k"), accepted.append) for _ in range(50)))
-    assert {each.id for each in stored} == {accepted[0].id}
-    assert len(accepted) == 1
+    ledger, sent = Ledger(database), [entry("k") for _ in range(50)]
+    stored = await asyncio.gather(*map(ledger.claim, sent))
+    [winner] = [record for record, found in zip(sent, stored, strict=True) if found is record]
+    assert {each.id for each in stored} == {winner.id}
 
 
 async def test_a_step_is_taken_once(database):
     ledger = Ledger(database)
-    queued = await ledger.claim(entry(), nothing)
+    queued = await ledger.claim(entry())
     await ledger.step(queued, nothing, status=CallStatus.RUNNING)
     with pytest.raises(Superseded):
         await ledger.step(queued, nothing, status=CallStatus.RUNNING)
@@ -95,14 +95,14 @@ async def test_a_step_is_taken_once(database):
 
 async def test_any_text_comes_back_as_it_went_in(database):
     ledger = Ledger(database)
-    sent = await ledger.claim(entry(input={"content": "a\x00b \U0001f600 '%s' \\ ?"}), nothing)
+    sent = await ledger.claim(entry(input={"content": "a\x00b \U0001f600 '%s' \\ ?"}))
     assert await ledger.get(sent.id) == sent
 
 
 async def test_pages_hold_each_of_a_tenants_calls_once(database):
     ledger = Ledger(database)
-    ours = [(await ledger.claim(entry(), nothing)).id for _ in range(7)]
-    await ledger.claim(entry(tenant="other"), nothing)
+    ours = [(await ledger.claim(entry())).id for _ in range(7)]
+    await ledger.claim(entry(tenant="other"))
     seen, after = [], None
     for _ in range(3):
         page = await ledger.list(AGENT, Window(after, 3))
@@ -113,7 +113,7 @@ async def test_pages_hold_each_of_a_tenants_calls_once(database):
 async def test_retention_frees_old_keys_but_keeps_an_uncertain_call(database):
     ledger = Ledger(database)
     for status in (CallStatus.COMPLETED, CallStatus.NEEDS_REVIEW):
-        queued = await ledger.claim(entry(status.value), nothing)
+        queued = await ledger.claim(entry(status.value))
         await ledger.step(queued, nothing, status=status, ended_at=now())
     await forget_calls_ended_before(database, now() + timedelta(seconds=1))
     assert [call.key for call in (await ledger.list(AGENT, Window())).items] == ["needs_review"]

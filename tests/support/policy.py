@@ -109,7 +109,13 @@ class Checker:
 
     async def authorize(self, call, mode="default", settings=None, **permissions):
         session = self.session(mode, settings, **permissions)
-        return await self.authorizer.authorize(session, call, "call_1")
+        return await self.authorizer.authorize(
+            await self.authorizer.context(session, call, "call_1")
+        )
+
+    async def recheck(self, session, approved, call):
+        context = await self.authorizer.context(session, call, "call_1")
+        return await self.authorizer.recheck(context, approved)
 
     async def decide(self, call, mode="default", settings=None, **permissions):
         return (await self.authorize(call, mode, settings, **permissions)).decision

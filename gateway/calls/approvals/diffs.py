@@ -1,6 +1,5 @@
 """The diff that an approver is shown for a Write or an Edit."""
 
-from gateway.core.authorizer import Authorizer
 from gateway.core.decisions import Authorization
 from gateway.core.errors import CallgateError
 from gateway.core.sandbox import Sandboxes
@@ -8,13 +7,14 @@ from gateway.core.sessions import Session
 from gateway.core.text import shorten, visible
 from gateway.core.tools.builtin import TOOLS
 from gateway.core.tools.call import ToolCall
+from gateway.policy.authorizer import CallAuthorizer
 
 _MAX_CHARACTERS = 200_000
 _CUT = "The diff is cut here. The call's input holds the whole change."
 
 
 async def diff_of(
-    authorization: Authorization, session: Session, authorizer: Authorizer, sandboxes: Sandboxes
+    authorization: Authorization, session: Session, authorizer: CallAuthorizer, sandboxes: Sandboxes
 ) -> str | None:
     """Against the real file if the agent itself could read that; else from the input alone."""
     call, target = authorization.call, authorization.target

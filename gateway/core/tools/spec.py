@@ -63,6 +63,11 @@ class ToolSpec:
         needs_field = self.action not in (Action.HARMLESS, Action.OTHER)
         if (needs_field or self.main_field) and self.main_field not in self.fields:
             raise TypeError(f"{self.name}: main_field must be one of {sorted(self.fields)}")
+        if (self.path_field or self.action is Action.SHELL) and self.runs_in != "sandbox":
+            raise TypeError(f"{self.name}: a tool that touches files must run in the sandbox")
+        governor = {Action.READ: "Read", Action.EDIT: "Edit"}.get(self.action)
+        if governor and governor not in (self.name, self.governed_by):
+            raise TypeError(f"{self.name}: governed_by must be {governor!r}")
 
     @property
     def name(self) -> str:

@@ -11,8 +11,9 @@ from gateway.calls.approvals.grants import Grants
 from gateway.calls.approvals.service import Approvals
 from gateway.calls.closing import SessionCloser
 from gateway.calls.service import Calls
-from gateway.core.authorizer import Authorizer, SessionPolicy
 from gateway.core.health import Finding
+from gateway.core.session_policy import SessionPolicy
+from gateway.policy.authorizer import CallAuthorizer
 from gateway.server.api.forwarding import Forwarder
 from gateway.server.auth.tokens import Tokens
 from gateway.server.config import Config
@@ -42,7 +43,7 @@ class Services:
     calls: Calls
     approvals: Approvals
     grants: Grants
-    authorizer: Authorizer
+    authorizer: CallAuthorizer
     policy: SessionPolicy
     # Quick enough for a readiness probe.
     findings: Callable[[], Awaitable[list[Finding]]]

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 from fastapi import Query, Response
 from pydantic import Field
 
-from gateway.calls.checking import check_call
 from gateway.core.api_models import SessionView
 from gateway.core.context import SessionContext
 from gateway.core.decisions import Decision
+from gateway.core.identity import Role
 from gateway.core.tools.definitions import Format, in_format
 from gateway.core.values import JsonObject, Page
 from gateway.server.api.auth import AsAgent, AsAgentOrApprover, AsAnyone, Paging, guarded_router
@@ -73,9 +73,12 @@ async def check(
     """What would be decided. No tool or hook runs, and nobody is asked."""
     session = await caller.services.sessions.registry.find(caller.principal, session_id)
     call = await caller.services.session_tools.validate(session, body.tool, body.input)
-    authorization = await check_call(
-        caller.services.authorizer, caller.principal, session, call, explain
-    )
+    if caller.principal.role is not Role.APPROVER:
+        session = replace(session, principal=caller.principal.name)
+    elif session.agents:
+        # An approver makes no calls, so the check is made in the name of the session's agent.
+        session = replace(session, principal=session.agents[0])
+    authorization = await caller.services.authorizer.check(session, call, explain=explain)
     return ExplainedDecision(**dict(authorization.decision), input=authorization.policy_input)
 
 

@@ -5,11 +5,11 @@ The sandbox does the reading, so a symlink leads to no file of the host and a ma
 
 import re
 
-from gateway.core.authorizer import Authorizer
 from gateway.core.sandbox import Attempt, Sandboxes
 from gateway.core.sessions import WORKSPACE_ROOT, Session
 from gateway.core.tools.call import ToolCall
 from gateway.core.values import new_id
+from gateway.policy.authorizer import CallAuthorizer
 
 _MAX_CHARACTERS = 40_000
 _NUMBERED_LINE = re.compile(r"(?m)^ *\d+\t(.*)$")
@@ -17,7 +17,7 @@ _IMPORTS_AGENTS = re.compile(r"(?<!\S)@(\./)?AGENTS\.md\b")
 
 
 async def project_instructions(
-    session: Session, authorizer: Authorizer, sandboxes: Sandboxes
+    session: Session, authorizer: CallAuthorizer, sandboxes: Sandboxes
 ) -> str:
     claude = await _read("CLAUDE.md", session, authorizer, sandboxes)
     if claude and not _IMPORTS_AGENTS.search(claude):
@@ -27,7 +27,9 @@ async def project_instructions(
     )
 
 
-async def _read(name: str, session: Session, authorizer: Authorizer, sandboxes: Sandboxes) -> str:
+async def _read(
+    name: str, session: Session, authorizer: CallAuthorizer, sandboxes: Sandboxes
+) -> str:
     """Empty if the file is absent or empty, or if reading it is denied or needs a person."""
     path = f"{WORKSPACE_ROOT}/{name}"
     authorization = await authorizer.check(

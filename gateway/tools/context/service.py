@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gateway.core.authorizer import Authorizer
 from gateway.core.boundary import BoundarySource
 from gateway.core.context import ContextPart, SessionContext
 from gateway.core.sandbox import Sandboxes
 from gateway.core.sessions import Session
+from gateway.policy.authorizer import CallAuthorizer
 from gateway.sandboxes.config import SandboxConfig
 from gateway.tools.context import wording
 from gateway.tools.context.instructions import project_instructions
@@ -17,7 +17,7 @@ from gateway.tools.service import SessionTools
 @dataclass(frozen=True, slots=True)
 class Contexts:
     policy: BoundarySource
-    authorizer: Authorizer
+    authorizer: CallAuthorizer
     sandboxes: Sandboxes
     session_tools: SessionTools
     sandbox: SandboxConfig
