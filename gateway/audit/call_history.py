@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import pairwise
 
+from gateway.audit.checkpoints import Horizon
 from gateway.audit.digests import FIXED_PARTS, PARTS
-from gateway.audit.horizon import Horizon
 from gateway.core.calls import OPEN, UNCERTAIN, CallStatus
 from gateway.core.values import JsonObject
-from gateway.store.columns import microseconds
+from gateway.store.tables import microseconds
 
 RECEIVED, DECIDED, ENDED, RESOLVED = STEPS = (
     "call.received",

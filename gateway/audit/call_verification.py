@@ -13,8 +13,8 @@ from sqlalchemy.types import NullType
 
 from gateway.audit.call_history import RECEIVED, STEPS, CallHistory, Step, parse_time
 from gateway.audit.chain import is_signed
+from gateway.audit.checkpoints import Horizon
 from gateway.audit.digests import DOCUMENTS, PARTS, matches, parts_of
-from gateway.audit.horizon import Horizon
 from gateway.audit.keys import Keyring
 from gateway.audit.report import Discrepancy
 from gateway.core.calls import NEVER_RAN, OPEN, UNCERTAIN, CallStatus

@@ -1,11 +1,18 @@
 """Reading and writing the signed rows that say where chains begin and end."""
 
+import heapq
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
 from sqlalchemy import Connection, func, select
 
 from gateway.audit.chain import CheckpointKind, Head, checkpoint_text
 from gateway.audit.keys import Keyring
+from gateway.audit.query import RAW_TIME
 from gateway.store import tables
-from gateway.store.upsert import insert_into
+from gateway.store.statements import insert_into
+from gateway.store.tables import events
 
 _rows = tables.checkpoints
 
@@ -78,3 +85,42 @@ def holds_head(connection: Connection, head: Head) -> bool:
         _rows.c.writer == head.writer, _rows.c.kind == CheckpointKind.HEAD
     )
     return bool(connection.scalar(query.with_for_update()) == head.mac)
+
+
+@dataclass(frozen=True, slots=True)
+class Horizon:
+    """Times are in microseconds."""
+
+    # No pruned event is later than this.
+    latest: float
+    # The time of the latest pruned event, and its writer, for the two that are furthest on.
+    furthest: list[tuple[int, int]]
+
+    def of_others(self, writer: int) -> float:
+        return next((at for at, other in self.furthest if other != writer), -math.inf)
+
+
+def read_horizon(
+    connection: Connection, checkpoints: Checkpoints, writers: Iterable[int]
+) -> Horizon:
+    latest, known = -math.inf, []
+    for writer in writers:
+        try:
+            pruned = checkpoints.read(connection, CheckpointKind.PRUNED, writer)
+            dated = checkpoints.read(connection, CheckpointKind.PRUNED_AT, writer)
+        except Forged:
+            latest = math.inf  # The check of the chain reports it.
+            continue
+        if pruned and dated and dated.mac == pruned.mac:
+            known.append((dated.seq, writer))
+            latest = max(latest, dated.seq)
+        elif pruned:
+            latest = max(latest, _before_what_is_kept(connection, writer))
+    return Horizon(latest, heapq.nlargest(2, known))
+
+
+def _before_what_is_kept(connection: Connection, writer: int) -> float:
+    """For a pruning by version 0.1.0, which noted no time."""
+    own = select(RAW_TIME).where(events.c.writer == writer).order_by(events.c.seq).limit(1)
+    first = connection.scalar(own) or connection.scalar(select(func.min(RAW_TIME)))
+    return first - 1 if isinstance(first, int) else math.inf

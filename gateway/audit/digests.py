@@ -14,7 +14,7 @@ from gateway.audit.chain import timestamp
 from gateway.audit.keys import Keyring
 from gateway.core.events import PROGRESS_COLUMNS, REQUEST_COLUMNS
 from gateway.core.values import JsonObject
-from gateway.store.columns import microseconds
+from gateway.store.tables import microseconds
 
 DOCUMENTS = ("input", "judgement", "result", "resolution")
 # The parts that no step changes, and then the rest.

@@ -20,7 +20,7 @@ from gateway.audit.telemetry.logs import SignedLine
 from gateway.core.events import Event
 from gateway.core.values import JsonObject, now
 from gateway.store import tables
-from gateway.store.prepared import Prepared, Values
+from gateway.store.statements import Prepared, Values
 
 _HEAD_INTERVAL_S = 10
 

@@ -10,9 +10,8 @@ from gateway.audit.chain import CheckpointKind, Head, timestamp
 from gateway.audit.checkpoints import Checkpoints, Forged, take_turn
 from gateway.audit.keys import Keyring
 from gateway.audit.verification import Broken, chain_rows, follow
-from gateway.store.columns import microseconds
 from gateway.store.database import Database
-from gateway.store.tables import checkpoints, events
+from gateway.store.tables import checkpoints, events, microseconds
 from gateway.store.transaction import Transaction
 
 # Small enough that calls waiting on the writer barely notice.

@@ -9,14 +9,12 @@ from sqlalchemy import Connection, Select, select, union
 
 from gateway.audit.call_verification import CallVerification
 from gateway.audit.chain import CheckpointKind, Head, is_signed
-from gateway.audit.checkpoints import Checkpoints, Forged
+from gateway.audit.checkpoints import Checkpoints, Forged, read_horizon
 from gateway.audit.filters import COLUMNS
-from gateway.audit.horizon import read_horizon
 from gateway.audit.keys import Keyring
 from gateway.audit.query import RAW_TIME
 from gateway.audit.report import Discrepancy, Report, Witnesses, summarise
-from gateway.store.columns import microseconds
-from gateway.store.tables import checkpoints, events
+from gateway.store.tables import checkpoints, events, microseconds
 
 CHANGED = "was changed, or signed with another key"
 MISSING = "is missing, or out of its place"

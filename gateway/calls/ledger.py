@@ -16,10 +16,9 @@ from gateway.core.values import Page
 from gateway.sessions.ownership import owned_under
 from gateway.store.database import Database
 from gateway.store.paging import Window, made_by, matching, read_page
-from gateway.store.prepared import Prepared
+from gateway.store.statements import Prepared, insert_into
 from gateway.store.tables import calls, sessions
 from gateway.store.transaction import Transaction
-from gateway.store.upsert import insert_into
 
 # Sent when a call becomes uncertain or stops being so. Each step also signals the call's id.
 REVIEW_TOPIC = "reviews"

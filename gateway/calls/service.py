@@ -13,14 +13,13 @@ from gateway.calls.config import CallsConfig
 from gateway.calls.idempotency import fingerprint
 from gateway.calls.ledger import Superseded
 from gateway.calls.output import Chunk
-from gateway.calls.privacy import as_shown_to, oversees
 from gateway.calls.record import CallRecord
 from gateway.calls.supervisor import Supervisor
 from gateway.calls.transitions import CallEnd, Transitions
 from gateway.core.api_models import Answer, Approval
 from gateway.core.calls import OPEN, UNCERTAIN, Call, CallStatus, Resolution, ResolutionOutcome
 from gateway.core.errors import Conflict, OverCapacity, Unavailable
-from gateway.core.identity import Principal
+from gateway.core.identity import Principal, Role
 from gateway.core.sessions import Session
 from gateway.core.tools.call import ToolCall
 from gateway.core.values import Page, new_id, now
@@ -32,6 +31,9 @@ _AT_WORK = frozenset({CallStatus.QUEUED, CallStatus.RUNNING})
 _HELD = frozenset({CallStatus.PENDING_APPROVAL})
 # How long a reply waits for the call to show the effect of an answer or a cancel.
 _EFFECT_WAIT_S = 5
+_TO_DECIDE = UNCERTAIN | {CallStatus.PENDING_APPROVAL}
+# The rest are the gateway's own ids, names and times.
+_AGENTS_TEXT = ("input", "rewritten_input", "key", "decision", "result", "resolution")
 
 
 @dataclass(frozen=True, slots=True)
@@ -199,3 +201,18 @@ def _unless_failed(record: CallRecord) -> CallRecord:
     if record.status is CallStatus.FAILED and record.result is not None:
         raise Unavailable(record.result.content, call_id=record.id)
     return record
+
+
+def oversees(principal: Principal) -> bool:
+    """Reads other principals' calls, and is no admin."""
+    return principal.role in (Role.APPROVER, Role.AUDITOR)
+
+
+def as_shown_to(principal: Principal, call: Call, redactor: Redactor) -> Call:
+    """An approver gets whole what they must decide. It takes as long as the call is large."""
+    if not oversees(principal) or (principal.role is Role.APPROVER and call.status in _TO_DECIDE):
+        return call
+    fields = call.model_dump(mode="json", exclude={"result": {"image"}})
+    return Call.model_validate(
+        fields | {name: redactor.whole(fields[name]) for name in _AGENTS_TEXT}
+    )

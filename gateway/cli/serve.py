@@ -23,7 +23,7 @@ from gateway.server.config import Config, load_config
 from gateway.server.state_dir import StateDirectory
 
 if TYPE_CHECKING:
-    from gateway.audit.telemetry.log_stream import LogStream
+    from gateway.audit.telemetry.logs import LogStream
     from gateway.server.api.services import Services
 
 _READY_POLL_S = 0.25

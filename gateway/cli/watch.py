@@ -19,7 +19,7 @@ from gateway.core.errors import CallgateError
 from gateway.core.text import visible
 
 if TYPE_CHECKING:
-    from gateway.audit.telemetry.log_stream import LogStream
+    from gateway.audit.telemetry.logs import LogStream
 
 # Keys count only after this long with none. It outlasts the delay before a held key repeats.
 _QUIET_S = 0.7

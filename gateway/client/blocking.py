@@ -12,9 +12,8 @@ from gateway.client import flows
 from gateway.client.discovery import LocalRole, find_gateway
 from gateway.client.flows import OnApproval, Scope, SessionFlows, ToolFormat
 from gateway.client.wire import Flow, Notify, Pause, Step, Value, Wire
-from gateway.core.api_models import Answer, Approval, SessionView
+from gateway.core.api_models import Answer, Approval, SessionContext, SessionView
 from gateway.core.calls import Call
-from gateway.core.context import SessionContext
 from gateway.core.decisions import Decision
 from gateway.core.errors import CallgateError
 from gateway.core.values import JsonObject

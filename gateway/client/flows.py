@@ -10,9 +10,8 @@ from typing import Any, Literal
 
 from gateway.client import formats
 from gateway.client.wire import Flow, Notify, Wire, lost_track, path_of
-from gateway.core.api_models import Answer, Approval, SessionView
+from gateway.core.api_models import Answer, Approval, SessionContext, SessionView
 from gateway.core.calls import Call, CallStatus
-from gateway.core.context import SessionContext
 from gateway.core.decisions import Decision
 from gateway.core.errors import (
     CallgateError,

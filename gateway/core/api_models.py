@@ -97,3 +97,15 @@ class Token(Frozen):
 
 class NewToken(Token):
     token: str = Field(description="Shown this once. Only its hash is stored.")
+
+
+class ContextPart(Frozen):
+    name: str
+    text: str
+    characters: int
+
+
+class SessionContext(Frozen):
+    mode: str
+    text: str = Field(description="All the parts, ready for a system prompt.")
+    parts: list[ContextPart] = Field(description="A part with nothing to say is left out.")

@@ -1,6 +1,6 @@
 """A session: one agent's workspace, mode and shell state."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
@@ -89,3 +89,21 @@ class Session:
 class SessionLookup(Protocol):
     async def current(self, session_id: str) -> Session:
         """The session as it is now. Raises NotFound once it has ended."""
+
+
+class SessionPolicy(Protocol):
+    def check_layer(self, layer: JsonObject, *, trusted: bool) -> None:
+        """Vets a session's own settings. Untrusted ones may hold only deny and ask rules.
+
+        Raises Forbidden for anything else from an untrusted sender, InvalidInput if it is broken.
+        """
+
+    async def default_mode(
+        self, workspace: Workspace, layer: JsonObject | None, profile: str | None
+    ) -> Mode: ...
+
+    async def permits_mode(self, session: Session, mode: Mode) -> bool:
+        """False for `bypassPermissions` where a settings layer disables it."""
+
+    async def offered_tools(self, session: Session, tools: Iterable[str]) -> list[str]:
+        """Those of `tools` that no rule denies wholly."""

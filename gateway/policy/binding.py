@@ -17,7 +17,7 @@ from gateway.policy.analysis import Access, CallAnalysis, analyse_off_loop
 from gateway.policy.resolved_paths import MAX_PATHS, resolve_paths
 from gateway.policy.shell import Target
 from gateway.policy.shell.mentions import mentioned_paths, only_appends, overwrites_folders
-from gateway.policy.shell.paths import MAX_PATH
+from gateway.policy.shell.script import MAX_PATH
 
 # Programs read these without being told to: they choose what runs, or what it acts on.
 _STEERING = re.compile(

@@ -28,7 +28,6 @@ from gateway.calls.service import Calls
 from gateway.calls.supervisor import Supervisor
 from gateway.calls.transitions import Transitions
 from gateway.core.identity import BUILT_IN_ROLES, Role
-from gateway.core.tasks import in_background, repeating
 from gateway.core.values import now
 from gateway.policy.authorizer import CallAuthorizer
 from gateway.policy.engine import PolicyEngine, open_policy
@@ -42,6 +41,7 @@ from gateway.server.auth.tokens import REVOKED_TOPIC, Tokens
 from gateway.server.config import Config
 from gateway.server.health import HealthChecks
 from gateway.server.state_dir import StateDirectory
+from gateway.server.tasks import in_background, repeating
 from gateway.sessions.quotas import Quotas
 from gateway.sessions.registry import SessionRegistry
 from gateway.sessions.service import Sessions

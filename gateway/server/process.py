@@ -12,8 +12,7 @@ import uvicorn
 import uvloop
 
 from gateway.audit.redaction import Redactor
-from gateway.audit.telemetry.log_stream import LogStream
-from gateway.audit.telemetry.logs import configure_logging
+from gateway.audit.telemetry.logs import LogStream, configure_logging
 from gateway.core.errors import ConfigError
 from gateway.core.hosts import join_host_port
 from gateway.server.api.application import create_application

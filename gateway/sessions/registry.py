@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from pathlib import Path
 
 from sqlalchemy import bindparam, select, update
 
@@ -10,18 +11,17 @@ from gateway.core.api_models import SessionView
 from gateway.core.errors import Conflict, NotFound
 from gateway.core.events import Event
 from gateway.core.identity import Principal
-from gateway.core.sessions import Session, ShellState
-from gateway.core.values import Page, id_floor, now
+from gateway.core.sessions import Mode, Session, ShellState, Workspace
+from gateway.core.values import JsonObject, Page, id_floor, now
 from gateway.sessions.ownership import owned_under
 from gateway.sessions.quotas import Quotas
 from gateway.sessions.request import SessionRequest
-from gateway.sessions.rows import columns_of, session_from, view_from
 from gateway.sessions.workspaces.resolve import enter_workspace, note_use
 from gateway.store.database import AnyRow, Database
 from gateway.store.paging import Window, matching, open_to, read_page
+from gateway.store.statements import insert_into
 from gateway.store.tables import calls, sessions
 from gateway.store.transaction import Transaction
-from gateway.store.upsert import insert_into
 
 _IS_OPEN = sessions.c.ended_at.is_(None)
 _UPDATE = update(sessions).where(sessions.c.id == bindparam("session_id"), _IS_OPEN)
@@ -199,3 +199,47 @@ def _event(name: str, session: Session, actor: str | None) -> Event:
     if session.loaded_tools:
         details["loaded_tools"] = list(session.loaded_tools)
     return Event(name, session.tenant, principal=actor, session_id=session.id, details=details)
+
+
+def session_from(row: AnyRow) -> Session:
+    host_path = Path(row.host_path) if row.host_path else None
+    return Session(
+        id=row.id,
+        tenant=row.tenant,
+        principal=row.principal,
+        workspace=Workspace(row.workspace, row.tenant, host_path, row.fresh),
+        mode=Mode(row.mode),
+        mode_before_plan=Mode(row.mode_before_plan) if row.mode_before_plan else None,
+        settings=row.settings,
+        profile=row.profile,
+        opened_hosts=tuple(row.opened_hosts),
+        loaded_tools=tuple(row.loaded_tools),
+        connected_servers=tuple(row.connected_servers),
+        agents=tuple(row.agents or ()),
+        shell=ShellState.model_validate(row.shell),
+    )
+
+
+def view_from(row: AnyRow) -> SessionView:
+    return SessionView.model_validate({**row._asdict(), "cwd": row.shell["cwd"]})
+
+
+def columns_of(session: Session) -> JsonObject:
+    workspace = session.workspace
+    return {
+        "id": session.id,
+        "tenant": session.tenant,
+        "principal": session.principal,
+        "workspace": workspace.name,
+        "host_path": str(workspace.host_path) if workspace.host_path else None,
+        "fresh": workspace.fresh,
+        "mode": session.mode,
+        "mode_before_plan": session.mode_before_plan,
+        "settings": session.settings,
+        "profile": session.profile,
+        "opened_hosts": session.opened_hosts,
+        "loaded_tools": session.loaded_tools,
+        "connected_servers": session.connected_servers,
+        "shell": session.shell,
+        "agents": session.agents,
+    }

@@ -7,10 +7,8 @@ from gateway.core.api_models import SessionView
 from gateway.core.errors import Conflict, Forbidden, InvalidInput
 from gateway.core.identity import Principal, Role
 from gateway.core.sandbox import Sandboxes
-from gateway.core.session_policy import SessionPolicy
-from gateway.core.sessions import Mode, Session
+from gateway.core.sessions import Mode, Session, SessionPolicy
 from gateway.core.values import new_id
-from gateway.sessions import modes
 from gateway.sessions.config import BoundWorkspace
 from gateway.sessions.registry import SessionRegistry
 from gateway.sessions.request import SessionRequest
@@ -54,7 +52,7 @@ class Sessions:
             self.policy.check_layer(settings, trusted=principal.role is Role.ADMIN)
         place = find_workspace(self.bound, principal.tenant, request.workspace)
         default = await self.policy.default_mode(place, settings, profile)
-        modes.require_no_widening(principal, mode or default, default)
+        require_no_widening(principal, mode or default, default)
         session = Session(
             id=new_id("ses"),
             tenant=principal.tenant,
@@ -65,7 +63,7 @@ class Sessions:
             profile=profile,
             agents=request.agents_for(principal),
         )
-        session = modes.in_mode(session, mode or default)
+        session = in_mode(session, mode or default)
         await self._require_permitted(session, session.mode)
         session = self.take_spare(session)
         added = None
@@ -102,14 +100,14 @@ class Sessions:
         await self._require_permitted(await self.registry.find(principal, session_id), mode)
 
         def switch(session: Session) -> Session:
-            modes.require_no_widening(principal, mode, session.mode)
-            return modes.in_mode(session, mode)
+            require_no_widening(principal, mode, session.mode)
+            return in_mode(session, mode)
 
         await self._change(session_id, principal.name, switch)
         return await self.registry.view(principal, session_id)
 
     async def leave_plan(self, session_id: str, actor: str) -> Session:
-        return await self._change(session_id, actor, modes.out_of_plan)
+        return await self._change(session_id, actor, out_of_plan)
 
     async def open_host(self, session_id: str, actor: str, host: str) -> Session:
         def add_host(session: Session) -> Session:
@@ -139,3 +137,23 @@ class Sessions:
         await self.sandboxes.refresh(session)
         await self.rejudge_connections(session_id)
         return session
+
+
+def require_no_widening(principal: Principal, wanted: Mode, ceiling: Mode) -> None:
+    if principal.role is Role.AGENT and wanted.is_wider_than(ceiling):
+        raise Forbidden(
+            f"An agent cannot widen the mode from {ceiling} to {wanted}. "
+            "An approver can, with PATCH /v1/sessions/{id}."
+        )
+
+
+def in_mode(session: Session, mode: Mode) -> Session:
+    if mode is session.mode:
+        return session
+    return replace(session, mode=mode, mode_before_plan=session.mode if mode is Mode.PLAN else None)
+
+
+def out_of_plan(session: Session) -> Session:
+    if session.mode is not Mode.PLAN:
+        return session
+    return in_mode(session, session.mode_before_plan or Mode.DEFAULT)

@@ -4,9 +4,9 @@ from sqlalchemy import select, update
 
 from gateway.core.errors import ConfigError
 from gateway.store.database import Database
+from gateway.store.statements import insert_into
 from gateway.store.tables import STORAGE, installation, leases, workspaces
 from gateway.store.transaction import Transaction
-from gateway.store.upsert import insert_into
 
 
 async def require_same_storage(database: Database, identity: str, how_to_fix: str) -> None:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from gateway.core.errors import InvalidInput
 from gateway.core.health import Finding
-from gateway.core.session_policy import SessionPolicy
-from gateway.core.sessions import Session
+from gateway.core.sessions import Session, SessionPolicy
 from gateway.core.text import shorten
 from gateway.core.tools.builtin import TOOLS
 from gateway.core.tools.call import UPSTREAM_PREFIX, ToolCall

@@ -2,7 +2,7 @@ import pytest
 from sqlalchemy import text
 
 from gateway.core.errors import Unavailable
-from gateway.core.tasks import in_background
+from gateway.server.tasks import in_background
 from gateway.store.lease import Lease
 from gateway.store.signals import Signals
 from tests.support.record import numbered

@@ -2,7 +2,14 @@
 
 import atexit
 import logging
+import os
+import select
 import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import IO, Any
 
 import structlog
@@ -10,11 +17,88 @@ from structlog.typing import EventDict, WrappedLogger
 
 from gateway.audit.chain import timestamp, to_json
 from gateway.audit.redaction import MAX_TEXT, Redactor
-from gateway.audit.telemetry.log_stream import LogStream
 from gateway.core.values import now
 
+MAX_BACKLOG_BYTES = 8 << 20
+# Lines gather for this long, so that the thread wakes between calls rather than for each line.
+_GATHER_S = 0.02
 # At INFO these describe every request or step that they make.
-_CHATTY = ("alembic", "httpx", "httpx2", "httpcore", "mcp", "watchfiles")
+_CHATTY = ("alembic", "httpx", "httpx2", "httpcore", "mcp")
+
+
+class LogStream:
+    """A structlog logger. Past the backlog it drops lines, and later says how many."""
+
+    def __init__(self, descriptor: int | None) -> None:
+        self.dropped = 0
+        self._reported = 0
+        self._descriptor = descriptor
+        self._lines: deque[str] = deque()
+        self._backlog = 0
+        self._changed = threading.Condition()
+        self._turn = threading.Lock()
+        threading.Thread(target=self._serve, name="log-writer", daemon=True).start()
+
+    def msg(self, line: str) -> None:
+        with self._changed:
+            if self._backlog + len(line) > MAX_BACKLOG_BYTES:
+                self.dropped += 1
+                return
+            if not self._backlog:
+                self._changed.notify_all()
+            self._lines.append(line)
+            self._backlog += len(line)
+
+    debug = info = warning = error = critical = exception = msg
+
+    def flush(self, timeout_s: float = 2) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._backlog, timeout_s)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Lines wait in the backlog, while something else uses the terminal. This blocks."""
+        self.flush()
+        with self._turn:
+            yield
+
+    def _serve(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._lines)
+            time.sleep(_GATHER_S)
+            with self._changed:
+                lines, self._lines = self._lines, deque()
+                dropped = self.dropped
+            with self._turn:
+                written = self._write("\n".join([*lines, *self._loss_notice(dropped), ""]))
+            with self._changed:
+                if written:
+                    self._reported = dropped
+                else:
+                    self.dropped += len(lines)
+                self._backlog -= sum(map(len, lines))
+                self._changed.notify_all()
+
+    def _loss_notice(self, dropped: int) -> list[str]:
+        if dropped == self._reported:
+            return []
+        notice = {"event": "log.dropped", "timestamp": timestamp(now()), "level": "warning"}
+        return [to_json({**notice, "lines": dropped - self._reported})]
+
+    def _write(self, text: str) -> bool:
+        # Not through sys.stdout: a thread stuck inside its lock would abort the interpreter's exit.
+        if self._descriptor is None:
+            return False
+        rest = memoryview(text.encode())
+        while rest:
+            try:
+                rest = rest[os.write(self._descriptor, rest) :]
+            except BlockingIOError:
+                select.select([], [self._descriptor], [])
+            except OSError:
+                return False
+        return True
 
 
 class SignedLine(str):

@@ -13,7 +13,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from gateway.core.calls import Call, CallStatus
 from gateway.core.decisions import Stage
 from gateway.core.values import now
-from gateway.store.columns import microseconds
+from gateway.store.tables import microseconds
 
 # A collector that is down must not hold up a shutdown.
 _CLOSE_TIMEOUT_S = 3

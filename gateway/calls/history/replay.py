@@ -12,7 +12,7 @@ from gateway.core.errors import InvalidInput, Unavailable
 from gateway.core.sessions import Session
 from gateway.core.values import Frozen, JsonObject, id_floor
 from gateway.policy.engine import PolicyEngine
-from gateway.sessions.rows import session_from
+from gateway.sessions.registry import session_from
 from gateway.store.tables import calls, sessions
 
 

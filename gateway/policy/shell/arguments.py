@@ -1,4 +1,4 @@
-"""One argument of a command, after as much expansion as the text allows."""
+"""One argument of a command, expanded as far as the text allows, and quoted again as text."""
 
 import glob
 import re
@@ -8,7 +8,11 @@ from enum import Enum, auto
 from itertools import takewhile
 from typing import NamedTuple
 
-from gateway.policy.shell.quoting import escape, quote
+# In the text that allow rules see, a space inside an argument. No command can hold a NUL.
+INNER_SPACE = "\0"
+
+_REGEX_SPECIAL = re.compile(r"[\\.+*?()|\[\]{}^$]")
+_PLAIN = re.compile(r"[\w@%+=:,./^-]+")
 
 
 class Kind(Enum):
@@ -151,3 +155,21 @@ def _canonical(piece: Piece) -> str:
         return quote(piece.text)
     text = re.sub(r"^\$(\w+)$", r"${\1}", piece.text)
     return f'"{text}"' if piece.kind is Kind.UNKNOWN else text
+
+
+def escape(text: str) -> str:
+    """Like `re.escape`, whose output RE2 does not always accept."""
+    return _REGEX_SPECIAL.sub(r"\\\g<0>", text)
+
+
+def wildcards(pattern: str, star: str = ".*") -> str:
+    return star.join(map(escape, pattern.split("*")))
+
+
+def is_plain(text: str) -> bool:
+    return bool(_PLAIN.fullmatch(text))
+
+
+def quote(text: str) -> str:
+    """The one spelling of a literal word that both rules and commands are brought to."""
+    return text if is_plain(text) else "'" + text.replace("'", "'\\''") + "'"

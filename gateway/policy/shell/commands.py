@@ -4,19 +4,26 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
+from typing import NamedTuple
 
+from gateway.core.sessions import WORKSPACE_ROOT
 from gateway.core.values import JsonObject
-from gateway.policy.shell import spellings
 from gateway.policy.shell.arguments import Argument, Kind
 from gateway.policy.shell.builtins import StateChange
-from gateway.policy.shell.git import GitCall, in_workspace, read_git
-from gateway.policy.shell.globs import spelled_by
 from gateway.policy.shell.operands import Effects, effects_of, git_effects
-from gateway.policy.shell.paths import Directories, locate
-from gateway.policy.shell.rules import lookup_keys
-from gateway.policy.shell.script import Command
-from gateway.policy.shell.shapes import shapes, usage_facts
-from gateway.policy.shell.spellings import Spelling
+from gateway.policy.shell.options import split_options
+from gateway.policy.shell.rules import (
+    Spelling,
+    allow_spellings,
+    canonical,
+    deny_spellings,
+    lookup_keys,
+    runs_its_input,
+    variable_name,
+    wider_specifier,
+)
+from gateway.policy.shell.script import Command, Directories, change_directory, locate
+from gateway.policy.shell.shapes import shapes, spelled_by, usage_facts
 from gateway.policy.shell.usage import read_usages
 from gateway.policy.shell.wrappers import (
     FIND_ACTIONS,
@@ -30,6 +37,18 @@ _SYSTEM_PROGRAM = re.compile(r"(?:(?:/usr)?/bin/)?[^/]+")
 _FIND_EFFECTS = FIND_ACTIONS | {"-delete", "-fprint", "-fprint0", "-fprintf", "-fls"}
 # After these, `--` is certainly the end of the options and not a value.
 _SWITCHES = re.compile(r"--(stat|oneline|cached|staged|name-only|name-status|follow)|-p|-[0-9]+")
+_VALUED = "-C -c --git-dir --work-tree --namespace --config-env --super-prefix --attr-source"
+_HARMLESS = frozenset({"-C", "-P", "--no-pager", "--no-optional-locks", "--literal-pathspecs"})
+_HARMLESS_CONFIG = ("color.", "core.quotepath=", "advice.")
+
+
+class GitCall(NamedTuple):
+    # From the subcommand on.
+    arguments: list[Argument]
+    directories: Directories
+    # The options change nothing that an allow rule's author would mind.
+    harmless: bool
+    defines_alias: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +114,7 @@ def describe(
 
     outer_only = wrapping is not None and wrapping.sight is Sight.OUTER
     inert = change.inert and effects.inert and call.is_system_program and not outer_only
-    exports = [spellings.variable_name(assignment) for assignment in setting.assignments]
+    exports = [variable_name(assignment) for assignment in setting.assignments]
     if call.program == "read":
         exports = [name for name in exports if name != "IFS"]
     facts = _rule_facts(call, git, change) | _argument_facts(call.program, own)
@@ -127,7 +146,7 @@ def _wider(call: Invocation, git: GitCall | None) -> str | None:
     if not call.arguments or call.setting.answers_to:
         return None
     arguments = [call.arguments[0], *git.arguments] if git and git.harmless else call.arguments
-    return spellings.wider_specifier(call.program, call.setting.assignments, arguments)
+    return wider_specifier(call.program, call.setting.assignments, arguments)
 
 
 def _rule_facts(call: Invocation, git: GitCall | None, change: StateChange) -> JsonObject:
@@ -142,9 +161,7 @@ def _rule_facts(call: Invocation, git: GitCall | None, change: StateChange) -> J
     if usages and usages[0].global_flags:
         denied_forms.append([Argument.literal(call.program), *usages[0].from_subcommand])
 
-    own = (
-        [] if setting.answers_to else spellings.allow_spellings(setting.assignments, allowed_forms)
-    )
+    own = [] if setting.answers_to else allow_spellings(setting.assignments, allowed_forms)
     literal = [*setting.literal, *setting.lines[:1]]
     if own and not setting.assignments and not setting.fed:
         literal.append(call.source)
@@ -152,7 +169,7 @@ def _rule_facts(call: Invocation, git: GitCall | None, change: StateChange) -> J
         literal += [spelling["text"] for spelling in own if not spelling["skips"]]
         own = []
     allow = [*own, *setting.allow]
-    deny = list(dict.fromkeys(spellings.deny_spellings(setting.assignments, denied_forms)))
+    deny = list(dict.fromkeys(deny_spellings(setting.assignments, denied_forms)))
     lines = list(dict.fromkeys([*setting.lines, call.source]))
     exact = setting.answers_to or (_exact(call) if arguments else change.assigns and call.source)
     variable = arguments and arguments[0].known and not all(a.known for a in arguments)
@@ -178,8 +195,8 @@ def _needs_literal_rule(call: Invocation) -> bool:
 def _exact(call: Invocation) -> str:
     """With the command's input, since that is the program of `python3 - <<END`."""
     setting = call.setting
-    text = spellings.canonical([*setting.assignments, *call.arguments])
-    piped = setting.upstream and spellings.runs_its_input(call.program)
+    text = canonical([*setting.assignments, *call.arguments])
+    piped = setting.upstream and runs_its_input(call.program)
     return f"{setting.upstream} | " * bool(piped) + text + setting.fed
 
 
@@ -217,3 +234,27 @@ def _may_be_several(program: str, argument: Argument) -> bool:
             kind is Kind.LITERAL and set(text) & set("./") for kind, text in argument.pieces
         )
     return True
+
+
+def read_git(arguments: Sequence[Argument], directories: Directories) -> GitCall:
+    options = split_options(arguments, _VALUED, mixed=False)
+    for place in options.values("-C"):
+        directories = change_directory(directories, place)
+    harmless = all(
+        flag in _HARMLESS or (flag == "-c" and value is not None and _is_harmless_config(value))
+        for flag, value in options.flags
+    )
+    if options.has("-C"):
+        harmless &= None not in directories and in_workspace(directories)
+    aliases = any(v.text.lower().startswith("alias.") for v in options.values("-c --config-env"))
+    return GitCall(options.operands, directories, harmless, aliases)
+
+
+def in_workspace(directories: Directories) -> bool:
+    """A repository's config can name programs to run, and only the workspace's is protected."""
+    return all(f"{place}/".startswith(f"{WORKSPACE_ROOT}/") for place in directories if place)
+
+
+def _is_harmless_config(setting: Argument) -> bool:
+    text = setting.text.lower()
+    return setting.known and (text == "core.pager=cat" or text.startswith(_HARMLESS_CONFIG))

@@ -21,9 +21,8 @@ from gateway.policy.shell.flow import Flow, Value
 from gateway.policy.shell.lexer import parse
 from gateway.policy.shell.limits import MAX_COMMANDS, Reading, too_much
 from gateway.policy.shell.operands import Effects
-from gateway.policy.shell.paths import change_directory
-from gateway.policy.shell.script import Command
-from gateway.policy.shell.spellings import variable_name, written
+from gateway.policy.shell.rules import variable_name, written
+from gateway.policy.shell.script import Command, change_directory
 from gateway.policy.shell.syntax import Expansion, Node, Simple, Text, Word
 from gateway.policy.shell.wrappers import (
     SHELLS,

@@ -7,7 +7,6 @@ the skeleton, such as `if c0 ; then c1 | c2 ; fi`, in which `c1` stands for the 
 import re
 from contextlib import suppress
 
-from gateway.policy.shell import heredocs
 from gateway.policy.shell.grammar import Skeleton
 from gateway.policy.shell.limits import Reading, Unreadable
 from gateway.policy.shell.syntax import (
@@ -37,6 +36,8 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _NUMERIC_TESTS = frozenset({"-eq", "-ne", "-lt", "-le", "-gt", "-ge"})
 _CLOSERS = {"{": "}", "(": ")", "if": "fi", "while": "done", "until": "done", "case": "esac"}
 _ALL_ARGUMENTS = Word('"$@"', (Expansion("$@", quoted=True, many=True),))
+_CONTINUATION = re.compile(r"(\\\\)|\\\n")
+_MAX_DELIMITER = 200
 
 
 def parse(text: str, reading: Reading) -> Node:
@@ -237,11 +238,11 @@ class _Lexer(WordScanner):
         self.position += 1
         waiting, self._here_documents = self._here_documents, []
         for redirect in waiting:
-            body, self.position = heredocs.cut_body(
+            body, self.position = cut_body(
                 self.text, self.position, redirect, enclosed=self._enclosed
             )
             redirect.body = Word(body, (Text(body, True),))
-            if not heredocs.is_quoted(redirect):
+            if not is_quoted(redirect):
                 redirect.body = _Lexer(body, self.reading).word(HERE_DOCUMENT)
 
     def _skip_lines(self) -> str:
@@ -332,3 +333,32 @@ class _Lexer(WordScanner):
             elif word.bare == "-v" and not _NAME.fullmatch(after.bare or ""):
                 self.reading.doubt(f"-v {after.source}", "can run code; give a plain name")
         return test
+
+
+def is_quoted(redirect: Redirect) -> bool:
+    """Whether the body is data, with nothing in it expanded."""
+    return redirect.target.bare is None
+
+
+def cut_body(text: str, start: int, redirect: Redirect, *, enclosed: bool) -> tuple[str, int]:
+    """The body that begins at `start`, and the position after its closing line."""
+    tabs = r"\t*+" if redirect.operator == "<<-" else ""
+    opening = f"^{tabs}{re.escape(_delimiter(redirect))}"
+    closing = re.compile(rf"{opening}(?:\n|\Z)", re.M)
+    found = closing.search(text, start)
+    body = text[start : found.start()] if found else text[start:]
+    if not is_quoted(redirect) and "\\\n" in body:
+        body = _CONTINUATION.sub(r"\1", body)
+        if closing.search(body) or (found and not body.endswith("\n")):
+            raise Unreadable("a continued line runs into the end of a here-document")
+    # Inside `$(…)`, bash also ends the body at a line such as `END)`.
+    if enclosed and re.search(rf"{opening}.*\)", body, re.M):
+        raise Unreadable("a here-document inside `$(…)` must end on a line of its own")
+    return body, found.end() if found else len(text)
+
+
+def _delimiter(redirect: Redirect) -> str:
+    word = redirect.target
+    if re.search(r"[$`\n]|[<>]\(", word.source) or len(word.source) > _MAX_DELIMITER:
+        raise Unreadable("a here-document's delimiter is not a plain word")
+    return "".join(part.value for part in word.parts if isinstance(part, Text))

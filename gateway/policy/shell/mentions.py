@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from gateway.policy.shell.arguments import Argument, Kind, Piece
-from gateway.policy.shell.paths import locate
-from gateway.policy.shell.script import Command, Target
+from gateway.policy.shell.script import Command, Target, locate
 
 # What these programs run is written in a file that they need not be told of.
 _RECIPES = {

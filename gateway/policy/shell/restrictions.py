@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from gateway.core.sessions import SANDBOX_HOME
 from gateway.core.values import JsonObject
-from gateway.policy.shell.arguments import Argument
+from gateway.policy.shell.arguments import Argument, escape, wildcards
 from gateway.policy.shell.programs import SYNTAXES, UNLISTED
-from gateway.policy.shell.quoting import escape, wildcards
 from gateway.policy.shell.usage import Flag, Usage, read_usages
 
 # Where in a command a rule's token stands, and so which unknown arguments could supply it.

@@ -4,22 +4,25 @@ from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Annotated, Any
 
+import httpx
 import pydantic_core
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from starlette.requests import HTTPConnection
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.core.errors import Forbidden, InvalidInput, TooLarge, Unauthenticated
 from gateway.core.identity import Principal, Role
 from gateway.server.api.forwarding import RELAY_HEADER
-from gateway.server.api.in_process import IN_PROCESS_PRINCIPAL
 from gateway.server.api.problems import documented
 from gateway.server.api.services import Services, services_of
 from gateway.store.paging import Window
 
 MAX_BODY_BYTES = 32 * 1024 * 1024
 ID_PATTERN = r"^[A-Za-z0-9_.-]{1,100}$"
+# No request from outside can set a key of the ASGI scope.
+IN_PROCESS_PRINCIPAL = "callgate.inward_principal"
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,3 +153,13 @@ async def _window(
 
 
 Paging = Annotated[Window, Depends(_window)]
+
+
+def inward_client(app: ASGIApp, principal: Principal) -> httpx.AsyncClient:
+    """`principal` has been authenticated already. Replies come whole, not streamed."""
+
+    async def as_principal(scope: Scope, receive: Receive, send: Send) -> None:
+        await app({**scope, IN_PROCESS_PRINCIPAL: principal}, receive, send)
+
+    transport = httpx.ASGITransport(as_principal, raise_app_exceptions=False)
+    return httpx.AsyncClient(transport=transport, base_url="http://localhost", trust_env=False)

@@ -10,9 +10,8 @@ from starlette.types import Receive, Scope, Send
 
 from gateway.core.errors import InvalidInput
 from gateway.core.identity import Role
-from gateway.server.api.auth import MAX_BODY_BYTES, authenticate, require_role
+from gateway.server.api.auth import MAX_BODY_BYTES, authenticate, inward_client, require_role
 from gateway.server.api.hosts import require_own_host, require_own_origin
-from gateway.server.api.in_process import inward_client
 from gateway.server.api.services import services_of
 from gateway.server.mcp.routes import Choices, Routes
 

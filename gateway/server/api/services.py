@@ -12,7 +12,7 @@ from gateway.calls.approvals.service import Approvals
 from gateway.calls.closing import SessionCloser
 from gateway.calls.service import Calls
 from gateway.core.health import Finding
-from gateway.core.session_policy import SessionPolicy
+from gateway.core.sessions import SessionPolicy
 from gateway.policy.authorizer import CallAuthorizer
 from gateway.server.api.forwarding import Forwarder
 from gateway.server.auth.tokens import Tokens

@@ -6,8 +6,7 @@ from typing import Annotated, Any
 from fastapi import Query, Response
 from pydantic import Field
 
-from gateway.core.api_models import SessionView
-from gateway.core.context import SessionContext
+from gateway.core.api_models import SessionContext, SessionView
 from gateway.core.decisions import Decision
 from gateway.core.identity import Role
 from gateway.core.tools.definitions import Format, in_format

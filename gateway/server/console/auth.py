@@ -11,8 +11,8 @@ from fastapi import Depends, Request
 from gateway.core.errors import Forbidden, TooLarge
 from gateway.core.hosts import split_host_port
 from gateway.core.identity import Principal, Role
+from gateway.server.api.auth import inward_client
 from gateway.server.api.hosts import require_own_host
-from gateway.server.api.in_process import inward_client
 from gateway.server.api.services import Services, services_of
 from gateway.server.console.own_api import OwnApi
 from gateway.server.console.sign_ins import SignIns

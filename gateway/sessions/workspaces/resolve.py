@@ -10,9 +10,9 @@ from gateway.core.identity import Principal, Role
 from gateway.core.sessions import Session, Workspace
 from gateway.core.values import new_id, now
 from gateway.sessions.config import DEFAULT_WORKSPACE, BoundWorkspace
+from gateway.store.statements import insert_into
 from gateway.store.tables import workspaces
 from gateway.store.transaction import Transaction
-from gateway.store.upsert import insert_into
 
 
 def find_workspace(bound: Mapping[str, BoundWorkspace], tenant: str, name: str | None) -> Workspace:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from gateway.core.api_models import ContextPart, SessionContext
 from gateway.core.boundary import BoundarySource
-from gateway.core.context import ContextPart, SessionContext
 from gateway.core.sandbox import Sandboxes
 from gateway.core.sessions import Session
 from gateway.policy.authorizer import CallAuthorizer

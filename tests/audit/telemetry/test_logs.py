@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-from gateway.audit.telemetry.log_stream import MAX_BACKLOG_BYTES, LogStream
+from gateway.audit.telemetry.logs import MAX_BACKLOG_BYTES, LogStream
 
 PROGRAM = """
 import asyncio, logging, pathlib, sys, structlog

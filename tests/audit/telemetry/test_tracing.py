@@ -9,7 +9,7 @@ from gateway.audit.telemetry.tracing import open_tracer
 from gateway.core.calls import Call
 from gateway.core.decisions import Decision, Stage, StageResult
 from gateway.core.values import now
-from gateway.store.columns import microseconds
+from gateway.store.tables import microseconds
 
 TRACE, PARENT = "ab" * 16, "cd" * 8
 

@@ -19,8 +19,8 @@ from gateway.calls.approvals.webhook.delivery import DeliveryWorker, retry_delay
 from gateway.calls.approvals.webhook.messages import Message
 from gateway.calls.approvals.webhook.outbox import Outbox, enqueue
 from gateway.calls.approvals.webhook.receiver import open_receiver
-from gateway.core.tasks import in_background
 from gateway.core.values import now
+from gateway.server.tasks import in_background
 from gateway.store.database import open_database
 from gateway.store.engine import database_location
 from gateway.store.tables import deliveries

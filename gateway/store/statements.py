@@ -1,13 +1,11 @@
-"""Statements that every call makes, compiled once and handed straight to the driver.
-
-On so short a path, SQLAlchemy's work for each execution costs several times the statement's own.
-"""
+"""SQL statements: upserts, and those that every call makes, which are compiled only once."""
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any
 
-from sqlalchemy import Connection, Dialect, Insert, Update
+from sqlalchemy import Connection, Dialect, Insert, Table, Update
+from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.sql.compiler import SQLCompiler
 
@@ -51,3 +49,7 @@ class Prepared:
             return values if compiled.positional else dict(zip(order, values, strict=True))
 
         return compiled.string, bind
+
+
+def insert_into(table: Table, dialect: Dialect) -> sqlite.Insert | postgresql.Insert:
+    return sqlite.insert(table) if dialect.name == "sqlite" else postgresql.insert(table)
