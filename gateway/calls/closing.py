@@ -20,7 +20,7 @@ class SessionCloser:
     close_connections: Callable[[str], None]
 
     async def close(self, session: Session, actor: str | None) -> None:
-        """`actor` is None when the gateway ends it. A caller that goes away stops nothing."""
+        """`actor` is None if the gateway ends it. It finishes even if the caller is cancelled."""
         await asyncio.shield(self._close(session, actor))
 
     async def _close(self, session: Session, actor: str | None) -> None:

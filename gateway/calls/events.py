@@ -1,7 +1,8 @@
-"""The event for each step of a call's life.
+"""The audit event for each change of a call's status.
 
-An event vouches for a judgement, result or resolution only in the step that writes it. In a later
-step, the entry may have been read back into a model that has gained fields since.
+An event holds the digest of an authorization, result or resolution only in the step that writes it.
+In a later step, the row may have been read into a model that has gained fields since, and the
+digest would differ.
 """
 
 from typing import Any
@@ -12,7 +13,7 @@ from gateway.core.decisions import Authorization
 from gateway.core.events import PROGRESS_COLUMNS, REQUEST_COLUMNS, Event
 from gateway.core.values import JsonObject
 
-# The end of a call vouches for these again, as it may outlast `call.received` in the record.
+# `call.ended` signs these columns again, since `call.received` may be pruned before it.
 _REQUEST = (*REQUEST_COLUMNS, "input")
 
 
@@ -56,7 +57,7 @@ def started(record: CallRecord) -> Event:
 
 
 def ended(record: CallRecord, run_ms: float | None, actor: str | None) -> Event:
-    """A tool's output stays out of the record; why a call never ran or is uncertain goes in."""
+    """A tool's output is not logged. The reason why a call failed or needs review is."""
     assert record.result is not None and record.ended_at is not None
     details: JsonObject = {
         "status": record.status.value,

@@ -26,7 +26,7 @@ class Executor(Protocol):
 
 
 class _GatewayExecutor:
-    """Keeps nothing across a crash, so a call that it was running then needs review."""
+    """Nothing here survives a crash, so a call that was running then needs review."""
 
     runner_id = None
 

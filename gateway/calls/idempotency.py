@@ -30,9 +30,9 @@ def parse_key(header: str) -> str:
 
 
 def fingerprint(call: ToolCall, workspace: Workspace) -> str:
-    """Leaves out what a restarted agent cannot repeat: its wording, and a fresh workspace."""
+    """Leaves out what a restarted agent cannot repeat: its description, and a fresh workspace."""
     effect = dict(call.input)
-    # To an outside tool, a field of this name may be the whole point of the call.
+    # For an upstream tool, a field called `description` may be the whole point of the call.
     if call.tool in TOOLS:
         effect.pop("description", None)
     place = None if workspace.fresh else workspace.identity

@@ -1,4 +1,4 @@
-"""The ledger. Every step is an update on condition of the step before, so none happens twice."""
+"""The table of calls. Each change of status is a compare-and-swap, so none happens twice."""
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -20,7 +20,7 @@ from gateway.store.statements import Prepared, insert_into
 from gateway.store.tables import calls, sessions
 from gateway.store.transaction import Transaction
 
-# Sent when a call becomes uncertain or stops being so. Each step also signals the call's id.
+# Signalled when a call starts or stops needing review. Each step also signals the call's id.
 REVIEW_TOPIC = "reviews"
 
 _STEP = Prepared(
@@ -108,7 +108,10 @@ class Ledger:
         return CallRecord.from_row(row)
 
     async def hand_out_open(self, accept: Callable[[list[CallRecord]], None]) -> None:
-        """This gateway's open calls, in order with the steps that claim and end them."""
+        """Passes this gateway's open calls to `accept`.
+
+        It goes through the writer, so the list is current when `accept` runs.
+        """
 
         def find(transaction: Transaction) -> None:
             rows = transaction.connection.execute(
@@ -141,7 +144,10 @@ class Ledger:
 
 
 def _open_twin(connection: Connection, record: CallRecord) -> CallRecord | None:
-    """Looking first is sound here, because one thread writes all of a session's calls."""
+    """An identical call that is still open.
+
+    Checking before inserting is no race, because one thread writes all of a session's calls.
+    """
     query = select(calls).where(calls.c.status.in_(OPEN), calls.c.fingerprint == record.fingerprint)
     for row in connection.execute(query).all():
         if (row.session_id, row.principal) == (record.session_id, record.principal):
@@ -150,9 +156,10 @@ def _open_twin(connection: Connection, record: CallRecord) -> CallRecord | None:
 
 
 def _holder_unless_released(connection: Connection, record: CallRecord) -> CallRecord | None:
-    """The sender's own call under the entry's key. One that certainly never ran gives it up.
+    """The sender's earlier call with this key, or None if the new call may take the key.
 
-    So does a denial, to another principal, whose rules may differ.
+    A call that certainly never ran releases its key. So does a denied call, but only to another
+    principal, whose rules may differ.
     """
     with_key = select(calls).where(calls.c.key == record.key, calls.c.tenant == record.tenant)
     row = connection.execute(with_key.where(calls.c.holds_key).with_for_update()).first()
@@ -164,7 +171,7 @@ def _holder_unless_released(connection: Connection, record: CallRecord) -> CallR
         latest = connection.execute(own.limit(1)).first()
         if latest and not (earlier := CallRecord.from_row(latest)).may_be_sent_again:
             return _same_call(earlier, record)
-        # A retry follows an attempt that may have run.
+        # A second attempt means that the first may have run.
         if holder.status not in (*NEVER_RAN, CallStatus.DENIED) or holder.attempt > 1:
             raise Conflict(f"Another principal has used this {KEY_FIELD}. Nothing ran.")
     elif not _same_call(holder, record).may_be_sent_again:

@@ -56,7 +56,7 @@ class CallRecord:
 
     @property
     def may_be_sent_again(self) -> bool:
-        """Nothing ran, and nothing refused the call itself."""
+        """Whether its key may be used again: nothing ran, and no rule or person refused it."""
         outdated = self.authorization is not None and self.authorization.outdated
         return self.status in NEVER_RAN or (self.status is CallStatus.DENIED and outdated)
 

@@ -1,4 +1,4 @@
-"""Carrying on with the sessions and calls that another gateway left, or an earlier run of this."""
+"""Takes over the sessions and calls that a lost replica, or this gateway's last run, left open."""
 
 import asyncio
 from collections.abc import Callable
@@ -32,11 +32,11 @@ class Recovery:
     closer: SessionCloser
     sandboxes: SandboxManager
     close_connections: Callable[[str], None]
-    # Memory may differ from the database, until the next `_catch_up`.
+    # True while this process's view may differ from the database, until the next `_catch_up`.
     _behind: bool = field(default=False, init=False)
 
     async def alone(self) -> None:
-        """At the start of the only gateway that there is."""
+        """Recovers once, at the start of a gateway that has no replicas."""
         registry = self.sessions.registry
         await registry.load()
         for session in tuple(registry.open.values()):
@@ -57,7 +57,7 @@ class Recovery:
                 await lease.next_beat()
 
     async def sweep(self) -> None:
-        """Removes the containers and homes that a lost replica left of ended sessions."""
+        """Removes the containers and homes of ended sessions, which a lost replica left behind."""
         await self.sandboxes.sweep(self.sessions.registry.open, partial(not_open, self.database))
 
     def _doubt(self) -> None:
@@ -96,12 +96,12 @@ class Recovery:
         return offered
 
     async def _give_up(self) -> None:
-        """The sessions are another replica's now, with their calls and their containers."""
+        """After losing the lease: another replica now has these sessions, calls and containers."""
         session_ids = self.sessions.registry.forget_all()
         log.warning("replica.lease_lost", sessions=len(session_ids))
         await self.calls.supervisor.abandon_all()
         for session_id in session_ids:
             self.close_connections(session_id)
         await asyncio.gather(*map(self.sandboxes.abandon, session_ids))
-        # So that no write of theirs is still waiting when the new lease begins.
+        # So that no write from the old lease is still queued when the new lease begins.
         await self.database.flush()

@@ -27,12 +27,12 @@ from gateway.sessions.quotas import Quotas
 from gateway.store.paging import Window
 from gateway.store.signals import Signals
 
-_AT_WORK = frozenset({CallStatus.QUEUED, CallStatus.RUNNING})
+_ACTIVE = frozenset({CallStatus.QUEUED, CallStatus.RUNNING})
 _HELD = frozenset({CallStatus.PENDING_APPROVAL})
 # How long a reply waits for the call to show the effect of an answer or a cancel.
 _EFFECT_WAIT_S = 5
 _TO_DECIDE = UNCERTAIN | {CallStatus.PENDING_APPROVAL}
-# The rest are the gateway's own ids, names and times.
+# The fields that may hold an agent's text. The rest are the gateway's own ids, names and times.
 _AGENTS_TEXT = ("input", "rewritten_input", "key", "decision", "result", "resolution")
 
 
@@ -76,7 +76,7 @@ class Calls:
         # Shielded, so that a sender who goes away leaves no stored call that nobody runs.
         pipeline = await asyncio.shield(self.supervisor.accept(record, session, traceparent))
         if isinstance(pipeline, CallRecord):
-            earlier = await self._wait_while(pipeline, _AT_WORK, wait_s)
+            earlier = await self._wait_while(pipeline, _ACTIVE, wait_s)
             return _unless_failed(earlier).view(replayed=True)
         with suppress(TimeoutError):
             async with asyncio.timeout(wait_s):
@@ -100,7 +100,7 @@ class Calls:
         if pipeline := self.supervisor.find(call.id):
             async for chunk in pipeline.output.follow():
                 # A secret may be split between two chunks, so only the whole can be redacted.
-                if not oversees(principal):
+                if not _sees_redacted(principal):
                     streamed = True
                     yield chunk
         if not streamed and (result := (await self.get(principal, call.id)).result):
@@ -151,13 +151,13 @@ class Calls:
         return await self._shown(principal, resolved.view())
 
     async def resume(self) -> None:
-        """Carries on with what an earlier gateway left open."""
+        """Continues the calls that an earlier gateway left open."""
         await self.transitions.ledger.hand_out_open(self.supervisor.start_missing)
 
     async def _shown(self, principal: Principal, call: Call) -> Call:
-        if not oversees(principal):
+        if not _sees_redacted(principal):
             return call
-        return await asyncio.to_thread(as_shown_to, principal, call, self.redactor)
+        return await asyncio.to_thread(_as_shown_to, principal, call, self.redactor)
 
     def _require_room(self, session: Session, key: str | None) -> None:
         if self.supervisor.draining:
@@ -203,14 +203,16 @@ def _unless_failed(record: CallRecord) -> CallRecord:
     return record
 
 
-def oversees(principal: Principal) -> bool:
-    """Reads other principals' calls, and is no admin."""
+def _sees_redacted(principal: Principal) -> bool:
+    """Approvers and auditors read other principals' calls, and so see them redacted."""
     return principal.role in (Role.APPROVER, Role.AUDITOR)
 
 
-def as_shown_to(principal: Principal, call: Call, redactor: Redactor) -> Call:
-    """An approver gets whole what they must decide. It takes as long as the call is large."""
-    if not oversees(principal) or (principal.role is Role.APPROVER and call.status in _TO_DECIDE):
+def _as_shown_to(principal: Principal, call: Call, redactor: Redactor) -> Call:
+    """Redacts a call, unless it waits for this approver's decision. Slow for a large call."""
+    if not _sees_redacted(principal) or (
+        principal.role is Role.APPROVER and call.status in _TO_DECIDE
+    ):
         return call
     fields = call.model_dump(mode="json", exclude={"result": {"image"}})
     return Call.model_validate(

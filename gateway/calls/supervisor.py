@@ -57,20 +57,22 @@ class Supervisor:
             await asyncio.wait(tasks, timeout=timeout_s)
 
     async def settle(self, timeout_s: float) -> None:
-        """Takes no new call, and lets those at work finish."""
+        """Stops taking new calls, and waits for the active ones to finish."""
         self.draining = True
         await self._abandon_held()
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout_s):
-                # A call that is being judged may come to be held, and is then not waited for.
-                while at_work := self._at_work():
-                    await self.until_ended(at_work, _SETTLE_POLL_S)
+                # Polled, since a call may start to wait for approval, and is then not waited for.
+                while active := self._active():
+                    await self.until_ended(active, _SETTLE_POLL_S)
 
     async def stop(self) -> None:
-        """Interrupts what is still at work. Held calls wait in the ledger for the next start."""
+        """Interrupts active calls. Those waiting for approval stay in the ledger for the next
+        start.
+        """
         self.draining = True
         await self._abandon_held()
-        late = self._at_work()
+        late = self._active()
         await asyncio.gather(*(pipeline.interrupt(None) for pipeline in late))
         await self.until_ended(late, _INTERRUPT_GRACE_S)
         await self.abandon_all()
@@ -85,7 +87,7 @@ class Supervisor:
         self._tasks[pipeline] = asyncio.create_task(self._run(pipeline, traceparent))
         return pipeline
 
-    def _at_work(self) -> list[CallPipeline]:
+    def _active(self) -> list[CallPipeline]:
         return [
             pipeline
             for pipeline in self._tasks
@@ -93,8 +95,8 @@ class Supervisor:
         ]
 
     async def _abandon_held(self) -> None:
-        """So that no answer can start a call that there is no time left to finish."""
-        await self._abandon(set(self._tasks) - set(self._at_work()))
+        """So that an approval cannot start a call that there is no time left to finish."""
+        await self._abandon(set(self._tasks) - set(self._active()))
 
     async def _abandon(self, pipelines: Iterable[CallPipeline]) -> None:
         tasks = [self._tasks[pipeline] for pipeline in pipelines]
@@ -112,7 +114,7 @@ class Supervisor:
     def _forget(self, pipeline: CallPipeline) -> None:
         call_id, session_id = pipeline.record.id, pipeline.record.session_id
         del self._tasks[pipeline]
-        # A retry may already have taken the id.
+        # A retry of the same call may already have its own pipeline.
         if self._by_id.get(call_id) is pipeline:
             del self._by_id[call_id]
         self._by_session[session_id].discard(pipeline)

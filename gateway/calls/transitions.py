@@ -32,7 +32,7 @@ class CallEnd:
 
 @dataclass(frozen=True, slots=True)
 class Transitions:
-    """Each raises Superseded if the call is no longer where `record` says."""
+    """Each method raises Superseded if the call's status is no longer the one in `record`."""
 
     ledger: Ledger
     approvals: Approvals

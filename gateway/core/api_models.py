@@ -1,4 +1,4 @@
-"""Sessions, approvals and tokens as the HTTP interface shows them."""
+"""Sessions, approvals, tokens and a session's context, as the HTTP API returns them."""
 
 from datetime import datetime
 from enum import StrEnum

@@ -1,4 +1,4 @@
-"""The state that an approval is given for. If it changes before the answer, nothing runs."""
+"""The state that an approver was shown. If it changes before they answer, nothing runs."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -8,14 +8,14 @@ from pydantic import Field
 from gateway.core.values import Frozen
 
 FileKind = Literal["missing", "file", "folder", "link", "other"]
-# Weightiest first. `overwrite` reaches all that is in a folder. `name` is any other word of a
+# Most destructive first. `overwrite` affects everything in a folder. `name` is any other word of a
 # command that may be a path, such as the script that it runs.
 FileUse = Literal["remove", "overwrite", "write", "read", "name", "append"]
 
 
 class FileState(Frozen):
     kind: FileKind
-    # A file's bytes, or the files in a folder that is to be removed or overwritten.
+    # A file's size in bytes, or the number of files in a folder that is removed or overwritten.
     size: int = 0
     digest: str = ""
 
@@ -29,12 +29,12 @@ class NamedFile(Frozen):
 
 class Binding(Frozen):
     variables: Mapping[str, str | None] = Field({}, description="None means unset.")
-    # Digests: an approver is not always one who may read the operator's settings.
+    # Digests of the values, since an approver may not be allowed to read the operator's settings.
     settings_variables: Mapping[str, str] = {}
-    # Exported too, and not seen to matter to this command.
+    # The names of other exported variables, which this command does not seem to use.
     other_variables: tuple[str, ...] = ()
     files: tuple[NamedFile, ...] = ()
-    # It also acts on paths that cannot be told beforehand.
+    # The call also acts on paths that are not known until it runs.
     partial: bool = False
 
     def change_since(self, then: "Binding") -> str | None:

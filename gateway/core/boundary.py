@@ -10,7 +10,7 @@ from gateway.core.path_pattern import PathPattern
 from gateway.core.sessions import Session
 from gateway.core.values import Frozen
 
-# Files here steer programs that run on the host, or the next session's rules.
+# These files control programs that run on the host, or the next session's rules.
 PROTECTED_PATHS = (".git/hooks", ".git/config", ".claude", ".callgate")
 # Masking `**/*.pem` in these would take the certificates away from the project's own tools.
 DEPENDENCY_FOLDERS = frozenset(
@@ -24,13 +24,16 @@ class Unsearched:
     """What Glob or Grep leaves out of a folder, besides the paths that may not be read."""
 
     denied: tuple[PathPattern, ...] = ()
-    # Searched only by a call that names such a path, since that call asks.
+    # Paths under an ask rule. They are searched only by a call that names them, which asks.
     asked: tuple[PathPattern, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class BoundaryRules:
-    """The same object is returned until a rule or the mode changes, so `is` is a quick test."""
+    """What the rules require of a sandbox.
+
+    The same object is returned until a rule or the mode changes, so `is` detects a change.
+    """
 
     read_denied: tuple[PathPattern, ...] = ()
     edit_denied: tuple[PathPattern, ...] = ()
@@ -38,15 +41,15 @@ class BoundaryRules:
     secrets: tuple[PathPattern, ...] = ()
     # Regexes for the paths that the operator made read-only, where hooks' files belong.
     operators_files: tuple[str, ...] = ()
-    # By tool.
+    # Keyed by the name of the search tool.
     unsearched: Mapping[str, Unsearched] = field(default_factory=dict)
-    # `plan`, or a bare Edit denial.
+    # True in `plan` mode, or when a rule denies all of Edit.
     workspace_read_only: bool = False
     # Host directories from the operator's settings, mounted at the same path.
     additional_directories: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     allowed_hosts: tuple[str, ...] = ()
-    # What the policy alone knows that mounts cannot cover, such as denials made only in Rego.
+    # Rules that mounts cannot enforce, such as denials that exist only in Rego.
     unenforced: tuple[str, ...] = ()
 
 

@@ -28,7 +28,7 @@ class CallStatus(StrEnum):
 OPEN = frozenset({CallStatus.QUEUED, CallStatus.PENDING_APPROVAL, CallStatus.RUNNING})
 # Certain that nothing ran, so the same key may try again.
 NEVER_RAN = frozenset({CallStatus.EXPIRED, CallStatus.CANCELLED, CallStatus.FAILED})
-# It may or may not have taken effect. Only a person moves it on.
+# The call may or may not have taken effect. Only a person can resolve it.
 UNCERTAIN = frozenset({CallStatus.TIMED_OUT, CallStatus.INTERRUPTED, CallStatus.NEEDS_REVIEW})
 
 ResolutionOutcome = Literal["succeeded", "failed", "retry"]

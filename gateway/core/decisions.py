@@ -68,13 +68,13 @@ class Authorization(Frozen):
     call: ToolCall
     # For a file tool: where its path led, absolute and free of symlinks, when it was judged.
     target: str | None = None
-    # For an outside tool: the digest of its definition when it was judged.
+    # For an upstream tool: the digest of its definition when it was judged.
     definition: str | None = None
     # Allowed only for being read-only, so the runner takes away its right to write.
     confine_to_reading: bool = False
     # Hooks' added context, for the model.
     notes: tuple[str, ...] = ()
-    # What a standing approval would grant, and a wider choice. Empty if none could answer.
+    # The rules that a standing approval would grant, exact or wider. Empty if none could allow it.
     exact_grant: tuple[GrantRule, ...] = ()
     wider_grant: tuple[GrantRule, ...] = ()
     # For a call that waits for a person: the state that their answer is about.

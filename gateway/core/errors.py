@@ -4,7 +4,7 @@ from typing import Any
 
 
 class CallgateError(Exception):
-    """`detail` is one sentence for a person or a model; `context` joins it in an HTTP problem."""
+    """`detail` is a sentence for a person or a model. `context` adds fields to the HTTP error."""
 
     def __init__(self, detail: str, **context: Any) -> None:
         super().__init__(detail)

@@ -1,4 +1,4 @@
-"""What happened, for the record."""
+"""An event for the audit log."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from gateway.core.values import JsonObject, now
 
 CALLS_FORGOTTEN = "calls.forgotten"
-# Columns of a call's row. Events already stored vouch for just these, so neither list may change.
+# Columns of a call's row. Stored events hold digests of exactly these, so neither list may change.
 REQUEST_COLUMNS = ("tenant", "principal", "session_id", "tool", "key", "fingerprint", "created_at")
 PROGRESS_COLUMNS = ("status", "attempt", "runner_id", "approval_id", "ended_at")
 
@@ -25,7 +25,7 @@ class Event:
     decided_by: str | None = None
     details: JsonObject = field(default_factory=dict)
     at: datetime = field(default_factory=now)
-    # For a step of a call: the columns of its row that the event vouches for.
+    # For a call's change of status: the columns of its row whose digests the event signs.
     columns: Mapping[str, Any] | None = field(default=None, repr=False)
 
 

@@ -36,7 +36,7 @@ class GrantRule(Frozen):
 
     @property
     def place(self) -> str:
-        """Words to follow `text`."""
+        """Where it applies, worded to be appended to `text`."""
         return f" in {' or '.join(self.folders)}" if self.folders else ""
 
     @property

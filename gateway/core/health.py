@@ -6,7 +6,7 @@ from gateway.core.values import Frozen
 
 
 class Finding(Frozen):
-    """A `failure` stops calls from running. `message` is one line that includes the cure."""
+    """A `failure` stops calls from running. `message` is one line that says how to fix it."""
 
     part: str
     level: Literal["ok", "warning", "failure"]

@@ -1,4 +1,4 @@
-"""The one spelling of a host that rules, the proxy and the record all use."""
+"""The canonical form of a host, which rules, the proxy and the audit log all use."""
 
 import ipaddress
 import re

@@ -35,7 +35,7 @@ class Principal(Frozen):
         return self.visible_tenant in (None, tenant)
 
     def may_enter(self, tenant: str, agents: Collection[str]) -> bool:
-        """For a session or a kept workspace, which an agent sees only if it is named."""
+        """Whether it may use a session or a kept workspace. An agent must be named in `agents`."""
         return self.sees(tenant) and (self.role is not Role.AGENT or self.name in agents)
 
     @property

@@ -49,7 +49,7 @@ class ConnectionHandler(Protocol):
 
 class NetworkAuthorizer(Protocol):
     async def judge_connection(self, session: Session, destination: Destination) -> Decision:
-        """Judges `tool == "Network"`. Only `allow` lets it through. May raise Unavailable."""
+        """Judges it as the tool `Network`. Only `allow` passes. May raise Unavailable."""
 
     async def judge_fetch(self, session: Session, url: str) -> Decision:
         """Judges a WebFetch of `url` with no hooks: for redirects. May raise Unavailable."""

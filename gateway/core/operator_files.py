@@ -26,17 +26,18 @@ class OperatorFiles:
     workspaces: tuple[Path, ...] = ()
     # Where the operator's trust in config files is kept.
     trust_dir: Path | None = None
-    # For a replay: what a candidate stands in for, which must not come back as a workspace's own.
+    # For a replay: the files that the candidate policy replaces. They must not be loaded again as a
+    # workspace's own.
     replaced: tuple[Path, ...] = ()
 
     @property
     def private(self) -> tuple[Path, ...]:
-        """Hidden in any sandbox whose mounts hold them."""
+        """The paths to hide, in any sandbox that mounts a folder above them."""
         return (self.state_dir, *filter(None, [self.trust_dir]))
 
     @property
     def trusted(self) -> tuple[Path, ...]:
-        """Read-only in any sandbox whose mounts hold them."""
+        """The paths to make read-only, in any sandbox that mounts a folder above them."""
         profiles = [path for paths in self.profile_settings.values() for path in paths]
         policies = [self.policies] if self.policies else []
         return (self.config_file, *self.settings, *profiles, *policies)

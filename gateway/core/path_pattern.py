@@ -18,9 +18,9 @@ class PathPattern(NamedTuple):
 
     rule: str
     regex: str
-    # What later `!` rules carve out of this one.
+    # The paths that later `!` rules exclude from this one.
     exceptions: tuple[str, ...] = ()
-    # What is left out wherever it lies, even in a folder that matches.
+    # Paths that never match, even inside a folder that does.
     spared: tuple[str, ...] = ()
     # The deepest path that holds no wildcard: nothing outside it can match.
     root: str = "/"

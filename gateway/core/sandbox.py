@@ -11,7 +11,7 @@ from gateway.core.sessions import Session, ShellState
 from gateway.core.tools.call import ToolCall, ToolResult
 from gateway.core.workspaces import Transfer
 
-# In `Attempt.env` when the call has a key, so that the system it acts on can honour it too.
+# Holds the call's idempotency key in `Attempt.env`, so that a command can pass it on.
 KEY_VARIABLE = "CALLGATE_IDEMPOTENCY_KEY"
 
 OutputListener = Callable[[Literal["stdout", "stderr"], str], None]
@@ -29,7 +29,7 @@ class Attempt:
     confine_to_reading: bool = False
     # For this command alone; never carried over.
     env: Mapping[str, str] = field(default_factory=dict)
-    # For an outside tool: the digest of the definition that was judged.
+    # For an upstream tool: the digest of the definition that was judged.
     definition: str | None = None
 
     @property
@@ -47,7 +47,7 @@ class Outcome:
 
     end: Literal["completed", "timed_out", "interrupted"]
     result: ToolResult
-    # None if the call left the state as it found it.
+    # None if the call did not change the directory or the variables.
     shell: ShellState | None = None
 
 
@@ -136,7 +136,7 @@ class Sandboxes(Protocol):
         """
 
     def rejoin(self, session: Session, runner_id: str) -> AbstractAsyncContextManager[Sandbox]:
-        """That very runner, left by an earlier gateway. Raises OutcomeUnknown if it is gone."""
+        """The runner with this id, from an earlier gateway. Raises OutcomeUnknown if it is gone."""
 
     def is_running(self, session_id: str) -> bool: ...
 

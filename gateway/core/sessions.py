@@ -42,12 +42,12 @@ class Workspace:
     name: str
     tenant: str
     host_path: Path | None = None
-    # Made for one session that named none.
+    # True if it was created for one session that named no workspace.
     fresh: bool = False
 
     @property
     def identity(self) -> str:
-        """Within a tenant. A name that is bound to another directory is another workspace."""
+        """Unique in a tenant. A name that is bound to another directory is another workspace."""
         return str(self.host_path or self.name)
 
 
@@ -62,19 +62,19 @@ class Session:
     mode: Mode
     # The mode that leaving `plan` returns to.
     mode_before_plan: Mode | None = None
-    # One more settings layer, already checked by `Policy.check_layer`.
+    # The session's own settings layer, already validated by `SessionPolicy.check_layer`.
     settings: JsonObject | None = None
     profile: str | None = None
     # Hosts opened by an approved RequestNetwork, as `host` or `host:port`.
     opened_hosts: tuple[str, ...] = ()
     shell: ShellState = field(default_factory=ShellState)
-    # The session's own principal, in a snapshot whose `principal` is one call's sender.
+    # Set by `as_seen_by`: who opened the session, while `principal` is the call's sender.
     opener: str | None = None
     # Deferred tools that ToolSearch has added to the list, oldest first.
     loaded_tools: tuple[str, ...] = ()
     # Servers of the operator's registry that a person has connected.
     connected_servers: tuple[str, ...] = ()
-    # No agent's session, and never stored: it stands for a stdio MCP server's sandbox.
+    # True for the stand-in session of a stdio MCP server's sandbox, which is never stored.
     runs_server: bool = False
     # The agents who may see it and send calls in it. An admin always may.
     agents: tuple[str, ...] = ()
@@ -93,7 +93,7 @@ class SessionLookup(Protocol):
 
 class SessionPolicy(Protocol):
     def check_layer(self, layer: JsonObject, *, trusted: bool) -> None:
-        """Vets a session's own settings. Untrusted ones may hold only deny and ask rules.
+        """Validates a session's own settings. Untrusted ones may hold only deny and ask rules.
 
         Raises Forbidden for anything else from an untrusted sender, InvalidInput if it is broken.
         """
@@ -106,4 +106,4 @@ class SessionPolicy(Protocol):
         """False for `bypassPermissions` where a settings layer disables it."""
 
     async def offered_tools(self, session: Session, tools: Iterable[str]) -> list[str]:
-        """Those of `tools` that no rule denies wholly."""
+        """Those of `tools` that no rule denies as a whole."""

@@ -46,7 +46,7 @@ class Listed(NamedTuple):
     mode: int
     mtime: int
     link: str
-    # Why it cannot travel, whatever the rules say.
+    # Why it cannot be transferred, whatever the rules say.
     problem: str
 
 
@@ -62,7 +62,7 @@ class Transfer(Protocol):
     async def open_archive(self, max_bytes: int, max_entries: int) -> None: ...
 
     async def check(self, target: str, skipped: Sequence[int]) -> None:
-        """Finds what would stop the other entries from being written into the folder `target`."""
+        """Finds conflicts that would stop the entries from being written into `target`."""
 
     async def write(self) -> None:
         """The only step that changes the workspace."""
@@ -86,9 +86,10 @@ class Objections(NamedTuple):
 class TransferredFile(NamedTuple):
     # The Read or Write that it amounts to.
     call: ToolCall
-    # Hooks see it, and something must allow it. Otherwise only a deny or ask rule stops it.
+    # If true, hooks see it and a rule or the mode must allow it. If false, only a deny or ask rule
+    # stops it.
     as_tool: bool
-    # The built-in list of secret files passes over it.
+    # It is exempt from the built-in list of secret files.
     no_secret: bool
 
 
@@ -99,4 +100,4 @@ class PathAuthorizer(Protocol):
     async def objections(
         self, session: Session, files: Sequence[TransferredFile], transfer_id: str
     ) -> Objections:
-        """For many files at once, with no link followed."""
+        """Judges many files in one query, without following symlinks."""

@@ -21,7 +21,7 @@ _INLINE_CHARACTERS = 4000
 
 Kind = Literal[
     "command",
-    "inner",  # A command that covering another one settles, such as `make` in `sudo make`.
+    "inner",  # Allowed whenever the command around it is, such as `make` in `sudo make`.
     "redirect",
     "opaque",
     "read",

@@ -1,4 +1,4 @@
-"""Takes down the state that a call depends on, for an approval to be bound to."""
+"""Snapshots the files and variables that a call depends on, so that its approval is for those."""
 
 import glob
 import hashlib
@@ -25,7 +25,7 @@ _STEERING = re.compile(
     r"|(AWS_|AZURE_|BASH_|CARGO_|CLOUDSDK_|CURL_|DOCKER_|GH_|GIT_|GOOGLE_|HELM_|JAVA_|KUBE|LD_"
     r"|MAKE|NODE_|(?i:npm_config_)|PERL5|PG|PIP_|PYTEST_|PYTHON|RUBY|SSL_|TF_|UV_|XDG_)\w*"
 )
-# These lead elsewhere for each process.
+# These resolve differently for each process.
 _OWN_PROCESS = ("/proc/self/", "/proc/thread-self/")
 _SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/")
 
@@ -33,7 +33,7 @@ Use = tuple[FileUse, Target]
 
 
 def variables_named(text: str, environment: Mapping[str, str | None]) -> dict[str, str | None]:
-    """Wherever the name stands, since `python -c` and arithmetic need no `$`."""
+    """The variables whose names appear in `text`. `python -c` and arithmetic need no `$`."""
     words = set(re.findall(r"[A-Za-z_][A-Za-z0-9_]*", text)) if environment else set()
     return {name: environment[name] for name in sorted(words.intersection(environment))}
 
@@ -75,7 +75,10 @@ def _digest(value: str | None) -> str:
 async def _with_values(
     analysis: CallAnalysis, session: Session, values: Mapping[str, str | None]
 ) -> CallAnalysis:
-    """A decision never sees an exported value. Here it must, to tell which file `./$D` is."""
+    """Analyses the command again with its variables' values, to tell which file `./$D` is.
+
+    Decisions never see exported values; only the snapshot does.
+    """
     if not values:
         return analysis
     assignments = " ".join(f"{name}={shlex.quote(value or '')}" for name, value in values.items())
@@ -114,7 +117,7 @@ async def _bind_files(sandboxes: Sandboxes, session: Session, uses: list[Use]) -
         try:
             files = await _files(sandbox, kept)
         except InvalidInput:
-            # Its globs match more than can be looked at.
+            # Its globs match too many paths to inspect.
             kept = [use for use in kept if not use[1].glob]
             files = await _files(sandbox, kept)
     return Binding(files=files, partial=len(kept) < len(uses))
@@ -122,7 +125,7 @@ async def _bind_files(sandboxes: Sandboxes, session: Session, uses: list[Use]) -
 
 async def _files(sandbox: Sandbox, uses: list[Use]) -> tuple[NamedFile, ...]:
     resolved_paths = await resolve_paths(sandbox, [(_access(use), target) for use, target in uses])
-    # A glob is no path itself. Each path keeps its weightiest use.
+    # A glob counts only by its matches. Each path keeps its most destructive use.
     found: dict[str, tuple[str, FileUse]] = {}
     for use, target in uses:
         for names in list(resolved_paths.spellings(_access(use), target))[target.glob :]:
@@ -133,9 +136,9 @@ async def _files(sandbox: Sandbox, uses: list[Use]) -> tuple[NamedFile, ...]:
     files = []
     for (path, (real, use)), state in zip(found.items(), states, strict=True):
         if use == "append":
-            # Adding to a log loses nothing that has been written there since.
+            # Appending loses nothing, so a change to the file meanwhile does not matter.
             state = FileState(kind="file")
-        # Most words are no file, and `npm run build` does not depend on a folder `build`.
+        # Most words are not paths: `npm run build` does not depend on a folder called `build`.
         is_word = state.kind == "missing" or (use == "name" and path == real)
         if use not in ("name", "overwrite") or state.kind == "file" or not is_word:
             files.append(NamedFile(path=path, leads_to=real, use=use, state=state))

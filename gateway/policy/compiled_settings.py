@@ -145,7 +145,7 @@ def _for_mounts(rules: Sequence[Rule], subject: Subject, workspace: Workspace) -
 def _unsearched(
     tool: Subject, deny: Sequence[Rule], ask: Sequence[Rule], workspace: Workspace
 ) -> Unsearched:
-    """Rego judges the folder that a search names, and never sees the files in it."""
+    """The files that a search must skip. Rego judges only the folder that the search names."""
     # Names stay visible under `ask Read(...)`: a model cannot ask for a file that it cannot find.
     asked_by = (tool, "read") if TOOLS[tool].searches == "contents" else (tool,)
     return Unsearched(

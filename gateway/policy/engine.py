@@ -1,4 +1,4 @@
-"""The settings and the Rego in force, and every question that needs no sandbox."""
+"""The settings and the Rego in force, and the queries to OPA that use them."""
 
 import asyncio
 import hashlib
@@ -25,7 +25,7 @@ from gateway.core.values import JsonObject
 from gateway.core.workspaces import Objections
 from gateway.policy.analysis import NETWORK, analyse_call, tool_names
 from gateway.policy.config import HooksConfig, OpaConfig
-from gateway.policy.evaluation import Evaluation, read_evaluation, weightiest_reason
+from gateway.policy.evaluation import Evaluation, most_severe_reason, read_evaluation
 from gateway.policy.grants import exact_command, exact_key, granted_rules
 from gateway.policy.hooks import HookRunner, open_hooks
 from gateway.policy.input import call_facts, operator_facts
@@ -48,7 +48,7 @@ log = structlog.get_logger()
 
 
 class PolicyEngine:
-    """Implements SessionPolicy, BoundarySource and NetworkJudge."""
+    """Implements SessionPolicy, BoundarySource and NetworkAuthorizer."""
 
     def __init__(
         self,
@@ -117,7 +117,7 @@ class PolicyEngine:
         return compiled.boundary(planning=session.mode is Mode.PLAN, rego_denies=rego_denies)
 
     async def judge_connection(self, session: Session, destination: Destination) -> Decision:
-        """`ask` means that the host is merely unlisted, so RequestNetwork could open it."""
+        """`ask` means that the host is not on the allowlist, so RequestNetwork could add it."""
         known = {name: value for name, value in asdict(destination).items() if value is not None}
         return await self._decide(session, ToolCall(tool=NETWORK, input=known))
 
@@ -135,13 +135,13 @@ class PolicyEngine:
         ).decision
 
     async def evaluate(self, request: PolicyRequest, compiled: Compiled) -> Evaluation:
-        """One query. Raises Unavailable."""
+        """One OPA query, for the settings and the mode. Raises Unavailable."""
         only = itemgetter(0)
         answer, revision = await self._query("callgate.main.decision", [request], compiled, only)
         return read_evaluation(answer, request.analyses, revision)
 
     async def objections(self, session: Session, calls: Sequence[ToolCall]) -> Objections:
-        """Steps 1 and 2 for many file calls at once, with no hook run and no link followed."""
+        """Finds deny and ask rules for many file calls at once, with no hooks and no symlinks."""
         analyses = [analyse_call(call, session.shell) for call in calls]
         requests = [
             PolicyRequest(session, (analysis,), hook_verdict="skipped") for analysis in analyses
@@ -151,7 +151,7 @@ class PolicyEngine:
     async def objections_to(
         self, requests: Sequence[PolicyRequest], need_allow: Sequence[bool]
     ) -> Objections:
-        """For a case that needs cover, having none is an objection too."""
+        """Where `need_allow` is true, it is also an objection that nothing allows the request."""
 
         def batch(questions: list[JsonObject]) -> JsonObject:
             pairs = zip(questions, need_allow, strict=True)
@@ -162,7 +162,7 @@ class PolicyEngine:
         found, revision = await self._query(
             "callgate.transfers.findings", requests, compiled, batch
         )
-        return Objections([weightiest_reason(findings) for findings in found], revision)
+        return Objections([most_severe_reason(findings) for findings in found], revision)
 
     def rego_reads_args(self, workspace: Workspace) -> bool:
         runtimes = (self._runtime, self._found.runtime_for(workspace))
@@ -183,7 +183,7 @@ class PolicyEngine:
         compiled: Compiled,
         as_input: Callable[[list[JsonObject]], JsonObject],
     ) -> tuple[Any, str]:
-        """The answer and its revision. The cases share a session and its grants."""
+        """The answer and its policy revision. The requests share a session and its grants."""
         documents = [compiled.document]
         if grants := requests[0].grants:
             documents.append(self._grants_document(grants))
@@ -192,7 +192,7 @@ class PolicyEngine:
             questions = [self._question(request, compiled, documents) for request in requests]
             await self._add_workspace_objections(requests, questions)
             answer = await self._runtime.query(rule, as_input(questions), documents)
-            # The question holds the operator's input only if their Rego of the time needed it.
+            # What a question holds depends on the Rego, so ask again if that changed meanwhile.
             if answer.revision == main and self._rego_revision == asked_under:
                 return answer.result, _revision(asked_under, compiled.digest)
 

@@ -1,4 +1,4 @@
-"""Rego's answer, put into words. Every verdict here is Rego's own."""
+"""Turns Rego's answer into a `Decision` with readable reasons. No verdict is made here."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -32,7 +32,7 @@ class Evaluation:
     decision: Decision
     step: Step
     confine_to_reading: bool
-    # The positions of the parts that nothing covers.
+    # The positions of the parts that nothing allows.
     not_allowed: Sequence[int]
     # The paths that rules objected to.
     decisive_paths: frozenset[str]
@@ -71,7 +71,7 @@ def read_evaluation(
     )
 
 
-def weightiest_reason(findings: Sequence[JsonObject]) -> str | None:
+def most_severe_reason(findings: Sequence[JsonObject]) -> str | None:
     return _plain(min(findings, key=_weight)["reason"]) if findings else None
 
 
@@ -89,7 +89,7 @@ def _stage_result(
 
 
 def _reasons(findings: Iterable[JsonObject], analyses: Sequence[CallAnalysis]) -> str:
-    # One rule may reach a part by several ways, such as its name and its path.
+    # One rule may match a part in several ways, such as by its name and by its path.
     distinct: dict[object, JsonObject] = {}
     for each in findings:
         key = each["reason"] if each["verdict"] == "allow" else each.get("id", each["reason"])
@@ -115,7 +115,7 @@ def _sentence(finding: JsonObject, analyses: Sequence[CallAnalysis]) -> str:
 
 
 def _whole_words(text: str) -> str:
-    """Reasons are recorded and sent out, and half of a token would not be redacted as one."""
+    """Cuts between words: reasons are logged, and half of a secret would not be redacted."""
     return text if len(text) <= _TEXT_SHOWN else re.sub(r"\S*\Z", "", text[:_TEXT_SHOWN]) + "…"
 
 
@@ -126,11 +126,11 @@ def _plain(reason: str) -> str:
 def _parts(
     findings: Iterable[JsonObject], analysis: CallAnalysis, unanswered: Verdict | None
 ) -> tuple[Part, ...]:
-    """Each part with its weightiest ground. Past the limit, allowed parts are the ones left out."""
-    weightiest: dict[int, JsonObject] = {}
+    """Each part with its most severe finding. Past the limit, allowed parts are left out first."""
+    most_severe: dict[int, JsonObject] = {}
     for finding in findings:
-        if "part" in finding and not finding.get("original") and len(weightiest) < _PARTS_SHOWN:
-            weightiest.setdefault(finding["part"], finding)
+        if "part" in finding and not finding.get("original") and len(most_severe) < _PARTS_SHOWN:
+            most_severe.setdefault(finding["part"], finding)
     return tuple(
         Part(
             text=shorten(analysis.parts[position].text, _TEXT_SHOWN),
@@ -141,5 +141,5 @@ def _parts(
             rule=finding.get("rule"),
             source=finding.get("source"),
         )
-        for position, finding in sorted(weightiest.items())
+        for position, finding in sorted(most_severe.items())
     )

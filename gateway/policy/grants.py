@@ -26,7 +26,7 @@ _Choice = tuple[GrantRule, GrantRule | None]
 
 
 def offer_grants(request: PolicyRequest, asking: Iterable[Effect]) -> tuple[_Offer, _Offer]:
-    """The exact and the wider grant. Both are empty unless they would answer for every part."""
+    """The exact and the wider grant. Both are empty unless they would allow every part."""
     definition = request.definition
     choices: list[_Choice] = []
     for part in asking:
@@ -52,11 +52,11 @@ def granted_rules(grants: Sequence[Grant]) -> Iterator[Rule]:
 
 
 def exact_command(command: Command, request: PolicyRequest) -> GrantRule | None:
-    """The one exact grant that covers the command here and now, if any can."""
+    """The exact grant that would allow the command in this folder with these variables, if any."""
     text = command.exact_specifier
     if text is None or None in command.directories:
         return None
-    # What such a word becomes depends on all the text around it.
+    # A word that is computed at run time depends on the whole command line, so bind to all of it.
     computed = command.program in ("xargs", "parallel") or any(
         word.has(Kind.UNKNOWN, Kind.WORDS, Kind.PATH) for word in command.arguments
     )

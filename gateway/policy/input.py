@@ -1,4 +1,4 @@
-"""A call as the documents that Rego reads. No I/O, and no verdicts."""
+"""Builds the `input` documents that Rego reads. No I/O, and no verdicts."""
 
 import json
 from collections.abc import Collection, Iterable, Iterator
@@ -11,7 +11,7 @@ from gateway.policy.analysis import NETWORK, CallAnalysis, Effect, subject_name,
 from gateway.policy.resolved_paths import ResolvedPaths
 from gateway.policy.rules.domains import host_subject
 
-# In the `writes` that the operator's `allow` sees, for a target known only at run time.
+# Stands for a path that is known only at run time, in the `writes` that `allow` rules see.
 _ANYWHERE = "/"
 _HTTPS_PORT = 443
 
@@ -70,7 +70,7 @@ def operator_input(
 def operator_facts(
     analysis: CallAnalysis, resolved_paths: ResolvedPaths, session: Session
 ) -> JsonObject:
-    """`whole` is what `deny` and `ask` see, and `narrowed` is laid over it for each `allow`."""
+    """`deny` and `ask` rules see `whole`. `allow` rules see it once per part, with `narrowed`."""
     whole = operator_input(analysis, resolved_paths, session)
     views = [whole]
     if analysis.parts[0].kind == "network_request":
@@ -114,7 +114,7 @@ def _parameter_names(call: ToolCall, parameters: Collection[str]) -> Iterator[st
 
 
 def _narrowed(part: Effect, resolved_paths: ResolvedPaths) -> JsonObject:
-    # Only where each path leads, so that no symlink can borrow the name of an allowed folder.
+    # Only resolved paths, so that a symlink in an allowed folder cannot lead a write out of it.
     writes = _distinct(names[-1] for names in _written([part], resolved_paths))
     return {"commands": _commands([part]), "writes": writes + [_ANYWHERE] * part.writes_unknown}
 

@@ -24,7 +24,7 @@ class PolicyRequest:
     hook_verdict: StageVerdict = "pass"
     hook_reason: str | None = None
     grants: tuple[Grant, ...] = ()
-    # For an outside tool: the digest of its definition.
+    # For an upstream tool: the digest of its definition.
     definition: str | None = None
 
     def evidence(self, decisive_paths: Collection[str]) -> JsonObject:

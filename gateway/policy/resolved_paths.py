@@ -1,4 +1,4 @@
-"""Where a call's paths really lead. Only the sandbox knows."""
+"""A call's paths, with symlinks resolved and globs expanded. Only the sandbox can do that."""
 
 import posixpath
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -21,14 +21,14 @@ class ResolvedPaths:
     resolved: Mapping[str, str] = field(default_factory=dict)
     # Only globs that match something.
     expanded: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    # Those of its paths that the built-in list of secret files passes over.
+    # Those of the call's paths that are exempt from the built-in list of secret files.
     fixtures: frozenset[str] = frozenset()
 
     def real(self, path: str) -> str:
         return self.resolved.get(path) or _tidy(path)
 
     def spellings(self, access: Access, target: Target) -> Iterator[list[str]]:
-        """For each path that the target names: as written, and last where it leads."""
+        """For each path that the target names: as written, then resolved if that differs."""
         for path in self._paths(target):
             followed, name = _followed(access, path)
             real = posixpath.join(self.real(followed), name) if name else self.real(followed)
@@ -84,7 +84,7 @@ async def resolve_paths(sandbox: Sandbox, uses: Sequence[Use]) -> ResolvedPaths:
     if not sandbox.fixtures and not expanded:
         return resolved_paths
     named = (name for use in uses for names in resolved_paths.spellings(*use) for name in names)
-    # `*.pem` is no file's name once it has matched some, and those are judged one by one.
+    # A glob such as `*.pem` is itself exempt once it matches, as each match is judged on its own.
     return replace(
         resolved_paths, fixtures=sandbox.fixtures.intersection(named).union(map(_tidy, expanded))
     )

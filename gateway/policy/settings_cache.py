@@ -89,7 +89,7 @@ class SettingsCache:
             await asyncio.sleep(_POLL_S)
             try:
                 seen = await asyncio.to_thread(stamp_settings, self.settings.files)
-                # Waiting for a second equal look skips the moment when a file is half saved.
+                # Reload only after two polls agree, so that a half-saved file is not read.
                 if seen == previous and seen != loaded:
                     fresh = await asyncio.to_thread(reload_settings, self.settings)
                     if await asyncio.to_thread(stamp_settings, fresh.files) == seen:
@@ -135,7 +135,7 @@ def _join(
     layers = settings.layers(profile, workspace.host_path)
     own = [read_session_layer(layer)] if layer else []
     if for_server:
-        # It has hosts of its own. Of the settings for agents, only a denied host binds it.
+        # An MCP server has its own allowlist. Of the agents' rules, only denied hosts apply to it.
         denied = tuple(rule for each in layers for rule in each.deny if rule.subject == "host")
         layers, own = [], [replace(each, deny=denied, hides_secrets=False) for each in own]
     return join_layers([*layers, *own], workspace, settings.files)

@@ -17,14 +17,14 @@ from gateway.policy.resolved_paths import ResolvedPaths
 
 @dataclass(frozen=True, slots=True)
 class TransferAuthorizer:
-    """Implements `core.workspaces.PathJudge`."""
+    """Implements `core.workspaces.PathAuthorizer`."""
 
     policy: PolicyEngine
-    permissions: CallAuthorizer
+    authorizer: CallAuthorizer
     grants: GrantSource
 
     async def reads_content(self, session: Session) -> bool:
-        hooks = await self.permissions.hooks_of(session)
+        hooks = await self.authorizer.hooks_of(session)
         return hooks.wants("PreToolUse", "Write") or self.policy.rego_reads_args(session.workspace)
 
     async def objections(
@@ -43,7 +43,7 @@ class TransferAuthorizer:
             for file in files
         ]
         found = await self.policy.objections_to(requests, [file.as_tool for file in files])
-        hooks = await self.permissions.hooks_of(session)
+        hooks = await self.authorizer.hooks_of(session)
         reasons = [
             reason or (await _hooks_say(hooks, session, file.call, transfer_id))
             if file.as_tool

@@ -88,7 +88,7 @@ async def open_gateway(
     own_url: str = "",
     open_backend: OpenBackend = open_configured_backend,
 ) -> AsyncIterator[Services]:
-    """Raises ConfigError or Unavailable, with the cure, if the gateway cannot start."""
+    """Raises ConfigError or Unavailable, saying how to fix it, if the gateway cannot start."""
     async with AsyncExitStack() as stack:
         resources = await _open_resources(stack, config, redactor, own_url, open_backend)
         services = _wire(stack, config, redactor, resources)

@@ -8,7 +8,7 @@ from pydantic import Field
 from gateway.core.sessions import Session
 from gateway.core.values import Frozen, JsonObject
 
-# An outside server's tool is named mcp__server__tool.
+# An upstream MCP server's tool is named mcp__server__tool.
 UPSTREAM_PREFIX = "mcp__"
 
 
@@ -35,7 +35,7 @@ class ToolCall(Frozen):
 
 class DefinitionSource(Protocol):
     async def current_digest(self, session: Session, call: ToolCall) -> str:
-        """Of an outside tool as its server defines it now. Raises Unavailable or InvalidInput."""
+        """The digest of an upstream tool's definition now. Raises Unavailable or InvalidInput."""
 
 
 class Image(Frozen):

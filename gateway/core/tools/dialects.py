@@ -1,4 +1,4 @@
-"""Anthropic's own tools, spelt as ours before anything is judged, so one rule covers both."""
+"""Translates Anthropic's `bash` and editor tools into ours, so that one rule applies to both."""
 
 from collections.abc import Callable
 from typing import Annotated, Literal, Self
