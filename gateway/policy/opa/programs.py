@@ -18,8 +18,8 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True, slots=True)
-class Finished:
-    code: int
+class OpaOutput:
+    exit_code: int
     stdout: str
     stderr: str
 
@@ -75,7 +75,7 @@ def opa_environment() -> dict[str, str]:
     }
 
 
-async def run_opa(opa: Path, *arguments: str, cwd: Path | None = None) -> Finished:
+async def run_opa(opa: Path, *arguments: str, cwd: Path | None = None) -> OpaOutput:
     try:
         process = await asyncio.create_subprocess_exec(
             opa,
@@ -94,4 +94,4 @@ async def run_opa(opa: Path, *arguments: str, cwd: Path | None = None) -> Finish
         if process.returncode is None:
             process.kill()
         code = await process.wait()
-    return Finished(code, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
+    return OpaOutput(code, stdout.decode(errors="replace"), stderr.decode(errors="replace"))

@@ -48,13 +48,13 @@ def policies(tmp_path):
 
 
 @pytest.fixture
-def outside(unused_tcp_port):
+def remote(unused_tcp_port):
     return OpaConfig(url=f"http://127.0.0.1:{unused_tcp_port}", token=REMOTE_TOKEN)
 
 
 @pytest.fixture
-def outside_is_up(tmp_path, outside):
-    with remote_server(tmp_path, outside.url.port):
+def remote_is_up(tmp_path, remote):
+    with remote_server(tmp_path, remote.url.port):
         yield
 
 
@@ -91,9 +91,9 @@ async def test_documents_are_uploaded_on_need_and_dropped_when_unused(tmp_path, 
         assert answer.result == {new.id: {"c": 3}}
 
 
-@pytest.mark.parametrize("where", ["child", "outside"])
-@pytest.mark.usefixtures("outside_is_up")
-async def test_every_answer_belongs_to_one_whole_revision(tmp_path, outside, where):
+@pytest.mark.parametrize("where", ["child", "remote"])
+@pytest.mark.usefixtures("remote_is_up")
+async def test_every_answer_belongs_to_one_whole_revision(tmp_path, remote, where):
     def version(number):
         folder = tmp_path / f"v{number}"
         folder.mkdir()
@@ -106,7 +106,7 @@ async def test_every_answer_belongs_to_one_whole_revision(tmp_path, outside, whe
 
     version(1)
     seen, changes = set(), []
-    config = outside if where == "outside" else OpaConfig()
+    config = remote if where == "remote" else OpaConfig()
     async with open_runtime(config, tmp_path / "state", tmp_path / "current") as runtime:
         first = runtime.revision
         runtime.on_change(lambda: changes.append(runtime.revision))
@@ -163,7 +163,7 @@ async def test_the_child_is_guarded_restarted_and_stopped(tmp_path, policies):
     assert list(state.iterdir()) == []
 
 
-async def test_engines_share_a_state_directory(tmp_path, policies):
+async def test_runtimes_share_a_state_directory(tmp_path, policies):
     state = tmp_path / "state"
     async with open_runtime(OpaConfig(), state, policies) as serving:
         async with open_runtime(OpaConfig(), state, None) as replaying:
@@ -175,9 +175,9 @@ async def test_the_child_does_not_outlive_a_killed_gateway(tmp_path):
     script = """if True:
         import asyncio, pathlib, sys
         from gateway.policy.config import OpaConfig
-        from gateway.policy.opa import open_engine
+        from gateway.policy.opa import open_runtime
         async def main():
-            async with open_engine(OpaConfig(), pathlib.Path(sys.argv[1]), None):
+            async with open_runtime(OpaConfig(), pathlib.Path(sys.argv[1]), None):
                 print("ready", flush=True)
                 await asyncio.sleep(120)
         asyncio.run(main())"""
@@ -200,8 +200,8 @@ async def test_the_child_does_not_outlive_a_killed_gateway(tmp_path):
     await until(gone)
 
 
-async def test_an_outside_server_is_refilled_after_each_outage(tmp_path, policies, outside):
-    async with open_runtime(outside, tmp_path / "state", policies) as runtime:
+async def test_a_remote_server_is_refilled_after_each_outage(tmp_path, policies, remote):
+    async with open_runtime(remote, tmp_path / "state", policies) as runtime:
         document = runtime.document({"a": 1})
 
         async def healthy():
@@ -210,26 +210,26 @@ async def test_an_outside_server_is_refilled_after_each_outage(tmp_path, policie
         for _ in range(2):
             with pytest.raises(Unavailable, match="cannot reach OPA"):
                 await runtime.query(DENY, {"tool": "Bash"}, [document])
-            with remote_server(tmp_path, outside.url.port):
+            with remote_server(tmp_path, remote.url.port):
                 await until(healthy)
                 assert (await runtime.query(DENY, {"tool": "Bash"}, [document])).result == ["one"]
 
 
-@pytest.mark.usefixtures("outside_is_up")
-async def test_a_wrong_token_names_the_key(tmp_path, outside):
-    config = OpaConfig(url=outside.url, token="wrong")
+@pytest.mark.usefixtures("remote_is_up")
+async def test_a_wrong_token_names_the_key(tmp_path, remote):
+    config = OpaConfig(url=remote.url, token="wrong")
     async with open_runtime(config, tmp_path / "state", None) as runtime:
         [finding] = await runtime.findings()
         assert finding.level == "failure"
         assert "opa.token" in finding.message
 
 
-async def test_data_that_no_file_sets_stops_the_start_unless_the_server_is_outside(
-    tmp_path, policies, outside
+async def test_data_that_no_file_sets_stops_the_start_unless_the_server_is_remote(
+    tmp_path, policies, remote
 ):
     (policies / "more.rego").write_text("package callgate.custom\ndeny contains data.theirs[_]")
     with pytest.raises(ConfigError, match=r"no file here sets data\.theirs"):
         async with open_runtime(OpaConfig(), tmp_path / "state", policies):
             pass
-    async with open_runtime(outside, tmp_path / "state", policies) as runtime:
+    async with open_runtime(remote, tmp_path / "state", policies) as runtime:
         assert "deny" in runtime.custom_rules

@@ -22,7 +22,7 @@ from gateway.policy.opa.bundle import (
 from gateway.policy.opa.lint import mistakes
 from gateway.policy.opa.lint.outline import Outline, outline
 from gateway.policy.opa.lint.restrictions import switched_off
-from gateway.policy.opa.programs import Finished, find_opa, run_opa
+from gateway.policy.opa.programs import OpaOutput, find_opa, run_opa
 from gateway.policy.opa.sources import Sources, read_sources
 
 INPUT_SCHEMA = POLICIES_DIR / "schemas" / "input.json"
@@ -80,7 +80,7 @@ class Linter:
         """The text of a capabilities file that leaves out the refused built-ins."""
         if self._capabilities is None:
             listed = await run_opa(await find_opa(), "capabilities", "--current")
-            if listed.code != 0:
+            if listed.exit_code != 0:
                 raise Unavailable(f"opa does not work; version 1 is needed: {listed.stderr}")
             offered = json.loads(listed.stdout)
             kept = [one for one in offered["builtins"] if one["name"] not in self._refused_builtins]
@@ -94,7 +94,7 @@ class Linter:
         async with staged(files, self._scratch) as folder:
             opa = await find_opa()
             checked = await run_opa(opa, "check", "--format=json", *options, ".", cwd=folder)
-        if checked.code != 0:
+        if checked.exit_code != 0:
             raise ConfigError(bundle.locate(self._explain(checked)))
 
     async def _parse(self, modules: Sequence[Outline]) -> dict[str, JsonObject]:
@@ -108,7 +108,7 @@ class Linter:
         async def parse(folder: Path, name: str) -> None:
             async with turns:
                 parsed = await run_opa(opa, "parse", *_PARSE_OPTIONS, name, cwd=folder)
-            if parsed.code != 0:
+            if parsed.exit_code != 0:
                 raise Unavailable(f"opa could not parse what it had compiled: {parsed.stderr}")
             known[files[name]] = await asyncio.to_thread(json.loads, parsed.stdout)
 
@@ -117,7 +117,7 @@ class Linter:
         self._parsed = known
         return {each.file: known[each.text] for each in modules}
 
-    def _explain(self, checked: Finished) -> str:
+    def _explain(self, checked: OpaOutput) -> str:
         output = (checked.stderr or checked.stdout).replace("bundle .: ", "")
         try:
             problems = describe_errors(json.loads(output)["errors"])

@@ -8,7 +8,7 @@ from typing import Any
 from gateway.core.near_misses import closest
 from gateway.core.values import JsonObject
 from gateway.policy.opa.lint.outline import Outline, Rule
-from gateway.policy.opa.lint.typos import ARGUMENTS, tool_meant_by
+from gateway.policy.opa.lint.typos import ARGUMENTS, tool_meant_in_rego
 from gateway.policy.opa.sources import Sources
 
 CUSTOM = "callgate.custom"
@@ -95,7 +95,7 @@ def _misspelt_tools(module: Outline) -> Iterator[str]:
         if module.code[found.start()] == " ":
             continue
         for name in re.findall(r'"(\w+)"', found[0]):
-            if meant := tool_meant_by(name):
+            if meant := tool_meant_in_rego(name):
                 yield f'{module.place(found.start())}: no tool "{name}"; did you mean "{meant}"?'
 
 

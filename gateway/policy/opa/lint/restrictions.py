@@ -10,32 +10,39 @@ from functools import cache
 from typing import Any
 
 from gateway.core.values import JsonObject
-from gateway.policy.opa.lint import effects
-from gateway.policy.opa.lint.effects import NONE, Slips, Value, computed_from, negation, union
+from gateway.policy.opa.lint import inference
+from gateway.policy.opa.lint.inference import (
+    NO_TYPOS,
+    Inferred,
+    NameChecker,
+    Typos,
+    computed_from,
+    negation,
+    union,
+)
 from gateway.policy.opa.lint.mistakes import CUSTOM
-from gateway.policy.opa.lint.references import References
-from gateway.policy.opa.lint.syntax import Path, RuleDefinition, Rules, path_of, values_in
-from gateway.policy.opa.lint.typos import SOME_TOOLS, AbsentData, Slip, both
+from gateway.policy.opa.lint.syntax import RegoPath, RegoRules, RuleDefinition, path_of, values_in
+from gateway.policy.opa.lint.typos import SOME_TOOLS, AbsentData, Typo, tools_in_both
 
 _EQUALS = ("equal", "eq")
 # Zero, or an empty array.
-_NOTHING = Value(members=frozenset())
+_NOTHING = Inferred(members=frozenset())
 
 
 def switched_off(
     modules: Mapping[str, JsonObject], input_schema: JsonObject, data: JsonObject | None
 ) -> Iterator[str]:
     """`modules` are parsed. `data` is None if the server may hold more than the folder does."""
-    rules = Rules(modules)
-    follower = _Follower(rules, References(rules, input_schema, data))
-    found: list[tuple[str, Slip]] = []
+    rules = RegoRules(modules)
+    tracer = _Tracer(rules, NameChecker(rules, input_schema, data))
+    found: list[tuple[str, Typo]] = []
     for verdict in ("deny", "ask"):
         for definition in rules.at(("data", *CUSTOM.split("."), verdict)):
             with suppress(RecursionError):
-                typos = follower.define(definition, ()).undefined
+                typos = tracer.define(definition, ()).undefined
                 found += [(verdict, typo) for typo in sorted(typos, key=repr)]
     for verdict, typo in found:
-        excused = isinstance(typo, AbsentData) and typo.keys in follower.may_be_absent
+        excused = isinstance(typo, AbsentData) and typo.keys in tracer.may_be_absent
         if not excused and (problem := typo.problem()):
             yield f"{typo.place}: this switches `{verdict}` off: {problem}"
 
@@ -43,7 +50,7 @@ def switched_off(
 @dataclass(slots=True)
 class _Scope:
     definition: RuleDefinition
-    variables: dict[str, Value] = field(default_factory=dict)
+    variables: dict[str, Inferred] = field(default_factory=dict)
 
     def place(self, node: JsonObject) -> str:
         row = (node.get("location") or self.definition.rule["location"])["row"]
@@ -52,21 +59,21 @@ class _Scope:
     def nested(self) -> "_Scope":
         return _Scope(self.definition, dict(self.variables))
 
-    def bind(self, pattern: JsonObject | None, value: Value) -> None:
+    def bind(self, pattern: JsonObject | None, value: Inferred) -> None:
         self.variables |= dict.fromkeys(values_in(pattern, "var"), computed_from([value]).bound())
         if pattern and pattern["type"] == "var":
             self.variables[pattern["value"]] = value.bound()
 
 
-class _Follower:
-    def __init__(self, rules: Rules, references: References) -> None:
+class _Tracer:
+    def __init__(self, rules: RegoRules, names: NameChecker) -> None:
         # Data whose absence the policy provides for, with `not` or `object.get`.
         self.may_be_absent: set[tuple[str, ...]] = set()
         self._rules = rules
-        self._references = references
-        self._rule = cache(self._rule_afresh)
+        self._names = names
+        self._rule = cache(self._infer_rule)
 
-    def define(self, definition: RuleDefinition, arguments: Sequence[Value]) -> Value:
+    def define(self, definition: RuleDefinition, arguments: Sequence[Inferred]) -> Inferred:
         scope, head = _Scope(definition), definition.rule["head"]
         for pattern, argument in zip(head.get("args", ()), arguments, strict=False):
             scope.bind(pattern, argument)
@@ -77,10 +84,10 @@ class _Follower:
             return body
         if result.get("value") is False:
             return computed_from([body]).bound()
-        undefined = body.undefined | effects.within(value.undefined, body.tools)
-        return replace(value, undefined=undefined, tools=both(body.tools, value.tools))
+        undefined = body.undefined | inference.for_tools(value.undefined, body.tools)
+        return replace(value, undefined=undefined, tools=tools_in_both(body.tools, value.tools))
 
-    def _rule_afresh(self, path: Path, arguments: tuple[Value, ...]) -> Value:
+    def _infer_rule(self, path: RegoPath, arguments: tuple[Inferred, ...]) -> Inferred:
         given = self._rules.at(path)
         definitions = [each for each in given if not each.rule.get("default")]
         values = [self.define(each, arguments) for each in definitions]
@@ -89,22 +96,22 @@ class _Follower:
         value = values[0] if len(values) == 1 else _any_of(definitions, values)
         head = definitions[0].rule["head"]
         if "value" not in head or None in path_of(head["ref"]):
-            return Value(tools=value.tools and SOME_TOOLS, thinned=value.undefined)
+            return Inferred(tools=value.tools and SOME_TOOLS, drops_members=value.undefined)
         if len(definitions) < len(given):  # It has `default … := false`.
-            return Value(tools=value.tools, false=value.failing, true=value.true)
+            return Inferred(tools=value.tools, false=value.failing, true=value.true)
         return value
 
-    def _body(self, body: list[JsonObject], scope: _Scope) -> Value:
-        return effects.all_of([self._condition(each, scope) for each in body])
+    def _body(self, body: list[JsonObject], scope: _Scope) -> Inferred:
+        return inference.all_of([self._condition(each, scope) for each in body])
 
-    def _condition(self, expression: JsonObject, scope: _Scope) -> Value:
+    def _condition(self, expression: JsonObject, scope: _Scope) -> Inferred:
         terms = expression["terms"]
         if isinstance(terms, list):
             terms = {"type": "call", "value": terms, "location": expression.get("location")}
         if expression.get("negated"):
             value = self._negated(terms, scope)
         elif "symbols" in terms:
-            value = effects.all_of([self._some(each, scope) for each in terms["symbols"]])
+            value = inference.all_of([self._some(each, scope) for each in terms["symbols"]])
         elif "domain" in terms:
             value = self._every(terms, scope)
         elif terms.get("type") == "not":
@@ -112,11 +119,13 @@ class _Follower:
         else:
             value = self._term(terms, scope)
         if "with" in expression:  # It sees another `input` or `data`, as does what it binds.
-            scope.variables |= {n: Value() for n in values_in(terms, "var") if n in scope.variables}
-            return Value(tools=SOME_TOOLS)
+            scope.variables |= {
+                n: Inferred() for n in values_in(terms, "var") if n in scope.variables
+            }
+            return Inferred(tools=SOME_TOOLS)
         return value
 
-    def _negated(self, term: JsonObject, scope: _Scope) -> Value:
+    def _negated(self, term: JsonObject, scope: _Scope) -> Inferred:
         """OPA works out a call's operands outside the `not`, so an undefined one still fails."""
         operator, *operands = term["value"] if term.get("type") == "call" else [{}]
         compares = operator and _name(operator) in _EQUALS
@@ -129,37 +138,37 @@ class _Follower:
         inside = replace(value, undefined=value.undefined - outside)
         return replace(self._not(inside), undefined=outside)
 
-    def _not(self, value: Value) -> Value:
+    def _not(self, value: Inferred) -> Inferred:
         self._excuse(value.failing)
         return negation(value)
 
-    def _excuse(self, typos: Slips) -> None:
+    def _excuse(self, typos: Typos) -> None:
         self.may_be_absent |= {typo.keys for typo in typos if isinstance(typo, AbsentData)}
 
-    def _some(self, symbol: JsonObject, scope: _Scope) -> Value:
+    def _some(self, symbol: JsonObject, scope: _Scope) -> Inferred:
         if symbol["type"] != "call":
-            scope.bind(symbol, Value())
-            return Value()
+            scope.bind(symbol, Inferred())
+            return Inferred()
         _, *keys, item, collection = symbol["value"]
-        element = self._references.step(self._term(collection, scope), Value(), scope.place(symbol))
+        element = self._names.step(self._term(collection, scope), Inferred(), scope.place(symbol))
         for key in keys:
-            scope.bind(key, Value())
+            scope.bind(key, Inferred())
         scope.bind(item, element)
         return computed_from([element])
 
-    def _every(self, terms: JsonObject, scope: _Scope) -> Value:
+    def _every(self, terms: JsonObject, scope: _Scope) -> Inferred:
         domain, inner = self._term(terms["domain"], scope), scope.nested()
-        inner.bind(terms["key"], Value())
-        inner.bind(terms["value"], self._references.step(domain, Value(), scope.place(terms)))
+        inner.bind(terms["key"], Inferred())
+        inner.bind(terms["value"], self._names.step(domain, Inferred(), scope.place(terms)))
         return computed_from([domain, self._body(terms["body"], inner)])
 
-    def _term(self, term: JsonObject, scope: _Scope) -> Value:
+    def _term(self, term: JsonObject, scope: _Scope) -> Inferred:
         value: Any = term.get("value")
         match term.get("type"):
             case "string":
-                return Value(choices=frozenset({value}))
+                return Inferred(choices=frozenset({value}))
             case "number":
-                return Value(choices=frozenset()) if value else _NOTHING
+                return Inferred(choices=frozenset()) if value else _NOTHING
             case "var":
                 return self._reference([term], scope)
             case "ref":
@@ -175,44 +184,44 @@ class _Follower:
                 return computed_from([self._term(part, scope) for pair in value for part in pair])
             case "arraycomprehension" | "setcomprehension" | "objectcomprehension":
                 body = self._body(value["body"], scope.nested())
-                return Value(tools=body.tools and SOME_TOOLS, thinned=body.undefined)
-        return Value()
+                return Inferred(tools=body.tools and SOME_TOOLS, drops_members=body.undefined)
+        return Inferred()
 
-    def _root(self, term: JsonObject, scope: _Scope) -> Value:
+    def _root(self, term: JsonObject, scope: _Scope) -> Inferred:
         if term["type"] != "var":
             return self._term(term, scope)
         name, definition = term["value"], scope.definition
         if name in scope.variables:
             return scope.variables[name]
         own = (*definition.package, name)
-        path = definition.imports.get(name) or (own if self._rules.lie_under(own) else (name,))
+        path = definition.imports.get(name) or (own if self._rules.any_under(own) else (name,))
         if path[0] not in ("input", "data"):
-            return Value()
-        value = Value(path=path[:1])
+            return Inferred()
+        value = Inferred(path=path[:1])
         for key in path[1:]:
-            value = self._step(value, Value(choices=frozenset({str(key)})), scope.place(term))
+            value = self._step(value, Inferred(choices=frozenset({str(key)})), scope.place(term))
         return value
 
-    def _reference(self, terms: list[JsonObject], scope: _Scope) -> Value:
+    def _reference(self, terms: list[JsonObject], scope: _Scope) -> Inferred:
         value = self._root(terms[0], scope)
         for term in terms[1:]:
             value = self._step(value, self._term(term, scope), scope.place(term))
         return value
 
-    def _step(self, value: Value, key: Value, place: str) -> Value:
-        inner = self._references.step(value, key, place)
+    def _step(self, value: Inferred, key: Inferred, place: str) -> Inferred:
+        inner = self._names.step(value, key, place)
         definitions = self._rules.at(inner.path or ())
         if inner.path and definitions and "args" not in definitions[0].rule["head"]:
             return self._rule(inner.path, ())
         return inner
 
-    def _call(self, operator: JsonObject, operands: list[JsonObject], scope: _Scope) -> Value:
+    def _call(self, operator: JsonObject, operands: list[JsonObject], scope: _Scope) -> Inferred:
         name = _name(operator)
         if name in ("assign", "eq"):
             for target, source in [operands] if name == "assign" else [operands, operands[::-1]]:
                 if name == "assign" or self._is_free(target, scope):
                     scope.bind(target, value := self._term(source, scope))
-                    return Value(undefined=value.undefined)
+                    return Inferred(undefined=value.undefined)
         values = [self._term(operand, scope) for operand in operands]
         result = computed_from(values)
         if name == "object.get":
@@ -229,21 +238,21 @@ class _Follower:
         undefined = known.undefined | result.undefined
         return replace(known, undefined=undefined, tools=known.tools or result.tools)
 
-    def _built_in(self, name: str, values: list[Value], place: str) -> Value | None:
+    def _built_in(self, name: str, values: list[Inferred], place: str) -> Inferred | None:
         match name, values:
             case "count", [collection]:
-                return Value(thinned=collection.thinned)
+                return Inferred(drops_members=collection.drops_members)
             case ("gt" | "gte", [size, _]) | ("lt" | "lte", [_, size]):
-                return Value(false=size.thinned)
+                return Inferred(false=size.drops_members)
             case "internal.member_2", [item, collection]:
-                among = self._references.compare(item, collection.members, place)
-                return among or Value(false=collection.thinned)
+                among = self._names.compare(item, collection.members, place)
+                return among or Inferred(false=collection.drops_members)
             case "equal" | "eq" | "neq", [left, right]:
                 for one, other in ((left, right), (right, left)):
                     if other == _NOTHING:
-                        occupied = Value(false=one.thinned)
+                        occupied = Inferred(false=one.drops_members)
                         return occupied if name == "neq" else negation(occupied)
-                    if same := self._references.compare(one, other.choices, place):
+                    if same := self._names.compare(one, other.choices, place):
                         return negation(same) if name == "neq" else same
         return None
 
@@ -252,7 +261,7 @@ class _Follower:
         definition = scope.definition
         return unbound and not (
             term["value"] in ("input", "data", *definition.imports)
-            or self._rules.lie_under((*definition.package, term["value"]))
+            or self._rules.any_under((*definition.package, term["value"]))
         )
 
 
@@ -267,14 +276,14 @@ def _has_fallback(definition: RuleDefinition) -> bool:
     return "else" in rule
 
 
-def _any_of(definitions: Sequence[RuleDefinition], values: Sequence[Value]) -> Value:
+def _any_of(definitions: Sequence[RuleDefinition], values: Sequence[Inferred]) -> Inferred:
     """A rule with several definitions, where one may stand in for another."""
     spelt = set(values_in([each.rule for each in definitions], "string"))
     none_holds = all(any(isinstance(typo, AbsentData) for typo in each.failing) for each in values)
-    kept = NONE
+    kept = NO_TYPOS
     for definition, value in zip(definitions, values, strict=True):
         another_spelling = spelt if len(definition.rule["body"]) == 1 else ()
-        kept |= effects.optional(
+        kept |= inference.optional(
             typo
             for typo in value.failing
             if (none_holds if isinstance(typo, AbsentData) else typo.meant not in another_spelling)
@@ -282,4 +291,4 @@ def _any_of(definitions: Sequence[RuleDefinition], values: Sequence[Value]) -> V
     tools = [value.tools for value in values if value.tools]
     either = frozenset[str]().union(*tools) if len(tools) == len(values) else SOME_TOOLS
     true = union(value.true for value in values)
-    return Value(tools=either if tools else None, undefined=kept, true=true)
+    return Inferred(tools=either if tools else None, undefined=kept, true=true)

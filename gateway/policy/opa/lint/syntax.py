@@ -8,7 +8,7 @@ from typing import Any
 from gateway.core.values import JsonObject
 
 # Such as ("input", "commands", None, "program"). None is a key that is known only at run time.
-Path = tuple[str | None, ...]
+RegoPath = tuple[str | None, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,15 +16,15 @@ class RuleDefinition:
     """One of the definitions of a rule, with what its file gives names to."""
 
     file: str
-    package: Path
-    imports: Mapping[str, Path]
+    package: RegoPath
+    imports: Mapping[str, RegoPath]
     rule: JsonObject
 
 
-class Rules:
+class RegoRules:
     def __init__(self, modules: Mapping[str, JsonObject]) -> None:
         """`modules` has the output of `opa parse` for each file."""
-        self._definitions: dict[Path, list[RuleDefinition]] = defaultdict(list)
+        self._definitions: dict[RegoPath, list[RuleDefinition]] = defaultdict(list)
         for file, module in modules.items():
             package = path_of(module["package"]["path"])
             imports = dict(map(_import, module.get("imports", ())))
@@ -35,19 +35,19 @@ class Rules:
                 )
         self._starts = {path[:end] for path in self._definitions for end in range(len(path) + 1)}
 
-    def at(self, path: Path) -> list[RuleDefinition]:
+    def at(self, path: RegoPath) -> list[RuleDefinition]:
         return self._definitions.get(path, [])
 
-    def lie_under(self, path: Path) -> bool:
+    def any_under(self, path: RegoPath) -> bool:
         return path in self._starts
 
 
-def path_of(terms: list[JsonObject]) -> Path:
+def path_of(terms: list[JsonObject]) -> RegoPath:
     keys = (term["value"] if term["type"] == "string" else None for term in terms[1:])
     return terms[0]["value"], *keys
 
 
-def fixed_start(path: Path) -> Path:
+def fixed_start(path: RegoPath) -> RegoPath:
     return path[: path.index(None)] if None in path else path
 
 
@@ -60,7 +60,7 @@ def values_in(node: Any, kind: str) -> Iterator[str]:
             yield from values_in(child, kind)
 
 
-def _import(statement: JsonObject) -> tuple[str, Path]:
+def _import(statement: JsonObject) -> tuple[str, RegoPath]:
     term = statement["path"]
     path = path_of(term["value"] if term["type"] == "ref" else [term])
     return statement.get("alias") or str(path[-1]), path

@@ -14,14 +14,14 @@ ARGUMENTS_OF = {
 ARGUMENTS = frozenset[str]().union(*ARGUMENTS_OF.values())
 
 # The tools that a condition holds for. None if it says nothing of the tool.
-Tools = frozenset[str] | None
+ToolNames = frozenset[str] | None
 # It picks tools in a way that cannot be followed, so they may be an MCP server's.
 SOME_TOOLS = frozenset({UPSTREAM_PREFIX})
 # A near miss of a shorter name is often a word of its own, such as `patch` or `page`.
 _DISTINCTIVE = 6
 
 
-def both(one: Tools, other: Tools) -> Tools:
+def tools_in_both(one: ToolNames, other: ToolNames) -> ToolNames:
     if one is None or other is None:
         return one or other
     if SOME_TOOLS in (one, other):
@@ -66,7 +66,7 @@ class UnknownArgument:
 
     place: str
     name: str
-    tools: Tools = None
+    tools: ToolNames = None
     # It is one of several ways to the answer, so it may be there for other tools than these.
     optional: bool = False
 
@@ -80,8 +80,8 @@ class UnknownArgument:
         alike = len(meant) >= _DISTINCTIVE and meant[0] == self.name[0].lower() and not variant
         return closest(self.name.lower(), [meant], 0.8) if alike else None
 
-    def within(self, tools: Tools) -> "UnknownArgument":
-        return replace(self, tools=both(self.tools, tools))
+    def for_tools(self, tools: ToolNames) -> "UnknownArgument":
+        return replace(self, tools=tools_in_both(self.tools, tools))
 
     def problem(self) -> str | None:
         if self.tools is not None and not self.tools <= ARGUMENTS_OF.keys():
@@ -97,10 +97,10 @@ class UnknownArgument:
         return f"no field `{self.name}` in {' or '.join(sorted(self.tools))}; {fix}"
 
 
-Slip = Misspelling | AbsentData | UnknownArgument
+Typo = Misspelling | AbsentData | UnknownArgument
 
 
-def tool_meant_by(name: str) -> str | None:
+def tool_meant_in_rego(name: str) -> str | None:
     """None for a real tool, and for one that is merely foreign, such as `TodoWrite`."""
     if name in ARGUMENTS_OF or name.startswith(UPSTREAM_PREFIX):
         return None

@@ -7,12 +7,12 @@ from gateway.policy.opa.lint.linter import Linter
 CUSTOM = "package callgate.custom\n\n"
 RULE = 'deny contains "no" if input.tool == "Bash"\n'
 SENDS = CUSTOM + 'deny contains "no" if http.send({"method": "GET", "url": input.host})'
-VETTER = Linter(())
+LINTER = Linter(())
 
 
 @pytest.fixture
 def lint(tmp_path):
-    async def run(files, linter=VETTER):
+    async def run(files, linter=LINTER):
         for name, content in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
@@ -67,7 +67,7 @@ async def test_a_mistake_is_refused_with_its_place(lint, tmp_path, name, content
         (RULE + 'violation contains "no"', "nothing reads `violation`"),
     ],
 )
-async def test_a_slip_that_lifts_no_restriction_is_a_warning(lint, rule, advice):
+async def test_a_typo_that_lifts_no_restriction_is_a_warning(lint, rule, advice):
     [warning] = (await lint({"p.rego": CUSTOM + rule})).warnings
     assert advice in warning
 
@@ -97,7 +97,7 @@ async def test_the_operator_may_allow_an_outward_builtin(lint):
 
 async def test_a_missing_folder_is_named(tmp_path):
     with pytest.raises(ConfigError, match="absent: cannot read"):
-        await VETTER.lint(tmp_path / "absent")
+        await LINTER.lint(tmp_path / "absent")
 
 
 async def test_the_examples_load_together_without_a_warning(lint):

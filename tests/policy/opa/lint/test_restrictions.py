@@ -1,4 +1,4 @@
-"""Slips that switch a restriction off stop the start, and nothing else does."""
+"""Typos that switch a restriction off stop the start, and nothing else does."""
 
 import json
 import re
@@ -121,7 +121,7 @@ def write(tmp_path):
     return run
 
 
-async def test_a_slip_that_switches_deny_off_is_refused_with_its_line_and_fix(write, tmp_path):
+async def test_a_typo_that_switches_deny_off_is_refused_with_its_line_and_fix(write, tmp_path):
     lines = write(SWITCHED_OFF)
     with pytest.raises(ConfigError) as refusal:
         await Linter(()).lint(tmp_path)
@@ -160,7 +160,7 @@ async def test_ask_is_held_to_the_same_and_an_edit_is_seen(tmp_path):
         await linter.lint(tmp_path)
 
 
-async def test_data_that_an_outside_server_may_hold_is_a_warning(write, tmp_path):
+async def test_data_that_a_remote_server_may_hold_is_a_warning(write, tmp_path):
     write(["input.principal in data.banned"])
     linted = await Linter((), remote_data=True).lint(tmp_path)
     assert any("sets data.banned" in warning for warning in linted.warnings)
