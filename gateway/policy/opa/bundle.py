@@ -35,7 +35,7 @@ class Bundle:
         data = {**self.data, "callgate_loaded": {"revision": self.revision}}
         return {**self.modules, "data.json": json.dumps(data)}
 
-    def locate(self, message: str) -> str:
+    def with_real_paths(self, message: str) -> str:
         """One of OPA's messages, with the operator's files under their real paths."""
         staged = rf"(?<![\w/.-])(callgate/)?{OPERATOR}/"
         return re.sub(staged, lambda _: f"{self.operator.folder}/", message)

@@ -84,9 +84,10 @@ class OpaRuntime:
         """Which of `deny`, `ask` and `allow` the operator's Rego defines."""
         return self._linted.custom_rules
 
-    def mentions(self, word: str) -> bool:
-        """False only if the operator's Rego cannot be naming a field of that name."""
-        return any(word in text for text in self._linted.bundle.operator.modules.values())
+    def mentions(self, field: str) -> bool:
+        """Whether the operator's Rego may read `input.<field>`. When in doubt, it is True."""
+        fields = self._linted.input_fields
+        return fields is None or field in fields
 
     def on_change(self, listener: Callable[[], object]) -> None:
         """Calls `listener` on the event loop each time that a new revision takes effect."""
@@ -147,7 +148,7 @@ class OpaRuntime:
         try:
             reply = await server.client.query_rule(question, "callgate_engine", "answer", _STRICT)
         except OpaRefused as error:
-            problem = self._linted.bundle.locate(error.detail)
+            problem = self._linted.bundle.with_real_paths(error.detail)
             raise Unavailable(f"the policy could not be evaluated: {problem}") from None
         except OpaTimedOut:
             if not await server.client.healthy() and server is self._server:
@@ -179,7 +180,7 @@ class OpaRuntime:
             try:
                 self._switch(await self._load(self._linted.bundle))
             except Unavailable as error:
-                problem = self._linted.bundle.locate(error.detail)
+                problem = self._linted.bundle.with_real_paths(error.detail)
                 if not self._failure:
                     log.error("opa.unavailable", problem=problem)
                 self._failure = (time.monotonic(), problem)

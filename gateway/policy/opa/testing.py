@@ -45,7 +45,7 @@ async def run_policy_tests(
     try:
         results = json.loads(ran.stdout) or []
     except ValueError:
-        raise ConfigError(bundle.locate((ran.stderr or ran.stdout).strip())) from None
+        raise ConfigError(bundle.with_real_paths((ran.stderr or ran.stdout).strip())) from None
     return PolicyReport(
         policy_revision=bundle.revision,
         tests=tuple(_read_result(result, bundle, tests) for result in results),
@@ -65,7 +65,7 @@ def _read_result(result: JsonObject, bundle: Bundle, tests: dict[str, str]) -> P
         outcome, problem = "failed", lines[location["row"] - 1].strip()
     return PolicyTest(
         name=result["name"],
-        place=bundle.locate(f"{location['file']}:{location['row']}"),
+        place=bundle.with_real_paths(f"{location['file']}:{location['row']}"),
         outcome=outcome,
         problem=problem,
         printed=base64.b64decode(result.get("output", "")).decode(errors="replace"),

@@ -1,16 +1,14 @@
-"""Checks the operator's folder before any of it reaches a server."""
+"""Checks the operator's policy folder before any of it is loaded into an OPA server."""
 
 import asyncio
 import json
-import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
 from gateway.core.bundled import POLICIES_DIR
 from gateway.core.errors import ConfigError, Unavailable
-from gateway.core.values import JsonObject
 from gateway.policy.config import OutwardBuiltin
 from gateway.policy.opa.bundle import (
     Bundle,
@@ -20,14 +18,13 @@ from gateway.policy.opa.bundle import (
     staged,
 )
 from gateway.policy.opa.lint import mistakes
-from gateway.policy.opa.lint.outline import Outline, outline
-from gateway.policy.opa.lint.restrictions import switched_off
+from gateway.policy.opa.lint.parser import ParsedFiles, RegoParser
+from gateway.policy.opa.lint.restrictions import disabled_restrictions
+from gateway.policy.opa.lint.syntax import RegoModule, RegoPath, RegoRules, is_under, literal_prefix
 from gateway.policy.opa.programs import OpaOutput, find_opa, run_opa
 from gateway.policy.opa.sources import Sources, read_sources
 
 INPUT_SCHEMA = POLICIES_DIR / "schemas" / "input.json"
-_PARSERS = 4
-_PARSE_OPTIONS = ("--format=json", "--json-include=locations,-comments")
 _TYPED_PACKAGE = """\
 # METADATA
 # scope: {scope}
@@ -40,12 +37,15 @@ package {package}
 @dataclass(frozen=True, slots=True)
 class LintResult:
     bundle: Bundle
-    custom_rules: frozenset[str] = frozenset()
+    # Which of `deny`, `ask` and `allow` the operator's Rego defines.
+    custom_rules: frozenset[str]
+    # The top-level fields of `input` that it can read. None means that it may read any of them.
+    input_fields: frozenset[str] | None
     warnings: tuple[str, ...] = ()
 
 
 class Linter:
-    """`remote_data` says that the policy is for a server which may hold data of its own."""
+    """Set `remote_data` if the policy is for a remote OPA, which may hold data of its own."""
 
     def __init__(
         self,
@@ -54,126 +54,148 @@ class Linter:
         *,
         remote_data: bool = False,
     ) -> None:
-        self._refused_builtins = set(get_args(OutwardBuiltin)).difference(allowed_builtins)
+        self._forbidden_builtins = set(get_args(OutwardBuiltin)).difference(allowed_builtins)
         self._scratch = scratch
         self._remote_data = remote_data
-        # The last revision's syntax, by its text, so that an edit costs one run of `opa parse`.
-        self._parsed: dict[str, JsonObject] = {}
+        self._module_parser = RegoParser(scratch)
+        self._test_parser = RegoParser(scratch)
         self._built_in: Sources | None = None
         self._capabilities: str | None = None
 
     async def lint(self, folder: Path | None) -> LintResult:
-        """Raises ConfigError with one `file:line: problem` a line."""
+        """Raises ConfigError, which lists each problem as `file:line: problem`."""
         self._built_in = self._built_in or await asyncio.to_thread(read_built_in)
         if folder is None:
-            return LintResult(make_bundle(self._built_in, Sources()))
-        bundle, modules, schema = await asyncio.to_thread(_read, self._built_in, folder)
-        await self._compile(bundle, modules, schema)
-        linted = await asyncio.to_thread(_review, bundle, modules, schema)
-        if linted.custom_rules - {"allow"}:
-            data = None if self._remote_data else bundle.data
-            problems = switched_off(await self._parse(modules), json.loads(schema), data)
-            await asyncio.to_thread(_refuse, problems)
-        return linted
+            return LintResult(make_bundle(self._built_in, Sources()), frozenset(), frozenset())
+        sources = await asyncio.to_thread(read_sources, folder)
+        schema = await asyncio.to_thread(INPUT_SCHEMA.read_text, encoding="utf-8")
+        capabilities = await self.capabilities()
+        parsed, tests = await self._parse(sources)
+        bundle = await asyncio.to_thread(self._make_bundle, self._built_in, sources, parsed)
+        await self._compile(bundle, parsed.modules, schema, capabilities)
+        return await asyncio.to_thread(self._review, bundle, parsed.modules, tests, schema)
 
     async def capabilities(self) -> str:
-        """The text of a capabilities file that leaves out the refused built-ins."""
+        """The text of an OPA capabilities file that leaves out the forbidden built-ins."""
         if self._capabilities is None:
             listed = await run_opa(await find_opa(), "capabilities", "--current")
             if listed.exit_code != 0:
                 raise Unavailable(f"opa does not work; version 1 is needed: {listed.stderr}")
             offered = json.loads(listed.stdout)
-            kept = [one for one in offered["builtins"] if one["name"] not in self._refused_builtins]
+            forbidden = self._forbidden_builtins
+            kept = [each for each in offered["builtins"] if each["name"] not in forbidden]
             self._capabilities = json.dumps({**offered, "builtins": kept, "allow_net": []})
         return self._capabilities
 
-    async def _compile(self, bundle: Bundle, modules: Sequence[Outline], schema: str) -> None:
+    async def _parse(self, sources: Sources) -> tuple[ParsedFiles, ParsedFiles]:
+        """The modules, and those test files in which a `deny` could be mistaken for a real one."""
+        modules = {str(sources.folder / name): text for name, text in sources.modules.items()}
+        tests = {str(sources.folder / name): text for name, text in sources.tests.items()}
+        return await asyncio.gather(
+            self._module_parser.parse(modules),
+            self._test_parser.parse_package(tests, mistakes.CUSTOM_PATH),
+        )
+
+    def _make_bundle(self, built_in: Sources, sources: Sources, parsed: ParsedFiles) -> Bundle:
+        """First reports the mistakes that merging or compiling would explain less well."""
+        _raise_if_any([*mistakes.reserved_names(parsed.modules, sources), *parsed.errors])
+        _raise_if_any(mistakes.forbidden_calls(parsed.modules, self._forbidden_builtins))
+        return make_bundle(built_in, sources)
+
+    async def _compile(
+        self, bundle: Bundle, modules: Sequence[RegoModule], schema: str, capabilities: str
+    ) -> None:
         files = bundle.files() | _type_annotations(modules)
-        files |= {".capabilities.json": await self.capabilities(), ".schemas/input.json": schema}
+        files |= {".capabilities.json": capabilities, ".schemas/input.json": schema}
         options = ("--capabilities=.capabilities.json", "--schema=.schemas", "--bundle")
         async with staged(files, self._scratch) as folder:
             opa = await find_opa()
             checked = await run_opa(opa, "check", "--format=json", *options, ".", cwd=folder)
         if checked.exit_code != 0:
-            raise ConfigError(bundle.locate(self._explain(checked)))
+            raise ConfigError(bundle.with_real_paths(_compile_errors(checked)))
 
-    async def _parse(self, modules: Sequence[Outline]) -> dict[str, JsonObject]:
-        known = {
-            each.text: self._parsed[each.text] for each in modules if each.text in self._parsed
-        }
-        texts = {each.text for each in modules} - known.keys()
-        files = {f"{number}.rego": text for number, text in enumerate(texts)}
-        opa, turns = await find_opa(), asyncio.Semaphore(_PARSERS)
-
-        async def parse(folder: Path, name: str) -> None:
-            async with turns:
-                parsed = await run_opa(opa, "parse", *_PARSE_OPTIONS, name, cwd=folder)
-            if parsed.exit_code != 0:
-                raise Unavailable(f"opa could not parse what it had compiled: {parsed.stderr}")
-            known[files[name]] = await asyncio.to_thread(json.loads, parsed.stdout)
-
-        async with staged(files, self._scratch) as folder:
-            await asyncio.gather(*(parse(folder, name) for name in files))
-        self._parsed = known
-        return {each.file: known[each.text] for each in modules}
-
-    def _explain(self, checked: OpaOutput) -> str:
-        output = (checked.stderr or checked.stdout).replace("bundle .: ", "")
-        try:
-            problems = describe_errors(json.loads(output)["errors"])
-        except (ValueError, KeyError):
-            return output.strip()
-        for name in self._refused_builtins:
-            advice = f"{name} reaches outside the policy; list it in opa.allow_builtins to use it"
-            problems = problems.replace(f"undefined function {name}", advice)
-        return problems
+    def _review(
+        self, bundle: Bundle, modules: Sequence[RegoModule], tests: ParsedFiles, schema: str
+    ) -> LintResult:
+        """The checks that assume that the modules compile."""
+        input_schema, sources = json.loads(schema), bundle.operator
+        _raise_if_any(mistakes.ineffective_rules(modules, tests.modules))
+        all_data = None if self._remote_data else bundle.data
+        _raise_if_any(disabled_restrictions(modules, input_schema, all_data))
+        rules = RegoRules(modules)
+        defined = frozenset(
+            name for name in mistakes.VERDICTS if rules.at((*mistakes.CUSTOM_PATH, name))
+        )
+        warnings = list(mistakes.likely_mistakes(modules, input_schema, bundle.data))
+        # Tests are never loaded into the gateway, so a broken one must not stop it.
+        for error in tests.errors:
+            warnings.append(f"{error.splitlines()[0]}; this test file could not be checked")
+        if not defined and not sources.data:
+            warnings.append(f"{sources.folder}: no .rego file here defines deny, ask or allow")
+        fields = _input_fields(modules, rules, remote=self._remote_data)
+        return LintResult(bundle, defined, fields, tuple(dict.fromkeys(warnings)))
 
 
-def _read(built_in: Sources, folder: Path) -> tuple[Bundle, list[Outline], str]:
-    sources = read_sources(folder)
-    modules = [outline(str(folder / name), text) for name, text in sources.modules.items()]
-    _refuse(mistakes.trespasses(modules, sources))
-    return make_bundle(built_in, sources), modules, INPUT_SCHEMA.read_text(encoding="utf-8")
-
-
-def _review(bundle: Bundle, modules: Sequence[Outline], schema: str) -> LintResult:
-    sources = bundle.operator
-    tests = [outline(str(sources.folder / name), text) for name, text in sources.tests.items()]
-    _refuse(mistakes.lost_rules(modules, tests))
-    defined = frozenset(
-        rule.name
-        for module in modules
-        for rule in module.rules
-        if module.package == mistakes.CUSTOM and rule.name in mistakes.VERDICTS
-    )
-    fields = set(_field_names(json.loads(schema)))
-    warnings = list(mistakes.doubts(modules, fields, bundle.data))
-    if not defined and not sources.data:
-        warnings.append(f"{sources.folder}: no .rego file here defines deny, ask or allow")
-    return LintResult(bundle, defined, tuple(dict.fromkeys(warnings)))
-
-
-def _refuse(problems: Iterable[str]) -> None:
+def _raise_if_any(problems: Iterable[str]) -> None:
     if message := "\n".join(dict.fromkeys(problems)):
         raise ConfigError(message)
 
 
-def _type_annotations(modules: Sequence[Outline]) -> dict[str, str]:
-    """Ties the schema to the operator's packages alone: Callgate's own see another `input`."""
-    # A package may be annotated once in each scope, so this takes the one that is left.
-    scopes = {module.package: "subpackages" for module in modules}
-    for module in modules:
-        if re.search(r"^#\s*scope:\s*subpackages", module.text, re.MULTILINE):
-            scopes[module.package] = "package"
+def _compile_errors(checked: OpaOutput) -> str:
+    output = checked.stderr or checked.stdout
+    try:
+        return describe_errors(json.loads(output)["errors"])
+    except (ValueError, KeyError):
+        return output.strip()
+
+
+def _type_annotations(modules: Sequence[RegoModule]) -> dict[str, str]:
+    """Modules that apply the input schema to the operator's packages.
+
+    Callgate's own packages get a different `input`, so the schema cannot be applied to all.
+    """
+    # OPA allows a package one annotation in each scope, so use the one that the operator did not.
+    taken = {module.package for module in modules if "subpackages" in module.annotation_scopes}
     return {
-        f"types/{index}.rego": _TYPED_PACKAGE.format(scope=scope, package=package)
-        for index, (package, scope) in enumerate(scopes.items())
-        if re.fullmatch(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", package)
+        f"types/{index}.rego": _TYPED_PACKAGE.format(
+            scope="package" if package in taken else "subpackages", package=_quoted(package)
+        )
+        for index, package in enumerate(dict.fromkeys(module.package for module in modules))
     }
 
 
-def _field_names(schema: Any) -> Iterator[str]:
-    if isinstance(schema, dict):
-        yield from schema.get("properties", ())
-        for value in schema.values():
-            yield from _field_names(value)
+def _quoted(package: RegoPath) -> str:
+    """Spelt `a["b"]["c"]`, which is valid whatever the keys hold."""
+    _, first, *keys = package
+    return f"{first}{''.join(json.dumps([key]) for key in keys)}"
+
+
+def _input_fields(
+    modules: Sequence[RegoModule], rules: RegoRules, *, remote: bool
+) -> frozenset[str] | None:
+    """The top-level fields of `input` that the modules can read, or None if that is not certain.
+
+    The gateway may leave out what no rule can read, so any doubt must give None: `input` used as
+    a whole or with a computed key, and a reference that may lead to rules outside these modules.
+    """
+    fields = set()
+    for module in modules:
+        for reference in module.references:
+            if reference.name not in ("input", "data", *module.imports):
+                continue
+            match literal_prefix(reference.path):
+                case ("input", str(field), *_):
+                    fields.add(field)
+                case ("input",):
+                    return None
+                case ("data", *_) as path if _may_reach_other_rules(path, rules, remote=remote):
+                    return None
+    return frozenset(fields)
+
+
+def _may_reach_other_rules(path: RegoPath, rules: RegoRules, *, remote: bool) -> bool:
+    """Callgate's own rules are under the reserved names, and a remote OPA may have any."""
+    reserved = len(path) == 1 or path[1] in mistakes.RESERVED
+    if reserved and not is_under(path, mistakes.CUSTOM_PATH):
+        return True
+    return remote and not rules.any_along(path)

@@ -3,7 +3,7 @@
 Whatever cannot be followed counts as sound, so a policy is refused only for what is certain.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -20,8 +20,16 @@ from gateway.policy.opa.lint.inference import (
     negation,
     union,
 )
-from gateway.policy.opa.lint.mistakes import CUSTOM
-from gateway.policy.opa.lint.syntax import RegoPath, RegoRules, RuleDefinition, path_of, values_in
+from gateway.policy.opa.lint.mistakes import CUSTOM_PATH
+from gateway.policy.opa.lint.syntax import (
+    RegoModule,
+    RegoPath,
+    RegoRules,
+    RuleDefinition,
+    function_name,
+    path_of,
+    values_in,
+)
 from gateway.policy.opa.lint.typos import SOME_TOOLS, AbsentData, Typo, tools_in_both
 
 _EQUALS = ("equal", "eq")
@@ -29,15 +37,15 @@ _EQUALS = ("equal", "eq")
 _NOTHING = Inferred(members=frozenset())
 
 
-def switched_off(
-    modules: Mapping[str, JsonObject], input_schema: JsonObject, data: JsonObject | None
+def disabled_restrictions(
+    modules: Sequence[RegoModule], input_schema: JsonObject, data: JsonObject | None
 ) -> Iterator[str]:
     """`modules` are parsed. `data` is None if the server may hold more than the folder does."""
     rules = RegoRules(modules)
     tracer = _Tracer(rules, NameChecker(rules, input_schema, data))
     found: list[tuple[str, Typo]] = []
     for verdict in ("deny", "ask"):
-        for definition in rules.at(("data", *CUSTOM.split("."), verdict)):
+        for definition in rules.at((*CUSTOM_PATH, verdict)):
             with suppress(RecursionError):
                 typos = tracer.define(definition, ()).undefined
                 found += [(verdict, typo) for typo in sorted(typos, key=repr)]
@@ -54,7 +62,7 @@ class _Scope:
 
     def place(self, node: JsonObject) -> str:
         row = (node.get("location") or self.definition.rule["location"])["row"]
-        return f"{self.definition.file}:{row}"
+        return f"{self.definition.module.file}:{row}"
 
     def nested(self) -> "_Scope":
         return _Scope(self.definition, dict(self.variables))
@@ -128,7 +136,7 @@ class _Tracer:
     def _negated(self, term: JsonObject, scope: _Scope) -> Inferred:
         """OPA works out a call's operands outside the `not`, so an undefined one still fails."""
         operator, *operands = term["value"] if term.get("type") == "call" else [{}]
-        compares = operator and _name(operator) in _EQUALS
+        compares = operator and function_name(operator) in _EQUALS
         outside = union(
             self._term(operand, scope).undefined
             for operand in operands
@@ -193,8 +201,10 @@ class _Tracer:
         name, definition = term["value"], scope.definition
         if name in scope.variables:
             return scope.variables[name]
-        own = (*definition.package, name)
-        path = definition.imports.get(name) or (own if self._rules.any_under(own) else (name,))
+        own = (*definition.module.package, name)
+        path = definition.module.imports.get(name) or (
+            own if self._rules.any_under(own) else (name,)
+        )
         if path[0] not in ("input", "data"):
             return Inferred()
         value = Inferred(path=path[:1])
@@ -216,7 +226,7 @@ class _Tracer:
         return inner
 
     def _call(self, operator: JsonObject, operands: list[JsonObject], scope: _Scope) -> Inferred:
-        name = _name(operator)
+        name = function_name(operator)
         if name in ("assign", "eq"):
             for target, source in [operands] if name == "assign" else [operands, operands[::-1]]:
                 if name == "assign" or self._is_free(target, scope):
@@ -260,13 +270,9 @@ class _Tracer:
         unbound = term["type"] == "var" and term["value"] not in scope.variables
         definition = scope.definition
         return unbound and not (
-            term["value"] in ("input", "data", *definition.imports)
-            or self._rules.any_under((*definition.package, term["value"]))
+            term["value"] in ("input", "data", *definition.module.imports)
+            or self._rules.any_under((*definition.module.package, term["value"]))
         )
-
-
-def _name(operator: JsonObject) -> str:
-    return ".".join(map(str, path_of(operator["value"])))
 
 
 def _has_fallback(definition: RuleDefinition) -> bool:

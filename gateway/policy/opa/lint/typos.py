@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from gateway.core.near_misses import closest, near_miss
 from gateway.core.tools.call import UPSTREAM_PREFIX
 from gateway.core.tools.inputs import OWN_TOOLS
+from gateway.policy.opa.lint.syntax import path_text
 
 ARGUMENTS_OF = {
     name: frozenset(field.alias or key for key, field in tool.model_fields.items())
@@ -52,11 +53,11 @@ class AbsentData:
 
     def problem(self) -> str:
         guess = f" (did you mean `{self.meant}`?)" if self.meant else ""
-        path = "".join(f".{key}" if key.isidentifier() else f'["{key}"]' for key in self.written)
+        path = path_text(("data", *self.written))
         return (
-            f"no file here sets data{path}{guess}. Add it: a file's folder is part of the path, "
+            f"no file here sets {path}{guess}. Add it: a file's folder is part of the path, "
             "and its name is not. If it is optional, read it through a rule with a default: "
-            f"`default x := []` and `x := data{path}`"
+            f"`default x := []` and `x := {path}`"
         )
 
 
