@@ -4,6 +4,7 @@ import asyncio
 import json
 import secrets
 import socket
+from contextlib import suppress
 from pathlib import Path
 
 from gateway.core.errors import Unavailable
@@ -36,6 +37,10 @@ _FLAGS = (
 )
 
 
+class _ExitedAtStart(Unavailable):
+    """OPA ended before it answered its first health check."""
+
+
 class ChildServer:
     def __init__(self, process: asyncio.subprocess.Process, client: OpaClient) -> None:
         self.client = client
@@ -61,7 +66,7 @@ class ChildServer:
             async with asyncio.timeout(_START_TIMEOUT_S):
                 while not await self.client.healthy():
                     if self.exited:
-                        raise Unavailable(f"OPA did not start: {await self._log}")
+                        raise _ExitedAtStart(f"OPA did not start: {await self._log}")
                     await asyncio.sleep(0.01)
         except TimeoutError:
             raise Unavailable(f"OPA did not start within {_START_TIMEOUT_S} s") from None
@@ -79,13 +84,12 @@ async def start_child(opa: Path, scratch: Path, timeout_s: float, bundle: Bundle
     token = secrets.token_urlsafe(32)
     files = bundle.files() | {"system/data.json": json.dumps({"token_sha256": digest(token)})}
     async with staged(files, scratch) as folder:
+        # OPA cannot report a port that it chose itself, so we choose one, and another process may
+        # take it first. OPA's exit status does not tell that from other failures, so any early
+        # exit is retried on a new port, and the last failure is the one that is reported.
         for _ in range(_START_TRIES - 1):
-            try:
+            with suppress(_ExitedAtStart):
                 return await _start(opa, folder, token, timeout_s)
-            except Unavailable as error:
-                # OPA cannot report a port of its own choosing, so ours may be taken by now.
-                if "address already in use" not in error.detail:
-                    raise
         return await _start(opa, folder, token, timeout_s)
 
 

@@ -2,6 +2,7 @@ import asyncio
 import gc
 import os
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ import pytest
 
 from gateway.core.errors import ConfigError, Unavailable
 from gateway.policy.config import OpaConfig
-from gateway.policy.opa import open_runtime
+from gateway.policy.opa import child, open_runtime
 from tests.support.opa import REMOTE_TOKEN, opa_binary, processes_in, remote_server
 
 DENY = "callgate.custom.deny"
@@ -161,6 +162,40 @@ async def test_the_child_is_guarded_restarted_and_stopped(tmp_path, policies):
         assert (await runtime.query(DENY, {"tool": "Bash"}, [document])).result == ["one"]
     assert processes_in(state) == {}
     assert list(state.iterdir()) == []
+
+
+@pytest.fixture
+def taken_port():
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
+async def test_the_child_moves_to_another_port_if_its_first_is_taken(
+    tmp_path, policies, taken_port, monkeypatch
+):
+    ports = iter([taken_port, child._free_port()])
+    monkeypatch.setattr(child, "_free_port", lambda: next(ports))
+    async with open_runtime(OpaConfig(), tmp_path / "state", policies) as runtime:
+        assert (await runtime.query(DENY, {"tool": "Bash"})).result == ["one"]
+
+
+async def test_a_child_that_never_starts_is_reported_in_its_own_words(
+    tmp_path, taken_port, monkeypatch
+):
+    monkeypatch.setattr(child, "_free_port", lambda: taken_port)
+    with pytest.raises(Unavailable, match=f"(?s)OPA did not start: .*{taken_port}"):
+        async with open_runtime(OpaConfig(), tmp_path / "state", None):
+            pass
+    assert processes_in(tmp_path) == {}
+
+
+async def test_a_field_counts_as_read_unless_the_policy_cannot_reach_it(tmp_path, policies):
+    async with open_runtime(OpaConfig(), tmp_path / "state", policies) as runtime:
+        assert (runtime.mentions("tool"), runtime.mentions("args")) == (True, False)
+        save(policies, "rules.rego", denying("two") + "whole := json.marshal(input)")
+        await until_denying(runtime, ["two"])
+        assert runtime.mentions("args")
 
 
 async def test_runtimes_share_a_state_directory(tmp_path, policies):
