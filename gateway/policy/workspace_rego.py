@@ -1,7 +1,7 @@
-"""The Rego in a bound workspace's `.callgate/policies`, where the operator did not name it.
+"""The Rego in a bound workspace's `.callgate/policies`, unless `--policies` names that folder.
 
-Only its `deny` and `ask` count. A workspace is untrusted, so each such folder has an OPA of its
-own, with no outward built-in.
+Only its `deny` and `ask` apply. A workspace is untrusted, so each such folder gets its own OPA
+process, and may not use the built-ins that reach outside the policy, such as `http.send`.
 """
 
 import asyncio
@@ -32,14 +32,14 @@ class WorkspaceRego:
     def runtime_for(self, workspace: Workspace) -> OpaRuntime | None:
         return self.runtimes.get(workspace.host_path) if workspace.host_path else None
 
-    def restricts(self, workspace: Workspace, *effects: str) -> bool:
+    def restricts(self, workspace: Workspace, *verdicts: str) -> bool:
         runtime = self.runtime_for(workspace)
-        return bool(runtime and runtime.custom_rules.intersection(effects))
+        return bool(runtime and runtime.custom_rules.intersection(verdicts))
 
     async def objections(
         self, workspace: Workspace, calls: Sequence[JsonObject]
     ) -> list[list[JsonObject]]:
-        """For each call's `operator_facts`, in order. Raises Unavailable."""
+        """The deny and ask findings for each call's `operator_facts`. Raises Unavailable."""
         runtime = self.runtime_for(workspace)
         assert runtime is not None
         answer = await runtime.query("callgate.operator.objections_to_each", {"calls": calls})
@@ -49,9 +49,9 @@ class WorkspaceRego:
         found = [each for runtime in self.runtimes.values() for each in await runtime.findings()]
         for workspace in await asyncio.to_thread(lambda: list(_with_policies(self.files))):
             state = (
-                "only its deny and ask apply; name it with --policies for the rest"
+                "only its deny and ask apply; pass it with --policies to apply the rest"
                 if workspace in self.runtimes
-                else "it is new, and applies from the next start"
+                else "this folder is new, and applies once the gateway is restarted"
             )
             message = f"{workspace / WORKSPACE_POLICIES}: {state}"
             found.append(Finding(part="policies", level="warning", message=message))
@@ -66,7 +66,7 @@ class _PlainFilesLinter(Linter):
 
 
 def _require_plain_files(folder: Path) -> None:
-    """A link could load any file of the host as data, and a reason could then print it."""
+    """A symlink could load any file on the host as data, which a deny reason could then reveal."""
     paths = [folder.parent, folder]
     for path in paths:
         if path.is_symlink() or (path.exists() and not (path.is_file() or path.is_dir())):

@@ -1,4 +1,4 @@
-"""One revision: Callgate's Rego and the operator's, with their data merged."""
+"""A bundle is one policy revision: Callgate's Rego and the operator's, with their data merged."""
 
 import asyncio
 import hashlib
@@ -31,12 +31,12 @@ class Bundle:
     operator: Sources
 
     def files(self) -> dict[str, str]:
-        """What OPA loads from a folder."""
+        """The text of each file that OPA loads from a folder, by its relative path."""
         data = {**self.data, "callgate_loaded": {"revision": self.revision}}
         return {**self.modules, "data.json": json.dumps(data)}
 
     def with_real_paths(self, message: str) -> str:
-        """One of OPA's messages, with the operator's files under their real paths."""
+        """Replaces the paths of staged copies in one of OPA's messages with the operator's own."""
         staged = rf"(?<![\w/.-])(callgate/)?{OPERATOR}/"
         return re.sub(staged, lambda _: f"{self.operator.folder}/", message)
 
@@ -87,7 +87,7 @@ def _term_text(term: Any) -> str:
 
 @asynccontextmanager
 async def staged(files: Mapping[str, str], parent: Path | None) -> AsyncIterator[Path]:
-    """A private folder holding `files`, so OPA reads just what was read and checked here."""
+    """A private temporary folder with `files`, so OPA reads exactly what the gateway checked."""
     try:
         folder = await asyncio.to_thread(_write, files, parent)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""An OPA process on loopback that serves one revision for its whole life."""
+"""Starts OPA as a child process on loopback. Each process serves a single policy revision."""
 
 import asyncio
 import json
@@ -16,9 +16,9 @@ _START_TIMEOUT_S = 60
 _START_TRIES = 3
 _LOG_TAIL_BYTES = 4000
 
-# The kernel closes the gateway's end of stdin however the gateway dies, and that kills OPA. Unlike
-# a parent-death signal, this works beyond Linux and is not tied to the thread that started it.
-_TETHER = """
+# This script runs OPA and kills it when stdin closes, which the kernel does however the gateway
+# dies. Unlike a parent-death signal, it is not limited to Linux or tied to the starting thread.
+_KILL_WITH_PARENT = """
 exec 3<&0
 "$@" 3<&- & opa=$!
 { read -r _ <&3; kill -9 "$opa"; } 2>/dev/null & watcher=$!
@@ -80,7 +80,7 @@ class ChildServer:
 
 
 async def start_child(opa: Path, scratch: Path, timeout_s: float, bundle: Bundle) -> ChildServer:
-    """Raises Unavailable. Only the token's hash leaves this process other than in a request."""
+    """Raises Unavailable. The token is sent only in requests; OPA's files hold just its hash."""
     token = secrets.token_urlsafe(32)
     files = bundle.files() | {"system/data.json": json.dumps({"token_sha256": digest(token)})}
     async with staged(files, scratch) as folder:
@@ -97,15 +97,15 @@ async def _start(opa: Path, folder: Path, token: str, timeout_s: float) -> Child
     try:
         address = f"127.0.0.1:{_free_port()}"
         process = await asyncio.create_subprocess_exec(
-            *("/bin/sh", "-c", _TETHER, "callgate-opa"),
+            *("/bin/sh", "-c", _KILL_WITH_PARENT, "callgate-opa"),
             *(opa, "run", *_FLAGS, f"--addr={address}", "."),
             cwd=folder,
-            # Collecting garbage less often saves a sixth of OPA's CPU for about 15 MB.
+            # Collecting garbage less often saves a sixth of OPA's CPU time and costs about 15 MB.
             env=opa_environment() | {"GOGC": "400"},
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
-            # Ctrl-C must not take OPA away from a gateway that is still finishing its calls.
+            # Ctrl-C must not kill OPA while the gateway is still finishing its calls.
             start_new_session=True,
         )
     except OSError as error:

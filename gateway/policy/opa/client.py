@@ -1,4 +1,4 @@
-"""opa-python-client, with errors that keep OPA's own explanation."""
+"""Wraps opa-python-client so that its errors keep OPA's own explanation."""
 
 import asyncio
 import json
@@ -40,7 +40,7 @@ class OpaClient(AsyncOpaClient):
         self._in_flight = 0
 
     async def open(self) -> None:
-        """The library's own session would keep cookies and ask for compression on each query."""
+        """Replaces the library's session, which would keep cookies and ask for compression."""
         self._session = aiohttp.ClientSession(
             headers=self.headers,
             timeout=aiohttp.ClientTimeout(total=self.timeout),
@@ -51,7 +51,7 @@ class OpaClient(AsyncOpaClient):
 
     async def close(self) -> None:
         """Lets the requests that are under way finish first."""
-        while self._in_flight:  # noqa: ASYNC110 (rare, and keeps each request cheap)
+        while self._in_flight:  # noqa: ASYNC110 (closing is rare, and polling keeps requests cheap)
             await asyncio.sleep(0.01)
         await self.close_connection()  # type: ignore[no-untyped-call]
 
@@ -62,7 +62,7 @@ class OpaClient(AsyncOpaClient):
     async def _request(
         self, method: str, url: str, **options: Any
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Every method of the library sends through this one."""
+        """Every method of the library sends its request through this one."""
         if self._session is None:
             raise OpaUnreachable("OPA has been stopped")
         self._in_flight += 1

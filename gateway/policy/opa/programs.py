@@ -1,4 +1,4 @@
-"""Finds `opa` and `regal`, bringing the pinned conda-forge builds if need be."""
+"""Finds `opa` and `regal`, and downloads the pinned conda-forge builds if necessary."""
 
 import asyncio
 import os
@@ -45,8 +45,8 @@ async def pinned_program(name: str) -> Path:
 
 
 def _download(name: str, program: Path) -> None:
-    """Works in a folder of its own and ends with a rename, so two processes may race."""
-    import rattler  # Slow to import, and needed once on a machine.
+    """Uses a temporary folder and a final rename, so two processes can safely do this at once."""
+    import rattler  # It is slow to import, and is needed only once on each machine.
 
     async def install(scratch: Path) -> None:
         records = await rattler.solve(
@@ -66,7 +66,7 @@ def _download(name: str, program: Path) -> None:
 
 
 def opa_environment() -> dict[str, str]:
-    """OPA takes flags from `OPA_*` variables and has no need of the gateway's secrets."""
+    """A minimal environment: OPA reads flags from `OPA_*`, and needs none of our secrets."""
     kept = ("PATH", "HOME", "SSL_CERT_FILE", "SSL_CERT_DIR")
     return {
         name: value

@@ -1,4 +1,4 @@
-"""Fills an OPA server that somebody else runs."""
+"""Loads a policy revision into a remote OPA server, which the gateway did not start."""
 
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
@@ -31,15 +31,19 @@ async def load_remote(config: OpaConfig, bundle: Bundle) -> RemoteServer:
     client = OpaClient(str(config.url), token, config.timeout_s)
     await client.open()
     try:
-        await _fill(client, bundle)
+        await _upload_bundle(client, bundle)
     except BaseException:
         await client.close()
         raise
     return RemoteServer(client)
 
 
-async def _fill(client: OpaClient, bundle: Bundle) -> None:
-    """The API takes one module at a time, so the revision is withdrawn first and set last."""
+async def _upload_bundle(client: OpaClient, bundle: Bundle) -> None:
+    """Replaces the server's Callgate modules and data.
+
+    OPA's API takes one module at a time. The revision is removed first and set last, so that no
+    answer from a half-loaded server is accepted.
+    """
     old_roots = await _loaded_roots(client)
     await client.update_or_create_data({"roots": [], "filling": True}, "callgate_loaded")
     for root in old_roots:
@@ -52,12 +56,12 @@ async def _fill(client: OpaClient, bundle: Bundle) -> None:
     try:
         await _replace_modules(client, modules)
     except OpaRefused:
-        # Some edits, such as renaming a function, have no valid step between old and new.
+        # For some edits, such as renaming a function, no order of uploads compiles at every step.
         await _replace_modules(client, {})
         await _replace_modules(client, modules)
     loaded = {"revision": bundle.revision, "roots": list(bundle.data)}
     patches = [
-        # Fails, and the whole patch with it, if the server has restarted since the first step.
+        # If the server has restarted since the first step, this fails and so does the whole patch.
         {"op": "remove", "path": "/callgate_loaded/filling"},
         *(
             {"op": "add", "path": f"/{_pointer(root)}", "value": value}
@@ -99,7 +103,10 @@ async def _replace_modules(client: OpaClient, modules: dict[str, str]) -> None:
 
 
 async def _apply_in_any_order(changes: Iterable[_Change]) -> None:
-    """OPA compiles after each change, and refuses one that comes before what it depends on."""
+    """Retries refused changes for as long as others succeed.
+
+    OPA compiles after each change, and refuses one whose dependencies are not loaded yet.
+    """
     pending = list(changes)
     while pending:
         refused: dict[_Change, OpaRefused] = {}

@@ -1,4 +1,4 @@
-"""Answers queries under exactly one revision, through edits, crashes and restarts."""
+"""Answers each query from exactly one policy revision, despite edits and OPA restarts."""
 
 import asyncio
 import json
@@ -25,10 +25,11 @@ from gateway.policy.opa.programs import find_opa
 from gateway.policy.opa.remote import load_remote
 from gateway.policy.opa.sources import Stamp, stamp
 
-# Polling, unlike inotify, sees a swapped symlink, a replaced folder and a network file system.
+# Unlike inotify, polling notices a swapped symlink or a replaced folder, and it works on a
+# network file system.
 _POLL_S = 0.2
 _RETRY_AFTER_S = 0.5
-# A query may meet a replaced server and then an absent document, and still be answered.
+# Enough for a query that finds the server replaced and then a document missing to be answered.
 _TRIES = 5
 _STRICT = {"strict-builtin-errors": True}
 
@@ -43,7 +44,10 @@ class QueryResult:
 
 @dataclass(frozen=True, slots=True, weakref_slot=True)
 class Document:
-    """Rego reads it as `data.callgate_documents[id]`. OPA keeps it while this object lives."""
+    """JSON that Rego reads as `data.callgate_documents[id]`.
+
+    OPA keeps it for as long as this object is referenced.
+    """
 
     id: str
     content: JsonObject = field(compare=False, repr=False)
@@ -63,6 +67,8 @@ Load = Callable[[Bundle], Awaitable[OpaServer]]
 
 
 class OpaRuntime:
+    """Queries the current OPA server, and replaces it after an edit or a failure."""
+
     def __init__(self, load: Load, linted: LintResult) -> None:
         self._load = load
         self._linted = linted
@@ -101,7 +107,7 @@ class OpaRuntime:
     async def query(
         self, rule: str, input: JsonObject, documents: Sequence[Document] = ()
     ) -> QueryResult:
-        """Evaluates a rule such as `callgate.decision`, which reads no document but those given.
+        """Evaluates a rule such as `callgate.main.decision`. Pass every document that it reads.
 
         Raises Unavailable for an evaluation error, an undefined result, a timeout or an outage.
         """
@@ -121,7 +127,9 @@ class OpaRuntime:
         warnings = list(self._linted.warnings)
         if self._refused_edit:
             problems = "; ".join(self._refused_edit.splitlines())
-            warnings.append(f"{problems}; revision {self.revision} stays until this is fixed")
+            warnings.append(
+                f"{problems}; revision {self.revision} stays in force until this is fixed"
+            )
         return [state, *(Finding(part="policies", level="warning", message=w) for w in warnings)]
 
     async def _ask(
@@ -158,7 +166,7 @@ class OpaRuntime:
         return answer
 
     async def _upload(self, server: OpaServer, documents: Sequence[Document]) -> None:
-        """Only an upload makes OPA grow, so that is when unused documents are dropped."""
+        """Also deletes unused documents, since an upload is the only time that OPA's data grows."""
         for document in documents:
             await server.client.update_or_create_data(
                 document.content, f"callgate_documents/{document.id}"
@@ -167,11 +175,11 @@ class OpaRuntime:
         unused = self._uploaded.difference(self._documents)
         self._uploaded -= unused
         for document_id in unused:
-            with suppress(OpaRefused):  # A restarted server never had it.
+            with suppress(OpaRefused):  # A server that has restarted does not have the document.
                 await server.client.delete_data(f"callgate_documents/{document_id}")
 
     async def _restore(self, broken: OpaServer | None) -> None:
-        """However many queries find a server broken, it is replaced once."""
+        """Replaces a broken server once, however many queries have found it broken."""
         async with self._loading:
             if self._server is not broken:
                 return
@@ -225,7 +233,8 @@ class OpaRuntime:
             settled = seen
             try:
                 linted = await linter.lint(folder)
-                # An editor that saves by renaming leaves a moment with the file's rules absent.
+                # An editor that saves by renaming removes the file for a moment. Load only if the
+                # folder has not changed meanwhile, or that file's rules could be missing.
                 if await asyncio.to_thread(stamp, folder) == seen:
                     await self._adopt(linted)
                 else:
@@ -259,7 +268,7 @@ async def open_runtime(
 ) -> AsyncIterator[OpaRuntime]:
     """Raises ConfigError for a broken policy, and Unavailable if OPA cannot be started.
 
-    An outside server that is down does not stop the start: queries fail until it is back.
+    A remote OPA that is down does not stop the gateway starting. Queries fail until it is back.
     """
     linter = linter or Linter(config.allow_builtins, state_dir, remote_data=bool(config.url))
     settled = await asyncio.to_thread(stamp, policies) if policies else None

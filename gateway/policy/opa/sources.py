@@ -49,7 +49,7 @@ def read_sources(folder: Path, skip: Collection[str] = ()) -> Sources:
 
 
 def stamp(folder: Path) -> Stamp | None:
-    """Differs after any save, rename or swapped symlink. None if the folder cannot be read."""
+    """A value that changes on any save, rename or symlink swap. None for an unreadable folder."""
     try:
         stats = ((path, path.stat()) for path in _files(folder))
         return tuple((path, stat.st_ino, stat.st_size, stat.st_ctime_ns) for path, stat in stats)
@@ -58,7 +58,7 @@ def stamp(folder: Path) -> Stamp | None:
 
 
 def _files(root: Path, skip: Collection[str] = ()) -> Iterator[Path]:
-    """Hidden names are left out: editors' locks, `.git`, and a ConfigMap's second copy."""
+    """Skips names that start with a dot: editors' lock files, `.git`, a ConfigMap's `..data`."""
     folders, seen = [root], 0
     for folder in folders:
         with os.scandir(folder) as listing:
@@ -103,7 +103,7 @@ def _read_data(path: Path) -> Any:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> JsonObject:
-    """The later of two equal keys would silently replace a list of things to deny."""
+    """Refuses a duplicate key, whose second value could silently replace a denylist."""
     content: JsonObject = {}
     for key, value in pairs:
         if key in content:

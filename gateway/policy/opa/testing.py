@@ -1,4 +1,4 @@
-"""Runs the operator's Rego tests on what the gateway would load."""
+"""Runs the operator's Rego tests against the same bundle that the gateway would load."""
 
 import base64
 import json
@@ -73,7 +73,7 @@ def _read_result(result: JsonObject, bundle: Bundle, tests: dict[str, str]) -> P
 
 
 def _last_failure(result: JsonObject) -> JsonObject | None:
-    """The furthest line that the test's own body reached."""
+    """The location of the last line in the test's own body at which an expression failed."""
     trace = result.get("trace") or []
     bodies = {event["QueryID"] for event in trace if event.get("ParentID") == 0} - {0}
     failures = [

@@ -1,6 +1,6 @@
-"""Reads a YAML data file so that no value silently becomes another.
+"""Reads a YAML data file without silently converting any value.
 
-YAML 1.1 makes `22:22` 1342, `no` false and `010` 8, which would take each out of a deny list.
+YAML 1.1 reads `22:22` as 1342, `no` as false and `010` as 8, so none would match in a denylist.
 """
 
 import re
@@ -13,7 +13,7 @@ from yaml.composer import ComposerError
 _TAG = "tag:yaml.org,2002:"
 _WHOLE = r"0|-?[1-9][0-9]*"
 _FRACTION = r"-?(0|[1-9][0-9]*)\.[0-9]+"
-# What OPA and other readers take for a number or a truth value, and a person may not.
+# OPA and other YAML parsers read these as numbers or booleans, but the author may have meant text.
 _AMBIGUOUS = re.compile(
     r"[yYnN]|yes|Yes|YES|no|No|NO|on|On|ON|off|Off|OFF"
     r"|[-+]?(0[xX][0-9a-fA-F_]+|0[oO][0-7_]+|0[bB][01_]+|\.(inf|Inf|INF|nan|NaN|NAN))"
@@ -35,11 +35,11 @@ class _Loader(yaml.SafeLoader):
             if event.tag == "!":
                 node.tag = f"{_TAG}str"
             elif event.tag is None and not event.style:
-                node.tag = _TAG + _type_of(node, listed=isinstance(parent, yaml.SequenceNode))
+                node.tag = _TAG + _type_of(node, in_list=isinstance(parent, yaml.SequenceNode))
         return node
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        """Repeats are looked for before any merge, whose keys may be overridden."""
+        """Looks for duplicate keys before merges (`<<`), since a merged key may be overridden."""
         node = super().compose_mapping_node(anchor)
         seen = set()
         for key, _ in node.value:
@@ -50,7 +50,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def _as_key(node: yaml.Node, event: Any) -> yaml.Node:
-    """Text as it was written, since JSON has no other keys."""
+    """Keeps a key as the text that was written, since JSON keys are always strings."""
     if not isinstance(node, yaml.ScalarNode):
         raise _problem("a key must be text; put it in quotes", event)
     if isinstance(event, yaml.AliasEvent):  # The node is also a value somewhere else.
@@ -61,22 +61,23 @@ def _as_key(node: yaml.Node, event: Any) -> yaml.Node:
     return node
 
 
-def _type_of(node: yaml.ScalarNode, *, listed: bool) -> str:
-    """In a list, a word is typed only if it loses nothing by it.
+def _type_of(node: yaml.ScalarNode, *, in_list: bool) -> str:
+    """The YAML type of an unquoted scalar.
 
-    Elsewhere it may be a setting such as `enforce: no` or `limit: 1_000`, which as text would
-    turn a rule around, so neither reading is safe.
+    In a list, it stays a string unless converting it loses nothing. Elsewhere an ambiguous one is
+    refused: it may be a setting such as `enforce: no` or `limit: 1_000`, which as a string would
+    invert a rule, so neither reading is safe.
     """
     text = node.value
     if text in ("true", "True", "TRUE", "false", "False", "FALSE"):
         return "bool"
-    if text in ("", "null") or (not listed and text in ("~", "Null", "NULL")):
+    if text in ("", "null") or (not in_list and text in ("~", "Null", "NULL")):
         return "null"
     if re.fullmatch(_WHOLE, text):
         return "int"
-    if re.fullmatch(_FRACTION, text) and (not listed or str(float(text)) == text):
+    if re.fullmatch(_FRACTION, text) and (not in_list or str(float(text)) == text):
         return "float"
-    if not listed and _AMBIGUOUS.fullmatch(text):
+    if not in_list and _AMBIGUOUS.fullmatch(text):
         other = "true or false" if text.isalpha() else "a plain decimal number"
         raise _problem(
             f'`{text}` is ambiguous; write "{text}" in quotes for text, or {other}', node

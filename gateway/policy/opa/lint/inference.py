@@ -28,15 +28,17 @@ NO_TYPOS: Typos = frozenset()
 
 @dataclass(frozen=True, slots=True)
 class Inferred:
-    """The default is a value of which nothing is known."""
+    """What is known about a value without evaluating it. By default, nothing is."""
 
-    # Where it is, if it is a part of `input` or `data`.
+    # Its path, if it is a part of `input` or `data`.
     path: RegoPath | None = None
-    # The strings that it can be, or that it holds, if all are written out.
+    # The strings that it can be, if all of them are literals.
     choices: frozenset[str] | None = None
+    # The strings that it contains, if it is a collection of literals.
     members: frozenset[str] | None = None
+    # The tools for which it can be true or defined.
     tools: ToolNames = None
-    # The slips that leave it undefined, make it false, make it true, or take members from it.
+    # The typos that make it undefined, make it false, make it true, or drop members from it.
     undefined: Typos = NO_TYPOS
     false: Typos = NO_TYPOS
     true: Typos = NO_TYPOS
@@ -47,12 +49,12 @@ class Inferred:
         return self.undefined | self.false
 
     def bound(self) -> "Inferred":
-        """In a variable. Had it been undefined, the rule would have stopped there."""
+        """The value once it is in a variable: defined, or the rule would have stopped earlier."""
         return replace(self, undefined=NO_TYPOS)
 
 
 def computed_from(values: Sequence[Inferred]) -> Inferred:
-    """The result of a function about which nothing more is known."""
+    """The result of calling a function that the linter knows nothing about on `values`."""
     return Inferred(
         tools=SOME_TOOLS if any(value.tools for value in values) else None,
         undefined=union(value.undefined for value in values),
@@ -60,6 +62,7 @@ def computed_from(values: Sequence[Inferred]) -> Inferred:
 
 
 def all_of(conditions: Sequence[Inferred]) -> Inferred:
+    """The value of a body, in which every condition must hold."""
     tools = None
     for condition in conditions:
         tools = tools_in_both(tools, condition.tools)
@@ -71,18 +74,20 @@ def all_of(conditions: Sequence[Inferred]) -> Inferred:
 
 
 def negation(value: Inferred) -> Inferred:
-    """Absent data under `not` is taken to be meant."""
+    """`not value`. Absent data under `not` is assumed to be deliberate."""
     true = (typo for typo in value.failing if not isinstance(typo, AbsentData))
     return Inferred(tools=value.tools and SOME_TOOLS, false=value.true, true=optional(true))
 
 
 def for_tools(typos: Typos, tools: ToolNames) -> Typos:
+    """Records that the unknown arguments among `typos` are read only for these tools."""
     return frozenset(
         typo.for_tools(tools) if isinstance(typo, UnknownArgument) else typo for typo in typos
     )
 
 
 def optional(typos: Iterable[Typo]) -> Typos:
+    """Marks as optional each unknown argument that is not yet tied to particular tools."""
     return frozenset(
         replace(typo, optional=True)
         if isinstance(typo, UnknownArgument) and not typo.tools
@@ -96,13 +101,15 @@ def union(groups: Iterable[Typos]) -> Typos:
 
 
 class NameChecker:
+    """Checks the names that Rego uses against what `input` and `data` can contain."""
+
     def __init__(self, rules: RegoRules, input_schema: JsonObject, data: JsonObject | None) -> None:
         self._rules = rules
         self._input_schema = input_schema
         self._data = data
 
     def step(self, value: Inferred, key: Inferred, place: str) -> Inferred:
-        """`value[key]`."""
+        """Infers `value[key]`."""
         inner = computed_from([value, key])
         undefined = inner.undefined | value.drops_members
         if among := self.compare(key, value.members, place):
@@ -121,7 +128,7 @@ class NameChecker:
         )
 
     def compare(self, value: Inferred, names: frozenset[str] | None, place: str) -> Inferred | None:
-        """Whether `value` is one of `names`, if it is a tool's name or a mode."""
+        """Infers `value in names`. Returns None unless `value` is a tool's name or a mode."""
         if not names or value.path is None:
             return None
         if value.path == _TOOL:

@@ -1,6 +1,7 @@
-"""Follows `deny` and `ask` through their helpers, to find the slips that switch them off.
+"""Traces `deny` and `ask` through their helper rules, to find the typos that switch them off.
 
-Whatever cannot be followed counts as sound, so a policy is refused only for what is certain.
+Whatever cannot be traced is assumed to be correct, so a policy is refused only when it is certain
+that a restriction cannot apply.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,7 @@ from gateway.policy.opa.lint.inference import (
 )
 from gateway.policy.opa.lint.mistakes import CUSTOM_PATH
 from gateway.policy.opa.lint.syntax import (
+    ROOT_DOCUMENTS,
     RegoModule,
     RegoPath,
     RegoRules,
@@ -33,30 +35,32 @@ from gateway.policy.opa.lint.syntax import (
 from gateway.policy.opa.lint.typos import SOME_TOOLS, AbsentData, Typo, tools_in_both
 
 _EQUALS = ("equal", "eq")
-# Zero, or an empty array.
-_NOTHING = Inferred(members=frozenset())
+# What is inferred for zero, and for an empty array or set.
+_EMPTY = Inferred(members=frozenset())
 
 
 def disabled_restrictions(
     modules: Sequence[RegoModule], input_schema: JsonObject, data: JsonObject | None
 ) -> Iterator[str]:
-    """`modules` are parsed. `data` is None if the server may hold more than the folder does."""
+    """An error for each such typo. `data` is None if a remote OPA may hold data of its own."""
     rules = RegoRules(modules)
     tracer = _Tracer(rules, NameChecker(rules, input_schema, data))
     found: list[tuple[str, Typo]] = []
     for verdict in ("deny", "ask"):
         for definition in rules.at((*CUSTOM_PATH, verdict)):
             with suppress(RecursionError):
-                typos = tracer.define(definition, ()).undefined
+                typos = tracer.infer_definition(definition, ()).undefined
                 found += [(verdict, typo) for typo in sorted(typos, key=repr)]
     for verdict, typo in found:
-        excused = isinstance(typo, AbsentData) and typo.keys in tracer.may_be_absent
-        if not excused and (problem := typo.problem()):
+        is_optional = isinstance(typo, AbsentData) and typo.keys in tracer.may_be_absent
+        if not is_optional and (problem := typo.problem()):
             yield f"{typo.place}: this switches `{verdict}` off: {problem}"
 
 
 @dataclass(slots=True)
 class _Scope:
+    """The definition that is being traced, and its local variables so far."""
+
     definition: RuleDefinition
     variables: dict[str, Inferred] = field(default_factory=dict)
 
@@ -74,14 +78,18 @@ class _Scope:
 
 
 class _Tracer:
+    """Walks a rule's syntax tree and infers a value for each part of it."""
+
     def __init__(self, rules: RegoRules, names: NameChecker) -> None:
-        # Data whose absence the policy provides for, with `not` or `object.get`.
+        # Data paths that the policy treats as optional, by using `not` or `object.get` on them.
         self.may_be_absent: set[tuple[str, ...]] = set()
         self._rules = rules
         self._names = names
         self._rule = cache(self._infer_rule)
 
-    def define(self, definition: RuleDefinition, arguments: Sequence[Inferred]) -> Inferred:
+    def infer_definition(
+        self, definition: RuleDefinition, arguments: Sequence[Inferred]
+    ) -> Inferred:
         scope, head = _Scope(definition), definition.rule["head"]
         for pattern, argument in zip(head.get("args", ()), arguments, strict=False):
             scope.bind(pattern, argument)
@@ -98,7 +106,7 @@ class _Tracer:
     def _infer_rule(self, path: RegoPath, arguments: tuple[Inferred, ...]) -> Inferred:
         given = self._rules.at(path)
         definitions = [each for each in given if not each.rule.get("default")]
-        values = [self.define(each, arguments) for each in definitions]
+        values = [self.infer_definition(each, arguments) for each in definitions]
         if not values or any(map(_has_fallback, given)):
             return computed_from(values).bound()
         value = values[0] if len(values) == 1 else _any_of(definitions, values)
@@ -126,7 +134,8 @@ class _Tracer:
             value = self._not(self._body(terms["body"], scope.nested()))
         else:
             value = self._term(terms, scope)
-        if "with" in expression:  # It sees another `input` or `data`, as does what it binds.
+        if "with" in expression:
+            # `input` or `data` is replaced here, so forget what is known of the variables involved.
             scope.variables |= {
                 n: Inferred() for n in values_in(terms, "var") if n in scope.variables
             }
@@ -134,7 +143,10 @@ class _Tracer:
         return value
 
     def _negated(self, term: JsonObject, scope: _Scope) -> Inferred:
-        """OPA works out a call's operands outside the `not`, so an undefined one still fails."""
+        """OPA evaluates a call's operands before the `not`.
+
+        An undefined operand therefore fails the whole expression instead of making it true.
+        """
         operator, *operands = term["value"] if term.get("type") == "call" else [{}]
         compares = operator and function_name(operator) in _EQUALS
         outside = union(
@@ -147,10 +159,10 @@ class _Tracer:
         return replace(self._not(inside), undefined=outside)
 
     def _not(self, value: Inferred) -> Inferred:
-        self._excuse(value.failing)
+        self._mark_optional(value.failing)
         return negation(value)
 
-    def _excuse(self, typos: Typos) -> None:
+    def _mark_optional(self, typos: Typos) -> None:
         self.may_be_absent |= {typo.keys for typo in typos if isinstance(typo, AbsentData)}
 
     def _some(self, symbol: JsonObject, scope: _Scope) -> Inferred:
@@ -176,7 +188,7 @@ class _Tracer:
             case "string":
                 return Inferred(choices=frozenset({value}))
             case "number":
-                return Inferred(choices=frozenset()) if value else _NOTHING
+                return Inferred(choices=frozenset()) if value else _EMPTY
             case "var":
                 return self._reference([term], scope)
             case "ref":
@@ -202,10 +214,9 @@ class _Tracer:
         if name in scope.variables:
             return scope.variables[name]
         own = (*definition.module.package, name)
-        path = definition.module.imports.get(name) or (
-            own if self._rules.any_under(own) else (name,)
-        )
-        if path[0] not in ("input", "data"):
+        unimported = own if self._rules.any_under(own) else (name,)
+        path = definition.module.imports.get(name, unimported)
+        if path[0] not in ROOT_DOCUMENTS:
             return Inferred()
         value = Inferred(path=path[:1])
         for key in path[1:]:
@@ -236,7 +247,7 @@ class _Tracer:
         result = computed_from(values)
         if name == "object.get":
             keys = operands[1]["value"] if operands[1]["type"] == "array" else [operands[1]]
-            self._excuse(self._reference([operands[0], *keys], scope).undefined)
+            self._mark_optional(self._reference([operands[0], *keys], scope).undefined)
             return result.bound()
         function = self._term(operator, scope).path
         if function and (definitions := self._rules.at(function)):
@@ -259,9 +270,9 @@ class _Tracer:
                 return among or Inferred(false=collection.drops_members)
             case "equal" | "eq" | "neq", [left, right]:
                 for one, other in ((left, right), (right, left)):
-                    if other == _NOTHING:
-                        occupied = Inferred(false=one.drops_members)
-                        return occupied if name == "neq" else negation(occupied)
+                    if other == _EMPTY:
+                        not_empty = Inferred(false=one.drops_members)
+                        return not_empty if name == "neq" else negation(not_empty)
                     if same := self._names.compare(one, other.choices, place):
                         return negation(same) if name == "neq" else same
         return None
@@ -270,7 +281,7 @@ class _Tracer:
         unbound = term["type"] == "var" and term["value"] not in scope.variables
         definition = scope.definition
         return unbound and not (
-            term["value"] in ("input", "data", *definition.module.imports)
+            term["value"] in (*ROOT_DOCUMENTS, *definition.module.imports)
             or self._rules.any_under((*definition.module.package, term["value"]))
         )
 
@@ -283,7 +294,11 @@ def _has_fallback(definition: RuleDefinition) -> bool:
 
 
 def _any_of(definitions: Sequence[RuleDefinition], values: Sequence[Inferred]) -> Inferred:
-    """A rule with several definitions, where one may stand in for another."""
+    """The value of a rule with several definitions.
+
+    A typo in one is ignored where another makes up for it: by having the correct spelling, or by
+    not depending on absent data.
+    """
     spelt = set(values_in([each.rule for each in definitions], "string"))
     none_holds = all(any(isinstance(typo, AbsentData) for typo in each.failing) for each in values)
     kept = NO_TYPOS

@@ -1,4 +1,4 @@
-"""Names in Rego that match nothing, and what was meant by each."""
+"""The kinds of typo in Rego: names that match nothing, each with a suggested fix."""
 
 import re
 from dataclasses import dataclass, replace
@@ -14,15 +14,16 @@ ARGUMENTS_OF = {
 } | {"Network": frozenset({"host", "port", "method", "path", "query"})}
 ARGUMENTS = frozenset[str]().union(*ARGUMENTS_OF.values())
 
-# The tools that a condition holds for. None if it says nothing of the tool.
+# The tools for which a condition can hold. None if the condition does not test the tool.
 ToolNames = frozenset[str] | None
-# It picks tools in a way that cannot be followed, so they may be an MCP server's.
+# The condition selects tools in a way that the linter cannot trace, so they may be upstream tools.
 SOME_TOOLS = frozenset({UPSTREAM_PREFIX})
-# A near miss of a shorter name is often a word of its own, such as `patch` or `page`.
-_DISTINCTIVE = 6
+# Near misses of names shorter than this are often real words, such as `patch` or `page` for `path`.
+_DISTINCTIVE_LENGTH = 6
 
 
 def tools_in_both(one: ToolNames, other: ToolNames) -> ToolNames:
+    """The tools for which two conditions can hold together."""
     if one is None or other is None:
         return one or other
     if SOME_TOOLS in (one, other):
@@ -32,6 +33,8 @@ def tools_in_both(one: ToolNames, other: ToolNames) -> ToolNames:
 
 @dataclass(frozen=True, slots=True)
 class Misspelling:
+    """A near miss of the name of a field, a tool or a mode."""
+
     place: str
     kind: str
     written: str
@@ -45,8 +48,10 @@ class Misspelling:
 
 @dataclass(frozen=True, slots=True)
 class AbsentData:
+    """A path under `data` that no file sets."""
+
     place: str
-    # As far as the first key that is not there.
+    # The path up to and including its first missing key. `written` is the whole path.
     keys: tuple[str, ...]
     written: tuple[str, ...]
     meant: str | None
@@ -55,30 +60,32 @@ class AbsentData:
         guess = f" (did you mean `{self.meant}`?)" if self.meant else ""
         path = path_text(("data", *self.written))
         return (
-            f"no file here sets {path}{guess}. Add it: a file's folder is part of the path, "
-            "and its name is not. If it is optional, read it through a rule with a default: "
-            f"`default x := []` and `x := {path}`"
+            f"no file here sets {path}{guess}. Add it to a data file: the file's folder is part "
+            "of the path, and its name is not. If it is optional, read it through a rule with a "
+            f"default: `default x := []` and `x := {path}`"
         )
 
 
 @dataclass(frozen=True, slots=True)
 class UnknownArgument:
-    """A field of `input.args`. Whether it is a slip depends on the tools that its rule is for."""
+    """A field of `input.args`. Whether it is a typo depends on which tools its rule is for."""
 
     place: str
     name: str
     tools: ToolNames = None
-    # It is one of several ways to the answer, so it may be there for other tools than these.
+    # The field is read in only one of several alternatives, so it may be meant for other tools.
     optional: bool = False
 
     @property
     def meant(self) -> str | None:
-        """The field of which this is hardly anything but a misspelling."""
+        """The built-in field that this is almost certainly a misspelling of, if any."""
         meant = None if self.name in ARGUMENTS else closest(self.name.lower(), ARGUMENTS, 0.65)
         if meant is None or sorted(meant) == sorted(self.name.lower()):
             return meant
         variant = self.name == f"{meant}s" or self.name.startswith(f"{meant}_")
-        alike = len(meant) >= _DISTINCTIVE and meant[0] == self.name[0].lower() and not variant
+        alike = (
+            len(meant) >= _DISTINCTIVE_LENGTH and meant[0] == self.name[0].lower() and not variant
+        )
         return closest(self.name.lower(), [meant], 0.8) if alike else None
 
     def for_tools(self, tools: ToolNames) -> "UnknownArgument":
@@ -88,7 +95,7 @@ class UnknownArgument:
         if self.tools is not None and not self.tools <= ARGUMENTS_OF.keys():
             return None
         if self.tools is None or self.optional:
-            advice = "For an MCP tool's field, have the rule test `input.tool`"
+            advice = "If it is an MCP tool's field, make the rule test `input.tool`"
             return self.meant and f"no field `{self.name}`; did you mean `{self.meant}`? {advice}"
         fields = sorted({field for tool in self.tools for field in ARGUMENTS_OF[tool]})
         if self.name in fields:
@@ -102,7 +109,11 @@ Typo = Misspelling | AbsentData | UnknownArgument
 
 
 def tool_meant_in_rego(name: str) -> str | None:
-    """None for a real tool, and for one that is merely foreign, such as `TodoWrite`."""
+    """The tool that a string compared with `input.tool` is a misspelling of.
+
+    None for a real tool, and for one that Callgate just does not have, such as `TodoWrite`. Unlike
+    a settings rule, Rego can also name `Network`, and it compares MCP tools' names exactly.
+    """
     if name in ARGUMENTS_OF or name.startswith(UPSTREAM_PREFIX):
         return None
     if prefix := re.match(r"mcp[\W_]+", name, re.IGNORECASE):
