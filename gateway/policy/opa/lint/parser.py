@@ -90,7 +90,7 @@ def _describe_syntax_error(file: str, error: JsonObject) -> str:
     row = (error.get("location") or {}).get("row")
     message = f"{file}:{row or 1}: {error['message']}"
     match error.get("details"):
-        case {"line": str(line), "idx": int(column)} if shown := line.lstrip():
+        case {"line": str(line), "idx": int(column)} if shown := line.lstrip().replace("\t", " "):
             indent = len(line) - len(shown)
-            return f"{message}\n\t{shown}\n\t{' ' * (min(column, len(line) - 1) - indent)}^"
+            return f"{message}\n    {shown}\n    {' ' * (min(column, len(line) - 1) - indent)}^"
     return message

@@ -88,7 +88,7 @@ REFUSED = {
         "f(x) := x\ny if f({}) with f as http.send",
         "p.rego:3: ",
     ),
-    "a syntax error": ("\n\tx := )", r"p.rego:3: unexpected \) token\n\tx := \)\n\t {5}\^"),
+    "a syntax error": ("\n\tx := )", r"p.rego:3: unexpected \) token\n    x := \)\n {9}\^"),
 }
 
 
