@@ -1,4 +1,4 @@
-"""Runs the operator's Rego tests on what the gateway would load."""
+"""Runs the operator's Rego tests against the same bundle that the gateway would load."""
 
 import base64
 import json
@@ -45,7 +45,7 @@ async def run_policy_tests(
     try:
         results = json.loads(ran.stdout) or []
     except ValueError:
-        raise ConfigError(bundle.locate((ran.stderr or ran.stdout).strip())) from None
+        raise ConfigError(bundle.with_real_paths((ran.stderr or ran.stdout).strip())) from None
     return PolicyReport(
         policy_revision=bundle.revision,
         tests=tuple(_read_result(result, bundle, tests) for result in results),
@@ -65,7 +65,7 @@ def _read_result(result: JsonObject, bundle: Bundle, tests: dict[str, str]) -> P
         outcome, problem = "failed", lines[location["row"] - 1].strip()
     return PolicyTest(
         name=result["name"],
-        place=bundle.locate(f"{location['file']}:{location['row']}"),
+        place=bundle.with_real_paths(f"{location['file']}:{location['row']}"),
         outcome=outcome,
         problem=problem,
         printed=base64.b64decode(result.get("output", "")).decode(errors="replace"),
@@ -73,7 +73,7 @@ def _read_result(result: JsonObject, bundle: Bundle, tests: dict[str, str]) -> P
 
 
 def _last_failure(result: JsonObject) -> JsonObject | None:
-    """The furthest line that the test's own body reached."""
+    """The location of the last line in the test's own body at which an expression failed."""
     trace = result.get("trace") or []
     bodies = {event["QueryID"] for event in trace if event.get("ParentID") == 0} - {0}
     failures = [
