@@ -18,6 +18,7 @@ from gateway.core.tools.builtin import TOOLS
 from gateway.core.tools.call import UPSTREAM_PREFIX, DefinitionSource, ToolCall
 from gateway.policy.analysis import analyse_off_loop
 from gateway.policy.binding import bind
+from gateway.policy.compiled_settings import CompiledSettings
 from gateway.policy.engine import PolicyEngine
 from gateway.policy.evaluation import Evaluation, Step
 from gateway.policy.grants import offer_grants
@@ -25,7 +26,6 @@ from gateway.policy.hooks import Hooks, missing_programs
 from gateway.policy.input import operator_input
 from gateway.policy.request import PolicyRequest
 from gateway.policy.resolved_paths import resolve_paths, uses_of
-from gateway.policy.settings_cache import Compiled
 
 _ONLY_A_PERSON_ALLOWS = {name for name, spec in TOOLS.items() if spec.needs_person}
 _REDEFINED = "its server changed the tool's definition"
@@ -39,7 +39,7 @@ class CallContext:
     # As it was sent, before any hook rewrote it.
     call: ToolCall
     session: Session
-    settings: Compiled
+    settings: CompiledSettings
     hooks: Hooks
 
 
@@ -158,8 +158,8 @@ class CallAuthorizer:
         async with self._sandboxes.use(session) as sandbox:
             return await missing_programs(hooks, sandbox)
 
-    def _hooks(self, settings: Compiled) -> Hooks:
-        return self._policy.hook_runner.bind(settings.rules.hooks, self._match, self._sandboxes)
+    def _hooks(self, settings: CompiledSettings) -> Hooks:
+        return self._policy.hook_runner.bind(settings.hooks, self._match, self._sandboxes)
 
     async def _match(self, session: Session, call: ToolCall, rules: Sequence[str]) -> list[str]:
         """Which of hooks' `if` rules match the call."""
@@ -240,7 +240,7 @@ class CallAuthorizer:
         return request, asking.model_copy(update={"decision": decision, "notes": said.notes})
 
     async def _bind(self, context: CallContext, request: PolicyRequest) -> Binding:
-        starting_env = context.settings.rules.boundary.env
+        starting_env = context.settings.boundary.env
         return await bind(self._sandboxes, context.session, request.analyses[0], starting_env)
 
 

@@ -1,7 +1,7 @@
 """The layers that apply to one session, joined into what Rego and the sandbox need."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gateway.core.boundary import BoundaryRules, Unsearched
@@ -9,8 +9,8 @@ from gateway.core.operator_files import OperatorFiles
 from gateway.core.path_pattern import PathPattern
 from gateway.core.sessions import WORKSPACE_ROOT, Mode, Workspace
 from gateway.core.tools.builtin import TOOLS
-from gateway.core.values import JsonObject
 from gateway.policy.hooks import Hook
+from gateway.policy.opa import Document
 from gateway.policy.protected import compile_guards
 from gateway.policy.rules.grammar import Rule, Subject
 from gateway.policy.rules.lists import compile_lists, globs_in_sandbox, with_host_readings
@@ -23,22 +23,42 @@ _SHELL_STILL_CAN = {
     "Read": "a program can still read files; deny Read(path) to mask one",
     "Write": "a program can still write files; deny Edit to make the workspace read-only",
 }
+_REGO_ONLY = (
+    "denials in the operator's Rego bind tool calls and connections, not the files that a "
+    "program opens; add a Read or Edit deny rule to mask a path"
+)
 _SEARCH_TOOLS = [name for name, spec in TOOLS.items() if spec.searches]
 
 
 @dataclass(frozen=True, slots=True)
-class RuleSet:
+class CompiledSettings:
     # What Rego reads.
-    data: JsonObject
+    document: Document
     # The input fields that some `Tool(param:value)` rule looks at.
     parameters: frozenset[str]
     default_mode: Mode
     disables_bypass: bool
     hooks: tuple[Hook, ...]
     boundary: BoundaryRules
+    # Of the settings files that it was compiled from. `SettingsCache` sets it.
+    digest: str = ""
+    _boundaries: dict[tuple[bool, bool], BoundaryRules] = field(default_factory=dict)
+
+    def boundary_for(self, *, planning: bool, rego_denies: bool) -> BoundaryRules:
+        """Cached, because a sandbox detects new rules by the object's identity."""
+        if (planning, rego_denies) not in self._boundaries:
+            base = self.boundary
+            self._boundaries[planning, rego_denies] = replace(
+                base,
+                workspace_read_only=base.workspace_read_only or planning,
+                unenforced=(*base.unenforced, _REGO_ONLY) if rego_denies else base.unenforced,
+            )
+        return self._boundaries[planning, rego_denies]
 
 
-def join_layers(layers: Sequence[Layer], workspace: Workspace, files: OperatorFiles) -> RuleSet:
+def join_layers(
+    layers: Sequence[Layer], workspace: Workspace, files: OperatorFiles
+) -> CompiledSettings:
     """Lists are joined, and a scalar comes from the last layer that sets it. Blocks."""
     folders = tuple(dict.fromkeys(path for each in layers for path in each.additional_directories))
     mounted = [*filter(None, [workspace.host_path]), *map(Path, folders)]
@@ -63,16 +83,17 @@ def join_layers(layers: Sequence[Layer], workspace: Workspace, files: OperatorFi
     # A masked script is empty and exits 0, so denying a read could silence another layer's hook.
     sparing = {source for source in untrusted if any(hook.source != source for hook in hooks)}
     never_reached = hosts_never_reached(for_shell, deny)
-    return RuleSet(
-        data={
-            **compile_lists({"deny": deny, "ask": ask, "allow": allow}, workspace.host_path),
-            "guards": guards,
-            "secrets": [
-                {"rule": each.rule, "regex": each.regex, "spared": each.spared} for each in secrets
-            ],
-            "auto_allow_bash": bool(auto_allow and auto_allow[-1]),
-            "disables_bypass": disables_bypass,
-        },
+    data = {
+        **compile_lists({"deny": deny, "ask": ask, "allow": allow}, workspace.host_path),
+        "guards": guards,
+        "secrets": [
+            {"rule": each.rule, "regex": each.regex, "spared": each.spared} for each in secrets
+        ],
+        "auto_allow_bash": bool(auto_allow and auto_allow[-1]),
+        "disables_bypass": disables_bypass,
+    }
+    return CompiledSettings(
+        document=Document.of(data),
         parameters=frozenset(rule.parameter for rule in (*deny, *ask) if rule.parameter),
         default_mode=_default_mode(layers, disables_bypass),
         disables_bypass=disables_bypass,

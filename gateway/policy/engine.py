@@ -24,6 +24,7 @@ from gateway.core.tools.call import ToolCall
 from gateway.core.values import JsonObject
 from gateway.core.workspaces import Objections
 from gateway.policy.analysis import NETWORK, analyse_call, tool_names
+from gateway.policy.compiled_settings import CompiledSettings
 from gateway.policy.config import HooksConfig, OpaConfig
 from gateway.policy.evaluation import Evaluation, most_severe_reason, read_evaluation
 from gateway.policy.grants import exact_command, exact_key, granted_rules
@@ -39,7 +40,7 @@ from gateway.policy.settings.document import BrokenSettings
 from gateway.policy.settings.files import load_settings, stamp_settings
 from gateway.policy.settings.layer import check_conditions
 from gateway.policy.settings.session_layer import read_session_layer, require_restrictions_only
-from gateway.policy.settings_cache import Compiled, SettingsCache
+from gateway.policy.settings_cache import SettingsCache
 from gateway.policy.workspace_rego import WorkspaceRego, open_workspace_rego
 
 _DOCUMENTS_KEPT = 256
@@ -97,11 +98,11 @@ class PolicyEngine:
     async def default_mode(
         self, workspace: Workspace, layer: JsonObject | None, profile: str | None
     ) -> Mode:
-        return (await self.settings_cache.compiled(workspace, layer, profile)).rules.default_mode
+        return (await self.settings_cache.compiled(workspace, layer, profile)).default_mode
 
     async def permits_mode(self, session: Session, mode: Mode) -> bool:
         compiled = await self.settings_cache.for_session(session)
-        return not (mode is Mode.BYPASS_PERMISSIONS and compiled.rules.disables_bypass)
+        return not (mode is Mode.BYPASS_PERMISSIONS and compiled.disables_bypass)
 
     async def offered_tools(self, session: Session, tools: Iterable[str]) -> list[str]:
         document = (await self.settings_cache.for_session(session)).document
@@ -114,7 +115,7 @@ class PolicyEngine:
         compiled = await self.settings_cache.for_session(session)
         own = self._found.restricts(session.workspace, "deny")
         rego_denies = own or "deny" in self._runtime.custom_rules
-        return compiled.boundary(planning=session.mode is Mode.PLAN, rego_denies=rego_denies)
+        return compiled.boundary_for(planning=session.mode is Mode.PLAN, rego_denies=rego_denies)
 
     async def judge_connection(self, session: Session, destination: Destination) -> Decision:
         """`ask` means that the host is not on the allowlist, so RequestNetwork could add it."""
@@ -134,7 +135,7 @@ class PolicyEngine:
             await self.evaluate(request, await self.settings_cache.for_session(session))
         ).decision
 
-    async def evaluate(self, request: PolicyRequest, compiled: Compiled) -> Evaluation:
+    async def evaluate(self, request: PolicyRequest, compiled: CompiledSettings) -> Evaluation:
         """One OPA query, for the settings and the mode. Raises Unavailable."""
         only = itemgetter(0)
         answer, revision = await self._query("callgate.main.decision", [request], compiled, only)
@@ -180,7 +181,7 @@ class PolicyEngine:
         self,
         rule: str,
         requests: Sequence[PolicyRequest],
-        compiled: Compiled,
+        compiled: CompiledSettings,
         as_input: Callable[[list[JsonObject]], JsonObject],
     ) -> tuple[Any, str]:
         """The answer and its policy revision. The requests share a session and its grants."""
@@ -212,7 +213,7 @@ class PolicyEngine:
             call["workspace_objections"] = findings
 
     def _question(
-        self, request: PolicyRequest, compiled: Compiled, documents: list[Document]
+        self, request: PolicyRequest, compiled: CompiledSettings, documents: list[Document]
     ) -> JsonObject:
         session = request.session
         question: JsonObject = {
@@ -225,7 +226,7 @@ class PolicyEngine:
             "opened_hosts": [host_subject(*split_host_port(each)) for each in session.opened_hosts],
         }
         for name, analysis in zip(("call", "original"), request.analyses, strict=False):
-            question[name] = call_facts(analysis, request.resolved_paths, compiled.rules.parameters)
+            question[name] = call_facts(analysis, request.resolved_paths, compiled.parameters)
             if self._runtime.custom_rules:
                 question[name]["operator"] = operator_facts(
                     analysis, request.resolved_paths, session

@@ -3,16 +3,15 @@
 import asyncio
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import structlog
 
-from gateway.core.boundary import BoundaryRules
 from gateway.core.errors import InvalidInput
 from gateway.core.sessions import Session, Workspace
 from gateway.core.values import JsonObject
-from gateway.policy.compiled_settings import RuleSet, join_layers
-from gateway.policy.opa import Document, OpaRuntime
+from gateway.policy.compiled_settings import CompiledSettings, join_layers
+from gateway.policy.opa import OpaRuntime
 from gateway.policy.settings.advice import hosts_never_reached
 from gateway.policy.settings.files import Settings, Stamps, reload_settings, stamp_settings
 from gateway.policy.settings.session_layer import read_session_layer
@@ -20,40 +19,17 @@ from gateway.policy.settings.session_layer import read_session_layer
 # Polling, unlike inotify, sees a swapped symlink and a `.claude` folder that does not exist yet.
 _POLL_S = 0.15
 _MAX_COMPILED = 256
-_REGO_ONLY = (
-    "denials in the operator's Rego bind tool calls and connections, not the files that a "
-    "program opens; add a Read or Edit deny rule to mask a path"
-)
 
 log = structlog.get_logger()
-
-
-@dataclass(frozen=True, slots=True)
-class Compiled:
-    rules: RuleSet
-    document: Document
-    # Of the settings files that it was compiled from.
-    digest: str
-    _boundaries: dict[tuple[bool, bool], BoundaryRules] = field(default_factory=dict)
-
-    def boundary(self, *, planning: bool, rego_denies: bool) -> BoundaryRules:
-        if (planning, rego_denies) not in self._boundaries:
-            base = self.rules.boundary
-            self._boundaries[planning, rego_denies] = replace(
-                base,
-                workspace_read_only=base.workspace_read_only or planning,
-                unenforced=(*base.unenforced, _REGO_ONLY) if rego_denies else base.unenforced,
-            )
-        return self._boundaries[planning, rego_denies]
 
 
 class SettingsCache:
     def __init__(self, settings: Settings, runtime: OpaRuntime) -> None:
         self.settings = settings
         self._runtime = runtime
-        self._compiled: dict[object, Compiled] = {}
+        self._compiled: dict[object, CompiledSettings] = {}
 
-    async def for_session(self, session: Session) -> Compiled:
+    async def for_session(self, session: Session) -> CompiledSettings:
         workspace, layer = session.workspace, session.settings
         if session.runs_server:
             return await self.compiled(workspace, layer, None, for_server=True)
@@ -66,15 +42,15 @@ class SettingsCache:
         profile: str | None,
         *,
         for_server: bool = False,
-    ) -> Compiled:
+    ) -> CompiledSettings:
         """Raises InvalidInput if the profile is no longer in the config."""
         settings, cache = self.settings, self._compiled
         key = (workspace.host_path, profile, json.dumps(layer) if layer else None, for_server)
         compiled = cache.pop(key, None)
         if compiled is None:
-            rules = await asyncio.to_thread(_join, settings, workspace, layer, profile, for_server)
-            fresh = Compiled(rules, self._runtime.document(rules.data), settings.digest)
-            compiled = cache.get(key, fresh)
+            fresh = await asyncio.to_thread(_join, settings, workspace, layer, profile, for_server)
+            document = self._runtime.register(fresh.document)
+            compiled = cache.get(key) or replace(fresh, document=document, digest=settings.digest)
         cache[key] = compiled
         if len(cache) > _MAX_COMPILED:
             del cache[next(iter(cache))]
@@ -129,7 +105,7 @@ def _join(
     layer: JsonObject | None,
     profile: str | None,
     for_server: bool,
-) -> RuleSet:
+) -> CompiledSettings:
     if profile and profile not in settings.files.profile_settings:
         raise InvalidInput("profile", f"there is no profile {profile!r} in the config")
     layers = settings.layers(profile, workspace.host_path)

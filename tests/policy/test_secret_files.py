@@ -60,4 +60,4 @@ async def test_only_the_operator_reopens_a_file_or_turns_the_list_off(tmp_path):
         with pytest.raises(Forbidden):
             policy.check_layer(off, trusted=False)
         opened = await policy.settings_cache.compiled(session_in().workspace, None, "open")
-        assert opened.rules.boundary.secrets == () and opened.rules.data["secrets"] == []
+        assert opened.boundary.secrets == () and opened.document.content["secrets"] == []

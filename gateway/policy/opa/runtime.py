@@ -52,6 +52,11 @@ class Document:
     id: str
     content: JsonObject = field(compare=False, repr=False)
 
+    @classmethod
+    def of(cls, content: JsonObject) -> "Document":
+        """Equal content gives an equal document. `content` must not change afterwards."""
+        return cls(digest(json.dumps(content, sort_keys=True))[:32], content)
+
 
 class OpaServer(Protocol):
     @property
@@ -99,10 +104,12 @@ class OpaRuntime:
         """Calls `listener` on the event loop each time that a new revision takes effect."""
         self._listeners.append(listener)
 
+    def register(self, document: Document) -> Document:
+        """Returns the one object for this content, which queries must use."""
+        return self._documents.setdefault(document.id, document)
+
     def document(self, content: JsonObject) -> Document:
-        """Equal content gives the same document. `content` must not change afterwards."""
-        document_id = digest(json.dumps(content, sort_keys=True))[:32]
-        return self._documents.setdefault(document_id, Document(document_id, content))
+        return self.register(Document.of(content))
 
     async def query(
         self, rule: str, input: JsonObject, documents: Sequence[Document] = ()
