@@ -1,4 +1,4 @@
-"""One argument of a command, expanded as far as the text allows, and quoted again as text."""
+"""A command's argument, expanded as far as is possible without running it, and its quoting."""
 
 import glob
 import re
@@ -8,7 +8,8 @@ from enum import Enum, auto
 from itertools import takewhile
 from typing import NamedTuple
 
-# In the text that allow rules see, a space inside an argument. No command can hold a NUL.
+# Stands for a space inside an argument, in the text that allow rules match. It is unambiguous
+# because no command can contain a NUL.
 INNER_SPACE = "\0"
 
 _REGEX_SPECIAL = re.compile(r"[\\.+*?()|\[\]{}^$]")
@@ -63,7 +64,7 @@ class Argument:
 
     @property
     def head(self) -> str:
-        """The start that is known."""
+        """The literal text before the first unknown piece."""
         head = ""
         for kind, text in self.pieces:
             if kind is not Kind.LITERAL:
@@ -73,13 +74,13 @@ class Argument:
 
     @property
     def tail(self) -> str:
-        """The end that is known."""
+        """The literal text after the last unknown piece."""
         known = takewhile(lambda piece: piece.kind is Kind.LITERAL, reversed(self.pieces))
         return "".join(reversed([piece.text for piece in known]))
 
     @property
     def splits(self) -> bool:
-        """Whether it may be cut at spaces, as `$f` is in `for f in *`."""
+        """Whether bash may split it at spaces, as it does an unquoted `$f` in `for f in *`."""
         return self.has(Kind.WORDS) or (self.spreads and bool(_VARIABLE.fullmatch(self.source)))
 
     @property
@@ -106,7 +107,7 @@ class Argument:
 
     @property
     def sample(self) -> str | None:
-        """The text with a digit for each number, if nothing else in it is unknown."""
+        """The text with `1` in place of each unknown number, or None if more is unknown."""
         if self.has(Kind.WILDCARD, Kind.PATH, Kind.UNKNOWN, Kind.WORDS):
             return None
         return "".join("1" if kind is Kind.NUMBER else text for kind, text in self.pieces)
@@ -120,7 +121,7 @@ class Argument:
 
     @property
     def canonical(self) -> str:
-        """Shell text for the argument. Arguments that differ never share it."""
+        """The argument as shell text in a standard quoting. Different arguments never share it."""
         if self.known:
             return quote(self.text)
         return "".join(_canonical(piece) for piece in self.pieces if piece.text)
@@ -171,5 +172,5 @@ def is_plain(text: str) -> bool:
 
 
 def quote(text: str) -> str:
-    """The one spelling of a literal word that both rules and commands are brought to."""
+    """Quotes a literal word in the standard way, so that rules and commands compare equal."""
     return text if is_plain(text) else "'" + text.replace("'", "'\\''") + "'"

@@ -16,6 +16,7 @@ ASSIGNMENT = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)(\[[0-9]+\])?(\+?)=")
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _LIST = re.compile(r"\w+\+?=\(")
+# Arrays that bash itself defines.
 _OWN_ARRAYS = re.compile(r"BASH_\w+|COMP\w+|DIRSTACK|FUNCNAME|GROUPS|MAPFILE|PIPESTATUS")
 # Bash runs what is assigned to these, or evaluates it as arithmetic.
 _EVALUATED = re.compile(
@@ -25,7 +26,7 @@ _REDEFINING_OPTIONS = frozenset({"expand_aliases", "lastpipe", "cdable_vars", "e
 _SAFE_SET = re.compile(
     r"[-+][euxvfCEo]+|--|pipefail|errexit|nounset|xtrace|errtrace|noglob|noclobber"
 )
-_CURES = {
+_FIXES = {
     **dict.fromkeys(("test", "["), "quote each variable, and write the operators and names out"),
     "printf": "write the format out, as in `printf '%s' …`",
     "wait": "write `wait -- …`",
@@ -41,16 +42,16 @@ class StateChange:
     flow: Flow
     assigns: list[str] = field(default_factory=list)
     exports: list[str] = field(default_factory=list)
-    # False where the arguments could make the builtin do more than that.
+    # False if the arguments could make the builtin do more than these fields show.
     inert: bool = True
-    doubt: str | None = None
+    opaque_reason: str | None = None
 
     def set(self, name: str, value: Value) -> None:
         if not _NAME.fullmatch(name):
-            self.doubt = "sets a variable whose name can run code; give a plain name"
+            self.opaque_reason = "sets a variable whose name can run code; give a plain name"
             return
         if is_evaluated(name) and not is_number(value):
-            self.doubt = f"sets {name}, whose value bash runs as code"
+            self.opaque_reason = f"sets {name}, whose value bash runs as code"
         self.assigns.append(name)
         self.flow = self.flow.assign(name, value)
 
@@ -82,9 +83,9 @@ def change_of(name: str, arguments: Sequence[Argument], flow: Flow) -> StateChan
             change.flow = flow.at(())
         case "source" | ".":
             change.flow = flow.forget_all()
-        case "test" | "[" | "printf" | "wait" if may_run_subscript(name, arguments, flow):
+        case "test" | "[" | "printf" | "wait" if _may_run_subscript(name, arguments, flow):
             change.inert = False
-            change.doubt = f"can run code held in a value; {_CURES[name]}"
+            change.opaque_reason = f"can run code held in a value; {_FIXES[name]}"
         case "read" | "mapfile" | "readarray" | "getopts" | "unset" | "printf" | "wait":
             _set_by_name(change, name, arguments)
         case "let":
@@ -93,13 +94,13 @@ def change_of(name: str, arguments: Sequence[Argument], flow: Flow) -> StateChan
             flags = texts[: texts.index("--")] if "--" in texts else texts
             change.inert = all(_SAFE_SET.fullmatch(flag) for flag in flags)
         case "alias" if any("=" in a.text or not a.known for a in arguments):
-            change.doubt = "changes what a name runs; write the command out"
+            change.opaque_reason = "changes what a name runs; write the command out"
         case "hash" if split_options(arguments).has("-p") or split_options(arguments).unsure:
-            change.doubt = "changes what a name runs; write the command out"
+            change.opaque_reason = "changes what a name runs; write the command out"
         case "shopt" if any(a.text in _REDEFINING_OPTIONS or not a.known for a in arguments):
-            change.doubt = "changes how later commands are read"
+            change.opaque_reason = "changes how later commands are read"
         case "enable" | "fc" | "compgen" | "bind" | "jobs" if _runs_text(name, arguments):
-            change.doubt = "can run text that cannot be seen"
+            change.opaque_reason = "can run text that cannot be seen"
         case _ if name in DECLARATIONS:
             _declare(change, name, arguments)
     return change
@@ -134,7 +135,7 @@ def _set_by_name(change: StateChange, name: str, arguments: Sequence[Argument]) 
     else:
         names = options.operands + options.values("-a")
         if options.unsure or options.has("-C"):
-            change.doubt = "can run code through its arguments; give plain names"
+            change.opaque_reason = "can run code through its arguments; give plain names"
     if name == "unset":
         change.flow = replace(
             change.flow, functions=change.flow.functions - {a.text for a in names}
@@ -150,7 +151,9 @@ def _let(change: StateChange, arguments: Sequence[Argument]) -> None:
         text = argument.sample or "$"
         names = arithmetic_names(Word(text, (Text(text, True),)), change.flow)
         if names is None:
-            change.doubt = "evaluates text that may hold code; use numbers that the script sets"
+            change.opaque_reason = (
+                "evaluates text that may hold code; use numbers that the script sets"
+            )
         change.flow = change.flow.with_arrays(subscripted(text))
         for name in names or ():
             change.set(name, either(change.flow.value(name), Vague.NUMBER))
@@ -163,7 +166,7 @@ def _declare(change: StateChange, name: str, arguments: Sequence[Argument]) -> N
         change.inert = name != "export" and "x" not in letters
         return
     if letters - set("xrgpaA") - ({"n"} if name == "export" else set()):
-        change.doubt = "gives a variable an attribute that changes or evaluates its values"
+        change.opaque_reason = "gives a variable an attribute that changes or evaluates its values"
     for operand in options.operands:
         if _NAME.fullmatch(operand.text):
             certain = name in ("export", "readonly")
@@ -175,7 +178,9 @@ def _declare(change: StateChange, name: str, arguments: Sequence[Argument]) -> N
         listed = (letters & set("aA") or relists) and not _LIST.match(operand.source)
         quoted_list = "=(" in operand.head or listed
         if quoted_list or operand.has(Kind.WORDS):
-            change.doubt = "assigns text that bash may evaluate; quote the value, or list an array"
+            change.opaque_reason = (
+                "assigns text that bash may evaluate; quote the value, or list an array"
+            )
     if letters & set("aA"):
         change.flow = change.flow.with_arrays(change.assigns)
     if name == "readonly" or "r" in letters:
@@ -191,11 +196,15 @@ def _may_fill_array(assignment: Argument, flow: Flow) -> bool:
     return found[1] in flow.arrays or bool(_OWN_ARRAYS.fullmatch(found[1]))
 
 
-def may_run_subscript(builtin: str, arguments: Sequence[Argument], flow: Flow) -> bool:
-    """For `test`, `[`, `printf` and `wait`, which take a name only after a flag."""
+def _may_run_subscript(builtin: str, arguments: Sequence[Argument], flow: Flow) -> bool:
+    """Whether an argument could become a variable name with a subscript, which can run code.
+
+    For `test`, `[`, `printf` and `wait`, which take a variable name only after a flag.
+    """
     words = [_as_split(argument, flow) for argument in arguments]
     if builtin in ("test", "["):
-        # A number is neither flag nor name, but an empty one brings its neighbours together.
+        # A number is neither a flag nor a name. It is dropped because it may be empty, which would
+        # make its neighbours adjacent.
         return _tests_subscript([word for word in words if not _is_number(word)])
     valued = "-v" if builtin == "printf" else "-p"
     rest = split_options(words, valued, mixed=False).operands
@@ -228,7 +237,7 @@ def _tests_subscript(words: Sequence[Argument]) -> bool:
 
 
 def _as_split(argument: Argument, flow: Flow) -> Argument:
-    """With a digit in `IFS`, a number cuts the word around it in two."""
+    """If the script sets `IFS`, it may hold a digit, so a number may split the word around it."""
     cut = "IFS" in flow.values and argument.has(Kind.NUMBER) and not _is_number(argument)
     if cut and not re.fullmatch(r'"[^"]*"', argument.source):
         return Argument.of(argument.source, [Piece(Kind.WORDS, argument.text)])

@@ -1,4 +1,4 @@
-"""One command's report: its paths, and the facts that Rego judges."""
+"""Describes one command: its paths, the facts that Rego judges, and git's global options."""
 
 import re
 from collections.abc import Sequence
@@ -28,46 +28,50 @@ from gateway.policy.shell.usage import read_usages
 from gateway.policy.shell.wrappers import (
     FIND_ACTIONS,
     NEED_LITERAL_RULE,
-    Sight,
+    AllowScope,
     Wrapping,
     as_path,
 )
 
 _SYSTEM_PROGRAM = re.compile(r"(?:(?:/usr)?/bin/)?[^/]+")
 _FIND_EFFECTS = FIND_ACTIONS | {"-delete", "-fprint", "-fprint0", "-fprintf", "-fls"}
-# After these, `--` is certainly the end of the options and not a value.
+# These flags take no value, so a `--` after one of them certainly ends the options.
 _SWITCHES = re.compile(r"--(stat|oneline|cached|staged|name-only|name-status|follow)|-p|-[0-9]+")
-_VALUED = "-C -c --git-dir --work-tree --namespace --config-env --super-prefix --attr-source"
-_HARMLESS = frozenset({"-C", "-P", "--no-pager", "--no-optional-locks", "--literal-pathspecs"})
-_HARMLESS_CONFIG = ("color.", "core.quotepath=", "advice.")
+_GIT_VALUED = "-C -c --git-dir --work-tree --namespace --config-env --super-prefix --attr-source"
+_HARMLESS_GIT_FLAGS = frozenset(
+    {"-C", "-P", "--no-pager", "--no-optional-locks", "--literal-pathspecs"}
+)
+_HARMLESS_GIT_CONFIG = ("color.", "core.quotepath=", "advice.")
 
 
 class GitCall(NamedTuple):
-    # From the subcommand on.
+    # The subcommand and everything after it.
     arguments: list[Argument]
     directories: Directories
-    # The options change nothing that an allow rule's author would mind.
+    # The global options are safe to ignore when matching allow rules.
     harmless: bool
     defines_alias: bool
 
 
 @dataclass(frozen=True, slots=True)
-class Setting:
+class CommandContext:
     """What a command inherits from the text around it."""
 
     needs_allow: bool = True
     assignments: tuple[Argument, ...] = ()
-    # The spellings of its wrappers: a rule that allows a wrapper by name allows what it runs.
+    # The spellings of its wrappers, since a rule that allows a wrapper by name allows what it runs.
+    # Only rules with no wildcard are matched against `literal`.
     allow: tuple[Spelling, ...] = ()
     literal: tuple[str, ...] = ()
-    # Set where only those count, to the exact specifier of the wrapper.
-    answers_to: str | None = None
+    # If set, allow rules see only the wrappers' spellings, and this is the wrapper's exact
+    # specifier.
+    wrapper_specifier: str | None = None
     # The pipeline and the whole line that it is part of, for rules with operators in them.
     lines: tuple[str, ...] = ()
     # The commands that are piped into it.
     upstream: str = ""
     # The here-documents and here-strings that it reads.
-    fed: str = ""
+    here_input: str = ""
     # It runs under an `xargs` that reads nothing but the paths that `find` prints.
     gets_paths: bool = False
 
@@ -77,7 +81,7 @@ class Invocation:
     source: str
     arguments: list[Argument]
     directories: Directories
-    setting: Setting
+    context: CommandContext
     # Its own redirects.
     streams: Effects = field(default_factory=Effects)
 
@@ -87,19 +91,19 @@ class Invocation:
 
     @property
     def is_system_program(self) -> bool:
-        """`./ls` is whatever the workspace says that it is."""
+        """False for a path such as `./ls`, which could be any program whatever its name."""
         return not self.arguments or bool(_SYSTEM_PROGRAM.fullmatch(self.arguments[0].text))
 
     @property
     def git(self) -> GitCall | None:
-        return read_git(self.arguments[1:], self.directories) if self.program == "git" else None
+        return _read_git(self.arguments[1:], self.directories) if self.program == "git" else None
 
 
 def describe(
     call: Invocation, change: StateChange, wrapping: Wrapping | None, exported: frozenset[str]
 ) -> Command:
     """`exported` names the variables that earlier calls left in the environment."""
-    git, setting = call.git, call.setting
+    git, context = call.git, call.context
     own = wrapping.own if wrapping and wrapping.own is not None else call.arguments[1:]
     if git and git.harmless:
         own = git.arguments
@@ -112,13 +116,13 @@ def describe(
     )
     reads = locate(effects.reads, places)[0] + locate(call.streams.reads, call.directories)[0]
 
-    outer_only = wrapping is not None and wrapping.sight is Sight.OUTER
+    outer_only = wrapping is not None and wrapping.scope is AllowScope.OUTER
     inert = change.inert and effects.inert and call.is_system_program and not outer_only
-    exports = [variable_name(assignment) for assignment in setting.assignments]
+    exports = [variable_name(assignment) for assignment in context.assignments]
     if call.program == "read":
         exports = [name for name in exports if name != "IFS"]
     facts = _rule_facts(call, git, change) | _argument_facts(call.program, own)
-    facts["inert"] = inert and (not git or in_workspace(places))
+    facts["inert"] = inert and (not git or _in_workspace(places))
     facts["exports"] = exports + change.exports + [n for n in change.assigns if n in exported]
     facts["assigns"] = change.assigns
     return Command(
@@ -127,7 +131,7 @@ def describe(
         argv=tuple(argument.text for argument in call.arguments),
         arguments=tuple(call.arguments),
         directories=places,
-        needs_allow=setting.needs_allow
+        needs_allow=context.needs_allow
         and (outer_only or not wrapping or wrapping.own is not None),
         reads=reads,
         writes=writes,
@@ -143,35 +147,37 @@ def describe(
 
 
 def _wider(call: Invocation, git: GitCall | None) -> str | None:
-    if not call.arguments or call.setting.answers_to:
+    if not call.arguments or call.context.wrapper_specifier:
         return None
     arguments = [call.arguments[0], *git.arguments] if git and git.harmless else call.arguments
-    return wider_specifier(call.program, call.setting.assignments, arguments)
+    return wider_specifier(call.program, call.context.assignments, arguments)
 
 
 def _rule_facts(call: Invocation, git: GitCall | None, change: StateChange) -> JsonObject:
-    setting, arguments = call.setting, call.arguments
+    context, arguments = call.context, call.arguments
     allowed_forms, denied_forms = [arguments], [arguments]
     if arguments and arguments[0].source != call.program and call.program:
         denied_forms.append([Argument.literal(call.program), *arguments[1:]])
     if git and git.harmless and len(git.arguments) < len(arguments) - 1:
         allowed_forms.append([arguments[0], *git.arguments])
-    words = [as_path(argument) for argument in arguments] if setting.gets_paths else arguments
+    words = [as_path(argument) for argument in arguments] if context.gets_paths else arguments
     usages = read_usages(call.program, words[1:]) if arguments else []
     if usages and usages[0].global_flags:
         denied_forms.append([Argument.literal(call.program), *usages[0].from_subcommand])
 
-    own = [] if setting.answers_to else allow_spellings(setting.assignments, allowed_forms)
-    literal = [*setting.literal, *setting.lines[:1]]
-    if own and not setting.assignments and not setting.fed:
+    own = [] if context.wrapper_specifier else allow_spellings(context.assignments, allowed_forms)
+    literal = [*context.literal, *context.lines[:1]]
+    if own and not context.assignments and not context.here_input:
         literal.append(call.source)
     if _needs_literal_rule(call):
         literal += [spelling["text"] for spelling in own if not spelling["skips"]]
         own = []
-    allow = [*own, *setting.allow]
-    deny = list(dict.fromkeys(deny_spellings(setting.assignments, denied_forms)))
-    lines = list(dict.fromkeys([*setting.lines, call.source]))
-    exact = setting.answers_to or (_exact(call) if arguments else change.assigns and call.source)
+    allow = [*own, *context.allow]
+    deny = list(dict.fromkeys(deny_spellings(context.assignments, denied_forms)))
+    lines = list(dict.fromkeys([*context.lines, call.source]))
+    exact = context.wrapper_specifier or (
+        _exact(call) if arguments else change.assigns and call.source
+    )
     variable = arguments and arguments[0].known and not all(a.known for a in arguments)
     return {
         "keys": lookup_keys([*(spelling["text"] for spelling in allow), *literal, *deny, *lines]),
@@ -193,23 +199,25 @@ def _needs_literal_rule(call: Invocation) -> bool:
 
 
 def _exact(call: Invocation) -> str:
-    """With the command's input, since that is the program of `python3 - <<END`."""
-    setting = call.setting
-    text = canonical([*setting.assignments, *call.arguments])
-    piped = setting.upstream and runs_its_input(call.program)
-    return f"{setting.upstream} | " * bool(piped) + text + setting.fed
+    """The exact specifier. It includes the input, which is the program in `python3 - <<END`."""
+    context = call.context
+    text = canonical([*context.assignments, *call.arguments])
+    piped = context.upstream and runs_its_input(call.program)
+    return f"{context.upstream} | " * bool(piped) + text + context.here_input
 
 
 def _argument_facts(program: str, arguments: Sequence[Argument]) -> JsonObject:
     texts = [argument.text for argument in arguments]
     end = _end_of_options(texts)
-    # The tables join words with spaces, so a word that holds one must not be looked up.
+    # Keys in `policies/shell/data.yaml` are words joined by spaces, so a word that contains a space
+    # must not be looked up.
     words = list(takewhile(lambda word: " " not in word, [program, *texts[:2]]))
     return {
         "name": program,
-        # The name with none, one and two of its subcommands.
+        # `git`, `git stash`, `git stash list`: the name with up to two subcommands.
         "forms": [" ".join(words[: count + 1]) for count in range(len(words))],
         "args": texts,
+        # The positions of arguments that may turn out to be a flag, or several arguments.
         "unsure": [i for i, a in enumerate(arguments[:end]) if _may_be_option(program, a)],
         "spread": [i for i, a in enumerate(arguments) if a.spreads and _may_be_several(program, a)],
     }
@@ -236,25 +244,26 @@ def _may_be_several(program: str, argument: Argument) -> bool:
     return True
 
 
-def read_git(arguments: Sequence[Argument], directories: Directories) -> GitCall:
-    options = split_options(arguments, _VALUED, mixed=False)
+def _read_git(arguments: Sequence[Argument], directories: Directories) -> GitCall:
+    options = split_options(arguments, _GIT_VALUED, mixed=False)
     for place in options.values("-C"):
         directories = change_directory(directories, place)
     harmless = all(
-        flag in _HARMLESS or (flag == "-c" and value is not None and _is_harmless_config(value))
+        flag in _HARMLESS_GIT_FLAGS
+        or (flag == "-c" and value is not None and _is_harmless_config(value))
         for flag, value in options.flags
     )
     if options.has("-C"):
-        harmless &= None not in directories and in_workspace(directories)
+        harmless &= None not in directories and _in_workspace(directories)
     aliases = any(v.text.lower().startswith("alias.") for v in options.values("-c --config-env"))
     return GitCall(options.operands, directories, harmless, aliases)
 
 
-def in_workspace(directories: Directories) -> bool:
+def _in_workspace(directories: Directories) -> bool:
     """A repository's config can name programs to run, and only the workspace's is protected."""
     return all(f"{place}/".startswith(f"{WORKSPACE_ROOT}/") for place in directories if place)
 
 
-def _is_harmless_config(setting: Argument) -> bool:
-    text = setting.text.lower()
-    return setting.known and (text == "core.pager=cat" or text.startswith(_HARMLESS_CONFIG))
+def _is_harmless_config(option: Argument) -> bool:
+    text = option.text.lower()
+    return option.known and (text == "core.pager=cat" or text.startswith(_HARMLESS_GIT_CONFIG))

@@ -1,4 +1,4 @@
-"""Words to arguments: braces, `~`, variables whose value is known, and wildcards."""
+"""Expands words into arguments: braces, `~`, variables whose value is known, and wildcards."""
 
 import re
 from collections.abc import Iterator
@@ -43,7 +43,7 @@ def expand(word: Word, flow: Flow, reading: Reading) -> list[Argument]:
 
 
 def expand_assignment(word: Word, flow: Flow) -> Argument:
-    """`NAME=value`, in which nothing is split or matched against files."""
+    """Expands `NAME=value`, where bash does no word splitting or globbing."""
     return Argument.of(word.source, _pieces(word.parts, flow, splits=False))
 
 
@@ -58,7 +58,8 @@ def value_of(argument: Argument) -> Value:
 def arithmetic_names(word: Word, flow: Flow) -> list[str] | None:
     """The variables that an expression names, or None if it may evaluate unknown text.
 
-    Arithmetic evaluates a variable's value in turn, and a subscript in it can run a command.
+    Bash evaluates a variable's value as an expression too, and an array subscript in that value can
+    run a command.
     """
     text = ""
     for part in word.parts:
@@ -75,7 +76,7 @@ def arithmetic_names(word: Word, flow: Flow) -> list[str] | None:
 
 
 def subscripted(text: str) -> list[str]:
-    """The names with a subscript, each of which an assignment would make an array."""
+    """The names that have a subscript in `text`. Assigning to one makes it an array."""
     return re.findall(r"\b(\w++)\[", text.replace('"', ""))
 
 
@@ -99,8 +100,9 @@ def _is_numeric(expansion: Expansion) -> bool:
 
 
 def _braces(word: Word, reading: Reading) -> list[tuple[Part, ...]] | None:
-    """None where the braces are nested, odd, or give too many words to list."""
-    # NUL cannot occur in a command, so it can mark the parts that braces do not see into.
+    """Brace expansion. None if the braces are nested or unusual, or give too many words."""
+    # Quoted text and expansions are replaced by their index between NULs, which no command
+    # contains.
     text = "".join(
         part.value if isinstance(part, Text) and not part.quoted else f"\0{index}\0"
         for index, part in enumerate(word.parts)
@@ -108,7 +110,7 @@ def _braces(word: Word, reading: Reading) -> list[tuple[Part, ...]] | None:
     if "{" not in text or not ("," in text or ".." in text):
         return [word.parts]
     if "$" in text or re.search(r"\{[A-Z]\.\.[a-z]|\{[a-z]\.\.[A-Z]", text):
-        reading.doubt(word.source, "builds an expansion out of braces; write the words out")
+        reading.mark_opaque(word.source, "builds an expansion out of braces; write the words out")
     reading.step(text.count("{") + text.count(","))
     choices = [_choices(segment) for segment in _BRACES.split(text)]
     if not 0 < prod(map(len, choices)) <= _MAX_ALTERNATIVES or re.search(
@@ -149,7 +151,8 @@ def _pieces(parts: tuple[Part, ...], flow: Flow, *, splits: bool = True) -> Iter
             yield Piece(Kind.LITERAL, text)
             continue
         chunks = _WILDCARD.split(text)
-        # A bracket that closes beyond quotes or brackets is a wildcard too, of unclear reach.
+        # A `[…]` that spans quotes or other brackets is a wildcard too. What it matches is unclear,
+        # so it is treated as any words.
         if any("[" in chunk for chunk in chunks[::2]) and _closes_bracket(parts[index:]):
             yield Piece(Kind.WORDS, text)
             continue

@@ -11,7 +11,7 @@ from gateway.policy.shell.arguments import Argument
 _MAX_DIRECTORIES = 16
 _MAX_VALUE = 4_096
 _INTEGER = re.compile(r"-?[0-9]*")
-# Bash sets these itself, or does not keep what is assigned to them.
+# Bash sets these variables itself, or ignores what is assigned to them.
 _VOLATILE = re.compile(
     r"[0-9]+|\W|_|BASH\w*|EPOCH\w*|S?RANDOM|SECONDS|LINENO|(OLD)?PWD|REPLY|OPT(ARG|IND)|MAPFILE"
     r"|FUNCNAME|PIPESTATUS|DIRSTACK|GROUPS|E?UID|PPID|HISTCMD|SHELLOPTS|SHLVL|PATH"
@@ -19,33 +19,37 @@ _VOLATILE = re.compile(
 
 
 class Vague(Enum):
+    """What is known of a variable whose exact value is not."""
+
     NUMBER = "digits"
-    # Unset, the operator's own, or a number: text that arithmetic can safely evaluate.
+    # Unset, set by the operator, or a number. Arithmetic can safely evaluate such a value.
     UNTAINTED = "untainted"
     ANYTHING = "anything"
 
 
-# An Argument is one of the files that its glob matches.
+# An Argument here is a glob. The value is one of its matches, as in `for f in *.py`.
 Value = str | Argument | Vague
 
 
 @dataclass(frozen=True, slots=True)
 class Flow:
-    # None stands for a directory that cannot be told. Empty after `exit`.
+    # Where the shell may be. None stands for a directory known only at run time. Empty after
+    # `exit`.
     directories: frozenset[str | None]
     values: Mapping[str, Value] = field(default_factory=dict)
     # The value of every other variable.
     others: Vague = Vague.UNTAINTED
-    # Those that are certainly defined.
+    # The functions that are defined on every path to this point.
     functions: frozenset[str] = frozenset()
     read_only: frozenset[str] = frozenset()
-    # Those that the script may have made arrays.
+    # The variables that the script may have made arrays.
     arrays: frozenset[str] = frozenset()
 
     @classmethod
     def starting(cls, state: ShellState) -> "Flow":
         values: dict[str, Value] = {"HOME": SANDBOX_HOME}
-        # Carried-over values may be secrets, so they never reach a decision or its record.
+        # Values left by earlier calls may be secrets, so keep them out of decisions and the audit
+        # log.
         values |= dict.fromkeys(state.env, Vague.ANYTHING)
         return cls(frozenset({state.cwd}), values)
 
@@ -74,12 +78,12 @@ class Flow:
         return replace(self, values={**self.values, **forgotten}) if forgotten else self
 
     def forget_all(self) -> "Flow":
-        """For after code that was not read. Sourced files are taken to leave `HOME` alone."""
+        """The state after code that was not analysed. Assumes that the code leaves `HOME` alone."""
         flow = self.forget(name for name in self.values if name != "HOME")
         return replace(flow, others=Vague.ANYTHING)
 
     def in_new_shell(self) -> "Flow":
-        """Which variables are exported is not tracked, so none is relied on."""
+        """The state in a child shell. Exports are not tracked, so only `HOME` keeps its value."""
         flow = self.forget(name for name in self.values if name != "HOME")
         return replace(flow, functions=frozenset())
 
@@ -90,7 +94,7 @@ class Flow:
         return replace(self, directories=places)
 
     def __or__(self, other: "Flow") -> "Flow":
-        """What holds whichever of the two ways was taken."""
+        """Merges two branches: the result holds whichever of them was taken."""
         if self is other or not other.directories:
             return self
         if not self.directories:
@@ -117,6 +121,7 @@ def is_untainted(value: Value) -> bool:
 
 
 def either(one: Value, other: Value) -> Value:
+    """The most precise value that describes both."""
     if one == other:
         return one
     if is_number(one) and is_number(other):

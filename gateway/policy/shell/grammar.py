@@ -6,7 +6,7 @@ import tree_sitter
 import tree_sitter_bash
 
 from gateway.policy.shell import syntax
-from gateway.policy.shell.limits import MAX_COMMANDS, Reading, Unreadable, too_much
+from gateway.policy.shell.limits import MAX_COMMANDS, Reading, Unreadable, limit_error
 from gateway.policy.shell.syntax import Leaf, Node, Sequence, Simple
 
 _BASH = tree_sitter.Language(tree_sitter_bash.language())
@@ -27,13 +27,15 @@ _AFTER_COMMAND = _ENDS_COMMAND | {
 
 
 class Skeleton:
+    """A script's keywords and operators, with a placeholder for each command. See `lexer`."""
+
     def __init__(self, reading: Reading) -> None:
         self.leaves: list[Leaf] = []
         self._reading = reading
         self._text = ""
         self._after_command = False
         self._functions: list[str] = []
-        # By the offset at which their compound command ends.
+        # Keyed by the offset in `_text` at which the redirected compound command ends.
         self._redirects: dict[int, Simple] = {}
 
     def add(self, token: str) -> None:
@@ -55,7 +57,7 @@ class Skeleton:
 
     def add_leaf(self, leaf: Leaf) -> None:
         if len(self.leaves) >= MAX_COMMANDS:
-            raise too_much(f"more than {MAX_COMMANDS:,} commands")
+            raise limit_error(f"more than {MAX_COMMANDS:,} commands")
         self.leaves.append(leaf)
         self.add(f"c{len(self.leaves) - 1}")
         self._after_command = True
@@ -69,7 +71,7 @@ class Skeleton:
             self.add(";")
 
     def redirect(self, redirects: Simple) -> None:
-        """Applies to the compound command that was just closed."""
+        """Attaches redirects to the compound command that was just closed."""
         self._redirects[len(self._text)] = redirects
         self.leaves.append(redirects)
 
@@ -109,7 +111,7 @@ class Skeleton:
         return syntax.Redirected(body, redirects) if redirects else body
 
     def _chain(self, node: tree_sitter.Node) -> Node:
-        """Regrouped from a flat list, since the parser's own grouping is not always bash's."""
+        """Flattens and regroups `&&`, `||` and `|`, which tree-sitter may group unlike bash."""
         groups: list[tuple[str, list[Node]]] = [("", [])]
         waiting = [node]
         while waiting:

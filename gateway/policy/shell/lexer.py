@@ -41,12 +41,12 @@ _MAX_DELIMITER = 200
 
 
 def parse(text: str, reading: Reading) -> Node:
-    """Text that cannot be parsed is doubted, and gives the commands that were seen in it."""
+    """If the text does not parse, marks the script opaque and returns the commands found."""
     lexer = _Lexer(text, reading)
     try:
         return lexer.commands()
     except Unreadable as error:
-        reading.doubts.append(f"the text could not be parsed: {error}")
+        reading.opaque_reasons.append(f"the text could not be parsed: {error}")
         return Sequence(list(lexer.skeleton.leaves))
 
 
@@ -134,13 +134,13 @@ class _Lexer(WordScanner):
             case "time":
                 return self._times_compound()
             case "coproc" | "select":
-                self.reading.doubt(keyword, "is not read; use `&` or a plain loop")
+                self.reading.mark_opaque(keyword, "is not read; use `&` or a plain loop")
             case _:
                 return False
         return True
 
     def _times_compound(self) -> bool:
-        """Before a simple command, `time` is left to be read as a wrapper."""
+        """Whether `time` is a keyword here. Before a simple command it is read as a wrapper."""
         start = self.position
         self.take(_TIME_OPTIONS)
         if _TIMED_COMPOUND.match(self.text, self.position):
@@ -196,7 +196,7 @@ class _Lexer(WordScanner):
 
     def _named_descriptor(self, word: Word) -> None:
         if word.source != "{}":
-            self.reading.doubt(word.source, "names a descriptor; give it a number")
+            self.reading.mark_opaque(word.source, "names a descriptor; give it a number")
 
     def _redirect(self) -> Redirect | None:
         self.take(_BLANKS)
@@ -229,7 +229,7 @@ class _Lexer(WordScanner):
         self.position += 1
         source = self.text[start : self.position]
         if any(element.source.startswith("[") for element in elements):
-            self.reading.doubt(source, "has subscripts, which can run code; list the values")
+            self.reading.mark_opaque(source, "has subscripts, which can run code; list the values")
         if self.word().parts:
             raise Unreadable("text follows an array's closing parenthesis")
         return Word(word.source + source, (*word.parts, Expansion(source, True, words=elements)))
@@ -238,15 +238,15 @@ class _Lexer(WordScanner):
         self.position += 1
         waiting, self._here_documents = self._here_documents, []
         for redirect in waiting:
-            body, self.position = cut_body(
+            body, self.position = _cut_body(
                 self.text, self.position, redirect, enclosed=self._enclosed
             )
             redirect.body = Word(body, (Text(body, True),))
-            if not is_quoted(redirect):
+            if not _is_quoted(redirect):
                 redirect.body = _Lexer(body, self.reading).word(HERE_DOCUMENT)
 
     def _skip_lines(self) -> str:
-        """Gives the next character."""
+        """Skips blanks, comments and newlines, and returns the next character."""
         while self.take(_BLANKS) and self.at("\n"):
             self.reading.step()
             self._newline()
@@ -331,23 +331,23 @@ class _Lexer(WordScanner):
             if word.bare in _NUMERIC_TESTS:
                 test.arithmetic += (before, after)
             elif word.bare == "-v" and not _NAME.fullmatch(after.bare or ""):
-                self.reading.doubt(f"-v {after.source}", "can run code; give a plain name")
+                self.reading.mark_opaque(f"-v {after.source}", "can run code; give a plain name")
         return test
 
 
-def is_quoted(redirect: Redirect) -> bool:
-    """Whether the body is data, with nothing in it expanded."""
+def _is_quoted(redirect: Redirect) -> bool:
+    """Whether a here-document's delimiter is quoted, so that nothing in its body is expanded."""
     return redirect.target.bare is None
 
 
-def cut_body(text: str, start: int, redirect: Redirect, *, enclosed: bool) -> tuple[str, int]:
-    """The body that begins at `start`, and the position after its closing line."""
+def _cut_body(text: str, start: int, redirect: Redirect, *, enclosed: bool) -> tuple[str, int]:
+    """The here-document that begins at `start`, and the position after its closing line."""
     tabs = r"\t*+" if redirect.operator == "<<-" else ""
     opening = f"^{tabs}{re.escape(_delimiter(redirect))}"
     closing = re.compile(rf"{opening}(?:\n|\Z)", re.M)
     found = closing.search(text, start)
     body = text[start : found.start()] if found else text[start:]
-    if not is_quoted(redirect) and "\\\n" in body:
+    if not _is_quoted(redirect) and "\\\n" in body:
         body = _CONTINUATION.sub(r"\1", body)
         if closing.search(body) or (found and not body.endswith("\n")):
             raise Unreadable("a continued line runs into the end of a here-document")

@@ -1,4 +1,4 @@
-"""How much shell text is read, and the record of what could not be."""
+"""Limits on the work of analysing one script, and the reasons why it is opaque."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,42 +7,42 @@ from gateway.core.errors import InvalidInput
 
 MAX_NESTING = 32
 MAX_COMMANDS = 1_000
-# Words, quotes and expansions, each time that they are visited. A quoted here-document is one.
+# A step is one visit to a word, quote or expansion. A quoted here-document counts as one.
 MAX_STEPS = 30_000
 
 
 class Unreadable(Exception):
-    """The text is not shell, or not the kind that is understood. Reading cannot go on."""
+    """The text is invalid or uses unsupported syntax, so parsing cannot continue."""
 
 
 class Reading:
-    """What all the stages of reading one script share."""
+    """State shared by all stages of analysing one script: work done so far, and opaque reasons."""
 
     def __init__(self) -> None:
-        self.doubts: list[str] = []
+        self.opaque_reasons: list[str] = []
         self._steps = 0
         self._depth = 0
 
-    def doubt(self, text: str, problem: str) -> None:
-        """Makes the script opaque."""
+    def mark_opaque(self, text: str, problem: str) -> None:
+        """`problem` continues a sentence whose subject is `text`."""
         excerpt = text if len(text) <= 60 else f"{text[:59]}…"
-        self.doubts.append(f"`{excerpt}` {problem}")
+        self.opaque_reasons.append(f"`{excerpt}` {problem}")
 
     def step(self, count: int = 1) -> None:
         self._steps += count
         if self._steps > MAX_STEPS:
-            raise too_much(f"more than {MAX_STEPS:,} words, quotes and expansions")
+            raise limit_error(f"more than {MAX_STEPS:,} words, quotes and expansions")
 
     @contextmanager
     def nested(self) -> Iterator[None]:
         self._depth += 1
         try:
             if self._depth > MAX_NESTING:
-                raise too_much(f"more than {MAX_NESTING} levels of nesting")
+                raise limit_error(f"more than {MAX_NESTING} levels of nesting")
             yield
         finally:
             self._depth -= 1
 
 
-def too_much(what: str) -> InvalidInput:
+def limit_error(what: str) -> InvalidInput:
     return InvalidInput("command", f"has {what}; split it up, or write it to a file and run that")

@@ -7,7 +7,7 @@ from itertools import pairwise
 from gateway.policy.shell.arguments import Argument, Kind, Piece
 from gateway.policy.shell.script import Command, Target, locate
 
-# What these programs run is written in a file that they need not be told of.
+# These programs read what to run from a file that the command line need not name.
 _RECIPES = {
     "make": ("GNUmakefile", "makefile", "Makefile"),
     "just": ("justfile", "Justfile"),
@@ -26,7 +26,7 @@ def overwrites_folders(command: Command) -> bool:
 
 
 def only_appends(command: Command) -> bool:
-    """No `>` stands alone in its text, and `tee` is not what writes."""
+    """Whether the command's redirects only append: it has no single `>`, and it is not `tee`."""
     return command.program != "tee" and not re.search(r"(?<!>)>(?![>]|&[0-9])", command.text)
 
 

@@ -1,4 +1,7 @@
-"""Which arguments of well-known programs are files, and what happens to them."""
+"""Which arguments of well-known programs are files, and what happens to them.
+
+Also checks whether a `sed` or `awk` program only filters its input.
+"""
 
 import itertools
 import re
@@ -9,7 +12,7 @@ from gateway.policy.shell.arguments import Argument, Kind, Piece
 from gateway.policy.shell.options import Options, names, split_options
 from gateway.policy.shell.script import MAX_PATH
 
-_SOMEWHERE = Argument.of("…", [Piece(Kind.UNKNOWN, "…")])
+_UNKNOWN_PATH = Argument.of("…", [Piece(Kind.UNKNOWN, "…")])
 _GREP_VALUED = (
     "-e -f -m -A -B -C -d -D --regexp --file --max-count --after-context --before-context "
     "--context --include --exclude --exclude-dir --exclude-from --label"
@@ -76,7 +79,7 @@ class Effects:
     writes: list[Argument] = field(default_factory=list)
     removes: list[Argument] = field(default_factory=list)
     redirects: list[Argument] = field(default_factory=list)
-    # False where the arguments hold a program that may do more than the lists above show.
+    # False if the arguments include a sed or awk program that may do more than these lists show.
     inert: bool = True
 
 
@@ -90,7 +93,7 @@ def effects_of(program: str, arguments: Sequence[Argument]) -> Effects:
 
 
 def git_effects(arguments: Sequence[Argument]) -> Effects:
-    """For the arguments from the subcommand on. A revision is taken for a file, which is safe."""
+    """`arguments` start at the subcommand. A revision is treated as a file, which is safe."""
     subcommand = arguments[0].text if arguments else ""
     options = split_options(arguments[1:], "-n -S -G -L -e --output --grep --author --since")
     if subcommand in ("diff", "show", "log", "blame", "cat-file"):
@@ -137,7 +140,7 @@ def _sed(_: str, arguments: Sequence[Argument]) -> Effects:
     options = split_options(arguments, "-e -f -l --expression --file --line-length", attached="-i")
     scripts, files = _program_and_files(options, "-e --expression", "-f --file")
     samples = [script.sample for script in scripts]
-    filters = all(sample is not None and sed_only_filters(sample) for sample in samples)
+    filters = all(sample is not None and _sed_only_filters(sample) for sample in samples)
     effects = Effects(reads=files + options.values("-f --file"))
     effects.inert = filters and not options.has("-f --file") and not options.unsure
     if options.has("-i --in-place"):
@@ -146,7 +149,7 @@ def _sed(_: str, arguments: Sequence[Argument]) -> Effects:
             # A suffix with `*` or `/` can put the backup anywhere.
             plain = re.fullmatch(r"[\w.~-]{0,32}", suffix.text)
             effects.writes += [
-                _joined(file, suffix.text) if plain else _SOMEWHERE for file in files
+                _joined(file, suffix.text) if plain else _UNKNOWN_PATH for file in files
             ]
     return effects
 
@@ -156,7 +159,7 @@ def _awk(_: str, arguments: Sequence[Argument]) -> Effects:
     programs, files = _program_and_files(options, "", "-f")
     plain = all(flag in ("-F", "-v") for flag, _ in options.flags) and not options.unsure
     samples = [program.sample for program in programs]
-    inert = plain and all(sample is not None and awk_only_filters(sample) for sample in samples)
+    inert = plain and all(sample is not None and _awk_only_filters(sample) for sample in samples)
     return Effects(reads=files + options.values("-f"), inert=inert)
 
 
@@ -183,17 +186,17 @@ def _transfer(program: str, arguments: Sequence[Argument]) -> Effects:
         sources, places = sources[:-1], sources[-1:]
     elif not places:
         places = [Argument.literal(".")] if program == "ln" else sources
-    # Whether the last operand is a folder cannot be told from the text, so both readings count.
+    # The text does not show whether the destination is a folder, so both cases are reported.
     writes = places + [_inside(place, source) for place in places[-1:] for source in sources]
     if any(operand.has(Kind.UNKNOWN, Kind.WORDS) for operand in sources):
-        writes.append(_SOMEWHERE)
+        writes.append(_UNKNOWN_PATH)
     reads = [] if program == "ln" else sources
     return Effects(reads=reads, writes=writes, removes=sources if program == "mv" else [])
 
 
 def _inside(folder: Argument, source: Argument) -> Argument:
     if len(folder.text) > MAX_PATH:
-        return _SOMEWHERE
+        return _UNKNOWN_PATH
     name: list[Piece] = []
     for index, (kind, text) in enumerate(reversed(source.pieces)):
         _, slash, last = (text if index else text.rstrip("/")).rpartition("/")
@@ -238,7 +241,7 @@ def _find(_: str, arguments: Sequence[Argument]) -> Effects:
         first = next(index for index, text in enumerate(texts) if text.startswith(("-", "(", "!")))
         everything = set(texts[first:]) <= {"-delete", "-depth", "-mindepth", "1", "-type", "f"}
         starts = list(arguments[:first]) or [Argument.literal(".")]
-        effects.removes = starts if everything else [_SOMEWHERE]
+        effects.removes = starts if everything else [_UNKNOWN_PATH]
     return effects
 
 
@@ -259,7 +262,7 @@ _HANDLERS: dict[str, Callable[[str, Sequence[Argument]], Effects]] = {
 }
 
 
-def sed_only_filters(program: str) -> bool:
+def _sed_only_filters(program: str) -> bool:
     """False for `e`, `w`, `W`, `r` and `R`, as commands or as flags of `s`."""
     if len(program) > _MAX_PROGRAM:
         return False
@@ -272,12 +275,13 @@ def sed_only_filters(program: str) -> bool:
     return True
 
 
-def awk_only_filters(program: str) -> bool:
+def _awk_only_filters(program: str) -> bool:
     """False for `system`, `getline`, pipes and redirected output."""
     if len(program) > _MAX_PROGRAM or re.search(r"system|\\\n", program):
         return False
     code = _AWK_LITERAL.sub("0", program)
-    # Past a comment or a doubtful slash, it is not certain which quotes pair up.
+    # After a comment or an ambiguous slash it is unclear which quotes pair up, so the string
+    # literals are searched too.
     if "#" in code or '"' in code or ("/" in code and '"' in program):
         return not (_AWK_EFFECT.search(program) or ">" in program.partition("print")[2])
     return not (_AWK_EFFECT.search(code) or _AWK_REDIRECT.search(code))

@@ -1,4 +1,4 @@
-"""Options told from operands, in the manner of getopt."""
+"""Separates options from operands, as getopt does."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -24,8 +24,9 @@ class Options:
 def split_options(
     arguments: Sequence[Argument], valued: str = "", *, attached: str = "", mixed: bool = True
 ) -> Options:
-    """`valued` lists the flags that take a value, and `attached` those where it is optional.
+    """Splits `arguments`. Each list of flags is one string, with spaces between the flags.
 
+    `valued` flags take a value. `attached` flags take one only within the same word (`-i.bak`).
     Unless `mixed`, the first operand ends the options, as for a program that runs another.
     """
     options = Options()

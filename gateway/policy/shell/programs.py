@@ -15,7 +15,7 @@ _VERSIONED = re.compile(r"(python|pip)([23](?:\.[0-9]+)?)")
 class Option(NamedTuple):
     # Its synonyms.
     names: tuple[str, ...]
-    # `=` for a value, `?` for an attached one only.
+    # `=` if it takes a value, `?` if it takes one only within the same word, or else empty.
     takes: str = ""
 
 
@@ -23,7 +23,7 @@ class Option(NamedTuple):
 class Syntax:
     """How one program or subcommand reads its arguments. `programs.toml` explains the fields."""
 
-    # Of a program that is not listed, it is assumed only that it bundles.
+    # An unlisted program is assumed to accept bundled flags (`-ab`), but not abbreviations.
     style: Literal["getopt", "bundles", "words"] = "bundles"
     flags: Mapping[str, Option] = field(default_factory=dict)
     means: Mapping[str, str] = field(default_factory=dict)
@@ -37,7 +37,7 @@ class Syntax:
     dashless: bool = False
 
     def options(self, flag: str) -> list[Option]:
-        """The one with that name, or else all that it abbreviates."""
+        """The option with that name, or else every option that it abbreviates."""
         if flag in self.flags:
             return [self.flags[flag]]
         if self.style != "getopt" or not flag.startswith("--"):
@@ -45,7 +45,7 @@ class Syntax:
         return list(dict.fromkeys(o for name, o in self.flags.items() if name.startswith(flag)))
 
     def inherited(self) -> "Syntax":
-        """What holds for a subcommand that has no table of its own."""
+        """The syntax of a subcommand that has no table of its own."""
         if self.ends:
             return Syntax(self.style)
         return Syntax(self.style, self.flags, self.means)
@@ -55,7 +55,7 @@ UNLISTED = Syntax()
 
 
 def name_and_version(program: str) -> tuple[str, str]:
-    """`pip3.12` is `pip`, of version `3.12.`. The final dot keeps 3.1 from being a start of it."""
+    """`pip3.12` gives `pip` and `3.12.`. The final dot stops 3.1 from being a prefix of 3.12."""
     found = _VERSIONED.fullmatch(program)
     return (found[1], f"{found[2]}.") if found else (program, "")
 

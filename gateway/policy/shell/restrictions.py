@@ -1,4 +1,4 @@
-"""A specifier as a deny or ask rule, which holds however it or the command is spelled."""
+"""Compiles a deny or ask specifier so that it matches however it or the command is spelled."""
 
 import posixpath
 import re
@@ -13,11 +13,13 @@ from gateway.policy.shell.arguments import Argument, escape, wildcards
 from gateway.policy.shell.programs import SYNTAXES, UNLISTED
 from gateway.policy.shell.usage import Flag, Usage, read_usages
 
-# Where in a command a rule's token stands, and so which unknown arguments could supply it.
+# A slot is where in a command a rule's token stands. It determines which run-time arguments could
+# supply the token.
 FLAG_SLOT = "flag"
 OPERAND_SLOTS = ("first", "second", "third", "later")
 
-# It must hold a word: backticks around a lone `*` mean a substitution, and not every command.
+# A specifier wrapped in quotes. It must contain a word: backticks around a lone `*` mean a command
+# substitution, not every command.
 _QUOTED = re.compile(r"""(?s)["'`\u201c\u2018](?=\W*+\w)(.*)["'`\u201d\u2019](:\*| \*)?""")
 _PROGRAM_FOLDER = re.compile(r"^(?:~|\$HOME)?(?:/[^\s/*]+)*/s?bin/(?=[^\s/*]+(?:[ *]|$))")
 _HOME = re.compile(
@@ -29,10 +31,12 @@ _TOKEN = re.compile(r"(?<![A-Za-z0-9*])[A-Za-z0-9]++(?!\*)")
 
 
 class Restriction(NamedTuple):
+    """A deny or ask rule, parsed into one program's flags and operands."""
+
     program: str
-    # Its first operand, or nothing if that holds a wildcard.
+    # The first operand. Empty if there is none or it has a wildcard.
     first: str
-    # Of each group, a command that matches holds one token. Each with the slot that it is in.
+    # Groups of alternative tokens, each with its slot. A matching command has one from every group.
     tokens: dict[tuple[str, ...], str]
     # What Rego reads.
     entry: JsonObject
@@ -56,7 +60,7 @@ def words_of(pattern: str) -> list[str]:
     return [word.strip("'\"") for word in pattern.split()]
 
 
-def at_home(pattern: str) -> str:
+def expand_home(pattern: str) -> str:
     return _HOME.sub(SANDBOX_HOME, pattern)
 
 
@@ -71,9 +75,9 @@ def fragments(pattern: str) -> list[str]:
 
 
 def restrictions(pattern: str) -> Iterator[Restriction]:
-    """Nothing unless the pattern names a program. `*rm -rf*` names `rm`, among other things."""
+    """Yields nothing unless the pattern names a program. `*rm -rf*` counts as naming `rm`."""
     apart = re.sub(r"^([\w.-]+)\*", r"\1 *", pattern.lstrip("* "))
-    words = [at_home(f" {word}")[1:] for word in words_of(apart)]
+    words = [expand_home(f" {word}")[1:] for word in words_of(apart)]
     if not words or is_compound(pattern) or re.search(r"^-|[*=]", words[0]):
         return
     # In `* test *` and `*test*`, the word is more likely an argument than a program.
@@ -88,12 +92,16 @@ def restrictions(pattern: str) -> Iterator[Restriction]:
 
 
 def path_name(path: str) -> str:
-    """The same for `./a/b` and `a/b`, and never a bare name."""
+    """Normalises a program's path: `a/b` and `./a/b` agree, and neither equals a bare name."""
     return posixpath.join(".", posixpath.normpath(path))
 
 
 def _flags_apart(program: str, words: Iterable[str]) -> Iterator[str]:
-    """`*--force` holds a flag, and so does `*-rf` of `rm`, but not `*-prod` of `make`."""
+    """Splits a flag from the wildcard before it.
+
+    `*--force` is split, and so is `*-rf` for `rm`. `*-prod` for `make` is not, since its letters
+    are not all flags of `make`.
+    """
     listed = SYNTAXES.get(program, UNLISTED).flags
     for word in words:
         before, *after = re.split(r"(?<=\*)(?=-[\w-])", word, maxsplit=1)
@@ -148,7 +156,7 @@ def _operands_regex(words: list[str], files_from: int | None, open_ended: bool) 
 
 
 def _flag_entry(flag: Flag, open_ended: bool) -> JsonObject:
-    """`regex` is for a command's flags, and `samples` for what its variables could become."""
+    """Rego matches `regex` against a command's flags, and `samples` against its shapes."""
     # In `-*r*` the wildcard stands for letters of a bundle, and not for a long flag's name.
     names = (wildcards(n, ".*" if n.startswith("--") else r"\w*") for n in flag.names)
     regex = flag.level + f"(?:{'|'.join([*names, *map(escape, flag.abbreviations)])})"

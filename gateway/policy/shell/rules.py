@@ -1,4 +1,8 @@
-"""`Bash(...)` rules, indexed for the Rego package `callgate.shell`, and the texts they match."""
+"""Indexes `Bash(...)` rules for the Rego package `callgate.shell`.
+
+Also builds a command's side of the match: the spellings that rules are tried on, and the wider
+specifier that a standing approval can use.
+"""
 
 import re
 import shlex
@@ -12,7 +16,7 @@ from gateway.policy.shell.arguments import INNER_SPACE, Argument, is_plain, quot
 from gateway.policy.shell.options import names
 from gateway.policy.shell.restrictions import (
     Restriction,
-    at_home,
+    expand_home,
     fragments,
     is_compound,
     meanings,
@@ -21,11 +25,13 @@ from gateway.policy.shell.restrictions import (
 )
 from gateway.policy.shell.wrappers import NEED_LITERAL_RULE, SHELLS
 
-# Rules are filed under up to this many leading words, so `npm run a` never meets `npm run b`.
+# Rules are indexed by up to this many leading words, so a rule for `npm run a` is never tried on
+# `npm run b`.
 _KEY_WORDS = 3
 _LEADING_ASSIGNMENTS = re.compile(r"(?:\w+=\S* )*")
 _ONE_WORD = r"""(?:'[^']*'|"[^"]*"|[^ \x00'"\\])*"""
-# Where a space does not end a word. A prefix may end before the closing mark.
+# Escapes, quotes and substitutions, in which a space does not end a word. A prefix rule may stop
+# before the closing character.
 _ENCLOSED = re.compile(r"""(?s)\\.|'[^']*'?|"(?:\\.|[^"\\])*"?|(?:`|\(|\$\{).*""")
 _INTERPRETER = re.compile(
     r"(python|pypy|perl|ruby|php|lua|node|[gm]?awk)[0-9.]*|deno|Rscript|sqlite3|psql|mysql"
@@ -47,7 +53,10 @@ _GROUPS = frozenset(
 
 
 def index_command_rules(rules: Iterable[tuple[str, str, bool]], *, restricts: bool) -> JsonObject:
-    """Indexes (id, specifier, exact). An exact one is a key that is compared whole."""
+    """Indexes rules given as (id, specifier, exact). `restricts` means deny or ask rules.
+
+    An exact specifier is compared as a whole string, with no wildcards.
+    """
     index: JsonObject = {"exact": {}, "by_words": {}, "anywhere": []}
     named: list[tuple[str, Restriction]] = []
     for rule_id, specifier, exact in rules:
@@ -57,15 +66,15 @@ def index_command_rules(rules: Iterable[tuple[str, str, bool]], *, restricts: bo
         patterns = meanings(specifier) if restricts else ()
         unquoted = [" ".join(words_of(pattern)) for pattern in patterns]
         strict = _as_written(specifier)
-        for pattern in dict.fromkeys([*strict, *unquoted, *map(at_home, unquoted)]):
-            _file(index, rule_id, pattern, loose=pattern not in strict)
+        for pattern in dict.fromkeys([*strict, *unquoted, *map(expand_home, unquoted)]):
+            _index_by_words(index, rule_id, pattern, loose=pattern not in strict)
         named += [(rule_id, each) for pattern in patterns for each in restrictions(pattern)]
-        index["anywhere"] += _anywhere(rule_id, map(at_home, unquoted))
+        index["anywhere"] += _anywhere(rule_id, map(expand_home, unquoted))
     return index | _by_program(named)
 
 
 def lookup_keys(texts: Iterable[str]) -> list[str]:
-    """Every key under which a rule that matches one of `texts` could be filed."""
+    """Every `by_words` key that could hold a rule which matches one of `texts`."""
     keys = {""}
     for text in texts:
         words = text.replace(INNER_SPACE, " ").split(" ", _KEY_WORDS)[:_KEY_WORDS]
@@ -74,7 +83,7 @@ def lookup_keys(texts: Iterable[str]) -> list[str]:
 
 
 def _as_written(specifier: str) -> list[str]:
-    """The only patterns that can allow. Any other is loose, and fit only to deny or ask."""
+    """The only patterns that may allow. Other readings are `loose`, and only deny or ask."""
     written = specifier.strip()
     if written.endswith(":*"):
         written = written[:-2].rstrip() + " *"
@@ -89,7 +98,7 @@ def _requoted(words: list[str]) -> Iterator[str]:
         yield word if is_plain(word.replace("*", "x")) else quote(word)
 
 
-def _file(index: JsonObject, rule_id: str, pattern: str, *, loose: bool) -> None:
+def _index_by_words(index: JsonObject, rule_id: str, pattern: str, *, loose: bool) -> None:
     stem = pattern.removesuffix(" *")
     head, wildcard, _ = stem.partition("*")
     words = head.split(" ")[:-1] if wildcard else head.split(" ")
@@ -104,7 +113,7 @@ def _file(index: JsonObject, rule_id: str, pattern: str, *, loose: bool) -> None
 
 
 def _anywhere(rule_id: str, patterns: Iterable[str]) -> Iterator[JsonObject]:
-    """The patterns with a wildcard in the program's place, which any command might complete."""
+    """Entries for patterns with a wildcard in the program's name, which any command may match."""
     for pattern in dict.fromkeys(patterns):
         head, wildcard, _ = pattern.partition("*")
         if wildcard and " " not in head and not is_compound(pattern):
@@ -112,7 +121,10 @@ def _anywhere(rule_id: str, patterns: Iterable[str]) -> Iterator[JsonObject]:
 
 
 def _by_program(named: Sequence[tuple[str, Restriction]]) -> JsonObject:
-    """Files each under its rarest token, and under the slot in which a variable could supply it."""
+    """Indexes each restriction by its rarest token, and by the slot that the token is in.
+
+    The slot finds the rule when the token is not in the command but a variable could supply it.
+    """
     counts = Counter((each.program, group) for _, each in named for group in each.tokens)
     index: JsonObject = {"restrictions": [], "by_token": {}, "by_slot": {}}
     for number, (rule_id, (program, first, tokens, entry)) in enumerate(named):
@@ -138,7 +150,8 @@ def _regex(pattern: str, loose: bool) -> str:
 
 class Spelling(TypedDict):
     text: str
-    # The variables that were left out of `text`. It counts only if they are harmless.
+    # The leading assignments left out of `text`. The spelling counts only if all are harmless
+    # variables.
     skips: list[str]
 
 
@@ -161,7 +174,7 @@ def variable_name(assignment: Argument) -> str:
 def allow_spellings(
     assignments: Sequence[Argument], forms: Iterable[Sequence[Argument]]
 ) -> list[Spelling]:
-    """Each form as written and in canonical quoting, after fewer and fewer of its assignments."""
+    """Each form, as written and in canonical quoting, with and without leading assignments."""
     names = [variable_name(assignment) for assignment in assignments]
     counts = {*range(min(len(names), 4)), len(names)}
     texts = {
@@ -187,7 +200,7 @@ def runs_its_input(program: str) -> bool:
 def wider_specifier(
     program: str, assignments: Sequence[Argument], arguments: Sequence[Argument]
 ) -> str | None:
-    """A rule for the command's family. None where that would allow any code at all."""
+    """A prefix rule for similar commands (`git commit:*`). None if it could allow any code."""
     words = [argument.text for argument in arguments]
     length = 1
     if program in _HAS_SUBCOMMANDS or (program.startswith("python") and words[1:2] == ["-m"]):

@@ -1,4 +1,4 @@
-"""What a piece of shell text would do, as far as its text tells: its commands and their paths."""
+"""The result of analysing shell text: the commands that it would run, and their paths."""
 
 import glob
 import posixpath
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from gateway.core.values import JsonObject
 from gateway.policy.shell.arguments import Argument
 
-# None stands for a directory that cannot be told.
+# The directories that the shell may be in. None stands for one known only at run time.
 Directories = frozenset[str | None]
 
 MAX_PATH = 4_096
@@ -38,12 +38,12 @@ class Command:
     program: str
     # Unquoted. A word whose value is known only at run time keeps its source text.
     argv: tuple[str, ...]
-    # The same, with what is known of each word.
+    # The words of `argv`, each split into its known and unknown pieces.
     arguments: tuple[Argument, ...] = ()
-    # Where it may run. None stands for a directory that cannot be told.
+    # The directories that it may run in. None stands for one known only at run time.
     directories: frozenset[str | None] = frozenset()
-    # False where covering another command settles this one: `timeout` in `timeout 9 make`, `make`
-    # in `sudo make`. Deny and ask rules, on commands and on paths, apply all the same.
+    # False if it is enough to allow another command: `timeout` in `timeout 9 make`, or `make` in
+    # `sudo make`. Deny and ask rules, on commands and on paths, still apply to it.
     needs_allow: bool = True
     reads: tuple[Target, ...] = ()
     # Operands that are created or changed.
@@ -52,11 +52,12 @@ class Command:
     removes: tuple[Target, ...] = ()
     # Where output is redirected, `/tmp` included. `/dev/null` and open descriptors are left out.
     redirects: tuple[Target, ...] = ()
-    # Each says that there is a further target of that kind, known only at run time.
+    # Each is true if there is another target of that kind, known only at run time.
     unknown_write: bool = False
     unknown_remove: bool = False
     unknown_redirect: bool = False
-    # For a standing approval: this command alone (an exact rule), and its family (`git commit:*`).
+    # Specifiers for a standing approval: of exactly this command, and of similar ones
+    # (`git commit:*`).
     exact_specifier: str | None = None
     wider_specifier: str | None = None
     # What the Rego package `callgate.shell` reads.
@@ -65,14 +66,14 @@ class Command:
 
 @dataclass(frozen=True, slots=True)
 class Script:
-    """If `opaque` gives any reason, more may run than `commands` shows."""
+    """`opaque` lists why the analysis is incomplete. If it does, more may run than `commands`."""
 
     commands: tuple[Command, ...]
     opaque: tuple[str, ...] = ()
 
 
 def change_directory(directories: Directories, place: Argument) -> Directories:
-    """As `cd` does, which drops `a/..` without looking at what `a` is."""
+    """The directories after `cd place`. Like `cd`, it drops `a/..` even if `a` is a symlink."""
     if not place.known or len(place.text) > MAX_PATH:
         return frozenset({None})
     if place.text.startswith("/"):
@@ -88,7 +89,7 @@ def change_directory(directories: Directories, place: Argument) -> Directories:
 def locate(
     arguments: Iterable[Argument], directories: Directories
 ) -> tuple[tuple[Target, ...], bool]:
-    """The targets that can be told, and whether any cannot."""
+    """The absolute paths that the arguments name, and whether any is known only at run time."""
     targets: dict[Target, None] = {}
     unknown = False
     for argument in arguments:

@@ -1,4 +1,8 @@
-"""A command's flags and operands as facts, and what its run-time arguments could make of them."""
+"""Facts for deny and ask rules: a command's flags and operands, and what they could become.
+
+A shape describes, mostly with regexes, the commands that could result once variables and globs are
+expanded. `policies/shell/shapes.rego` uses it to find the rules that might match.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,19 +13,20 @@ from gateway.policy.shell.arguments import Argument, Kind, escape
 from gateway.policy.shell.restrictions import FLAG_SLOT, OPERAND_SLOTS, path_name
 from gateway.policy.shell.usage import LEVEL, Usage
 
-# A rule is rarely longer, and what lies beyond is taken to be anything.
-_WORDS = 12
-_WORD_LENGTH = 200
+# Rules are rarely longer than this. Whatever exceeds these limits is assumed to match anything.
+_MAX_WORDS = 12
+_MAX_WORD_LENGTH = 200
 _NEVER_PRINTS_FLAG = re.compile(
     r"\$\((pwd|whoami|mktemp( -d)?|date ['\"]?\+%[\w%:.-]*['\"]?|git branch --show-current"
     r"|git (rev-parse( --abbrev-ref| --short)?|symbolic-ref --short) HEAD)\)"
 )
-ANYTHING = "(?s)^.*$"
+_ANYTHING = "(?s)^.*$"
 
-# The letters beside a wildcard that must agree with the rule.
-_AGREEING = 3
-# Past either limit, the arguments are taken to spell anything.
-_MAX_WORD = 200
+# A glob counts as supplying a rule's text only if this many letters beside its wildcard match (or
+# all of them, if there are fewer).
+_MIN_OVERLAP = 3
+# Past either limit, the arguments are assumed to match anything.
+_MAX_ARGUMENT_LENGTH = 200
 _MAX_REGEX = 8_000
 _SIMPLE_CLASS = re.compile(r"\[[A-Za-z0-9._]+\]|\[(?:a-z|A-Z|0-9)+\]")
 
@@ -43,7 +48,7 @@ def usage_facts(usage: Usage, path: str) -> JsonObject:
 
 
 def shapes(usage: Usage) -> list[JsonObject]:
-    """A quoted variable is a flag or an operand, but not both, so each gets a shape."""
+    """A quoted variable is either a flag or an operand, so each case gets its own shape."""
     unsure = [(level, word) for level, word in usage.unsure if _may_be_flag(word)]
     several = [(level, word) for level, word in unsure if word.several or word.head[:1] == "-"]
     found = [_shape(usage, several, usage.operands)]
@@ -72,9 +77,9 @@ def _shape(
     slots = OPERAND_SLOTS[min(unknown[0], len(OPERAND_SLOTS) - 1) :] if unknown else ()
     return {
         "slots": [FLAG_SLOT, *slots] if flags else list(slots),
-        "flags": f"(?s)^(?:{'|'.join(flags) if len(flags) <= _WORDS else '.*'})$",
+        "flags": f"(?s)^(?:{'|'.join(flags) if len(flags) <= _MAX_WORDS else '.*'})$",
         "first": None if any_first else first,
-        # What is left if all that can be flags are.
+        # The operands that remain if every argument that could be a flag is one.
         "operands": _joined([word for word in operands if id(word) not in taken]),
         "regex": f"(?s)^{_operands_regex(operands, usage.files_from)}$",
         "heads": _heads(operands, unknown, usage.files_from) if unknown else [],
@@ -91,27 +96,30 @@ def _flag_regexes(usage: Usage, unsure: Sequence[tuple[str, Argument]]) -> Itera
         yield f"{level}{LEVEL}*{regex}"
     for flag in usage.flags:
         if flag.value and not flag.value.known:
-            # A rule's value that holds a wildcard is sampled as `*`.
+            # In a rule's `samples`, a value that has a wildcard appears as `*`.
             star = r"|\*" if flag.value.has(Kind.UNKNOWN, Kind.WORDS) else ""
-            name = escape(flag.names[0][:_WORD_LENGTH])
+            name = escape(flag.names[0][:_MAX_WORD_LENGTH])
             yield f"{flag.level}{name}=(?:{_regex(flag.value)}{star})"
 
 
 def _regex(word: Argument) -> str:
-    if word.has(Kind.WORDS) or len(word.text) > _WORD_LENGTH:
-        return f"{escape(word.head[:_WORD_LENGTH])}.*"
+    if word.has(Kind.WORDS) or len(word.text) > _MAX_WORD_LENGTH:
+        return f"{escape(word.head[:_MAX_WORD_LENGTH])}.*"
     return word.regex
 
 
 def _operands_regex(operands: Sequence[Argument], files_from: int | None) -> str:
-    """Matches every run of whole words that the operands can start with."""
+    """Matches every prefix, in whole words, of what the operands could become."""
     ordered = operands[:files_from]
-    rest = operands[min(len(ordered), _WORDS) :]
-    # Among many, the known ones are left out: a rule that they match needs no shape.
-    files = dict.fromkeys(_regex(word) for word in rest if len(rest) <= _WORDS or not word.known)
-    choices = "|".join(files) if len(files) <= _WORDS else ".*"
+    rest = operands[min(len(ordered), _MAX_WORDS) :]
+    # In a long list the known operands are left out, since a rule that matches them is found
+    # without a shape.
+    files = dict.fromkeys(
+        _regex(word) for word in rest if len(rest) <= _MAX_WORDS or not word.known
+    )
+    choices = "|".join(files) if len(files) <= _MAX_WORDS else ".*"
     regex = f"(?: (?:{choices}))*" if files else ""
-    for word in reversed(ordered[:_WORDS]):
+    for word in reversed(ordered[:_MAX_WORDS]):
         regex = f"(?:(?: {_regex(word)}){'+' if word.spreads else ''}{regex})?"
     return regex
 
@@ -119,10 +127,10 @@ def _operands_regex(operands: Sequence[Argument], files_from: int | None) -> str
 def _heads(
     operands: Sequence[Argument], unknown: Sequence[int], files_from: int | None
 ) -> list[str]:
-    """The known start of the operands, and that with each unknown file moved to the front."""
+    """The operands' known prefix. For a list of files, also one with each unknown file first."""
     heads = [f"{_joined(operands[: unknown[0]])} {operands[unknown[0]].head}"]
     if files_from is not None and unknown[0] >= files_from:
-        fixed = _joined(operands[:files_from])[:_WORD_LENGTH]
+        fixed = _joined(operands[:files_from])[:_MAX_WORD_LENGTH]
         heads += [f"{fixed} {operands[position].head}" for position in unknown]
     return list(dict.fromkeys(heads))
 
@@ -132,24 +140,26 @@ def _joined(words: Sequence[Argument]) -> str:
 
 
 class _Atom(NamedTuple):
+    """One character or wildcard of an argument."""
+
     regex: str
     wild: bool = False
-    # It narrows down which name is meant.
-    telling: bool = False
+    # It narrows down which file is meant, as a letter does and a `/` does not.
+    distinctive: bool = False
 
 
 def spelled_by(arguments: Iterable[Argument]) -> str:
-    """A regex for those of a rule's `fragments` that one of the arguments may supply."""
+    """A regex that matches each of a rule's `fragments` that an unknown argument could supply."""
     choices: list[str] = []
     size = 0
     for argument in {each.pieces: each for each in arguments if not each.known}.values():
-        if argument.has(Kind.UNKNOWN, Kind.WORDS) or len(argument.text) > _MAX_WORD:
-            return ANYTHING
+        if argument.has(Kind.UNKNOWN, Kind.WORDS) or len(argument.text) > _MAX_ARGUMENT_LENGTH:
+            return _ANYTHING
         for choice in _choices(argument):
             choices.append(choice)
             size += len(choice)
             if size > _MAX_REGEX:
-                return ANYTHING
+                return _ANYTHING
     return f"(?s)^(?:{'|'.join(choices)})$"
 
 
@@ -171,14 +181,14 @@ def _choices(argument: Argument) -> Iterator[str]:
 def _cores(atoms: list[_Atom], position: int) -> Iterator[tuple[int, int]]:
     """The spans from a wildcard to the letters next to it, on either side."""
     for step in (-1, 1):
-        at, told, reach = position, 0, position
-        while 0 <= at < len(atoms) and told < _AGREEING:
-            if atoms[at].telling:
-                told, reach = told + 1, at
-            elif told and not atoms[at].wild:
+        at, matched, reach = position, 0, position
+        while 0 <= at < len(atoms) and matched < _MIN_OVERLAP:
+            if atoms[at].distinctive:
+                matched, reach = matched + 1, at
+            elif matched and not atoms[at].wild:
                 break
             at += step
-        if told:
+        if matched:
             yield min(position, reach), max(position, reach) + 1
 
 
@@ -188,14 +198,14 @@ def _atoms(argument: Argument) -> Iterator[_Atom]:
     for kind, text in argument.pieces:
         if kind is Kind.LITERAL:
             for character in text:
-                telling = character.isalnum() or (character == "." and starts_name)
-                yield _Atom(escape(character), telling=telling)
+                distinctive = character.isalnum() or (character == "." and starts_name)
+                yield _Atom(escape(character), distinctive=distinctive)
                 starts_name = character == "/"
             continue
         if kind is Kind.NUMBER:
-            yield _Atom("[0-9]+", wild=True, telling=True)
+            yield _Atom("[0-9]+", wild=True, distinctive=True)
         elif _SIMPLE_CLASS.fullmatch(text):
-            yield _Atom(text, wild=True, telling=True)
+            yield _Atom(text, wild=True, distinctive=True)
         elif kind is Kind.WILDCARD and not text.startswith("*"):
             yield _Atom("[^/ ]", wild=True)
         else:

@@ -1,4 +1,4 @@
-"""The shapes of shell text that are understood."""
+"""The syntax tree for the subset of bash that can be analysed."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class Expansion:
 
     source: str = ""
     quoted: bool = False
-    # Set where the result is this variable's value and nothing else.
+    # The variable's name, if the expansion is a plain `$name` or `${name}`.
     variable: str | None = None
     numeric: bool = False
     # `"$@"` gives many words although it is quoted.
@@ -25,9 +25,10 @@ class Expansion:
     # A process substitution, which becomes the path of a pipe.
     pipe: bool = False
     script: Node | None = None
-    # Words inside it that are expanded, and those that are then evaluated as arithmetic.
+    # Words nested inside it. Bash expands both kinds, then evaluates those in `arithmetic`.
     words: list[Word] = field(default_factory=list)
     arithmetic: list[Word] = field(default_factory=list)
+    # The variable that `${name:=value}` assigns.
     assigns: str | None = None
 
 
@@ -40,7 +41,7 @@ class Word(NamedTuple):
 
     @property
     def bare(self) -> str | None:
-        """The text, if none of it is quoted or expanded: only then can it be a keyword."""
+        """The text, if none of it is quoted or expanded. Only such a word can be a keyword."""
         match self.parts:
             case (Text(value, False),):
                 return value
@@ -53,7 +54,7 @@ class Redirect:
     source: str
     operator: str
     target: Word
-    # A here-document's text, which is filled in at the end of the line.
+    # A here-document's text. The lexer fills it in when it reaches the end of the line.
     body: Word | None = None
 
 

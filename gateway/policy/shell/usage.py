@@ -1,4 +1,4 @@
-"""A command, or the words of a rule, sorted into flags and operands as its program would."""
+"""Parses a command, or the words of a rule, into flags and operands as its program would."""
 
 import re
 from collections import deque
@@ -16,8 +16,8 @@ from gateway.policy.shell.programs import (
     name_and_version,
 )
 
-# Begins a flag once for each program or subcommand that ended the flags before it, so that the
-# `-c` of `git switch -c` is not that of `git -c`.
+# A flag is prefixed with this once for each enclosing program or subcommand whose own flags have
+# ended. That keeps the `-c` of `git switch -c` distinct from that of `git -c`.
 LEVEL = ">"
 
 _BUNDLED = re.compile(r"[0-9]+|[A-Za-z]")
@@ -32,9 +32,9 @@ class Flag(NamedTuple):
     # Its synonyms.
     names: tuple[str, ...]
     value: Argument | None = None
-    # The starts of its name that the program may accept, where the tables cannot resolve them.
+    # For a flag that the tables do not list, the abbreviations that the program may accept.
     abbreviations: tuple[str, ...] = ()
-    # Whether it takes a value is not known, and the next word was taken for one.
+    # The flag is not listed, and `value` is a guess that it takes one.
     guessed: bool = False
 
 
@@ -55,15 +55,15 @@ class Usage:
 
 
 def read_usages(program: str, arguments: Sequence[Argument]) -> list[Usage]:
-    """One where unlisted flags are switches and, if it differs, one where they take values."""
-    plain = _Sorter(program, arguments, guessing=False)
-    usages = [plain.sort()]
+    """Parses with unlisted flags as switches and, if that could differ, as taking values."""
+    plain = _UsageParser(program, arguments, guessing=False)
+    usages = [plain.parse()]
     if plain.could_guess:
-        usages.append(_Sorter(program, arguments, guessing=True).sort())
+        usages.append(_UsageParser(program, arguments, guessing=True).parse())
     return usages
 
 
-class _Sorter:
+class _UsageParser:
     def __init__(self, program: str, arguments: Sequence[Argument], *, guessing: bool) -> None:
         self.could_guess = False
         self._guessing = guessing
@@ -73,7 +73,7 @@ class _Sorter:
         self._reads_flags = True
         self._start(self._usage.program)
 
-    def sort(self) -> Usage:
+    def parse(self) -> Usage:
         usage = self._usage
         while self._rest:
             word = self._rest.popleft()
@@ -163,7 +163,7 @@ class _Sorter:
         return True
 
     def _keyword(self, word: Argument) -> bool:
-        """`cargo +nightly` and `yarn workspace a` are global flags in all but looks."""
+        """Treats `+nightly` in `cargo +nightly`, and `yarn workspace a`, as global flags."""
         flags = self._syntax.flags
         if self._usage.operands or not (word.text in flags or word.head[:1] in flags):
             return False
@@ -234,7 +234,7 @@ class _Sorter:
         return self._guessing
 
     def _abbreviations(self, name: str) -> tuple[str, ...]:
-        """Not those that end at a hyphen: `--delete` is seldom short for `--delete-after`."""
+        """Omits those that end at a hyphen: `--delete` is seldom short for `--delete-after`."""
         if self._syntax.style != "getopt" or not re.fullmatch(r"--[a-z-]{4,40}", name):
             return ()
         starts = (name[:end] for end in range(5, len(name)) if name[end] != "-")

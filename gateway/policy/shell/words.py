@@ -9,23 +9,27 @@ from gateway.policy.shell.limits import Reading, Unreadable
 from gateway.policy.shell.syntax import Expansion, Node, Part, Text, Word
 
 
-class Context(NamedTuple):
-    """Where text stands. It ends at a character that is neither `plain` nor opens something."""
+class ScanContext(NamedTuple):
+    """How to scan text inside one kind of quoting.
+
+    Scanning stops at a character that does not match `plain` and is not in `opens`.
+    """
 
     plain: re.Pattern[str]
     quoted: bool
     opens: str
 
 
-UNQUOTED = Context(re.compile(r"""[^ \t\n;&|()<>\\'"$`]+"""), False, "\\'\"$`<>")
+UNQUOTED = ScanContext(re.compile(r"""[^ \t\n;&|()<>\\'"$`]+"""), False, "\\'\"$`<>")
 # Escapes stay as written: the text of an expanded here-document is only ever searched for code.
-HERE_DOCUMENT = Context(re.compile(r"(?>(?:[^\\$`]++|\\.?)+)", re.S), True, "$`")
-_DOUBLE_QUOTED = Context(re.compile(r'[^"\\$`]+'), True, "\\$`")
-_BRACED = Context(re.compile(r"""(?>(?:[^}\\'"$`<>]++|[<>](?![(\\]))+)"""), False, "\\'\"$`<>")
-# In `"${v:-'…'}"` a single quote hides a `}` but not a `$(…)`, so only harmless ones are read.
-_BRACED_QUOTED = Context(re.compile(r"""(?>(?:[^}\\'"$`]++|'[^}\\'"$`]*')+)"""), True, '\\"$`')
-_ARITHMETIC = Context(re.compile(r"""[^()\\'"$`]+"""), True, '\\"$`')
-_SUBSCRIPT = Context(re.compile(r"""[^][}\\'"$`]+"""), True, '"$`')
+HERE_DOCUMENT = ScanContext(re.compile(r"(?>(?:[^\\$`]++|\\.?)+)", re.S), True, "$`")
+_DOUBLE_QUOTED = ScanContext(re.compile(r'[^"\\$`]+'), True, "\\$`")
+_BRACED = ScanContext(re.compile(r"""(?>(?:[^}\\'"$`<>]++|[<>](?![(\\]))+)"""), False, "\\'\"$`<>")
+# In `"${v:-'…'}"`, single quotes protect a `}` but not a `$(…)`. So single-quoted text is accepted
+# only if it has no special character.
+_BRACED_QUOTED = ScanContext(re.compile(r"""(?>(?:[^}\\'"$`]++|'[^}\\'"$`]*')+)"""), True, '\\"$`')
+_ARITHMETIC = ScanContext(re.compile(r"""[^()\\'"$`]+"""), True, '\\"$`')
+_SUBSCRIPT = ScanContext(re.compile(r"""[^][}\\'"$`]+"""), True, '"$`')
 
 _PARAMETER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*|[0-9@*#?$!-]")
 _BRACED_PARAMETER = re.compile(r"([#!]?)([A-Za-z_][A-Za-z0-9_]*|[0-9]+|[@*#?$!-])")
@@ -63,13 +67,13 @@ class WordScanner(ABC):
             raise Unreadable(f"a closing {closer} is missing")
         self.position += len(closer)
 
-    def word(self, context: Context = UNQUOTED) -> Word:
+    def word(self, context: ScanContext = UNQUOTED) -> Word:
         start = self.position
         parts = self._parts(context)
         return Word(self.text[start : self.position], _joined(parts))
 
     def arithmetic(self) -> Word | None:
-        """Reads `((…))`. Gives None, and stays put, where they are two separate parentheses."""
+        """Reads `((…))`. Returns None, without advancing, if they are two separate parentheses."""
         start = self.position
         self.position += 2
         parts: list[Part] = []
@@ -88,7 +92,7 @@ class WordScanner(ABC):
             parts.append(Text(" ", True))
             self.position += 1
 
-    def _parts(self, context: Context) -> list[Part]:
+    def _parts(self, context: ScanContext) -> list[Part]:
         parts: list[Part] = []
         while True:
             self.reading.step()
@@ -101,7 +105,7 @@ class WordScanner(ABC):
                 return parts
             parts += self._opened(opener, context)
 
-    def _opened(self, opener: str, context: Context) -> list[Part]:
+    def _opened(self, opener: str, context: ScanContext) -> list[Part]:
         if opener == "\\":
             return self._escape(context.quoted)
         if opener == "'":
@@ -143,7 +147,7 @@ class WordScanner(ABC):
         except ValueError:
             return Expansion(quoted[0], quoted=True)
 
-    def _expansion(self, context: Context) -> Expansion | None:
+    def _expansion(self, context: ScanContext) -> Expansion | None:
         if self.at("`"):
             return Expansion(script=self._backticks(context))
         if self.at(("<(", ">(")):
@@ -167,13 +171,13 @@ class WordScanner(ABC):
             raise Unreadable("`$[…]` is not read; write `$((…))`")
         return None
 
-    def _backticks(self, context: Context) -> Node:
+    def _backticks(self, context: ScanContext) -> Node:
         found = self.take(_BACKTICKS)
         if not found:
             raise Unreadable("a closing ` is missing")
         self.reading.step(found[1].count("\\"))
         if '\\"' in found[1] and context is not UNQUOTED:
-            self.reading.doubt(found[1], "has escaped quotes in backticks; write `$(…)`")
+            self.reading.mark_opaque(found[1], "has escaped quotes in backticks; write `$(…)`")
         return self.script(re.sub(r"\\([$`\\])|\\\n", r"\1", found[1]))
 
     def _braced(self, quoted: bool) -> Expansion:
@@ -202,7 +206,9 @@ class WordScanner(ABC):
             or "$'" in rest.source * quoted
         ):
             source = self.text[start : self.position]
-            self.reading.doubt(source, "can run code held in a value; name the variable itself")
+            self.reading.mark_opaque(
+                source, "can run code held in a value; name the variable itself"
+            )
         expansion.many |= "@" in rest.source
         return expansion
 
@@ -223,7 +229,7 @@ def _parameter(name: str) -> Expansion:
 
 
 def _ansi_character(escape: re.Match[str]) -> str:
-    """Raises ValueError where the result depends on the locale, or cuts the word short."""
+    """Raises ValueError if the result depends on the locale, or is a NUL, which ends the word."""
     code = escape[1]
     if code in _ANSI_LETTERS:
         return _ANSI_LETTERS[code]

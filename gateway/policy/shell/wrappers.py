@@ -1,4 +1,4 @@
-"""Programs that run their arguments."""
+"""Wrappers: programs such as `sudo`, `xargs` and `bash -c`, which run their arguments."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -10,36 +10,37 @@ from gateway.policy.shell.options import Options, names, split_options
 from gateway.policy.shell.programs import name_and_version
 
 
-class Sight(Enum):
-    """How far allow rules see. Deny and ask rules always see both commands."""
+class AllowScope(Enum):
+    """Which command an allow rule must match. Deny and ask rules always apply to both."""
 
     # The inner command is judged as if it stood alone: `timeout 9 make`.
-    THROUGH = auto()
-    # The inner command passes if it only reads, or if a rule names the outer: `xargs -0 grep`.
-    READING = auto()
+    INNER = auto()
+    # The inner command is allowed if it is read-only, or if a rule names the outer:
+    # `xargs -0 grep`.
+    INNER_IF_READ_ONLY = auto()
     # Only the outer command can be allowed: `sudo make`.
     OUTER = auto()
 
 
 @dataclass(slots=True)
 class Wrapping:
-    sight: Sight
+    scope: AllowScope
     commands: list[list[Argument]] = field(default_factory=list)
     scripts: list[Argument] = field(default_factory=list)
     assignments: list[Argument] = field(default_factory=list)
     # Where the inner command starts, if not in the current directory.
     directory: Argument | None = None
-    # The outer command's own arguments, where it does something itself.
+    # The outer command's own arguments, if it also does work itself, as `find` does.
     own: list[Argument] | None = None
-    doubt: str | None = None
+    opaque_reason: str | None = None
 
 
 SHELLS = frozenset({"bash", "sh", "dash", "ash", "zsh", "ksh", "fish", "csh", "tcsh"})
-# Wildcard rules do not cover these, whose arguments can be any command.
+# A rule with a wildcard does not allow these, since their arguments can be any command.
 NEED_LITERAL_RULE = frozenset({"watch", "setsid", "ionice", "flock"})
 FIND_ACTIONS = frozenset({"-exec", "-execdir", "-ok", "-okdir"})
 
-_ELSEWHERE = Argument.of("…", [Piece(Kind.UNKNOWN, "…")])
+_UNKNOWN_DIRECTORY = Argument.of("…", [Piece(Kind.UNKNOWN, "…")])
 _FROM_INPUT = Argument.of("$ARGUMENTS", [Piece(Kind.WORDS, "$ARGUMENTS")])
 _UNCLEAR = "runs a command that depends on a variable; write it out"
 _FIND_SWITCH = re.compile(
@@ -47,31 +48,32 @@ _FIND_SWITCH = re.compile(
 )
 _STREAM = re.compile(r"^<\(|(^|/)(stdin|fd/+[0-9]+)$")
 _BASH_ONLY = re.compile(r"\[\[|(?<!\$)\(\(|\$['\"]|&>|\bfunction\b")
-# Each with its flags that take a value, and the number of operands before the command.
+# For each program: its scope, its flags that take a value, and how many operands precede the
+# command.
 _PREFIXES = {
-    "timeout": (Sight.THROUGH, "-k -s --kill-after --signal", 1),
-    "time": (Sight.THROUGH, "-f -o --format --output", 0),
-    "nice": (Sight.THROUGH, "-n --adjustment", 0),
-    "nohup": (Sight.THROUGH, "", 0),
-    "stdbuf": (Sight.THROUGH, "-i -o -e --input --output --error", 0),
-    "command": (Sight.THROUGH, "", 0),
-    "builtin": (Sight.THROUGH, "", 0),
-    "noglob": (Sight.THROUGH, "", 0),
-    "exec": (Sight.OUTER, "-a", 0),
-    "setsid": (Sight.OUTER, "", 0),
-    "ionice": (Sight.OUTER, "-c -n -p --class --classdata", 0),
-    "taskset": (Sight.OUTER, "", 1),
-    "chrt": (Sight.OUTER, "", 1),
-    "chroot": (Sight.OUTER, "--userspec --groups", 1),
-    "doas": (Sight.OUTER, "-u -C", 0),
-    "busybox": (Sight.OUTER, "", 0),
-    "nocorrect": (Sight.OUTER, "", 0),
-    "unbuffer": (Sight.OUTER, "", 0),
-    "fakeroot": (Sight.OUTER, "-i -s -l", 0),
-    "unshare": (Sight.OUTER, "-S -G -R -w", 0),
-    "strace": (Sight.OUTER, "-e -o -p -s -u -E -P -a", 0),
-    "ltrace": (Sight.OUTER, "-e -o -p -s -u", 0),
-    "xvfb-run": (Sight.OUTER, "-n -s -e -f --server-args", 0),
+    "timeout": (AllowScope.INNER, "-k -s --kill-after --signal", 1),
+    "time": (AllowScope.INNER, "-f -o --format --output", 0),
+    "nice": (AllowScope.INNER, "-n --adjustment", 0),
+    "nohup": (AllowScope.INNER, "", 0),
+    "stdbuf": (AllowScope.INNER, "-i -o -e --input --output --error", 0),
+    "command": (AllowScope.INNER, "", 0),
+    "builtin": (AllowScope.INNER, "", 0),
+    "noglob": (AllowScope.INNER, "", 0),
+    "exec": (AllowScope.OUTER, "-a", 0),
+    "setsid": (AllowScope.OUTER, "", 0),
+    "ionice": (AllowScope.OUTER, "-c -n -p --class --classdata", 0),
+    "taskset": (AllowScope.OUTER, "", 1),
+    "chrt": (AllowScope.OUTER, "", 1),
+    "chroot": (AllowScope.OUTER, "--userspec --groups", 1),
+    "doas": (AllowScope.OUTER, "-u -C", 0),
+    "busybox": (AllowScope.OUTER, "", 0),
+    "nocorrect": (AllowScope.OUTER, "", 0),
+    "unbuffer": (AllowScope.OUTER, "", 0),
+    "fakeroot": (AllowScope.OUTER, "-i -s -l", 0),
+    "unshare": (AllowScope.OUTER, "-S -G -R -w", 0),
+    "strace": (AllowScope.OUTER, "-e -o -p -s -u -E -P -a", 0),
+    "ltrace": (AllowScope.OUTER, "-e -o -p -s -u", 0),
+    "xvfb-run": (AllowScope.OUTER, "-n -s -e -f --server-args", 0),
 }
 _LAUNCHERS = names("""
     uv:run poetry:run pipenv:run pdm:run hatch:run pixi:run conda:run devbox:run bundle:exec
@@ -98,34 +100,38 @@ def unwrap(program: str, arguments: Sequence[Argument]) -> Wrapping | None:
 
 
 def _running(
-    sight: Sight, arguments: Sequence[Argument], command: list[Argument]
+    scope: AllowScope, arguments: Sequence[Argument], command: list[Argument]
 ) -> Wrapping | None:
-    """`command` is the end of `arguments`. What comes before it must not be able to shift it."""
+    """Wraps `command`, which is the tail of `arguments`.
+
+    The result is opaque if an earlier argument may expand to several, since that would change where
+    the command starts.
+    """
     if any(argument.spreads for argument in arguments[: len(arguments) - len(command)]):
-        return Wrapping(Sight.OUTER, [command] if command else [], doubt=_UNCLEAR)
-    return Wrapping(sight, [command]) if command else None
+        return Wrapping(AllowScope.OUTER, [command] if command else [], opaque_reason=_UNCLEAR)
+    return Wrapping(scope, [command]) if command else None
 
 
 def _prefix(program: str, arguments: Sequence[Argument]) -> Wrapping | None:
-    sight, valued, skipped = _PREFIXES[program]
+    scope, valued, skipped = _PREFIXES[program]
     options = split_options(arguments, valued, mixed=False)
     if program == "command" and options.has("-v -V"):
         return None
     if program == "time" and options.has("-o --output"):
-        sight = Sight.OUTER
-    return _running(sight, arguments, options.operands[skipped:])
+        scope = AllowScope.OUTER
+    return _running(scope, arguments, options.operands[skipped:])
 
 
 def _with_assignments(
-    sight: Sight, arguments: Sequence[Argument], options: Options
+    scope: AllowScope, arguments: Sequence[Argument], options: Options
 ) -> Wrapping | None:
     operands = options.operands
     count = next(
         (i for i, a in enumerate(operands) if "=" not in a.head and a.text != "-"), len(operands)
     )
     if any(operand.text == "-" for operand in operands[:count]):
-        sight = Sight.OUTER
-    if wrapping := _running(sight, arguments, operands[count:]):
+        scope = AllowScope.OUTER
+    if wrapping := _running(scope, arguments, operands[count:]):
         wrapping.assignments = [operand for operand in operands[:count] if operand.text != "-"]
     return wrapping
 
@@ -134,10 +140,14 @@ def _env(arguments: Sequence[Argument]) -> Wrapping | None:
     valued = "-u -C -S -a --unset --chdir --split-string --argv0"
     options = split_options(arguments, valued, mixed=False)
     if split := options.values("-S --split-string"):
-        doubt = "splits a string by rules of its own; write the command out"
-        return Wrapping(Sight.OUTER, scripts=[_line([*split, *options.operands])], doubt=doubt)
+        reason = "splits a string by rules of its own; write the command out"
+        return Wrapping(
+            AllowScope.OUTER,
+            scripts=[_line([*split, *options.operands])],
+            opaque_reason=reason,
+        )
     wrapping = _with_assignments(
-        Sight.OUTER if options.flags else Sight.THROUGH, arguments, options
+        AllowScope.OUTER if options.flags else AllowScope.INNER, arguments, options
     )
     if wrapping and (places := options.values("-C --chdir")):
         wrapping.directory = places[-1]
@@ -149,7 +159,7 @@ def _sudo(arguments: Sequence[Argument]) -> Wrapping | None:
     options = split_options(arguments, valued, mixed=False)
     if options.has("-s -i --shell") and not options.operands:
         return _shell("sh", [])
-    return _with_assignments(Sight.OUTER, arguments, options)
+    return _with_assignments(AllowScope.OUTER, arguments, options)
 
 
 def _shell(program: str, arguments: Sequence[Argument]) -> Wrapping | None:
@@ -169,15 +179,17 @@ def _shell(program: str, arguments: Sequence[Argument]) -> Wrapping | None:
         plain &= all(a.text in ("pipefail", "errexit", "nounset", "xtrace") for a in rest[:values])
         del rest[:values]
     if "c" in letters and rest:
-        sight = Sight.THROUGH if plain and set(letters) <= set("cleuxvo") else Sight.OUTER
-        wrapping = Wrapping(sight, scripts=rest[:1])
+        scope = AllowScope.INNER if plain and set(letters) <= set("cleuxvo") else AllowScope.OUTER
+        wrapping = Wrapping(scope, scripts=rest[:1])
         if program != "bash" and _BASH_ONLY.search(rest[0].text):
-            wrapping.doubt = "uses syntax that shells read differently; run it with bash"
+            wrapping.opaque_reason = "uses syntax that shells read differently; run it with bash"
         return wrapping
     if "s" in letters or not rest or _is_stream(rest[0]):
-        return Wrapping(Sight.OUTER, doubt="runs whatever it is fed; run the commands themselves")
+        return Wrapping(
+            AllowScope.OUTER, opaque_reason="runs whatever it is fed; run the commands themselves"
+        )
     if len(rest) > 1 and rest[0].has(Kind.UNKNOWN) and rest[0].may_be_any_option:
-        return Wrapping(Sight.OUTER, doubt=_UNCLEAR)
+        return Wrapping(AllowScope.OUTER, opaque_reason=_UNCLEAR)
     return None
 
 
@@ -188,7 +200,9 @@ def _is_stream(file: Argument) -> bool:
 def _source(arguments: Sequence[Argument]) -> Wrapping | None:
     files = split_options(arguments, mixed=False).operands
     if files and (_is_stream(files[0]) or files[0].has(Kind.UNKNOWN)):
-        return Wrapping(Sight.OUTER, doubt="runs text that cannot be seen; name a file")
+        return Wrapping(
+            AllowScope.OUTER, opaque_reason="runs text that cannot be seen; name a file"
+        )
     return None
 
 
@@ -201,15 +215,15 @@ def _xargs(arguments: Sequence[Argument]) -> Wrapping | None:
     if options.has("-I -i --replace"):
         marker = (options.values("-I -i --replace") or [Argument.literal("{}")])[-1]
         if not (marker.known and marker.text):
-            return Wrapping(Sight.OUTER, [command], doubt=_UNCLEAR)
+            return Wrapping(AllowScope.OUTER, [command], opaque_reason=_UNCLEAR)
         command = [_filled(argument, marker.text, Kind.UNKNOWN) for argument in command]
     else:
         command = [*command, _FROM_INPUT]
-    sight = Sight.READING if options.flags else Sight.THROUGH
+    scope = AllowScope.INNER_IF_READ_ONLY if options.flags else AllowScope.INNER
     if options.has("-a --arg-file --process-slot-var"):
-        sight = Sight.OUTER
+        scope = AllowScope.OUTER
     shifts = any(value.spreads for _, value in options.flags if value)
-    return Wrapping(sight, [command], doubt=_UNCLEAR if shifts else None)
+    return Wrapping(scope, [command], opaque_reason=_UNCLEAR if shifts else None)
 
 
 def prints_only_paths(pipeline: str) -> bool:
@@ -218,7 +232,7 @@ def prints_only_paths(pipeline: str) -> bool:
 
 
 def as_path(argument: Argument) -> Argument:
-    """The argument, if what `xargs` fills in is a path."""
+    """The argument, given that what `xargs` substitutes into it is a path and so not a flag."""
     filled = (*_FROM_INPUT.pieces, Piece(Kind.UNKNOWN, "{}"))
     if argument.known or (argument.has(Kind.WORDS) and argument is not _FROM_INPUT):
         return argument
@@ -227,7 +241,7 @@ def as_path(argument: Argument) -> Argument:
 
 
 def _find(arguments: Sequence[Argument]) -> Wrapping | None:
-    wrapping = Wrapping(Sight.READING)
+    wrapping = Wrapping(AllowScope.INNER_IF_READ_ONLY)
     own: list[Argument] = []
     rest = iter(arguments)
     for argument in rest:
@@ -235,16 +249,16 @@ def _find(arguments: Sequence[Argument]) -> Wrapping | None:
             own.append(argument)
             continue
         if argument.text.endswith("dir"):
-            wrapping.directory = _ELSEWHERE
+            wrapping.directory = _UNKNOWN_DIRECTORY
         # In `-name -exec`, the action is a value, and what follows is find's own.
         if own and own[-1].text.startswith("-") and not _FIND_SWITCH.fullmatch(own[-1].text):
-            wrapping.sight = Sight.OUTER
+            wrapping.scope = AllowScope.OUTER
         command: list[Argument] = []
         for word in rest:
             if word.text == ";" or (word.text == "+" and command and "{}" in command[-1].text):
                 break
             if word.may_be_any_option and word.has(Kind.UNKNOWN, Kind.WORDS):
-                wrapping.sight = Sight.OUTER  # It may be the `;` that ends the command.
+                wrapping.scope = AllowScope.OUTER  # It may be the `;` that ends the command.
             command.append(_filled(word, "{}", Kind.PATH))
         else:
             word = argument
@@ -272,7 +286,9 @@ def _line(words: Sequence[Argument]) -> Argument:
 
 
 def _scripts(*scripts: Argument) -> Wrapping | None:
-    return Wrapping(Sight.OUTER, scripts=list(scripts)) if any(s.text for s in scripts) else None
+    return (
+        Wrapping(AllowScope.OUTER, scripts=list(scripts)) if any(s.text for s in scripts) else None
+    )
 
 
 def _eval(arguments: Sequence[Argument]) -> Wrapping | None:
@@ -287,7 +303,7 @@ def _trap(arguments: Sequence[Argument]) -> Wrapping | None:
 def _watch(arguments: Sequence[Argument]) -> Wrapping | None:
     options = split_options(arguments, "-n -q --interval --equexit", mixed=False)
     if options.has("-x --exec"):
-        return _running(Sight.OUTER, arguments, options.operands)
+        return _running(AllowScope.OUTER, arguments, options.operands)
     return _scripts(_line(options.operands))
 
 
@@ -296,7 +312,7 @@ def _flock(arguments: Sequence[Argument]) -> Wrapping | None:
     command = split_options(arguments, valued, mixed=False).operands[1:]
     if command and command[0].text in ("-c", "--command"):
         return _scripts(*command[1:2])
-    return _running(Sight.OUTER, arguments, command)
+    return _running(AllowScope.OUTER, arguments, command)
 
 
 def _dash_c(arguments: Sequence[Argument]) -> Wrapping | None:
@@ -306,17 +322,17 @@ def _dash_c(arguments: Sequence[Argument]) -> Wrapping | None:
 
 def _parallel(arguments: Sequence[Argument]) -> Wrapping:
     words = split_options(arguments, "-j -n -N -I -a -P --jobs", mixed=False).operands
-    doubt = "builds commands from its input; use a loop or xargs"
-    return Wrapping(Sight.OUTER, scripts=[_line(words)], doubt=doubt)
+    reason = "builds commands from its input; use a loop or xargs"
+    return Wrapping(AllowScope.OUTER, scripts=[_line(words)], opaque_reason=reason)
 
 
 def _launcher(arguments: Sequence[Argument]) -> Wrapping | None:
     command = split_options(arguments, _LAUNCHER_VALUED, mixed=False).operands
-    return Wrapping(Sight.OUTER, [command]) if command and command[0].known else None
+    return Wrapping(AllowScope.OUTER, [command]) if command and command[0].known else None
 
 
 def _python(arguments: Sequence[Argument]) -> Wrapping | None:
-    """What follows `-m module` is the module's own."""
+    """Treats `python -m module …` as a wrapper that runs `module …`."""
     for count in range(1, min(len(arguments), 8) + 1):
         options = split_options(arguments[:count], "-c -m -W -X", mixed=False)
         if options.operands or options.has("-c"):
@@ -324,16 +340,18 @@ def _python(arguments: Sequence[Argument]) -> Wrapping | None:
         if modules := options.values("-m"):
             module = Argument.literal(modules[0].text)
             return (
-                Wrapping(Sight.OUTER, [[module, *arguments[count:]]]) if modules[0].known else None
+                Wrapping(AllowScope.OUTER, [[module, *arguments[count:]]])
+                if modules[0].known
+                else None
             )
     return None
 
 
 def unwrap_git(arguments: Sequence[Argument]) -> Wrapping | None:
-    """For the arguments from the subcommand on."""
+    """Like `unwrap`, for git. `arguments` start at the subcommand."""
     match [argument.text for argument in arguments[:2]]:
         case ["bisect", "run"]:
-            return _running(Sight.OUTER, [], list(arguments[2:]))
+            return _running(AllowScope.OUTER, [], list(arguments[2:]))
         case ["submodule", "foreach"]:
             return _eval(arguments[2:])
         case ["rebase", _]:
