@@ -1,4 +1,4 @@
-"""Host patterns. They are tried on `host:port`, or on `host:` when no port is named."""
+"""Host patterns. They are matched against `host:port`, or `host:` when there is no port."""
 
 from gateway.core.hosts import join_host_port, split_host_port
 from gateway.policy.rules.index import GAP, Pattern, wildcard_pattern
@@ -20,7 +20,7 @@ def domain_pattern(text: str) -> Pattern:
     except ValueError:
         raise ValueError("write a host such as example.com, *.example.com or [::1]:8080") from None
     name = _name_pattern(join_host_port(host, None).replace(_STAND_IN, "*"))
-    return Pattern(f"^{name.regex}:{port or '[0-9]*'}$", f"{name.outline}:{port or GAP}")
+    return Pattern(f"^{name.regex}:{port or '[0-9]*'}$", f"{name.template}:{port or GAP}")
 
 
 def _name_pattern(name: str) -> Pattern:
@@ -28,5 +28,5 @@ def _name_pattern(name: str) -> Pattern:
         return Pattern(".+", GAP)
     if name.startswith("*."):
         rest = wildcard_pattern(name[1:], "[^.]*")
-        return Pattern(f".+{rest.regex}", GAP + rest.outline)
+        return Pattern(f".+{rest.regex}", GAP + rest.template)
     return wildcard_pattern(name, "[^.]*")

@@ -20,7 +20,7 @@ from gateway.policy.rules.paths import PathGlob, read_globs
 MAX_RULE_CHARACTERS = 20_000
 
 # What a rule is matched against: "tool", "command", "read", "edit", "host", "proxy" (a host that
-# only the shell may reach), or the name of a tool such as Grep, for the paths that it reads.
+# only the shell may reach), or a tool's name such as "Grep" (the paths that this tool reads).
 Subject = str
 
 # Rules such as `Grep(src/**)` apply to that tool alone, and `Read(src/**)` to all that read.
@@ -47,30 +47,32 @@ class Rule:
     patterns: tuple[Pattern, ...] = ()
     globs: tuple[PathGlob, ...] = ()
     # The `!` rules that follow it in its list.
-    carvings: tuple[PathGlob, ...] = ()
+    negations: tuple[PathGlob, ...] = ()
     # The input field that `Tool(param:value)` looks at.
     parameter: str | None = None
-    # The standing approval that gave it, whose specifier may be literal text.
+    # The standing approval that the rule came from. With `literal`, its specifier is plain text.
     grant_id: str | None = None
     literal: bool = False
 
     @property
-    def carves(self) -> bool:
+    def is_negation(self) -> bool:
         return bool(self.globs) and (self.specifier or "").startswith("!")
 
     def names_whole(self, tool: str) -> bool:
         return self.specifier is None and bool(re.match(self.patterns[0].regex, tool))
 
     def exceptions(self, glob: PathGlob) -> tuple[str, ...]:
-        return tuple(each.exactly().regex for each in self.carvings if glob.is_reopened_by(each))
+        """Regexes for the paths that later `!` rules exclude from `glob`."""
+        return tuple(each.exactly().regex for each in self.negations if glob.is_reopened_by(each))
 
 
 def read_rule(text: str, source: str, *, restricts: bool) -> Rule:
-    """A deny or ask rule `restricts`. Raises ValueError with the cause and the cure."""
+    """`restricts` means a deny or ask rule. Raises ValueError, with the cause and a fix."""
     text = text.strip()
     named = re.match(r"\w+(?=\(.*\)\Z)", text, re.ASCII | re.DOTALL)
     if named and named[0] not in _PATH_TOOLS and is_foreign_tool(named[0]):
-        # What is in the parentheses follows another program's grammar, and matches no call here.
+        # A rule for a tool that Callgate lacks. Its specifier has another program's grammar, and
+        # matches no call here.
         _require_one_rule(text)
         return Rule(text, source, "tool", text[named.end() + 1 : -1], (literal_name(text),))
     tool, specifier = _split(text, restricts)
@@ -94,16 +96,16 @@ def read_rule(text: str, source: str, *, restricts: bool) -> Rule:
     return replace(rule, patterns=(name_pattern(tool, specifier, restricts=restricts),))
 
 
-def apply_carvings(rules: Sequence[Rule]) -> tuple[Rule, ...]:
-    """Folds each `!` rule of one list into the rules before it."""
+def apply_negations(rules: Sequence[Rule]) -> tuple[Rule, ...]:
+    """Removes the `!` rules from one list, and attaches each to the rules before it."""
     kept: list[Rule] = []
     later: dict[Subject, tuple[PathGlob, ...]] = {}
     for rule in reversed(rules):
-        carvings = later.get(rule.subject, ())
-        if rule.carves:
-            later[rule.subject] = carvings + rule.globs
+        negations = later.get(rule.subject, ())
+        if rule.is_negation:
+            later[rule.subject] = negations + rule.globs
         else:
-            kept.append(replace(rule, carvings=carvings) if carvings else rule)
+            kept.append(replace(rule, negations=negations) if negations else rule)
     return tuple(reversed(kept))
 
 
@@ -111,7 +113,7 @@ def _split(text: str, restricts: bool) -> tuple[str, str | None]:
     if len(text) > MAX_RULE_CHARACTERS:
         raise ValueError(f"it is longer than {MAX_RULE_CHARACTERS:,} characters")
     if not text.replace("\n", "").replace("\t", "").isprintable():
-        raise ValueError("it holds an invisible character; type it again")
+        raise ValueError("it contains an invisible character; type it again")
     parsed = _RULE.fullmatch(text)
     if not parsed:
         unclosed = "(" in text and not text.endswith(")")
@@ -172,8 +174,8 @@ def _host_rule(rule: Rule, specifier: str) -> Rule:
 def _path_rule(rule: Rule, specifier: str, restricts: bool) -> Rule:
     if specifier.startswith("!"):
         if not restricts:
-            raise ValueError("only a deny or ask list can hold a ! rule")
+            raise ValueError("a ! rule is valid only in a deny or ask list")
         return replace(rule, globs=read_globs(specifier[1:], restricts=False))
     if specifier.endswith(":*"):
-        raise ValueError("a path does not end in :*; write folder/** for all that is in a folder")
+        raise ValueError("a path cannot end in :*; write folder/** for everything in a folder")
     return replace(rule, globs=read_globs(specifier, restricts=restricts))

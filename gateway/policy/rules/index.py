@@ -1,6 +1,7 @@
-"""Files patterns under a word that any match must hold, so Rego tries a few and not all.
+"""Indexes patterns by a word that every match must contain, so Rego tries only a few of them.
 
-`policies/rules.rego` reads this shape.
+A pattern with no such word, or only common ones, is indexed by a literal substring (a piece).
+`policies/rules.rego` reads the index.
 """
 
 import re
@@ -10,19 +11,19 @@ from dataclasses import dataclass
 
 from gateway.core.values import JsonObject
 
-# Stands for a wildcard in a pattern's outline. No rule may hold it.
+# Stands for a wildcard in a pattern's template. No rule may contain it.
 GAP = "\0"
 _WHOLE_WORD = re.compile(r"(?<![A-Za-z0-9\0])[A-Za-z0-9]+(?![A-Za-z0-9\0])")
-# A word shared by more patterns than this tells too few of them apart.
-_CROWD = 8
+# A word that more patterns share is too common to be a useful key.
+_MAX_PATTERNS_PER_WORD = 8
 
 
 @dataclass(frozen=True, slots=True)
 class Pattern:
-    """`outline` is the literal text of `regex`, with a GAP for each wildcard."""
+    """`template` is the literal text of `regex`, with a GAP for each wildcard."""
 
     regex: str
-    outline: str
+    template: str
 
 
 def wildcard_pattern(text: str, wildcard: str) -> Pattern:
@@ -33,7 +34,7 @@ def wildcard_pattern(text: str, wildcard: str) -> Pattern:
 
 def build_index(entries: Sequence[tuple[Pattern, JsonObject]]) -> JsonObject:
     """Each entry is a pattern and what Rego should report when it matches."""
-    words = [set(_WHOLE_WORD.findall(pattern.outline)) for pattern, _ in entries]
+    words = [set(_WHOLE_WORD.findall(pattern.template)) for pattern, _ in entries]
     word_counts = Counter(word for found in words for word in found)
     piece_counts = Counter(piece for pattern, _ in entries for piece in _pieces(pattern))
     by_word: dict[str, list[JsonObject]] = {}
@@ -41,7 +42,7 @@ def build_index(entries: Sequence[tuple[Pattern, JsonObject]]) -> JsonObject:
     for (pattern, citation), found in zip(entries, words, strict=True):
         entry = {"regex": pattern.regex, **citation}
         word = _rarest(found, word_counts)
-        if word and word_counts[word] <= _CROWD:
+        if word and word_counts[word] <= _MAX_PATTERNS_PER_WORD:
             by_word.setdefault(word, []).append(entry)
         else:
             by_piece.setdefault(_rarest(_pieces(pattern), piece_counts), []).append(entry)
@@ -56,7 +57,7 @@ def build_index(entries: Sequence[tuple[Pattern, JsonObject]]) -> JsonObject:
 
 
 def _pieces(pattern: Pattern) -> set[str]:
-    return {piece.strip("/") for piece in pattern.outline.split(GAP)} - {""}
+    return {piece.strip("/") for piece in pattern.template.split(GAP)} - {""}
 
 
 def _rarest(choices: set[str], counts: Counter[str]) -> str:

@@ -1,4 +1,4 @@
-"""Lists of rules as the data that `policies/rules.rego` matches calls against."""
+"""Compiles lists of rules into the data that `policies/rules.rego` matches calls against."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -13,8 +13,8 @@ from gateway.policy.rules.paths import PathGlob, as_on_host, seen_from_sandbox
 from gateway.policy.shell import index_command_rules
 
 Effect = Literal["deny", "ask", "allow"]
-# The index that an entry goes in, what it matches, and what it does not match after all.
-_Filing = tuple[str, Pattern, tuple[str, ...]]
+# The name of the index, the pattern, and regexes for the exceptions that `!` rules make.
+_IndexEntry = tuple[str, Pattern, tuple[str, ...]]
 
 _WORKSPACE = PathGlob(WORKSPACE_ROOT, ()).and_below()
 _EVERYWHERE = PathGlob("/", ()).and_below()
@@ -29,13 +29,14 @@ def compile_lists(lists: Mapping[Effect, Sequence[Rule]], host_folder: Path | No
         document[effect] = _indexes(numbered, effect, host_folder)
         commands = [rule_id for rule_id, rule in numbered.items() if rule.subject == "command"]
         if commands and effect != "allow":
-            # Opaque shell text could hide any of them, and its ask cites one.
+            # Opaque shell text could hide a match for any of these rules, so it needs approval. The
+            # reason cites this one.
             document.setdefault("first_command_restriction", commands[0])
     return document
 
 
 def globs_in_sandbox(rule: Rule, host_folder: Path | None) -> Iterator[PathGlob]:
-    """A rule that names a bound workspace's file by its host path means that file."""
+    """The rule's globs, plus the /workspace form of any that names the workspace's host path."""
     for glob in rule.globs:
         yield glob
         if host_folder and (translated := seen_from_sandbox(glob, host_folder)):
@@ -43,7 +44,7 @@ def globs_in_sandbox(rule: Rule, host_folder: Path | None) -> Iterator[PathGlob]
 
 
 def with_host_readings(rule: Rule, folders: Sequence[Path]) -> Rule:
-    """A deny or ask rule also binds the mounted files that it would name on the host."""
+    """Extends a deny or ask rule to the mounted files that it names if read as a host path."""
     readings = (as_on_host(glob, Path.home(), folders) for glob in rule.globs)
     return replace(rule, globs=(*rule.globs, *filter(None, readings))) if rule.globs else rule
 
@@ -59,16 +60,16 @@ def _indexes(rules: Mapping[str, Rule], effect: Effect, host_folder: Path | None
     for rule_id, rule in rules.items():
         if rule.subject == "command" and rule.specifier:
             commands.append((rule_id, rule.specifier, rule.literal))
-        for index, pattern, exceptions in _filings(rule, effect, host_folder):
-            carved = {"except": "|".join(exceptions)} if exceptions else {}
-            entries.setdefault(index, []).append((pattern, {"id": rule_id, **carved}))
+        for index, pattern, exceptions in _index_entries(rule, effect, host_folder):
+            excepted = {"except": "|".join(exceptions)} if exceptions else {}
+            entries.setdefault(index, []).append((pattern, {"id": rule_id, **excepted}))
     indexes = {name: build_index(found) for name, found in entries.items()}
     if commands:
         indexes["command"] = index_command_rules(commands, restricts=effect != "allow")
     return indexes
 
 
-def _filings(rule: Rule, effect: Effect, host_folder: Path | None) -> Iterator[_Filing]:
+def _index_entries(rule: Rule, effect: Effect, host_folder: Path | None) -> Iterator[_IndexEntry]:
     for pattern in rule.patterns:
         yield rule.subject, pattern, ()
     for glob in globs_in_sandbox(rule, host_folder):
@@ -76,7 +77,7 @@ def _filings(rule: Rule, effect: Effect, host_folder: Path | None) -> Iterator[_
         yield rule.subject, pattern, rule.exceptions(glob)
         if rule.subject == "read" and effect == "deny":
             yield "edit", pattern, rule.exceptions(glob)
-    # A rule about all editing, or all reading, holds for the paths that a command names too.
+    # A bare `Edit` or `Read` rule also applies to the paths that a shell command names.
     if rule.names_whole("Edit"):
         yield "edit", _EVERYWHERE if effect == "allow" else _WORKSPACE, ()
     if rule.names_whole("Read") and effect != "allow":

@@ -1,6 +1,7 @@
 """Rules about a tool as a whole: `Tool`, `mcp__server__*` and `Tool(param:value)`.
 
-They are tried on a call's names: `Tool`, and `Tool(param:value)` for each scalar of its input.
+They are matched against a call's names: `Tool`, and `Tool(param:value)` for each scalar in its
+input.
 """
 
 import re
@@ -10,11 +11,12 @@ from gateway.core.tools.builtin import TOOLS
 from gateway.core.tools.call import UPSTREAM_PREFIX
 from gateway.policy.rules.index import GAP, Pattern, wildcard_pattern
 
-# What model providers accept. A longer name, or one that would clash, ends in `_` and a hash.
+# The longest tool name that model providers accept. An upstream tool's name that is longer, or that
+# would clash with another, is cut and given `_` and a hash.
 MAX_OUTSIDE_NAME = 64
 KEPT_BEFORE_HASH = 55
 
-# Tools of Claude Code's that people's settings name. A rule about one is no misspelling.
+# Claude Code's tools that appear in people's settings. A rule that names one is not a typo.
 _FOREIGN_TOOLS = frozenset(
     re.findall(
         r"\w+",
@@ -24,7 +26,7 @@ _FOREIGN_TOOLS = frozenset(
         TaskGet TaskList TaskOutput TaskStop TaskUpdate TodoRead TodoWrite ToolSearch WebSearch""",
     )
 )
-_OUTSIDE_MISTYPED = re.compile(r"(?i)mcp[_.-]")
+_MISTYPED_MCP_PREFIX = re.compile(r"(?i)mcp[_.-]")
 _OTHER_NAMES = {name: tool for tool, spec in TOOLS.items() for name in spec.other_names.split()}
 
 
@@ -33,8 +35,8 @@ def is_own_tool(name: str) -> bool:
 
 
 def is_foreign_tool(name: str) -> bool:
-    """One that we lack, as opposed to a mistyped name for one that we have."""
-    if is_own_tool(name) or _OUTSIDE_MISTYPED.match(name):
+    """Whether it names a tool that Callgate lacks, and is not a typo for one that it has."""
+    if is_own_tool(name) or _MISTYPED_MCP_PREFIX.match(name):
         return False
     if letters(name) in map(letters, _FOREIGN_TOOLS.difference(TOOLS)):
         return True
@@ -47,7 +49,7 @@ def check_tool_name(name: str, *, restricts: bool) -> None:
         raise ValueError("an allow rule may use * in a tool's name only after mcp__<server>__")
     if is_own_tool(name) or is_foreign_tool(name):
         return
-    if _OUTSIDE_MISTYPED.match(name):
+    if _MISTYPED_MCP_PREFIX.match(name):
         raise ValueError("an MCP tool is named mcp__<server>__<tool>")
     if meant := _meant(name):
         raise ValueError(f"there is no tool {name}; did you mean {meant}?")
@@ -59,9 +61,9 @@ def tool_meant_by(name: str) -> str | None:
 
 
 def _meant(name: str) -> str | None:
-    """Our tool, if the name is a slip of the finger away from it."""
+    """The built-in tool for which the name is an alias or a likely typo."""
     plain = letters(name)
-    # A long name shares most of its letters with many that are no misspelling of it.
+    # Long names resemble each other by chance more often, so they need a closer match.
     cutoff = 0.75 if len(plain) < 7 else 0.85
     return _OTHER_NAMES.get(plain) or near_miss(name, TOOLS, cutoff)
 
@@ -72,7 +74,7 @@ def name_pattern(tool: str, specifier: str | None = None, *, restricts: bool) ->
     whole_server = tool.startswith(UPSTREAM_PREFIX) and tool.count("__") == 1
     regex = f"{name.regex}(?:__[^(]*)?" if whole_server else name.regex
     if specifier is None:
-        return Pattern(f"^{regex}$", name.outline)
+        return Pattern(f"^{regex}$", name.template)
     # As for commands, a trailing `:*` or ` *` also matches the text alone.
     stem = re.sub(r"[: ]\*$", "", specifier)
     inside = wildcard_pattern(stem, ".*")
@@ -80,12 +82,12 @@ def name_pattern(tool: str, specifier: str | None = None, *, restricts: bool) ->
     if re.fullmatch(r"[\w-]+:-?\d+", specifier):
         # To a server, 7.0 is 7.
         tail = r"(?:\.0)?"
-    outline = f"{name.outline}{GAP if whole_server else ''}({inside.outline}"
-    return Pattern(rf"(?s)^{regex}\({inside.regex}{tail}\)$", outline)
+    template = f"{name.template}{GAP if whole_server else ''}({inside.template}"
+    return Pattern(rf"(?s)^{regex}\({inside.regex}{tail}\)$", template)
 
 
 def _as_listed(tool: str) -> Pattern:
-    """A rule may use the server's own name for a tool that the gateway has had to rename."""
+    """Matches an upstream tool that the gateway renamed, given its original name."""
     plain = tool.replace(".", "_")
     name = wildcard_pattern(plain, "[^(]*")
     if "*" in tool or (plain == tool and len(tool) <= MAX_OUTSIDE_NAME):

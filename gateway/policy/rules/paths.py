@@ -11,7 +11,7 @@ from gateway.core.path_pattern import PathPattern
 from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT
 from gateway.policy.rules.index import GAP, Pattern
 
-# Python's regexes backtrack, and the mounts try these on every file of a workspace.
+# Python's regexes backtrack, and the mount scan tries these patterns on every file in a workspace.
 MAX_WILDCARDS = 4
 MAX_ALTERNATIVES = 64
 
@@ -26,11 +26,14 @@ _ANY_FOLDERS = "(?:/.*)?"
 
 @dataclass(frozen=True, slots=True)
 class PathGlob:
-    """`names` are globs for each step down from the literal folder `base`; `**` is any number."""
+    """A glob below the literal folder `base`.
+
+    `names` has one glob for each path segment, and `**` matches any number of segments.
+    """
 
     base: str
     names: tuple[str, ...]
-    # Written with no `/`, `//` or `~/` in front, so a later `!` rule may carve from it.
+    # Written with no `/`, `//` or `~/` in front, so a later `!` rule may make exceptions to it.
     relative: bool = False
     wildcard: bool = False
     # Written as `folder/` or `folder/**`.
@@ -38,44 +41,46 @@ class PathGlob:
 
     def exactly(self) -> Pattern:
         """Matches what the glob names, and nothing below it."""
-        steps = [_step(name) for name in self.names]
-        regex = re.escape(self.base.rstrip("/")) + "".join(step.regex for step in steps)
-        return Pattern(f"(?s)^{regex}$", "/".join(step.outline for step in steps) or self.base)
+        segments = [_segment(name) for name in self.names]
+        regex = re.escape(self.base.rstrip("/")) + "".join(each.regex for each in segments)
+        return Pattern(f"(?s)^{regex}$", "/".join(each.template for each in segments) or self.base)
 
     def and_below(self) -> Pattern:
         """Matches what the glob names and all that is in it; for `folder/**`, the folder too."""
         pattern = self._folder().exactly()
-        return Pattern(f"{pattern.regex[:-1]}{_ANY_FOLDERS}$", pattern.outline)
+        return Pattern(f"{pattern.regex[:-1]}{_ANY_FOLDERS}$", pattern.template)
 
     def when_allowing(self) -> Pattern:
-        """`src/*` stops at one level, though gitignore would go on into the folders there."""
-        one_level = self.names and not self.whole_folder and GAP in _step(self.names[-1]).outline
+        """The pattern for an allow rule. Unlike in gitignore, `src/*` matches one level only."""
+        one_level = (
+            self.names and not self.whole_folder and GAP in _segment(self.names[-1]).template
+        )
         return self.exactly() if one_level else self.and_below()
 
     def restricting(self, rule: str, exceptions: tuple[str, ...]) -> PathPattern:
-        """What a deny or ask rule matches."""
+        """The pattern for a deny or ask rule, in the form that the mounts and the runner use."""
         root = posixpath.join(self.base, *self._literal_names())
         return PathPattern(rule, self.and_below().regex, exceptions, (), root, self.wildcard)
 
-    def is_reopened_by(self, carving: "PathGlob") -> bool:
+    def is_reopened_by(self, negation: "PathGlob") -> bool:
         """As in gitignore, nothing can be reopened inside a folder that is blocked as a whole."""
-        if not self.relative or self.whole_folder or not self.names or not carving.names:
+        if not self.relative or self.whole_folder or not self.names or not negation.names:
             return False
-        last = _step(self.names[-1]).outline
-        return GAP in last or bool(re.fullmatch(_step(carving.names[-1]).regex, f"/{last}"))
+        last = _segment(self.names[-1]).template
+        return GAP in last or bool(re.fullmatch(_segment(negation.names[-1]).regex, f"/{last}"))
 
     def _folder(self) -> "PathGlob":
         return PathGlob(self.base, self.names[:-1]) if self.names[-1:] == ("**",) else self
 
     def _literal_names(self) -> Iterator[str]:
         for name in self.names:
-            if GAP in (outline := _step(name).outline):
+            if GAP in (template := _segment(name).template):
                 return
-            yield outline
+            yield template
 
 
 def read_globs(specifier: str, *, restricts: bool) -> tuple[PathGlob, ...]:
-    """Where text can be read two ways, a rule that `restricts` gets both. Raises ValueError."""
+    """Ambiguous text gives a glob for each reading if the rule `restricts`. Raises ValueError."""
     if restricts:
         specifier = _checked(specifier)
     if re.search(r"\\[A-Za-z0-9]|\\$", specifier):
@@ -101,20 +106,20 @@ def seen_from_sandbox(glob: PathGlob, host_folder: PurePath) -> PathGlob | None:
         # `//home/**` is about the rest of that folder: binding a workspace there opens it.
         if names[:1] == ("**",) and len(names) > 1:
             break
-        if names in ((), ("**",)) or not re.fullmatch(_step(names[0]).regex, f"/{parent}"):
+        if names in ((), ("**",)) or not re.fullmatch(_segment(names[0]).regex, f"/{parent}"):
             return None
         names = names[1:]
     return PathGlob(WORKSPACE_ROOT, names, wildcard=glob.wildcard, whole_folder=glob.whole_folder)
 
 
 def as_on_host(glob: PathGlob, home: PurePath, folders: Sequence[PurePath]) -> PathGlob | None:
-    """`~/project/x` or `/home/ann/project/x`, read as a path in one of these host folders."""
+    """Rereads `~/project/x` or `/home/ann/project/x` as a host path, if it is in `folders`."""
     if glob.relative or glob.base == "/":
         return None
     names = (*map(escape_glob, home.parts[1:] if glob.base == SANDBOX_HOME else ()), *glob.names)
     absolute = PathGlob("/", names, wildcard=glob.wildcard, whole_folder=glob.whole_folder)
-    # `/*.pem` and `/**/x` mean the workspace's own top, not a way through the host's.
-    plausible = glob.base == SANDBOX_HOME or not (names and GAP in _step(names[0]).outline)
+    # `/*.pem` and `/**/x` start at the workspace's root, and are not meant as host paths.
+    plausible = glob.base == SANDBOX_HOME or not (names and GAP in _segment(names[0]).template)
     inside = plausible and any(seen_from_sandbox(absolute, folder) for folder in folders)
     return absolute if inside else None
 
@@ -136,17 +141,18 @@ def escape_glob(text: str) -> str:
 
 
 def _checked(specifier: str) -> str:
-    """Raises ValueError for text that is plainly no glob, and so would deny nothing."""
+    """Raises ValueError for a regular expression, which as a glob would deny nothing."""
     if _REGULAR_EXPRESSION.search(specifier):
         raise ValueError("a path is a glob such as *.pem, not a regular expression")
     if _DRIVE.match(specifier):
-        # A path of another machine: it names nothing here, and is no mistake.
+        # A Windows path from another machine's settings. It matches nothing here, but is not an
+        # error.
         return specifier.replace("\\", "/")
     return specifier
 
 
 def _other_readings(text: str) -> Iterator[str]:
-    """Without the quotes or the label that people put round a path, and each path of a list."""
+    """The path without surrounding quotes or a `file:` label, and each path if it is a list."""
     pieces = (each.strip() for each in re.split(r"[,;|]|(?<=['\"])\s+(?=['\"])", text))
     for piece in dict.fromkeys((text, *pieces)):
         bare = _LABEL.sub("", piece).strip(_QUOTES)
@@ -164,7 +170,7 @@ def _expand_braces(text: str) -> list[str]:
         else:
             done.append(current)
         if len(done) + len(pending) > MAX_ALTERNATIVES:
-            raise ValueError(f"its braces spell more than {MAX_ALTERNATIVES} paths")
+            raise ValueError(f"its braces expand to more than {MAX_ALTERNATIVES} paths")
     return done
 
 
@@ -176,9 +182,9 @@ def _read_glob(text: str, restricts: bool) -> PathGlob:
     _check_size(names)
     whole_folder = rest.endswith("/") or names[-1:] == ["**"]
     named = names[:-1] if names[-1:] == ["**"] else names
-    wildcard = any(GAP in _step(name).outline for name in named)
+    wildcard = any(GAP in _segment(name).template for name in named)
     relative = rest == text
-    if relative and base == WORKSPACE_ROOT and _floats(text, names, restricts):
+    if relative and base == WORKSPACE_ROOT and _matches_any_depth(text, names, restricts):
         names = _tidy(["**", *names])
     return PathGlob(base, tuple(names), relative, wildcard, whole_folder)
 
@@ -196,7 +202,7 @@ def _tidy(names: Sequence[str]) -> list[str]:
     return [name for name in posixpath.normpath(path).split("/") if name != "."]
 
 
-def _floats(text: str, names: Sequence[str], restricts: bool) -> bool:
+def _matches_any_depth(text: str, names: Sequence[str], restricts: bool) -> bool:
     """Whether a relative glob matches at any depth."""
     if restricts:
         return len(names) == 1 or (len(names) == 2 and names[1] == "**")
@@ -209,12 +215,12 @@ def _check_size(names: Sequence[str]) -> None:
         raise ValueError(f"use at most {MAX_WILDCARDS} * in a name and {MAX_WILDCARDS} ** in all")
 
 
-def _step(name: str) -> Pattern:
+def _segment(name: str) -> Pattern:
     if name == "**":
         return Pattern(_ANY_FOLDERS, GAP)
     tokens = [_token(token) for token in _TOKEN.findall(name)]
     return Pattern(
-        "/" + "".join(token.regex for token in tokens), "".join(token.outline for token in tokens)
+        "/" + "".join(token.regex for token in tokens), "".join(token.template for token in tokens)
     )
 
 

@@ -1,1 +1,1 @@
-"""Claude Code settings files: read, checked, and followed as they change."""
+"""Reads and validates Claude Code settings files, and reloads them when they change."""

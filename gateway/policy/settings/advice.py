@@ -9,13 +9,13 @@ from gateway.policy.rules.names import is_own_tool
 _SYSTEM_FOLDER = re.compile(r"/(etc|home|root|tmp|usr|var|opt|proc|Users)/")
 
 
-def doubts_about(rules: Sequence[Rule], *, carves_secrets: bool = False) -> Iterator[str]:
-    """For one deny or ask list, with its `!` rules still in place."""
+def warnings_about(rules: Sequence[Rule], *, reopens_secrets: bool = False) -> Iterator[str]:
+    """Checks one deny or ask list, before `apply_negations` has removed its `!` rules."""
     for position, rule in enumerate(rules):
         specifier = rule.specifier or ""
-        if rule.carves:
-            for_secrets = carves_secrets and rule.subject == "read" and not _blocked(rule, rules)
-            if not for_secrets and not _carves_anything(rule, rules[:position]):
+        if rule.is_negation:
+            for_secrets = reopens_secrets and rule.subject == "read" and not _blocked(rule, rules)
+            if not for_secrets and not _reopens_anything(rule, rules[:position]):
                 yield (
                     f"{rule.text} reopens nothing: it must follow a relative rule of the same "
                     "list, and cannot reach into a folder that is blocked as a whole"
@@ -27,7 +27,7 @@ def doubts_about(rules: Sequence[Rule], *, carves_secrets: bool = False) -> Iter
 
 
 def hosts_never_reached(allowed: Iterable[Rule], denied: Sequence[Rule]) -> dict[Rule, Rule]:
-    """Each allowed domain that a denied one covers wholly, with that denial."""
+    """Maps each allowed domain that is entirely denied to the rule that denies it."""
     denials = [rule for rule in denied if rule.subject == "host"]
     if not denials:
         return {}
@@ -41,27 +41,27 @@ def hosts_never_reached(allowed: Iterable[Rule], denied: Sequence[Rule]) -> dict
 
 def _widest_host(rule: Rule) -> str:
     """A host that the rule matches, and that no narrower rule would."""
-    outline = re.sub(r":\0$", ":", rule.patterns[0].outline)
-    return re.sub(r"^\0(?=[.:])", "\0.\0", outline)
+    template = re.sub(r":\0$", ":", rule.patterns[0].template)
+    return re.sub(r"^\0(?=[.:])", "\0.\0", template)
 
 
-def _carves_anything(carving: Rule, earlier: Sequence[Rule]) -> bool:
+def _reopens_anything(negation: Rule, earlier: Sequence[Rule]) -> bool:
     return any(
-        glob.is_reopened_by(carved)
+        glob.is_reopened_by(negated)
         for rule in earlier
-        if rule.subject == carving.subject and not rule.carves
+        if rule.subject == negation.subject and not rule.is_negation
         for glob in rule.globs
-        for carved in carving.globs
+        for negated in negation.globs
     )
 
 
-def _blocked(carving: Rule, rules: Sequence[Rule]) -> bool:
-    """Whether some rule of the list covers what the `!` rule names."""
-    paths = ["/".join((glob.base.rstrip("/"), *glob.names)) for glob in carving.globs]
+def _blocked(negation: Rule, rules: Sequence[Rule]) -> bool:
+    """Whether another rule in the list matches the path that the `!` rule names."""
+    paths = ["/".join((glob.base.rstrip("/"), *glob.names)) for glob in negation.globs]
     return any(
         glob.restricting(rule.text, ()).matches(path)
         for rule in rules
-        if rule.subject == carving.subject and not rule.carves
+        if rule.subject == negation.subject and not rule.is_negation
         for glob in rule.globs
         for path in paths
     )

@@ -1,4 +1,4 @@
-"""The bytes of a settings file as a JSON object, or an error that names the place."""
+"""Parses a settings file as a JSON object. Errors say where in the file the problem is."""
 
 import json
 import re
@@ -60,7 +60,7 @@ def _repeated_key(text: str) -> BrokenSettings:
         elif token[2]:
             if (key := json.loads(token[1])) in open_objects[-1]:
                 line = text.count("\n", 0, token.start()) + 1
-                problem = f"{token[1]} appears twice, and one would hide the other; join them"
+                problem = f"{token[1]} appears twice, and one would hide the other; merge them"
                 return BrokenSettings(f"line {line}", problem)
             open_objects[-1].add(key)
     raise AssertionError("the parser saw a repeated key")

@@ -1,6 +1,6 @@
-"""The settings files on disk. Each keeps its last good contents through a broken edit.
+"""Loads the settings files. After a broken edit, a file's last valid contents stay in force.
 
-Everything here blocks, so call it from a thread.
+Everything here does blocking I/O, so call it from a thread.
 """
 
 import hashlib
@@ -19,8 +19,9 @@ from gateway.policy.settings.layer import Layer, read_layer, read_restrictions
 from gateway.policy.settings.spelling import section
 
 _IN_USE = ("settings.json", "settings.local.json")
+# Keys that have their full effect only in a file passed with --settings.
 _WIDENING = (("", "hooks"), ("permissions", "allow"), ("sandbox.network", "allowedDomains"))
-# Differs after any save, even one that keeps the size and the modification time.
+# A file's stamp changes on every save, even one that keeps its size and modification time.
 Stamps = Mapping[Path, tuple[int, ...]]
 
 
@@ -39,12 +40,12 @@ class Settings:
     # Files that the operator passed, and files found in a bound workspace.
     passed: Mapping[Path, _Loaded] = field(default_factory=dict)
     found: Mapping[Path, _Loaded] = field(default_factory=dict)
-    # Why a file's present contents are not in force.
+    # For each broken file, why its current contents are not in force.
     problems: tuple[str, ...] = ()
     digest: str = ""
 
     def layers(self, profile: str | None, workspace: Path | None) -> list[Layer]:
-        """Lowest first. Raises KeyError for an unknown profile."""
+        """The layers, lowest precedence first. Raises KeyError for an unknown profile."""
         of_profile = self.files.profile_settings[profile] if profile else ()
         passed = dict.fromkeys((*self.files.settings, *of_profile))
         own = [each for path, each in self.found.items() if path.parent.parent == workspace]
@@ -104,7 +105,7 @@ def _passed(files: OperatorFiles) -> Iterator[Path]:
 
 
 def _found(files: OperatorFiles) -> Iterator[Path]:
-    """Without those that every session already gets whole."""
+    """The workspaces' own settings files, except those passed to every session or `replaced`."""
     named = {os.path.realpath(path) for path in (*files.settings, *files.replaced)}
     for workspace in files.workspaces:
         own = (*(workspace / ".claude").glob("settings*.json"), *workspace.glob(WORKSPACE_SETTINGS))
@@ -112,7 +113,7 @@ def _found(files: OperatorFiles) -> Iterator[Path]:
 
 
 def _short_names(paths: list[Path]) -> dict[Path, str]:
-    """Reasons reach the model, which has no need of the host's folders."""
+    """Names to cite in reasons. The model reads those, and need not see the host's paths."""
     counts = Counter(path.name for path in paths)
     return {
         path: path.name if counts[path.name] == 1 else str(Path(*path.parts[-3:])) for path in paths
@@ -137,7 +138,7 @@ def _load(path: Path, passed_as: str | None) -> _Loaded:
 
 def _workspace_layer(document: JsonObject, path: Path) -> Layer:
     source = f"{path.parent.name}/{path.name}"
-    # A file such as settings.example.json is no place to take hooks or a mode from.
+    # A file such as settings.example.json gives only rules, never hooks or a mode.
     layer = read_restrictions(document, source, rules_only=path.name not in _IN_USE)
     if not any(section(document, at).get(key) for at, key in _WIDENING):
         return layer

@@ -1,4 +1,4 @@
-"""One settings document, checked and compiled."""
+"""Validates one settings document and compiles it into a layer."""
 
 import json
 import os
@@ -15,13 +15,13 @@ from gateway.core.text import shorten, visible
 from gateway.core.values import JsonObject
 from gateway.policy.hooks import Hook, parse_hooks, parse_workspace_hooks
 from gateway.policy.rules.domains import domain_pattern
-from gateway.policy.rules.grammar import Rule, Subject, apply_carvings, read_rule
-from gateway.policy.settings.advice import doubts_about
+from gateway.policy.rules.grammar import Rule, Subject, apply_negations, read_rule
+from gateway.policy.settings.advice import warnings_about
 from gateway.policy.settings.document import BrokenSettings
 from gateway.policy.settings.spelling import check_keys, rules_by_tool, section
 
 MAX_RULES_IN_A_LIST = 10_000
-MAX_CARVINGS_IN_A_LIST = 100
+MAX_NEGATIONS_IN_A_LIST = 100
 
 _MODE_ALIASES = {"manual": Mode.DEFAULT, "auto": Mode.DEFAULT}
 _AUTO_ALLOW = "sandbox.autoAllowBashIfSandboxed"
@@ -31,7 +31,7 @@ _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 @dataclass(frozen=True, slots=True)
 class Layer:
-    """A scalar that the document does not set is None, so that a lower layer's survives."""
+    """A scalar that the document does not set is None, so that a lower layer's value applies."""
 
     source: str
     deny: tuple[Rule, ...] = ()
@@ -44,25 +44,29 @@ class Layer:
     env: Mapping[str, str] = field(default_factory=dict)
     hooks: tuple[Hook, ...] = ()
     hides_secrets: bool | None = None
-    # The operator's `Read(!path)` rules, which reopen files of the built-in list too.
+    # The operator's `Read(!path)` rules, which also make exceptions to the built-in secret files.
     secret_carvings: tuple[Rule, ...] = ()
     # Kept out of the sandbox, whichever layer's `env` sets them.
     denied_variables: tuple[str, ...] = ()
-    # Found in a workspace, so its mode counts only where it is the stricter.
+    # The file was found in a workspace, so its mode applies only if it is stricter.
     only_restricts: bool = False
     warnings: tuple[str, ...] = ()
 
 
 def read_restrictions(document: JsonObject, source: str, *, rules_only: bool = False) -> Layer:
-    """Only what narrows a session. Raises BrokenSettings, or ConfigError for a broken hook."""
+    """Reads only the settings that restrict a session.
+
+    Raises BrokenSettings, or ConfigError for a broken hook.
+    """
     reader = _Reader(document, source)
     return reader.rules() if rules_only else reader.restrictions()
 
 
 def read_layer(document: JsonObject, source: str, project: Path | None) -> Layer:
-    """Relative directories start at `project`; with none, no host path may be named.
+    """Reads all settings. Raises BrokenSettings, or ConfigError for a broken hook.
 
-    Raises BrokenSettings, or ConfigError for a broken hook.
+    Relative directories are resolved against `project`. If it is None, the document may not name a
+    host path.
     """
     return _Reader(document, source).everything(project)
 
@@ -73,8 +77,8 @@ class _Reader:
         self._source = source
         self._warnings = list(check_keys(document))
 
-    def rules(self, *, carves_secrets: bool = False) -> Layer:
-        """What denies or asks."""
+    def rules(self, *, reopens_secrets: bool = False) -> Layer:
+        """A layer with only the deny and ask rules, and the denied variables."""
         restricting = partial(read_rule, source=self._source, restricts=True)
         lists: dict[str, Callable[[str], Rule]] = {
             "deniedTools": restricting,
@@ -84,24 +88,24 @@ class _Reader:
             "sandbox.filesystem.denyWrite": lambda path: restricting(f"Edit({_rooted(path)})"),
             "sandbox.network.deniedDomains": partial(self._domain, "deniedDomains", "host"),
         }
-        listed = self._checked("permissions.deny", restricting, carves_secrets=carves_secrets)
-        deny = list(apply_carvings(listed))
+        listed = self._checked("permissions.deny", restricting, reopens_secrets=reopens_secrets)
+        deny = list(apply_negations(listed))
         for at, read in lists.items():
-            deny += apply_carvings(self._checked(at, read))
+            deny += apply_negations(self._checked(at, read))
         for at, path in self._fields("sandbox.credentials.files", "path"):
             deny.append(self._rule(at, path, lists["sandbox.filesystem.denyRead"]))
         deny += self._denied_servers(restricting)
-        ask = list(apply_carvings(self._checked("permissions.ask", restricting)))
+        ask = list(apply_negations(self._checked("permissions.ask", restricting)))
         for effect, rules in (("deny", deny), ("ask", ask)):
             others = rules_by_tool(self._document, effect)
-            rules += apply_carvings([self._rule(at, text, restricting) for at, text in others])
-        carvings = [rule for rule in listed if rule.carves and rule.subject == "read"]
+            rules += apply_negations([self._rule(at, text, restricting) for at, text in others])
+        negations = [rule for rule in listed if rule.is_negation and rule.subject == "read"]
         variables = self._fields("sandbox.credentials.envVars", "name")
         return Layer(
             self._source,
             tuple(deny),
             tuple(ask),
-            secret_carvings=tuple(carvings) if carves_secrets else (),
+            secret_carvings=tuple(negations) if reopens_secrets else (),
             denied_variables=tuple(name for _, name in variables),
             warnings=self._named_warnings(),
         )
@@ -128,8 +132,8 @@ class _Reader:
         hooks = parse_hooks(self._document.get("hooks"), source=self._source)
         check_conditions(hooks.hooks)
         layer = replace(
-            # An agent's own `!` rules come this way too, with no project.
-            self.rules(carves_secrets=project is not None),
+            # A session's settings have no project. Their `!` rules must not expose secret files.
+            self.rules(reopens_secrets=project is not None),
             allow=(
                 *self._allowing("permissions.allow", allowing),
                 *self._allowing("allowedTools", allowing),
@@ -159,7 +163,7 @@ class _Reader:
         if not isinstance(items, list):
             raise BrokenSettings(at, "expected a list of strings, in square brackets")
         if len(items) > MAX_RULES_IN_A_LIST:
-            raise BrokenSettings(at, f"a list holds at most {MAX_RULES_IN_A_LIST:,} entries")
+            raise BrokenSettings(at, f"a list may have at most {MAX_RULES_IN_A_LIST:,} entries")
         yield from ((f"{at}[{number}]", item) for number, item in enumerate(items))
 
     def _rule(self, at: str, item: Any, read: Callable[[str], Rule]) -> Rule:
@@ -171,17 +175,17 @@ class _Reader:
             raise BrokenSettings(at, f"{_quoted(item)}: {error}") from None
 
     def _checked(
-        self, at: str, read: Callable[[str], Rule], *, carves_secrets: bool = False
+        self, at: str, read: Callable[[str], Rule], *, reopens_secrets: bool = False
     ) -> list[Rule]:
         rules = [self._rule(place, item, read) for place, item in self._items(at)]
-        if sum(len(rule.globs) for rule in rules if rule.carves) > MAX_CARVINGS_IN_A_LIST:
-            raise BrokenSettings(at, f"a list holds at most {MAX_CARVINGS_IN_A_LIST} ! rules")
-        doubts = doubts_about(rules, carves_secrets=carves_secrets)
-        self._warnings += [f"{at}: {doubt}" for doubt in doubts]
+        if sum(len(rule.globs) for rule in rules if rule.is_negation) > MAX_NEGATIONS_IN_A_LIST:
+            raise BrokenSettings(at, f"a list may have at most {MAX_NEGATIONS_IN_A_LIST} ! rules")
+        warnings = warnings_about(rules, reopens_secrets=reopens_secrets)
+        self._warnings += [f"{at}: {warning}" for warning in warnings]
         return rules
 
     def _fields(self, at: str, name: str) -> Iterator[tuple[str, str]]:
-        """Every mode of a credential keeps it from commands, so all of them deny."""
+        """Reads credential entries. `mode` is ignored: every mode hides the value from commands."""
         for place, item in self._items(at):
             text = item.get(name) if isinstance(item, dict) else item
             if not isinstance(text, str):
@@ -197,6 +201,7 @@ class _Reader:
                 self._warnings.append(f"{place} does not apply: a server is known by serverName")
 
     def _allowing(self, at: str, read: Callable[[str], Rule]) -> Iterator[Rule]:
+        """An invalid allow rule is only a warning, since skipping it allows nothing more."""
         for place, item in self._items(at):
             try:
                 yield self._rule(place, item, read)
@@ -259,7 +264,7 @@ class _Reader:
 
 
 def check_conditions(hooks: Iterable[Hook]) -> None:
-    """Raises BrokenSettings, since a guard whose `if` cannot be read would never run."""
+    """Raises BrokenSettings for an invalid `if`, since that hook would silently never run."""
     for text in (hook.condition for hook in hooks if hook.condition):
         try:
             read_rule(text, "", restricts=True)
@@ -272,5 +277,5 @@ def _quoted(value: Any) -> str:
 
 
 def _rooted(path: str) -> str:
-    """Under `sandbox.filesystem`, one leading slash is the root, as it is everywhere else."""
+    """Under `sandbox.filesystem`, `/x` is an absolute path, which a rule writes as `//x`."""
     return re.sub(r"^/+", "//", path)

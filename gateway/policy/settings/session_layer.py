@@ -34,11 +34,14 @@ def read_session_layer(document: JsonObject) -> Layer:
 
 
 def require_restrictions_only(document: JsonObject) -> None:
-    """Raises Forbidden. A `!` rule is safe: it carves only from its own list."""
+    """Raises Forbidden unless the settings only deny or ask.
+
+    A `!` rule is safe, because it makes exceptions only to its own list.
+    """
     for place in _other_places(document, ()):
         key = shorten(".".join(place), 80)
         raise Forbidden(
-            f"only an admin's settings may hold more than deny and ask rules; remove {key}"
+            f"only an admin may send settings other than deny and ask rules; remove {key}"
         )
 
 

@@ -1,6 +1,6 @@
-"""Finds keys that were meant to mean something and would otherwise be ignored in silence.
+"""Finds misspelled or misplaced keys, which would otherwise be silently ignored.
 
-Settings files carry many keys for Claude Code itself, so an unknown key is no fault by itself.
+Settings files have many keys for Claude Code itself, so an unknown key alone is not an error.
 """
 
 import json
@@ -55,12 +55,12 @@ _SPELLINGS = {key.lower(): key for key in _PLACES} | {
     "pretooluse": "hooks",
     "permissionrequest": "hooks",
 }
-# Losing one of these loses no rule or hook that was meant to stop something.
+# A typo in one of these keys is only a warning: it loses no rule or hook that blocks something.
 _HARMLESS = frozenset(
     {"env", "allow", "allowedTools", "allowedDomains", "additionalDirectories", "hideSecrets"}
     | {"autoAllowBashIfSandboxed", "files", "envVars"}
 )
-# Claude Code's own, which look like ours or hold words such as `deny`.
+# Claude Code's own keys that resemble Callgate's, or contain words such as `deny`.
 _CLAUDE_CODE_KEYS = frozenset(
     {"allowRead", "allowWrite", "allowManagedDomainsOnly", "disableAutoMode", "autoMode"}
     | {"mcpServers", "pluginConfigs", "allowedMcpServers", "disabledMcpServers"}
@@ -83,7 +83,7 @@ def check_keys(document: JsonObject) -> Iterator[str]:
 
 
 def section(document: JsonObject, at: str) -> JsonObject:
-    """The object at a dotted place, or an empty one. Raises BrokenSettings."""
+    """The object at a dotted path, or an empty one if it is absent. Raises BrokenSettings."""
     found = document
     for key in filter(None, at.split(".")):
         found = {} if found.get(key) is None else found[key]
@@ -93,7 +93,7 @@ def section(document: JsonObject, at: str) -> JsonObject:
 
 
 def rules_by_tool(document: JsonObject, effect: str) -> Iterator[tuple[str, str]]:
-    """The place and text of each rule that is written in another product's shape."""
+    """The place and text of each rule in another product's format, such as `"edit": "deny"`."""
     for key, value in section(document, "permissions").items():
         if tool := _TOOLS.get(key.lower()):
             lists, _ = _as_rules(tool, value)
@@ -108,8 +108,9 @@ def _stray_key(at: str, key: str, value: Any) -> Iterator[str]:
     close = closest(letters(key), _SPELLINGS, 0.85 if not at else 0.74)
     meant = _SPELLINGS[close] if close else None
     if meant and _restricts_as(meant, value):
-        raise BrokenSettings(place, f"this key means nothing; did you mean {_PLACES[meant]}?")
-    # At the top, Claude Code has lists of its own, such as blockedMarketplaces.
+        raise BrokenSettings(place, f"this key is unknown; did you mean {_PLACES[meant]}?")
+    # At the top level a forbidding name is not enough, since Claude Code has lists of its own
+    # there, such as blockedMarketplaces.
     by_name = bool(at or _OUR_SUBJECTS.search(key))
     if _holds_restriction({key: value} if by_name else value, by_name=by_name):
         raise BrokenSettings(place, "its rules would be lost; put them in permissions.deny or .ask")
@@ -126,13 +127,16 @@ def _stray_key(at: str, key: str, value: Any) -> Iterator[str]:
 def _restricts_as(meant: str, value: Any) -> bool:
     if meant == "defaultMode":
         return value in ("plan", "dontAsk")
-    # A switch such as `disabled` is no list of rules, however it is spelt.
+    # A boolean such as `disabled` is not a list of rules, however close its spelling.
     is_switch = isinstance(value, bool) and meant != "disableBypassPermissionsMode"
     return meant not in _HARMLESS and not is_switch
 
 
 def _holds_restriction(value: Any, *, by_name: bool) -> bool:
-    """With `by_name`, any key that sounds forbidding counts; without, only our own words."""
+    """Whether a restriction is nested anywhere in `value`.
+
+    With `by_name`, any key that sounds forbidding counts. Without it, only `deny` and `ask` do.
+    """
     waiting = [value]
     while waiting:
         match waiting.pop():
@@ -154,11 +158,14 @@ def _other_shape(place: str, tool: str, value: Any) -> str:
     right = shorten(json.dumps({"permissions": lists or {"deny": [f"{tool}(...)"]}}), 300)
     if not isinstance(unread, dict) or _holds_restriction(unread, by_name=True):
         raise BrokenSettings(place, f"this cannot be read as rules; write {right}")
-    return f"{place} counts only for what it denies or asks; write {right}"
+    return f"only the deny and ask rules in {place} apply; write {right}"
 
 
 def _as_rules(tool: str, value: Any) -> tuple[dict[str, list[str]], Any]:
-    """`{"edit": {"deny": ["*.lock"]}}` or `{"edit": "deny"}` as our lists, and what is left."""
+    """Converts `{"edit": {"deny": ["*.lock"]}}` or `{"edit": "deny"}` to lists of rules.
+
+    Also returns whatever could not be converted.
+    """
     if value in _EFFECTS or value is True:
         return {"allow" if value is True else value: [tool]}, {}
     if not isinstance(value, dict):
