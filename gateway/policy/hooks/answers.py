@@ -1,4 +1,4 @@
-"""What a hook's answer means. No I/O."""
+"""Interprets a hook's exit code and output. No I/O."""
 
 import json
 import re
@@ -21,8 +21,10 @@ HookVerdict = Literal["allow", "ask", "deny", "pass"]
 
 MAX_TEXT_CHARACTERS = 10_000
 _BLOCKING_EXIT = 2
-_UNCONFINE = "a workspace's hook can write only to /tmp, unless its file is given with --settings"
-# dash also exits with 2 when it cannot open a file, and that is no verdict.
+_CONFINEMENT_HINT = (
+    "a workspace's hook can write only to /tmp, unless its file is given with --settings"
+)
+# dash also exits with 2 when it cannot open a redirect's target, which is not a denial.
 _REDIRECT_REFUSED = re.compile(
     r"\S+: \d+: cannot create .+: (Permission denied|Read-only file system)\n"
 )
@@ -42,12 +44,12 @@ _BURIED_DECISION = re.compile(r"""["'](permissionDecision|decision|hookSpecificO
 
 @dataclass(frozen=True, slots=True)
 class HookReply:
-    """What came back. A good HTTP response is exit code 0."""
+    """A hook's raw reply. A successful HTTP response counts as exit code 0."""
 
     code: int | None = 0
     stdout: str = ""
     stderr: str = ""
-    # Why there is no real reply, worded to follow the hook's name.
+    # Why there is no reply. It continues a sentence that starts with the hook's name.
     failure: str | None = None
 
 
@@ -55,7 +57,7 @@ class HookReply:
 class HookOutcome:
     verdict: HookVerdict
     reason: str | None = None
-    # What is to be judged and run in place of the call.
+    # The call to judge and run in place of the original.
     rewritten: ToolCall | None = None
     # Added context, for the model.
     notes: tuple[str, ...] = ()
@@ -66,8 +68,8 @@ class HookOutcome:
 NO_OPINION = HookOutcome("pass")
 
 
-class _Nonsense(Exception):
-    """Worded to follow the hook's name."""
+class _UnusableAnswer(Exception):
+    """The message continues a sentence that starts with the hook's name."""
 
 
 class _RequestDecision(Frozen):
@@ -106,7 +108,7 @@ def read_pre_tool_use(
         output = _parse(reply)
         specific = output.specific
         if specific.decision:
-            raise _Nonsense(
+            raise _UnusableAnswer(
                 "answered with PermissionRequest's `decision`, not `permissionDecision`"
             )
         verdicts = (_SPELLINGS[specific.permission], _SPELLINGS[output.decision])
@@ -119,24 +121,27 @@ def read_pre_tool_use(
             _require_success(reply)
         rewritten = _rewrite(call, specific.updated_input)
         if rewritten and hook.only_restricts:
-            # The rewrite may have been the safeguard, so the call does not simply run without it.
+            # The rewrite may have been a safeguard, so ask before running the call without it.
             reason = f"{hook.name} would rewrite the call, which only the operator's hooks may do"
             return replace(outcome, verdict="ask", reason=reason)
         return replace(outcome, rewritten=rewritten)
-    except _Nonsense as problem:
+    except _UnusableAnswer as problem:
         failure = f"{hook.name} {problem}"
         if config.on_error == "ignore" and hook.handler.on_failure != "block":
             return replace(NO_OPINION, failure=failure)
         if hook.only_restricts and hook.handler.on_failure != "block":
-            # It may have failed only for being confined, which its author never planned for.
-            return HookOutcome("ask", f"held because {failure}; {_UNCONFINE}", failure=failure)
+            # A workspace's hook may have failed only because it can write nowhere but /tmp, which
+            # its author did not expect. So ask instead of denying.
+            return HookOutcome(
+                "ask", f"held because {failure}; {_CONFINEMENT_HINT}", failure=failure
+            )
         return HookOutcome("deny", f"denied because {failure}", failure=failure)
 
 
 def read_permission_request(
     hook: Hook, reply: HookReply, call: ToolCall, config: HooksConfig
 ) -> HookOutcome:
-    """A hook that fails leaves the question to a person."""
+    """If the hook fails, the call still waits for a person's approval."""
     try:
         output = _parse(reply)
         decision = output.specific.decision
@@ -147,7 +152,7 @@ def read_permission_request(
         if decision is None or outcome.verdict != "allow":
             return NO_OPINION
         return replace(outcome, rewritten=_rewrite(call, decision.updated_input))
-    except _Nonsense as problem:
+    except _UnusableAnswer as problem:
         return replace(NO_OPINION, failure=f"{hook.name} {problem}")
 
 
@@ -162,17 +167,17 @@ def read_after_call(
         output = _parse(reply)
         if not reply.stdout.lstrip().startswith("{"):
             _require_success(reply)
-    except _Nonsense as problem:
+    except _UnusableAnswer as problem:
         return result, replace(NO_OPINION, failure=f"{hook.name} {problem}")
-    objection = _reason(output) if output.decision == "block" or not output.proceed else None
-    notes = _texts(objection and f"From {hook.name}: {objection}", output.specific.context)
+    block_reason = _reason(output) if output.decision == "block" or not output.proceed else None
+    notes = _texts(block_reason and f"From {hook.name}: {block_reason}", output.specific.context)
     if output.specific.updated_output is not None:
         result = _with_output(result, output.specific.updated_output)
     return result, replace(NO_OPINION, notes=notes)
 
 
 def combine(outcomes: Sequence[HookOutcome]) -> HookOutcome:
-    """The most severe verdict. Rewrites that differ deny, since either may be the safeguard."""
+    """The most severe verdict wins. Conflicting rewrites deny: either may be a safeguard."""
     verdict = max(outcomes or [NO_OPINION], key=lambda each: _SEVERITY.index(each.verdict)).verdict
     reasons = [each.reason for each in outcomes if each.verdict == verdict and each.reason]
     reason = "; ".join(dict.fromkeys(reasons)) or None
@@ -188,27 +193,29 @@ def combine(outcomes: Sequence[HookOutcome]) -> HookOutcome:
 
 def _parse(reply: HookReply) -> _Output:
     if reply.failure:
-        raise _Nonsense(reply.failure)
+        raise _UnusableAnswer(reply.failure)
     text = reply.stdout.removeprefix("\ufeff").strip()
     if not text.startswith("{"):
         if _BURIED_DECISION.search(text):
-            raise _Nonsense("printed other text before its JSON answer")
+            raise _UnusableAnswer("printed other text before its JSON answer")
         text = "{}"
     try:
         document = json.loads(text)
         if misplaced := {"permissionDecision", "updatedInput", "behavior"}.intersection(document):
-            raise _Nonsense(f"put `{min(misplaced)}` outside `hookSpecificOutput`")
+            raise _UnusableAnswer(f"put `{min(misplaced)}` outside `hookSpecificOutput`")
         return _Output.model_validate(document)
     except ValidationError as error:
-        raise _Nonsense(f"gave an invalid answer: {invalid_input(error).detail}") from None
+        raise _UnusableAnswer(f"gave an invalid answer: {invalid_input(error).detail}") from None
     except (ValueError, RecursionError) as error:
-        raise _Nonsense(f"gave invalid JSON: {error}") from None
+        raise _UnusableAnswer(f"gave invalid JSON: {error}") from None
 
 
 def _require_success(reply: HookReply) -> None:
     if reply.code != 0:
-        last_words = reply.stderr.strip()[-500:]
-        raise _Nonsense(f"exited with {reply.code}" + (f": {last_words}" if last_words else ""))
+        stderr_tail = reply.stderr.strip()[-500:]
+        raise _UnusableAnswer(
+            f"exited with {reply.code}" + (f": {stderr_tail}" if stderr_tail else "")
+        )
 
 
 def _reason(output: _Output) -> str | None:
@@ -221,7 +228,7 @@ def _reason(output: _Output) -> str | None:
 def _stated_reason(reply: HookReply) -> str | None:
     try:
         return _reason(_parse(reply))
-    except _Nonsense:
+    except _UnusableAnswer:
         return None
 
 
@@ -242,7 +249,7 @@ def _rewrite(call: ToolCall, new_input: JsonObject | None) -> ToolCall | None:
         try:
             rewritten = validate_call(call.tool, new_input)
         except InvalidInput as error:
-            raise _Nonsense(f"rewrote the call to invalid {error.detail}") from None
+            raise _UnusableAnswer(f"rewrote the call to invalid {error.detail}") from None
     return None if rewritten == call else rewritten
 
 
@@ -261,7 +268,7 @@ def _with_output(result: ToolResult, output: Any) -> ToolResult:
 
 
 def _texts(*texts: str | None) -> tuple[str, ...]:
-    """JSON can spell half a surrogate pair, which no response or database could hold."""
+    """Shortens texts and replaces lone surrogates, which JSON allows but UTF-8 cannot encode."""
     return tuple(
         shorten(text, MAX_TEXT_CHARACTERS).encode(errors="replace").decode()
         for text in texts

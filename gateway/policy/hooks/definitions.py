@@ -23,7 +23,7 @@ Event = Literal[
 EVENTS: tuple[Event, ...] = get_args(Event)
 _LIST_OF_NAMES = re.compile(r"[A-Za-z0-9_\- ,|]+")
 # The events whose hooks can stop a call.
-_GUARDS: tuple[Event, ...] = ("PreToolUse", "PermissionRequest")
+_BLOCKING_EVENTS: tuple[Event, ...] = ("PreToolUse", "PermissionRequest")
 _MAX_REPEATS = 5
 _TYPES = ("command", "http")
 
@@ -71,7 +71,7 @@ class _Group(Frozen):
 @dataclass(frozen=True, slots=True)
 class Hook:
     event: Event
-    # Searched for in a tool's name, or a notification's type.
+    # Matched, with `search`, against a tool's name or a notification's type.
     matcher: re.Pattern[str]
     handler: CommandHandler | HttpHandler
     source: str
@@ -90,7 +90,7 @@ class Hook:
 
     @property
     def name(self) -> str:
-        """For reasons that the model reads, so without a URL's path, which may be a secret."""
+        """The name in reasons that the model reads. It omits a URL's path, which may be secret."""
         if isinstance(self.handler, HttpHandler):
             return f"the hook at {urlsplit(self.handler.url).hostname} in {self.source}"
         text = " ".join((self.handler.command, *(self.handler.args or ())))
@@ -104,7 +104,7 @@ class ParsedHooks:
 
 
 def parse_hooks(block: object, source: str, *, on_host: bool = False) -> ParsedHooks:
-    """Raises ConfigError for a hook that is broken, since skipping it could drop a guard."""
+    """Raises ConfigError for a broken hook, since skipping it could drop a safety check."""
     if block is None:
         return ParsedHooks()
     if not isinstance(block, dict):
@@ -121,9 +121,11 @@ def parse_hooks(block: object, source: str, *, on_host: bool = False) -> ParsedH
 
 
 def parse_workspace_hooks(block: object, source: str) -> ParsedHooks:
-    """Those that can stop a call, from a file that nobody has vouched for."""
+    """Reads an untrusted file's hooks, keeping only those that can stop a call."""
     if isinstance(block, dict):
-        block = {event: groups for event, groups in block.items() if _meant(event) in _GUARDS}
+        block = {
+            event: groups for event, groups in block.items() if _meant(event) in _BLOCKING_EVENTS
+        }
         _require_quick_matchers(block, source)
     parsed = parse_hooks(block, source)
     for hook in parsed.hooks:
@@ -136,7 +138,7 @@ def parse_workspace_hooks(block: object, source: str) -> ParsedHooks:
 
 
 def _require_quick_matchers(block: JsonObject, source: str) -> None:
-    """A regular expression that backtracks without end would stop the whole gateway."""
+    """Rejects matchers that could backtrack for long enough to hang the gateway (ReDoS)."""
     for groups in block.values():
         for group in groups if isinstance(groups, list) else ():
             text = str(group.get("matcher")) if isinstance(group, dict) else ""
@@ -154,7 +156,7 @@ def _parse_event(event: Any, groups: object, source: str, on_host: bool) -> Iter
     """Yields hooks and warnings."""
     if event not in EVENTS:
         meant = _meant(str(event))
-        if meant in _GUARDS and groups:
+        if meant in _BLOCKING_EVENTS and groups:
             raise ConfigError(f"{source}: hooks.{visible(event)}: did you mean {meant}?")
         why = f"did you mean {meant}?" if meant else "the gateway has no such event"
         yield f"hooks.{event} is ignored: {why}"
@@ -167,7 +169,7 @@ def _parse_event(event: Any, groups: object, source: str, on_host: bool) -> Iter
         text = (group.matcher or "").strip()
         matcher = _compile_matcher(text, f"{source}: {place}.matcher")
         if advice := _matcher_advice(text, matcher):
-            if event in _GUARDS:
+            if event in _BLOCKING_EVENTS:
                 raise ConfigError(f"{source}: {place}.matcher: {visible(text)!r} {advice}")
             yield f"{place}.matcher {text!r} {advice}"
         for index, raw in enumerate(group.hooks):
@@ -183,7 +185,7 @@ def _meant(event: str) -> str | None:
 
 
 def _foreign_kind(raw: JsonObject) -> str | None:
-    """What sort of handler it is, if it is one that we cannot run and no mistyped one."""
+    """The handler's kind, if Callgate does not support it and it does not look like a typo."""
     kind = raw.get("type")
     if kind == "command" and str(raw.get("shell")).lower() in ("powershell", "pwsh", "cmd"):
         return "PowerShell" if raw["shell"] != "cmd" else "cmd"
@@ -220,7 +222,7 @@ def _compile_matcher(text: str, place: str) -> re.Pattern[str]:
 
 
 def _matcher_advice(text: str, matcher: re.Pattern[str]) -> str | None:
-    """For the first alternative that was plainly meant for a tool which the matcher misses."""
+    """Advice if one of the matcher's alternatives was meant for a tool that it never matches."""
     for alternative in text.split("|"):
         parsed = re.fullmatch(r"[\s^(]*(\w+)\s*([(:].*|[)$\s]*)", alternative)
         tool = parsed and (parsed[1] if parsed[1] in TOOLS else tool_meant_by(parsed[1]))

@@ -1,4 +1,4 @@
-"""Runs the hooks that match an event and settles what they say."""
+"""Runs the hooks that match an event, and combines their answers."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
@@ -17,7 +17,7 @@ from gateway.policy.hooks.answers import NO_OPINION, HookOutcome, HookReply
 from gateway.policy.hooks.definitions import EVENTS, Event, Hook, parse_hooks
 from gateway.policy.hooks.handlers import Handlers
 
-# Which of these permission rules match the call.
+# Returns those of the given permission rules that match the call.
 MatchRules = Callable[[Session, ToolCall, Sequence[str]], Awaitable[Collection[str]]]
 
 MAX_BACKGROUND_HOOKS = 256
@@ -27,7 +27,7 @@ log = structlog.get_logger()
 
 
 class HookRunner:
-    """What all sessions' hooks share."""
+    """State shared by all sessions: the config's hooks, the HTTP client and background tasks."""
 
     def __init__(self, config: HooksConfig) -> None:
         block = {event: getattr(config, event) for event in EVENTS}
@@ -50,6 +50,8 @@ class HookRunner:
 
 
 class Hooks:
+    """The hooks that apply to one session."""
+
     def __init__(
         self, hooks: tuple[Hook, ...], match: MatchRules, sandboxes: Sandboxes, runner: HookRunner
     ) -> None:
@@ -63,7 +65,7 @@ class Hooks:
         return any(hook.matcher.search(tool) for hook in self._by_event[event])
 
     async def pre_tool_use(self, session: Session, call: ToolCall, call_id: str) -> HookOutcome:
-        """Raises Unavailable or OverCapacity if a hook's sandbox or `if` cannot be had."""
+        """Raises Unavailable or OverCapacity if it cannot get a sandbox or evaluate an `if`."""
         if not self.wants("PreToolUse", call.tool):
             return NO_OPINION
         first = await self._consult("PreToolUse", session, call, call_id)
@@ -72,7 +74,7 @@ class Hooks:
     async def permission_request(
         self, session: Session, call: ToolCall, call_id: str
     ) -> HookOutcome:
-        """`pass` leaves the question to a person. A rewritten call must be judged again."""
+        """`pass` means that a person must decide. A rewritten call must be judged again."""
         if not self.wants("PermissionRequest", call.tool):
             return NO_OPINION
         first = await self._consult("PermissionRequest", session, call, call_id)
@@ -82,7 +84,7 @@ class Hooks:
     async def after_call(
         self, session: Session, call: ToolCall, call_id: str, result: ToolResult, ms: float
     ) -> ToolResult:
-        """Never raises. Hooks take turns, so that one redaction cannot undo another."""
+        """Never raises. Hooks run one at a time, so that one redaction cannot undo another."""
         event: Event = "PostToolUseFailure" if result.is_error else "PostToolUse"
         if not self.wants(event, call.tool):
             return result
@@ -105,7 +107,7 @@ class Hooks:
         return result.with_notes(*notes)
 
     async def notify(self, session: Session, message: str) -> None:
-        """Says that a call waits for a person. Never raises."""
+        """Tells the Notification hooks that a call is waiting for approval. Never raises."""
         hooks = [h for h in self._by_event["Notification"] if h.matcher.search(_NOTIFICATION_TYPE)]
         if not hooks:
             return
@@ -115,7 +117,7 @@ class Hooks:
             "notification_type": _NOTIFICATION_TYPE,
         }
         await asyncio.gather(
-            *(self._deliver_unheard(hook, session, payload) for hook in _distinct(hooks))
+            *(self._deliver_unread(hook, session, payload) for hook in _distinct(hooks))
         )
 
     async def _settle(
@@ -127,7 +129,8 @@ class Hooks:
             return combined
         authors = [hook for hook, outcome in first if outcome.rewritten]
         second = await self._consult("PreToolUse", session, combined.rewritten, call_id, authors)
-        # An allow is for the input that the hook saw or wrote. An objection to the old one stands.
+        # An allow applies only to the input that the hook saw or wrote. A deny or ask for the old
+        # input still applies.
         standing = [
             outcome
             if outcome.rewritten or outcome.verdict != "allow"
@@ -142,11 +145,11 @@ class Hooks:
         session: Session,
         call: ToolCall,
         call_id: str,
-        excused: Sequence[Hook] = (),
+        skip: Sequence[Hook] = (),
     ) -> list[tuple[Hook, HookOutcome]]:
-        heard = {(hook.event, _identity(hook)) for hook in excused}
+        skipped = {(hook.event, _identity(hook)) for hook in skip}
         selected = await self._select(event, session, call)
-        hooks = [hook for hook in selected if (event, _identity(hook)) not in heard]
+        hooks = [hook for hook in selected if (event, _identity(hook)) not in skipped]
         payload = payloads.call_payload(event, session, call, call_id)
         shown = ToolCall(tool=call.tool, input=payload["tool_input"])
         tasks = [asyncio.create_task(self._deliver(h, session, payload)) for h in hooks]
@@ -178,13 +181,13 @@ class Hooks:
         if len(background) >= MAX_BACKGROUND_HOOKS:
             _log_failure(hook, session, f"{hook.name} was skipped: too many are still running")
         else:
-            task = asyncio.create_task(self._deliver_unheard(hook, session, payload))
+            task = asyncio.create_task(self._deliver_unread(hook, session, payload))
             background.add(task)
             task.add_done_callback(background.discard)
         return HookReply()
 
-    async def _deliver_unheard(self, hook: Hook, session: Session, payload: JsonObject) -> None:
-        """For a hook whose answer decides nothing. Never raises."""
+    async def _deliver_unread(self, hook: Hook, session: Session, payload: JsonObject) -> None:
+        """Runs a hook whose answer is ignored, and logs any failure. Never raises."""
         try:
             reply = await self._runner.handlers.deliver(hook, session, payload, self._sandboxes)
         except Exception as error:

@@ -16,11 +16,11 @@ from gateway.core.values import JsonObject
 from gateway.policy.hooks.answers import HookReply
 from gateway.policy.hooks.definitions import CommandHandler, Hook, HttpHandler
 
-# Room for a rewritten Write.
+# Large enough for a reply that rewrites a Write call.
 MAX_REPLY_BYTES = 16 * 2**20
 _TOO_LONG = HookReply(None, failure=f"answered with more than {MAX_REPLY_BYTES // 2**20} MB")
 _VARIABLE = re.compile(r"\$\{(\w+)\}|\$(\w+)")
-# How long output may trail a hook's exit, when a job that it left behind holds the pipe open.
+# How long to wait for output after a hook exits, since a background job may hold the pipe open.
 _DRAIN_S = 0.1
 
 
@@ -32,7 +32,7 @@ class Handlers:
     async def deliver(
         self, hook: Hook, session: Session, payload: JsonObject, sandboxes: Sandboxes
     ) -> HookReply:
-        """Raises Unavailable or OverCapacity if there is no sandbox: that is no hook's fault."""
+        """Raises Unavailable or OverCapacity if there is no sandbox. That is not a hook failure."""
         handler = hook.handler
         # Compact and unescaped, as scripts that grep their input expect.
         body = json.dumps(payload, ensure_ascii=False, separators=(",", ":"))
@@ -57,13 +57,13 @@ class Handlers:
 
     async def _post(self, handler: HttpHandler, body: str) -> HookReply:
         async with self._opening:
-            # Made on first need and off the loop, since it reads the CA bundle.
+            # Created lazily and in a thread, since it reads the CA bundle from disk.
             self._http = self._http or await asyncio.to_thread(httpx.AsyncClient, timeout=None)
         try:
             headers = httpx.Headers({"content-type": "application/json"})
             headers.update(_expand_headers(handler, os.environ))
             content = body.encode(errors="replace")
-            # Built apart from the client, which would add cookies from other sessions' calls.
+            # Not built by the client, which would add cookies from other sessions' calls.
             request = httpx.Request("POST", handler.url, headers=headers, content=content)
             async with asyncio.timeout(handler.timeout):
                 return await _read_response(await self._http.send(request, stream=True))
@@ -104,7 +104,7 @@ def _timed_out(handler: CommandHandler | HttpHandler) -> HookReply:
 
 
 class _HostProcess(asyncio.SubprocessProtocol):
-    """Tells an exit from a closed pipe, which `Process.wait` does not."""
+    """Reports the process's exit separately from its pipes closing, unlike `Process.wait`."""
 
     def __init__(self) -> None:
         self.output = {1: bytearray(), 2: bytearray()}
@@ -128,7 +128,9 @@ class _HostProcess(asyncio.SubprocessProtocol):
 
 async def _run_on_host(handler: CommandHandler, session: Session, body: str) -> HookReply:
     project_dir = str(session.workspace.host_path or "")
-    environment = {name: value for name, value in os.environ.items() if not _is_ours(name)}
+    environment = {
+        name: value for name, value in os.environ.items() if not _is_gateway_variable(name)
+    }
     try:
         transport, process = await asyncio.get_running_loop().subprocess_exec(
             _HostProcess,
@@ -160,7 +162,7 @@ async def _run_on_host(handler: CommandHandler, session: Session, body: str) -> 
     return _TOO_LONG if process.overflowed else HookReply(code, stdout, stderr)
 
 
-def _is_ours(variable: str) -> bool:
+def _is_gateway_variable(variable: str) -> bool:
     """These hold the gateway's tokens and keys."""
     return variable.upper().startswith("CALLGATE_")
 

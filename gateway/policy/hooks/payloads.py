@@ -1,4 +1,4 @@
-"""What a hook is told."""
+"""The JSON payloads that hooks receive."""
 
 import posixpath
 
@@ -25,13 +25,13 @@ def event_payload(event: Event, session: Session) -> JsonObject:
 
 def call_payload(event: Event, session: Session, call: ToolCall, call_id: str) -> JsonObject:
     payload = event_payload(event, session)
-    payload |= {"tool_name": call.tool, "tool_input": shown_input(session, call)}
+    payload |= {"tool_name": call.tool, "tool_input": _shown_input(session, call)}
     if event == "PermissionRequest":
         return payload | {"permission_suggestions": []}
     return payload | {"tool_use_id": call_id}
 
 
-def shown_input(session: Session, call: ToolCall) -> JsonObject:
+def _shown_input(session: Session, call: ToolCall) -> JsonObject:
     """Hooks compare `file_path` as text, so it arrives absolute and without `..`."""
     path = call.input.get("file_path")
     if call.tool not in TOOLS or not isinstance(path, str):
