@@ -24,7 +24,7 @@ class OpaConfig(Section):
 class HooksConfig(Section):
     on_error: Literal["deny", "ignore"] = "deny"
     trust_sandbox_allow: bool = False
-    # Shaped as in a settings file. These are the only commands that run on the host.
+    # Hooks, in the format of a settings file. Only these hooks' commands run on the host.
     PreToolUse: tuple[JsonObject, ...] = ()
     PermissionRequest: tuple[JsonObject, ...] = ()
     PostToolUse: tuple[JsonObject, ...] = ()

@@ -1,4 +1,4 @@
-"""The paths that no rule or mode can open, as regexes for `policies/guards.rego`."""
+"""Compiles the protected paths, which no rule or mode can allow, for `policies/guards.rego`."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,27 +10,27 @@ from gateway.core.sessions import WORKSPACE_ROOT, Workspace
 from gateway.core.values import JsonObject
 
 # The other places from which git takes its config and hooks.
-_GIT_STEERING = r"\.git/modules/.+/(?:hooks|config)|\.git/(?:.+/)?(?:commondir|config\.worktree)"
+_GIT_CONFIG = r"\.git/modules/.+/(?:hooks|config)|\.git/(?:.+/)?(?:commondir|config\.worktree)"
 _BELOW = "(?:/.*)?"
 
 
 def compile_guards(files: OperatorFiles, workspace: Workspace, others: Sequence[str]) -> JsonObject:
-    """`others` are the additional directories. Blocks, to follow symlinks on the host."""
+    """`others` are the additional directories. Does blocking I/O to resolve host symlinks."""
     roots = [WORKSPACE_ROOT, *others]
     state = sorted(set(_in_sandbox(files.private, workspace, others)))
     trusted = sorted({*_in_sandbox(files.trusted, workspace, others), *state})
     anywhere = f"{_any_of(roots)}{_BELOW}"
     # Case is ignored because a bound folder on macOS or Windows ignores it.
-    steering = f"{anywhere}/(?i:{_any_of(PROTECTED_PATHS)}|{_GIT_STEERING})"
-    protected = f"{steering}|{_any_of(trusted)}" if trusted else steering
+    built_in = f"{anywhere}/(?i:{_any_of(PROTECTED_PATHS)}|{_GIT_CONFIG})"
+    protected = f"{built_in}|{_any_of(trusted)}" if trusted else built_in
     above = {str(parent) for path in (*trusted, *roots) for parent in PurePosixPath(path).parents}
-    holders = _any_of(sorted(path.rstrip("/") for path in {*above, *roots}))
+    ancestors = _any_of(sorted(path.rstrip("/") for path in {*above, *roots}))
     guards = {
         "editable": f"(?s)^{anywhere}$",
         "protected": f"(?s)^(?:{protected}){_BELOW}$",
         "repository": rf"(?s)^{anywhere}/(?i:\.git)$",
-        # Removing `folder/*` is as good as removing the folder.
-        "irreplaceable": rf"(?s)^(?:{holders}|{anywhere}/(?i:\.git))(?:/\**)?$",
+        # Removing `folder/*` counts as removing the folder.
+        "irreplaceable": rf"(?s)^(?:{ancestors}|{anywhere}/(?i:\.git))(?:/\**)?$",
     }
     return guards | ({"hidden": f"(?s)^{_any_of(state)}{_BELOW}$"} if state else {})
 

@@ -1,6 +1,6 @@
-"""The files that are hidden with no settings at all. No I/O.
+"""The built-in list of secret files, which are hidden by default. No I/O.
 
-Each glob names files, at any depth and in any letter case. `*` stays within a name.
+Each glob matches files at any depth and in any letter case. `*` does not match `/`.
 """
 
 import re
@@ -44,20 +44,20 @@ _EXAMPLE_WORDS = ("example", "sample", "template", "tmpl", "tpl", "dist", "schem
 _EXAMPLE_FORMS = ("*.{}", ".env-{}", ".env_{}", "{}.env", "*.{}.env")
 # Public, and needed for TLS or SSH to work.
 _PUBLIC = "*.pub cacert.pem ca-bundle.pem roots.pem known_hosts authorized_keys"
-# Others' code, and git's own files: a branch may be named `fix.env`.
+# Third-party code, and git's own files: a branch may be named `fix.env`.
 _SKIPPED_FOLDERS = (*sorted(DEPENDENCY_FOLDERS), "vendor", ".pixi", ".git")
 
 
-def secret_patterns(roots: Iterable[str], carved: Sequence[str]) -> Iterator[PathPattern]:
-    """One for each folder. `carved` are regexes for what the operator's `!` rules reopen."""
+def secret_patterns(roots: Iterable[str], reopened: Sequence[str]) -> Iterator[PathPattern]:
+    """One pattern for each root. `reopened` are regexes from the operator's `!` rules."""
     for root in roots:
         below = f"(?s)^{re.escape(root)}(?:/.*)?/"
-        spared = (f"{below}(?:{_NOT_SECRET})$", *carved)
+        spared = (f"{below}(?:{_NOT_SECRET})$", *reopened)
         yield PathPattern(SECRETS_RULE, f"{below}{_SECRET}$", (), spared, root, wildcard=True)
 
 
 def _any_file(globs: Sequence[str]) -> str:
-    """The endings share one wildcard, since a scan tries this on every file."""
+    """Globs that start with `*` share one wildcard, since a scan tries this on every file."""
     endings = [glob[1:] for glob in globs if glob.startswith("*")]
     others = [glob for glob in globs if not glob.startswith("*")]
     return f"(?i:{_either(others)}|[^/]*(?:{_either(endings)}))"
