@@ -1,5 +1,7 @@
 # METADATA
-# description: Steps 3 and 4. What covers each part of a call; a part that nothing covers asks.
+# description: |
+#   The `allow` and `nothing_allows` steps: finds what allows each part of a call. A part that
+#   nothing allows needs approval.
 package callgate.allowances
 
 import data.callgate.operator
@@ -7,18 +9,19 @@ import data.callgate.rules
 import data.callgate.shell
 
 # METADATA
-# description: One finding for each part. Its `basis` says what sort of thing covers it.
+# description: |
+#   One finding for each part. Its `basis` is the kind of thing that allows the part, or "none".
 findings contains _allowance(position, part) if {
 	some position, part in input.call.parts
 	part.kind != "inner"
 }
 
 # METADATA
-# description: The allowed_by that the call relies on.
+# description: The set of every finding's `basis`.
 allowed_by contains finding.basis if some finding in findings
 
 # METADATA
-# description: Being read-only is what allows the command, so the sandbox should hold it to that.
+# description: The command is allowed only as a read-only one, so the sandbox should enforce that.
 # scope: document
 default only_for_reading := false
 
@@ -122,7 +125,8 @@ _allowing_paths(document, paths) := min(found[0]) if {
 	not set() in found
 }
 
-# The operator's input shows neither what opaque text runs nor a variable such as LD_PRELOAD.
+# The operator's Rego may allow a part only if its input shows what will run. That input shows
+# neither what opaque text runs nor a variable such as LD_PRELOAD.
 _fit_for_rego(part) if not part.kind in {"opaque", "command"}
 
 _fit_for_rego(part) if {

@@ -1,5 +1,6 @@
 # METADATA
-# description: Small inputs and settings, in the shapes that `facts.py` and `ruleset.py` make.
+# description: |
+#   Small inputs and settings, in the shapes that `input.py` and `compiled_settings.py` make.
 package callgate.fixtures_test
 
 settings := {

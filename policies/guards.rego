@@ -1,5 +1,7 @@
 # METADATA
-# description: What no allow rule, hook or mode can open. `protected.py` and `secret_files.py` compile the regexes.
+# description: |
+#   Protects the paths that no allow rule, hook or mode can make accessible. `protected.py` and
+#   `secret_files.py` compile the regexes.
 package callgate.guards
 
 import data.callgate.rules
@@ -9,7 +11,7 @@ import data.callgate.rules
 verbs := {"read": "reading", "write": "writing", "remove": "removing"}
 
 # METADATA
-# description: The objections to the paths that the call names.
+# description: The deny and ask findings for the paths that the call names.
 # scope: document
 findings contains {
 	"verdict": consequence.verdict,

@@ -1,10 +1,11 @@
 # METADATA
 # description: |
-#   The four steps. `input.call` holds a call's facts, `input.rules` names the document with the
-#   session's settings, and `input.hook` says what its PreToolUse hooks answered.
+#   Decides a call by the first of four steps that applies: `deny`, `must_ask`, `allow` and
+#   `nothing_allows`. `input.call` holds the call's facts, `input.rules` names the document with the
+#   session's settings, and `input.hook` is what its PreToolUse hooks answered.
 #
-#   Every opinion is a finding: an object with a `verdict`, the `stage` that gave it and a `reason`,
-#   and with the position of the `part` that it is about, if it is about one.
+#   Each check reports a finding: an object with a `verdict`, the `stage` that gave it and a
+#   `reason`. A finding about one part of the call also has that part's position, in `part`.
 package callgate.main
 
 import data.callgate.allowances
@@ -13,8 +14,9 @@ import data.callgate.rules
 
 # METADATA
 # description: |
-#   The `outcome` rests on those of the findings whose verdict is its `from`. `step` is the one of the
-#   four that settled it.
+#   In `outcome`, `step` is the step that decided the call, and `from` is the verdict of the
+#   findings that explain it. `from` differs from `verdict` when dontAsk mode turns an ask into a
+#   denial.
 # entrypoint: true
 decision := {
 	"outcome": _outcome,
@@ -24,7 +26,7 @@ decision := {
 }
 
 # METADATA
-# description: The tools in `input.tools` that a rule denies wholly.
+# description: The tools in `input.tools` that a rule denies entirely.
 # entrypoint: true
 withheld_tools contains tool if {
 	some tool, names in input.tools
@@ -33,7 +35,9 @@ withheld_tools contains tool if {
 }
 
 # METADATA
-# description: The deny rules that reach the call or might, which is how a hook's `if` is read.
+# description: |
+#   The deny rules that match the call, or might at run time. A hook's `if` is evaluated as such a
+#   rule.
 # entrypoint: true
 matching_rules contains rules.settings.cited[hit.id].rule if some hit in rules.hits
 
@@ -64,13 +68,15 @@ _objecting[finding.verdict] contains finding.stage if some finding in objections
 
 _first(stages) := [stage | some stage in ["hooks", "settings", "mode", "confirmation"]; stage in stages][0]
 
-# A connection's `ask` goes to nobody: it tells the proxy that the host is merely unlisted.
+# dontAsk mode turns an ask into a denial, except for a connection. Nobody is asked about those:
+# `ask` tells the proxy that the host is not denied, only missing from the allowlist.
 _asked(step, stage) := {"verdict": "deny", "from": "ask", "step": step, "stage": "mode"} if {
 	rules.mode == "dontAsk"
 	input.call.tool != "Network"
 } else := {"verdict": "ask", "from": "ask", "step": step, "stage": stage}
 
-# The last stage that was needed. `| tail` does not take the credit from the rule for `pytest`.
+# The stage to report: the last one needed to allow the call. Read-only parts do not count, so
+# `pytest | tail` is attributed to the rule for `pytest`.
 default _allowing_stage := "mode"
 
 _allowing_stage := "hooks" if {

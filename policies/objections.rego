@@ -1,5 +1,7 @@
 # METADATA
-# description: Steps 1 and 2. Whatever denies a call, or makes it ask whoever would allow it.
+# description: |
+#   The `deny` and `must_ask` steps: finds what denies a call, or requires approval even if
+#   something allows it.
 package callgate.objections
 
 import data.callgate.allowances
@@ -8,7 +10,7 @@ import data.callgate.operator
 import data.callgate.rules
 
 # METADATA
-# description: Every objection to the call.
+# description: Every deny or ask finding for the call.
 # scope: document
 findings contains {"verdict": input.hook.verdict, "stage": "hooks", "reason": input.hook.reason} if {
 	input.hook.verdict in {"deny", "ask"}
@@ -19,7 +21,7 @@ findings contains finding if {
 	not _already_answered(finding)
 }
 
-# A hook's rewrite must not hide what was sent from the rules.
+# The rules also apply to the call as it was sent, so that a hook's rewrite cannot bypass them.
 findings contains object.union(finding, {"original": true}) if {
 	original := input.original
 	before := _of_settings with input.call as original # regal ignore:with-outside-test-context
@@ -35,12 +37,13 @@ findings contains {"verdict": "deny", "stage": "mode", "part": position, "reason
 	not allowances.changes_nothing(part)
 }
 
-# Some tools, such as ExitPlanMode, ask in every mode. The fact holds the reason.
+# Some tools, such as ExitPlanMode, need approval in every mode. `needs_person` is the reason.
 findings contains {"verdict": "ask", "stage": "confirmation", "part": 0, "reason": input.call.needs_person}
 
 _plan_only_reads := "plan mode allows only reading; present your plan with ExitPlanMode first"
 
-# A connection cannot wait for a person. Their yes to RequestNetwork is its answer.
+# A connection cannot wait for approval, so an approved RequestNetwork for its host satisfies an ask
+# rule.
 _already_answered(finding) if {
 	finding.verdict == "ask"
 	input.call.tool == "Network"

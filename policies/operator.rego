@@ -3,7 +3,7 @@
 package callgate.operator
 
 # METADATA
-# description: What the operator's `deny` and `ask` say about the whole call.
+# description: The findings of the operator's `deny` and `ask` rules for the whole call.
 objections contains finding if {
 	some view in input.call.operator.whole
 	some effect, reasons in _restrictions with input as view # regal ignore:with-outside-test-context
@@ -11,7 +11,9 @@ objections contains finding if {
 }
 
 # METADATA
-# description: The same for each of `input.calls`, which is all that is asked of a workspace's own Rego.
+# description: |
+#   The `objections` for each of `input.calls`. This is the only query made of a workspace's own
+#   Rego.
 # entrypoint: true
 objections_to_each := [found |
 	some facts in input.calls
@@ -21,7 +23,7 @@ objections_to_each := [found |
 ]
 
 # METADATA
-# description: Why the operator's `allow` covers the part at this position, if it does.
+# description: The finding, if the operator's `allow` rule allows the part at this position.
 allows(position) := finding if {
 	view := object.union(input.call.operator.whole[0], input.call.operator.narrowed[position])
 	reasons := data.callgate.custom.allow with input as view # regal ignore:with-outside-test-context

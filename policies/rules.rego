@@ -1,15 +1,16 @@
 # METADATA
-# description: Matches a call against the rules of its settings, as `rules/lists.py` files them.
+# description: Matches a call against its settings' rules, which `rules/lists.py` has indexed.
 package callgate.rules
 
 import data.callgate.shell
 
 # METADATA
-# description: The session's settings, all layers joined.
+# description: The session's settings, with all layers merged.
 settings := data.callgate_documents[input.rules]
 
 # METADATA
-# description: The session's mode. A layer that disables bypassPermissions binds open sessions too.
+# description: |
+#   The session's mode. Disabling bypassPermissions also applies to sessions that are already open.
 mode := "default" if {
 	input.mode == "bypassPermissions"
 	settings.disables_bypass
@@ -17,8 +18,9 @@ mode := "default" if {
 
 # METADATA
 # description: |
-#   The ids of the entries in an index that match the text. The index comes last because OPA
-#   remembers calls by their arguments in order, and would compare a whole index on every one.
+#   The ids of the entries in an index that match the text. The index is the last argument because
+#   OPA caches function calls by their arguments, in order, and would otherwise compare a whole
+#   index on every call.
 matching(text, index) := {entry.id |
 	some entry in _candidates(text, index)
 	regex.match(entry.regex, text)
@@ -27,8 +29,8 @@ matching(text, index) := {entry.id |
 
 # METADATA
 # description: |
-#   Where a deny or ask rule reaches the call, by any of its spellings. A hit is `possible` if it
-#   depends on an argument that is known only at run time.
+#   Each match of a deny or ask rule with any spelling of a part of the call. A hit is `possible` if
+#   it depends on an argument that is known only at run time.
 # scope: document
 hits contains {"id": id, "effect": effect, "part": position} if {
 	some effect in ["deny", "ask"]
@@ -72,7 +74,7 @@ hits contains {"id": id, "effect": effect, "part": 0} if {
 }
 
 # METADATA
-# description: A person has opened this `host:port` for the session.
+# description: A person has approved this `host:port` for the session.
 # scope: document
 opened(host) if host in input.opened_hosts
 

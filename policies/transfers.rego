@@ -1,12 +1,14 @@
 # METADATA
-# description: What stops each file of an upload or a download, in one query.
+# description: Checks every file of an upload or a download in one query.
 package callgate.transfers
 
 import data.callgate.allowances
 import data.callgate.objections
 
 # METADATA
-# description: For each of `input.calls`, in order, what objects to it. `input.shared` is the rest of its question.
+# description: |
+#   The deny and ask findings for each of `input.calls`, in order. `input.shared` holds the input
+#   fields that all the calls have in common.
 # entrypoint: true
 findings := [found |
 	some call in input.calls

@@ -15,7 +15,7 @@ rules:
         - data.callgate_documents
         - data.callgate_loaded.*
         - data.system.token_sha256
-        # The operator's.
+        # Defined by the operator.
         - data.callgate.custom.*
         # Data files.
         - data.shell.**

@@ -1,7 +1,7 @@
 # METADATA
-# description: >-
-#   Wraps every query. One transaction gives the result, the revision that produced it and the
-#   documents that were absent, so a half-loaded server can never pass for one with no deny rules.
+# description: |
+#   Wraps every query. One transaction returns the result, the policy revision that produced it and
+#   any missing documents, so a partly loaded server cannot be mistaken for one with no deny rules.
 package callgate_engine
 
 answer["revision"] := data.callgate_loaded.revision

@@ -1,7 +1,7 @@
 # METADATA
 # description: >-
 #   Who may use the OPA that the gateway starts. Its policies are fixed for the life of the process,
-#   so even the gateway's token cannot change them. Never sent to an outside server.
+#   so even the gateway's token cannot change them. Never sent to a remote OPA server.
 package system.authz
 
 default allow := false

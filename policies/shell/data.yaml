@@ -1,8 +1,8 @@
-# The commands that run unasked. docs/shell.md explains each key, and how to add to these lists
-# from your own policies folder.
+# The commands that need no allow rule. docs/shell.md explains each key, and how to add to these
+# lists from your own policies folder.
 
 read_only_commands:
-  # The shell's own. What they assign is checked against the variables below.
+  # Shell builtins. What they assign is checked against the variables below.
   ":": {}
   "[": {}
   "break": {}
@@ -41,7 +41,7 @@ read_only_commands:
   "wait": {}
 
   # No flag makes these write or run anything. What `tee` writes is judged as a redirect, and the
-  # program of `awk` or `sed` is read before this table is.
+  # program of `awk` or `sed` is checked before this table is consulted.
   arch: {}
   awk: {}
   b2sum: {}
@@ -223,7 +223,7 @@ read_only_commands:
     listing_flags: [-l, -n, --list, --contains, --no-contains, --merged, --no-merged, --points-at]
     max_operands: 0
 
-# A command that is nothing but one of these programs and one of its words is read-only too.
+# One of these programs is also read-only when its only argument is one of those listed for it.
 version_flags:
   bash: &long [--version]
   cargo: &capital [--version, -V]
@@ -250,7 +250,7 @@ version_flags:
   rustc: *capital
   uv: *capital
 
-# What `acceptEdits` covers, where every file that they change is in the workspace.
+# The commands that `acceptEdits` allows, if every file that they change is in the workspace.
 editing_commands:
   cp:
     unsafe_flags: [-l, -s, -S, --link, --symbolic-link, --suffix, --parents]
@@ -264,7 +264,7 @@ editing_commands:
   sed: {}
   touch: {}
 
-# Setting one of these for a command, or exporting it, does not change which rules cover it.
+# Setting one of these for a command, or exporting it, does not change which rules allow it.
 harmless_variables: [
   CARGO_TERM_COLOR, CGO_ENABLED, CI, CLICOLOR, CLICOLOR_FORCE, COLORTERM, COLUMNS, DEBIAN_FRONTEND,
   DEBUG, FORCE_COLOR, GIT_OPTIONAL_LOCKS, GIT_TERMINAL_PROMPT, GO111MODULE, GOARCH, GOMAXPROCS, GOOS,

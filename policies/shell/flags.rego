@@ -1,6 +1,6 @@
 package callgate.shell
 
-# Whether a command's arguments, from `start` on, keep within an entry of the command tables.
+# Whether a command's arguments, from `start` on, are safe according to its entry in `data.yaml`.
 _fits(entry, _, _) if entry == {}
 
 _fits(entry, facts, start) if {
@@ -44,7 +44,7 @@ _flags(arg, valued) := array.slice(bundle, 0, end) if {
 	end := min({count(bundle)} | {(i + 1) | some i, flag in bundle; flag in valued})
 }
 
-# Programs accept any unambiguous start of a long flag.
+# Programs accept any unambiguous prefix of a long flag.
 _has_unsafe_flag(entry, flags) if strings.any_prefix_match(entry.unsafe_flags, flags - {"--"})
 
 _has_unsafe_word(entry, facts) if {
@@ -63,7 +63,7 @@ _has_extra_operand(entry, facts, own, flags) if {
 	limit := entry.max_operands
 	operands := [i | some i, arg in own; _is_operand(facts, i, arg)]
 
-	# One that may become several is always too many.
+	# An argument that may expand to several is assumed to exceed the limit.
 	count(operands) + (count(facts.spread) * limit) > limit
 	flags & {flag | some flag in entry.listing_flags} == set()
 }

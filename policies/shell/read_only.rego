@@ -1,7 +1,8 @@
 package callgate.shell
 
 # METADATA
-# description: The command changes nothing and runs nothing else. Its redirects are judged apart.
+# description: |
+#   The command changes nothing and runs nothing else. Its redirects are judged separately.
 read_only(command) if {
 	_plain(command.facts)
 	_only_reads(command.facts)
@@ -15,7 +16,7 @@ edits_files(command) if {
 }
 
 # METADATA
-# description: Every variable that is set for the command alone is one that allow rules see through.
+# description: The command sets or exports only harmless variables, which allow rules ignore.
 harmless_environment(command) if _all_harmless(command.facts.exports)
 
 _plain(facts) if {

@@ -1,11 +1,11 @@
 # METADATA
 # description: |
-#   Judges one shell command from its `facts`. An `index` is a list of `Bash(...)` rules as
-#   `index_command_rules` files them.
+#   Judges one shell command from its `facts`. An `index` holds `Bash(...)` rules, as built by
+#   `index_command_rules` in Python.
 package callgate.shell
 
 # METADATA
-# description: The ids of the allow rules that cover the command.
+# description: The ids of the allow rules that match the command.
 allowed_by(command, index) := union({
 	_granted(command.facts, index),
 	_spelled(command.facts, index),
@@ -17,7 +17,9 @@ allowed_by(command, index) := union({
 matched_by(command, index) := _by_text(command.facts, index) | _by_usage(command.facts, index)
 
 # METADATA
-# description: The ids of the deny or ask rules that an argument known only at run time could complete.
+# description: |
+#   The ids of the deny or ask rules that could match, depending on an argument known only at run
+#   time.
 completed_by(command, index) := {id |
 	possible := _by_shape(command.facts, index) | _by_fragments(command.facts, index)
 	count(possible) > 0
@@ -38,7 +40,7 @@ _spelled(facts, index) := {rule.id |
 	_all_harmless(spelling.skips)
 }
 
-# Some commands, such as `find -delete`, are covered only by a rule with no wildcard.
+# Some commands, such as `find -delete`, are allowed only by a rule with no wildcard.
 _spelled_out(facts, index) := {rule.id |
 	some key in facts.keys
 	some rule in index.by_words[key]

@@ -1,6 +1,7 @@
 package callgate.shell
 
-# The rules about the command's program that it would match with the right values.
+# The rules for the command's program that would match if its run-time arguments had the right
+# values. `shapes.py` builds the shapes.
 _by_shape(facts, index) := {rule.id |
 	usage := facts.usages[0]
 	some program in usage.programs
@@ -48,14 +49,15 @@ _could_have_operands(rule, shape) if {
 	_one_starts_the_other(rule.head, head)
 	_could_spell(rule.fragments, shape.spells, [shape.operands])
 } else if {
-	# Comparing text first spares compiling the regex of each rule.
+	# Comparing text first avoids compiling every rule's regex.
 	every fragment in rule.fragments {
 		contains(shape.operands, trim_space(fragment))
 	}
 	regex.match(rule.operands, shape.operands)
 }
 
-# An unknown argument supplies some of the rule's text, and the rest is written out.
+# A run-time argument could supply some of the rule's fragments, and the command has the rest
+# literally.
 _could_spell(fragments, spells, texts) if {
 	missing := [fragment | some fragment in fragments; not regex.match(spells, fragment)]
 	count(missing) < count(fragments)

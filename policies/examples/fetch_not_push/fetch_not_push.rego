@@ -1,5 +1,5 @@
-# Lends a git credential for reading only. The proxy shows Rego the `method` and `path` of each
-# request to a host in `egress.credentials`, so this holds whichever program sends it.
+# Limits an injected git credential to fetching. The proxy gives Rego the `method` and `path` of
+# each request to a host in `egress.credentials`, so this applies whichever program sends it.
 package callgate.custom
 
 deny contains sprintf("%s is read-only from the sandbox: fetch, but do not push", [input.host]) if {

@@ -18,5 +18,5 @@ deny contains "publish from CI, not from an agent: open a pull request instead" 
 	not _rehearses(command.argv)
 }
 
-# Last, so that nothing can follow it to switch it off again.
+# The flag must come last, so that no later argument can switch it off again.
 _rehearses(argv) if array.reverse(argv)[0] == "--dry-run"

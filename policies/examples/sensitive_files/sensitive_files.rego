@@ -1,5 +1,5 @@
-# A person sees each change to files that run with more rights than the agent has. `input.writes`
-# holds the targets of Edit and Write, and of shell redirects and file commands.
+# Requires approval for changes to files that run with more rights than the agent has.
+# `input.writes` holds the targets of Edit and Write, and of shell redirects and file commands.
 package callgate.custom
 
 _sensitive_files := {
