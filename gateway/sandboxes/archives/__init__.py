@@ -1,4 +1,4 @@
-"""Tar archives of a workspace's files, for the runner, the gateway and its clients alike."""
+"""Tar archives of a workspace's files, shared by the runner, the gateway and its clients."""
 
 from gateway.sandboxes.archives.folders import pack, unpack
 

@@ -1,6 +1,6 @@
-"""What may travel in an archive, and how to reach it in a folder without following a link.
+"""What an archive may contain, and how to walk a folder without following symlinks.
 
-The runner runs this file too, so it keeps to Python 3.9 and its standard library.
+The runner also imports this file, so it must use only Python 3.9 and its standard library.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 MAX_PATH_BYTES = 2048
 MAX_DEPTH = 128
 _MAX_NAME_BYTES = 255
-# The year 2242, which is as far as a plain tar header counts.
+# The year 2242, the latest time that a plain tar header can hold.
 MAX_MTIME = 8**11 - 1
 FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 SPECIAL = "it is a device, a pipe or a socket"
@@ -33,17 +33,17 @@ class Entry(NamedTuple):
     mode: int = 0o755
     mtime: int = 0
     link: str = ""
-    # Why it cannot travel, whatever the rules say.
+    # Why no archive may contain this entry, whatever the rules allow. Empty if one may.
     problem: str = ""
 
 
 def problem_with(path: str, link: str | None = None) -> str:
-    """Empty if there is none."""
+    """Why an archive may not contain this path or symlink target. Empty if it may."""
     names = path.split("/")
     if path.startswith("/"):
         return "its name is absolute"
     if {"", ".", ".."}.intersection(names):
-        return "its name leads out of the folder, or is not plain"
+        return "its name leads out of the folder, or has an empty or `.` part"
     if not _is_text(path + (link or "")):
         return "its name is not UTF-8"
     if (
@@ -62,20 +62,25 @@ def _is_text(name: str) -> bool:
 
 
 def _stays_inside(link: str, depth: int) -> bool:
-    """Only a leading `..` is accepted: after another link, one could climb any distance."""
+    """Whether a symlink `depth` folders below the root is sure to point inside the root.
+
+    `..` is accepted only at the start of the target. Later on it could follow another symlink, and
+    then lead any distance upwards.
+    """
     steps = [step for step in link.split("/") if step not in ("", ".")]
     climbs = steps.count("..")
     return link[:1] not in ("", "/") and climbs <= depth and ".." not in steps[climbs:]
 
 
 def folders_above(path: str) -> Iterator[str]:
-    """The nearest first."""
+    """The path's parent folders, nearest first."""
     while path := path.rpartition("/")[0]:
         yield path
 
 
 @contextmanager
 def entered(root: int, names: Sequence[str], *, create: bool = False) -> Iterator[int]:
+    """A descriptor for the folder that `names` leads to from `root`. No symlink is followed."""
     folder = os.dup(root)
     try:
         for name in names:
@@ -90,7 +95,7 @@ def entered(root: int, names: Sequence[str], *, create: bool = False) -> Iterato
 
 
 def open_file(root: int, path: str) -> int:
-    """Neither blocks on a pipe nor follows a link, if one has taken the file's place."""
+    """Opens a file to read. If it has been swapped, no pipe blocks and no symlink is followed."""
     *above, name = path.split("/")
     with entered(root, above) as folder:
         return os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
@@ -102,7 +107,7 @@ def walk(
     prefix: str = "",
     excluded: Callable[[str], bool] = lambda path: False,
 ) -> Iterator[tuple[Entry, int]]:
-    """Those names and all below them, a folder before its contents, each with its inode."""
+    """Yields `names` and everything below them, with inodes. A folder precedes its contents."""
     for name in sorted(names):
         if excluded(prefix + name):
             continue
@@ -135,6 +140,7 @@ def _describe(folder: int, name: str, path: str) -> tuple[Entry, int]:
     elif stat.S_ISDIR(status.st_mode):
         entry = Entry(path, "folder", 0, mode, mtime)
     elif stat.S_ISREG(status.st_mode):
+        # An unreadable file must be found now, before its header is in the archive.
         os.close(open_file(folder, name))
         entry = Entry(path, "file", status.st_size, mode, mtime)
     else:

@@ -1,4 +1,4 @@
-"""A folder of the host, to and from an archive. It blocks."""
+"""Packs a folder on the host into an archive, and unpacks one. These functions block."""
 
 import os
 import re
@@ -20,8 +20,8 @@ from gateway.sandboxes.archives.packing import END, Tally, header, padding
 from gateway.sandboxes.archives.unpacking import Archive
 
 _CHUNK = 256 * 1024
-# What the host's git, Claude Code or Callgate would obey, and a link that could stand in for it.
-_STEERING = re.compile(
+# Files that configure git, Claude Code or Callgate on the host, and so could run code remote.
+_HOST_CONFIG = re.compile(
     r"(?is)(?:.*/)?(?:\.claude|\.callgate|callgate\.toml|\.git/(?:(?:modules|worktrees)/.+/)?"
     r"(?:hooks|config|config\.worktree|commondir))(?:/.*)?"
 )
@@ -29,9 +29,9 @@ _IN_GIT = re.compile(r"(?is)(?:.*/)?\.git(/.*)?")
 
 
 def pack(folder: Path, left_out: list[LeftOut], exclude: Sequence[str] = ()) -> Iterator[bytes]:
-    """A tar of the folder's contents. `left_out` gains what no archive may hold, as it goes.
+    """Streams a tar of the folder's contents, appending what it cannot include to `left_out`.
 
-    Each of `exclude` is a glob for a name at any depth, or for a path from the folder.
+    Each glob in `exclude` matches a name at any depth, or a path relative to the folder.
     """
     globs = [glob.removeprefix("./").rstrip("/") for glob in exclude]
 
@@ -63,16 +63,16 @@ def _content(root: int, entry: Entry) -> Iterator[bytes]:
 def unpack(
     archive: IO[bytes], folder: Path, *, overwrite: bool = False, protected: bool = False
 ) -> Transferred:
-    """Writes a download into the folder, trusting nothing in it. A refusal changes nothing.
+    """Writes an untrusted download into the folder. A refused archive changes nothing.
 
-    Files that steer programs on the host are left out unless `protected` is set.
+    Files that configure programs on the host are left out unless `protected` is set.
     """
     tally, wanted = Tally(), []
     try:
-        # A download is not compressed, so an honest one unpacks to less than its own size.
+        # Downloads are not compressed, so a valid one unpacks to less than its own size.
         opened = Archive(archive, archive.seek(0, os.SEEK_END), sys.maxsize)
         for entry in opened.entries:
-            if not protected and _steers(entry):
+            if not protected and _configures_host(entry):
                 tally.leave_out(entry.path, "programs on this machine would obey it")
             else:
                 tally.keep(entry)
@@ -80,20 +80,21 @@ def unpack(
         _write(opened, folder, wanted, overwrite)
     except Refusal as refusal:
         raise error_for(refusal.kind, str(refusal)) from None
-    here, there = tally.summary(), _stated(archive)
-    return here.model_copy(
+    local, remote = tally.summary(), _gateway_summary(archive)
+    return local.model_copy(
         update={
-            "left_out": (*there.left_out, *here.left_out),
-            "left_out_count": there.left_out_count + here.left_out_count,
+            "left_out": (*remote.left_out, *local.left_out),
+            "left_out_count": remote.left_out_count + local.left_out_count,
         }
     )
 
 
-def _steers(entry: Entry) -> bool:
+def _configures_host(entry: Entry) -> bool:
     in_git = _IN_GIT.fullmatch(entry.path)
+    # A symlink at or in `.git`, or a `.git` file, could point git at another config or hooks.
     if in_git and (entry.kind == "link" or (entry.kind == "file" and not in_git[1])):
         return True
-    return bool(_STEERING.fullmatch(entry.path))
+    return bool(_HOST_CONFIG.fullmatch(entry.path))
 
 
 def _write(archive: Archive, folder: Path, entries: Sequence[Entry], overwrite: bool) -> None:
@@ -105,8 +106,8 @@ def _write(archive: Archive, folder: Path, entries: Sequence[Entry], overwrite: 
         archive.write(root, (), entries)
 
 
-def _stated(archive: IO[bytes]) -> Transferred:
-    """What the gateway says that it left out."""
+def _gateway_summary(archive: IO[bytes]) -> Transferred:
+    """The gateway's own account of what it left out, from the archive's pax comment."""
     archive.seek(0)
     with tarfile.TarFile(fileobj=archive, encoding="utf-8") as tar, suppress(ValidationError):
         return Transferred.model_validate_json(tar.pax_headers.get("comment", ""))
@@ -128,7 +129,7 @@ def _opened(folder: Path, *, create: bool = False) -> Iterator[int]:
 
 
 def error_for(kind: str, text: str) -> CallgateError:
-    """A `Refusal` as one of the errors that cross package lines."""
+    """Converts a `Refusal`'s kind and text to the matching `CallgateError`."""
     if kind == "invalid":
         return InvalidInput("archive", text)
     return {"too_large": TooLarge, "missing": NotFound}.get(kind, Conflict)(text)

@@ -1,4 +1,4 @@
-"""The pieces of a tar, for a writer that streams the contents between them."""
+"""Tar headers and padding, for a writer that streams the files' contents between them."""
 
 import tarfile
 
@@ -8,7 +8,7 @@ from gateway.sandboxes.archives.entries import Entry, folders_above
 END = bytes(2 * tarfile.BLOCKSIZE)
 _TYPES = {"file": tarfile.REGTYPE, "folder": tarfile.DIRTYPE, "link": tarfile.SYMTYPE}
 _MAX_NAMED = 1000
-# Keeps the list within what `Archive` reads of one header.
+# Keeps the list of left-out paths below the largest header that `Archive` will read.
 _MAX_NAMED_BYTES = 200_000
 
 
@@ -24,12 +24,12 @@ def padding(size: int) -> bytes:
 
 
 def comment(text: str) -> bytes:
-    """A header that tar passes over in silence."""
+    """A pax global header holding `text`, which tar ignores without a warning."""
     return tarfile.TarInfo.create_pax_global_header({"comment": text})
 
 
 class Tally:
-    """What travels, and what does not."""
+    """Counts what an upload or download includes, and notes what it leaves out."""
 
     def __init__(self) -> None:
         self.files = self.bytes = 0
@@ -45,7 +45,7 @@ class Tally:
         self._reasons[path] = reason
 
     def summary(self) -> Transferred:
-        """A folder that holds something kept is not missing; one that is missing is named once."""
+        """A left-out folder is listed without its contents, and only if nothing in it was kept."""
         missing = self._reasons.keys() - self._needed_folders
         tops = sorted(path for path in missing if missing.isdisjoint(folders_above(path)))
         named, size = [], 0

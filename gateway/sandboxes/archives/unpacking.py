@@ -1,6 +1,6 @@
-"""Reads a whole untrusted tar, and finds every fault in it, before any of it is written.
+"""Unpacks an untrusted tar. The whole archive is validated before any of it is written.
 
-The runner runs this file too, so it keeps to Python 3.9 and its standard library.
+The runner also imports this file, so it must use only Python 3.9 and its standard library.
 """
 
 from __future__ import annotations
@@ -16,11 +16,11 @@ from typing import IO, Any, cast
 from .entries import SPECIAL, Entry, Refusal, entered, folders_above, plausible_time, problem_with
 
 _CHUNK = 256 * 1024
-_NOT_TAR = "it is not a whole tar or tar.gz archive"
+_NOT_TAR = "it is not a complete tar or tar.gz archive"
 
 
 class _SmallReads:
-    """tarfile reads a header of any stated size into memory."""
+    """Caps each read, because tarfile loads a header into memory whatever size it claims."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
@@ -33,7 +33,10 @@ class _SmallReads:
 
 
 class Archive:
-    """Files, folders and links that stay inside. A hard link counts, and is written, as a copy."""
+    """A validated tar: only files, folders, and symlinks that point inside it.
+
+    A hard link is written as a copy, and counts as one against the size limit.
+    """
 
     def __init__(self, file: IO[bytes], max_bytes: int, max_entries: int) -> None:
         self._members: dict[str, tuple[Entry, tarfile.TarInfo]] = {}
@@ -58,20 +61,22 @@ class Archive:
             OSError,
         ):
             raise Refusal("invalid", _NOT_TAR) from None
-        # tarfile takes a cut or damaged header for the end.
+        # tarfile mistakes a truncated or damaged header for the end of the archive.
         if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise Refusal("invalid", _NOT_TAR)
         self.entries = [entry for entry, _ in self._members.values()]
         for entry in self.entries:
             if entry.kind != "folder" and entry.path in self._folders:
-                raise _bad(entry.path, f"it is a {entry.kind}, and other entries lie below it")
+                raise _invalid_entry(
+                    entry.path, f"it is a {entry.kind}, and other entries lie below it"
+                )
 
     def _add(self, member: tarfile.TarInfo) -> None:
-        path = _tidy(member.name)
+        path = _normalise_name(member.name)
         self._count += 1
         if path or not member.isdir():
             if problem := problem_with(path, member.linkname if member.issym() else None):
-                raise _bad(member.name, problem)
+                raise _invalid_entry(member.name, problem)
             source = self._linked(member) if member.islnk() else member
             self._members[path] = (_entry(path, source), source)
             self._size += self._members[path][0].size
@@ -82,19 +87,23 @@ class Archive:
             raise too_large(self._max_bytes)
 
     def _linked(self, member: tarfile.TarInfo) -> tarfile.TarInfo:
-        _, source = self._members.get(_tidy(member.linkname), (None, member))
+        _, source = self._members.get(_normalise_name(member.linkname), (None, member))
         if not source.isreg():
-            raise _bad(member.name, "it is a hard link to no earlier file of the archive")
+            raise _invalid_entry(member.name, "it is a hard link to no earlier file of the archive")
         return source
 
     def piece(self, number: int, offset: int, length: int) -> bytes:
+        """A byte range of the file `entries[number]`."""
         content = self._tar.extractfile(self._members[self.entries[number].path][1])
         assert content
         content.seek(offset)
         return b"".join(content.read(min(_CHUNK, length - at)) for at in range(0, length, _CHUNK))
 
     def check(self, root: int, below: Sequence[str], entries: Sequence[Entry]) -> None:
-        """Refuses what cannot be written into the folder `below` of `root`, made if need be."""
+        """Raises Refusal if the entries cannot be written. Changes nothing.
+
+        `below` is the path from `root` to the destination folder, which need not exist yet.
+        """
         for entry in entries:
             if problem := _obstacle(root, [*below, *entry.path.split("/")], entry):
                 raise Refusal("conflict", f"{entry.path!r:.300} cannot be written: {problem}.")
@@ -104,7 +113,7 @@ class Archive:
             raise Refusal("too_large", "There is not enough space left for the archive's files.")
 
     def write(self, root: int, below: Sequence[str], entries: Sequence[Entry]) -> None:
-        """Each file appears whole or not at all. A link in a file's place is replaced."""
+        """Writes each file atomically. A symlink at a file's path is replaced, not followed."""
         for entry in entries:
             names = [*below, *entry.path.split("/")]
             folders = names if entry.kind == "folder" else names[:-1]
@@ -142,34 +151,34 @@ def too_large(max_bytes: int) -> Refusal:
     return Refusal("too_large", f"The archive unpacks to more than {max_bytes:,} bytes.")
 
 
-def _tidy(name: str) -> str:
-    """Without the `./` that `tar -C folder .` puts before every name."""
+def _normalise_name(name: str) -> str:
+    """Drops empty and `.` parts, such as the `./` that `tar -C folder .` puts before each name."""
     names = "/".join(part for part in name.split("/") if part not in ("", "."))
     return f"/{names}" if name.startswith("/") else names
 
 
 def _entry(path: str, member: tarfile.TarInfo) -> Entry:
-    # No set-id bit, and nothing that its owner cannot read or that others can change.
+    # Drop the set-id bits and others' write access. The owner can always read and write.
     mode, mtime = member.mode & 0o755 | 0o600, plausible_time(member.mtime)
     if member.size < 0:
-        raise _bad(path, "its size is negative")
+        raise _invalid_entry(path, "its size is negative")
     if member.sparse is not None:
-        raise _bad(path, "it is stored as a sparse file; pack it without --sparse")
+        raise _invalid_entry(path, "it is stored as a sparse file; pack it without --sparse")
     if member.isdir():
         return Entry(path, "folder")
     if member.issym():
         return Entry(path, "link", link=member.linkname)
     if member.isreg():
         return Entry(path, "file", member.size, mode, mtime)
-    raise _bad(path, SPECIAL)
+    raise _invalid_entry(path, SPECIAL)
 
 
-def _bad(name: str, problem: str) -> Refusal:
+def _invalid_entry(name: str, problem: str) -> Refusal:
     return Refusal("invalid", f"{name!r:.300} is refused: {problem}")
 
 
 def _obstacle(root: int, names: Sequence[str], entry: Entry) -> str:
-    """Empty if there is none. `names` are the steps from `root` to the entry."""
+    """Why the entry cannot be written at the path `names` below `root`. Empty if it can."""
     try:
         with entered(root, names[:-1]) as folder:
             with suppress(FileNotFoundError):
