@@ -1,1 +1,1 @@
-"""The sandbox's one way out: the judged proxy and WebFetch."""
+"""A sandbox's only access to the network: the policy-checked proxy, and WebFetch."""

@@ -1,4 +1,4 @@
-"""Which addresses are on the public internet.
+"""Tells public IP addresses from internal ones, to prevent SSRF.
 
 The ranges are spelt out because `is_global` has changed between Python's patch releases.
 """
@@ -20,7 +20,7 @@ _INTERNAL = tuple(
             *("192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24"),
             *("2001:db8::/32", "3fff::/20"),
         ),
-        # 2001::/23 holds Teredo.
+        # 2001::/23 includes the Teredo range.
         "reserved": ("192.0.0.0/24", "192.88.99.0/24", "198.18.0.0/15", "240.0.0.0/4", "2001::/23"),
     }.items()
     for network in networks
@@ -34,15 +34,16 @@ def internal_kind(text: str) -> str | None:
     """What kind of non-public address this is; None for a public one."""
     address = ip_address(text)
     if isinstance(address, IPv4Address):
-        return _listed_kind(address)
+        return _range_kind(address)
+    # An IPv6 address that embeds an IPv4 address is classified by the embedded one.
     if address.ipv4_mapped or address.sixtofour or address in _NAT64:
-        return _listed_kind(address.sixtofour or _last_four_bytes(address))
-    if kind := _listed_kind(address):
+        return _range_kind(address.sixtofour or _last_four_bytes(address))
+    if kind := _range_kind(address):
         return kind
     if address not in _GLOBAL_UNICAST:
         return "reserved"
     if address.packed[8:12] in _ISATAP_MARKS:
-        return _listed_kind(_last_four_bytes(address))
+        return _range_kind(_last_four_bytes(address))
     return None
 
 
@@ -54,7 +55,7 @@ def is_address(host: str) -> bool:
     return True
 
 
-def _listed_kind(address: IPv4Address | IPv6Address) -> str | None:
+def _range_kind(address: IPv4Address | IPv6Address) -> str | None:
     return next((kind for network, kind in _INTERNAL if address in network), None)
 
 

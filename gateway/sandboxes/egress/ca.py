@@ -1,4 +1,4 @@
-"""The gateway's own CA, which can vouch for the hosts that have credentials and for no other."""
+"""The CA for TLS interception. Name constraints limit it to the hosts that have credentials."""
 
 import ipaddress
 import ssl
@@ -26,7 +26,10 @@ Key = ec.EllipticCurvePrivateKey
 
 
 class CertificateAuthority:
-    """Kept across restarts, since sandboxes outlive a gateway. Blocks: build it in a thread."""
+    """Stored on disk, because sandboxes that trust it outlive a restart of the gateway.
+
+    The constructor blocks, so call it in a thread.
+    """
 
     def __init__(self, state_dir: Path, hosts: Sequence[str]) -> None:
         self._state_dir = state_dir
@@ -48,7 +51,7 @@ class CertificateAuthority:
         )
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["http/1.1"])
-        # The ssl module loads keys from files alone.
+        # The ssl module can load a key only from a file.
         with tempfile.NamedTemporaryFile(dir=self._state_dir) as file:
             file.write(_pem(key, leaf))
             file.flush()
@@ -64,7 +67,8 @@ def _load_or_create(path: Path, constraints: x509.NameConstraints) -> tuple[Key,
             return key, certificate
     else:
         key = ec.generate_private_key(ec.SECP256R1())
-    # With the same key and name, a running sandbox's copy still vouches for the hosts it knew.
+    # The key and name are reused, so a running sandbox's copy of the old certificate still verifies
+    # the hosts that it permitted.
     name = _name("Callgate egress CA")
     certificate = (
         _certificate(name, key, key, now() + _LIFETIME, is_ca=True)
@@ -80,7 +84,7 @@ def _load_or_create(path: Path, constraints: x509.NameConstraints) -> tuple[Key,
 
 
 def _load(path: Path) -> tuple[Key, x509.Certificate]:
-    problem = ConfigError(f"{path} is not Callgate's CA. Remove it, and a new one is made.")
+    problem = ConfigError(f"{path} is not Callgate's CA. Remove it to have a new one created.")
     path.chmod(0o600)
     pem = path.read_bytes()
     try:
@@ -96,7 +100,7 @@ def _load(path: Path) -> tuple[Key, x509.Certificate]:
 def _constraints(hosts: Sequence[str]) -> x509.NameConstraints:
     names = [x509.DNSName(host) for host in hosts if not is_address(host)]
     addresses = [x509.IPAddress(ipaddress.ip_network(host)) for host in hosts if is_address(host)]
-    # A kind of name that is not mentioned is not constrained at all.
+    # A name type (DNS or IP) that the constraints omit is unrestricted, so both must appear.
     everywhere = [x509.IPAddress(ipaddress.ip_network(each)) for each in ("0.0.0.0/0", "::/0")]
     return x509.NameConstraints(
         permitted_subtrees=[*(names or [x509.DNSName("invalid")]), *addresses],
@@ -107,7 +111,7 @@ def _constraints(hosts: Sequence[str]) -> x509.NameConstraints:
 def _certificate(
     subject: x509.Name, key: Key, signer: Key, expiry: datetime, *, is_ca: bool
 ) -> x509.CertificateBuilder:
-    """With every extension that RFC 5280 requires, as strict verifiers check."""
+    """A builder with every extension that RFC 5280 requires, since strict verifiers check."""
     usage = x509.KeyUsage(
         digital_signature=True,
         content_commitment=False,

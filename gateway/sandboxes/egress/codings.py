@@ -1,4 +1,4 @@
-"""Undoes a response's content coding a bounded piece at a time."""
+"""Decompresses a response body in pieces of bounded size."""
 
 import zlib
 from collections.abc import AsyncIterator, Iterable
@@ -11,7 +11,7 @@ _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 
 def is_compressed(headers: Iterable[tuple[bytes, bytes]]) -> bool:
-    """Raises Unreachable for a coding that `inflate` cannot undo, and nobody asked for."""
+    """Raises Unreachable for an encoding that `inflate` cannot decode, as none is requested."""
     codings = [coding for coding in tokens(headers, b"content-encoding") if coding != b"identity"]
     if codings not in ([], [b"gzip"], [b"x-gzip"], [b"deflate"]):
         raise Unreachable("the server compressed its answer in a way that was not asked for")

@@ -18,7 +18,7 @@ from gateway.core.config import ConfigPath, Section
 from gateway.core.hosts import join_host_port, normalise_host, split_host_port
 from gateway.core.identity import DEFAULT_TENANT
 
-# These steer the request itself, so a secret in one would break it or send it elsewhere.
+# These headers control routing or framing. A secret in one would break or misdirect the request.
 _RESERVED_HEADERS = frozenset(
     {"host", "connection", "content-length", "transfer-encoding", "upgrade", "accept-encoding"}
 )
@@ -45,7 +45,7 @@ def _exact_host(text: str) -> str:
 def _pinned_name(text: str) -> str:
     host, port = split_host_port(_exact_host(text))
     if port is not None:
-        raise ValueError(f"{text!r}: a pin holds for every port, so leave the port out")
+        raise ValueError(f"{text!r}: a pinned address applies to every port, so leave the port out")
     return host
 
 
@@ -76,7 +76,7 @@ class CredentialConfig(Section):
     username: str | None = Field(None, pattern=r"^[^:]*$")
     # Absent means everyone; empty means no one.
     principals: tuple[str, ...] | None = None
-    # Never every tenant: a principal's name is unique only within its own.
+    # There is no value for "all tenants", because a principal's name is unique only in its tenant.
     tenants: tuple[str, ...] = (DEFAULT_TENANT,)
 
     @model_validator(mode="after")
@@ -92,12 +92,12 @@ Credentials = dict[Annotated[str, AfterValidator(_exact_host)], CredentialConfig
 class EgressConfig(Section):
     hosts: Annotated[Pins, BeforeValidator(_each_host_once)] = {}
     credentials: Annotated[Credentials, BeforeValidator(_each_host_once)] = {}
-    # Trusted as well as the ordinary roots, by the gateway and in sandboxes.
+    # CA certificates that the gateway and sandboxes trust in addition to the usual roots.
     ca_bundle: ConfigPath | None = None
     # Absent means the gateway's own https_proxy, http_proxy and no_proxy; empty means none.
     upstream_proxy: SecretStr | None = None
     no_proxy: tuple[str, ...] = ()
-    # Hands names to the upstream proxy, which must then refuse internal addresses itself.
+    # Lets the upstream proxy resolve host names. It must then refuse internal addresses itself.
     upstream_resolves: bool = False
     max_connections: PositiveInt = 4096
     max_session_connections: PositiveInt = 256

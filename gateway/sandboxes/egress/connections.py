@@ -1,4 +1,4 @@
-"""A connection to one destination: what is judged, counted and put on the record."""
+"""The state of a connection to one destination: its decision, traffic and audit log entry."""
 
 import time
 from dataclasses import dataclass, field
@@ -17,15 +17,15 @@ _MAX_LISTED_REQUESTS = 50
 @dataclass(slots=True)
 class ProxiedConnection:
     session: Session
-    # What is being judged or carried now.
+    # The destination being checked or served. Where requests are inspected, it is the latest one.
     destination: Destination
     traffic: ByteCounts = field(default_factory=ByteCounts)
     started: float = field(default_factory=time.monotonic)
     decision: Decision | None = None
-    # Why it is let through; None until it is.
+    # The reason that it was allowed. None until it is.
     allowed_for: str | None = None
     failure: EgressError | None = None
-    # Why the gateway ended a connection that it had let through.
+    # Why the gateway closed a connection that it had allowed.
     closed_by: str | None = None
     credential_sent: bool = False
     request_count: int = 0
@@ -33,7 +33,7 @@ class ProxiedConnection:
 
     def note_request(self, method: str, path: str) -> None:
         self.request_count += 1
-        # The last request is kept, since it may be the refused one.
+        # Once the list is full its last item is overwritten: the latest may be the refused one.
         line = shorten(f"{method} {path}", 200)
         self.requests[_MAX_LISTED_REQUESTS - 1 :] = [line]
 

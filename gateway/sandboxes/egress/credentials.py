@@ -1,4 +1,4 @@
-"""Secrets that the gateway adds to requests, and that a sandbox never holds."""
+"""Credentials that the gateway injects into requests, so that a sandbox never holds them."""
 
 import base64
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from gateway.sandboxes.egress.config import CredentialConfig, EgressConfig
 from gateway.sandboxes.egress.peer import Headers, without
 from gateway.sandboxes.egress.scrubber import Scrubber
 
-# Servers and frameworks let these stand in for the judged method, path or host.
+# Some servers let these headers override the method, path or host that the policy checked.
 _OVERRIDES = (
     *(b"x-http-method-override", b"x-http-method", b"x-method-override"),
     *(b"x-original-url", b"x-rewrite-url"),
@@ -31,6 +31,7 @@ class Credential:
         self.scrubber = Scrubber(self.secrets)
 
     def serves(self, session: Session, *, tls: bool) -> bool:
+        """Whether to inject it for this session. Plain HTTP qualifies only for a pinned host."""
         principals = self._config.principals
         return (
             (tls or self._pinned)
@@ -45,20 +46,20 @@ class Credential:
 
 class Credentials:
     def __init__(self, config: EgressConfig, environment: Mapping[str, str]) -> None:
-        self._by_place: dict[tuple[str, int | None], Credential] = {}
+        self._by_host_port: dict[tuple[str, int | None], Credential] = {}
         for key, entry in config.credentials.items():
             host, port = split_host_port(key)
             secret = _read_secret(key, entry, environment)
-            self._by_place[host, port] = Credential(entry, secret, pinned=host in config.hosts)
-        self.hosts = sorted({host for host, _ in self._by_place})
-        self.secrets = tuple(text for each in self._by_place.values() for text in each.secrets)
+            self._by_host_port[host, port] = Credential(entry, secret, pinned=host in config.hosts)
+        self.hosts = sorted({host for host, _ in self._by_host_port})
+        self.secrets = tuple(text for each in self._by_host_port.values() for text in each.secrets)
 
     def find(self, host: str, port: int) -> Credential | None:
-        return self._by_place.get((host, port)) or self._by_place.get((host, None))
+        return self._by_host_port.get((host, port)) or self._by_host_port.get((host, None))
 
 
 def inspectable(headers: Headers) -> Headers:
-    """Request headers that keep the request as it was judged, and its answer readable."""
+    """Drops headers that could override what was checked, and asks for an uncompressed reply."""
     dropped = {*_OVERRIDES, b"accept-encoding"}
     # CGI-style servers read `_` in a header's name as `-`.
     kept = [pair for pair in headers if pair[0].lower().replace(b"_", b"-") not in dropped]
@@ -67,7 +68,7 @@ def inspectable(headers: Headers) -> Headers:
 
 def _read_secret(key: str, config: CredentialConfig, environment: Mapping[str, str]) -> str:
     place = f'egress.credentials."{key}": the variable {config.from_env}'
-    # A secret read from a file usually brings that file's last newline.
+    # A secret that was read from a file usually ends with a newline.
     if not (secret := environment.get(config.from_env, "").strip()):
         raise ConfigError(f"{place} is not set, or is empty.")
     if not secret.isprintable():
@@ -82,7 +83,7 @@ def _header_value(config: CredentialConfig, secret: str) -> str:
 
 
 def _secret_parts(value: str) -> list[str]:
-    """What a server could repeat on its own: the token after a scheme, and a Basic password."""
+    """The parts that a server could echo separately: a scheme's token, and a Basic password."""
     scheme, _, token = value.rpartition(" ")
     parts = [token]
     if scheme.strip().lower() == "basic":

@@ -1,4 +1,7 @@
-"""Resolves an allowed name once, checks the answers, and connects to one of those."""
+"""Resolves an allowed host once, checks its addresses, and connects to one of them.
+
+Connecting only to an address that was checked prevents SSRF through DNS rebinding.
+"""
 
 import asyncio
 import os
@@ -21,7 +24,7 @@ from gateway.sandboxes.egress.upstream_proxy import UpstreamProxy, Upstreams
 
 Resolver = Callable[[str], Awaitable[Sequence[str]]]
 
-# How long one address may stay silent when there are others to try.
+# The connection timeout for one address, when there are others left to try.
 _ATTEMPT_TIMEOUT_S = 4
 _RESOLVES_HINT = "if the upstream proxy must be given names, set egress.upstream_resolves"
 
@@ -30,10 +33,11 @@ _RESOLVES_HINT = "if the upstream proxy must be given names, set egress.upstream
 class Route:
     host: str
     port: int
-    # Checked or pinned. Empty only when the upstream proxy is given the name.
+    # Each is public, or pinned in `egress.hosts`. Empty only if the upstream proxy resolves the
+    # name.
     addresses: tuple[str, ...]
     proxy: UpstreamProxy | None
-    # The proxy takes plain HTTP requests for this route itself, in absolute form.
+    # Plain HTTP requests go to the upstream proxy in absolute form, with no CONNECT tunnel.
     relayed: bool = False
 
     def request(self, method: bytes, origin: Origin, path: str, headers: Headers) -> h11.Request:
@@ -58,7 +62,10 @@ class Dialer:
         self._upstreams = Upstreams(config)
 
     async def route(self, host: str, port: int, *, plain: bool = False) -> Route:
-        """Only for an allowed name, since a lookup itself carries data out. Connects nowhere."""
+        """Resolves and checks the host's addresses, without connecting.
+
+        Call it only for an allowed host, because a DNS lookup can itself leak data.
+        """
         proxy = self._upstreams.choose(host, port, plain=plain)
         if pinned := self._config.hosts.get(host):
             return Route(host, port, (pinned,), proxy)
@@ -79,7 +86,7 @@ class Dialer:
         return Route(host, port, tuple(addresses), proxy)
 
     async def connect(self, route: Route, traffic: ByteCounts, *, tls: bool = False) -> ByteStream:
-        """With `tls`, the server has proved that it is `route.host` before this returns."""
+        """With `tls`, the server's certificate is verified for `route.host` before this returns."""
         try:
             async with asyncio.timeout(self._config.connect_timeout_s):
                 stream = await self._first_to_answer(route, traffic)

@@ -1,4 +1,4 @@
-"""The files and variables that point a sandbox's programs at the proxy and its roots."""
+"""The files and variables that make a sandbox's programs use the proxy and trust its CAs."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,8 @@ BUNDLE_FILE = "ca-bundle.pem"
 TRUSTSTORE_FILE = "truststore.p12"
 
 _PROXY_HOST = "127.0.0.1"
-# Servers that the agent starts are in the sandbox; the gateway's loopback is never reachable.
+# Loopback bypasses the proxy, to reach servers that the agent starts in the sandbox. The gateway's
+# own loopback is never reachable.
 _NO_PROXY = "localhost,.localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8"
 _BUNDLE_VARIABLES = (
     *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT"),
@@ -32,7 +33,7 @@ def sandbox_env(port: int = PROXY_PORT, files_dir: str = SANDBOX_FILES_DIR) -> d
         "https.proxyPort": port,
         "http.nonProxyHosts": "localhost|*.localhost|127.*|[::1]|0.0.0.0",
         "javax.net.ssl.trustStore": f"{files_dir}/{TRUSTSTORE_FILE}",
-        # Maven ignores the JVM's proxy unless it is told this.
+        # Without this, Maven ignores the JVM's proxy settings.
         "aether.connector.http.useSystemProperties": "true",
     }
     return {

@@ -1,4 +1,4 @@
-"""Why a connection or a request went no further. Every `detail` is safe to show in a sandbox."""
+"""Why a connection or request failed. Every `detail` is safe to show in a sandbox."""
 
 from gateway.core.errors import CallgateError
 
@@ -25,7 +25,7 @@ class Overloaded(EgressError):
 
 
 class Refused(EgressError):
-    """The boundary said no. `askable` means that a person's approval would change that."""
+    """The connection or request is not allowed. With `askable`, a person could approve it."""
 
     status = 403
 

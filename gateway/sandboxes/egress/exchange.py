@@ -1,4 +1,4 @@
-"""Carries one judged request to its server, and the answer back."""
+"""Forwards one allowed request to its server, and relays the response."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -36,11 +36,12 @@ async def relay(
 
 
 async def _upload(client: Peer, server: Peer, request: h11.Request) -> None:
-    # A server that stops reading may still have said why.
+    # A server that stops reading may still have sent an error response, which `_download` relays.
     with suppress(OSError):
         await server.send(request)
         await server.send_body(client.body())
-        # Or a silent server would hold one of the session's connections until it was idle.
+        # Pass the client's EOF on. Otherwise a silent server would tie up one of the session's
+        # connections until the idle timeout.
         if await client.hangs_up():
             await server.stream.send_eof()
 

@@ -1,4 +1,4 @@
-"""WebFetch: one page, reached the way the proxy would reach it."""
+"""The WebFetch tool. It fetches one page, with the same address checks as the proxy."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -27,7 +27,7 @@ from gateway.sandboxes.egress.targets import Origin
 log = structlog.get_logger()
 
 MAX_REDIRECTS = 10
-# Each holds a body in memory and may start a converter.
+# Limits concurrent fetches, since each holds a body in memory and may start a converter process.
 _MAX_AT_ONCE = 16
 _HEADERS = {
     "User-Agent": "Callgate-WebFetch",
@@ -45,7 +45,7 @@ class Fetcher:
         self._slots = asyncio.Semaphore(_MAX_AT_ONCE)
 
     async def fetch(self, session: Session, url: str, call_id: str) -> ToolResult:
-        transport = _JudgedTransport(self._dialer, self._deps, session, call_id)
+        transport = _CheckedTransport(self._dialer, self._deps, session, call_id)
         try:
             async with self._slots, asyncio.timeout(self._config.fetch_timeout_s):
                 return await self._read(transport, url)
@@ -55,14 +55,14 @@ class Fetcher:
             problem = visible(shorten(self._describe(error), 500))
             return ToolResult(content=f"Could not fetch the page: {problem}.", is_error=True)
 
-    async def _read(self, transport: "_JudgedTransport", url: str) -> ToolResult:
+    async def _read(self, transport: "_CheckedTransport", url: str) -> ToolResult:
         transport.approved = Origin.of(url)
         async with httpx.AsyncClient(
             transport=transport, headers=_HEADERS, trust_env=False
         ) as client:
             response = await client.send(client.build_request("GET", url), stream=True)
             redirects = 0
-            # httpx would read each redirect's body whole, however large, if it followed them.
+            # Redirects are followed here because httpx would read each one's whole body.
             while response.next_request:
                 if (redirects := redirects + 1) > MAX_REDIRECTS:
                     raise Unreachable(f"it redirects more than {MAX_REDIRECTS} times")
@@ -73,7 +73,7 @@ class Fetcher:
         return _result(response, text[:limit], cut or len(text) > limit, redirected=redirects > 0)
 
     async def _body(self, response: httpx.Response) -> tuple[bytes, bool]:
-        """The body's start, and whether there was more."""
+        """The body up to the size limit, and whether it was truncated."""
         limit = self._config.fetch_max_bytes
         chunks = response.aiter_raw()
         body = bytearray()
@@ -106,7 +106,7 @@ def _result(response: httpx.Response, text: str, cut: bool, *, redirected: bool)
         heading.append(f"HTTP {response.status_code} {phrase}".strip())
     content = "\n\n".join([*heading, text]).rstrip() or "(The page is empty.)"
     result = ToolResult(content=content, is_error=failed, truncated=cut)
-    return result.with_notes("[The page goes on; this is its start.]") if cut else result
+    return result.with_notes("[Truncated: the page continues.]") if cut else result
 
 
 class _Body(httpx.AsyncByteStream):
@@ -117,8 +117,11 @@ class _Body(httpx.AsyncByteStream):
         return self._server.body()
 
 
-class _JudgedTransport(httpx.AsyncBaseTransport):
-    """Carries one fetch. Each request is one connection, which ends when the next begins."""
+class _CheckedTransport(httpx.AsyncBaseTransport):
+    """Checks and sends the requests of one fetch: the approved URL, then its redirects.
+
+    Each request has its own connection, which is closed and logged when the next begins.
+    """
 
     approved: Origin
 
@@ -173,9 +176,10 @@ class _JudgedTransport(httpx.AsyncBaseTransport):
             return
         decision = connection.decision = await self._authorize(url)
         upgraded = approved.port == 80 and origin == Origin(approved.host, 443, tls=True)
-        # An ask rule or the operator's Rego may single out this URL, which nobody has approved.
-        merely_unlisted = decision.verdict == "ask" and decision.stage is not Stage.SETTINGS
-        if merely_unlisted and (origin == approved or upgraded):
+        # A redirect within the approved host needs no new approval if the host is merely not on the
+        # allowlist. It does if an ask rule or the operator's Rego singles out the new URL.
+        only_off_allowlist = decision.verdict == "ask" and decision.stage is not Stage.SETTINGS
+        if only_off_allowlist and (origin == approved or upgraded):
             connection.allowed_for = "a redirect within the host of an allowed WebFetch call"
         else:
             require_allowed(decision)

@@ -1,4 +1,4 @@
-"""Judges what one connection from a sandbox asks for, and can end it at any moment."""
+"""Checks the destinations of one connection from a sandbox, and can close it at any moment."""
 
 import asyncio
 import time
@@ -23,7 +23,7 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True, slots=True)
 class GateDeps:
-    """Who is asked about every connection, and who is told."""
+    """The services that authorize every connection and that report on it."""
 
     authorizer: NetworkAuthorizer
     sessions: SessionLookup
@@ -43,7 +43,7 @@ class Gate:
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
-        """The body ends with TimeoutError once the connection is cut."""
+        """Wraps the connection's lifetime. `cut` ends the `async with` block with TimeoutError."""
         try:
             async with asyncio.timeout(None) as self._scope:
                 self._cut_if_idle()
@@ -52,23 +52,22 @@ class Gate:
             self._scope = None
             if self._idle_timer:
                 self._idle_timer.cancel()
-            self._leave()
+            self._log_connection()
 
     async def connection(self, host: str, port: int) -> ProxiedConnection:
-        """The visit to this place, which ends the one before if that led elsewhere."""
+        """The state for this host and port. A previous one to another destination is logged."""
         connection = self._connection
-        if connection is None or (connection.destination.host, connection.destination.port) != (
-            host,
-            port,
-        ):
-            self._leave()
+        current = (connection.destination.host, connection.destination.port) if connection else None
+        if connection is None or current != (host, port):
+            self._log_connection()
             connection = self._connection = ProxiedConnection(
                 await self._session(), Destination(host, port)
             )
         return connection
 
     async def admit(self, connection: ProxiedConnection, destination: Destination) -> None:
-        # Set first, so that a policy change during the judgement finds this destination.
+        """Checks the destination against the policy. Raises EgressError unless it is allowed."""
+        # Set first, so that `rejudge` sees this destination if the policy changes during the check.
         connection.destination, connection.allowed_for = destination, None
         if self._deps.recorder.overwhelmed:
             raise Overloaded("the gateway cannot write its audit record")
@@ -78,6 +77,7 @@ class Gate:
         connection.allowed_for = connection.decision.reason
 
     async def rejudge(self) -> None:
+        """Checks the current destination again, and closes the connection unless it is allowed."""
         if (connection := self._connection) is None:
             return
         destination = connection.destination
@@ -85,7 +85,7 @@ class Gate:
             require_allowed(await self._authorize(await self._session(), destination))
         except EgressError as error:
             if self._connection is connection:
-                self._tell(destination, error)
+                self._notify_model(destination, error)
                 self.cut(f"no longer allowed: {error.detail}")
 
     def cut(self, reason: str) -> None:
@@ -96,13 +96,13 @@ class Gate:
             scope.reschedule(0)
 
     def fail(self, error: EgressError) -> str:
-        """Notes the failure for the record and the model, and returns the text for the client."""
+        """Notes the failure for the audit log and the model. Returns the text for the client."""
         if self._connection is None:
             return f"Callgate's proxy: {error.detail}."
         self._connection.failure = error
-        return self._tell(self._connection.destination, error)
+        return self._notify_model(self._connection.destination, error)
 
-    def _tell(self, destination: Destination, error: EgressError) -> str:
+    def _notify_model(self, destination: Destination, error: EgressError) -> str:
         if isinstance(error, Refused):
             note = explain(destination, error)
             self._deps.notices.tell(self._session_id, note, destination.host)
@@ -118,19 +118,19 @@ class Gate:
         except NotFound:
             raise Refused("the session has ended") from None
         except Exception as error:
-            raise self._unjudged(error) from None
+            raise self._fail_closed(error) from None
 
     async def _authorize(self, session: Session, destination: Destination) -> Decision:
         try:
             return await self._deps.authorizer.judge_connection(session, destination)
         except Exception as error:
-            raise self._unjudged(error) from None
+            raise self._fail_closed(error) from None
 
-    def _unjudged(self, error: Exception) -> Overloaded:
+    def _fail_closed(self, error: Exception) -> Overloaded:
         log.warning("a connection could not be judged", session_id=self._session_id, error=error)
         return Overloaded("the policy cannot be checked just now, so nothing is let through")
 
-    def _leave(self) -> None:
+    def _log_connection(self) -> None:
         connection, self._connection = self._connection, None
         if connection:
             self._deps.recorder.add(connection.session, connection.details())

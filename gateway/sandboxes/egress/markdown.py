@@ -1,7 +1,7 @@
-"""HTML to Markdown, as a program: `markdown.py URL CHARSET MAX_BYTES < page`.
+"""Converts HTML to Markdown. Run as a program: `markdown.py URL CHARSET MAX_BYTES < page`.
 
-Parsing a large page takes seconds of pure Python. In a thread that would slow every other call
-and could not be stopped; a process can be killed at the time limit.
+Parsing a large page takes seconds of pure Python. In a thread that would slow every other call and
+could not be stopped; a process can be killed at the time limit.
 """
 
 import resource
@@ -13,15 +13,15 @@ from urllib.parse import urljoin
 from bs4 import BeautifulSoup
 from markdownify import MarkdownConverter
 
-_UNSEEN = ("script", "style", "template", "svg", "iframe")
+_DROPPED_TAGS = ("script", "style", "template", "svg", "iframe")
 _MAX_MEMORY_BYTES = 1024**3
-# The gateway kills it long before this, unless the gateway itself was killed.
+# A fallback in case the gateway has died. Otherwise it kills this process much sooner.
 _MAX_SECONDS = 600
 
 
 def to_markdown(html: bytes, url: str, charset: str | None) -> str:
     page = BeautifulSoup(html, "html.parser", from_encoding=charset)
-    for tag in page.find_all(_UNSEEN):
+    for tag in page.find_all(_DROPPED_TAGS):
         tag.extract()
     for name, attribute in (("a", "href"), ("img", "src")):
         for tag in page.find_all(name):

@@ -1,4 +1,4 @@
-"""Tells the model what was refused during its call, and what it can do about that."""
+"""Tells the model which connections were refused during its call, and what it can do."""
 
 import json
 import re
@@ -40,7 +40,7 @@ def explain(destination: Destination, refusal: Refused) -> str:
 
 
 class CallRefusals:
-    """The refusals in one session while one of its calls ran."""
+    """Collects a session's network refusals while one of its calls runs."""
 
     def __init__(self) -> None:
         self._hosts: dict[str, None] = {}
@@ -84,7 +84,7 @@ class Notices:
 
 def _ssh_advice(result: ToolResult) -> list[str]:
     text = result.content
-    # The substring tests keep the regex off the path of nearly every call.
+    # The cheap substring tests spare nearly every call the regex search.
     if result.exit_code is None or not ("ssh: " in text or "(port 9418)" in text):
         return []
     if not (failure := _SSH_FAILURE.search(text)):

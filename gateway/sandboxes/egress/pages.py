@@ -1,4 +1,4 @@
-"""A fetched body as text for the model."""
+"""Converts a fetched body to text for the model."""
 
 import asyncio
 import codecs
@@ -14,8 +14,8 @@ from gateway.sandboxes.egress.errors import Unreachable
 _CONVERTER = Path(__file__).with_name("markdown.py")
 _HTML_TYPES = ("text/html", "application/xhtml+xml")
 _BINARY_TYPES = ("image/", "audio/", "video/", "font/", "application/pdf", "application/zip")
-# Python has other codecs, which a server must not choose: punycode takes quadratic time on the
-# event loop, and UTF-7 yields lone surrogates.
+# The charsets that a server may choose. Some of Python's others are unsafe: punycode takes
+# quadratic time on the event loop, and UTF-7 yields lone surrogates.
 _WEB_CODECS = re.compile(
     r"ascii|utf-(8|16|32).*|iso8859-.*|cp\d+|koi8-.|mac-.*|tis-620"
     r"|gb.*|big5.*|euc_.*|shift_jis.*|iso2022_.*"
@@ -23,7 +23,7 @@ _WEB_CODECS = re.compile(
 
 
 async def page_text(response: httpx.Response, body: bytes, max_chars: int) -> str:
-    """At least the first `max_chars` characters, and one more if there are any."""
+    """The page as text. If it is cut, it is still longer than `max_chars`, so callers can tell."""
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     charset = _web_charset(response)
     if media_type in _HTML_TYPES:

@@ -14,7 +14,8 @@ Headers = list[tuple[bytes, bytes]]
 # Twice what common servers accept, so no request that would work elsewhere is refused here.
 MAX_HEAD_BYTES = 64 * 1024
 
-# One read can hold tens of thousands of one-byte chunks, and other sessions share the event loop.
+# Yield to the event loop after this many events. One read can hold tens of thousands of one-byte
+# chunks, and other sessions share the loop.
 _EVENTS_PER_TURN = 32
 _HOP_BY_HOP = frozenset(
     {
@@ -48,7 +49,7 @@ class Peer:
         return event
 
     async def response(self) -> h11.Response:
-        """The final response's head, past any interim ones."""
+        """The head of the final response, skipping any 1xx responses."""
         while isinstance(event := await self.next_event(), h11.InformationalResponse):
             pass
         if not isinstance(event, h11.Response):
@@ -56,12 +57,12 @@ class Peer:
         return event
 
     async def body(self) -> AsyncIterator[bytes]:
-        """Trailers are dropped: nothing has judged or scrubbed them."""
+        """The body's chunks. Trailers are dropped, since they are not checked or redacted."""
         while isinstance(event := await self.next_event(), h11.Data):
             yield bytes(event.data)
 
     async def hangs_up(self) -> bool:
-        """Waits for what follows a whole message. More bytes are kept for their turn."""
+        """After a complete message, waits for EOF (True) or more bytes, which stay buffered."""
         if self.http.trailing_data[0]:
             return False
         if data := await self.stream.receive():
@@ -113,7 +114,11 @@ def without(headers: Headers, names: Iterable[bytes]) -> Headers:
 
 
 def end_to_end(message: h11.Request | h11.Response | h11.InformationalResponse) -> Headers:
-    """The headers to pass on, which leave the next hop one way to find the body's end."""
+    """The headers to forward, without the hop-by-hop ones.
+
+    Transfer-Encoding displaces Content-Length, so the next hop has only one way to find the end of
+    the body. That prevents request smuggling.
+    """
     dropped = set(tokens(message.headers, b"connection")) - _FRAMING | _HOP_BY_HOP
     if tokens(message.headers, b"transfer-encoding"):
         dropped.add(b"content-length")

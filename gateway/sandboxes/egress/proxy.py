@@ -1,4 +1,4 @@
-"""Speaks HTTP proxy on one connection from a sandbox."""
+"""Serves the HTTP proxy protocol on one connection from a sandbox."""
 
 import asyncio
 import ssl
@@ -26,26 +26,26 @@ from gateway.sandboxes.egress.targets import (
     require_same_host,
 )
 
-# For a request's head or a TLS handshake, and between requests on a kept-alive connection.
+# The time allowed for a request's head, a TLS handshake, or the wait between kept-alive requests.
 HEAD_TIMEOUT_S = 120
 
-# The first two ask the server to repeat the request; the last, to carry unjudged ones.
+# TRACE and TRACK echo the request, credential included. CONNECT would tunnel unchecked requests.
 _UNSAFE_METHODS = frozenset({"TRACE", "TRACK", "CONNECT"})
 _REASONS = {400: "Bad Request", 403: "Blocked by Callgate", 502: "Bad Gateway", 503: "Unavailable"}
 
 
 @dataclass(frozen=True, slots=True)
 class Outbound:
-    """How the outside is reached."""
+    """What the proxy needs to reach servers and to inject credentials."""
 
     dialer: Dialer
     credentials: Credentials
-    # For each host with a credential: the certificate that the sandbox is shown.
+    # For TLS interception: the certificate shown to the sandbox, for each host with a credential.
     server_contexts: Mapping[str, ssl.SSLContext]
 
 
 async def answer_error(client: Peer, status: int, text: str) -> None:
-    """Does nothing if an answer has begun: closing then shows the client that it was cut off."""
+    """Sends an error response, unless a response has begun: the close then signals the failure."""
     if client.http.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
         return
     body = f"{text}\n".encode()
@@ -65,9 +65,9 @@ class ProxyConnection:
         self._client = Peer(stream, h11.SERVER)
         self._gate = gate
         self._outbound = outbound
-        # Set once a CONNECT has led to requests that the gateway reads.
+        # The target of a CONNECT tunnel whose requests the gateway parses and checks.
         self._tunnel: Origin | None = None
-        # Where the last request went.
+        # The origin and route of the last request, reused while the origin stays the same.
         self._routed: tuple[Origin, Route] | None = None
         self._server: Peer | None = None
 
@@ -103,7 +103,7 @@ class ProxyConnection:
         return event if isinstance(event, h11.Request) else None
 
     async def _drop_when_closed(self, server: Peer) -> None:
-        """Between requests a server has nothing to say but goodbye."""
+        """Drops an idle server connection on any read: between requests, only EOF is valid."""
         with suppress(OSError):
             await server.stream.receive()
         self._drop_server()
@@ -114,6 +114,7 @@ class ProxyConnection:
             server.stream.close()
 
     async def _connect(self, request: h11.Request) -> None:
+        """Handles CONNECT. Requests are parsed only on port 80 or for a host with a credential."""
         self._drop_server()
         self._routed = None
         host, port = connect_target(request)
@@ -143,16 +144,17 @@ class ProxyConnection:
         return self._client.detach()
 
     async def _splice(self, connection: ProxiedConnection, route: Route) -> None:
+        """Copies bytes both ways without decrypting them. Only the TLS SNI is checked."""
         outside = await self._outbound.dialer.connect(route, connection.traffic)
         try:
             inside = await self._accept_tunnel()
 
-            async def send_vetted() -> None:
-                vetted, _ = await vet_opening(inside, route.host)
-                await pump(vetted, outside)
+            async def send_checked() -> None:
+                checked, _ = await vet_opening(inside, route.host)
+                await pump(checked, outside)
 
-            # In some protocols the server speaks first, so its side does not wait for the hello.
-            await both_ways(send_vetted(), pump(outside, inside))
+            # In some protocols the server speaks first, so its bytes do not wait for the SNI check.
+            await both_ways(send_checked(), pump(outside, inside))
         finally:
             outside.close()
 
@@ -174,7 +176,7 @@ class ProxyConnection:
         kept_alive = self._server
         server, route = await self._reach(origin, connection)
         if credential:
-            headers = _authorised(headers, credential, connection, origin)
+            headers = _inject_credential(headers, credential, connection, origin)
         outgoing = route.request(request.method, origin, path, headers)
         try:
             await relay(self._client, server, outgoing, credential.scrubber if credential else None)
@@ -187,9 +189,9 @@ class ProxyConnection:
             self._drop_server()
 
     async def _admit_request(self, connection: ProxiedConnection, method: str, target: str) -> str:
-        """Returns the target that was judged, which is the one to send."""
+        """Checks the method and path. Returns the normalised target, which is the one to send."""
         target = normalise_path(target)
-        # Apart, or adding `?x` would slip past a rule on how the path ends.
+        # The query is checked separately, or adding `?x` would evade a rule on how the path ends.
         path, _, query = target.partition("?")
         connection.note_request(method, path)
         if method in _UNSAFE_METHODS or not (method.isalpha() and method.isupper()):
@@ -211,7 +213,7 @@ class ProxyConnection:
         return self._server, route
 
 
-def _authorised(
+def _inject_credential(
     headers: Headers, credential: Credential, connection: ProxiedConnection, origin: Origin
 ) -> Headers:
     if not credential.serves(connection.session, tls=origin.tls):

@@ -1,4 +1,4 @@
-"""Puts connections on the record in batches, and bounds what a flood of refusals can write."""
+"""Writes connections to the audit log in batches, and rate-limits the entries for refusals."""
 
 import asyncio
 import time
@@ -29,10 +29,12 @@ _LAST_WRITE_S = 5
 
 @dataclass(slots=True)
 class _Window:
+    """One session's refusals in the current rate-limit window."""
+
     session: Session
     opened: float = field(default_factory=time.monotonic)
     refusals: int = 0
-    folded_hosts: Counter[str] = field(default_factory=Counter)
+    summarised_hosts: Counter[str] = field(default_factory=Counter)
 
 
 class ConnectionRecorder:
@@ -45,13 +47,13 @@ class ConnectionRecorder:
 
     @property
     def overwhelmed(self) -> bool:
-        """The record is so far behind that nothing more may be let through."""
+        """Whether the audit log is so far behind that the proxy must fail closed."""
         return len(self._backlog) >= MAX_BACKLOG
 
     def add(self, session: Session, details: JsonObject, call_id: str | None = None) -> None:
-        # A refusal after bytes have crossed is never folded away.
+        # A refusal that comes after bytes were sent always gets an event of its own.
         refused = details["verdict"] == "deny" and not details["bytes_sent"]
-        if not (refused and self._folded(session, details["host"])):
+        if not (refused and self._summarise_if_over_limit(session, details["host"])):
             self._append(CONNECTION_EVENT, session, details, call_id)
 
     @asynccontextmanager
@@ -67,13 +69,14 @@ class ConnectionRecorder:
             if self._backlog:
                 log.error("network events were lost at shutdown", count=len(self._backlog))
 
-    def _folded(self, session: Session, host: str) -> bool:
+    def _summarise_if_over_limit(self, session: Session, host: str) -> bool:
+        """Counts a refusal. True if it goes into the window's summary instead of its own event."""
         window = self._windows.setdefault(session.id, _Window(session))
         window.refusals += 1
         if window.refusals <= REFUSALS_PER_WINDOW and not self.overwhelmed:
             return False
-        known = host in window.folded_hosts or len(window.folded_hosts) < _SUMMARY_HOSTS
-        window.folded_hosts[host if known else "(others)"] += 1
+        known = host in window.summarised_hosts or len(window.summarised_hosts) < _SUMMARY_HOSTS
+        window.summarised_hosts[host if known else "(others)"] += 1
         return True
 
     def _append(
@@ -88,7 +91,7 @@ class ConnectionRecorder:
         for session_id, window in list(self._windows.items()):
             if self._closing or time.monotonic() - window.opened >= WINDOW_S:
                 del self._windows[session_id]
-                if hosts := window.folded_hosts:
+                if hosts := window.summarised_hosts:
                     counts = [{"host": host, "count": count} for host, count in hosts.items()]
                     details = {"verdict": "deny", "count": hosts.total(), "hosts": counts}
                     self._append(SUMMARY_EVENT, window.session, details)

@@ -1,16 +1,16 @@
-"""Blanks a secret out of what a server sends back."""
+"""Redacts a secret from a server's response."""
 
 import base64
 import json
 from collections.abc import AsyncIterator, Iterable
 from urllib.parse import quote, quote_plus
 
-# Anything shorter turns up in ordinary downloads by chance, and blanking it would corrupt them.
+# A shorter string occurs in ordinary downloads by chance, and redacting it would corrupt them.
 _MIN_ENCODED_LENGTH = 8
 
 
 class Scrubber:
-    """Each byte becomes `*`, so lengths and offsets in the answer stay true."""
+    """Replaces each byte of a secret with `*`, so the response's lengths and offsets stay valid."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
         spellings = {spelling for secret in secrets for spelling in _spellings(secret)}
@@ -22,10 +22,14 @@ class Scrubber:
         return data
 
     async def scrub_stream(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-        """Holds back the end of an unfinished line: no secret spans lines, and events end theirs.
+        """Redacts a stream, in which a secret may be split between chunks.
 
-        The sandbox sees where pieces are cut. Holding back only what could begin the secret would
-        let it test guesses a byte at a time, on any page whose ending it controls.
+        The end of an unfinished line is held back until the next chunk. Complete lines are not: no
+        secret spans lines, and a streamed event ends with a line break, so it is not delayed.
+
+        The amount held back does not depend on whether it resembles the secret. The sandbox sees
+        where chunks end, so it could otherwise guess the secret a byte at a time, using any page
+        whose ending it controls.
         """
         held = b""
         async for chunk in chunks:
@@ -38,13 +42,13 @@ class Scrubber:
 
 
 def _spellings(secret: str) -> set[bytes]:
-    """The secret as error pages, JSON bodies and redirects commonly repeat it."""
+    """The secret in the encodings that error pages, JSON bodies and redirects commonly use."""
     in_json = json.dumps(secret)[1:-1]
     texts = (in_json, in_json.replace("/", r"\/"), quote(secret), quote_plus(secret))
     encoded = {text.encode() for text in texts}
     raw = secret.encode()
     for offset in range(3):
-        # Only the characters that do not depend on the bytes around the secret.
+        # Base64 at each alignment, keeping only the characters that nearby bytes do not affect.
         whole = base64.b64encode(bytes(offset) + raw)
         encoded.add(whole[(offset * 4 + 2) // 3 : (offset + len(raw)) * 4 // 3])
     return {raw} | {spelling for spelling in encoded if len(spelling) >= _MIN_ENCODED_LENGTH}

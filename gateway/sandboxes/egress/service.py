@@ -60,15 +60,15 @@ class Egress:
         return self._env
 
     def watch(self, session_id: str) -> AbstractContextManager[CallRefusals]:
-        """Collects the session's refusals while it is held, for `CallRefusals.annotate`."""
+        """Collects the session's refusals during the `with` block, for `CallRefusals.annotate`."""
         return self._deps.notices.watch(session_id)
 
     async def fetch(self, session: Session, url: str, call_id: str) -> ToolResult:
-        """Runs a WebFetch that is already allowed. A failure is an error result."""
+        """Runs a WebFetch call that is already allowed. Failures are returned, not raised."""
         return await self._fetcher.fetch(session, url, call_id)
 
     async def serve(self, session_id: str, stream: ByteStream) -> None:
-        # Either side may vanish at any moment, and a cut connection ends with TimeoutError.
+        # Either side may disconnect at any time. `Gate.cut` causes TimeoutError, also an OSError.
         try:
             with suppress(OSError):
                 if problem := self._over_limit(session_id):
@@ -76,13 +76,13 @@ class Egress:
                     self._deps.notices.tell(session_id, note)
                     await answer_error(Peer(stream, h11.SERVER), Overloaded.status, note)
                 else:
-                    await self._carry(session_id, stream)
+                    await self._run_proxy(session_id, stream)
         except Exception as error:
-            # Not its message, which could quote a header.
+            # Only the error's type is logged, because its message could quote a header.
             log.error("the proxy failed", session_id=session_id, error=type(error).__name__)
 
     async def rejudge(self, session_id: str | None = None) -> None:
-        """Closes the open connections that are no longer allowed, or cannot be judged."""
+        """Checks open connections again, and closes those not allowed or that cannot be checked."""
         waiting = iter(self._open_gates(self._gates if session_id is None else [session_id]))
 
         async def work() -> None:
@@ -114,7 +114,7 @@ class Egress:
             return f"the gateway already has {limit} open (egress.max_connections)"
         return None
 
-    async def _carry(self, session_id: str, stream: ByteStream) -> None:
+    async def _run_proxy(self, session_id: str, stream: ByteStream) -> None:
         gate = Gate(session_id, self._deps, self._config.idle_timeout_s)
         gates = self._gates.setdefault(session_id, set())
         gates.add(gate)
@@ -154,7 +154,7 @@ async def open_egress(
 def _prepare(config: EgressConfig, state_dir: Path) -> tuple[Outbound, dict[str, bytes]]:
     credentials = Credentials(config, os.environ)
     roots = load_roots(config.ca_bundle)
-    # Made before the gateway's own CA joins the roots: that vouches for no real server.
+    # Built before the gateway's own CA is added to the roots: no real server may verify against it.
     dialer = Dialer(config, client_context(roots))
     contexts = {}
     if credentials.hosts:

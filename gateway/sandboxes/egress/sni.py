@@ -1,4 +1,7 @@
-"""Reads the names in a TLS ClientHello (RFC 8446 sections 4.1.2 and 5.1, RFC 6066 section 3)."""
+"""Checks that a TLS ClientHello names the allowed host (SNI).
+
+The format is in RFC 8446 sections 4.1.2 and 5.1, and RFC 6066 section 3.
+"""
 
 from gateway.core.hosts import normalise_host
 from gateway.core.network import ByteStream
@@ -17,17 +20,20 @@ _UNREADABLE = "its TLS hello cannot be read"
 
 
 async def vet_opening(stream: ByteStream, host: str) -> tuple[ByteStream, bool]:
-    """The stream from its start, and whether it is TLS. Raises Refused if it names another host."""
-    opening = _Opening(stream, await stream.receive())
-    is_tls = bool(opening.seen) and opening.seen[0] in _RECORD_TYPES
+    """Reads the client's first bytes, and raises Refused if they are TLS for another host.
+
+    Returns the stream with those bytes put back, and whether it is TLS.
+    """
+    reader = _HelloReader(stream, await stream.receive())
+    is_tls = bool(reader.seen) and reader.seen[0] in _RECORD_TYPES
     if is_tls:
-        for name in server_names(await opening.hello()):
+        for name in _server_names(await reader.hello()):
             if name != host:
                 raise Refused(f"its TLS hello names another host, {shorten(name, 100)}")
-    return Rewound(stream, bytes(opening.seen)), is_tls
+    return Rewound(stream, bytes(reader.seen)), is_tls
 
 
-class _Opening:
+class _HelloReader:
     def __init__(self, stream: ByteStream, first: bytes) -> None:
         self._stream = stream
         self.seen = bytearray(first)
@@ -38,7 +44,7 @@ class _Opening:
         message = bytearray()
         while len(message) < (end := 4 + int.from_bytes(message[1:4])):
             header = await self._take(5)
-            # Some servers skip an alert or an empty record, and would read a hello behind it.
+            # Refused because some servers skip an alert or empty record and read a hello after it.
             if header[0] != _HANDSHAKE or not (length := int.from_bytes(header[3:])):
                 raise Refused(_UNREADABLE)
             message += await self._take(length)
@@ -71,8 +77,8 @@ class _Fields:
         return _Fields(self.take(int.from_bytes(self.take(length_bytes))))
 
 
-def server_names(hello: bytes) -> list[str]:
-    """Every name, since servers differ on which of several they believe."""
+def _server_names(hello: bytes) -> list[str]:
+    """Every SNI name in the hello, since servers differ on which of several they use."""
     fields = _Fields(hello)
     fields.take(2 + 32)  # version and random
     for length_bytes in (1, 2, 1):  # session id, cipher suites, compression methods

@@ -1,4 +1,4 @@
-"""Byte streams that stack: TCP, TLS over any stream, and bytes put back after a look."""
+"""Byte streams that can be layered: TCP, TLS over any stream, and one with bytes put back."""
 
 import asyncio
 import ssl
@@ -15,7 +15,7 @@ CHUNK_BYTES = 128 * 1024
 
 @dataclass(slots=True)
 class ByteCounts:
-    """What has crossed the wire to and from a server."""
+    """The bytes sent to and received from a server, its address, and when it was last active."""
 
     address: str | None = None
     sent: int = 0
@@ -60,7 +60,7 @@ class TcpStream:
 
 
 class Rewound:
-    """A stream whose first bytes were already read."""
+    """A stream that first returns `unread`, the bytes that were already taken from it."""
 
     def __init__(self, stream: ByteStream, unread: bytes) -> None:
         self._stream = stream
@@ -81,7 +81,10 @@ class Rewound:
 
 
 class TlsStream:
-    """One task may receive while another sends. With no `server_hostname` it is the server."""
+    """TLS over any stream, as the server if there is no `server_hostname`.
+
+    One task may receive while another sends.
+    """
 
     def __init__(
         self, stream: ByteStream, context: ssl.SSLContext, server_hostname: str | None = None
@@ -113,7 +116,8 @@ class TlsStream:
             except ssl.SSLZeroReturnError:
                 pass
             except ssl.SSLWantReadError:
-                # Many servers close with no close_notify. HTTP's framing shows a cut-off body.
+                # Many servers omit close_notify, so EOF is accepted. HTTP's framing reveals a
+                # truncated body.
                 if not records and await self._fill():
                     continue
             return b"".join(records)
@@ -140,14 +144,14 @@ class TlsStream:
 
 
 async def pump(source: ByteStream, sink: ByteStream) -> None:
-    """Holds one chunk at a time, so a slow reader slows the writer instead of filling memory."""
+    """Copies one chunk at a time, so a slow reader causes backpressure and cannot fill memory."""
     while data := await source.receive():
         await sink.send(data)
     await sink.send_eof()
 
 
 async def both_ways(*directions: Coroutine[Any, Any, None]) -> None:
-    """Runs until every direction has ended, or raises what the first to fail raised."""
+    """Runs the directions concurrently until all have ended, or raises the first failure."""
     try:
         async with asyncio.TaskGroup() as group:
             for direction in directions:

@@ -1,4 +1,4 @@
-"""Where a request leads, in the one spelling that is judged and then sent."""
+"""Parses and normalises a request's target, so that what is checked is what is sent."""
 
 import re
 import string
@@ -13,7 +13,7 @@ from gateway.sandboxes.egress.errors import BadRequest, Refused
 _ABSOLUTE_FORM = re.compile(r"(https?://[^/?#]*)(.*)", re.IGNORECASE)
 _ESCAPE = re.compile(r"%([0-9A-Fa-f]{2})?")
 _UNRESERVED = frozenset(string.ascii_letters + string.digits + "-._~")
-# Tried on the decoded path: what some servers would resolve to another path than the judged one.
+# Matches decoded paths that some servers would resolve differently from the path that was checked.
 _AMBIGUOUS = re.compile(r"[\\\x00-\x1f]|/\.\.?(?:[/;]|$)")
 
 
@@ -61,7 +61,7 @@ def request_target(request: h11.Request, tunnel: Origin | None) -> tuple[Origin,
 
 
 def require_same_host(request: h11.Request, origin: Origin) -> None:
-    """One address often serves many hosts, and picks among them by this header."""
+    """Refuses a Host header for another host, since one address often serves many hosts."""
     for name, value in request.headers:
         if name != b"host":
             continue
@@ -74,7 +74,7 @@ def require_same_host(request: h11.Request, origin: Origin) -> None:
 
 
 def normalise_path(target: str) -> str:
-    """RFC 3986's normal form with repeated slashes merged, so a rule need name one spelling."""
+    """RFC 3986's normal form with repeated slashes merged, so a rule needs only one spelling."""
     path, mark, query = _ESCAPE.sub(_normalise_escape, target).partition("?")
     kept: list[str] = []
     for segment in path.split("/"):

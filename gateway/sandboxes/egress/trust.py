@@ -1,4 +1,4 @@
-"""The roots that the gateway and its sandboxes trust. These functions block."""
+"""The root certificates that the gateway and its sandboxes trust. These functions block."""
 
 import base64
 import re
@@ -32,7 +32,7 @@ def load_roots(ca_bundle: Path | None) -> list[bytes]:
 
 
 def _certificates(path: Path) -> list[bytes]:
-    """Certificates alone, so that a key kept in the same file never reaches a sandbox."""
+    """Only the file's certificates, so that a key in the same file never reaches a sandbox."""
     try:
         return [base64.b64decode(body) for body in _CERTIFICATE.findall(path.read_bytes())]
     except OSError as error:

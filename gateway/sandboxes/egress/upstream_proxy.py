@@ -1,4 +1,4 @@
-"""The operator's own proxy, and which destinations go through it."""
+"""The operator's upstream HTTP proxy, and which destinations go through it."""
 
 import base64
 import ipaddress
@@ -33,14 +33,16 @@ class Upstreams:
         self._secure = _parse(found.get("https", ""), "https_proxy")
         self._plain = _parse(found.get("http", ""), "http_proxy")
         self._bypass += found.get("no", "").replace(",", " ").split()
-        # A pin names an internal host, which a machine-wide proxy is not meant for.
+        # Hosts pinned in `egress.hosts` are internal, so they bypass a machine-wide proxy.
         self._direct = frozenset(config.hosts)
 
     def choose(self, host: str, port: int, *, plain: bool) -> UpstreamProxy | None:
         proxy = self._plain if plain else self._secure
         if proxy is None or host in self._direct:
             return None
-        return None if any(_covers(entry, host, port) for entry in self._bypass) else proxy
+        return (
+            None if any(_matches_no_proxy(entry, host, port) for entry in self._bypass) else proxy
+        )
 
 
 def _parse(url: str, source: str) -> UpstreamProxy | None:
@@ -64,8 +66,8 @@ def _parse(url: str, source: str) -> UpstreamProxy | None:
     return UpstreamProxy(host, port, parts.scheme == "https", headers)
 
 
-def _covers(entry: str, host: str, port: int) -> bool:
-    """Reads one `no_proxy` entry: `*`, a network, or a domain with an optional port."""
+def _matches_no_proxy(entry: str, host: str, port: int) -> bool:
+    """Matches one `no_proxy` entry: `*`, a network, or a domain with an optional port."""
     with suppress(ValueError):
         if "/" in entry:
             return ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False)
