@@ -1,4 +1,4 @@
-"""PID 1 of a pod's `sandbox` container: becomes its arguments, with relay.py as their stdio."""
+"""PID 1 of a pod's `sandbox` container: execs its arguments, with stdio connected to relay.py."""
 
 import os
 import socket
@@ -13,7 +13,7 @@ while relay.connect_ex("\0callgate-runner"):
     time.sleep(0.01)
 os.dup2(relay.fileno(), 0)
 os.dup2(relay.fileno(), 1)
-# The node logs stderr, and a traceback can quote a call.
+# Discard stderr: the node logs it, and a traceback could quote a call.
 os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 environment = {
     name: text for name, text in os.environ.items() if not name.startswith("KUBERNETES_")

@@ -1,4 +1,4 @@
-"""Takes down every network interface of the pod but loopback. It needs NET_ADMIN."""
+"""Takes down every network interface of the pod except loopback. It needs NET_ADMIN."""
 
 import fcntl
 import socket

@@ -1,4 +1,7 @@
-"""Tries the gateway's own listener until the outcome is the one expected, or patience runs out."""
+"""Tests whether a pod can connect to the gateway's own listener.
+
+It retries until the outcome is the expected one, "reached" or "blocked", or the time is up.
+"""
 
 import socket
 import sys
@@ -6,8 +9,8 @@ import time
 
 UNEXPECTED = 3
 
-expected, host, port, timeout_s, patience_s = sys.argv[1:]
-deadline = time.monotonic() + float(patience_s)
+expected, host, port, timeout_s, retry_for_s = sys.argv[1:]
+deadline = time.monotonic() + float(retry_for_s)
 while time.monotonic() < deadline:
     try:
         socket.create_connection((host, int(port)), float(timeout_s)).close()
