@@ -17,8 +17,8 @@ SCRATCH = "/tmp"
 
 
 class RequestRefused(Exception):
-    """The request was not acted on. The text is for the gateway."""
+    """The runner did nothing with the request. The message is for the gateway."""
 
 
 class ToolError(Exception):
-    """A tool could not do what was asked. The text tells the model what to do about it."""
+    """A tool could not do what was asked. The message tells the model what to do about it."""

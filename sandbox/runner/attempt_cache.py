@@ -1,13 +1,14 @@
-"""What the runner remembers of attempts, so that none runs twice and no result is lost."""
+"""Remembers attempts and their results, so that each runs at most once and no result is lost."""
 
 from __future__ import annotations
 
-# Far more than a gateway leaves unacknowledged. Past it the oldest results go, not the runner.
+# Far more than a gateway leaves unacknowledged. Beyond it, the oldest results are dropped so that
+# the runner does not run out of memory.
 _MAX_KEPT_BYTES = 64 * 1024 * 1024
 
 
 class IdSet:
-    """Eight bytes an id, since a session may make millions of calls and none is forgotten."""
+    """A set that stores 8 bytes per id: a session may make millions of calls, and all are kept."""
 
     def __init__(self) -> None:
         self._buckets: dict[int, bytearray] = {}
@@ -22,16 +23,16 @@ class IdSet:
 
 
 def _digest(attempt_id: str) -> bytes:
-    # SipHash under this process's random key. A collision refuses an attempt; it repeats none.
+    # SipHash with this process's random key. A collision can refuse an attempt, never repeat one.
     return hash(attempt_id).to_bytes(8, "big", signed=True)
 
 
 class AttemptCache:
     def __init__(self) -> None:
         self.started = IdSet()
-        # A gateway was told that these never ran, so they never may.
+        # A gateway was told that these never ran, so they must be refused if they arrive later.
         self.fenced = IdSet()
-        # The interrupt overtook a long request.
+        # Attempts whose interrupt arrived first, as it can when the request spans many frames.
         self.interrupted_early = IdSet()
         self.results: dict[str, bytes] = {}
         self._kept_bytes = 0

@@ -11,7 +11,7 @@ from runner.jobs import Job, failure
 from runner.shells import Shell, Shells, quote, script
 
 _OUTPUT_LIMIT = 30_000
-# A hook may hand back a whole rewritten input.
+# Larger, because a hook's output may hold a whole rewritten tool input.
 _HOOK_OUTPUT_LIMIT = 1_000_000
 _MAX_BACKGROUND = 64
 
@@ -21,7 +21,7 @@ class BashTools:
         self.shells = Shells(machine.processes)
         self._machine = machine
         self._background: dict[str, RunningCommand] = {}
-        # Nearly every command leaves the variables as they were, which then need no parsing.
+        # Caches the last parse, since nearly every command leaves the variables unchanged.
         self._last_parsed: tuple[object, Json] = (None, {})
         self._lost_folder: str | None = None
 
@@ -35,7 +35,7 @@ class BashTools:
             notes.append(state.moved_note(before["cwd"]))
             before = {**before, "cwd": WORKSPACE}
             if not confined:
-                # `rm -r *` was judged for, and meant for, another folder.
+                # A command such as `rm -r *` was meant, and authorized, for the missing folder.
                 advice = "The command was not run. Send it again if it is right for this folder."
                 job.finish({**failure(f"{notes[-1]} {advice}"), "shell": before})
                 return
@@ -59,7 +59,7 @@ class BashTools:
 
     def bash_output(self, job: Job, request: Json) -> None:
         name = request["input"]["bash_id"]
-        job.finish(self._look_at(name, self._find(name)))
+        job.finish(self._background_status(name, self._find(name)))
 
     def kill_shell(self, job: Job, request: Json) -> None:
         name = request["input"]["shell_id"]
@@ -123,14 +123,14 @@ class BashTools:
         return {"cwd": cwd, "env": env}
 
     def _variables(self, declarations: bytes, before: Json, request: Json) -> Json:
-        start, passing = self.shells.starting_env, dict(request["env"])
+        start, per_call = self.shells.starting_env, dict(request["env"])
         if request["confined"]:
-            passing["GIT_OPTIONAL_LOCKS"] = "0"
+            per_call["GIT_OPTIONAL_LOCKS"] = "0"
         for name, value in request["env"].items():
             declarations = declarations.replace(f'declare -x {name}="{value}"\n'.encode(), b"", 1)
-        key = (declarations, start, before, list(passing))
+        key = (declarations, start, before, list(per_call))
         if self._last_parsed[0] != key:
-            self._last_parsed = (key, state.changes(start, before, declarations, passing))
+            self._last_parsed = (key, state.changes(start, before, declarations, per_call))
         return self._last_parsed[1]
 
     def _make_background_room(self) -> None:
@@ -144,7 +144,7 @@ class BashTools:
         self._background.pop(ended[0]).take_output()
 
     def _keep_in_background(self, command: RunningCommand) -> Json:
-        # Random, so that an id from a sandbox since replaced names nothing in this one.
+        # Random, so that an id from an earlier sandbox matches no command in this one.
         name = f"bash_{os.urandom(4).hex()}"
         self._background[name] = command
         text = (
@@ -157,11 +157,11 @@ class BashTools:
             known = ", ".join(self._background) or "none"
             raise ToolError(
                 f"There is no background command {name!r}; they end with their sandbox. "
-                f"Known ones: {known}."
+                f"Known ids: {known}."
             )
         return self._background[name]
 
-    def _look_at(self, name: str, command: RunningCommand) -> Json:
+    def _background_status(self, name: str, command: RunningCommand) -> Json:
         reply = command.take_output()
         if command.code is None:
             reply["notes"].append(f"{name} is still running.")

@@ -1,4 +1,4 @@
-"""Imports the runner from the code that the gateway sent, with no file on any disk."""
+"""Imports the runner from code that the gateway sent, without writing any file."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class MemoryImporter:
 
 
 def boot(modules: dict[str, tuple[str, bytes]], compiled_by: str) -> None:
-    """Bytecode saves compiling, but only a Python of the gateway's own version can read it."""
+    """Starts the runner. It uses the gateway's bytecode only if their Python versions match."""
     same_python = compiled_by == f"{sys.implementation.cache_tag}-{sys.version_info.releaselevel}"
     sys.meta_path.insert(0, MemoryImporter(modules, same_python))
     from runner.server import serve

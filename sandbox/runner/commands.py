@@ -1,4 +1,4 @@
-"""One running command: its output, its deadline and the limits that it meets."""
+"""One running command: its output, its deadline and the resource limits that it hits."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from runner.processes import Processes
 from runner.shells import Shell
 from runner.state import MAX_STATE_BYTES
 
-# Output is streamed this often, so a quick command's goes with its result.
+# Output is streamed at this interval, so a quick command's output is sent only with its result.
 _TICK_S = 0.05
 _CHUNK = 64 * 1024
 _F_GETPIPE_SZ = 1032
 
 
 class Machine:
-    """What every command shares."""
+    """The event loop, process table, limits and saved outputs that all commands share."""
 
     def __init__(self, loop: SelectLoop) -> None:
         self.loop = loop
@@ -33,7 +33,7 @@ class Machine:
         self.saved_outputs = SavedOutputs()
 
     def make_room(self) -> int | None:
-        """Kills the family with the most processes, or nothing more could run. Gives its mark."""
+        """Kills the largest process family, so that new processes can start. Returns its mark."""
         mark = self.processes.largest_family()
         if mark is not None:
             self.processes.kill(mark)
@@ -41,7 +41,7 @@ class Machine:
 
 
 class RunningCommand:
-    """It ends when its shell exits, whoever still holds its pipes."""
+    """A command ends when its shell exits, even if other processes still hold its pipes."""
 
     def __init__(self, machine: Machine, shell: Shell, script: bytes, output_limit: int) -> None:
         self.end = "completed"
@@ -76,7 +76,7 @@ class RunningCommand:
         self._machine.processes.kill(self._shell.mark, self._shell.pid)
 
     def take_output(self) -> Json:
-        """The output since the last look. A short stream leaves its share to the other."""
+        """The output since the last call. stdout and stderr may use each other's unused quota."""
         half, final = self._output_limit // 2, self.code is not None
         stdout_room = self._output_limit - min(self._stderr.size, half)
         stderr_room = self._output_limit - min(self._stdout.size, half)
@@ -97,7 +97,7 @@ class RunningCommand:
             os.close(fd)
         elif self.code is None:
             self._pipes[fd].add(data)
-        # A job left behind is read and ignored, because a closed pipe would kill it.
+        # Once the shell has exited, output is discarded. Closing the pipe would kill leftover jobs.
 
     def _read_report(self) -> None:
         with suppress(BlockingIOError):
@@ -105,18 +105,19 @@ class RunningCommand:
             self.report = (self.report + data)[-4 * MAX_STATE_BYTES :]
 
     def _tick(self) -> None:
-        # Not watched, since bash writes a line at a time; this is for reports that fill the pipe.
+        # The report pipe is not watched, because bash writes it a line at a time. It is drained
+        # here so that a report larger than the pipe does not block the shell.
         self._read_report()
         self._stream()
         remaining = self._deadline - time.monotonic()
         if remaining <= 0:
             self.kill("timed_out")
         else:
-            self._relieve_processes()
+            self._free_process_slots()
             self._machine.loop.after(min(_TICK_S, remaining), self._tick)
 
-    def _relieve_processes(self) -> None:
-        """Left alone, bash would retry each refused fork for many seconds."""
+    def _free_process_slots(self) -> None:
+        """Makes room at the process limit, or bash would retry each fork for many seconds."""
         limits = self._machine.limits
         if limits.refused_forks.read() > self._refused_forks and limits.short_of_processes():
             self._killed_other |= self._machine.make_room() not in (None, self._shell.mark)
@@ -147,5 +148,5 @@ class RunningCommand:
         if limits.memory_kills.read() > self._memory_kills:
             self._notes.append(limits.memory_note())
         if limits.refused_forks.read() > self._refused_forks:
-            self._relieve_processes()
+            self._free_process_slots()
             self._notes.append(limits.process_note(made_room=self._killed_other))

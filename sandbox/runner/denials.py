@@ -1,4 +1,4 @@
-"""The paths that Glob and Grep leave out."""
+"""The paths that Glob, Grep and folder listings leave out."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ _RULES_NAMED = 5
 
 class Denials:
     def __init__(self, request: Json) -> None:
-        # A rule that matches the target has had its question asked.
+        # An ask rule that matches the target itself was already approved for this call.
         asked = _patterns(request["asked"])
         self._unasked = [rule for rule in asked if not rule.matches(request["target"])]
         self._rules = [*_patterns(request["denied"]), *self._unasked]
         self._secrets = _patterns(request["secrets"])
+        # Files that look like secrets by name, but stay visible because git tracks them.
         self._fixtures = frozenset(request["fixtures"])
 
     def hides(self, path: str) -> bool:
@@ -22,11 +23,14 @@ class Denials:
         return any(rule.matches(path) for rule in rules)
 
     def noted_in(self, reply: Json) -> Json:
-        """Said whether or not such a file matched, which would tell what it holds."""
+        """Adds a note naming the ask rules whose files were left out.
+
+        It is added whether or not such a file matched, since that would reveal the file's contents.
+        """
         if not self._unasked:
             return reply
         rules = ", ".join(list(dict.fromkeys(r.rule[:200] for r in self._unasked))[:_RULES_NAMED])
-        note = f"Files under ask rules ({rules}) are left out. To search one, give it as `path`."
+        note = f"Files under ask rules ({rules}) are left out. To search one, pass it as `path`."
         return {**reply, "notes": [*reply.get("notes", ()), note]}
 
 

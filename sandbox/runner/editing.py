@@ -1,4 +1,4 @@
-"""The Write and Edit tools. They work on bytes, so that what they are not asked to change stays."""
+"""The Write and Edit tools. They work on bytes, so the rest of a file is preserved exactly."""
 
 from __future__ import annotations
 
@@ -40,6 +40,7 @@ def edit(request: Json) -> Json:
 
 
 def apply_edit(content: bytes, given: Json, path: str) -> tuple[bytes, int, int]:
+    """The new content, the number of places changed, and the line of the first."""
     old, new = given["old_string"].encode(), given["new_string"].encode()
     if "insert_line" in given:
         if old:
@@ -53,7 +54,7 @@ def apply_edit(content: bytes, given: Json, path: str) -> tuple[bytes, int, int]
 
 
 def _insert(content: bytes, after: int, new: bytes, path: str) -> bytes:
-    """Adds whole lines, ended as the file's first line is."""
+    """Inserts whole lines, with the same line ending as the file's first line."""
     mark = codecs.BOM_UTF8 if content.startswith(codecs.BOM_UTF8) else b""
     lines = io.BytesIO(content[len(mark) :]).readlines()
     if after > len(lines):
@@ -82,8 +83,8 @@ def _load(folder: int, name: str, path: str, *, may_be_missing: bool) -> bytes:
 def _replace(
     content: bytes, old: bytes, new: bytes, path: str, every: bool
 ) -> tuple[bytes, int, int]:
-    """The new content, the number of places changed, and the first one's line."""
-    # Read shows no carriage returns, so a line break in `old` stands for either kind.
+    """The new content, the number of places changed, and the line of the first."""
+    # Read hides carriage returns, so a line break in `old` matches both LF and CRLF.
     exact = b"\r" in old + new or b"\r" not in content
     spans = _find_exact(content, old) if b"\r" in old else _find_lines(content, old)
     if not spans:
@@ -98,7 +99,10 @@ def _replace(
         raise ToolError(f"That would make {path} larger than {2 * _MAX_EDITED_MB} MB.")
     pieces, position = [], 0
     for start, end in spans:
-        pieces += [content[position:start], new if exact else _restyle(content, start, end, new)]
+        pieces += [
+            content[position:start],
+            new if exact else _match_line_endings(content, start, end, new),
+        ]
         position = end
     return b"".join((*pieces, content[position:])), len(spans), _line_at(content, spans[0][0])
 
@@ -118,8 +122,8 @@ def _find_lines(content: bytes, old: bytes) -> list[tuple[int, int]]:
     return [match.span() for match in re.finditer(pattern, content)]
 
 
-def _restyle(content: bytes, start: int, end: int, new: bytes) -> bytes:
-    """`new` with the line endings of the text that it replaces, line for line where they differ."""
+def _match_line_endings(content: bytes, start: int, end: int, new: bytes) -> bytes:
+    """`new` with the line endings of the text that it replaces, line by line if they are mixed."""
     new_lines = new.split(b"\n")
     if len(new_lines) == 1:
         return new
@@ -151,15 +155,18 @@ def _not_found(content: bytes, old: bytes, path: str) -> str:
 
 
 def _save(folder: int, name: str, content: bytes) -> bool:
-    """Whether the file existed. Opening it first asks the kernel whether it may be changed."""
+    """Writes the file, and returns whether it existed.
+
+    It is opened for writing first, so that the kernel checks its permissions. A rename would not.
+    """
     try:
         fd = open_entry(folder, name, os.O_WRONLY)
     except FileNotFoundError:
-        _swap_in(folder, name, content, None)
+        _write_atomically(folder, name, content, None)
         return False
     with open(fd, "wb"):
         try:
-            _swap_in(folder, name, content, fd)
+            _write_atomically(folder, name, content, fd)
         except PermissionError:
             # Another user's file or folder: only writing in place can keep its owner.
             _overwrite(fd, content)
@@ -167,7 +174,7 @@ def _save(folder: int, name: str, content: bytes) -> bool:
 
 
 def _overwrite(fd: int, content: bytes) -> None:
-    """What needs new space goes first, so that a full disk leaves the old content whole."""
+    """Writes in place. The file grows first, so that a full disk leaves the old content intact."""
     size = os.fstat(fd).st_size
     try:
         _write_at(fd, size, content[size:])
@@ -185,8 +192,8 @@ def _write_at(fd: int, offset: int, data: bytes) -> None:
         file.write(data)
 
 
-def _swap_in(folder: int, name: str, content: bytes, existing: int | None) -> None:
-    """A reader sees the old content or the new, never a part."""
+def _write_atomically(folder: int, name: str, content: bytes, existing: int | None) -> None:
+    """Renames a temporary file into place, so that no reader sees partial content."""
     draft = f".callgate-{os.urandom(6).hex()}"
     mode = 0o666 if existing is None else 0o600
     fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)

@@ -1,4 +1,4 @@
-"""What a worker does with a request, and how its failures read to a model."""
+"""Runs a request in a worker process, and turns its failures into messages for the model."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from importlib import import_module
 from runner import WORKSPACE, Json, ToolError
 from runner.jobs import failure
 
-# What the gateway asks for its own purposes. A tool call names its implementation itself.
+# The gateway's own operations, as `module:function`. A tool call's request names its function.
 _OPERATIONS = {
     "transfer": "transfers:step",
     "preview": "previewing:preview",
@@ -23,7 +23,7 @@ _EXPLANATIONS = {
     errno.ENOTDIR: "cannot be reached, because a part of its path is a file, not a directory.",
     errno.ELOOP: "leads through a symbolic link that loops or changed just now. Check it with "
     "`ls -l`, then try again.",
-    errno.EACCES: "cannot be opened for that: permission denied. Check it with `ls -l`.",
+    errno.EACCES: "cannot be accessed: permission denied. Check it with `ls -l`.",
     errno.EROFS: _PROTECTED,
     errno.EBUSY: _PROTECTED,
     errno.ENOSPC: "was not changed: no space is left there. Delete something, then try again.",

@@ -19,14 +19,14 @@ _MAX_LISTED = 200
 _MAX_ALTERNATIVES = 256
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
-# What remains to be matched of each alternative, as its parts between slashes.
+# The part of each brace alternative that is still to be matched, split at slashes.
 Patterns = set[tuple[str, ...]]
 
 
 def glob(request: Json) -> Json:
     root, pattern = _anchor(request["target"], request["input"]["pattern"])
     patterns = {_parts(choice, root) for choice in _alternatives(pattern)}
-    request["target"] = root  # For the text of a failure.
+    request["target"] = root  # Error messages name the target.
     denials = Denials(request)
     with opened(root) as fd:
         if not is_folder(fd):
@@ -49,7 +49,7 @@ def glob(request: Json) -> Json:
 
 
 def expand(request: Json) -> Json:
-    """The patterns are already in Python's spelling."""
+    """Expands globs that the gateway has already converted to Python's syntax."""
     matches, room = [], request["at_most"]
     for pattern in request["patterns"]:
         matches.append(sorted(islice(iglob(pattern), room)))
@@ -58,7 +58,11 @@ def expand(request: Json) -> Json:
 
 
 def _anchor(target: str, pattern: str) -> tuple[str, str]:
-    """A pattern that starts outside the target starts at its literal folder, which was judged."""
+    """The folder to search, and the pattern relative to it.
+
+    A pattern that begins with `/` or `../` is searched from its leading literal folders, which is
+    the path that the policy checked.
+    """
     literal = re.match(r"(?:/|(?:\.\./)+)(?:(?!\.\./)[^*?\[{\\/]+/)*", pattern)
     if literal is None:
         return target, pattern
@@ -66,7 +70,7 @@ def _anchor(target: str, pattern: str) -> tuple[str, str]:
 
 
 def _from_shell(pattern: str) -> str:
-    """Bash's spelling in Python's. A named class becomes `?`, which matches at least as much."""
+    """Converts a bash glob to Python's syntax. A named class becomes `?`, which is no narrower."""
     pattern = re.sub(r"\[[^\[\]]*(?:\[:\w+:\][^\[\]]*)+\]", "?", pattern)
     return re.sub(r"(?s)\\(.)|\[\^", _respell, pattern)
 
@@ -101,7 +105,7 @@ def _parts(pattern: str, root: str) -> tuple[str, ...]:
 
 
 def _walk(folder: int, path: str, patterns: Patterns) -> Iterator[tuple[float, str]]:
-    """Each matching file's time and path. Only folders that could hold a match are entered."""
+    """Yields each matching file's mtime and path. Enters only folders that could hold a match."""
     patterns = _with_skipped_stars(patterns)
     names = [parts[0] for parts in patterns if len(parts) == 1]
     with os.scandir(folder) as listing:
@@ -129,12 +133,12 @@ def _descend(folder: int, path: str, name: str, patterns: Patterns) -> Iterator[
 
 
 def _matches(name: str, part: str) -> bool:
-    # Web frameworks name files `[id].tsx`.
+    # Try a literal match too, because web frameworks use names such as `[id].tsx`.
     return name == part or fnmatchcase(name, part)
 
 
 def _with_skipped_stars(patterns: Patterns) -> Patterns:
-    """`**` also matches no folder at all."""
+    """Adds each pattern without its leading `**`, which may also match zero folders."""
     every = set(patterns)
     for parts in patterns:
         while parts[0] == "**":

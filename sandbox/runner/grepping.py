@@ -1,4 +1,4 @@
-"""The Grep tool, by way of ripgrep."""
+"""The Grep tool, which runs ripgrep."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _MODES = {
     "content": ["--json", "--sort=path"],
 }
 
-# Turns the name that ripgrep printed into a whole path, or None if that is denied.
+# Turns a name that ripgrep printed into an absolute path, or None if that path is hidden.
 Locate = Callable[[bytes], "str | None"]
 
 
@@ -52,7 +52,7 @@ def grep(request: Json) -> Json:
 
 def _options(given: Json) -> list[str]:
     options = ["--no-config", "--no-messages", "--hidden", "--crlf", f"--regexp={given['pattern']}"]
-    # Models write several globs apart by spaces or commas.
+    # Models often give several globs, separated by spaces or commas.
     globs = re.findall(r"(?:\{[^}]*\}|[^\s,])+", given.get("glob", ""))
     options += [f"--glob={glob}" for glob in (*globs, "!.git")]
     if "type" in given:
@@ -72,7 +72,7 @@ def _context(given: Json) -> tuple[int, int]:
 
 @contextmanager
 def _ripgrep(argv: list[str], fd: int) -> Iterator[Iterable[bytes]]:
-    """Searches what is already open, so that no path is looked up a second time."""
+    """Runs ripgrep on an open file or folder, so its path is not resolved again (TOCTOU)."""
     in_folder = is_folder(fd)
     if in_folder:
         os.fchdir(fd)
@@ -155,7 +155,7 @@ def _page(entries: Iterable[str], given: Json) -> Json:
     size = 0
     for entry in islice(entries, offset, None):
         if size > _MAX_TEXT or 0 < limit <= len(shown):
-            note = f"There is more. Narrow the search, or go on with offset={offset + len(shown)}."
+            note = f"There is more. Narrow the search, or repeat with offset={offset + len(shown)}."
             return {"text": "\n".join(shown), "truncated": True, "notes": [note]}
         shown.append(entry)
         size += len(entry) + 1

@@ -1,4 +1,4 @@
-"""The state of the files that a waiting call names. It changes nothing."""
+"""Fingerprints the files named by a call that is waiting for approval. It changes nothing."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from runner import Json, ToolError
 from runner.paths import opened
 
 _CHUNK = 1024 * 1024
-# Past these, a file is known by its size and time, and a folder by the files met so far.
+# Beyond these limits, a file's fingerprint uses only its size and mtime, and a folder's uses only
+# the files seen so far.
 _MAX_FILE_BYTES = 32 * _CHUNK
 _MAX_BYTES = 256 * _CHUNK
 _MAX_ENTRIES = 200_000
@@ -28,7 +29,7 @@ class _Inspector:
         self._entries = _MAX_ENTRIES
 
     def state(self, path: str, deep: bool) -> Json:
-        """`path` has been resolved, so a link here is one that is to be removed."""
+        """`path` is already resolved, so it is a symlink only if the call removes that link."""
         try:
             status = os.lstat(path)
             if stat.S_ISLNK(status.st_mode):
@@ -65,7 +66,7 @@ class _Inspector:
 
 
 def _stamp(status: os.stat_result) -> tuple[int, int]:
-    # A mask is an empty file whose time differs from one sandbox to the next.
+    # An empty file's mtime is ignored: a mask is an empty file whose mtime differs by sandbox.
     return status.st_size, status.st_mtime_ns if status.st_size else 0
 
 

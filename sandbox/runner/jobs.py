@@ -14,14 +14,15 @@ class Job:
         on_output: Callable[[int, bytes], None] | None = None,
     ) -> None:
         self._on_done = on_done
-        # Takes a frame's kind and its bytes.
+        # Called with the frame kind (`wire.STDOUT` or `wire.STDERR`) and the output.
         self.on_output = on_output
-        # Set by whatever does the work: kills it, after which the job finishes as interrupted.
+        # Whoever starts the work replaces this with a function that kills it. The job then finishes
+        # as interrupted.
         self.interrupt: Callable[[], object] = lambda: self.finish({"end": "interrupted"})
         self.done = False
 
     def finish(self, reply: Json) -> None:
-        """Only the first reply counts."""
+        """Delivers the reply. Later calls are ignored."""
         if not self.done:
             self.done = True
             self.interrupt = lambda: None

@@ -1,4 +1,4 @@
-"""The Linux calls that `os` lacks."""
+"""The Linux system calls that `os` lacks: prctl and Landlock."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from runner import SCRATCH
 _libc = ctypes.CDLL(None, use_errno=True)
 
 _PR_SET_DUMPABLE, _PR_SET_NO_NEW_PRIVS = 4, 38
-# The same numbers on every architecture.
+# Landlock's system call numbers, which are the same on every architecture.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION = _PATH_BENEATH = 1
 _WRITE_FILE = 1 << 1
@@ -23,12 +23,12 @@ _REFER, _TRUNCATE = 1 << 13, 1 << 14
 
 
 def set_dumpable(dumpable: bool) -> None:
-    """Others of the same uid cannot trace a non-dumpable process, nor open its descriptors."""
+    """Other processes of the same uid cannot trace a non-dumpable one, or open its descriptors."""
     _call(_libc.prctl, _PR_SET_DUMPABLE, int(dumpable), 0, 0, 0)
 
 
 class ConfinedThread:
-    """A thread that Landlock lets write only scratch files. Its children inherit that."""
+    """A thread that Landlock lets write only scratch files. Its child processes inherit that."""
 
     def __init__(self) -> None:
         self._work: SimpleQueue[Callable[[], int]] = SimpleQueue()
@@ -61,7 +61,8 @@ def _confine_this_thread() -> int:
     everything = contents | _REMOVE_AND_MAKE | (_REFER if version >= 2 else 0)
     ruleset = _call(_libc.syscall, _CREATE_RULESET, struct.pack("=Q", everything), 8, 0)
     try:
-        # /proc is for a shell's own oom_score_adj. A path through it is judged by where it leads.
+        # /proc is writable so that a shell can set its oom_score_adj. Landlock checks a link under
+        # /proc by its target, so this opens no other file.
         for path, rights in ((SCRATCH, everything), (os.devnull, contents), ("/proc", contents)):
             fd = os.open(path, os.O_PATH)
             _call(

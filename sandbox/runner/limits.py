@@ -1,4 +1,4 @@
-"""Notices when the sandbox runs into one of its limits, and names it."""
+"""Detects when the sandbox hits a resource limit, and words the note that tells the model."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _SPARE_PROCESSES = 8
 
 
 class _Counter:
-    """A number in a cgroup file, under its version 2 or version 1 name. 0 where there is none."""
+    """A number in a cgroup file, found by its v2 or v1 name. It reads as 0 if there is none."""
 
     def __init__(self, label: bytes, *names: str) -> None:
         self._label = label
@@ -32,6 +32,7 @@ class _Counter:
 
 class Limits:
     def __init__(self) -> None:
+        # The configured limits as the gateway sent them, used only in the notes.
         self.stated: Json = {}
         self.memory_kills = _Counter(b"oom_kill ", "memory.events", "memory/memory.oom_control")
         self.refused_forks = _Counter(b"max ", "pids.events", "pids/pids.events")

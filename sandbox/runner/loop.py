@@ -1,4 +1,4 @@
-"""A small event loop. Nothing that it calls may wait on a process or a file of the agent's."""
+"""A small event loop. No callback may block on one of the agent's processes or files."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class SelectLoop:
             del self._watched[fd]
 
     def after(self, seconds: float, callback: Callback) -> None:
-        """A callback has one timer: setting it again moves it."""
+        """Each callback has at most one timer, so scheduling it again replaces the earlier time."""
         self._timers[callback] = time.monotonic() + seconds
 
     def cancel(self, callback: Callback) -> None:

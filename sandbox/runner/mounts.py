@@ -1,4 +1,4 @@
-"""Notices when a mask or a read-only mount goes, as it does when the host replaces that file."""
+"""Detects when a mask or read-only mount disappears, as when the host replaces that file."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ _TABLE = "/proc/self/mountinfo"
 class MountGuard:
     def __init__(self, loop: SelectLoop, on_lost: Callable[[str], None]) -> None:
         self._on_lost = on_lost
-        # By mount id, because a mount follows its folder through a rename.
+        # Tracked by mount id, because a mount's path changes when its folder is renamed.
         self._watched: dict[str, bytes] = {}
         loop.watch(os.open(_TABLE, os.O_RDONLY), self._compare, select.EPOLLPRI)
-        # Each open file reports a change once, so `check` needs one of its own.
+        # A change is reported once per open file, so `check` needs its own descriptor.
         self._changes = select.poll()
         self._changes.register(os.open(_TABLE, os.O_RDONLY), select.POLLPRI)
 
@@ -32,7 +32,7 @@ class MountGuard:
         self._watched = {path: ids[path] for path in paths}
 
     def check(self) -> None:
-        """Reports a loss that the loop has not come to yet. Cheap enough for every result."""
+        """Reports a lost mount now, ahead of the event loop. Cheap enough for every result."""
         if self._changes.poll(0):
             self._compare()
 

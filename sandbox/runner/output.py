@@ -1,4 +1,4 @@
-"""A command's output in flat memory: its head, its tail, and the whole in a file up to a cap."""
+"""Captures output in bounded memory: the head and tail, with the whole in a size-capped file."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _MAX_LIVE = 32 * 1024
 
 
 class SavedOutputs:
-    """The files that hold long output. The oldest make room for the newest."""
+    """The files that hold long output. The oldest are deleted to make room for new ones."""
 
     def __init__(self) -> None:
         self._files: deque[SavedOutput] = deque()
@@ -48,6 +48,7 @@ class SavedOutput:
 
     @property
     def room(self) -> int:
+        """The space counted against the folder's limit. An open file reserves its maximum."""
         return max(self.size, 64 * 1024) if self.closed else _MAX_FILE
 
     def write(self, data: bytes) -> None:
@@ -104,18 +105,18 @@ class Capture:
         self._tail = (self._tail + data[-self._limit :])[-self._limit :]
 
     def take_live(self) -> bytes:
-        """What came since the last look. Of a flood, only the latest."""
+        """The output to stream since the last call. If there is too much, only the latest part."""
         live, skipped = self._live, self._live_size - len(self._live)
         self._live, self._live_size = b"", 0
-        return (
-            f"\n[… {skipped:,} bytes skipped …]\n".encode() + _from_start(live) if skipped else live
-        )
+        if not skipped:
+            return live
+        return f"\n[… {skipped:,} bytes skipped …]\n".encode() + _trim_partial_start(live)
 
     def take(self, room: int, *, final: bool) -> tuple[str, bool]:
-        """The text so far in at most about `room` bytes, and whether it was cut."""
+        """Removes and returns the text so far, at most about `room` bytes. True if it was cut."""
         whole = self.size <= room
         kept = bytes(self._head) if self._saved is None else self._tail
-        unfinished = b"" if final else kept[len(_to_end(kept)) :]
+        unfinished = b"" if final else kept[len(_trim_partial_end(kept)) :]
         kept = kept[: len(kept) - len(unfinished)]
         text = kept.decode(errors="replace") if whole else self._cut(room, kept)
         self._reset()
@@ -128,8 +129,9 @@ class Capture:
             saved = self._files.create(self._stream)
             saved.write(bytes(self._head))
         saved.close()
-        head, tail = _to_end(bytes(self._head[: room // 2])), _from_start(ending[-(room // 2) :])
-        # Whole lines, unless that would cost much of the room.
+        head = _trim_partial_end(bytes(self._head[: room // 2]))
+        tail = _trim_partial_start(ending[-(room // 2) :])
+        # Cut at line breaks, unless that would drop more than 200 bytes.
         head = head[: head.rfind(b"\n", -200) + 1] or head
         tail = tail[tail.find(b"\n", 0, 200) + 1 :]
         if saved.size == self.size:
@@ -141,13 +143,13 @@ class Capture:
         return (head + gap + marker + tail).decode(errors="replace")
 
 
-def _from_start(data: bytes) -> bytes:
-    """Without the end of a character that began earlier."""
+def _trim_partial_start(data: bytes) -> bytes:
+    """Drops an incomplete UTF-8 character from the start."""
     return data[:3].lstrip(bytes(range(0x80, 0xC0))) + data[3:]
 
 
-def _to_end(data: bytes) -> bytes:
-    """Without the start of a character that ends later."""
+def _trim_partial_end(data: bytes) -> bytes:
+    """Drops an incomplete UTF-8 character from the end."""
     for back, byte in enumerate(reversed(data[-3:]), 1):
         if byte >= 0xC0:
             length = 2 if byte < 0xE0 else 3 if byte < 0xF0 else 4

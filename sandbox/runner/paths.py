@@ -1,4 +1,4 @@
-"""Opening the path that was judged, and no other: no symlink is followed on the way."""
+"""Opens exactly the path that the policy checked, by following no symlink in any part of it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def parent_of(path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
     names = [name for name in path.split("/") if name]
     if not path.startswith("/") or ".." in names:
         raise ToolError(f"{path} is not a plain absolute path.")
-    _refuse_the_runner([name for name in names if name != "."])
+    _refuse_runner_proc([name for name in names if name != "."])
     folder = os.open("/", _STEP)
     try:
         for name in names[:-1]:
@@ -31,7 +31,7 @@ def parent_of(path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
 
 
 def open_entry(folder: int, name: str, flags: int = os.O_RDONLY) -> int:
-    """Opens a regular file or a folder. Merely opening anything else could block or act."""
+    """Opens a regular file or a folder. Opening anything else could block or have side effects."""
     _require_plain(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode)
     fd = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder)
     try:
@@ -77,8 +77,11 @@ def _require_plain(mode: int) -> None:
         raise ToolError("That is a pipe, a socket or a device. Use Bash for it, with a timeout.")
 
 
-def _refuse_the_runner(names: list[str]) -> None:
-    """A process may open its own memory, and a file worker's is a copy of the runner's."""
+def _refuse_runner_proc(names: list[str]) -> None:
+    """Refuses the /proc entries of the runner and of this worker.
+
+    A process may always open its own memory, and a worker's memory is a copy of the runner's.
+    """
     if len(names) > 1 and names[0] == "proc":
         pid = names[1]
         if pid == str(os.getpid()) or (pid.isdigit() and os.path.exists(f"/proc/1/task/{pid}")):

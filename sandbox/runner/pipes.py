@@ -1,4 +1,4 @@
-"""Writing to a descriptor without waiting for its reader."""
+"""Non-blocking writes to a pipe or socket."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from runner.loop import SelectLoop
 
 
 class PipeWriter:
-    """Writes what `source` gives until it gives nothing. `on_broken` hears if the reader left."""
+    """Writes what `source` returns until that is empty. Calls `on_broken` if the reader is gone."""
 
     def __init__(
         self,
@@ -43,7 +43,7 @@ class PipeWriter:
                 self._on_broken()
 
     def stop(self) -> None:
-        """Must come before the descriptor is closed."""
+        """Call this before closing the descriptor."""
         self._loop.unwatch(self._fd, select.EPOLLOUT)
         self._fd = -1
 

@@ -1,4 +1,4 @@
-"""What a Write or an Edit would change, for the person who is asked. It changes nothing."""
+"""Shows an approver what a Write or an Edit would change. It changes nothing itself."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from runner.paths import is_folder, opened
 _MAX_FILE_MB = 2
 _MAX_FILE_BYTES = _MAX_FILE_MB * 1024 * 1024
 _MAX_CHARACTERS = 200_000
-# Only a line feed ends a line, so that no other character can start one with a sign of its own.
+# Only LF ends a line, so that content cannot use another separator to fake a `+` or `-` line.
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
 def preview(request: Json) -> Json:
-    """The hunks of a unified diff. Finding them can be slow, which is a worker's risk to take."""
+    """The hunks of a unified diff. Diffing can be slow, so this runs in a worker process."""
     path, given = request["target"], request["input"]
     creates = not given.get("old_string") and "insert_line" not in given
     before = _content(path, may_be_missing=creates)
@@ -29,7 +29,7 @@ def preview(request: Json) -> Json:
     hunks = "".join(
         line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
     )
-    # Spelt out only now, or a byte and the text that spells it would compare as equal.
+    # Invalid bytes are escaped only after the diff, or a byte would equal the text of its escape.
     hunks = hunks.encode(errors="surrogateescape").decode(errors="backslashreplace")
     cut = len(hunks) > _MAX_CHARACTERS
     return {"text": hunks[:_MAX_CHARACTERS], "truncated": cut, "created": before is None}

@@ -1,7 +1,8 @@
-"""Reaping children, and finding everything that one of them started.
+"""Reaps child processes, and finds everything that one of them started.
 
-Each child is given its own value of a resource limit that Linux no longer uses. Descendants keep
-it through `setsid`, `nohup`, a double fork and `env -i`, and cannot raise it.
+Each child gets a unique "mark": other value of RLIMIT_LOCKS, a limit that Linux no longer uses.
+Descendants keep the mark through `setsid`, `nohup`, a double fork and `env -i`, and cannot raise
+it. The processes that share a mark are a "family".
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from runner.loop import SelectLoop
 
 _RLIMIT_LOCKS = 10
 _FIRST_MARK = 1 << 30
-_KILL_PATIENCE_S = 2
+_KILL_TIMEOUT_S = 2
 
 
 class Processes:
@@ -25,7 +26,8 @@ class Processes:
         self._on_exit: dict[int, Callable[[int], object]] = {}
         self._exited: list[tuple[Callable[[int], object], int]] = []
         self._next_mark = _FIRST_MARK
-        # The marks of the runner's own idle helpers.
+        # The marks of the runner's own helpers (warm shells and workers), which are not the
+        # agent's.
         self.idle: set[int] = set()
         self._wakeups, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -33,7 +35,10 @@ class Processes:
         loop.watch(self._wakeups, self._report_exits)
 
     def adopt(self, pid: int, on_exit: Callable[[int], object]) -> int:
-        """Marks a child that has started nothing yet. `on_exit` gets bash's kind of status."""
+        """Marks a child that has not forked yet, and returns the mark.
+
+        `on_exit` gets the exit status as bash reports it: 128 + N for signal N.
+        """
         self._on_exit[pid] = on_exit
         mark = self._next_mark
         self._next_mark += 1
@@ -46,15 +51,16 @@ class Processes:
         return pid in self._on_exit
 
     def kill(self, mark: int, leader: int | None = None) -> None:
-        """Kills a family, and any process that has shed its mark, and waits until they are gone."""
-        deadline = time.monotonic() + _KILL_PATIENCE_S
+        """Kills a family, and any process that lowered its mark, and waits until they are gone."""
+        deadline = time.monotonic() + _KILL_TIMEOUT_S
         if leader is not None and leader in self._on_exit:
             _signal(-leader, signal.SIGKILL)
         while time.monotonic() < deadline:
-            family = [pid for pid, its in _living() if its == mark or self._is_shed(its)]
+            marks = _live_processes()
+            family = [pid for pid, other in marks if other == mark or self._is_lowered(other)]
             if not family:
                 break
-            # Stopped first, so that none of them can use the room that another's death makes.
+            # Stop them all first, so that none can fork into the slot that another's death frees.
             for number in (signal.SIGSTOP, signal.SIGKILL):
                 for pid in family:
                     _signal(pid, number)
@@ -65,22 +71,22 @@ class Processes:
         _signal(-1, signal.SIGKILL)
 
     def families(self) -> dict[int, int]:
-        """How many of the agent's processes live under each mark."""
+        """The number of the agent's live processes with each mark."""
         sizes: dict[int, int] = {}
-        for _, mark in _living():
+        for _, mark in _live_processes():
             if mark not in self.idle:
                 sizes[mark] = sizes.get(mark, 0) + 1
         return sizes
 
     def largest_family(self) -> int | None:
-        """By tasks, since threads count against the process limit too."""
+        """The mark with the most threads, since threads count against the process limit too."""
         tasks: dict[int, int] = {}
-        for pid, mark in _living():
+        for pid, mark in _live_processes():
             with suppress(OSError):
                 tasks[mark] = tasks.get(mark, 0) + len(os.listdir(f"/proc/{pid}/task"))
         return max(tasks.keys() - self.idle, key=tasks.__getitem__, default=None)
 
-    def _is_shed(self, mark: int) -> bool:
+    def _is_lowered(self, mark: int) -> bool:
         return 0 <= mark < _FIRST_MARK
 
     def _reap(self) -> None:
@@ -101,8 +107,8 @@ class Processes:
             on_exit(code)
 
 
-def _living() -> list[tuple[int, int]]:
-    """The pid and mark of every process but the runner and zombies."""
+def _live_processes() -> list[tuple[int, int]]:
+    """The pid and mark of every process except the runner and zombies."""
     found = []
     for name in os.listdir("/proc"):
         if not name.isdigit() or name == "1":

@@ -1,4 +1,4 @@
-"""Carries connections to the proxy port over the channel, as raw bytes, with flow control."""
+"""Forwards connections on the proxy port to the gateway, as raw bytes with flow control."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class Proxy:
         self._connections[self._count] = ProxyStream(self, self._count, client)
         self.link.send(wire.OPEN, self._count)
         if len(self._connections) >= wire.MAX_STREAMS:
-            # Later ones wait in the backlog.
+            # Further connections wait in the listen backlog.
             self.loop.unwatch(self._listener.fileno())
 
 
@@ -63,7 +63,7 @@ class ProxyStream:
         self._undelivered: deque[bytes] = deque()
         self._delivered = 0
         self._client_done = self._gateway_done = self._closing = False
-        self._writer = PipeWriter(proxy.loop, client.fileno(), self._next_bytes, self._break)
+        self._writer = PipeWriter(proxy.loop, client.fileno(), self._next_bytes, self._abort)
         self._update_reading()
 
     def receive(self, kind: int, body: bytes) -> None:
@@ -84,7 +84,7 @@ class ProxyStream:
         self._client.close()
         self._proxy.forget(self._number)
 
-    def _break(self) -> None:
+    def _abort(self) -> None:
         self._proxy.link.send(wire.CLOSE, self._number)
         self.drop()
 
@@ -99,7 +99,7 @@ class ProxyStream:
         try:
             data = self._client.recv(size)
         except ConnectionError:
-            self._break()
+            self._abort()
             return
         self._client_done = not data
         if not self._closing:

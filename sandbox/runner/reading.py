@@ -17,7 +17,7 @@ _DEFAULT_LINES = 2000
 _MAX_LINE = 2000
 _MAX_LISTED = 500
 _MAX_TEXT = 100_000
-# Five million characters of base64, which is what model APIs take.
+# This is five million characters in base64, the most that model APIs accept.
 _MAX_IMAGE_BYTES = 3_750_000
 _IMAGES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
@@ -74,12 +74,14 @@ def _image(path: str, file: io.BufferedReader[io.FileIO], media_type: str) -> Js
 def _require_text(path: str, start: bytes) -> None:
     if start.startswith(b"%PDF-"):
         raise ToolError(
-            f"{path} is a PDF. Turn it into text with Bash first, with `pdftotext` say."
+            f"{path} is a PDF. Convert it to text in Bash first, for example with `pdftotext`."
         )
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise ToolError(f"{path} is UTF-16. Read it in Bash with `iconv -f UTF-16 -t UTF-8`.")
     if b"\0" in start:
-        raise ToolError(f"{path} is a binary file. Look at it in Bash, with `od -c | head` say.")
+        raise ToolError(
+            f"{path} is a binary file. Inspect it in Bash, such as with `od -c | head`."
+        )
 
 
 def _page(path: str, file: io.BufferedReader[io.FileIO], first: int, count: int) -> Json:
@@ -101,7 +103,7 @@ def _page(path: str, file: io.BufferedReader[io.FileIO], first: int, count: int)
 
 
 def _skip_lines(file: io.BufferedReader[io.FileIO], count: int) -> int:
-    """How many there were to skip."""
+    """Skips up to `count` lines, and returns how many it skipped."""
     skipped, mid_line = 0, False
     while skipped < count and (chunk := file.peek()):
         endings = chunk.count(b"\n")
@@ -115,7 +117,7 @@ def _skip_lines(file: io.BufferedReader[io.FileIO], count: int) -> int:
 
 
 def _next_line(file: io.BufferedReader[io.FileIO]) -> str:
-    """Of a very long line, only enough to see that it is too long."""
+    """Consumes a line. Of a very long one, it returns only enough to show that it is too long."""
     line = piece = file.readline(4 * _MAX_LINE + 8)
     while piece and not piece.endswith(b"\n"):
         piece = file.readline(_CHUNK)

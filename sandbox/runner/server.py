@@ -22,17 +22,17 @@ from runner.paths import parent_of
 from runner.proxy import Proxy
 from runner.workers import Workers
 
-# Goes up when frames or messages change meaning, so that no gateway rejoins an older runner.
+# Increase this when frames or messages change meaning, so no gateway reattaches to an older runner.
 PROTOCOL = 1
 _MAX_TRANSFERS = 8
 
 
 def serve() -> None:
-    # Signals are sent to "every process", which must mean the sandbox's and no others.
+    # The runner signals every process (`kill -1`), which must reach only the sandbox's own.
     if os.getpid() != 1:
         sys.exit("the runner must be PID 1 of its container")
     kernel.set_dumpable(False)
-    # PID 1 receives only the signals that it handles.
+    # PID 1 receives only signals that it has a handler for, so remove Python's SIGINT handler.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.chdir(WORKSPACE)
     loop = SelectLoop()
@@ -55,8 +55,9 @@ class Server:
         self._setup: Json = {}
         # Each running attempt, and the numbers of the requests that wait for it.
         self._running: dict[str, tuple[Job, list[int]]] = {}
-        # Hooks and expansions: work that only the gateway that asked has any use for.
-        self._errands: dict[int, Job] = {}
+        # Jobs other than attempts (hooks, expansions, previews, inspections and transfer steps).
+        # Only the gateway that asked can use the result, so a new connection interrupts them.
+        self._side_jobs: dict[int, Job] = {}
         self._transfers: dict[str, Workers] = {}
         self._stopped: str | None = None
         self._lost_mount: str | None = None
@@ -65,10 +66,10 @@ class Server:
             "ping": lambda number, request: {},
             "count": lambda number, request: {"count": self._count_processes()},
             "resolve": self._resolve,
-            "expand": lambda number, request: self._errand(number, request, self._workers.submit),
-            "preview": lambda number, request: self._errand(number, request, self._workers.submit),
-            "inspect": lambda number, request: self._errand(number, request, self._workers.submit),
-            "hook": lambda number, request: self._errand(number, request, self._bash.hook),
+            "expand": lambda number, request: self._submit(number, request, self._workers.submit),
+            "preview": lambda number, request: self._submit(number, request, self._workers.submit),
+            "inspect": lambda number, request: self._submit(number, request, self._workers.submit),
+            "hook": lambda number, request: self._submit(number, request, self._bash.hook),
             "run": self._run,
             "collect": self._collect,
             "interrupt": self._interrupt,
@@ -79,11 +80,12 @@ class Server:
         }
 
     def _hello(self, number: int, hello: Json) -> None:
+        """A gateway has attached. Running attempts go on; the last connection's other work ends."""
         self._proxy.drop_all()
         for _, waiting in self._running.values():
             waiting.clear()
-        errands, self._errands = self._errands, {}
-        for job in errands.values():
+        side_jobs, self._side_jobs = self._side_jobs, {}
+        for job in side_jobs.values():
             job.interrupt()
         for transfer_id in list(self._transfers):
             self._end_transfer(transfer_id)
@@ -111,7 +113,7 @@ class Server:
                 self._link.reply(number, wire.to_json(reply))
 
     def _configure(self, number: int, setup: Json) -> None:
-        self._require_working()
+        self._require_not_stopped()
         self._mounts.watch(setup["watched_mounts"])
         for path, content in setup.pop("files").items():
             _place_file(path, a2b_base64(content))
@@ -129,22 +131,24 @@ class Server:
         return sum(self._machine.processes.families().values())
 
     def _resolve(self, number: int, request: Json) -> Json:
-        self._require_working()
+        self._require_not_stopped()
         return {"paths": [_real_path(path) for path in request["paths"]]}
 
-    def _errand(self, number: int, request: Json, start: Callable[[Job, Json], None]) -> None:
+    def _submit(self, number: int, request: Json, start: Callable[[Job, Json], None]) -> None:
+        """Starts a job that is not an attempt, and replies when it finishes."""
+
         def finished(reply: Json) -> None:
             self._mounts.check()
-            if self._errands.get(number) is not job:
+            if self._side_jobs.get(number) is not job:
                 return
-            del self._errands[number]
+            del self._side_jobs[number]
             if self._stopped:
                 self._link.send(wire.REFUSED, number, self._stopped.encode(errors="replace"))
             else:
                 self._link.reply(number, wire.to_json(reply))
 
-        self._require_working()
-        job = self._errands[number] = Job(finished)
+        self._require_not_stopped()
+        job = self._side_jobs[number] = Job(finished)
         _begin(start, job, request)
 
     def _transfer(self, number: int, request: Json) -> None:
@@ -155,7 +159,7 @@ class Server:
                 )
             self._transfers[request["id"]] = Workers(self._machine, request["timeout_s"])
         request["home"] = self._setup["home"]
-        self._errand(number, request, self._transfers[request["id"]].submit)
+        self._submit(number, request, self._transfers[request["id"]].submit)
 
     def _end_transfer(self, transfer_id: str) -> None:
         if transfer_id in self._transfers:
@@ -168,7 +172,7 @@ class Server:
             return
         if attempt_id in self._attempts.fenced:
             raise RequestRefused("this attempt was given up before it arrived")
-        self._require_working()
+        self._require_not_stopped()
         self._attempts.started.add(attempt_id)
         waiting = [number]
         job = Job(
@@ -180,7 +184,7 @@ class Server:
         if attempt_id in self._attempts.interrupted_early:
             job.interrupt()
         elif module == "bash":
-            # These share the shells and jobs of this process. Other tools run in a worker process.
+            # Shell tools need this process's shells and jobs. Other tools run in a worker process.
             _begin(getattr(self._bash, name), job, request)
         else:
             if request.get("searches"):
@@ -210,6 +214,7 @@ class Server:
             self._link.reply(number, result)
 
     def _collect(self, number: int, request: Json) -> Json | None:
+        """Answers with an attempt's result when it is ready. An unknown attempt is fenced."""
         attempt_id = request["id"]
         if attempt_id in self._running:
             self._running[attempt_id][1].append(number)
@@ -244,13 +249,13 @@ class Server:
     def _halt(self, reason: str) -> None:
         self._stopped = self._stopped or reason
         self._proxy.drop_all()
-        # Newest first, so that none of them starts in the place of one that was interrupted.
-        jobs = [*self._errands.values(), *(job for job, _ in self._running.values())]
+        # Newest first, so that interrupting a running job does not let a queued one start.
+        jobs = [*self._side_jobs.values(), *(job for job, _ in self._running.values())]
         for job in reversed(jobs):
             job.interrupt()
         self._machine.processes.kill_all()
 
-    def _require_working(self) -> None:
+    def _require_not_stopped(self) -> None:
         self._mounts.check()
         if self._stopped:
             raise RequestRefused(self._stopped)
@@ -269,7 +274,7 @@ def _real_path(path: str) -> str:
     try:
         return os.path.realpath(path)
     except OSError:
-        return os.path.normpath(path)  # A link under /proc that is not ours to read.
+        return os.path.normpath(path)  # A link under /proc that the runner may not read.
 
 
 def _place_file(path: str, content: bytes) -> None:

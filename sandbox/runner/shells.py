@@ -1,4 +1,7 @@
-"""Fresh shells. One is started ahead in the session's state, so that a call need not wait."""
+"""Starts a fresh bash for each command.
+
+One is pre-started with the session's directory and variables, so that a call need not wait.
+"""
 
 from __future__ import annotations
 
@@ -15,12 +18,14 @@ from runner.processes import Processes
 _SCRIPT_FD, _REPORT_FD = 252, 253
 
 # The command comes through a pipe because an argument holds only 128 KB, and because `pkill -f`
-# would find the shell by it. One line, so that bash counts the command's own lines from 1.
+# would match the shell by its arguments. This is all on one line, so that bash numbers the
+# command's own lines from 1.
 _MAIN = (
     "echo 1000 2>&- >/proc/self/oom_score_adj; "
     f". /dev/fd/{_SCRIPT_FD}; exec {_SCRIPT_FD}<&-; "
     'eval "$__callgate_command"; { __callgate_report && :; } 2>/dev/null'
 )
+# Reports the final directory and variables, in the format that `state.last_report` reads.
 _REPORTING = f"""__callgate_report() {{
   builtin local __callgate_status=$?
   if [[ $BASHPID == "$$" && ! ${{__callgate_reported-}} ]]; then
@@ -32,7 +37,7 @@ _REPORTING = f"""__callgate_report() {{
 }}
 trap '{{ __callgate_report && :; }} 2>/dev/null' EXIT
 """
-# A command's own EXIT trap replaces ours, so these two catch the other ways out.
+# A command's own EXIT trap replaces ours, so also report on `exit` and on a `set -e` failure.
 _REPORTING_PAST_TRAPS = """exit() {
   { __callgate_report && :; } 2>/dev/null
   builtin exit "$@"
@@ -56,7 +61,7 @@ def script(command: str, env: dict[str, str], *, reports: bool) -> bytes:
 
 
 class Shell:
-    """A bash that waits for its script."""
+    """A bash process that has started and is waiting for its script."""
 
     def __init__(self, shells: Shells, shell_state: Json, confined: bool, stdin: int = 0) -> None:
         self.state = shell_state
@@ -93,7 +98,7 @@ class Shells:
         self.confined_thread = ConfinedThread()
         self.starting_env: dict[str, str] = {}
         self._bash = ""
-        self._spares: dict[bool, Shell] = {}
+        self._warm: dict[bool, Shell] = {}
 
     def configure(self, starting_env: dict[str, str]) -> None:
         self._bash = self._bash or find_program("bash", starting_env["PATH"])
@@ -101,32 +106,32 @@ class Shells:
             raise RequestRefused("the image has no bash")
         if starting_env != self.starting_env:
             self.starting_env = starting_env
-            for confined in list(self._spares):
+            for confined in list(self._warm):
                 self._discard(confined)
 
     def take(self, shell_state: Json, confined: bool) -> Shell:
-        if not self._has_spare(shell_state, confined):
+        if not self._has_warm_shell(shell_state, confined):
             return Shell(self, shell_state, confined)
-        shell = self._spares.pop(confined)
+        shell = self._warm.pop(confined)
         self.processes.idle.discard(shell.mark)
         os.kill(shell.pid, signal.SIGCONT)  # A command may have stopped every process.
         return shell
 
     def prepare(self, shell_state: Json, confined: bool) -> None:
         with suppress(OSError):
-            if not self._has_spare(shell_state, confined):
-                self._spares[confined] = Shell(self, shell_state, confined)
-                self.processes.idle.add(self._spares[confined].mark)
+            if not self._has_warm_shell(shell_state, confined):
+                self._warm[confined] = Shell(self, shell_state, confined)
+                self.processes.idle.add(self._warm[confined].mark)
 
     def spawn(self, cwd: str, env: dict[str, str], fds: dict[int, int], confined: bool) -> int:
-        # Through numbers above all of them, since one's source may be another's destination.
-        spare = max(*fds, *fds.values()) + 1
+        # Copy via unused descriptor numbers, since one's source may be another's destination.
+        first_free = max(*fds, *fds.values()) + 1
         actions: list[tuple[int, ...]] = []
         for index, source in enumerate(fds.values()):
-            actions.append((os.POSIX_SPAWN_DUP2, source, spare + index))
+            actions.append((os.POSIX_SPAWN_DUP2, source, first_free + index))
         for index, destination in enumerate(fds):
-            actions.append((os.POSIX_SPAWN_DUP2, spare + index, destination))
-            actions.append((os.POSIX_SPAWN_CLOSE, spare + index))
+            actions.append((os.POSIX_SPAWN_DUP2, first_free + index, destination))
+            actions.append((os.POSIX_SPAWN_CLOSE, first_free + index))
 
         def start() -> int:
             return os.posix_spawn(
@@ -144,27 +149,27 @@ class Shells:
         finally:
             os.chdir(WORKSPACE)
 
-    def _has_spare(self, shell_state: Json, confined: bool) -> bool:
-        """Discards a spare that is dead, or in another state, or in a folder since replaced."""
-        spare = self._spares.get(confined)
-        if spare is None:
+    def _has_warm_shell(self, shell_state: Json, confined: bool) -> bool:
+        """Discards the warm shell if it is dead, has another state, or its folder was replaced."""
+        shell = self._warm.get(confined)
+        if shell is None:
             return False
-        fits = spare.state == shell_state and spare.folder == _identity(shell_state["cwd"])
-        if fits and self.processes.is_running(spare.pid):
+        fits = shell.state == shell_state and shell.folder == _identity(shell_state["cwd"])
+        if fits and self.processes.is_running(shell.pid):
             return True
         self._discard(confined)
         return False
 
     def _discard(self, confined: bool) -> None:
-        spare = self._spares.pop(confined)
-        self.processes.idle.discard(spare.mark)
-        if self.processes.is_running(spare.pid):
-            os.kill(spare.pid, signal.SIGKILL)
-        spare.close()
+        shell = self._warm.pop(confined)
+        self.processes.idle.discard(shell.mark)
+        if self.processes.is_running(shell.pid):
+            os.kill(shell.pid, signal.SIGKILL)
+        shell.close()
 
 
 def find_program(name: str, search_path: str) -> str:
-    """Empty if there is none. Folders that the agent can write to are passed over."""
+    """The program's path, or empty. Folders that the agent can write to are skipped."""
     for folder in search_path.split(":"):
         path = f"{folder}/{name}"
         if folder.startswith("/") and os.access(path, os.X_OK) and not os.access(folder, os.W_OK):

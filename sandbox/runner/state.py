@@ -7,10 +7,10 @@ import re
 
 from runner import WORKSPACE, Json
 
-# A state travels with every later call, and each variable must fit through execve.
+# The state is sent with every later call, and each variable must fit execve's size limit.
 MAX_STATE_BYTES = 120 * 1024
 
-# These would run code at a shell's start, set its options, change where `cd` leads, or are its own.
+# These would run code when a shell starts, set its options or redirect `cd`, or bash sets them.
 _NEVER_CARRIED = re.compile(
     r"BASH(_ENV|_FUNC_.*|_COMPAT|_XTRACEFD|OPTS)|ENV|SHELLOPTS|POSIXLY_CORRECT|POSIX_PEDANTIC|PS4"
     r"|CDPATH|(GLOB|EXEC)IGNORE|IFS|SHLVL|(OLD)?PWD|_|__callgate.*"
@@ -24,10 +24,14 @@ _C_ESCAPES = dict(zip(b"abeEfnrtv", b"\a\b\x1b\x1b\f\n\r\t\v"))
 
 
 def starting_environment(image: dict[str, str], given: dict[str, str], home: str) -> dict[str, str]:
-    """Nothing may wait for a terminal, and the uid may have no entry in /etc/passwd."""
+    """A shell's initial variables.
+
+    The defaults keep programs from waiting for a terminal, and allow for a uid that has no entry in
+    /etc/passwd.
+    """
     env = {
         "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-        # Not LANG, which means the same and makes every program open twelve more files.
+        # LANG would have the same effect, but makes every program open twelve more files.
         **({} if "LANG" in image or "LANG" in given else {"LC_CTYPE": "C.UTF-8"}),
         "SHELL": "/bin/bash",
         "USER": "agent",
@@ -40,7 +44,7 @@ def starting_environment(image: dict[str, str], given: dict[str, str], home: str
         "GIT_TERMINAL_PROMPT": "0",
         **given,
     }
-    # Last, so that a file the agent writes there cannot stand in for `ls` or a hook's `sh`.
+    # Last in PATH, so that a file the agent writes there cannot shadow `ls` or a hook's `sh`.
     user_programs = f"{env['HOME']}/.local/bin"
     if user_programs not in env["PATH"].split(":"):
         env["PATH"] += f":{user_programs}"
@@ -71,15 +75,18 @@ def last_report(reports: bytes) -> tuple[str, bytes] | None:
     return os.fsdecode(fields[-3][:-1]), fields[-2]
 
 
-def changes(start: dict[str, str], before: Json, declarations: bytes, passing: Json) -> Json:
-    """How the declared variables differ from `start`. Those in `passing` stay as they were."""
+def changes(start: dict[str, str], before: Json, declarations: bytes, per_call: Json) -> Json:
+    """How the declared variables differ from `start`, with None for one that was unset.
+
+    Variables in `per_call` were set for this call only, so they keep their values from `before`.
+    """
     declared = _parse(declarations)
     changed = {
         name: declared.get(name)
         for name in sorted(start.keys() | declared.keys())
-        if declared.get(name) != start.get(name) and name not in passing and _is_carried(name)
+        if declared.get(name) != start.get(name) and name not in per_call and _is_carried(name)
     }
-    changed.update({name: before[name] for name in passing if name in before})
+    changed.update({name: before[name] for name in per_call if name in before})
     return changed
 
 

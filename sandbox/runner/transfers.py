@@ -1,4 +1,4 @@
-"""The steps of an upload or a download. Each has a worker of its own, which holds its state."""
+"""The steps of an upload or download. Each transfer has its own worker, which holds its state."""
 
 from __future__ import annotations
 
@@ -25,26 +25,26 @@ class OpenTransfer:
     def __init__(self, home: str) -> None:
         self._home = home
         self._workspace = os.open(WORKSPACE, FOLDER)
-        self._unlisted: Iterator[Entry] = iter(())
+        self._pending_entries: Iterator[Entry] = iter(())
         self._spool: IO[bytes] | None = None
 
     def receive(self, request: Json) -> Json:
-        self._spool = self._spool or self._nameless_file()
+        self._spool = self._spool or self._temporary_file()
         self._spool.write(a2b_base64(request["data"]))
         return {}
 
     def open_archive(self, request: Json) -> Json:
-        spool = self._spool or self._nameless_file()
+        spool = self._spool or self._temporary_file()
         spool.seek(0)
         if spool.read(len(_GZIP)) == _GZIP:
             spool = self._spool = self._inflated(spool, request["max_bytes"])
         self._archive = Archive(spool, request["max_bytes"], request["max_entries"])
-        self._unlisted = iter(self._archive.entries)
+        self._pending_entries = iter(self._archive.entries)
         return {}
 
     def check(self, request: Json) -> Json:
         skipped = set(request["skipped"])
-        self._below = _steps(request["target"])
+        self._below = _path_parts(request["target"])
         self._wanted = [
             e for number, e in enumerate(self._archive.entries) if number not in skipped
         ]
@@ -57,7 +57,7 @@ class OpenTransfer:
 
     def open_path(self, request: Json) -> Json:
         target = request["target"]
-        *above, name = _steps(target) or ["."]
+        *above, name = _path_parts(target) or ["."]
         try:
             with entered(self._workspace, above) as folder:
                 try:
@@ -70,11 +70,11 @@ class OpenTransfer:
             text = f"{target} cannot be opened without following a link: {error.strerror}."
             raise Refusal("conflict", text) from None
         self._listed: list[tuple[str, int]] = []
-        self._unlisted = self._walk(os.listdir(self._root) if is_folder else [name])
+        self._pending_entries = self._walk(os.listdir(self._root) if is_folder else [name])
         return {"is_folder": is_folder}
 
     def entries(self, request: Json) -> Json:
-        page = islice(self._unlisted, _PAGE)
+        page = islice(self._pending_entries, _PAGE)
         return {"entries": [tuple(e._replace(path=e.path[:MAX_PATH_BYTES])) for e in page]}
 
     def read(self, request: Json) -> Json:
@@ -96,12 +96,15 @@ class OpenTransfer:
             raise Refusal("conflict", f"{path} changed while it was being read. Try again.")
         return data
 
-    def _nameless_file(self) -> IO[bytes]:
-        """On disk, since /tmp counts as memory. No command can reach it, and it leaves no trace."""
+    def _temporary_file(self) -> IO[bytes]:
+        """An unlinked file, which no command can reach and which leaves nothing behind.
+
+        It is in the home folder, on disk, because /tmp counts against the memory limit.
+        """
         return tempfile.TemporaryFile(dir=self._home)
 
     def _inflated(self, packed: IO[bytes], max_bytes: int) -> IO[bytes]:
-        plain = self._nameless_file()
+        plain = self._temporary_file()
         packed.seek(0)
         try:
             with packed, gzip.GzipFile(fileobj=packed, mode="rb") as inflating:
@@ -132,5 +135,5 @@ def step(request: Json) -> Json:
     return reply
 
 
-def _steps(target: str) -> list[str]:
+def _path_parts(target: str) -> list[str]:
     return [name for name in target[len(WORKSPACE) :].split("/") if name]

@@ -1,4 +1,4 @@
-"""File tools run in worker processes, so that none can hang the runner or use up its memory."""
+"""Runs file tools in worker processes, so that none can hang the runner or use up its memory."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ class Workers:
 
 class Worker:
     def __init__(self, machine: Machine, pool: Workers) -> None:
-        # A socket, because another process cannot reopen one through /proc.
+        # A socket, because unlike a pipe it cannot be reopened by another process through /proc.
         ours, theirs = socket.socketpair()
         with ours, theirs:
             self.pid = os.fork()
@@ -79,7 +79,7 @@ class Worker:
         self._job: Job | None = None
         self._unsent: list[bytes] = []
         self._received = bytearray()
-        self._last_words: Json | None = None
+        self._reply_if_killed: Json | None = None
         self._mark = machine.processes.adopt(self.pid, self._exited)
         machine.processes.idle.add(self._mark)
         self._writer = PipeWriter(machine.loop, self._fd, self._next_bytes, lambda: None)
@@ -128,7 +128,7 @@ class Worker:
             )
 
     def kill(self, reply: Json) -> None:
-        self._last_words = reply
+        self._reply_if_killed = reply
         self.alive = self.tool is not None
         self._machine.processes.kill(self._mark, self.pid)
 
@@ -143,7 +143,7 @@ class Worker:
             "The tool was killed before it answered, by a command or for lack of memory. "
             "Check the file, then try again."
         )
-        self._finish(self._last_words or killed)
+        self._finish(self._reply_if_killed or killed)
 
 
 def _pack(message: Json) -> bytes:
@@ -153,7 +153,7 @@ def _pack(message: Json) -> bytes:
 
 def _work(fd: int) -> None:
     try:
-        _leave_the_runner(fd)
+        _detach_from_runner(fd)
         from runner.files import perform
 
         with open(fd, "rb") as requests, open(fd, "wb", closefd=False) as replies:
@@ -164,7 +164,7 @@ def _work(fd: int) -> None:
         os._exit(1)
 
 
-def _leave_the_runner(keep: int) -> None:
+def _detach_from_runner(keep: int) -> None:
     gc.freeze()  # The runner's objects must not close descriptors whose numbers are reused here.
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -173,7 +173,8 @@ def _leave_the_runner(keep: int) -> None:
         if fd > 2 and fd != keep:
             with suppress(OSError):
                 os.close(fd)
-    # Only a dumpable process owns this file. By now it holds nothing of the channel.
+    # Only a dumpable process may write its oom_score_adj. That is safe for a moment, now that the
+    # channel's descriptors are closed.
     kernel.set_dumpable(True)
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")
