@@ -1,4 +1,4 @@
-"""The gateway's config: flags, then `CALLGATE_*` variables, then `callgate.toml`."""
+"""The gateway's config. Flags override `CALLGATE_*` variables, which override `callgate.toml`."""
 
 import shlex
 import tomllib
@@ -80,7 +80,7 @@ class Profile(Section):
     image: str | None = None
     # Layered above the gateway's own settings files.
     settings: tuple[ConfigPath, ...] = ()
-    # Keys of [sandbox] that differ, such as limits.
+    # Overrides for keys of [sandbox], such as limits.
     sandbox: JsonObject = {}
     # Absent means every tenant.
     tenants: tuple[Name, ...] | None = None
@@ -116,14 +116,14 @@ class Config(BaseSettings):
     policies: Directory | None = None
     profiles: dict[Name, Profile] = {}
     mcp_servers: dict[ServerName, ServerConfig] = {}
-    # Servers that a session gets only once a person has connected them.
+    # Upstream MCP servers that a session gets only after a person approves the connection.
     mcp_registry: dict[ServerName, ServerConfig] = {}
-    # A folder of skills' folders.
+    # A folder with one subfolder for each skill.
     skills: Directory | None = None
-    # For every tenant, and what differs for some.
+    # The quota for every tenant, and overrides by tenant.
     quota: Quota = Quota()
     quotas: dict[Name, Quota] = {}
-    # What the console and /mcp answer to, besides loopback names and the host of `public_url`.
+    # Host names that the console and /mcp accept, besides loopback and the host of `public_url`.
     allowed_hosts: tuple[Annotated[str, AfterValidator(_host_name)], ...] = ()
 
     approvals: ApprovalsConfig = ApprovalsConfig()
@@ -154,7 +154,7 @@ class Config(BaseSettings):
         return (init_settings,)
 
     @model_validator(mode="after")
-    def _is_coherent(self) -> Self:
+    def _check_consistency(self) -> Self:
         given = [
             token for token in (self.agent_token, self.approver_token, self.admin_token) if token
         ]
@@ -169,7 +169,7 @@ class Config(BaseSettings):
                     "Move it out, or to .claude/skills there, which needs no setting"
                 )
         self.profile_sandboxes()
-        # Now, while a relative path still starts at the config file.
+        # Build these now, while relative paths still resolve against the config file's folder.
         base = self.sandbox.model_dump(exclude_unset=True, exclude={"mounts"})
         self._server_sandboxes = {
             identity_of(name): SandboxConfig.model_validate(_merged(base, server.sandbox))
@@ -233,7 +233,8 @@ def load_config(file: Path | None = None, **flags: Any) -> Config:
     if not file and not path.exists():
         return _build(path, {}, flags)
     store = TrustStore.of_user()
-    # A repository's file decides for itself what is bound, so that cannot be the only test.
+    # Being inside a bound workspace cannot be the only test, since the file itself chooses what is
+    # bound. So also distrust one that a sandbox could once write, or that came with a repository.
     suspect = store.was_exposed(path) or (not file and (path.parent / ".git").exists())
     if suspect and path.exists() and not path.is_file():
         raise _untrusted(path)
@@ -246,13 +247,13 @@ def load_config(file: Path | None = None, **flags: Any) -> Config:
     if not trusted and any(at.is_relative_to(each) for at in places_of(path) for each in bound):
         if not file:
             raise _untrusted(path)
-        # The operator named it, and no agent has been there yet.
+        # The operator named the file, and no sandbox has had access to its folder yet.
         store.trust(path, content)
     return config
 
 
 def load_client_config(state_dir: Path | None, warn: Callable[[str], object]) -> Config:
-    """For finding the gateway, which a planted file must neither redirect nor prevent."""
+    """Config for locating the gateway. An untrusted file can neither redirect nor block that."""
     try:
         return load_config(state_dir=state_dir)
     except UntrustedConfig as error:
@@ -303,7 +304,7 @@ def parse_config_file(path: Path, content: bytes) -> JsonObject:
 
 
 def _absolute(flags: JsonObject) -> JsonObject:
-    """A path on the command line starts at the working directory, not at the config file."""
+    """Resolves paths in flags against the working directory, not the config file's folder."""
 
     def anchored(value: Any) -> Any:
         if isinstance(value, list):

@@ -9,10 +9,11 @@ import uvloop
 
 class EventLoop(uvloop.Loop):
     async def create_connection(self, *arguments: Any, **options: Any) -> Any:
-        """Makes a reset a network error, whenever it comes.
+        """Ensures that a connection reset always surfaces as a network error.
 
-        httpx asks for the peer's name again and again. Once uvloop has closed a reset connection,
-        that raises AttributeError or ValueError, unless the name was asked for before.
+        httpx asks for the peer's name repeatedly. After uvloop has closed a reset connection, that
+        raises AttributeError or ValueError unless the name is cached, so this fetches it once
+        first.
         """
         transport: Any  # uvloop's stubs call it a protocol.
         transport, protocol = await super().create_connection(*arguments, **options)

@@ -1,4 +1,4 @@
-"""Asks each part of a running gateway how it is."""
+"""Health checks of a running gateway's components, for /readyz and `callgate doctor`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -36,7 +36,9 @@ class HealthChecks:
             *await self.sandboxes.findings(),
         ]
         if self.is_draining():
-            findings.append(Finding(part="gateway", level="failure", message="It is stopping."))
+            findings.append(
+                Finding(part="gateway", level="failure", message="The gateway is stopping.")
+            )
         return findings
 
     async def thorough(self) -> list[Finding]:

@@ -23,7 +23,8 @@ from gateway.server.console.application import with_console
 from gateway.server.event_loop import EventLoop
 from gateway.server.state_dir import StateDirectory
 
-# Runs beside the server from when it listens, given its URL and log; cancelled when it stops.
+# A task that starts once the server listens, and is cancelled at shutdown. It is given the
+# services, the server's URL and the log stream.
 Companion = Callable[[Services, str, LogStream], Coroutine[Any, Any, None]]
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -34,7 +35,7 @@ _KEEP_ALIVE_S = 120
 class _HttpServer(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """The gateway takes the signals itself: calls must drain while HTTP still answers."""
+        """Disables uvicorn's signal handling: calls must drain while HTTP is still served."""
         yield
 
 
@@ -70,11 +71,12 @@ async def _serve(
 ) -> None:
     stops: asyncio.Queue[None] = asyncio.Queue()
     for number in _STOP_SIGNALS:
+        # An ignored SIGHUP, as under nohup, stays ignored.
         if signal.getsignal(number) is not signal.SIG_IGN or number is not signal.SIGHUP:
             asyncio.get_running_loop().add_signal_handler(number, stops.put_nowait, None)
     port = listener.getsockname()[1]
-    reached_as = socket.gethostname() if config.host in _LOOPBACK_FOR else config.host
-    own_url = str(config.replica.url or f"http://{join_host_port(reached_as, port)}")
+    own_host = socket.gethostname() if config.host in _LOOPBACK_FOR else config.host
+    own_url = str(config.replica.url or f"http://{join_host_port(own_host, port)}")
     async with open_gateway(config, redactor, own_url) as services, asyncio.TaskGroup() as tasks:
         http = _HttpServer(
             uvicorn.Config(
@@ -94,21 +96,21 @@ async def _serve(
         url = f"http://{join_host_port(host, port)}"
         state.note_served_rules()
         state.publish_address(url)
-        beside = tasks.create_task(companion(services, url, lines))
-        gc.freeze()  # Or each full collection would walk every module, and stall a call.
+        companion_task = tasks.create_task(companion(services, url, lines))
+        gc.freeze()  # Otherwise each full collection would scan every module, and stall calls.
         await stops.get()
-        beside.cancel()
+        companion_task.cancel()
         await _drain(services, stops)
         http.should_exit = True
 
 
 async def _drain(services: Services, stops: asyncio.Queue[None]) -> None:
-    """A second signal cuts the wait short."""
+    """Gives running calls `calls.drain_s` to end. A second signal cuts the wait short."""
     supervisor = services.calls.supervisor
-    impatience = asyncio.create_task(stops.get())
+    second_signal = asyncio.create_task(stops.get())
     settling = asyncio.create_task(supervisor.settle(services.config.calls.drain_s))
-    await asyncio.wait([impatience, settling], return_when=asyncio.FIRST_COMPLETED)
-    impatience.cancel()
+    await asyncio.wait([second_signal, settling], return_when=asyncio.FIRST_COMPLETED)
+    second_signal.cancel()
     settling.cancel()
     await supervisor.stop()
     services.database.signals.close()

@@ -23,7 +23,7 @@ class StateDirectory:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Refuses a second gateway. The kernel lets go of the lock however the process ends."""
+        """Locks out a second gateway. The kernel releases the lock however the process ends."""
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._keep_others_out()
@@ -45,7 +45,7 @@ class StateDirectory:
                 self._address_file.unlink(missing_ok=True)
 
     def _keep_others_out(self) -> None:
-        """Unless the folder is everyone's, like /tmp. The files in it are private in any case."""
+        """Makes the folder private, unless it is shared like /tmp. Its files are private anyway."""
         status = self.path.stat()
         if status.st_uid == os.geteuid() and not status.st_mode & stat.S_ISVTX:
             self.path.chmod(stat.S_IMODE(status.st_mode) & ~0o077)
@@ -60,7 +60,7 @@ class StateDirectory:
         return self._address_file.read_text() if self._address_file.exists() else None
 
     def note_served_rules(self) -> None:
-        """For `policy replay`, which cannot see the flags that `serve` was given."""
+        """Saves the settings and policy paths for `policy replay`, which cannot see the flags."""
         draft = self.path / "rules.new"
         draft.write_text(self._config.model_dump_json(include={"settings", "policies"}))
         draft.replace(self.path / "rules.json")

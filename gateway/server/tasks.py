@@ -1,4 +1,4 @@
-"""Work that goes on beside the calls, for as long as its context lasts."""
+"""Background tasks that run for the duration of an `async with` block."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
@@ -23,14 +23,14 @@ async def in_background(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
 
 
 def repeating(
-    chore: Callable[[], Awaitable[None]], every_s: float
+    job: Callable[[], Awaitable[None]], every_s: float
 ) -> AbstractAsyncContextManager[None]:
-    """A turn that fails is logged, and the next comes as usual."""
+    """Runs `job` repeatedly, `every_s` apart. A failure is logged and does not stop the loop."""
 
     async def repeat() -> None:
         while True:
             try:
-                await chore()
+                await job()
             except CallgateError as error:
                 log.warning("chore.postponed", reason=error.detail)
             except Exception:

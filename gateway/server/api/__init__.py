@@ -1,1 +1,1 @@
-"""The HTTP interface. It decides nothing."""
+"""The HTTP API. It translates requests for the services, and makes no policy decisions."""

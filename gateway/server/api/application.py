@@ -22,7 +22,7 @@ def create_application(services: Services) -> FastAPI:
         description=_DESCRIPTION,
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
-        # Calls make spans of their own, which hold no request body.
+        # Calls create their own trace spans, which contain no request body.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.services = services

@@ -1,4 +1,4 @@
-"""Approvals and standing grants."""
+"""Routes for approvals, standing approvals (grants) and the webhook test."""
 
 from typing import Annotated
 
@@ -8,7 +8,7 @@ from gateway.calls.approvals.webhook.receiver import Receipt
 from gateway.core.api_models import Answer, Approval, ApprovalStatus
 from gateway.core.grants import Grant
 from gateway.core.values import Page
-from gateway.server.api.auth import AsAdmin, AsApprover, AsOverseer, Paging, guarded_router
+from gateway.server.api.auth import AsAdmin, AsApprover, AsApproverOrAuditor, Paging, guarded_router
 from gateway.server.api.bodies import MAX_WAIT_S, Id, IdFilter, NewAnswer
 from gateway.server.api.problems import documented
 
@@ -36,18 +36,18 @@ async def get_approval(caller: AsApprover, approval_id: Id) -> Approval:
 
 @router.post("/approvals/{approval_id}", responses=documented(409))
 async def answer_approval(caller: AsApprover, approval_id: Id, body: NewAnswer) -> Approval:
-    """The first answer wins. The same again is 200; another, or a late one, is 409."""
+    """The first answer wins. Repeating it returns 200; a different or late answer returns 409."""
     return await caller.services.calls.answer(caller.principal, approval_id, Answer(**dict(body)))
 
 
 @router.post("/webhook/test", responses=documented(409))
 async def send_webhook_sample(caller: AsAdmin) -> Receipt:
-    """Sends the receiver one signed sample, and says how that went."""
+    """Sends one signed sample to the webhook, and reports whether it was delivered."""
     return await caller.services.approvals.webhook.send_sample()
 
 
 @router.get("/grants")
-async def list_grants(caller: AsOverseer, window: Paging) -> Page[Grant]:
+async def list_grants(caller: AsApproverOrAuditor, window: Paging) -> Page[Grant]:
     return await caller.services.grants.list(caller.principal, window)
 
 

@@ -1,4 +1,4 @@
-"""The record, and the metrics that are counted from it."""
+"""Routes for the audit log, and for the metrics that are counted from its events."""
 
 from contextlib import suppress
 from typing import Annotated
@@ -13,11 +13,11 @@ from gateway.audit.telemetry.metrics import CONTENT_TYPE
 from gateway.core.calls import OPEN, UNCERTAIN
 from gateway.core.errors import NotFound, Unavailable
 from gateway.core.values import Page
-from gateway.server.api.auth import AsOverseer, Paging, guarded_router
+from gateway.server.api.auth import AsApproverOrAuditor, Paging, guarded_router
 from gateway.server.api.services import services_of
 from gateway.store.tables import calls
 
-router = guarded_router("Record")
+router = guarded_router("Audit log")
 scrapes = APIRouter(tags=["Health"])
 
 _Text = Annotated[str | None, Query(max_length=200)]
@@ -34,7 +34,7 @@ _COUNT_UNSETTLED = (
 
 @router.get("/audit", response_model=Page[RecordedEvent])
 async def list_events(
-    caller: AsOverseer,
+    caller: AsApproverOrAuditor,
     window: Paging,
     call_id: _Text = None,
     session_id: _Text = None,
@@ -66,10 +66,10 @@ async def list_events(
 
 @scrapes.get("/metrics", response_class=Response)
 async def metrics(request: Request) -> Response:
-    """Prometheus text. It needs no token, and names no tenant, principal or input."""
+    """Prometheus metrics. They need no token, and contain no tenant, principal or input."""
     services = services_of(request)
     unsettled: dict[str, int] = {}
-    # The counters matter most just when the database is down.
+    # Still answer when the database is down, which is when the counters matter most.
     with suppress(Unavailable):
         counted = {row[0]: row[1] for row in await services.database.rows(_COUNT_UNSETTLED)}
         unsettled = {status.value: counted.get(status, 0) for status in _UNSETTLED}

@@ -1,4 +1,8 @@
-"""What stands before every /v1 route: the token, then the role, then a bounded JSON body."""
+"""What every /v1 route shares: authentication, role checks, the body limit and paging.
+
+`in_process_client` lets the console and the MCP endpoint call those routes as a principal that they
+have already authenticated.
+"""
 
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
@@ -21,8 +25,8 @@ from gateway.store.paging import Window
 
 MAX_BODY_BYTES = 32 * 1024 * 1024
 ID_PATTERN = r"^[A-Za-z0-9_.-]{1,100}$"
-# No request from outside can set a key of the ASGI scope.
-IN_PROCESS_PRINCIPAL = "callgate.inward_principal"
+# A key of the ASGI scope, which no request from the network can set.
+_IN_PROCESS_PRINCIPAL = "callgate.in_process_principal"
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,15 +35,15 @@ class Caller:
     services: Services
 
 
-async def authenticate(connection: HTTPConnection, *, relayed: bool = False) -> Principal:
-    inward: Principal | None = connection.scope.get(IN_PROCESS_PRINCIPAL)
-    if inward is not None:
-        return inward
+async def authenticate(connection: HTTPConnection, *, accept_forwarded: bool = False) -> Principal:
+    in_process: Principal | None = connection.scope.get(_IN_PROCESS_PRINCIPAL)
+    if in_process is not None:
+        return in_process
     forwarder = services_of(connection).forwarder
     if forwarder is not None and RELAY_HEADER in connection.headers:
-        if not relayed:
+        if not accept_forwarded:
             raise Unauthenticated("No replica relays this route. Send a token.")
-        return forwarder.vouched_for(connection)
+        return forwarder.forwarded_principal(connection)
     scheme, _, token = connection.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
         raise Unauthenticated("Send the header `Authorization: Bearer TOKEN`.")
@@ -52,8 +56,8 @@ def require_role(principal: Principal, *roles: Role) -> None:
         raise Forbidden(f"This needs the role {needed}; the token's role is {principal.role}.")
 
 
-class _Admits(HTTPBearer):
-    """A route's dependency. Being an HTTPBearer is what puts the token in the OpenAPI document."""
+class _RequiresRole(HTTPBearer):
+    """Checks the caller's role. It extends HTTPBearer so that OpenAPI shows a token is needed."""
 
     def __init__(self, *roles: Role) -> None:
         super().__init__(scheme_name="token")
@@ -65,12 +69,12 @@ class _Admits(HTTPBearer):
         return Caller(principal, services_of(request))
 
 
-AsAdmin = Annotated[Caller, Depends(_Admits())]
-AsAgent = Annotated[Caller, Depends(_Admits(Role.AGENT))]
-AsApprover = Annotated[Caller, Depends(_Admits(Role.APPROVER))]
-AsAgentOrApprover = Annotated[Caller, Depends(_Admits(Role.AGENT, Role.APPROVER))]
-AsOverseer = Annotated[Caller, Depends(_Admits(Role.APPROVER, Role.AUDITOR))]
-AsAnyone = Annotated[Caller, Depends(_Admits(*Role))]
+AsAdmin = Annotated[Caller, Depends(_RequiresRole())]
+AsAgent = Annotated[Caller, Depends(_RequiresRole(Role.AGENT))]
+AsApprover = Annotated[Caller, Depends(_RequiresRole(Role.APPROVER))]
+AsAgentOrApprover = Annotated[Caller, Depends(_RequiresRole(Role.AGENT, Role.APPROVER))]
+AsApproverOrAuditor = Annotated[Caller, Depends(_RequiresRole(Role.APPROVER, Role.AUDITOR))]
+AsAnyone = Annotated[Caller, Depends(_RequiresRole(*Role))]
 
 
 class _JsonRequest(Request):
@@ -111,14 +115,16 @@ def _parse(body: bytes) -> Any:
 class _GuardedRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle: Callable[[Request], Awaitable[Response]] = super().get_route_handler()
-        # Any replica can wait for a call, and goes on doing so through a takeover.
+        # These routes need the replica that owns the session. Waiting for a call does not: any
+        # replica can do that, even while the session moves to a new owner.
         needs_owner = self.path.startswith(("/v1/sessions/{session_id}", "/v1/calls/{call_id}/"))
 
         async def guarded(request: Request) -> Response:
-            # First, so that a stranger cannot make the gateway read a body.
+            # Authenticate first, so that an anonymous client cannot make the gateway read a body.
             principal = request.scope["principal"] = await authenticate(
-                request, relayed=needs_owner
+                request, accept_forwarded=needs_owner
             )
+            # A PUT is a file upload, which is streamed instead of being read here.
             body = None if request.method == "PUT" else b""
             if self.body_field is not None:
                 request = await _JsonRequest.read_from(request)
@@ -127,7 +133,7 @@ class _GuardedRoute(APIRoute):
             if (
                 forwarder
                 and needs_owner
-                and (reply := await forwarder.elsewhere(request, principal, body))
+                and (reply := await forwarder.forward_to_owner(request, principal, body))
             ):
                 return reply
             return await handle(request)
@@ -155,11 +161,14 @@ async def _window(
 Paging = Annotated[Window, Depends(_window)]
 
 
-def inward_client(app: ASGIApp, principal: Principal) -> httpx.AsyncClient:
-    """`principal` has been authenticated already. Replies come whole, not streamed."""
+def in_process_client(app: ASGIApp, principal: Principal) -> httpx.AsyncClient:
+    """A client that calls `app` directly as `principal`, who must already be authenticated.
+
+    Replies are buffered, not streamed.
+    """
 
     async def as_principal(scope: Scope, receive: Receive, send: Send) -> None:
-        await app({**scope, IN_PROCESS_PRINCIPAL: principal}, receive, send)
+        await app({**scope, _IN_PROCESS_PRINCIPAL: principal}, receive, send)
 
     transport = httpx.ASGITransport(as_principal, raise_app_exceptions=False)
     return httpx.AsyncClient(transport=transport, base_url="http://localhost", trust_env=False)

@@ -15,7 +15,9 @@ from gateway.server.api.auth import ID_PATTERN
 MAX_WAIT_S = 3600
 Id = Annotated[str, Path(pattern=ID_PATTERN)]
 IdFilter = Annotated[str | None, Query(pattern=ID_PATTERN)]
-Wait = Annotated[float, Query(ge=0, le=MAX_WAIT_S, description="Seconds to wait for the end.")]
+Wait = Annotated[
+    float, Query(ge=0, le=MAX_WAIT_S, description="Seconds to wait for the call to end.")
+]
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 
 
@@ -29,14 +31,15 @@ class NewSession(BaseModel):
     workspace: Name | None = Field(None, description="A name, never a path.")
     mode: Mode | None = None
     settings: JsonObject | None = Field(
-        None, description="One more settings layer. Unless from an admin: deny and ask rules only."
+        None,
+        description="An extra settings layer. Only an admin may send more than deny and ask rules.",
     )
     profile: Name | None = None
     name: Label | None = Field(
         None, description="If the sender has an open session of this name, that one is returned."
     )
     agents: list[Name] | None = Field(
-        None, max_length=100, description="From an approver or an admin: who may work in it."
+        None, max_length=100, description="The agents that may use it. Approvers and admins only."
     )
 
 
@@ -57,7 +60,7 @@ class NewCall(BaseModel):
 
 
 class NewAnswer(Answer):
-    # Strict, so that "no" or 1 is never read as a choice of what to grant.
+    # Strict, so that "no" or 1 is never coerced to a boolean that decides what is granted.
     model_config = _strict(
         {"verdict": "allow", "scope": "session"}, {"verdict": "deny", "reason": "Not on main."}
     ) | ConfigDict(strict=True)

@@ -1,4 +1,4 @@
-"""The tool-execution endpoint, and calls once they are made."""
+"""Routes to send a tool call, and to read, follow, cancel or resolve it."""
 
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
@@ -48,7 +48,7 @@ async def send_call(
     key: Annotated[str | None, Header(alias=KEY_FIELD, description=_KEY_HELP)] = None,
     traceparent: Annotated[str | None, Header()] = None,
 ) -> Response:
-    """Judges a tool call and runs it. A denial is a 200. A disconnect cancels nothing."""
+    """Checks a tool call and runs it. A denial returns 200. Disconnecting does not cancel it."""
     session = await caller.services.sessions.to_work_in(caller.principal, session_id)
     call = await caller.services.calls.submit(
         caller.principal,
@@ -92,7 +92,7 @@ async def cancel_call(caller: AsAgentOrApprover, call_id: Id) -> Response:
 
 @router.post("/calls/{call_id}/resolve", responses=documented(409))
 async def resolve_call(caller: AsApprover, call_id: Id, body: NewResolution) -> Call:
-    """Settles an uncertain call. `retry` has it judged and run again."""
+    """Records the outcome of an uncertain call. `retry` has it checked and run again."""
     return await caller.services.calls.resolve(caller.principal, call_id, body.outcome, body.note)
 
 

@@ -1,4 +1,4 @@
-"""Hands a request to the replica that owns its session."""
+"""Forwards a request to the replica that owns its session."""
 
 import asyncio
 import json
@@ -24,14 +24,15 @@ if TYPE_CHECKING:
     from gateway.store.lease import Lease
 
 Value = TypeVar("Value")
-# Stands in for the sender's token, which so never travels between replicas.
+# Carries a voucher: a signed, short-lived statement of who sent the request. It replaces the
+# sender's token, which is never passed between replicas.
 RELAY_HEADER = "callgate-relay"
-_VOUCHER_LIFE_S = 60
+_VOUCHER_TTL_S = 60
 _TAKEOVER_WAIT_S = 20
 _RETRY_S = 0.2
 _MISDIRECTED = 421
-_SENT_ON = ("content-length", "content-type", "accept", "idempotency-key", "traceparent")
-_NOT_SENT_BACK = ("connection", "date", "keep-alive", "transfer-encoding")
+_FORWARDED_HEADERS = ("content-length", "content-type", "accept", "idempotency-key", "traceparent")
+_DROPPED_REPLY_HEADERS = ("connection", "date", "keep-alive", "transfer-encoding")
 _ID = re.compile(r"[\w.-]+", re.ASCII)
 _OWNER_LOST = (
     "The replica that owns this session was lost, and may have received the request. "
@@ -47,19 +48,22 @@ class Forwarder:
     keyring: Keyring
     http: httpx.AsyncClient
 
-    def vouched_for(self, connection: HTTPConnection) -> Principal:
-        """Whom another replica has authenticated, for this very method and target."""
+    def forwarded_principal(self, connection: HTTPConnection) -> Principal:
+        """The principal that another replica authenticated, for this exact method and URL."""
         signature, _, voucher = connection.headers[RELAY_HEADER].partition(" ")
         if self.keyring.signed(_signed_text(connection, voucher), signature):
             claims = json.loads(voucher)
-            if abs(time.time() - claims["at"]) < _VOUCHER_LIFE_S:
+            if abs(time.time() - claims["at"]) < _VOUCHER_TTL_S:
                 return Principal.model_validate(claims["principal"])
         raise Unauthenticated("The replicas differ in their admin_token or their clocks.")
 
-    async def elsewhere(
+    async def forward_to_owner(
         self, request: Request, principal: Principal, body: bytes | None
     ) -> Response | None:
-        """None if this replica is the one to answer. With no `body`, the request's is streamed."""
+        """The owner's reply, or None if this replica should answer.
+
+        If `body` is None, the request's body is streamed to the owner.
+        """
         session_id, call_id = map(request.path_params.get, ("session_id", "call_id"))
         deadline = time.monotonic() + _TAKEOVER_WAIT_S
         while session_id not in self.registry.open and _ID.fullmatch(session_id or call_id or ""):
@@ -87,7 +91,7 @@ class Forwarder:
             return None
         voucher = json.dumps({"principal": principal.model_dump(), "at": time.time()})
         signature = self.keyring.sign(_signed_text(request, voucher))
-        headers = [pair for pair in request.headers.raw if pair[0].decode() in _SENT_ON]
+        headers = [pair for pair in request.headers.raw if pair[0].decode() in _FORWARDED_HEADERS]
         outgoing = self.http.build_request(
             request.method,
             httpx.URL(owner.url).copy_with(raw_path=_target(request)),
@@ -103,7 +107,11 @@ class Forwarder:
             if body is None:
                 raise Unavailable("The session has just moved to another replica. Nothing ran.")
             return None
-        kept = {name: value for name, value in reply.headers.items() if name not in _NOT_SENT_BACK}
+        kept = {
+            name: value
+            for name, value in reply.headers.items()
+            if name not in _DROPPED_REPLY_HEADERS
+        }
         return StreamingResponse(self._chunks(reply, owner.lease), reply.status_code, kept)
 
     async def _chunks(self, reply: httpx.Response, lease_id: int) -> AsyncIterator[bytes]:
@@ -115,7 +123,10 @@ class Forwarder:
             await asyncio.shield(reply.aclose())
 
     async def _while_leased(self, lease_id: int, waiting: Awaitable[Value]) -> Value:
-        """A paused owner keeps its connections open, so its lease is the only timeout."""
+        """Awaits `waiting`, but gives up when the owner's lease expires.
+
+        A frozen owner keeps its connections open, so the lease is the only usable timeout.
+        """
         work = asyncio.ensure_future(waiting)
         gone = asyncio.create_task(self.lease.until_gone(lease_id))
         try:
@@ -134,7 +145,7 @@ class Forwarder:
 async def open_forwarder(
     database: Database, registry: SessionRegistry, lease: "Lease", admin_token: str
 ) -> AsyncIterator[Forwarder]:
-    """A voucher can name anyone, so it is signed with the one secret that already allows all."""
+    """Vouchers can name anyone, so they are signed with the admin token, which has that power."""
     limits = httpx.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=30)
     timeout = httpx.Timeout(None, connect=2)
     async with httpx.AsyncClient(limits=limits, timeout=timeout, trust_env=False) as http:

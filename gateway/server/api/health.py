@@ -1,4 +1,4 @@
-"""Probes, which need no token, and the fuller diagnosis, which does."""
+"""Liveness and readiness probes, which need no token, and the full diagnosis for admins."""
 
 from fastapi import APIRouter, Request
 
@@ -20,9 +20,9 @@ async def alive() -> dict[str, str]:
 
 @probes.get("/readyz", responses=documented(503))
 async def ready(request: Request) -> dict[str, str]:
-    """200 once calls can run: the database, OPA and the container engine answer, with the image."""
+    """200 once calls can run: the database, OPA and the container engine are up, with the image."""
     findings = await services_of(request).findings()
-    # Only the parts' names: a message may hold paths and rules.
+    # Only the components' names, since no token is needed and a message may reveal paths or rules.
     if failing := sorted({finding.part for finding in findings if finding.level == "failure"}):
         raise Unavailable(f"Not ready: {', '.join(failing)}. `callgate doctor` says more.")
     return {"status": "ready"}

@@ -1,4 +1,4 @@
-"""Which names a request may call the gateway by. This is what defeats DNS rebinding."""
+"""Checks the Host and Origin headers against the gateway's own names, to stop DNS rebinding."""
 
 import ipaddress
 
@@ -9,7 +9,7 @@ from gateway.server.config import Config
 
 
 def require_own_host(config: Config, host_header: str) -> None:
-    """The port is not compared: a proxy or a tunnel changes it, and rebinding needs a name."""
+    """The port is ignored: a proxy or tunnel changes it, and DNS rebinding depends on the name."""
     try:
         own = _is_own(config, split_host_port(host_header)[0])
     except ValueError:
@@ -22,7 +22,7 @@ def require_own_host(config: Config, host_header: str) -> None:
 
 
 def require_own_origin(config: Config, origin_header: str | None) -> None:
-    """A client that is not a browser sends no Origin."""
+    """A missing Origin is accepted, since only browsers send one."""
     try:
         own = origin_header is None or _is_own(config, url_host_port(origin_header)[0])
     except ValueError:

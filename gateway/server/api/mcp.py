@@ -1,4 +1,4 @@
-"""MCP over HTTP. Each request stands alone, so any replica can take it."""
+"""MCP over HTTP. It is stateless, so any replica can serve any request."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from gateway.core.errors import InvalidInput
 from gateway.core.identity import Role
-from gateway.server.api.auth import MAX_BODY_BYTES, authenticate, inward_client, require_role
+from gateway.server.api.auth import MAX_BODY_BYTES, authenticate, in_process_client, require_role
 from gateway.server.api.hosts import require_own_host, require_own_origin
 from gateway.server.api.services import services_of
 from gateway.server.mcp.routes import Choices, Routes
@@ -30,12 +30,12 @@ class _Endpoint:
         require_role(principal, Role.AGENT)
         choices = _choices(request)
         self._answer = self._answer or await asyncio.to_thread(_load_server)
-        async with inward_client(request.app, principal) as http:
+        async with in_process_client(request.app, principal) as http:
             await self._answer(Routes(http, choices), MAX_BODY_BYTES, scope, receive, send)
 
 
 def _load_server() -> _Answer:
-    """The MCP SDK is slow to import, so a gateway that no MCP client uses never does."""
+    """The MCP SDK is slow to import, so it is loaded on the first MCP request."""
     from gateway.server.mcp.server import answer_http
 
     return answer_http

@@ -1,4 +1,4 @@
-"""The one place where errors become HTTP: RFC 9457 problems."""
+"""The one place where errors become HTTP responses, as RFC 9457 problem details."""
 
 from collections.abc import Mapping
 from http import HTTPMethod, HTTPStatus
@@ -60,7 +60,7 @@ def problem_for(error: errors.CallgateError) -> JSONResponse:
 
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    """For a route's `responses`."""
+    """OpenAPI entries for these error statuses, to pass as a route's `responses`."""
     content = {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}
     return {
         status: {"description": HTTPStatus(status).phrase, "content": content}
@@ -69,7 +69,7 @@ def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 
 def _methods_at(request: Request) -> str:
-    """Starlette names only those of the first route that has the path."""
+    """The Allow header for a 405. Starlette lists only the first matching route's methods."""
 
     def is_served(method: str) -> bool:
         scope = {**request.scope, "method": method}

@@ -45,9 +45,9 @@ class Services:
     grants: Grants
     authorizer: CallAuthorizer
     policy: SessionPolicy
-    # Quick enough for a readiness probe.
+    # Health checks that are quick enough for a readiness probe.
     findings: Callable[[], Awaitable[list[Finding]]]
-    # Also what needs a sandbox to find out.
+    # All health checks, including those that start a sandbox.
     diagnose: Callable[[], Awaitable[list[Finding]]]
 
 

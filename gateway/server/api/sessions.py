@@ -1,4 +1,4 @@
-"""Sessions, and what can be asked of one without running anything."""
+"""Routes for sessions, their tools and context, and dry-run checks of a call."""
 
 from dataclasses import replace
 from typing import Annotated, Any
@@ -34,7 +34,7 @@ class ExplainedDecision(Decision):
 async def open_session(
     caller: AsAgentOrApprover, response: Response, body: NewSession | None = None
 ) -> SessionView:
-    """Opens a session. Its sandbox starts on first need."""
+    """Opens a session. Its sandbox starts when it is first needed."""
     wanted = SessionRequest(**dict(body or NewSession()))
     view, is_new = await caller.services.sessions.open(caller.principal, wanted)
     response.status_code = 201 if is_new else 200
@@ -69,7 +69,7 @@ async def end_session(caller: AsAgentOrApprover, session_id: Id) -> None:
 async def check(
     caller: AsAgentOrApprover, session_id: Id, body: NewCall, explain: bool = False
 ) -> ExplainedDecision:
-    """What would be decided. No tool or hook runs, and nobody is asked."""
+    """The decision that a call would get. No tool or hook runs, and no approval is requested."""
     session = await caller.services.sessions.registry.find(caller.principal, session_id)
     call = await caller.services.session_tools.validate(session, body.tool, body.input)
     if caller.principal.role is not Role.APPROVER:
@@ -85,16 +85,15 @@ async def check(
 async def list_tools(
     caller: AsAnyone, session_id: Id, format: Annotated[Format, Query()] = "anthropic"
 ) -> Page[JsonObject]:
-    """Definitions to hand to the model. Wholly denied tools are left out."""
+    """Tool definitions for the model. Tools that are denied for every input are left out."""
     session = await caller.services.sessions.registry.find(caller.principal, session_id)
-    offered = (await caller.services.session_tools.catalog(session)).definitions(
-        session.loaded_tools
-    )
+    catalog = await caller.services.session_tools.catalog(session)
+    offered = catalog.definitions(session.loaded_tools)
     return Page(items=[in_format(tool, format) for tool in offered])
 
 
 @router.get("/sessions/{session_id}/context", responses=documented(429))
 async def get_context(caller: AsAgent, session_id: Id) -> SessionContext:
-    """What a loop should tell its model. It starts the sandbox, to read CLAUDE.md or AGENTS.md."""
+    """Context for an agent's model. It starts the sandbox, to read CLAUDE.md or AGENTS.md."""
     session = await caller.services.sessions.to_work_in(caller.principal, session_id)
     return await caller.services.contexts.of(replace(session, principal=caller.principal.name))

@@ -1,4 +1,4 @@
-"""Kept workspaces, and files into and out of a session's workspace."""
+"""Routes for kept workspaces, and for uploading and downloading a session's files."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -23,14 +23,16 @@ router = guarded_router("Workspaces")
 
 _TAR = "application/x-tar"
 _ARCHIVE = {"content": {_TAR: {"schema": {"type": "string", "format": "binary"}}}}
-# A transfer keeps its sandbox from being reaped, so a silent peer is not waited for.
+# A transfer keeps its sandbox alive, so give up on a client that stalls for this long.
 _STALL_S = 60
 # Proxies commonly refuse more than 4 KB of headers.
 _MAX_HEADER = 2000
 
-Tenant = Annotated[str | None, Query(pattern=NAME_PATTERN, description="For an admin.")]
+Tenant = Annotated[
+    str | None, Query(pattern=NAME_PATTERN, description="Lets an admin pick a tenant.")
+]
 After = Annotated[str | None, Query(pattern=r"^[!-~]{1,130}$", description="A page's `next`.")]
-Place = Annotated[str, Query(max_length=4096, description="From /workspace.")]
+WorkspacePath = Annotated[str, Query(max_length=4096, description="Relative to /workspace.")]
 
 
 @router.get("/workspaces")
@@ -60,7 +62,11 @@ async def delete_workspace(
     openapi_extra={"requestBody": {"required": True, **_ARCHIVE}},
 )
 async def upload_files(
-    caller: AsAgent, session_id: Id, request: Request, path: Place = ".", skip_denied: bool = False
+    caller: AsAgent,
+    session_id: Id,
+    request: Request,
+    path: WorkspacePath = ".",
+    skip_denied: bool = False,
 ) -> Transferred:
     """Unpacks a tar or tar.gz into the folder `path`. A refused archive changes nothing."""
     session = await caller.services.sessions.to_work_in(caller.principal, session_id)
@@ -88,14 +94,14 @@ async def _body(request: Request) -> AsyncIterator[bytes]:
     response_class=Response,
     responses={200: _ARCHIVE, **documented(409, 429)},
 )
-async def download_files(caller: AsAgent, session_id: Id, path: Place = ".") -> Response:
-    """A tar of the folder or file `path`. `Callgate-Left-Out` names what the rules kept back."""
+async def download_files(caller: AsAgent, session_id: Id, path: WorkspacePath = ".") -> Response:
+    """A tar of the folder or file `path`. `Callgate-Left-Out` lists paths that rules excluded."""
     session = await caller.services.sessions.to_work_in(caller.principal, session_id)
     return _TarResponse(caller.services.transfers.download(caller.principal, session, path))
 
 
 class _TarResponse(Response):
-    """Holds the sandbox for as long as it sends. An error before the first byte is a problem."""
+    """Keeps the sandbox in use while sending. Only an error before the headers gets a status."""
 
     def __init__(self, download: AbstractAsyncContextManager[Download]) -> None:
         super().__init__()
@@ -109,7 +115,7 @@ class _TarResponse(Response):
                 await send(_start(download))
                 await _send_body(download, Request(scope, receive), send)
         except (CallgateError, ClientDisconnect, TimeoutError):
-            # Falling short of Content-Length is all that can tell the client now.
+            # Once the headers are sent, only a body shorter than Content-Length can signal failure.
             if not begun:
                 raise
 

@@ -36,7 +36,8 @@ class Tokens:
         return await self.holder_of(token_digest(token))
 
     async def holder_of(self, digest: str) -> Principal:
-        # A revocation during the read swaps this dictionary out, so nothing stale is remembered.
+        # A revocation during the query replaces `_known`, so a stale result goes into the discarded
+        # dictionary and is not cached.
         known = self._known
         if principal := self._built_in.get(digest) or known.get(digest):
             return principal
@@ -49,11 +50,11 @@ class Tokens:
         return known[digest]
 
     def forget(self) -> None:
-        """Listens to REVOKED_TOPIC."""
+        """Clears the cache of tokens. Called on REVOKED_TOPIC."""
         self._known = {}
 
     async def create(self, creator: Principal, holder: Principal) -> NewToken:
-        """A name may have several tokens, so that one can be replaced with no gap."""
+        """A name may have several tokens, so that one can be rotated without downtime."""
         if holder.name in {principal.name for principal in self._built_in.values()}:
             raise Conflict(f"{holder.name!r} is the name of a built-in token. Choose another.")
         created = NewToken(

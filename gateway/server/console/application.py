@@ -1,4 +1,4 @@
-"""The console as an application of its own, whose errors are pages."""
+"""The console is a separate FastAPI application, so that its errors are HTML pages."""
 
 from http import HTTPStatus
 from urllib.parse import urlencode
@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.core.errors import CallgateError, Unauthenticated
 from gateway.server.api.problems import status_of
-from gateway.server.console.auth import ROOT, vet_request
+from gateway.server.console.auth import ROOT, validate_request
 from gateway.server.console.own_api import ApiError
 from gateway.server.console.pages import approvals, audit, calls, check, sessions, sign_in, updates
 from gateway.server.console.rendering import STATIC, render
@@ -35,7 +35,7 @@ _HEADERS = {
 def with_console(gateway: FastAPI) -> FastAPI:
     console = FastAPI(
         openapi_url=None,
-        dependencies=[Depends(vet_request)],
+        dependencies=[Depends(validate_request)],
         # A redirect would be built from a Host header that has not been checked.
         redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
@@ -66,7 +66,7 @@ def _with_headers(app: ASGIApp) -> ASGIApp:
 
 
 async def _to_sign_in(request: Request, _: Exception) -> Response:
-    """Every form is posted to the address of a page, so there is always one to come back to."""
+    """Forms post to their page's own URL, so the request's URL is always a page to return to."""
     wanted = f"{request.url.path}?{request.url.query}".removesuffix("?")
     return RedirectResponse(f"{ROOT}/sign-in?{urlencode({'next': wanted})}", 303)
 

@@ -1,4 +1,4 @@
-"""What stands before every page: the Host, a form's origin and size, the cookie, the CSRF token."""
+"""Checks made before every page: the Host, a form's origin and size, the cookie and CSRF token."""
 
 import hmac
 from collections.abc import AsyncIterator
@@ -11,7 +11,7 @@ from fastapi import Depends, Request
 from gateway.core.errors import Forbidden, TooLarge
 from gateway.core.hosts import split_host_port
 from gateway.core.identity import Principal, Role
-from gateway.server.api.auth import inward_client
+from gateway.server.api.auth import in_process_client
 from gateway.server.api.hosts import require_own_host
 from gateway.server.api.services import Services, services_of
 from gateway.server.console.own_api import OwnApi
@@ -29,12 +29,12 @@ class Visitor:
     csrf_token: str
 
     def has_role(self, *roles: str) -> bool:
-        """For leaving out what the API would refuse."""
+        """Only for hiding what the API would refuse. The API does the enforcing."""
         return self.principal.role in (Role.ADMIN, *roles)
 
 
-async def vet_request(request: Request) -> None:
-    """Comes before any of the body is read."""
+async def validate_request(request: Request) -> None:
+    """Checks the Host, and a form's origin and size, before any of the body is read."""
     require_own_host(services_of(request).config, request.headers.get("host", ""))
     if request.method == "GET":
         return
@@ -46,7 +46,7 @@ async def vet_request(request: Request) -> None:
 
 
 def _from_our_page(request: Request) -> bool:
-    """The port counts here: another one on localhost may be serving a page that a model wrote."""
+    """A CSRF check. Ports must match, since another local port may serve a page a model wrote."""
     if site := request.headers.get("sec-fetch-site"):
         return site == "same-origin"
     origin = request.headers.get("origin")
@@ -57,7 +57,7 @@ def _from_our_page(request: Request) -> bool:
 
 
 def cookie_name(request: Request) -> str:
-    """Browsers share cookies among a host's ports, and two gateways must not swap sign-ins."""
+    """Includes the port: browsers share cookies across ports, and each gateway needs its own."""
     port = split_host_port(request.headers["host"])[1]
     return "callgate_console" if port is None else f"callgate_console_{port}"
 
@@ -67,11 +67,11 @@ def sign_ins_of(request: Request) -> SignIns:
     return SignIns(services.database, services.tokens)
 
 
-async def _admit(request: Request) -> AsyncIterator[Visitor]:
+async def _authenticate(request: Request) -> AsyncIterator[Visitor]:
     secret = request.cookies.get(cookie_name(request), "")
     principal = await sign_ins_of(request).holder(secret)
     csrf_token = hmac.new(secret.encode(), b"csrf", "sha256").hexdigest()
-    async with inward_client(request.app.state.gateway, principal) as client:
+    async with in_process_client(request.app.state.gateway, principal) as client:
         visitor = Visitor(principal, services_of(request), OwnApi(client), csrf_token)
         request.state.visitor = visitor
         if request.method != "GET":
@@ -82,10 +82,10 @@ async def _admit(request: Request) -> AsyncIterator[Visitor]:
 
 
 async def read_form(request: Request) -> dict[str, str]:
-    """Browsers send each line break as CRLF, which to a shell is another command."""
+    """Turns the CRLF that browsers send into LF, since a CR changes a shell command's meaning."""
     form = await request.form(max_files=0, max_fields=20)
     return {name: str(value).replace("\r\n", "\n") for name, value in form.items()}
 
 
-SignedIn = Annotated[Visitor, Depends(_admit)]
+SignedIn = Annotated[Visitor, Depends(_authenticate)]
 Fields = Annotated[dict[str, str], Depends(read_form)]

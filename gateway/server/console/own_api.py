@@ -1,4 +1,4 @@
-"""The gateway's /v1 routes, called as the visitor, so roles and tenants are the API's own."""
+"""Calls the gateway's /v1 routes as the signed-in user, so the API enforces roles and tenants."""
 
 from typing import Any, TypeVar
 
@@ -11,7 +11,7 @@ View = TypeVar("View", bound=BaseModel)
 
 
 class ApiError(Exception):
-    """The API answered with a problem."""
+    """The API returned an error response."""
 
     def __init__(self, status: int, detail: str) -> None:
         super().__init__(detail)

@@ -20,7 +20,8 @@ from gateway.server.console.subject import gist, lay_out
 from gateway.server.console.text import shown, spelt_out
 
 STATIC = Path(__file__).with_name("static")
-# How a reason names a part. One that holds backticks itself does not match, and so keeps them.
+# Matches a part of a call that a reason quotes in backticks. A part that contains backticks does
+# not match, and is shown as it is.
 _QUOTED_PART = re.compile(r"(?:^|(?<=; ))`([^`]+)`(?=: )")
 
 
@@ -30,12 +31,12 @@ def link(path: str, **query: Any) -> str:
 
 
 def _finalise(value: Any) -> Any:
-    """No template can forget to show hidden characters."""
+    """Applied to every template value, so that none can leave invisible characters hidden."""
     return spelt_out(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 def _moment(moment: datetime, style: str = "date") -> Markup:
-    """In UTC, until the script puts it in the reader's own time."""
+    """A <time> element in UTC, which console.js converts to the reader's time zone."""
     utc = moment.astimezone(UTC)
     text = utc.strftime("%H:%M:%S" if style == "clock" else "%d %b %H:%M:%S UTC")
     element = Markup('<time datetime="%s" data-style="%s">%s</time>')
@@ -69,7 +70,7 @@ _templates.filters.update(
 
 
 async def render(request: Request, name: str, status: int = 200, /, **values: Any) -> HTMLResponse:
-    """In a thread, since one input may be megabytes long."""
+    """Renders in a thread, since one call's input may be megabytes long."""
     values["visitor"] = getattr(request.state, "visitor", None)
 
     def fill() -> str:

@@ -1,4 +1,4 @@
-"""A browser's sign-in: a random secret in a cookie, and a row that ties its hash to a token's."""
+"""Console sign-ins. The cookie holds a random secret, and a row maps its hash to the token's."""
 
 import secrets
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class SignIns:
     tokens: Tokens
 
     async def begin(self, token: str) -> str:
-        """The cookie's secret, which is of no use as a token."""
+        """Signs in, and returns the cookie's secret, which cannot be used as an API token."""
         principal = await self.tokens.authenticate(token)
         secret = secrets.token_urlsafe(32)
         row = {

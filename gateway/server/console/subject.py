@@ -12,18 +12,19 @@ from gateway.core.text import shorten
 from gateway.core.values import JsonObject
 from gateway.server.console.text import coloured_diff, hidden_in, marked, shown
 
-# What a list shows of one field. A call with more is approved on its own page, below all of it.
+# A list truncates a field that exceeds these limits. Such a call can be approved only on its own
+# page, which shows all of it.
 _BRIEF_CHARACTERS = 3000
 _BRIEF_LINES = 40
 _CUT_TO_CHARACTERS = 800
 _CUT_TO_LINES = 10
 _MAIN_FIELDS = ("command", "file_path", "url", "host", "plan", "pattern")
 _FILE_TEXT = ("content", "old_string", "new_string")
-_CLAIM = "The agent says"
+_AGENT_SAYS = "The agent says"
 _LABELS = {
     "command": "Command",
-    "description": _CLAIM,
-    "reason": _CLAIM,
+    "description": _AGENT_SAYS,
+    "reason": _AGENT_SAYS,
     "file_path": "File",
     "content": "Whole content",
     "old_string": "Text to replace",
@@ -48,7 +49,7 @@ class Block:
 @dataclass(frozen=True, slots=True)
 class Subject:
     blocks: list[Block]
-    # The text that a diff was made from.
+    # The input fields that the diff was computed from.
     sources: list[Block]
     has_hidden: bool
 
@@ -66,7 +67,7 @@ def lay_out(
     brief: bool = False,
 ) -> Subject:
     texts = {name: _text(fields[name]) for name in sorted(fields, key=_rank)}
-    # Another server's tool may mean anything by a field's name.
+    # An upstream tool's field names may mean anything, so they are not relabelled.
     labels = {} if tool.startswith("mcp__") else _LABELS
     blocks: list[Block] = []
     sources: list[Block] = []
@@ -77,7 +78,7 @@ def lay_out(
         html = marked(text, parts, len(head)) if is_command else shown(head)
         kind = "line" if short and not is_command else "code"
         label = labels.get(name, name)
-        block = _block(label, html, "words" if short and label == _CLAIM else kind, text, head)
+        block = _block(label, html, "words" if short and label == _AGENT_SAYS else kind, text, head)
         (sources if diff and name in _FILE_TEXT else blocks).append(block)
     if diff:
         head = _head(diff, brief)
@@ -86,7 +87,7 @@ def lay_out(
 
 
 def gist(fields: JsonObject) -> str:
-    """One line that tells a call from its neighbours in a list."""
+    """A one-line summary of a call's input, for lists."""
     main = next((fields[name] for name in _MAIN_FIELDS if name in fields), None)
     text = main if isinstance(main, str) else json.dumps(fields, ensure_ascii=False)
     return shorten(text, 200).replace("\n", " ↵ ")

@@ -9,7 +9,7 @@ from markupsafe import Markup, escape
 from gateway.core.decisions import Part
 from gateway.core.text import hidden_in as hidden_characters
 
-# Past this many, hidden characters are still spelt out, but get no element each.
+# Beyond this many, invisible characters are still spelt out, but as plain text with no <span>.
 _MAX_STYLED = 5000
 _MAX_MARKS = 2000
 # A decision lists no more parts than this.
@@ -22,11 +22,12 @@ def hidden_in(text: str) -> set[str]:
 
 
 def spelt_out(text: str) -> str:
-    """For where no element can go, such as a title."""
+    """Replaces invisible characters with their code points, in plain text, as a title needs."""
     return text.translate({ord(each): f"⟨U+{ord(each):04X}⟩" for each in hidden_in(text)})
 
 
 def shown(text: str) -> Markup:
+    """Escapes the text, and shows each invisible character as a badge with its code point."""
     hidden = hidden_in(text)
     if not hidden or sum(map(text.count, hidden)) > _MAX_STYLED:
         return escape(spelt_out(text))
@@ -35,7 +36,7 @@ def shown(text: str) -> Markup:
 
 
 def marked(command: str, parts: Sequence[Part], length: int | None = None) -> Markup:
-    """The command, or its first `length` characters, with what no rule has allowed marked."""
+    """The command, or its first `length` characters, highlighting what no rule allows."""
     pieces, done = [], 0
     spans = _undecided_spans(command, parts)
     command = command[:length]
@@ -51,7 +52,7 @@ def marked(command: str, parts: Sequence[Part], length: int | None = None) -> Ma
 
 
 def _undecided_spans(command: str, parts: Sequence[Part]) -> list[tuple[int, int]]:
-    """A part has text but no position, so when in doubt this marks too much, never too little."""
+    """Parts carry no position, so this searches for their text. In doubt, it marks too much."""
     undecided = [part.text for part in parts if part.verdict != "allow"]
     spans: list[tuple[int, int]] = []
     for text in dict.fromkeys(undecided):
@@ -64,9 +65,9 @@ def _undecided_spans(command: str, parts: Sequence[Part]) -> list[tuple[int, int
 
 def _pattern(text: str) -> str:
     if text.startswith("> /"):
-        # A redirect is named by its absolute target, however that was written.
+        # A redirect's part names the absolute target, while the command may spell it differently.
         return rf">[>|]?[ \t]*[^\s>]{{0,200}}{re.escape(text.rpartition('/')[2])}['\"]?"
-    # Where a long part was cut, its end is unknown.
+    # A truncated part has no known end, so match to the end of the command.
     ending = r"(?s:.*)" if text.endswith("…") else r"(?![\w-])"
     return rf"(?<![\w-]){re.escape(text.removesuffix('…'))}{ending}"
 

@@ -1,4 +1,4 @@
-"""Which hosts a call's sandbox reached, from the record. No I/O."""
+"""Works out from audit events which hosts a call contacted. No I/O."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ def contacts(connections: Iterable[RecordedEvent]) -> list[Contact]:
 def contacts_of(
     call: Call, starts: Sequence[RecordedEvent], connections: Sequence[RecordedEvent]
 ) -> list[Contact]:
-    """The proxy cannot tell a sandbox's processes apart, so a shell's connections go by time."""
+    """The proxy cannot tell processes apart, so connections are matched to a Bash call by time."""
     began = next((event.timestamp for event in starts if event.call_id == call.id), None)
     ended = call.ended_at or now()
 

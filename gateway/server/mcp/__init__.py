@@ -1,1 +1,1 @@
-"""The gateway as an MCP server. It only translates to the /v1 routes, so it decides nothing."""
+"""The gateway as an MCP server. It translates to the /v1 routes and makes no policy decisions."""

@@ -1,4 +1,4 @@
-"""The /v1 routes that an MCP client's requests become. Nothing is kept between requests."""
+"""Translates MCP requests into requests to the /v1 routes. It keeps no state between them."""
 
 import asyncio
 import time
@@ -16,7 +16,7 @@ from gateway.core.values import Frozen, JsonObject
 # Clients give up on a request after 30 or 60 seconds.
 DEFAULT_WAIT_S = 25.0
 MAX_WAIT_S = 3600
-# An id becomes one segment of a path.
+# Restricted, because an id is used as one segment of a URL path.
 Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,100}$")]
 
 
@@ -30,7 +30,7 @@ class Choices(Frozen):
 
 @dataclass(frozen=True, slots=True)
 class Routes:
-    """Every method raises CallgateError, in words that a model can act on."""
+    """Every method reports failure as a CallgateError, worded so that a model can act on it."""
 
     http: httpx.AsyncClient
     choices: Choices
@@ -42,7 +42,7 @@ class Routes:
     async def send(self, tool: str, tool_input: JsonObject, headers: dict[str, str]) -> Call:
         deadline = time.monotonic() + self.choices.wait
         path = f"{await self._session()}/calls"
-        # A key says which calls are the same call. Without one, a resend is known by its input.
+        # With no idempotency key, `join` recognises a resent call by its input.
         params = {"wait": self.choices.wait, "join": "Idempotency-Key" not in headers}
         body = {"tool": tool, "input": tool_input}
         call = Call(**await self._request("POST", path, params, json=body, headers=headers))
@@ -51,7 +51,7 @@ class Routes:
         try:
             return await self._get(call.id, max(0, deadline - time.monotonic()))
         except CallgateError:
-            # The call stands, and its id is what the model needs to come back for it.
+            # The call was accepted, and the model needs its id to wait for it later.
             return call
 
     async def wait_for(self, call_id: str) -> Call:
@@ -75,7 +75,7 @@ class Routes:
     ) -> Any:
         sending = self.http.request(method, path, params=params, **options)
         try:
-            # A client that gives up must not stop a route in this process half way.
+            # Shielded, so that a client's disconnect cannot cancel an in-process route half way.
             reply = await asyncio.shield(sending)
         except (httpx.ConnectError, httpx.ConnectTimeout):
             raise Unavailable(f"The gateway at {self.http.base_url} is not answering.") from None

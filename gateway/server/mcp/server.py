@@ -1,4 +1,4 @@
-"""The MCP server, for any transport and either era of the protocol."""
+"""The MCP server, over HTTP or stdio, for protocol versions with and without the handshake."""
 
 import re
 from importlib.metadata import version
@@ -28,14 +28,14 @@ _INSTRUCTIONS = (
     "and file, with paths under /workspace. Read CLAUDE.md or AGENTS.md there if you have not. "
     "A call may wait for a person's approval; follow it with WaitForCall."
 )
-_CHANGE_THE_LIST = {name for name, spec in TOOLS.items() if spec.changes_tool_list}
+_CHANGES_TOOL_LIST = {name for name, spec in TOOLS.items() if spec.changes_tool_list}
 _TRACEPARENT = re.compile(r"[0-9a-f-]{55}")
 
 
 async def answer_http(
     routes: Routes, max_body_bytes: int, scope: Scope, receive: Receive, send: Send
 ) -> None:
-    """Answers one request, whose sender and Host the caller has checked."""
+    """Answers one request. The caller must have authenticated it and checked its Host."""
     manager = StreamableHTTPSessionManager(
         _GatewayServer(routes), stateless=True, max_request_body_size=max_body_bytes
     )
@@ -58,10 +58,11 @@ class _GatewayServer(Server[Any]):
             instructions=_INSTRUCTIONS,
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
-            # No argument is mirrored in a header. Otherwise every call would list the tools first.
+            # No argument is mirrored in an HTTP header, so the SDK needs no schema. Without this it
+            # would list the tools before every call.
             get_tool_input_schema=lambda _: None,
         )
-        # Calls make spans of their own.
+        # Remove the SDK's tracing, since calls create their own spans.
         self.middleware.clear()
         self._routes = routes
 
@@ -84,8 +85,9 @@ class _GatewayServer(Server[Any]):
             return tools.refusal(invalid_input(error).detail)
         except CallgateError as error:
             return tools.refusal(error.detail)
-        changed = call.tool in _CHANGE_THE_LIST and call.status is CallStatus.COMPLETED
-        # The newer revision has no such message here; its lists are marked as not to be cached.
+        changed = call.tool in _CHANGES_TOOL_LIST and call.status is CallStatus.COMPLETED
+        # Versions without the handshake have no such notification here. Their tool lists are marked
+        # as not cacheable instead.
         if changed and context.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS:
             notification = types.ToolListChangedNotification()
             await context.session.send_notification(notification, context.request_id)

@@ -1,4 +1,4 @@
-"""What an MCP client is shown: the session's tools, two of this adapter's own, and results."""
+"""Tool definitions and results in MCP's format, and the two tools that only MCP clients get."""
 
 from typing import Annotated
 
@@ -18,7 +18,7 @@ _KEY_SCHEMA = {
     "type": "string",
     "description": "Optional. Calls that share a key run once; a repeat gets the first result.",
 }
-# Clients run these side by side. An outside server's claims about its tools are never passed on.
+# Clients run read-only tools in parallel. An upstream server's own hints are never passed on.
 _READ_ONLY = {name for name, spec in TOOLS.items() if spec.action is Action.READ}
 
 
@@ -42,7 +42,7 @@ class CallTool(_Arguments):
 
 
 class KeyArgument(BaseModel):
-    """It travels in a header, which keeps no space at either end."""
+    """The key is sent as a quoted header, since HTTP strips spaces from both ends of a value."""
 
     idempotency_key: Annotated[str, Field(max_length=255, pattern=r"^[ -~]+$")] | None = None
 

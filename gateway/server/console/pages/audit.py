@@ -1,4 +1,4 @@
-"""Searching the record."""
+"""The audit log page and its search."""
 
 import asyncio
 from collections.abc import Iterator
@@ -15,13 +15,13 @@ from gateway.server.console.rendering import render
 router = APIRouter()
 _FILTERS = ("event", "principal", "decided_by", "session_id", "call_id", "tenant", "since", "until")
 _PAGE = 50
-# No index covers an event's text, so one search reads this many and then offers to go on.
+# Event text is not indexed, so a search scans a limited number of events and offers to continue.
 _SCAN_BATCH = 250
 _SCAN_BATCHES = 20
 
 
 @router.get("/record")
-async def record(request: Request, visitor: SignedIn, after: str | None = None) -> Response:
+async def audit_log(request: Request, visitor: SignedIn, after: str | None = None) -> Response:
     query = {name: request.query_params.get(name, "").strip() for name in ("text", *_FILTERS)}
     try:
         page = await _search(visitor, after, **query)
@@ -35,7 +35,7 @@ async def record(request: Request, visitor: SignedIn, after: str | None = None) 
 
 
 async def events_for(visitor: Visitor, **query: Any) -> Page[RecordedEvent]:
-    """For pages that are of use without the record too, which an agent may not read."""
+    """Audit events for other pages. Empty for an agent, which may not read the audit log."""
     if not visitor.has_role("approver", "auditor"):
         return Page(items=[])
     return await visitor.api.get(Page[RecordedEvent], "/audit", **query)
@@ -50,19 +50,19 @@ async def _search(
         batch = await visitor.api.get(
             Page[RecordedEvent], "/audit", after=after, limit=limit, newest_first=True, **filters
         )
-        found += await asyncio.to_thread(_holding, text.casefold(), batch.items)
+        found += await asyncio.to_thread(_containing, text.casefold(), batch.items)
         after = batch.next
         if after is None or len(found) >= _PAGE:
             break
     return Page(items=found, next=after)
 
 
-def _holding(text: str, events: list[RecordedEvent]) -> list[RecordedEvent]:
-    def holds(event: RecordedEvent) -> bool:
+def _containing(text: str, events: list[RecordedEvent]) -> list[RecordedEvent]:
+    def contains(event: RecordedEvent) -> bool:
         names = [event.event, event.principal, event.decided_by, event.session_id, event.call_id]
         return any(text in each.casefold() for each in _strings([*names, event.details]))
 
-    return list(filter(holds, events))
+    return list(filter(contains, events))
 
 
 def _strings(value: Any) -> Iterator[str]:

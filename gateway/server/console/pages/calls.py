@@ -1,4 +1,4 @@
-"""One call, and the calls whose outcome a person must settle."""
+"""The page for one call, and the review page for calls whose outcome is unknown."""
 
 from fastapi import APIRouter, Request, Response
 

@@ -1,4 +1,4 @@
-"""Trying a call against today's policy. Nothing runs."""
+"""The "Try a call" page, which checks a call against the current policy without running it."""
 
 import json
 import re
@@ -21,7 +21,7 @@ from gateway.server.console.rendering import render
 
 router = APIRouter()
 _WHOLE_CALL = "json"
-# The form has one box, so it offers the tools that are judged by one field.
+# The form has one text box, so it offers only the tools whose decision depends on one field.
 _BY_ONE_FIELD = (Action.SHELL, Action.READ, Action.EDIT, Action.FETCH, Action.OPEN_HOST)
 _TOOLS = {
     name: spec for name, spec in TOOLS.items() if spec.action in _BY_ONE_FIELD and not spec.searches

@@ -23,7 +23,7 @@ _PAGE = 50
 @dataclass(frozen=True, slots=True)
 class Traffic:
     by_call: dict[str, list[Contact]]
-    # Background jobs' connections too.
+    # Every connection in the period, including those of background jobs.
     overall: list[Contact]
     complete: bool
 
@@ -42,10 +42,10 @@ async def sessions(
 async def timeline(
     request: Request, visitor: SignedIn, session_id: Id, after: IdFilter = None
 ) -> Response:
-    # The API describes open sessions only. This applies the same test of the tenant.
+    # The API describes only open sessions. The registry applies the same access check.
     session = await visitor.services.sessions.registry.view(visitor.principal, session_id)
     if session.ended_at is None:
-        # The timeline is wanted most when the sandbox is in trouble.
+        # Describing fails if the sandbox is broken, which is when the timeline is needed most.
         with suppress(ApiError):
             session = await visitor.api.get(SessionView, f"/sessions/{session_id}")
     page = await visitor.api.get(
@@ -56,7 +56,7 @@ async def timeline(
 
 
 async def read_traffic(visitor: Visitor, calls: Sequence[Call]) -> Traffic:
-    """`calls` are of one session."""
+    """The hosts that `calls` contacted. They must all belong to one session."""
     if not calls:
         return Traffic({}, [], complete=True)
     since = min(call.created_at for call in calls).isoformat()

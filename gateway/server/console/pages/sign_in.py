@@ -13,6 +13,7 @@ from gateway.server.console.rendering import render, see
 from gateway.server.console.sign_ins import LIFETIME
 
 router = APIRouter()
+# Allowed targets after sign-in, so that `next` is not an open redirect.
 _OUR_PAGE = re.compile(rf"{ROOT}/(?!sign-|pulse)[\w/-]*(\?[!-~]*)?", re.ASCII)
 
 
@@ -41,14 +42,15 @@ async def sign_in(request: Request, form: Fields) -> Response:
         path=ROOT,
         secure=_over_tls(request),
         httponly=True,
-        # `strict` would ask for the token again at every link from a chat. No GET changes anything.
+        # With `strict`, every link from a chat would need a new sign-in. `lax` is safe because no
+        # GET changes anything.
         samesite="lax",
     )
     return response
 
 
 def _over_tls(request: Request) -> bool:
-    """TLS ends at a proxy, so it is the browser or the operator who knows."""
+    """TLS ends at a proxy, so infer it from the browser's Origin or from `public_url`."""
     if origin := request.headers.get("origin"):
         return origin.startswith("https:")
     public = urlsplit(services_of(request).config.public_url or "")

@@ -17,20 +17,20 @@ from gateway.store.tables import approvals, calls, events
 
 router = APIRouter()
 _WAIT_S = 20
-# No signal covers all that happens in a session.
+# Session pages poll, since not everything that happens in a session sends a signal.
 _SESSION_POLL_S = 2
 
 
 class Updates(BaseModel):
     approvals: int
     review: int
-    # Differs whenever the page may have.
+    # An opaque value that changes whenever the page may have changed.
     state: str
 
 
 @router.get("/pulse")
 async def pulse(visitor: SignedIn, seen: str = "", session: IdFilter = None) -> Updates:
-    """Waits for as long as the state is the one that was `seen`."""
+    """Returns when the state differs from `seen`, or after a timeout."""
     database = visitor.services.database
     signals = database.signals
     deadline = time.monotonic() + _WAIT_S

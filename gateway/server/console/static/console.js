@@ -1,4 +1,4 @@
-// Live updates, local times and keys. Every page also works without this.
+// Live updates, local times and keyboard shortcuts. Every page also works without JavaScript.
 
 const ARMING_MS = 500;
 const HIDDEN_POLL_MS = 10_000;
@@ -31,7 +31,7 @@ function showTimes(selector = "time") {
   }
 }
 
-// A click that was meant for what was here a moment ago must not answer what is here now.
+// Briefly disables new controls, so that a click meant for the old content cannot answer the new.
 async function arm(root) {
   const answers = all("fieldset", root);
   for (const each of answers) each.disabled = true;
@@ -49,7 +49,7 @@ function swap(old, fresh) {
   return fresh;
 }
 
-// In a queue nothing may move under the pointer: what was settled elsewhere stays, greyed out.
+// An item that was answered elsewhere stays, greyed out, so that nothing moves under the pointer.
 function retire(element) {
   element.classList.add("gone");
   for (const each of all("fieldset", element)) each.disabled = true;
@@ -101,7 +101,7 @@ function showCounts(pulse) {
   document.title = pulse.approvals ? `(${pulse.approvals}) ${title}` : title;
 }
 
-// A browser allows six connections to a host, so a tab that is out of sight holds none open.
+// A browser allows six connections per host, so a hidden tab polls instead of holding one open.
 async function follow() {
   const { session } = document.body.dataset;
   const offline = document.getElementById("offline");
@@ -131,7 +131,7 @@ function untilVisible(ms) {
   });
 }
 
-// No key answers by itself: `a` and `d` move to the control, and Enter presses it.
+// No single key answers an approval: `a` and `d` focus the control, and Enter presses it.
 function onKey(event) {
   const { key, target } = event;
   if (key === "Enter" && (event.ctrlKey || event.metaKey) && target.matches("textarea")) {
