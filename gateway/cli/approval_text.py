@@ -1,4 +1,8 @@
-"""An approval as a terminal shows it. The model's text stands behind a bar that it cannot leave."""
+"""Formats an approval for the terminal.
+
+Every line of the call's input is prefixed with a bar, so that the model's text cannot pass for the
+gateway's own.
+"""
 
 import json
 from collections.abc import Iterator
@@ -18,13 +22,13 @@ _SCREEN_LINES = 15
 
 
 def describe(approval: Approval, width: int) -> Text:
-    """All that will run, uncut. What decides comes last, where a long input cannot push it away."""
+    """The whole input, then the facts and the reason, where a long input cannot scroll them off."""
     heading = f"{approval.tool} from {approval.principal} in {approval.workspace}:{approval.cwd}"
     lines = [Text(visible(heading), style="bold")]
     body = [
         Text.assemble((_BAR, "dim"), (piece, style))
         for line, style in _body(approval)
-        for piece in _fold(visible(line, keep="\t").expandtabs(4), width - len(_BAR))
+        for piece in _wrap(visible(line, keep="\t").expandtabs(4), width - len(_BAR))
     ]
     lines += body
     if len(body) > _SCREEN_LINES:
@@ -32,7 +36,7 @@ def describe(approval: Approval, width: int) -> Text:
     lines += [
         Text.assemble((f"{fact.label}: ", "cyan") if not row else "  ", piece)
         for fact in approval.facts
-        for row, piece in enumerate(_fold(visible(fact.text), width - len(fact.label) - 2))
+        for row, piece in enumerate(_wrap(visible(fact.text), width - len(fact.label) - 2))
     ]
     undecided = [part.text for part in approval.parts if part.verdict == "ask"]
     if len(undecided) < len(approval.parts):
@@ -59,7 +63,7 @@ def _body(approval: Approval) -> Iterator[tuple[str, str]]:
         yield f"{name}: {json.dumps(value, ensure_ascii=False)}", "dim" if main else ""
 
 
-def _fold(line: str, width: int) -> list[str]:
+def _wrap(line: str, width: int) -> list[str]:
     return chop_cells(line, max(width, 10)) or [""]
 
 

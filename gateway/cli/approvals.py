@@ -19,7 +19,9 @@ from gateway.core.values import JsonObject
 app = typer.Typer(help="Answer the calls that wait for a person.", no_args_is_help=True)
 
 ApprovalId = Annotated[str, typer.Argument(metavar="APPROVAL")]
-Reason = Annotated[str | None, typer.Option(help="Goes to the record, and to the model.")]
+Reason = Annotated[
+    str | None, typer.Option(help="Written to the audit log and shown to the model.")
+]
 
 
 @app.command("list")
@@ -47,7 +49,7 @@ def show(
     url: Url = None,
     token: Token = None,
 ) -> None:
-    """Show one in full: the command, diff or plan, and what a standing approval would grant."""
+    """Show an approval in full: its command, diff or plan, and the rules that it can grant."""
     with connect(Role.APPROVER, state_dir, url, token) as remote:
         found = Approval.model_validate(remote.request("GET", f"/v1/approvals/{approval}"))
     if as_json:
@@ -66,7 +68,7 @@ def watch(state_dir: StateDir = None, url: Url = None, token: Token = None) -> N
     if not Keyboard.is_present():
         raise CallgateError("Watching needs a terminal. A script can use `list` and `allow`.")
     with connect(Role.APPROVER, state_dir, url, token) as remote:
-        # A wrong address or token is told at once, instead of being tried for ever.
+        # Report a wrong address or token now, since the watcher would retry for ever.
         remote.request("GET", "/v1/approvals", params={"limit": 1})
         say("Watching for approvals. Ctrl-C stops.")
         Watcher(remote).run()
@@ -76,7 +78,7 @@ def watch(state_dir: StateDir = None, url: Url = None, token: Token = None) -> N
 def allow(
     approval: ApprovalId,
     scope: Annotated[
-        Literal["once", "session", "workspace"], typer.Option(help="How long the answer stands.")
+        Literal["once", "session", "workspace"], typer.Option(help="How long the approval lasts.")
     ] = "once",
     wider: Annotated[bool, typer.Option("--wider", help="Grant the offered wider rule.")] = False,
     reason: Reason = None,

@@ -1,4 +1,4 @@
-"""`callgate audit`. Each command reads the database itself, so the gateway may be stopped."""
+"""`callgate audit`. The commands can read the database directly, with the gateway stopped."""
 
 import sys
 from functools import partial
@@ -17,7 +17,7 @@ from gateway.cli.output import print_json, say
 from gateway.core.text import visible
 from gateway.server.config import load_config
 
-app = typer.Typer(help="Read, export and verify the record.", no_args_is_help=True)
+app = typer.Typer(help="Read, export and verify the audit log.", no_args_is_help=True)
 
 _WHEN = "An age such as 7d, or an ISO 8601 time."
 _HEADS_SHOWN = 3
@@ -32,7 +32,7 @@ _Name = Annotated[str | None, typer.Option(metavar="NAME")]
 @app.command()
 def tail(
     lines: Annotated[int, typer.Option("--lines", "-n", min=0, max=PAGE)] = 20,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for more.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for new events.")] = False,
     event: _Event = None,
     tenant: _Name = None,
     principal: _Name = None,
@@ -97,7 +97,7 @@ def export_events(
     decided_by: _Name = None,
     since: Since = None,
     until: _Until = None,
-    _as_json: Annotated[bool, typer.Option("--json", help="It is JSON Lines anyway.")] = False,
+    _as_json: Annotated[bool, typer.Option("--json", help="Ignored: always JSON Lines.")] = False,
     config_file: ConfigFile = None,
     state_dir: StateDir = None,
 ) -> None:
@@ -111,7 +111,7 @@ def export_events(
         keyring = load_keyring(config.audit, config.state_dir)
         report = export(connection, keyring, wanted, sys.stdout.write)
     if not report.ok:
-        say(f"The record fails verification, and the trailer says so: {report.problems[0]}")
+        say(f"The audit log fails verification, and the trailer says so: {report.problems[0]}")
         raise typer.Exit(1)
 
 
@@ -123,7 +123,11 @@ def verify(
     ] = None,
     heads: Annotated[
         list[str] | None,
-        typer.Option("--head", metavar="WRITER:SEQ:MAC", help="From the log. May be repeated."),
+        typer.Option(
+            "--head",
+            metavar="WRITER:SEQ:MAC",
+            help="A chain head from the gateway's log. Repeatable.",
+        ),
     ] = None,
     as_json: AsJson = False,
     config_file: ConfigFile = None,
@@ -156,10 +160,10 @@ def _print_report(report: Report) -> None:
         pruned = f", after {report.pruned} that were pruned" if report.pruned else ""
         print(f"ok: {report.events} events verified{pruned}")
         if report.calls or report.unvouched_calls:
-            print(f"{report.calls} calls vouched for{_but_not(report.unvouched_calls)}")
+            print(f"{report.calls} calls vouched for{_unvouched_note(report.unvouched_calls)}")
         for head in report.heads[-_HEADS_SHOWN:]:
             print(f"head {head}")
 
 
-def _but_not(count: int) -> str:
+def _unvouched_note(count: int) -> str:
     return f"; {count} not, as their events are pruned or have no digests" if count else ""

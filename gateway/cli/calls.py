@@ -13,7 +13,9 @@ from gateway.core.calls import Call, CallStatus
 from gateway.core.identity import Role
 from gateway.core.text import visible
 
-app = typer.Typer(help="Look up calls, and settle the uncertain ones.", no_args_is_help=True)
+app = typer.Typer(
+    help="Look up calls, and resolve those whose outcome is unknown.", no_args_is_help=True
+)
 
 CallId = Annotated[str, typer.Argument(metavar="CALL")]
 
@@ -85,7 +87,7 @@ def resolve(
     url: Url = None,
     token: Token = None,
 ) -> None:
-    """Say what became of an uncertain call, or have it judged and run again."""
+    """Record the outcome of an uncertain call, or have it checked and run again."""
     with connect(Role.ADMIN, state_dir, url, token) as remote:
         finding = {"outcome": outcome, "note": note}
         call = remote.request("POST", f"/v1/calls/{call_id}/resolve", json=finding)

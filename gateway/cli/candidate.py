@@ -1,4 +1,4 @@
-"""A policy of the command's own, beside the gateway's, held against the calls in the ledger."""
+"""Evaluates past calls under a candidate policy, in an OPA process separate from the gateway's."""
 
 import sys
 from collections import Counter
@@ -25,7 +25,7 @@ from gateway.store.tables import sessions
 @asynccontextmanager
 async def _open_history(config: Config) -> AsyncIterator[tuple[PolicyEngine, Connection]]:
     configure_logging(Redactor(), sys.stderr)
-    # An outside OPA serves the live gateway, and must never be given a candidate.
+    # A remote OPA serves the live gateway, so the candidate must never be loaded into it.
     opa = config.opa.model_copy(update={"url": None})
     with open_database(config) as connection:
         bound = select(sessions.c.host_path).where(sessions.c.host_path.is_not(None)).distinct()
@@ -43,15 +43,15 @@ async def _open_history(config: Config) -> AsyncIterator[tuple[PolicyEngine, Con
 async def changed_verdicts(
     config: Config, since: datetime | None, limit: int
 ) -> tuple[Counter[tuple[str, str]], list[Replayed]]:
-    moves, changes, redactor = Counter[tuple[str, str]](), list[Replayed](), Redactor()
+    transitions, changes, redactor = Counter[tuple[str, str]](), list[Replayed](), Redactor()
     async with _open_history(config) as (policy, connection):
         for past in past_calls(connection, *made_since(since)):
             again = await replay(policy, past)
-            moves[again.was, again.now] += 1
+            transitions[again.was, again.now] += 1
             if again.was != again.now and len(changes) < limit:
                 shown = redactor.fields({"input": again.input, "reason": again.reason})
                 changes.append(again.model_copy(update=shown))
-    return moves, changes
+    return transitions, changes
 
 
 async def suggested_rules(config: Config, since: datetime | None, least: int) -> Suggestions:

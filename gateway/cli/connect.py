@@ -1,4 +1,4 @@
-"""`callgate connect`: what makes an agent program use the gateway instead of its own tools."""
+"""`callgate connect`: config that makes an agent program use the gateway's tools, not its own."""
 
 import json
 import shlex
@@ -89,7 +89,7 @@ def _claude_code(launch: _Launch) -> str:
 def _codex(launch: _Launch) -> str:
     passed = [_TOKEN_VARIABLE] if launch.needs_token else []
     server = {**launch.entry, "env_vars": passed, "default_tools_approval_mode": "approve"}
-    # A JSON string or list is TOML too, so long as it spells no character as a surrogate pair.
+    # A JSON string or list is valid TOML, provided it has no surrogate pair escapes.
     lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in server.items()]
     return "\n".join(
         [
@@ -126,12 +126,12 @@ _CLIENTS: dict[AgentProgram, tuple[Callable[[_Launch], str], str]] = {
     AgentProgram.CLAUDE_CODE: (
         _claude_code,
         "Start Claude Code with this command. It has none of its own tools and no other MCP "
-        "server, and leaves the asking to the gateway.",
+        "server, and leaves approval prompts to the gateway.",
     ),
     AgentProgram.CODEX: (
         _codex,
         "Merge this into ~/.codex/config.toml, with the first three lines above any table. It "
-        "turns off Codex's shell, pictures and web search; read-only mode refuses its patches.",
+        "turns off Codex's shell, images and web search; read-only mode refuses its patches.",
     ),
     AgentProgram.GEMINI: (
         _gemini,
@@ -146,6 +146,6 @@ _CLIENTS: dict[AgentProgram, tuple[Callable[[_Launch], str], str]] = {
     AgentProgram.OTHER: (
         _other,
         "Most MCP clients take this. It does not turn off the client's own shell and file tools, "
-        "which go round the gateway: turn them off in the client.",
+        "which bypass the gateway: turn them off in the client.",
     ),
 }

@@ -36,7 +36,8 @@ def copy(
 
     config = load_config(config_file, state_dir=state_dir)
     own = database_location(config.database, config.state_dir)
-    # A call that ended after the copy would be missing from it, and its key could run again.
+    # Lock out the gateway: a call that ended after the copy would be missing from it, so its
+    # idempotency key could run a second time.
     with nullcontext() if backup_file else StateDirectory(config).held():
         source = sqlite_location(backup_file) if backup_file else own
         counts = copy_state(source, database_location(target, config.state_dir))
@@ -54,7 +55,7 @@ def backup(
     config_file: ConfigFile = None,
     state_dir: StateDir = None,
 ) -> None:
-    """Write the database as it is now to a SQLite file. The gateway goes on serving."""
+    """Write a snapshot of the database to a SQLite file. The gateway can keep running."""
     from gateway.store.copying import back_up
     from gateway.store.engine import database_location
 

@@ -40,7 +40,8 @@ def doctor(
 ) -> None:
     """Check Docker, OPA, the image, the settings and the hooks. Exits 1 if calls cannot run.
 
-    It asks the running gateway. With none, or with flags as for `serve`, it tries a start.
+    It asks the running gateway. If there is none, or you pass flags that `serve` takes, it starts
+    a temporary one.
     """
     config = load_config(
         config_file,
@@ -76,27 +77,28 @@ def _ask_gateway(config: Config, url: str | None, token: str | None) -> list[Fin
 
 
 def _try_start(config: Config) -> list[Finding]:
-    """With a state of its own, so that it disturbs no gateway and leaves no record."""
+    """Starts a gateway with temporary state, so that no real gateway or audit log is touched."""
     # The server is slow to import, and most commands never need it.
     from gateway.audit.redaction import Redactor
     from gateway.audit.telemetry.logs import configure_logging
     from gateway.server.app import open_gateway
 
-    async def diagnose(trial: Config) -> list[Finding]:
+    async def diagnose(temporary: Config) -> list[Finding]:
         redactor = Redactor()
         configure_logging(redactor, None)
-        async with open_gateway(trial, redactor) as services:
+        async with open_gateway(temporary, redactor) as services:
             return await services.diagnose()
 
     with tempfile.TemporaryDirectory(prefix="callgate-doctor-") as folder:
-        own = {
+        overrides = {
             "state_dir": Path(folder),
             "database_url": None,
             "sandbox": config.sandbox.model_copy(update={"data_dir": None, "pool_size": 0}),
-            # An outside OPA may be a live gateway's, and this would load other policies into it.
+            # A remote OPA may be serving a live gateway, and this would load other policies into
+            # it.
             "opa": config.opa.model_copy(update={"url": None}),
         }
         try:
-            return asyncio.run(diagnose(config.model_copy(update=own)))
+            return asyncio.run(diagnose(config.model_copy(update=overrides)))
         except CallgateError as error:
             return [Finding(part="start", level="failure", message=error.detail)]

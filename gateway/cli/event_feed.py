@@ -1,4 +1,4 @@
-"""Events for the terminal, from the local database or from a gateway elsewhere."""
+"""Reads and formats audit events, from the local database or a remote gateway."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -29,9 +29,20 @@ Feed = Callable[[EventFilter, str | None, int, bool], Page[str]]
 
 PAGE = 1000
 _POLL_S = 0.5
-# One writer may commit an event after another has committed a later one.
+# How far each poll looks back, since events of different writers can commit out of time order.
 _OVERLAP = timedelta(seconds=2)
-_TOLD = ("tool", "verdict", "status", "outcome", "host", "name", "role", "scope", "mode", "reason")
+_SHOWN_DETAILS = (
+    "tool",
+    "verdict",
+    "status",
+    "outcome",
+    "host",
+    "name",
+    "role",
+    "scope",
+    "mode",
+    "reason",
+)
 
 
 def open_database(config: Config) -> AbstractContextManager["Connection"]:
@@ -83,18 +94,18 @@ def every_line(feed: Feed, wanted: EventFilter, *, newest_first: bool = False) -
 def last_lines(feed: Feed, wanted: EventFilter, count: int, *, follow: bool) -> Iterator[str]:
     latest = feed(wanted, None, max(count, 1), True).items[::-1]
     yield from latest if count else ()
-    # Whatever is no later than the first line shown is old news.
-    floor = _place(latest[0]) if latest else None
-    shown = set(map(_place, latest))
+    # When following, skip events at or before the first line shown.
+    floor = _position(latest[0]) if latest else None
+    shown = set(map(_position, latest))
     while follow:
         time.sleep(_POLL_S)
         since = max(shown)[0] - _OVERLAP if shown else None
         for line in every_line(feed, replace(wanted, since=since)):
-            place = _place(line)
-            if place not in shown and (floor is None or place > floor):
-                shown.add(place)
+            position = _position(line)
+            if position not in shown and (floor is None or position > floor):
+                shown.add(position)
                 yield line
-        shown = {place for place in shown if since is None or place[0] >= since}
+        shown = {position for position in shown if since is None or position[0] >= since}
 
 
 def _read(line: str) -> RecordedEvent:
@@ -104,16 +115,16 @@ def _read(line: str) -> RecordedEvent:
         raise CallgateError("An event is damaged. `callgate audit verify` names it.") from None
 
 
-def _place(line: str) -> tuple[datetime, int, int]:
+def _position(line: str) -> tuple[datetime, int, int]:
     event = _read(line)
     return event.timestamp, event.writer, event.seq
 
 
 def describe(line: str) -> str:
-    """One line for a person."""
+    """A one-line, human-readable summary of an event."""
     event = _read(line)
     details = event.details
-    words = [str(details[name]) for name in _TOLD if details.get(name) is not None]
+    words = [str(details[name]) for name in _SHOWN_DETAILS if details.get(name) is not None]
     if isinstance(details.get("input"), dict):
         words.append(summary(details["input"]))
     if details.get("exit_code"):

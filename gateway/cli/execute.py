@@ -16,7 +16,7 @@ from gateway.core.errors import InvalidInput
 from gateway.core.values import JsonObject
 
 Key = Annotated[str | None, typer.Option("--key", help="An idempotency key: run at most once.")]
-# As `timeout` and `docker run` use them.
+# The same codes that `timeout` and `docker run` use.
 EXIT_TIMED_OUT, EXIT_NOT_RUN, EXIT_DENIED = 124, 125, 126
 
 
@@ -94,7 +94,7 @@ def parse_input(text: str) -> JsonObject:
 
 
 def _send(remote: Remote, session: str, tool: str, tool_input: JsonObject, key: str | None) -> Call:
-    """Returns once the call is judged."""
+    """Sends the call, and returns once it has a decision."""
     reply = remote.request(
         "POST",
         f"/v1/sessions/{session}/calls",
@@ -138,7 +138,7 @@ def _relay_output(remote: Remote, call: Call) -> None:
 
 
 def _without_output(call: Call) -> str:
-    """What the gateway added to output that has been shown already."""
+    """The result's text minus stdout and stderr, which have been printed already."""
     assert call.result is not None
     text = call.result.content
     for shown in (call.result.stdout, call.result.stderr):

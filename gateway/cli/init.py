@@ -32,7 +32,7 @@ def init(
         list[str] | None,
         typer.Option(
             metavar="HOST",
-            help="A host that sandboxes may reach; repeatable. Default: your pip's and npm's.",
+            help="A host that sandboxes may reach; repeatable. Default: pip and npm registries.",
         ),
     ] = None,
     as_json: AsJson = False,
@@ -47,7 +47,7 @@ def init(
         CONFIG_NAME: _template(CONFIG_NAME),
         WORKSPACE_SETTINGS: json.dumps(preset_settings(preset, hosts), indent=2) + "\n",
     }
-    # A sample that was renamed or deleted must not come back into force.
+    # Do not restore a sample policy that the user has renamed or deleted.
     if not os.path.lexists(directory / WORKSPACE_POLICIES):
         files |= {
             f"{WORKSPACE_POLICIES}/{n}": _template(n) for n in ("policy.rego", "policy_test.rego")
@@ -56,10 +56,11 @@ def init(
     kept = [
         name
         for name in (CONFIG_NAME, WORKSPACE_SETTINGS, WORKSPACE_POLICIES)
-        if not _covers(name, written)
+        if not _was_written(name, written)
     ]
     config, store = (directory / CONFIG_NAME).absolute(), TrustStore.of_user()
-    # The config gives its settings and policies the operator's authority, so all must be ours.
+    # Trusting the config also trusts the settings and policies that it names, so do that only if
+    # this command wrote all of them.
     if not kept:
         store.trust(config, files[CONFIG_NAME].encode())
     trusted = config.is_file() and store.trusts(config, read_config_file(config))
@@ -73,7 +74,7 @@ def init(
     print("\nNext, in that directory: callgate serve --workspace .")
 
 
-def _covers(name: str, written: Iterable[str]) -> bool:
+def _was_written(name: str, written: Iterable[str]) -> bool:
     return any(path.startswith(name) for path in written)
 
 

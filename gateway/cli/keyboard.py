@@ -1,4 +1,4 @@
-"""Single keys from the terminal, taken only while a question is on it."""
+"""Reads single keys from the terminal, changing its mode only while a prompt is shown."""
 
 import os
 import select
@@ -7,6 +7,7 @@ import termios
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+# Indexes into the list that termios.tcgetattr returns.
 _LOCAL_MODES, _CONTROL_CHARACTERS = 3, 6
 _LONGEST_LINE = 4096
 
@@ -16,15 +17,19 @@ class Keyboard:
 
     def __init__(self) -> None:
         self._fd = sys.stdin.fileno()
-        self._usual: list[int | list[bytes | int]] | None = None
+        self._saved_modes: list[int | list[bytes | int]] | None = None
 
     @staticmethod
     def is_present() -> bool:
         return all(stream is not None and stream.isatty() for stream in (sys.stdin, sys.stderr))
 
     @property
-    def is_ours(self) -> bool:
-        """A background job that touched the terminal would be stopped, and a gateway with it."""
+    def in_foreground(self) -> bool:
+        """Whether this process is in the foreground.
+
+        A background job that touches the terminal is suspended, which would stop a gateway that
+        runs in the same process.
+        """
         try:
             return os.tcgetpgrp(self._fd) == os.getpgrp()
         except OSError:
@@ -34,7 +39,7 @@ class Keyboard:
     @contextmanager
     def taken(self) -> Iterator[None]:
         try:
-            self._usual = termios.tcgetattr(self._fd)
+            self._saved_modes = termios.tcgetattr(self._fd)
             yield
         except (termios.error, OSError) as error:
             raise EOFError from error
@@ -42,26 +47,26 @@ class Keyboard:
             self._release()
 
     def _release(self) -> None:
-        """What was typed and not read goes too, so that the shell does not run it."""
-        usual, self._usual = self._usual, None
-        if usual is not None and self.is_ours:
+        """Restores the terminal and discards unread input, so that the shell does not run it."""
+        saved, self._saved_modes = self._saved_modes, None
+        if saved is not None and self.in_foreground:
             with suppress(termios.error):
-                termios.tcsetattr(self._fd, termios.TCSAFLUSH, usual)
+                termios.tcsetattr(self._fd, termios.TCSAFLUSH, saved)
 
     def keys(self, timeout_s: float) -> str | None:
-        """What was typed at once: a key, the sequence for a special one, or a paste."""
+        """One burst of input: a key, an escape sequence or a paste. None on a timeout."""
         return self._read(timeout_s, by_line=False)
 
     def line(self, timeout_s: float) -> str | None:
         return self._read(timeout_s, by_line=True)
 
     def _read(self, timeout_s: float, *, by_line: bool) -> str | None:
-        if self._usual is None or not self.is_ours:
+        if self._saved_modes is None or not self.in_foreground:
             select.select([], [], [], timeout_s)
             return None
-        # Each time, since a shell resets the terminal when the job is suspended.
+        # Set on every read, since a shell resets the terminal when the job is suspended.
         self._set_mode(by_line)
-        if not select.select([self._fd], [], [], timeout_s)[0] or not self.is_ours:
+        if not select.select([self._fd], [], [], timeout_s)[0] or not self.in_foreground:
             return None
         typed = os.read(self._fd, _LONGEST_LINE)
         if not typed and not by_line:

@@ -84,5 +84,5 @@ def main() -> None:
         if "--json" in sys.argv:
             print_json({"error": error.detail})
         say(f"callgate: {error.detail}")
-        # `exec` and `call` leave the low codes to the command.
+        # `exec` and `call` pass on the command's exit code, so their own failures use 125.
         sys.exit(execute.EXIT_NOT_RUN if {"exec", "call"} & set(sys.argv[1:4]) else 1)

@@ -1,4 +1,4 @@
-"""`callgate mcp`: the running gateway, for clients that start their MCP servers as programs."""
+"""`callgate mcp`: a stdio MCP server that forwards calls to the running gateway."""
 
 import asyncio
 from typing import Annotated
@@ -20,7 +20,10 @@ WorkspaceName = Annotated[
     str | None, typer.Option("--workspace", metavar="NAME", help="Run calls in this workspace.")
 ]
 Wait = Annotated[
-    float, typer.Option(metavar="SECONDS", help="How long before a call answers with its id.")
+    float,
+    typer.Option(
+        metavar="SECONDS", help="How long to wait for a result before returning the call's id."
+    ),
 ]
 
 

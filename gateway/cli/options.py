@@ -16,11 +16,11 @@ ConfigFile = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Url = Annotated[
     str | None,
-    typer.Option("--url", envvar="CALLGATE_URL", help="A gateway other than the local one."),
+    typer.Option("--url", envvar="CALLGATE_URL", help="The gateway's URL. Default: the local one."),
 ]
 Token = Annotated[
     str | None,
-    typer.Option("--token", envvar="CALLGATE_TOKEN", help="A token other than the local ones."),
+    typer.Option("--token", envvar="CALLGATE_TOKEN", help="A bearer token. Default: a local one."),
 ]
 WorkspaceDir = Annotated[
     Path | None, typer.Option("--workspace", metavar="DIR", help="The folder that agents work in.")
@@ -31,5 +31,9 @@ SettingsFiles = Annotated[
         "--settings", metavar="FILE", help="Claude Code settings. Later ones rank higher."
     ),
 ]
-PoliciesDir = Annotated[Path | None, typer.Option("--policies", metavar="DIR", help="Your Rego.")]
-ImageName = Annotated[str | None, typer.Option("--image", metavar="NAME", help="For sandboxes.")]
+PoliciesDir = Annotated[
+    Path | None, typer.Option("--policies", metavar="DIR", help="The folder of your Rego policies.")
+]
+ImageName = Annotated[
+    str | None, typer.Option("--image", metavar="NAME", help="The container image for sandboxes.")
+]

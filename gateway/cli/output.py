@@ -1,4 +1,4 @@
-"""Printing. Results go to stdout and everything else to stderr. Untrusted text stays text."""
+"""Terminal output. Results go to stdout, the rest to stderr, and untrusted text is escaped."""
 
 import json
 import sys
@@ -37,7 +37,7 @@ def print_json(value: Any) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]], empty: str) -> None:
-    """The first column is an id or a name, so it is never folded."""
+    """Prints `empty` if there are no rows. The first column, an id or a name, is never wrapped."""
     table = Table(box=None, pad_edge=False, header_style="bold")
     for index, heading in enumerate(headings):
         table.add_column(heading, overflow="fold", no_wrap=index == 0)
@@ -55,7 +55,7 @@ def say(message: str) -> None:
 
 
 def relay(text: str, stream: TextIO | None = None) -> None:
-    """A tool's output: exact in a pipe, and unable to drive a terminal."""
+    """Prints a tool's output: unchanged to a pipe, with control codes escaped to a terminal."""
     stream = stream or sys.stdout
     stream.write(visible(text, keep=PROSE) if stream.isatty() else text)
     stream.flush()

@@ -14,7 +14,7 @@ _PIP_KEYS = ("index-url", "extra-index-url")
 
 
 def configured_hosts(environment: Mapping[str, str], home: Path) -> list[str]:
-    """A project's own `.npmrc` is not read: whoever wrote the project could open a host with it."""
+    """A project's own `.npmrc` is ignored, or its author could add a host to the allowlist."""
     hosts = []
     for url in (*_pip_urls(environment, home), *_npm_urls(environment, home)):
         if url.startswith(("http://", "https://")):

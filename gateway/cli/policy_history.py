@@ -1,4 +1,4 @@
-"""`callgate policy replay` and `suggest`: what past calls say about a policy."""
+"""`callgate policy replay` and `suggest`, which evaluate a policy against past calls."""
 
 import asyncio
 from pathlib import Path
@@ -26,7 +26,9 @@ def replay_calls(
     since: Since = "7d",
     policies: _Policies = None,
     settings: _Settings = None,
-    limit: Annotated[int, typer.Option(min=0, help="Changes to list. All are counted.")] = 1000,
+    limit: Annotated[
+        int, typer.Option(min=0, help="Most changes to list. All are counted.")
+    ] = 1000,
     as_json: AsJson = False,
     config_file: ConfigFile = None,
     state_dir: StateDir = None,
@@ -37,11 +39,15 @@ def replay_calls(
 
     moment = parse_moment("--since", since)
     config = _candidate(config_file, state_dir, policies, settings)
-    moves, changes = asyncio.run(changed_verdicts(config, moment, limit))
-    changed = {f"{was} -> {now}": count for (was, now), count in moves.items() if was != now}
+    transitions, changes = asyncio.run(changed_verdicts(config, moment, limit))
+    changed = {f"{was} -> {now}": count for (was, now), count in transitions.items() if was != now}
     if as_json:
         items = [change.model_dump(mode="json") for change in changes]
-        totals = {"calls": moves.total(), "changed": sum(changed.values()), "changes": changed}
+        totals = {
+            "calls": transitions.total(),
+            "changed": sum(changed.values()),
+            "changes": changed,
+        }
         print_json({"items": items, **totals})
         return
     rows = (
@@ -57,12 +63,14 @@ def replay_calls(
     )
     print_table(("Call", "Was", "Now", "Tool", "Input", "Why"), rows, "No change to list.")
     kinds = "".join(f"; {count} {move}" for move, count in changed.items())
-    say(f"{sum(changed.values())} of {moves.total()} verdicts would change{kinds}.")
+    say(f"{sum(changed.values())} of {transitions.total()} verdicts would change{kinds}.")
 
 
 def suggest_rules(
     since: Since = "30d",
-    least: Annotated[int, typer.Option("--min", min=1, help="Approvals that a rule needs.")] = 2,
+    least: Annotated[
+        int, typer.Option("--min", min=1, help="Suggest a rule only after this many approvals.")
+    ] = 2,
     policies: _Policies = None,
     settings: _Settings = None,
     as_json: AsJson = False,
@@ -96,7 +104,7 @@ def _candidate(
     policies: Path | None,
     settings: list[Path] | None,
 ) -> Config:
-    """What is not named is as the gateway last had it, even if `serve` was told by a flag."""
+    """The config to evaluate. Settings or policies not given are those that `serve` last used."""
     config = load_config(config_file, state_dir=state_dir)
     served = {} if config_file else StateDirectory(config).served_rules()
     named = {"policies": policies, "settings": settings}

@@ -13,9 +13,9 @@ class Preset(StrEnum):
 
 
 SUMMARIES = {
-    Preset.CAUTIOUS: "reading runs unasked; every edit and other command asks",
-    Preset.STANDARD: "edits, tests and local git run unasked; other commands ask",
-    Preset.AUTONOMOUS: "all sandboxed work runs unasked; push and publish ask",
+    Preset.CAUTIOUS: "reads are allowed; edits and other commands need approval",
+    Preset.STANDARD: "edits, tests and local git are allowed; other commands need approval",
+    Preset.AUTONOMOUS: "all sandboxed work is allowed; push and publish need approval",
 }
 
 _LEAVES_THE_SANDBOX = (

@@ -1,4 +1,4 @@
-"""The running gateway, as the commands reach it."""
+"""The CLI's HTTP client for a running gateway."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ class Remote:
     http: httpx.Client
 
     def request(self, method: str, path: str, **options: Any) -> Any:
-        """The reply's JSON, if it has any. A problem is raised with the gateway's own words."""
+        """The reply's JSON, if any. An error reply is raised with the gateway's message."""
         if params := options.get("params"):
             options["params"] = {name: value for name, value in params.items() if value is not None}
         reply = self.http.request(method, path, **options)

@@ -39,7 +39,7 @@ def serve(
     port: Annotated[int | None, typer.Option(help="Default: 8750. 0 takes a free one.")] = None,
     config_file: ConfigFile = None,
     watch: Annotated[
-        bool, typer.Option(help="In a terminal, ask there about calls that need approval.")
+        bool, typer.Option(help="Prompt for approvals here, when running in a terminal.")
     ] = True,
 ) -> None:
     """Run the gateway. Events go to stdout as JSON lines."""
@@ -70,12 +70,12 @@ async def _greet_and_watch(services: "Services", url: str, log: "LogStream") -> 
 
 
 async def _greet(services: "Services", url: str, log: "LogStream") -> None:
-    told: set[str] = set()
+    printed: set[str] = set()
     while True:
         findings = await services.findings()
         for finding in findings:
-            if finding.level != "ok" and finding.message not in told:
-                told.add(finding.message)
+            if finding.level != "ok" and finding.message not in printed:
+                printed.add(finding.message)
                 say(f"{finding.part}: {finding.message}")
         if all(finding.level != "failure" for finding in findings):
             break

@@ -19,7 +19,7 @@ app = typer.Typer(help="Open, inspect and end sessions.", no_args_is_help=True)
 
 SessionId = Annotated[str, typer.Argument(metavar="SESSION")]
 InSession = Annotated[
-    str | None, typer.Option("--session", metavar="ID", help="Default: a session of its own.")
+    str | None, typer.Option("--session", metavar="ID", help="Default: a temporary session.")
 ]
 InWorkspace = Annotated[str | None, typer.Option("--workspace", metavar="NAME")]
 InMode = Annotated[Mode | None, typer.Option("--mode", help="Default: the settings' defaultMode.")]
@@ -30,7 +30,7 @@ ForAgents = Annotated[
 
 
 def role_for(mode: Mode | None) -> Role:
-    """Whoever can read the state directory is the operator, and may choose any mode."""
+    """Choosing a mode uses the admin token. Anyone who can read its file is the operator."""
     return Role.AGENT if mode is None else Role.ADMIN
 
 

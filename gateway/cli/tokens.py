@@ -23,7 +23,7 @@ def create(
     url: Url = None,
     token: Token = None,
 ) -> None:
-    """Make a token and print it, alone and only this once."""
+    """Create a token and print it. It cannot be shown again."""
     with connect(Role.ADMIN, state_dir, url, token) as remote:
         wanted = {"name": name, "role": role, "tenant": tenant}
         created = remote.request("POST", "/v1/tokens", json=wanted)
@@ -57,7 +57,7 @@ def revoke(
     url: Url = None,
     token: Token = None,
 ) -> None:
-    """Revoke one token by its id, or all of a name's. It takes effect at once."""
+    """Revoke one token by its id, or every token with a name. It takes effect at once."""
     with connect(Role.ADMIN, state_dir, url, token) as remote:
         live = [
             item

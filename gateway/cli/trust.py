@@ -1,4 +1,4 @@
-"""`callgate trust`, and the configs of workspaces that a start leaves unused."""
+"""`callgate trust`, and the startup check for workspace configs that are not being used."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,8 +13,8 @@ from gateway.core.values import JsonObject
 from gateway.server.config import CONFIG_NAME, Config, parse_config_file, read_config_file
 from gateway.store.trust import TrustStore
 
-# A workspace's restrictions in these hold with no config.
-_FOUND = (
+# The restrictions in these workspace files apply even when no config names them.
+_ALWAYS_LOADED = (
     WORKSPACE_SETTINGS,
     WORKSPACE_POLICIES,
     ".claude/settings.json",
@@ -38,13 +38,21 @@ def trust(
 
 
 def unused_configs(config: Config, *, named: bool) -> Iterator[str]:
-    """Yields warnings. Raises ConfigError for a lost restriction, unless `--config` chose so."""
+    """Finds restrictions that are lost because a bound workspace's own config is not in use.
+
+    Raises ConfigError for one, unless the operator `named` another config with `--config`. In that
+    case it yields a warning.
+    """
     for workspace in config.bound_workspaces().values():
         file = workspace.path / CONFIG_NAME
         if not file.is_file() or file.resolve() == config.file.resolve():
             continue
         try:
-            lost = list(_lost(parse_config_file(file, read_config_file(file)), file.parent, config))
+            lost = list(
+                _lost_restrictions(
+                    parse_config_file(file, read_config_file(file)), file.parent, config
+                )
+            )
         except (ConfigError, ValueError, RuntimeError):
             lost = ["whatever it holds, since it cannot be read"]
         if not lost:
@@ -58,13 +66,13 @@ def unused_configs(config: Config, *, named: bool) -> Iterator[str]:
         yield problem
 
 
-def _lost(document: JsonObject, folder: Path, config: Config) -> Iterator[str]:
+def _lost_restrictions(document: JsonObject, folder: Path, config: Config) -> Iterator[str]:
     hooks, settings = document.get("hooks"), document.get("settings")
     for event in ("PreToolUse", "PermissionRequest") if isinstance(hooks, dict) else ():
         if document["hooks"].get(event) not in (None, [], list(getattr(config.hooks, event))):
             yield f"hooks.{event}"
     in_force = [*config.settings, *filter(None, [config.policies])]
-    held = {path.resolve() for path in (*in_force, *(folder / name for name in _FOUND))}
+    loaded = {path.resolve() for path in (*in_force, *(folder / name for name in _ALWAYS_LOADED))}
     for name in (*(settings if isinstance(settings, list) else ()), document.get("policies")):
-        if isinstance(name, str) and (folder / Path(name).expanduser()).resolve() not in held:
+        if isinstance(name, str) and (folder / Path(name).expanduser()).resolve() not in loaded:
             yield name

@@ -1,4 +1,4 @@
-"""Asks the person at the terminal about each pending approval, one key an answer."""
+"""Prompts in the terminal for each pending approval, which is answered with one key."""
 
 import sys
 import threading
@@ -21,7 +21,8 @@ from gateway.core.text import visible
 if TYPE_CHECKING:
     from gateway.audit.telemetry.logs import LogStream
 
-# Keys count only after this long with none. It outlasts the delay before a held key repeats.
+# Keys are ignored until there has been none for this long. It is longer than the keyboard's repeat
+# delay, so a key that is held down cannot answer the next prompt.
 _QUIET_S = 0.7
 _KEY_WAIT_S = 0.1
 _RECHECK_S = 0.5
@@ -30,63 +31,66 @@ _RETRY_S = 2
 _WITH_REASON, _LATER = "r", "l"
 
 
-class _Overtaken(Exception):
-    """The question is no longer this terminal's to answer."""
+class PromptAborted(Exception):
+    """The prompt cannot go on: the approval was settled, or the watcher stopped or lost the tty."""
 
 
 class Watcher:
-    """It blocks, on the terminal too, so a gateway gives it a thread."""
+    """Blocks on HTTP and on the terminal, so a gateway runs it in a thread."""
 
     def __init__(
-        self, remote: Remote, alone: Callable[[], AbstractContextManager[None]] = nullcontext
+        self, remote: Remote, pause_output: Callable[[], AbstractContextManager[None]] = nullcontext
     ) -> None:
         self._remote = remote
-        # Keeps other output off the terminal while a question is on it.
-        self._alone = alone
+        # Keeps other output off the terminal while a prompt is shown.
+        self._pause_output = pause_output
         self._keyboard = Keyboard()
         self._stopping = threading.Event()
         self._recheck_at = 0.0
 
     def run(self) -> None:
-        """Until it is stopped or the terminal goes. It outlasts a restart of the gateway."""
-        put_off: str | None = None
-        trouble: str | None = None
+        """Runs until stopped or the terminal closes. It survives a restart of the gateway."""
+        postponed: str | None = None
+        last_error: str | None = None
         with suppress(EOFError):
             while not self._stopping.is_set():
                 try:
-                    put_off, trouble = self._take_turn(put_off), None
+                    postponed, last_error = self._prompt_next(postponed), None
                 except (CallgateError, httpx.TransportError) as error:
-                    if not self._stopping.wait(_RETRY_S) and str(error) != trouble:
-                        trouble = str(error)
-                        say(f"\nCannot get approvals, and will keep trying: {trouble}")
+                    if not self._stopping.wait(_RETRY_S) and str(error) != last_error:
+                        last_error = str(error)
+                        say(f"\nCannot get approvals, and will keep trying: {last_error}")
 
     def stop(self) -> None:
         self._stopping.set()
 
-    def _take_turn(self, put_off: str | None) -> str | None:
-        """Gives the id of an approval that was left for later, so that the next one comes first."""
-        wanted = {"after": put_off, "limit": 1, "wait": 0 if put_off else _IDLE_WAIT_S}
+    def _prompt_next(self, postponed: str | None) -> str | None:
+        """Prompts for the first approval after `postponed`.
+
+        Returns the id of the approval last left for later, or None to start from the oldest again.
+        """
+        wanted = {"after": postponed, "limit": 1, "wait": 0 if postponed else _IDLE_WAIT_S}
         page = self._remote.request("GET", "/v1/approvals", params=wanted)
-        if not page["items"] or not self._keyboard.is_ours:
-            self._stopping.wait(_KEY_WAIT_S if self._keyboard.is_ours else _RETRY_S)
+        if not page["items"] or not self._keyboard.in_foreground:
+            self._stopping.wait(_KEY_WAIT_S if self._keyboard.in_foreground else _RETRY_S)
             return None
         approval = Approval.model_validate(page["items"][0])
-        with self._alone(), self._keyboard.taken():
+        with self._pause_output(), self._keyboard.taken():
             try:
-                answer = self._ask(approval, more=bool(put_off or page["next"]))
-            except _Overtaken as overtaken:
-                say(f"\n{overtaken}")
+                answer = self._ask(approval, more=bool(postponed or page["next"]))
+            except PromptAborted as aborted:
+                say(f"\n{aborted}")
                 return None
             if answer is None:
                 say("Left for later.")
                 return approval.id
             self._send(approval, answer)
-        return put_off
+        return postponed
 
     def _ask(self, approval: Approval, *, more: bool) -> Answer | None:
         err.print()
         err.print(describe(approval, err.width))
-        self._let_typing_end(approval)
+        self._discard_typeahead(approval)
         choices = _choices(approval)
         err.print(_menu(choices, more), end="")
         while (key := self._next(approval, self._keyboard.keys)) not in choices:
@@ -96,8 +100,8 @@ class Watcher:
                 return Answer(verdict="deny", reason=self._reason(approval) or None)
         return choices[key][1]
 
-    def _let_typing_end(self, approval: Approval) -> None:
-        """Whatever was typed ahead, or meant for the last question, answers nothing."""
+    def _discard_typeahead(self, approval: Approval) -> None:
+        """Discards keys that were typed ahead or meant for the previous prompt."""
         while self._keyboard.keys(_QUIET_S) is not None:
             self._require_still_open(approval)
 
@@ -112,15 +116,17 @@ class Watcher:
                 return typed
 
     def _require_still_open(self, approval: Approval) -> None:
-        if self._stopping.is_set() or not self._keyboard.is_ours:
-            raise _Overtaken("It still waits for an answer.")
+        if self._stopping.is_set() or not self._keyboard.in_foreground:
+            raise PromptAborted("It still waits for an answer.")
         if time.monotonic() < self._recheck_at:
             return
-        today = Approval.model_validate(self._remote.request("GET", f"/v1/approvals/{approval.id}"))
+        current = Approval.model_validate(
+            self._remote.request("GET", f"/v1/approvals/{approval.id}")
+        )
         self._recheck_at = time.monotonic() + _RECHECK_S
-        if today.status is not ApprovalStatus.PENDING:
-            by = f" by {today.decided_by}" if today.decided_by else ""
-            raise _Overtaken(f"{today.status.title()}{by} meanwhile.")
+        if current.status is not ApprovalStatus.PENDING:
+            by = f" by {current.decided_by}" if current.decided_by else ""
+            raise PromptAborted(f"{current.status.title()}{by} meanwhile.")
 
     def _send(self, approval: Approval, answer: Answer) -> None:
         try:
@@ -136,7 +142,7 @@ class Watcher:
 
 @contextmanager
 def watching_own_gateway(url: str, token: str, log: "LogStream") -> Iterator[None]:
-    """The thread is no daemon: the process waits for it to put the terminal back in order."""
+    """Runs a watcher in a non-daemon thread, so that it can restore the terminal before exit."""
     headers = {"Authorization": f"Bearer {token}"}
     http = httpx.Client(base_url=url, headers=headers, timeout=_IDLE_WAIT_S * 2, trust_env=False)
     watcher = Watcher(Remote(http), log.paused if sys.stdout.isatty() else nullcontext)
@@ -153,7 +159,7 @@ def watching_own_gateway(url: str, token: str, log: "LogStream") -> Iterator[Non
 
 
 def _choices(approval: Approval) -> dict[str, tuple[str, Answer]]:
-    """Each key, what it is said to do, and the answer that it sends."""
+    """Maps each key to its label and the answer that it sends."""
     choices = {
         "y": ("allow once", Answer(verdict="allow")),
         "n": ("refuse", Answer(verdict="deny")),

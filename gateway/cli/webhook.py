@@ -13,7 +13,9 @@ from gateway.core.values import JsonObject
 from gateway.server.config import Config, load_config
 from gateway.server.state_dir import StateDirectory
 
-app = typer.Typer(help="The receiver that is told when a person is needed.", no_args_is_help=True)
+app = typer.Typer(
+    help="The webhook that is called when a call needs a person.", no_args_is_help=True
+)
 
 
 @app.command("test")
@@ -24,7 +26,7 @@ def send_sample(
     url: Url = None,
     token: Token = None,
 ) -> None:
-    """Send a signed sample: from the running gateway or, with none, from here."""
+    """Send a signed sample, from the running gateway or, if there is none, from this command."""
     config = load_config(config_file, state_dir=state_dir)
     if url is None and StateDirectory(config).address() is None:
         receipt = asyncio.run(_send_from_here(config))

@@ -23,7 +23,9 @@ app = typer.Typer(help="Workspaces that Callgate keeps, and their files.", no_ar
 
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 Tenant = Annotated[str | None, typer.Option("--tenant", metavar="NAME")]
-Place = Annotated[str, typer.Option("--path", metavar="PATH", help="A place in the workspace.")]
+WorkspacePath = Annotated[
+    str, typer.Option("--path", metavar="PATH", help="A path in the workspace.")
+]
 _SHOWN = 20
 
 
@@ -31,7 +33,7 @@ _SHOWN = 20
 def push(
     name: Name,
     folder: Annotated[Path, typer.Argument(exists=True, file_okay=False)],
-    path: Place = ".",
+    path: WorkspacePath = ".",
     exclude: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="A name or a path to leave out.")
     ] = None,
@@ -48,7 +50,7 @@ def push(
         connect(Role.ADMIN, state_dir, url, token) as remote,
         session_for(remote, None, name, mode, agents) as session_id,
     ):
-        _require_meant_owner(remote, name, session_id, named=bool(agents))
+        _require_intended_owner(remote, name, session_id, named=bool(agents))
         reply = remote.request(
             "PUT",
             f"/v1/sessions/{session_id}/files",
@@ -61,12 +63,12 @@ def push(
     _report("Pushed", Transferred.model_validate(reply), as_json)
 
 
-def _require_meant_owner(remote: Remote, name: str, session_id: str, *, named: bool) -> None:
-    """Any agent can take a free name, and would then get the files."""
+def _require_intended_owner(remote: Remote, name: str, session_id: str, *, named: bool) -> None:
+    """Any agent can claim an unused workspace name, and would then receive the pushed files."""
     session = remote.request("GET", f"/v1/sessions/{session_id}")
     for item in remote.items("/v1/workspaces", tenant=session["tenant"], limit=1000):
-        owners, meant = set(item["agents"]), set(session["agents"])
-        if item["name"] == name and (owners or named) and not (meant and meant <= owners):
+        owners, intended = set(item["agents"]), set(session["agents"])
+        if item["name"] == name and (owners or named) and not (intended and intended <= owners):
             raise Conflict(
                 f"The workspace {name} belongs to {', '.join(sorted(owners)) or 'no agent'}. "
                 "Name its owner with --agent, or choose another name."
@@ -77,7 +79,7 @@ def _require_meant_owner(remote: Remote, name: str, session_id: str, *, named: b
 def pull(
     name: Name,
     folder: Annotated[Path, typer.Argument(file_okay=False)],
-    path: Place = ".",
+    path: WorkspacePath = ".",
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace files that are already there.")
     ] = False,
@@ -96,7 +98,7 @@ def pull(
     """Copy a workspace's files into a folder, which is made if it is new."""
     with tempfile.TemporaryFile() as archive:
         with connect(Role.ADMIN, state_dir, url, token) as remote:
-            # Opening a session would make a workspace of a mistyped name.
+            # Check first, since opening a session would create a workspace with a mistyped name.
             if all(item["name"] != name for item in remote.items("/v1/workspaces", limit=1000)):
                 raise NotFound(f"There is no kept workspace {name}.")
             with session_for(remote, None, name, None) as session_id:

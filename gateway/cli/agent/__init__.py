@@ -1,1 +1,4 @@
-"""`callgate agent`, on Microsoft Agent Framework. All but `command` need the extra `agent`."""
+"""`callgate agent`, built on Microsoft Agent Framework.
+
+It needs the `agent` extra, but `command` can be imported without it.
+"""

@@ -1,4 +1,4 @@
-"""What the model is told about where it works: the gateway's context, and its own memory."""
+"""Adds the session's context and the agent's memory file to the model's instructions."""
 
 import re
 from collections.abc import Awaitable, Callable
@@ -21,7 +21,7 @@ with Write and Edit."""
 
 
 async def read_memory(session: AsyncSession) -> str:
-    """Empty if there is none, or if reading it is denied or would trouble a person."""
+    """The memory file's text. Empty if it is missing, or reading it is denied or needs approval."""
     read = {"file_path": MEMORY_FILE, "limit": _MEMORY_LINES}
     if (await session.check("Read", read)).verdict != "allow":
         return ""
@@ -32,7 +32,11 @@ async def read_memory(session: AsyncSession) -> str:
 
 
 class Briefing(ChatMiddleware):
-    """It changes only with the mode or a new request, so that a server's prompt cache holds."""
+    """Appends the context and memory to the instructions of each model request.
+
+    The text is refreshed only for a new user request or a change of mode, so that the model
+    server's prompt cache stays valid.
+    """
 
     def __init__(self, session: AsyncSession) -> None:
         self._session = session
@@ -47,10 +51,8 @@ class Briefing(ChatMiddleware):
         if mode is not self._mode:
             memory = await read_memory(self._session)
             text = (await self._session.context()).text
-            self._mode, self._text = (
-                mode,
-                f"{text}\n\n# {MEMORY_FILE}\n{memory}" if memory else text,
-            )
+            self._mode = mode
+            self._text = f"{text}\n\n# {MEMORY_FILE}\n{memory}" if memory else text
         options = dict(context.options or {})
         context.options = {**options, "instructions": f"{options['instructions']}\n\n{self._text}"}
         await call_next()

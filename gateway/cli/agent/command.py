@@ -1,4 +1,4 @@
-"""`callgate agent`. It loads the extra only when it runs."""
+"""`callgate agent`. The optional dependencies are imported only when the command runs."""
 
 import os
 import warnings
@@ -24,7 +24,7 @@ _EXTRA = ("agent_framework", "agent_framework_openai")
 
 def agent(
     task: Annotated[
-        str | None, typer.Argument(help="What to do, or a slash command. With none, it prompts.")
+        str | None, typer.Argument(help="A task or a slash command. Omit it to get a prompt.")
     ] = None,
     model: Annotated[str | None, typer.Option(envvar="OPENAI_MODEL", metavar="NAME")] = None,
     base_url: Annotated[
@@ -32,24 +32,30 @@ def agent(
         typer.Option(envvar="OPENAI_BASE_URL", metavar="URL", help="An OpenAI-compatible API."),
     ] = None,
     context_window: Annotated[
-        int | None, typer.Option(metavar="TOKENS", min=1000, help="The model's. Default: 128000.")
+        int | None,
+        typer.Option(
+            metavar="TOKENS", min=1000, help="The model's context window. Default: 128000."
+        ),
     ] = None,
-    plan: Annotated[bool, typer.Option("--plan", help="Change nothing before a plan.")] = False,
+    plan: Annotated[bool, typer.Option("--plan", help="Start in read-only plan mode.")] = False,
     mode: InMode = None,
     workspace: InWorkspace = None,
     profile: Annotated[str | None, typer.Option(metavar="NAME")] = None,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Go on with the last run from this folder.")
+        bool, typer.Option("--resume", help="Resume the last run started in this folder.")
     ] = False,
     run_id: Annotated[
-        str | None, typer.Option("--run", metavar="ID", help="Go on with this run.")
+        str | None, typer.Option("--run", metavar="ID", help="Resume this run.")
     ] = None,
     state_dir: StateDir = None,
     url: Url = None,
     token: Token = None,
     approver_token: Annotated[
         str | None,
-        typer.Option(envvar="CALLGATE_APPROVER_TOKEN", help="To answer a remote gateway here."),
+        typer.Option(
+            envvar="CALLGATE_APPROVER_TOKEN",
+            help="Lets you answer a remote gateway's approvals here.",
+        ),
     ] = None,
 ) -> None:
     """Have a model do a task, with every tool call going through the gateway.
@@ -65,7 +71,7 @@ def agent(
         raise CallgateError("A run keeps its workspace and profile; leave them out.")
     with ExitStack() as stack:
         run = Run(started_in=str(Path.cwd()), workspace=workspace, profile=profile)
-        stack.enter_context(runs.held(run_id or run.id))
+        stack.enter_context(runs.locked(run_id or run.id))
         run = runs.load(run_id) if run_id else run
         run.model, run.base_url = model or run.model, base_url or run.base_url
         run.context_window = context_window or run.context_window

@@ -1,4 +1,4 @@
-"""One run of the agent: the requests that it puts to the model."""
+"""One run of the agent: sends the user's requests to the model and streams its replies."""
 
 from agent_framework import (
     BackgroundAgentsProvider,
@@ -35,10 +35,10 @@ class Conversation:
         self._agent = build_agent(model, session, history, self._briefing, screen)
 
     async def work(self, request: str | None, *notes: str) -> None:
-        """Carries out the request, or with none, what an earlier process left unfinished."""
+        """Carries out the request. With None, resumes what an earlier process left unfinished."""
         history = self.history
         history.run.working = history.run.has_request = True
-        # Whoever comes back with a new request may no longer want what was about to be done.
+        # A user who resumes with a new request may no longer want the unsent calls to run.
         await self._pending_calls.answer_saved_calls(send=request is None)
         notes += await self._pending_calls.background_work()
         if request is None and history.messages and history.messages[-1].role == "assistant":
@@ -70,6 +70,6 @@ class Conversation:
                 await provider.release_session(self.history.conversation)
 
     async def note_mode(self) -> None:
-        """A later session for this run starts in plan mode only if this one ends in it."""
+        """Saves whether the session is in plan mode, so that a resumed run starts the same way."""
         self.history.run.planning = (await self.session.describe()).mode is Mode.PLAN
         await self.history.save()

@@ -1,4 +1,4 @@
-"""The framework's harness, with all that it would do on the host or the web switched off."""
+"""Builds the framework's agent, with its features that use the host or the web turned off."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
@@ -27,25 +27,25 @@ MAX_STEPS = 200
 MAX_ROUNDS = 10
 _WORKER = "worker"
 _CALL_ID = "function_call_occurrence_id"
-_ON_THE_HOST_OR_THE_WEB: dict[str, Any] = {"disable_file_memory": True, "disable_web_search": True}
+_NO_HOST_OR_WEB_ACCESS: dict[str, Any] = {"disable_file_memory": True, "disable_web_search": True}
 # The framework's modes and approvals are advice to the model. The gateway's are enforced.
 _LEFT_TO_THE_GATEWAY: dict[str, Any] = {"disable_mode": True, "disable_tool_auto_approval": True}
 
 
 class Screen(Protocol):
     async def text(self, piece: str) -> None:
-        """The model's words, as they come."""
+        """Shows a piece of the model's streamed reply."""
 
     async def call(self, tool: str, tool_input: JsonObject, background: bool) -> None: ...
 
     async def result(self, text: str) -> None: ...
 
     async def ask(self, call: Call) -> None:
-        """The call waits for approval."""
+        """Called when a call starts to wait for approval."""
 
 
 class _SavedTools(GatewayTools):
-    """A call's key is the random id that the framework gave it, which is saved with it."""
+    """Uses the framework's random call id, saved with the call, as the idempotency key."""
 
     def __init__(self, session: AsyncSession, history: SavedHistory) -> None:
         super().__init__(session)
@@ -59,7 +59,11 @@ class _SavedTools(GatewayTools):
 
 
 class _SaveKey(FunctionMiddleware):
-    """A background agent dies with its process. Its calls' keys are saved, to tell what it did."""
+    """Saves the idempotency key of each call that a background agent makes.
+
+    Background agents do not survive the process, so a resumed run uses the keys to find out what
+    they did.
+    """
 
     def __init__(self, history: SavedHistory) -> None:
         self._history = history
@@ -72,7 +76,7 @@ class _SaveKey(FunctionMiddleware):
         await call_next()
 
 
-class _Shown(FunctionMiddleware):
+class _ShowCalls(FunctionMiddleware):
     def __init__(self, screen: Screen, *, background: bool) -> None:
         self._screen = screen
         self._background = background
@@ -100,7 +104,7 @@ def build_agent(
         function_invocation_configuration={
             "max_iterations": MAX_STEPS,
             "include_detailed_errors": True,
-            # A model that edits and then tests in one turn means them in that order.
+            # A model that edits and then tests in one turn expects them to run in that order.
             "allow_concurrent_invocation": False,
         },
     )
@@ -113,7 +117,7 @@ def build_agent(
         "harness_instructions": INSTRUCTIONS,
         "before_compaction_strategy": compaction,
         "after_compaction_strategy": compaction,
-        **_ON_THE_HOST_OR_THE_WEB,
+        **_NO_HOST_OR_WEB_ACCESS,
         **_LEFT_TO_THE_GATEWAY,
     }
     worker = create_harness_agent(
@@ -123,14 +127,14 @@ def build_agent(
         disable_todo=True,
         history_provider=History(),
         context_providers=[_SavedTools(session, history)],
-        middleware=[briefing, _SaveKey(history), _Shown(screen, background=True)],
+        middleware=[briefing, _SaveKey(history), _ShowCalls(screen, background=True)],
         **shared,
     )
 
     async def has_work_left(**loop: Any) -> bool:
         if background_tasks_running()(**loop):
             return True
-        # In plan mode the todos wait for a person, and urging the model on would not help.
+        # In plan mode the todos wait for the plan's approval, so prompting again would not help.
         planning = (await session.describe()).mode is Mode.PLAN
         return not planning and await todos_remaining_message(**loop) is not None
 
@@ -141,7 +145,7 @@ def build_agent(
         client,
         history_provider=history,
         context_providers=[_SavedTools(session, history)],
-        middleware=[briefing, _Shown(screen, background=False)],
+        middleware=[briefing, _ShowCalls(screen, background=False)],
         background_agents=[worker],
         loop_should_continue=has_work_left,
         loop_next_message=what_is_left,

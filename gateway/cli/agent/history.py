@@ -17,12 +17,12 @@ class History(InMemoryHistoryProvider):
     async def save_messages(
         self, session_id: str | None, messages: Sequence[Message], **options: Any
     ) -> None:
-        # A server may repeat a reply's id, and compaction takes turns that share one for one turn.
+        # Some servers reuse a reply's id, and compaction would merge the turns that share it.
         for message in messages:
             if message.role == "assistant":
                 message.message_id = new_id("msg")
             for content in message.contents:
-                # Some give a call no id, and its result must name one.
+                # Some servers give a call no id, but its result has to refer to one.
                 if content.type == "function_call":
                     content.call_id = content.call_id or content.id
         await super().save_messages(session_id, messages, **options)

@@ -1,4 +1,4 @@
-"""A run on disk: what it was started with, and the framework's state of its conversation."""
+"""Saved agent runs: each one's options, and the framework's state of its conversation."""
 
 import fcntl
 import os
@@ -18,7 +18,7 @@ _ID = re.compile(r"run_[0-9a-f]+")
 
 
 class Run(BaseModel):
-    """Stored, so only add fields. It holds no token and no API key."""
+    """Saved to disk, so fields may be added but not renamed. It holds no token or API key."""
 
     id: str = Field(default_factory=lambda: new_id("run"))
     started_in: str
@@ -31,22 +31,22 @@ class Run(BaseModel):
     planning: bool = False
     session_id: str | None = None
     has_request: bool = False
-    # A request has been taken, and the model has not finished with it.
+    # True while the model has not finished the current request.
     working: bool = False
-    # Of the calls that background agents made for that request.
+    # Idempotency keys of the calls that background agents made for that request.
     background_keys: list[str] = []
     conversation: JsonObject | None = None
 
 
 class Runs:
-    """A conversation holds code and output, so only its owner may read the folder."""
+    """The folder of saved runs. Only its owner may read it, since runs contain code and output."""
 
     def __init__(self, state_dir: Path) -> None:
         self._folder = state_dir / "agent"
         self._saving = threading.Lock()
 
     def latest_in(self, directory: Path) -> str:
-        """One that only answered a slash command must not hide the run before it."""
+        """The id of the latest run started there, skipping runs that only ran a slash command."""
         for file in sorted(self._folder.glob("run_*.json"), key=os.path.getmtime, reverse=True):
             with suppress(ConfigError):
                 run = self.load(file.stem)
@@ -64,8 +64,8 @@ class Runs:
             raise ConfigError(f"{file} is damaged or unreadable, so it cannot resume.") from None
 
     @contextmanager
-    def held(self, run_id: str) -> Iterator[None]:
-        """Two processes on one run would each send the model's next calls, under their own keys."""
+    def locked(self, run_id: str) -> Iterator[None]:
+        """Locks the run. Two processes would each send its next calls, with different keys."""
         try:
             self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._folder.mkdir(mode=0o700, exist_ok=True)
@@ -80,7 +80,7 @@ class Runs:
             yield
 
     def save(self, run: Run) -> None:
-        """Whole and on disk when it returns, since the keys of calls about to be sent are in it."""
+        """Writes atomically and syncs, since the run holds the keys of calls about to be sent."""
         with self._saving:
             self._write(run)
 

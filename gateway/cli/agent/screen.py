@@ -1,4 +1,4 @@
-"""The terminal of `callgate agent`: the model's words on stdout, and its work on stderr."""
+"""Terminal output of `callgate agent`: the model's text on stdout, tool activity on stderr."""
 
 import asyncio
 from contextlib import suppress
@@ -9,7 +9,7 @@ from rich.text import Text
 from gateway.cli.keyboard import Keyboard
 from gateway.cli.output import err, relay, say, summary
 from gateway.cli.remote import Remote
-from gateway.cli.watch import Watcher, _Overtaken
+from gateway.cli.watch import PromptAborted, Watcher
 from gateway.core.api_models import Approval, ApprovalStatus
 from gateway.core.calls import Call
 from gateway.core.errors import CallgateError
@@ -19,34 +19,34 @@ from gateway.core.values import JsonObject
 _RESULT_LINES = 4
 
 
-class _Asker(Watcher):
+class _SinglePrompt(Watcher):
     def ask_about(self, approval_id: str) -> bool:
-        """False if it is still unanswered."""
+        """Prompts for one approval. Returns False if it is still pending afterwards."""
         path = f"/v1/approvals/{approval_id}"
         approval = Approval.model_validate(self._remote.request("GET", path))
         with self._keyboard.taken():
             try:
                 if answer := self._ask(approval, more=False):
                     self._send(approval, answer)
-            except _Overtaken as overtaken:
-                say(f"\n{overtaken}")
+            except PromptAborted as aborted:
+                say(f"\n{aborted}")
         return bool(self._remote.request("GET", path)["status"] != ApprovalStatus.PENDING)
 
 
 class Terminal:
     def __init__(self, approver: Remote | None) -> None:
         self._approver = approver if Keyboard.is_present() else None
-        # Nothing is printed over a question, and background agents' questions take turns.
-        self._turn = asyncio.Lock()
+        # Keeps other output, and background agents' prompts, off the screen during a prompt.
+        self._output_lock = asyncio.Lock()
         self._mid_line = False
 
     async def text(self, piece: str) -> None:
-        async with self._turn:
+        async with self._output_lock:
             relay(piece)
             self._mid_line = not piece.endswith("\n")
 
     async def call(self, tool: str, tool_input: JsonObject, background: bool) -> None:
-        async with self._turn:
+        async with self._output_lock:
             self.end_line()
             who = "(background) " if background else ""
             err.print(Text(visible(f"> {who}{tool} {summary(tool_input)}"), "cyan"))
@@ -55,17 +55,17 @@ class Terminal:
         lines = text.strip().split("\n")
         hidden = len(lines) - _RESULT_LINES
         shown = [*lines[:_RESULT_LINES], *([f"({hidden} more lines)"] if hidden > 0 else [])]
-        async with self._turn:
+        async with self._output_lock:
             for line in shown:
                 err.print(Text(f"  {shorten(visible(line.expandtabs(4)), 200)}", "dim"))
 
     async def ask(self, call: Call) -> None:
-        """If it is not answered here, the call goes on waiting for an answer from elsewhere."""
+        """Prompts for approval if possible. An unanswered call can still be answered elsewhere."""
         assert call.approval_id is not None and call.decision is not None
-        async with self._turn:
+        async with self._output_lock:
             self.end_line()
             if self._approver is not None:
-                watcher = _Asker(self._approver)
+                watcher = _SinglePrompt(self._approver)
                 try:
                     with suppress(CallgateError, httpx.TransportError, EOFError):
                         if await asyncio.to_thread(watcher.ask_about, call.approval_id):

@@ -44,15 +44,15 @@ class AgentShell:
         self._notes: list[str] = []
 
     def run(self, task: str | None, modes: Sequence[Mode]) -> int:
-        """The exit code. The event loop rests at the prompt, so that Ctrl-C there is simple."""
+        """Returns the exit code. The event loop is stopped at the prompt, to keep Ctrl-C simple."""
         with asyncio.Runner() as loop:
             try:
                 conversation = loop.run(self._open(modes))
                 if task is not None or self._run.working:
-                    return loop.run(self._take(conversation, task))
+                    return loop.run(self._handle_line(conversation, task))
                 while (line := _prompt()) is not None:
                     try:
-                        loop.run(self._take(conversation, line))
+                        loop.run(self._handle_line(conversation, line))
                     except InvalidInput as mistake:
                         say(mistake.detail)
                 return 0
@@ -65,26 +65,29 @@ class AgentShell:
                     say(f"To go on: callgate agent --run {self._run.id}")
 
     async def _open(self, modes: Sequence[Mode]) -> Conversation:
-        run, keep = self._run, self._resources.enter_async_context
-        gate = await keep(_client_for(self._gateway))
+        run, enter = self._run, self._resources.enter_async_context
+        gate = await enter(_client_for(self._gateway))
         session = await self._session(gate, modes)
         key = os.environ.get("OPENAI_API_KEY", "").strip() or "none"
-        model = await keep(AsyncOpenAI(base_url=run.base_url, api_key=key))
+        model = await enter(AsyncOpenAI(base_url=run.base_url, api_key=key))
         conversation = Conversation(gate, session, model, self._history, self._terminal)
         await conversation.note_mode()
 
-        async def wind_up(kind: object, error: BaseException | None, trace: object) -> None:
+        async def shut_down(kind: object, error: BaseException | None, trace: object) -> None:
             await conversation.stop_background_agents()
             if not _lost_the_gateway(error):
                 with suppress(CallgateError):
                     await conversation.note_mode()
 
-        self._resources.push_async_exit(wind_up)
+        self._resources.push_async_exit(shut_down)
         say(f"{run.id} in workspace {session.workspace}, {(await session.describe()).mode} mode")
         return conversation
 
     async def _session(self, gate: AsyncCallgate, modes: Sequence[Mode]) -> AsyncSession:
-        """The run's own if a crash left it open, with its shell state and its running calls."""
+        """Opens a session, or reattaches to the one that a crash left open.
+
+        Reattaching keeps the shell state and the running calls.
+        """
         run, session = self._run, None
         if run.session_id is not None:
             with suppress(NotFound):
@@ -108,7 +111,10 @@ class AgentShell:
         return session
 
     async def _set_mode(self, session: AsyncSession, mode: Mode) -> None:
-        """Only an approver may widen it. The model's calls go out under the agent's token."""
+        """Uses the approver's token if there is one, since only an approver may loosen the mode.
+
+        The model's calls are always sent with the agent's token.
+        """
         if self._approver is None or mode is Mode.PLAN:
             await session.set_mode(mode)
         else:
@@ -117,7 +123,7 @@ class AgentShell:
         if mode is not Mode.PLAN:
             self._run.mode = mode
 
-    async def _take(self, conversation: Conversation, line: str | None) -> int:
+    async def _handle_line(self, conversation: Conversation, line: str | None) -> int:
         request = None
         if line is not None:
             if not line.strip():
@@ -137,7 +143,7 @@ class AgentShell:
 
 
 def _lost_the_gateway(error: BaseException | None) -> bool:
-    """Then the session is left open, for the resumed run to find what it was doing."""
+    """If so, the session is left open, so that the resumed run can find its calls."""
     return isinstance(error, OutcomeUnknown | Unavailable)
 
 

@@ -10,9 +10,9 @@ from gateway.cli.agent.briefing import MEMORY_FILE, read_memory
 from gateway.cli.agent.conversation import Conversation
 from gateway.client import InvalidInput, Mode
 
-# A path such as /etc/hosts may start a request.
+# Must not match a request that starts with a path, such as /etc/hosts.
 _COMMAND = re.compile(r"(/[a-z]+)(?:\s+(.*))?", re.S)
-_CHARACTERS_A_TOKEN = 4
+_CHARACTERS_PER_TOKEN = 4
 
 
 async def _plan(conversation: Conversation) -> str:
@@ -43,7 +43,7 @@ async def _context(conversation: Conversation) -> str:
         "tool schemas": len(json.dumps(await session.tools("openai"))),
         "history": _history_size(conversation),
     }
-    tokens = sum(sizes.values()) // _CHARACTERS_A_TOKEN
+    tokens = sum(sizes.values()) // _CHARACTERS_PER_TOKEN
     window = conversation.history.run.context_window
     rows = (f"{name:<14}{size:>9,} characters" for name, size in sizes.items())
     return "\n".join((*rows, f"About {tokens:,} of {window:,} tokens, in {context.mode} mode."))
@@ -66,7 +66,10 @@ _COMMANDS: dict[str, Callable[[Conversation], Awaitable[str]]] = {
 
 
 async def run_command(conversation: Conversation, line: str) -> tuple[str | None, str | None]:
-    """What to show, and what is left for the model: the line itself, if it is no command."""
+    """Returns the text to show and the request for the model, either of which may be None.
+
+    A line that is not a slash command is returned whole as the request.
+    """
     match = _COMMAND.fullmatch(line)
     if match is None:
         return None, line
