@@ -25,25 +25,25 @@ from standardwebhooks import Webhook, WebhookVerificationError
 Json = dict[str, Any]
 log = logging.getLogger("slack_relay")
 MAX_BODY_BYTES = 256 * 1024
-MAX_CLOCK_GAP_S = 300
+MAX_CLOCK_SKEW_S = 300
 MAX_REMEMBERED = 10_000
-THIS_MACHINE = ("localhost", "127.0.0.1", "[::1]")
+LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "[::1]")
 
 
 class Settings(BaseSettings):
-    """Each is read from the variable of the same name in capitals."""
+    """Each field is read from the environment variable of the same name in upper case."""
 
     callgate_url: str
     # From `callgate token create slack --role approver`.
     callgate_token: SecretStr
-    # The token's tenant. The webhook tells of every tenant's calls.
+    # The token's tenant. The webhook reports every tenant's calls, and the others are ignored.
     callgate_tenant: str = "default"
     callgate_approvals__webhook_secret: SecretStr
     # A bot token with the scope chat:write.
     slack_bot_token: SecretStr
     slack_signing_secret: SecretStr
     slack_channel: str
-    # The member ids of those who may answer, with commas between them.
+    # Comma-separated Slack member ids of the people who may answer.
     slack_approvers: str
     slack_api_url: str = "https://slack.com/api"
     relay_host: str = "127.0.0.1"
@@ -58,7 +58,7 @@ class Settings(BaseSettings):
 
 
 def plain(text: str) -> Json:
-    """Slack reads no markup, link or mention in this kind of text."""
+    """A text object in which Slack interprets no markup, link or mention."""
     return {"type": "plain_text", "text": text, "emoji": False}
 
 
@@ -72,7 +72,7 @@ def message(data: Json, state: str, buttons: list[Json]) -> Json:
     facts = "\n".join(f"{fact['label']}: {fact['text']}" for fact in data.get("facts", ()))
     console = button("Open the console", "open", url=data["url"])
     return {
-        # For notifications. Here alone, Slack would read <!channel> as a mention.
+        # Shown in notifications. Only in this field would Slack treat <!channel> as a mention.
         "text": html.escape(title, quote=False),
         "mrkdwn": False,
         "unfurl_links": False,
@@ -110,7 +110,7 @@ def message_for(kind: str, data: Json) -> Json | None:
 
 
 def signed_by_slack(secret: str, timestamp: str, signature: str, body: bytes, now: float) -> bool:
-    if not (timestamp.isdecimal() and abs(now - float(timestamp)) <= MAX_CLOCK_GAP_S):
+    if not (timestamp.isdecimal() and abs(now - float(timestamp)) <= MAX_CLOCK_SKEW_S):
         return False
     digest = hmac.new(secret.encode(), f"v0:{timestamp}:".encode() + body, hashlib.sha256)
     return hmac.compare_digest(f"v0={digest.hexdigest()}".encode(), signature.encode())
@@ -119,12 +119,13 @@ def signed_by_slack(secret: str, timestamp: str, signature: str, body: bytes, no
 class Relay:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        # A proxy that the environment names cannot reach these, and would see the token.
-        direct = dict.fromkeys(f"all://{host}" for host in THIS_MACHINE)
+        # Bypass the environment's proxy for loopback: it cannot reach it, and would see the token.
+        direct = dict.fromkeys(f"all://{host}" for host in LOOPBACK_HOSTS)
         self.http = httpx.AsyncClient(timeout=10, mounts=direct)
         self.webhook = Webhook(settings.callgate_approvals__webhook_secret.get_secret_value())
         self.approvers = set(settings.slack_approvers.replace(",", " ").split())
-        # Where each approval's message is. After a restart, news comes as a new message.
+        # The Slack message for each approval. After a restart, an update is posted as a new
+        # message.
         self.posted: dict[str, Json] = {}
 
     async def from_callgate(self, request: Request) -> Response:
@@ -141,7 +142,7 @@ class Relay:
         return Response(status_code=204)
 
     async def show(self, subject: str, content: Json) -> None:
-        """A message that is delivered twice is written over itself."""
+        """Posts or updates the subject's message, so a repeated delivery creates no duplicate."""
         if place := self.posted.get(subject):
             await self.slack("chat.update", **place, **content)
             return
@@ -170,7 +171,7 @@ class Relay:
             await self.slack("chat.postEphemeral", **where, text=html.escape(problem, quote=False))
 
     async def answer(self, user: Json, action: Json) -> str | None:
-        """Gives the reason if the answer was not taken."""
+        """Sends the answer to the gateway. Returns the reason if it was not accepted."""
         if user["id"] not in self.approvers:
             return "You are not one of this channel's approvers."
         person = f"{user.get('username', '')} (slack:{user['id']})".strip()
@@ -185,7 +186,7 @@ class Relay:
             return "The gateway did not answer. Try again."
 
     async def slack(self, method: str, **arguments: Any) -> Json:
-        """A failure becomes a 502, so that the gateway sends its message again."""
+        """Calls Slack's API. A failure becomes a 502, so that the gateway retries its delivery."""
         url, token = f"{self.settings.slack_api_url}/{method}", self.settings.slack_bot_token
         try:
             reply = await self.http.post(url, headers=bearer(token), json=arguments)

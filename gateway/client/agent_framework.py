@@ -22,7 +22,7 @@ from gateway.core.values import JsonObject
 
 class _GatewayTool(FunctionTool):
     def _prepare_arguments(self, arguments: BaseModel | Mapping[str, Any] | None) -> JsonObject:
-        """The gateway checks them. Unlike the framework, it tells the model what was wrong."""
+        """Skips the framework's validation. The gateway's own tells the model what was wrong."""
         return dict(arguments or {})
 
 
@@ -54,14 +54,14 @@ class GatewayTools(ContextProvider):
         name = definition["name"]
 
         async def run(_context: FunctionInvocationContext, **_: Any) -> list[Content]:
-            # Not the keywords, in which the context would hide an argument of the same name.
+            # Not from **kwargs, where `_context` would hide a tool argument of the same name.
             arguments = dict(_context.arguments)
             try:
                 outcome = await self.session._attempt(name, arguments, self.key_for(_context))
                 if may_change_tools(name) and _context.tools is not None:
                     update_tools(_context.tools, await self._current(offered), offered)
             except CallgateError as error:
-                # The framework would tell the model "Function failed", and it would try again.
+                # For any other exception the model is told "Function failed", and would retry.
                 raise MiddlewareFailure(error.detail) from error
             return contents_of(outcome)
 

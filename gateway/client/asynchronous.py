@@ -1,4 +1,4 @@
-"""The asyncio client. Each method means what its twin in `blocking` does."""
+"""The asyncio client. The methods are documented on their counterparts in `blocking`."""
 
 import asyncio
 import inspect
@@ -60,7 +60,7 @@ class AsyncCallgate:
         agents: list[str] | None = None,
         on_approval: OnApproval | None = None,
     ) -> "Opening":
-        """For `async with`, or for `await` if the session is to outlive the block."""
+        """Use `async with` to end the session with the block, or `await` to keep it open."""
 
         async def open_session() -> AsyncSession:
             opening = flows.open_session(
@@ -196,7 +196,7 @@ class AsyncSession:
 
 
 class Opening:
-    """A session about to be opened."""
+    """The result of `AsyncCallgate.session`: await it, or use it with `async with`."""
 
     def __init__(self, open_session: Callable[[], Awaitable[AsyncSession]]) -> None:
         self._open = open_session

@@ -20,9 +20,9 @@ from gateway.core.values import JsonObject
 
 
 class Callgate:
-    """A gateway, by default the one that `callgate serve` runs here. Threads may share it.
+    """A thread-safe client for a gateway, by default the local one that `callgate serve` runs.
 
-    A request that fails in passing is sent again for up to `retry_s` seconds.
+    After a transient failure, a request is retried with backoff for up to `retry_s` seconds.
     """
 
     def __init__(
@@ -65,7 +65,7 @@ class Callgate:
     ) -> "Session":
         """Opens a session, or with `name`, returns the one that is open under that name.
 
-        `on_approval` is given each call that starts to wait for a person.
+        `on_approval` is called with each call that starts to wait for approval.
         """
         opening = flows.open_session(
             self._wire,
@@ -79,25 +79,28 @@ class Callgate:
         return Session(self, self._run(opening), on_approval)
 
     def attach(self, session_id: str, *, on_approval: OnApproval | None = None) -> "Session":
-        """A session that is open already."""
+        """Returns a session that is already open."""
         return Session(self, self._run(flows.get_session(self._wire, session_id)), on_approval)
 
     def get_call(self, call_id: str) -> Call:
         return self._run(flows.get_call(self._wire, call_id))
 
     def find_call(self, key: str) -> Call | None:
-        """The latest call that was sent with this key, if any arrived. It runs nothing."""
+        """The latest call with this idempotency key, or None if none arrived. It runs nothing."""
         return self._run(flows.find_call(self._wire, key))
 
     def wait(self, call: Call, *, on_approval: OnApproval | None = None) -> Call:
-        """The call once it has ended."""
+        """Waits for the call to end, and returns it."""
         return self._run(flows.wait(self._wire, call, on_approval))
 
     def cancel(self, call_id: str) -> Call:
         return self._run(flows.cancel(self._wire, call_id))
 
     def approvals(self, session_id: str | None = None) -> list[Approval]:
-        """Those that are pending. This and the next three need an approver's token."""
+        """The pending approvals.
+
+        This, `get_approval`, `approve` and `deny` need an approver's token.
+        """
         return self._run(flows.pending_approvals(self._wire, session_id))
 
     def get_approval(self, about: Call | Approval | str) -> Approval:
@@ -155,7 +158,7 @@ class Session:
         try:
             self.end()
         except CallgateError:
-            # It must not hide an error that is on its way out.
+            # Do not hide an exception that is already propagating.
             if kind is None:
                 raise
 
@@ -167,7 +170,7 @@ class Session:
         return self.call("Bash", flows.bash_input(command, timeout_s), key=key)
 
     def submit(self, tool: str, input: Mapping[str, Any], *, key: str | None = None) -> Call:
-        """Returns at once. `Callgate.wait` gives the end."""
+        """Sends the call without waiting for it. Use `Callgate.wait` to get the result."""
         return self._run(self._flows.submit(tool, input, key, 0))
 
     def respond(self, block: object, *, key: str | None = None) -> Any:
@@ -179,15 +182,15 @@ class Session:
         return self._run(self._flows.respond_all(blocks))
 
     def check(self, tool: str, input: Mapping[str, Any]) -> Decision:
-        """What would be decided. Nothing runs, and nobody is asked."""
+        """The decision that the call would get. Nothing runs, and no approval is requested."""
         return self._run(self._flows.check(tool, input))
 
     def tools(self, format: ToolFormat = "anthropic") -> list[Any]:
-        """Definitions for the model. The list can grow, so ask again for each turn."""
+        """Tool definitions for the model. The list can grow, so fetch it again for each turn."""
         return self._run(self._flows.tools(format))
 
     def context(self) -> SessionContext:
-        """What to tell the model: the mode, the boundary, the catalogs and the project's notes."""
+        """Text for the model: the mode, the sandbox's limits, the catalogs and project notes."""
         return self._run(self._flows.context())
 
     def describe(self) -> SessionView:

@@ -24,7 +24,7 @@ class Address:
 def find_gateway(
     url: str | None, token: str | None, role: LocalRole, state_dir: str | Path | None
 ) -> Address:
-    """A token from the state directory goes only to the gateway that serves from there."""
+    """A token from the state directory is sent only to the gateway that uses that directory."""
     state = Path(state_dir or os.environ.get("CALLGATE_STATE_DIR") or user_state_path("callgate"))
     served = _read(state / "url")
     url = (url or os.environ.get("CALLGATE_URL") or served or "").strip().rstrip("/")

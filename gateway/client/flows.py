@@ -1,4 +1,4 @@
-"""What the SDK can do, written once for both clients."""
+"""The SDK's operations, written once as generators (see `wire`) that both clients run."""
 
 import json
 import math
@@ -29,9 +29,9 @@ ToolFormat = Literal["anthropic", "openai", "openai-responses", "mcp"]
 Scope = Literal["once", "session", "workspace"]
 
 KEY_HEADER = "Idempotency-Key"
-# Under the idle limits of common proxies.
+# Shorter than the idle timeouts of common proxies.
 _POLL_S = 25
-# A poll does not return when a queued call starts to wait for a person.
+# Short, because a long poll does not return when a queued call starts to wait for approval.
 _QUEUED_POLL_S = 1
 
 
@@ -69,15 +69,15 @@ def wait(wire: Wire, call: Call, on_approval: OnApproval | None) -> Flow[Call]:
     replayed, announced = call.replayed, None
     try:
         while not call.ended:
-            held = call.status is CallStatus.PENDING_APPROVAL
-            if held and on_approval and call.approval_id != announced:
+            needs_approval = call.status is CallStatus.PENDING_APPROVAL
+            if needs_approval and on_approval and call.approval_id != announced:
                 announced = call.approval_id
                 yield Notify(partial(on_approval, call))
             call = yield from _poll(wire, call)
     except GeneratorExit:
         raise
     except BaseException as error:
-        # Nobody waits for it any more, so a later approval must not set it off.
+        # The caller has stopped waiting, so cancel the call before a late approval can run it.
         if call.status is CallStatus.PENDING_APPROVAL and not isinstance(error, OutcomeUnknown):
             with suppress(CallgateError):
                 yield from cancel(wire, call.id)
@@ -142,7 +142,7 @@ class SessionFlows:
             self._path("calls"),
             {"tool": tool, "input": dict(tool_input)},
             params={"wait": wait_s},
-            # Quoted, so that spaces and quotes at its ends stay part of it.
+            # Quoted, so that leading and trailing spaces or quotes stay part of the key.
             headers={KEY_HEADER: json.dumps(key)},
         )
         return Call.model_validate(reply)
@@ -152,7 +152,7 @@ class SessionFlows:
         return (yield from wait(self.wire, sent, self.on_approval))
 
     def attempt(self, tool: str, tool_input: object, key: str | None) -> Flow[formats.CallOutcome]:
-        """A model's mistake is a result for it to read, not an error for its host."""
+        """Like `call`, but invalid input becomes an error result that the model can read."""
         try:
             call = yield from self.call(tool, formats.parse_arguments(tool_input), key)
         except (InvalidInput, TooLarge) as error:
@@ -166,7 +166,7 @@ class SessionFlows:
         request = formats.read_request(block)
         outcomes: list[formats.CallOutcome] = []
         for index, (tool, tool_input) in enumerate(request.calls):
-            # Each command may count on the one before, such as a `cd` that was refused.
+            # Skip the rest, since a command may depend on an earlier one, such as a denied `cd`.
             if outcomes and outcomes[-1].status is not CallStatus.COMPLETED:
                 outcomes.append(formats.CallOutcome.refused("An earlier command did not complete."))
                 continue
@@ -189,7 +189,7 @@ class SessionFlows:
         if format != "openai-responses":
             return (yield from every_item(self.wire, self._path("tools"), format=format))
         nested = yield from self.tools("openai")
-        # This API is strict unless told otherwise, which makes every optional field required.
+        # The Responses API defaults to strict mode, which makes every optional field required.
         return [{"type": "function", **tool["function"], "strict": False} for tool in nested]
 
     def context(self) -> Flow[SessionContext]:

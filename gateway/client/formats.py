@@ -1,4 +1,4 @@
-"""Providers' tool calls in, and their result blocks out. No I/O, and no provider's library."""
+"""Parses model providers' tool calls and builds their result blocks. No I/O or provider SDKs."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from gateway.core.errors import InvalidInput
 from gateway.core.tools.call import ToolResult
 from gateway.core.values import JsonObject
 
-# As `callgate exec` exits when a command has no code of its own.
+# For a command with no exit code of its own. `callgate exec` uses the same codes.
 _EXIT_CODES = {CallStatus.TIMED_OUT: 124, CallStatus.DENIED: 126}
 _EXIT_NOT_RUN = 125
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -30,7 +30,7 @@ class ShellOutput:
 
 @dataclass(frozen=True, slots=True)
 class CallOutcome:
-    # None if it never became a call.
+    # None if the request was rejected before a call was created.
     status: CallStatus | None
     result: ToolResult
 
@@ -44,7 +44,7 @@ class CallOutcome:
         return f"data:{image.media_type};base64,{image.data}" if image else None
 
     def as_shell_output(self) -> ShellOutput:
-        """What the gateway has to say, such as a denial or a blocked host, goes to stderr."""
+        """The gateway's own remarks, such as a denial or a blocked host, are added to stderr."""
         result = self.result
         printed = "\n".join(text.rstrip("\n") for text in (result.stdout, result.stderr) if text)
         added = result.content.removeprefix(printed or "(no output)").strip()
@@ -58,7 +58,7 @@ class CallOutcome:
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """The calls that one block stands for, in order, and how to answer it."""
+    """The gateway calls for one provider block, in order, and a function that builds its reply."""
 
     calls: Sequence[tuple[str, object]]
     reply: Callable[[Sequence[CallOutcome]], JsonObject]

@@ -21,7 +21,7 @@ from gateway.core.values import JsonObject
 
 
 async def function_tools(session: AsyncSession) -> list[Tool]:
-    """Give the agent this very list: tools that the session gains are put in it."""
+    """Pass this list itself to the agent, not a copy: it is updated as the session gains tools."""
     tools: list[Tool] = []
     offered: set[str] = set()
 

@@ -30,15 +30,15 @@ class GatewayShell:
         await self.close()
 
     async def start(self) -> None:
-        """The gateway starts the sandbox on first need."""
+        """Does nothing: the gateway starts the sandbox when it is first needed."""
 
     async def close(self) -> None:
-        """The session is its opener's to end."""
+        """Does nothing: whoever opened the session ends it."""
 
     async def run(self, command: str, *, timeout: float | None = None) -> ShellResult:
-        """A call with `timeout` is bounded, so it cannot wait for a person, and asks nobody.
+        """Runs a command. With `timeout`, one that needs approval raises instead of waiting.
 
-        The framework probes for programs this way at the start of a run.
+        The framework passes a timeout when it probes for programs at the start of a run.
         """
         bash = bash_input(command, self._timeout_s if timeout is None else timeout)
         if timeout is not None:
@@ -60,7 +60,7 @@ class GatewayShell:
     def as_function(
         self, *, name: str = "run_shell", description: str | None = None
     ) -> FunctionTool:
-        """The framework asks for no approval of its own: the gateway does the asking."""
+        """The tool needs no approval from the framework, since the gateway handles approvals."""
 
         async def run_shell(command: str) -> list[Content]:
             try:

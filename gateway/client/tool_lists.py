@@ -11,7 +11,10 @@ def may_change_tools(tool: str) -> bool:
 
 
 def update_tools(tools: list[Any], current: Sequence[Any], offered: set[str]) -> None:
-    """`offered` is what the session listed last time. What the user added or left out stays so."""
+    """Updates `tools` in place to match `current`, keeping the user's additions and removals.
+
+    `offered` holds the names that the session listed last time, and is updated too.
+    """
     fresh = {tool.name: tool for tool in current}
     kept = [
         fresh[name] if name in offered else tool

@@ -1,4 +1,4 @@
-"""Requests, retries and problems, with no I/O.
+"""Requests, retries and error replies, with no I/O.
 
 A flow is a generator that yields steps. The blocking and the async client each carry the steps
 out, and send back the reply or throw in the error, so both behave alike.
@@ -21,11 +21,11 @@ from gateway.core.values import JsonObject
 Value = TypeVar("Value")
 
 CONNECT_TIMEOUT_S = 10
-# Beyond a request's own `wait`. It also bounds how long a dead connection goes unnoticed.
+# Added to a request's own `wait`. It also limits how long a dead connection goes unnoticed.
 REPLY_TIMEOUT_S = 60
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 3.0
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
-_PASSING_STATUSES = (429, 502, 503, 504)
+_TRANSIENT_STATUSES = (429, 502, 503, 504)
 _ERRORS: dict[int, type[errors.CallgateError]] = {
     401: errors.Unauthenticated,
     403: errors.Forbidden,
@@ -55,7 +55,7 @@ Flow = Generator[Step, Any, Value]
 
 
 def path_of(*segments: str) -> str:
-    """An id stays one segment, whatever it holds."""
+    """Escapes each segment, so that an id with `/` or `..` cannot change the route."""
     return "/v1/" + "/".join(quote(each, safe="").replace(".", "%2E") for each in segments)
 
 
@@ -95,7 +95,8 @@ class Wire:
         headers: Mapping[str, str] | None = None,
     ) -> Flow[Any]:
         """The reply's JSON, if it has any."""
-        # ASCII, so that a lone surrogate is the gateway's to refuse and not an encoding error.
+        # Escaped to ASCII, so that a lone surrogate is refused by the gateway instead of raising an
+        # encoding error here.
         content = None if body is None else json.dumps(body)
         headers = {"Content-Type": "application/json", **(headers or {})}
         reply = yield from self.exchange(
@@ -107,7 +108,7 @@ class Wire:
             raise error_in(reply) from None
 
     def exchange(self, request: httpx.Request) -> Flow[httpx.Response]:
-        """Sends until it is answered, or has been failing for `retry_s`."""
+        """Retries transient failures with backoff, for up to `retry_s` after the first one."""
         deadline, pause_s, may_have_arrived = None, _FIRST_PAUSE_S, False
         while True:
             try:
@@ -119,28 +120,28 @@ class Wire:
                     f"The gateway at {self.address.url} does not answer: {why}"
                 )
                 if not (self._answered_once or may_have_arrived):
-                    # More likely a wrong address than a restart, so say so at once.
+                    # The gateway never answered, so a wrong address is likelier than a restart.
                     raise error from cause
             else:
                 self._answered_once = True
                 if reply.is_success:
                     return reply
                 error = error_in(reply)
-                # The gateway has tried the call, and recorded that it failed.
+                # The gateway recorded this call as failed, so it is not retried.
                 if "call_id" in error.context:
                     raise error
                 may_have_arrived |= reply.status_code in (500, 502, 504)
-                if reply.status_code not in _PASSING_STATUSES:
-                    raise _final(error, request, may_have_arrived and reply.is_server_error)
+                if reply.status_code not in _TRANSIENT_STATUSES:
+                    raise _final_error(error, request, may_have_arrived and reply.is_server_error)
                 pause_s = max(pause_s, error.context.get("retry_after_s", 0))
             deadline = deadline or time.monotonic() + self._retry_s
             if time.monotonic() + pause_s > deadline:
-                raise _final(error, request, may_have_arrived)
+                raise _final_error(error, request, may_have_arrived)
             yield Pause(pause_s * random.uniform(1, 1.25))
             pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)
 
 
-def _final(
+def _final_error(
     error: errors.CallgateError, request: httpx.Request, may_have_arrived: bool
 ) -> errors.CallgateError:
     key = request.headers.get("Idempotency-Key")
