@@ -16,9 +16,9 @@ services:
       args:
         PYTHON_IMAGE: ${PYTHON_IMAGE:-python:3.11-slim-bookworm}
     command: [serve, --host=0.0.0.0, --config=/etc/callgate/callgate.toml]
-    # A replaced gateway is then the same replica, and knows its own spare sandboxes.
+    # Fixed, so that a recreated container is the same replica and recognises its warm sandboxes.
     hostname: gateway
-    # The Docker socket is root's, and workspaces belong to the sandboxes' users.
+    # Runs as root: the Docker socket belongs to root, and workspaces to the sandboxes' users.
     user: "0:0"
     cap_drop: [ALL]
     cap_add: [CHOWN, DAC_OVERRIDE, FOWNER]
@@ -27,7 +27,7 @@ services:
     tmpfs: [/tmp]
     environment:
       CALLGATE_DATABASE_URL: postgresql://callgate@postgres/callgate
-      # Outside the URL, so that it may hold any character.
+      # Kept out of the URL, so that the password may contain any character.
       PGPASSWORD: ${POSTGRES_PASSWORD:?set it in .env, as docs/compose.md shows}
       CALLGATE_OPA__URL: http://opa:8181
       CALLGATE_OPA__TOKEN: ${OPA_TOKEN:?set it in .env, as docs/compose.md shows}
@@ -39,10 +39,10 @@ services:
     networks: [default, database, policy]
     volumes:
       - state:/var/lib/callgate
-      # The folder and not its files, since editors save by replacing a file.
+      # Mount the folder, since a single-file mount goes stale when an editor replaces the file.
       - ${CONFIG_DIR:-./deploy/config}:/etc/callgate:ro
       - ${DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock
-      # The engine mounts workspaces from here, so the path must be the same on both sides.
+      # Docker mounts workspaces by their host path, so it must be the same inside the container.
       - ${SANDBOX_DATA_DIR:-/var/lib/callgate-sandboxes}:${SANDBOX_DATA_DIR:-/var/lib/callgate-sandboxes}
     depends_on:
       opa: {condition: service_healthy}
@@ -59,7 +59,7 @@ services:
       timeout: 10s
       # The first start builds the sandbox image.
       start_period: 10m
-    # Above calls.drain_s.
+    # Must be longer than calls.drain_s, the time that running calls get to finish.
     stop_grace_period: 60s
 
   opa:
@@ -104,7 +104,7 @@ services:
     volumes:
       - database:/var/lib/postgresql/data
     healthcheck:
-      # Over TCP, since the image first runs a temporary server on its socket alone.
+      # Check over TCP: during setup the image runs a temporary server on its Unix socket only.
       test: [CMD, pg_isready, --host=127.0.0.1, --username=callgate]
       interval: 5s
       timeout: 10s

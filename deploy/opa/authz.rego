@@ -1,7 +1,7 @@
 # METADATA
 # description: >-
-#   Who may use the OPA of compose.yaml. Whoever can write to it decides what agents may do, and any
-#   user of the machine can reach a container's address.
+#   Access control for the OPA server in compose.yaml. Anyone who can write to OPA decides what
+#   agents may do, and any user of the machine can reach a container's address.
 package system.authz
 
 default allow := false
@@ -11,5 +11,5 @@ allow if {
 	input.path == ["health"]
 }
 
-# Digests, so that the time a comparison takes tells nothing of the token.
+# Compare digests, so that the comparison's timing does not leak the token.
 allow if crypto.sha256(input.identity) == crypto.sha256(opa.runtime().env.GATEWAY_TOKEN)

@@ -18,10 +18,10 @@ policies: {}
 sandbox:
   # Built from sandbox/Dockerfile, or any image with python3 and bash. Required.
   image: ""
-  # Holds nothing but sandboxes and their claims. The release's name plus -sandboxes when empty.
+  # A namespace for sandboxes and their volume claims only. Default: <release>-sandboxes.
   namespace: ""
   createNamespace: true
-  # network-policy, or interface-down where the network plugin enforces no policy.
+  # network-policy, or interface-down if the network plugin does not enforce NetworkPolicy.
   isolation: network-policy
   runtimeClassName: ""
   storageClass: ""
@@ -36,7 +36,7 @@ service:
 resources:
   requests: {cpu: 500m, memory: 512Mi}
   limits: {memory: 2Gi}
-# Keep it above calls.drain_s.
+# Keep this longer than calls.drain_s, the time that running calls get to finish.
 terminationGracePeriodSeconds: 60
 podAnnotations: {}
 nodeSelector: {}

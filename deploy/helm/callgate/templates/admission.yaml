@@ -1,6 +1,7 @@
 {{- if eq .Values.sandbox.isolation "interface-down" }}
 {{- $namespace := include "callgate.sandboxNamespace" . }}
-# Without this, the right to make pods in a `privileged` namespace would be root on every node.
+# Without this policy, anyone who can create pods in the `privileged` sandbox namespace could become
+# root on every node.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

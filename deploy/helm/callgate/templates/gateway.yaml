@@ -15,7 +15,7 @@ spec:
     metadata:
       labels: {{- include "callgate.labels" . | nindent 8 }}
       annotations:
-        # Broken rules then halt a rollout, and the old replicas go on serving.
+        # A config change starts a rollout. Invalid rules halt it, and old replicas keep serving.
         checksum/config: {{ include (print .Template.BasePath "/config.yaml") . | sha256sum }}
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
@@ -104,7 +104,7 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /var/lib/callgate}
             - {name: tmp, mountPath: /tmp}
-            # Each by itself, so that a replica keeps the rules that it started with.
+            # subPath mounts never update, so a replica keeps the rules that it started with.
             - {name: config, mountPath: /etc/callgate/callgate.toml, subPath: callgate.toml}
             - {name: config, mountPath: /etc/callgate/settings.json, subPath: settings.json}
             {{- range $name, $_ := .Values.policies }}

@@ -7,13 +7,13 @@ metadata:
   labels:
     {{- include "callgate.labels" . | nindent 4 }}
     {{- if eq .Values.sandbox.isolation "interface-down" }}
-    # No stricter level admits NET_ADMIN. admission.yaml holds pods to the rest of `restricted`.
+    # No stricter level allows NET_ADMIN. admission.yaml enforces the rest of `restricted`.
     pod-security.kubernetes.io/enforce: privileged
     {{- else }}
     pod-security.kubernetes.io/enforce: restricted
     {{- end }}
   annotations:
-    # Deleting it would delete every workspace.
+    # Deleting the namespace would delete every workspace.
     helm.sh/resource-policy: keep
 {{- end }}
 ---
@@ -24,13 +24,14 @@ metadata:
   namespace: {{ $namespace }}
   labels: {{- include "callgate.labels" . | nindent 4 }}
   annotations:
-    # Sandboxes can outlast the release by some minutes.
+    # Sandboxes can keep running for some minutes after the release is uninstalled.
     helm.sh/resource-policy: keep
 spec:
   podSelector: {}
   policyTypes: [Ingress, Egress]
 ---
-# The isolation probe's control pod shows that the listener can be reached at all.
+# The isolation probe checks that a sandbox cannot reach the gateway's probe port. Its control pod
+# is allowed through, to prove that the port is reachable at all.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
