@@ -1,1 +1,1 @@
-"""Events, their tamper-evident chain, and the log stream."""
+"""The audit log (events in HMAC hash chains), secret redaction and telemetry."""

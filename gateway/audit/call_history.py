@@ -1,11 +1,11 @@
-"""What one call's events say that its row must hold. No I/O."""
+"""Works out from one call's audit events what its row in the ledger must contain. No I/O."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import pairwise
 
-from gateway.audit.checkpoints import Horizon
+from gateway.audit.checkpoints import PruneHorizon
 from gateway.audit.digests import FIXED_PARTS, PARTS
 from gateway.core.calls import OPEN, UNCERTAIN, CallStatus
 from gateway.core.values import JsonObject
@@ -26,11 +26,13 @@ def parse_time(text: str) -> int:
 
 @dataclass(frozen=True, slots=True)
 class Step:
+    """One audit event that records a change to a call's row."""
+
     event: str
     writer: int
     seq: int
     at: int
-    # Both are empty in an event from before there were digests.
+    # Both are empty in an event from a release that did not yet write digests.
     progress: JsonObject
     digests: Mapping[str, str | None]
 
@@ -48,7 +50,7 @@ class Step:
         return str(self.progress["status"])
 
     def order(self) -> tuple[int, ...]:
-        """By the call's own progress first, since the clocks of two writers may disagree."""
+        """Sorts by the call's progress before time, since two writers' clocks may disagree."""
         phase = _OPEN_IN_ORDER.index(self.status) if self.status in OPEN else len(_OPEN_IN_ORDER)
         return self.progress["attempt"], phase, STEPS.index(self.event), self.at, self.seq
 
@@ -62,11 +64,12 @@ class Step:
 
 
 class CallHistory:
-    def __init__(self, steps: Iterable[Step], horizon: Horizon) -> None:
+    def __init__(self, steps: Iterable[Step], horizon: PruneHorizon) -> None:
         self.steps = list(steps)
         self._signed = sorted((step for step in self.steps if step.digests), key=Step.order)
         unsigned_at = max((step.at for step in self.steps if not step.digests), default=0)
-        # The steps after which none can be hidden, by another writer's pruning or an older release.
+        # The latest run of steps that is known to have no gaps. Before it, a step may be missing:
+        # another writer may have pruned it, or an older release may have logged it with no digests.
         self._recent: list[Step] = []
         for step in self._signed:
             self._recent.append(step)
@@ -75,10 +78,10 @@ class CallHistory:
         self.last = self._recent[-1] if self._recent else None
 
     def claims(self) -> set[tuple[str, str | None]]:
-        """Each part of the row, with a digest that it must match.
+        """Pairs of a part of the row and a digest that the part must match.
 
-        A gateway that finds an edited row signs what it goes on to do with it. So every digest of
-        a part that should not have changed counts, and not just the last.
+        A gateway that reads a tampered row goes on to sign digests of the tampered values. So a
+        part that should never have changed must match every digest of it, not just the last.
         """
         latest = {name: digest for step in self._recent for name, digest in step.digests.items()}
         return {
@@ -88,7 +91,7 @@ class CallHistory:
         }
 
     def impossible_step(self) -> Step | None:
-        """The trace of a status that was edited, and then acted on."""
+        """The first illegal transition: a sign that a status was edited and then acted on."""
         pairs = pairwise(self._recent)
         return next((step for earlier, step in pairs if not step.can_follow(earlier)), None)
 
@@ -97,6 +100,7 @@ class CallHistory:
             yield from ((name, step.digests[name]) for name in FIXED_PARTS if name in step.digests)
 
     def _of_what_was_approved(self) -> Iterator[tuple[str, str | None]]:
+        """The input that ran must be the input that the approver was asked about."""
         for asked, step in pairwise(self._recent):
             ran = (asked.status, step.status) == (CallStatus.PENDING_APPROVAL, CallStatus.RUNNING)
             if ran and step.progress["attempt"] == self._recent[-1].progress["attempt"]:

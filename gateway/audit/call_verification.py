@@ -1,4 +1,4 @@
-"""Holds the ledger's calls against their events, a few at a time."""
+"""Verifies the ledger's rows against the calls' audit events, in batches."""
 
 import json
 from collections import defaultdict
@@ -13,7 +13,7 @@ from sqlalchemy.types import NullType
 
 from gateway.audit.call_history import RECEIVED, STEPS, CallHistory, Step, parse_time
 from gateway.audit.chain import is_signed
-from gateway.audit.checkpoints import Horizon
+from gateway.audit.checkpoints import PruneHorizon
 from gateway.audit.digests import DOCUMENTS, PARTS, matches, parts_of
 from gateway.audit.keys import Keyring
 from gateway.audit.report import Discrepancy
@@ -23,36 +23,42 @@ from gateway.core.text import shorten, visible
 from gateway.store.tables import calls, events
 
 MAX_PROBLEMS = 100
-# A row may hold megabytes.
+# Small, because one row may hold megabytes.
 _BATCH = 50
 _MAY_GIVE_UP_KEY = NEVER_RAN | {CallStatus.DENIED}
 _SCALARS = ("id", "holds_key", *REQUEST_COLUMNS, *PROGRESS_COLUMNS)
-# As the database has them, so that a value of the wrong type is a finding and not a crash.
+# Values are read without type conversion, so that one of the wrong type is reported as a
+# discrepancy instead of raising.
 _ROWS = select(
     *(type_coerce(calls.c[name], NullType()).label(name) for name in _SCALARS),
     *(cast(calls.c[name], Text).label(name) for name in DOCUMENTS),
 )
-_WORDS = {
+_PART_LABELS = {
     "request": "tenant, principal, session, tool, key, fingerprint or time of receipt",
     "judged_input": "input as judged",
 }
 
 
 class CallVerification:
-    """`chains_hold` says that every event has been verified already, in the same snapshot."""
+    """`chains_verified` means that every event's signature was checked in this same snapshot."""
 
     def __init__(
-        self, connection: Connection, keyring: Keyring, horizon: Horizon, *, chains_hold: bool
+        self,
+        connection: Connection,
+        keyring: Keyring,
+        horizon: PruneHorizon,
+        *,
+        chains_verified: bool,
     ) -> None:
         self.vouched = self.unvouched = 0
         self._connection = connection
         self._keyring = keyring
         self._horizon = horizon
-        self._chains_hold = chains_hold
+        self._chains_verified = chains_verified
 
     def run(self) -> list[Discrepancy]:
         problems, count = [], 0
-        for check in (self._check_rows, self._check_absences):
+        for check in (self._check_rows, self._check_deleted_rows):
             for call_id, reason in check():
                 count += 1
                 if count <= MAX_PROBLEMS:
@@ -72,7 +78,7 @@ class CallVerification:
                     if reason := self._fault(dict(row), lines[row["id"]]):
                         yield row["id"], reason
 
-    def _check_absences(self) -> Iterator[tuple[str, str]]:
+    def _check_deleted_rows(self) -> Iterator[tuple[str, str]]:
         forgotten_through = self._forgotten_through()
         absent = ~select(calls.c.id).where(calls.c.id == events.c.call_id).exists()
         for call_id, group in groupby(self._steps(absent), itemgetter(0)):
@@ -98,7 +104,7 @@ class CallVerification:
             for name, digest in claims
             if not matches(self._keyring, row["id"], name, parts[name], digest)
         }
-        changed = [_WORDS.get(name, name) for name in PARTS if name in wrong]
+        changed = [_PART_LABELS.get(name, name) for name in PARTS if name in wrong]
         if last := history.last:
             changed += [name for name in PROGRESS_COLUMNS if row[name] != last.progress[name]]
         if changed:
@@ -106,7 +112,7 @@ class CallVerification:
         if step := history.impossible_step():
             return f"event {step.writer}:{step.seq} cannot follow the step before it"
         if row["key"] and row["holds_key"] != 1 and row["status"] not in _MAY_GIVE_UP_KEY:
-            return "its row has given up its key, so the call could run again"
+            return "its row has given up its key, so the same idempotency key could run it again"
         if len({name for name, _ in claims}) == len(PARTS):
             self.vouched += 1
         else:
@@ -114,7 +120,7 @@ class CallVerification:
         return None
 
     def _has_origin(self, row: Mapping[str, Any], history: CallHistory) -> bool:
-        """Without `call.received`, it must be old enough for what is absent to have been pruned."""
+        """A row with no `call.received` event must be old enough for that to have been pruned."""
         if any(step.event == RECEIVED for step in history.steps):
             return True
         times = [row["created_at"]]
@@ -128,21 +134,22 @@ class CallVerification:
             yield from rows
 
     def _history(self, lines: list[str]) -> CallHistory | None:
-        """None if one of the events is itself at fault, which the check of its chain reports."""
-        if not all(map(self._is_sound, lines)):
+        """None if an event's signature is bad. Verifying the chain reports that."""
+        if not all(map(self._is_authentic, lines)):
             return None
         steps = [fields for fields in map(from_json, lines) if fields["event"] in STEPS]
         return CallHistory(map(Step.from_line, steps), self._horizon)
 
     def _forgotten_through(self) -> int:
+        """The latest end time of any call that retention deleted, in microseconds."""
         lines = self._connection.scalars(
             select(events.c.line).where(events.c.event == CALLS_FORGOTTEN)
         )
-        told = map(from_json, filter(self._is_sound, lines))
+        told = map(from_json, filter(self._is_authentic, lines))
         ends = (
             each["details"]["ended_through"] for each in told if each["event"] == CALLS_FORGOTTEN
         )
         return max(map(parse_time, ends), default=0)
 
-    def _is_sound(self, line: Any) -> bool:
-        return self._chains_hold or (isinstance(line, str) and is_signed(self._keyring, line))
+    def _is_authentic(self, line: Any) -> bool:
+        return self._chains_verified or (isinstance(line, str) and is_signed(self._keyring, line))

@@ -1,4 +1,4 @@
-"""The signed formats: an event's line, a head and a checkpoint. No I/O."""
+"""The audit log's signed formats: an event's line, a chain's head and a checkpoint. No I/O."""
 
 import re
 from datetime import UTC, datetime
@@ -20,7 +20,7 @@ _HEAD = re.compile(r"([1-9][0-9]{0,8}):([1-9][0-9]{0,17}):([0-9a-f]{64})")
 
 
 def to_json(fields: JsonObject) -> str:
-    """Printable ASCII only, so that no text can end a line or drive a terminal."""
+    """Printable ASCII only, so that no value can inject a newline or a terminal escape."""
     return pydantic_core.to_json(fields, ensure_ascii=True).decode().replace("\x7f", "\\u007f")
 
 
@@ -41,7 +41,7 @@ class RecordedEvent(Frozen):
 
 
 class Head(NamedTuple):
-    """A place in a writer's chain. Its `mac` vouches for everything up to there."""
+    """A position in one writer's hash chain. Its `mac` authenticates every event up to there."""
 
     writer: int
     seq: int = 0
@@ -63,14 +63,15 @@ class CheckpointKind(StrEnum):
     HEAD = "head"
     # The last event that retention removed.
     PRUNED = "pruned"
-    # That event's `mac`. Its `seq` is the latest time of any that was removed, in microseconds.
+    # When the pruned events happened. `mac` repeats that of PRUNED, and `seq` holds the latest
+    # timestamp among them, in microseconds.
     PRUNED_AT = "pruned_at"
-    # Kept under writer 0. Its `seq` is how many writers there have been.
+    # Stored under writer 0. `seq` holds the number of writers that there have been.
     WRITERS = "writers"
 
 
 def checkpoint_text(installation: str, kind: str, head: Head) -> str:
-    """What a checkpoint's signature covers. No event's line can begin like this."""
+    """The text that a checkpoint signs. The prefix keeps it distinct from any event's line."""
     return f"checkpoint:{installation}:{kind}:{head}"
 
 
@@ -79,7 +80,10 @@ def timestamp(moment: datetime) -> str:
 
 
 def sign_line(keyring: Keyring, fields: JsonObject) -> tuple[str, str]:
-    """The line, which ends in its MAC, and that MAC. The very bytes are signed."""
+    """Returns the JSON line, with the MAC as its last field, and the MAC.
+
+    The MAC is of the line's exact bytes, so verifying needs no canonical form of JSON.
+    """
     body = to_json(fields)[:-1]
     mac = keyring.sign(body)
     return f'{body}{_MAC_OPENS}{mac}"}}', mac
@@ -97,7 +101,7 @@ def is_signed(keyring: Keyring, line: str) -> bool:
 
 
 def link(keyring: Keyring, head: Head, event: Event, details: JsonObject) -> tuple[str, Head]:
-    """The event's line as the next after `head`, and the new head."""
+    """Signs `event` as the successor of `head`. Returns its line and the new head."""
     line, mac = sign_line(
         keyring,
         {

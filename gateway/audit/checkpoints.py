@@ -1,4 +1,4 @@
-"""Reading and writing the signed rows that say where chains begin and end."""
+"""Checkpoints: signed rows that say where each chain begins and ends, so truncation shows."""
 
 import heapq
 import math
@@ -18,7 +18,7 @@ _rows = tables.checkpoints
 
 
 class Forged(Exception):
-    """A checkpoint is there, and none of the keys signed it."""
+    """A checkpoint exists, but none of the audit keys signed it."""
 
 
 class Checkpoints:
@@ -51,9 +51,9 @@ class Checkpoints:
         )
 
     def enrol(self, connection: Connection) -> Head:
-        """Numbers a new writer. The numbers have no gaps, so a missing writer shows."""
-        take_turn(connection)
-        seen = last_writer(connection)
+        """Registers a new writer. Writers are numbered with no gaps, so a deleted chain shows."""
+        lock_checkpoints(connection)
+        seen = _last_writer(connection)
         try:
             counted = self.read(connection, CheckpointKind.WRITERS, 0)
             trusted = counted is not None or seen == 0
@@ -67,20 +67,23 @@ class Checkpoints:
         return head
 
 
-def take_turn(connection: Connection) -> None:
-    """Keeps other replicas from the checkpoints that they share, even one not yet written."""
+def lock_checkpoints(connection: Connection) -> None:
+    """Locks the shared checkpoints against other replicas until the transaction ends.
+
+    It locks the `installation` rows, because the checkpoint's own row may not exist yet.
+    """
     connection.execute(select(tables.installation).with_for_update()).all()
 
 
-def last_writer(connection: Connection) -> int:
-    """The highest number that appears anywhere, signed or not."""
+def _last_writer(connection: Connection) -> int:
+    """The highest writer number in the checkpoints or events, whether validly signed or not."""
     return max(
         connection.scalar(select(func.max(table.c.writer))) or 0 for table in (_rows, tables.events)
     )
 
 
-def holds_head(connection: Connection, head: Head) -> bool:
-    """The lock waits out a commit that the server is still finishing."""
+def is_committed_head(connection: Connection, head: Head) -> bool:
+    """Whether `head` was committed. The row lock waits for a commit that is still in progress."""
     query = select(_rows.c.mac).where(
         _rows.c.writer == head.writer, _rows.c.kind == CheckpointKind.HEAD
     )
@@ -88,39 +91,41 @@ def holds_head(connection: Connection, head: Head) -> bool:
 
 
 @dataclass(frozen=True, slots=True)
-class Horizon:
-    """Times are in microseconds."""
+class PruneHorizon:
+    """How far the audit log has been pruned. Times are in microseconds."""
 
     # No pruned event is later than this.
     latest: float
-    # The time of the latest pruned event, and its writer, for the two that are furthest on.
+    # (time of its latest pruned event, writer) for the two writers that were pruned furthest. Two
+    # are enough to answer `of_others` for any writer.
     furthest: list[tuple[int, int]]
 
     def of_others(self, writer: int) -> float:
+        """The time of the latest event that was pruned from any other writer's chain."""
         return next((at for at, other in self.furthest if other != writer), -math.inf)
 
 
 def read_horizon(
     connection: Connection, checkpoints: Checkpoints, writers: Iterable[int]
-) -> Horizon:
+) -> PruneHorizon:
     latest, known = -math.inf, []
     for writer in writers:
         try:
             pruned = checkpoints.read(connection, CheckpointKind.PRUNED, writer)
             dated = checkpoints.read(connection, CheckpointKind.PRUNED_AT, writer)
         except Forged:
-            latest = math.inf  # The check of the chain reports it.
+            latest = math.inf  # Verifying the chain reports the forged checkpoint.
             continue
         if pruned and dated and dated.mac == pruned.mac:
             known.append((dated.seq, writer))
             latest = max(latest, dated.seq)
         elif pruned:
             latest = max(latest, _before_what_is_kept(connection, writer))
-    return Horizon(latest, heapq.nlargest(2, known))
+    return PruneHorizon(latest, heapq.nlargest(2, known))
 
 
 def _before_what_is_kept(connection: Connection, writer: int) -> float:
-    """For a pruning by version 0.1.0, which noted no time."""
+    """An upper bound on pruned events' times, for version 0.1.0, which did not store one."""
     own = select(RAW_TIME).where(events.c.writer == writer).order_by(events.c.seq).limit(1)
     first = connection.scalar(own) or connection.scalar(select(func.min(RAW_TIME)))
     return first - 1 if isinstance(first, int) else math.inf

@@ -11,6 +11,6 @@ _YEAR_S = 365 * 24 * 3600
 
 
 class AuditConfig(Section):
-    key: _Key | None = Field(None, description="Signs the record. Generated when unset.")
+    key: _Key | None = Field(None, description="Signs the audit log. Generated when unset.")
     previous_keys: tuple[_Key, ...] = Field((), description="Keys that signed older events.")
     retention_s: float = Field(_YEAR_S, gt=0, le=100 * _YEAR_S, description="How long events stay.")

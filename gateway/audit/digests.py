@@ -1,7 +1,7 @@
-"""What an event says of a call's row in the ledger, and how a row is held against it. No I/O.
+"""Keyed digests of a call's ledger row, which events carry so that edits to it show. No I/O.
 
-Digests are taken of the stored JSON, never of a model read back from it: a later release may give
-the model more fields. The text that they cover is a stored format, so it must not change.
+Digests are taken of the stored JSON, never of a model parsed from it: a later release may add
+fields to the model. The text that is digested is a stored format, so it must not change.
 """
 
 import json
@@ -17,16 +17,16 @@ from gateway.core.values import JsonObject
 from gateway.store.tables import microseconds
 
 DOCUMENTS = ("input", "judgement", "result", "resolution")
-# The parts that no step changes, and then the rest.
+# Parts of a row that never change once the call is received.
 FIXED_PARTS = ("request", "input")
 PARTS = (*FIXED_PARTS, "judged_input", "decision", "result", "resolution")
 
-# One spelling for each value, so that a copy to another database may write the JSON anew.
+# Canonical JSON, so that digests still match after a copy to another database reformats it.
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
-def vouch(keyring: Keyring, call_id: str, columns: Mapping[str, Any]) -> JsonObject:
-    """The `ledger` and `digests` of an event's details, from the values that its step wrote."""
+def digest_details(keyring: Keyring, call_id: str, columns: Mapping[str, Any]) -> JsonObject:
+    """The `ledger` and `digests` fields of an event's details, from the columns just written."""
     progress = {name: columns[name] for name in PROGRESS_COLUMNS}
     progress["ended_at"] = columns["ended_at"] and timestamp(columns["ended_at"])
     stored = {name: _as_stored(name, value) for name, value in columns.items()}
@@ -38,7 +38,7 @@ def vouch(keyring: Keyring, call_id: str, columns: Mapping[str, Any]) -> JsonObj
 
 
 def parts_of(stored: Mapping[str, Any]) -> JsonObject:
-    """The value behind each digest that these columns give. Times are in microseconds."""
+    """The value to digest for each part that these columns contain. Times are in microseconds."""
     parts = {}
     if "input" in stored:
         parts["request"] = [stored[name] for name in REQUEST_COLUMNS]
@@ -66,7 +66,10 @@ def _as_stored(name: str, value: Any) -> Any:
 
 
 def _split(judgement: Any) -> tuple[Any, Any]:
-    """What runs is kept apart, because it must outlast the answer to an ask unchanged."""
+    """Separates the input that will run from the decision about it.
+
+    An approver's answer changes the decision, but must leave the input's digest unchanged.
+    """
     match judgement:
         case {"call": {"tool": tool, "input": judged_input, **more}}:
             return [tool, judged_input], {**judgement, "call": more}
@@ -74,5 +77,5 @@ def _split(judgement: Any) -> tuple[Any, Any]:
 
 
 def _text(call_id: str, name: str, value: Any) -> str:
-    """Nothing else that the key signs begins like this."""
+    """The prefix keeps this distinct from everything else that the audit key signs."""
     return f"digest:{_canonical([call_id, name, value])}"

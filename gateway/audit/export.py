@@ -1,4 +1,4 @@
-"""The record as a file of JSON Lines that can be checked with the key alone."""
+"""Exports the audit log as JSON Lines, which can be verified with the key and no database."""
 
 import hashlib
 import math
@@ -12,7 +12,7 @@ from gateway.audit.chain import VERSION, Head, is_signed, sign_line, timestamp
 from gateway.audit.filters import EventFilter
 from gateway.audit.keys import Keyring
 from gateway.audit.query import conditions
-from gateway.audit.report import Discrepancy, Extents, Report, Witnesses, summarise
+from gateway.audit.report import Discrepancy, Extents, Report, SavedHeads, summarise
 from gateway.audit.verification import CHANGED, MISSING, Verification
 from gateway.core.text import visible
 from gateway.core.values import JsonObject, now
@@ -27,7 +27,7 @@ _PLACE = re.compile(r'"writer":([0-9]{1,9}),"seq":([0-9]{1,18}),')
 def export(
     connection: Connection, keyring: Keyring, wanted: EventFilter, write: Callable[[str], object]
 ) -> Report:
-    """Verifies the whole record first, so that the trailer never vouches for a tampered one."""
+    """Verifies the whole log first, so that the signed trailer never endorses a tampered one."""
     verification = Verification(connection, keyring)
     report = verification.run()
     query = select(events.c.line).where(*conditions(wanted))
@@ -52,7 +52,7 @@ def export(
 
 
 def verify_export(lines: Iterable[str], keyring: Keyring, heads: Sequence[Head] = ()) -> Report:
-    reader = _ExportReader(keyring, Witnesses(heads))
+    reader = _ExportReader(keyring, SavedHeads(heads))
     for number, line in enumerate(lines, 1):
         if text := line.strip():
             reader.read(number, text)
@@ -60,24 +60,24 @@ def verify_export(lines: Iterable[str], keyring: Keyring, heads: Sequence[Head] 
 
 
 class _ExportReader:
-    def __init__(self, keyring: Keyring, witnesses: Witnesses) -> None:
+    def __init__(self, keyring: Keyring, saved_heads: SavedHeads) -> None:
         self._keyring = keyring
-        self._witnesses = witnesses
+        self._saved_heads = saved_heads
         self._digest = hashlib.sha256()
         self._events = 0
         self._head = Head(0)
         self._trailer: JsonObject | None = None
         self._fault: Discrepancy | None = None
-        # A gap is a fault only if the trailer, which comes last, says that nothing was filtered.
+        # A gap is an error only in an unfiltered export, which is not known until the trailer.
         self._gap: Discrepancy | None = None
-        # For each writer: its first event and the line of it, then its last and the line of that.
+        # By writer: (seq, line number) of its first event and of its last.
         self._first: dict[int, tuple[int, int]] = {}
         self._last: dict[int, tuple[int, int]] = {}
 
     def read(self, number: int, line: str) -> None:
         if not line.startswith("{"):
             self._fail(
-                Discrepancy(line=number, reason="is no event; an export is UTF-8 JSON Lines")
+                Discrepancy(line=number, reason="is not an event; an export is UTF-8 JSON Lines")
             )
         elif not is_signed(self._keyring, line):
             self._fail(Discrepancy(line=number, reason=CHANGED, **_claimed_place(line)))
@@ -93,7 +93,7 @@ class _ExportReader:
         chains = self._trailer["chains"] if self._trailer else []
         extents = {head[0].writer: head for head in map(_extent, chains)}
         problem = self._first_problem(extents)
-        problems = [problem] if problem else list(self._witnesses.problems(extents))
+        problems = [problem] if problem else list(self._saved_heads.problems(extents))
         return summarise(self._events, extents, problems)
 
     def _fail(self, problem: Discrepancy) -> None:
@@ -107,7 +107,7 @@ class _ExportReader:
             self._gap = Discrepancy(line=number, writer=writer, seq=seq + 1, reason=MISSING)
         self._first.setdefault(head.writer, (head.seq, number))
         self._last[head.writer] = (head.seq, number)
-        self._witnesses.see(head)
+        self._saved_heads.see(head)
         self._head = head
         self._events += 1
 
@@ -121,7 +121,7 @@ class _ExportReader:
             return min(placed, key=lambda problem: problem.line or math.inf)
         if trailer is None:
             return Discrepancy(
-                reason="there is no trailer: the file was cut short, or is no export"
+                reason="there is no trailer: the file was cut short, or is not an audit export"
             )
         if trailer["sha256"] != self._digest.hexdigest():
             counts = f"{trailer['events']} were exported and {self._events} are here"

@@ -1,4 +1,4 @@
-"""Which events are wanted. No I/O."""
+"""Filters for querying the audit log. No I/O."""
 
 import re
 from dataclasses import asdict, dataclass
@@ -8,7 +8,7 @@ from gateway.audit.chain import timestamp
 from gateway.core.errors import InvalidInput
 from gateway.core.values import JsonObject, now
 
-# What an event's line and its row both say.
+# Fields of an event's signed line that are repeated as columns of its row.
 COLUMNS = ("event", "tenant", "principal", "session_id", "call_id", "decided_by")
 
 _AGE = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,6})?) ?([smhdw])", re.IGNORECASE)

@@ -1,4 +1,4 @@
-"""The keys that sign the record. They never enter the database."""
+"""The HMAC keys that sign the audit log. They are never stored in the database."""
 
 import hmac
 import secrets
@@ -23,7 +23,7 @@ class SigningKey:
 
 
 class Keyring:
-    """The first key signs what is new; any of them vouches for what is old."""
+    """The first key signs. Any of the keys verifies, so that keys can be rotated."""
 
     def __init__(self, *key_texts: str) -> None:
         self.texts = key_texts

@@ -1,4 +1,4 @@
-"""Appends events to this process's chain, inside the transaction that they describe."""
+"""Appends events to this process's hash chain, in the same transaction as their change."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -11,9 +11,9 @@ import structlog
 from sqlalchemy import Connection, bindparam, insert, update
 
 from gateway.audit.chain import CheckpointKind, Head, link
-from gateway.audit.checkpoints import Checkpoints, holds_head
+from gateway.audit.checkpoints import Checkpoints, is_committed_head
 from gateway.audit.config import AuditConfig
-from gateway.audit.digests import vouch
+from gateway.audit.digests import digest_details
 from gateway.audit.keys import Keyring, load_keyring
 from gateway.audit.redaction import Redactor
 from gateway.audit.telemetry.logs import SignedLine
@@ -34,7 +34,7 @@ _MOVE_HEAD = Prepared(
 
 
 class AuditLog:
-    """Each process is a new writer, so it never signs on top of what it merely found."""
+    """Each process starts its own chain, so it never extends one that may have been altered."""
 
     def __init__(self, keyring: Keyring, redactor: Redactor) -> None:
         self.keyring = keyring
@@ -43,7 +43,7 @@ class AuditLog:
         self._listeners: list[Callable[[Event], None]] = []
         self._checkpoints: Checkpoints | None = None
         self._head: Head | None = None
-        # The last append, until it is known to have committed.
+        # The last append's head and commit callback, until it is known whether it committed.
         self._in_doubt: tuple[Head, Callable[[], None]] | None = None
         self._logged_head: Head | None = None
         self._head_due = 0.0
@@ -74,7 +74,7 @@ class AuditLog:
         return committed
 
     def log_head(self) -> None:
-        """Tells the log stream where the chain ends, if that is news. Call it at shutdown."""
+        """Writes the chain's head to the log stream, if it has moved. Call it at shutdown."""
         if (head := self._head) != self._logged_head:
             self._logged_head = head
             self._head_due = time.monotonic() + _HEAD_INTERVAL_S
@@ -83,14 +83,15 @@ class AuditLog:
     def _details(self, event: Event) -> JsonObject:
         details = self._redactor.fields(event.details)
         if event.call_id and event.columns:
-            # After redaction, which could hide or cut a digest.
-            details |= vouch(self.keyring, event.call_id, event.columns)
+            # Added after redaction, which could otherwise mask or truncate a digest.
+            details |= digest_details(self.keyring, event.call_id, event.columns)
         return details
 
     def _in_order(self, event: Event) -> Event:
-        """Times follow the order of commits, so a reader that resumes at a time misses nothing.
+        """Keeps timestamps in commit order, so that a reader who resumes by time misses nothing.
 
-        An event that waited behind a later one takes its time, unless the clock was set back.
+        An event that commits after a newer one is given that one's timestamp, unless the system
+        clock has been set back.
         """
         if event.at < self._latest <= now():
             return replace(event, at=self._latest)
@@ -102,7 +103,7 @@ class AuditLog:
         if self._in_doubt is None:
             return
         head, committed = self._in_doubt
-        if holds_head(connection, head):
+        if is_committed_head(connection, head):
             committed()
         self._in_doubt = None
 
@@ -117,7 +118,7 @@ class AuditLog:
             if time.monotonic() >= self._head_due:
                 self.log_head()
         except Exception:
-            # The commit stands, and the thread that called this must live to make the next.
+            # The commit has happened, and the writer thread must survive to make the next one.
             self._log.exception("audit.listener_failed")
 
 

@@ -7,7 +7,7 @@ import structlog
 from sqlalchemy import Connection, delete, select
 
 from gateway.audit.chain import CheckpointKind, Head, timestamp
-from gateway.audit.checkpoints import Checkpoints, Forged, take_turn
+from gateway.audit.checkpoints import Checkpoints, Forged, lock_checkpoints
 from gateway.audit.keys import Keyring
 from gateway.audit.verification import Broken, chain_rows, follow
 from gateway.store.database import Database
@@ -19,7 +19,7 @@ BATCH = 250
 
 
 async def prune(database: Database, keyring: Keyring, before: datetime) -> int:
-    """Returns how many went. Only verified events go, so pruning cannot cover up tampering."""
+    """Returns how many were deleted. Each is verified first, so pruning hides no tampering."""
     writers = checkpoints.c.writer
     oldest = select(events.c.at).where(events.c.writer == writers).order_by(events.c.seq).limit(1)
     old = select(writers).where(
@@ -32,7 +32,9 @@ async def prune(database: Database, keyring: Keyring, before: datetime) -> int:
         try:
             while True:
                 start, end, at = await database.read(partial(_next_batch, keyring, writer, before))
-                if start == end or not await database.write(partial(_cut, keyring, start, end, at)):
+                if start == end or not await database.write(
+                    partial(_delete_batch, keyring, start, end, at)
+                ):
                     break
                 removed, head = removed + end.seq - start.seq, end
         except Broken as broken:
@@ -53,11 +55,11 @@ def _start(connection: Connection, keyring: Keyring, writer: int) -> Head:
 def _next_batch(
     keyring: Keyring, writer: int, before: datetime, connection: Connection
 ) -> tuple[Head, Head, int]:
-    """Where it starts and ends, and the latest time in it."""
+    """The heads before and after the next batch to prune, and the batch's latest timestamp."""
     start = head = _start(connection, keyring, writer)
     rows = connection.execute(chain_rows(writer).limit(BATCH)).all()
     if _start(connection, keyring, writer) != start:
-        return start, start, 0  # Another replica is at it.
+        return start, start, 0  # Another replica is pruning this chain.
     latest = 0
     for row in rows:
         following = follow(keyring, head, row)
@@ -67,15 +69,17 @@ def _next_batch(
     return start, head, latest
 
 
-def _cut(keyring: Keyring, start: Head, end: Head, latest: int, transaction: Transaction) -> bool:
+def _delete_batch(
+    keyring: Keyring, start: Head, end: Head, latest: int, transaction: Transaction
+) -> bool:
     """False if another replica got there first."""
     connection = transaction.connection
-    take_turn(connection)
+    lock_checkpoints(connection)
     if _start(connection, keyring, start.writer) != start:
         return False
     connection.execute(delete(events).where(events.c.writer == end.writer, events.c.seq <= end.seq))
-    marks = Checkpoints(connection, keyring)
-    earlier = marks.read(connection, CheckpointKind.PRUNED_AT, end.writer) or Head(end.writer)
-    marks.write(connection, CheckpointKind.PRUNED, end)
-    marks.write(connection, CheckpointKind.PRUNED_AT, end._replace(seq=max(latest, earlier.seq)))
+    stored = Checkpoints(connection, keyring)
+    earlier = stored.read(connection, CheckpointKind.PRUNED_AT, end.writer) or Head(end.writer)
+    stored.write(connection, CheckpointKind.PRUNED, end)
+    stored.write(connection, CheckpointKind.PRUNED_AT, end._replace(seq=max(latest, earlier.seq)))
     return True

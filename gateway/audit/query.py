@@ -1,4 +1,4 @@
-"""Finds events, in order of time, at the same cost however deep the page is."""
+"""Queries the audit log in time order. Keyset pagination makes every page equally cheap."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Takes secrets out of what is recorded, logged or previewed, and bounds its size."""
+"""Redacts secrets from audit events, logs and previews, and limits their size."""
 
 import base64
 import json
@@ -19,9 +19,9 @@ MAX_DEPTH = 8
 # Each top-level field has its own allowance, so that a huge input cannot crowd out a verdict.
 MAX_FIELD = 16_384
 
-# Hiding a shorter value would blank out ordinary words, and so give it away.
+# Redacting a shorter value would also blank out ordinary words, which would reveal it.
 _SHORTEST_SECRET = 6
-# Enough to recognise any shape that begins before a cut.
+# How far to read past a truncation point, to recognise a secret that begins before it.
 _LOOKAHEAD = 4096
 _SHORT_TEXT = 200
 _ITEM_COST = 8
@@ -38,7 +38,7 @@ class Redactor:
         self.add()
 
     def add(self, *secrets: str) -> None:
-        """Hides these values from now on: as they are, in base64, in JSON and URL-encoded."""
+        """Redacts these values from now on: plain, base64, JSON-escaped and URL-encoded."""
         self._known |= {
             spelling
             for secret in secrets
@@ -46,11 +46,11 @@ class Redactor:
             for spelling in _spellings(secret)
         }
         self._lookahead = max([_LOOKAHEAD, *map(len, self._known)])
-        # Most of an event is the same few names, verdicts and reasons.
+        # Cached, because most of an event is the same few names, verdicts and reasons.
         self._short: Callable[[str], str] = lru_cache(maxsize=4096)(self.text)
 
     def text(self, text: str, limit: int | None = None) -> str:
-        """With a `limit`, only that much is kept, and a secret across the cut is still hidden."""
+        """Truncates to `limit` if given. A secret that straddles the cut is still redacted."""
         end = len(text) if limit is None else min(limit, len(text))
         window = text[: end + self._lookahead]
         pieces, position = [], 0
@@ -66,7 +66,7 @@ class Redactor:
         return "".join(pieces).encode(errors="replace").decode()
 
     def fields(self, fields: Mapping[str, Any]) -> JsonObject:
-        """Plain, bounded JSON with no secrets. The names at the top are the gateway's own."""
+        """Redacted, size-limited JSON. Top-level keys are the gateway's own, so they are kept."""
         kept = dict(fields)
         for name, value in fields.items():
             if type(value) is str and len(value) <= _SHORT_TEXT:
@@ -76,7 +76,7 @@ class Redactor:
         return kept
 
     def whole(self, value: Any) -> Any:
-        """A JSON value with no secrets, and nothing cut."""
+        """Redacts a JSON value without truncating it."""
         if isinstance(value, dict):
             return {
                 self.text(name): REDACTED
@@ -89,7 +89,7 @@ class Redactor:
         return self.text(value) if isinstance(value, str) else value
 
     def _known_spans(self, text: str) -> Iterator[Span]:
-        """Whole secrets, and the starts of those that `shorten` has cut."""
+        """Finds registered secrets, and prefixes of them that `shorten` left by truncating."""
         for secret in self._known:
             head = secret[:_SHORTEST_SECRET]
             start = text.find(head)

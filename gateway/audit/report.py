@@ -1,4 +1,4 @@
-"""What verification found."""
+"""The result of verifying the audit log."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -7,7 +7,7 @@ from pydantic import Field, computed_field
 from gateway.audit.chain import Head
 from gateway.core.values import Frozen
 
-# For each writer: the event before its first, and its last.
+# By writer: the head just before its first remaining event, and the head at its last.
 Extents = Mapping[int, tuple[Head, Head]]
 
 
@@ -33,8 +33,10 @@ class Report(Frozen):
     events: int
     pruned: int = Field(description="Older events that retention removed.")
     heads: Sequence[str] = Field(description="Keep these elsewhere, for a later `--head`.")
-    problems: Sequence[Discrepancy] = Field(description="The first in each chain, then the calls'.")
-    calls: int = Field(0, description="Rows of the ledger that the events vouch for in full.")
+    problems: Sequence[Discrepancy] = Field(
+        description="The first problem in each chain, then the problems with calls."
+    )
+    calls: int = Field(0, description="Ledger rows that were fully verified against their events.")
     unvouched_calls: int = Field(0, description="Rows whose events are pruned or have no digests.")
 
     @computed_field  # type: ignore[prop-decorator]
@@ -43,8 +45,8 @@ class Report(Frozen):
         return not self.problems
 
 
-class Witnesses:
-    """Heads that were kept outside the database, each of which the record must still reach."""
+class SavedHeads:
+    """Heads that were saved outside the database. The log must still contain each of them."""
 
     def __init__(self, heads: Sequence[Head]) -> None:
         self._heads = heads

@@ -1,7 +1,8 @@
-"""What secrets commonly look like.
+"""Regular expressions for common formats of secret.
 
-Every pattern runs in linear time: a repeat is bounded, or can start only once in a run of its
-characters. No match holds a command substitution, which would hide what an agent ran.
+Every pattern runs in linear time: each repeat is bounded, or can start only once in a run of its
+characters. No match contains a command substitution, since redacting one would hide what an agent
+ran.
 """
 
 import re
@@ -13,14 +14,16 @@ _NAMES = (
     r"(?:pass(?:word|wd|phrase)|secret(?:[_-]?key(?:_base)?)?|token|credentials?"
     r"|(?:api|access|account|private|signing|encryption|audit_?)[_-]?key)"
 )
-# Words or punctuation, not both: that is more likely the commands between two other strings.
+# A quoted value may contain spaces or shell operators, but not both. Text with both is more likely
+# the commands that lie between two quoted strings.
 _QUOTED = r"(?>(?:[^\s\"'`$]|\$(?!\()){1,512})|[^\n\"'`$;&|]{1,512}+"
 _BARE = r"[^\s\"'`;&|<>(){},\\]"
-# An unquoted value that is called, like `token = next(words)`, is code.
+# An unquoted value followed by `(`, as in `token = next(words)`, is code and not a secret.
 _VALUE = rf"(?:\\?[\"'](?!\$)({_QUOTED})[\"']|(?![$=:\[-])({_BARE}{{1,2048}}+)(?!\())"
 _START = r"(?<![A-Za-z0-9])"
 
-# Each pattern is tried only if one of its clues is in the lowered text. Its last group is secret.
+# For speed, a pattern is tried only if the lower-cased text contains one of its clues. The last
+# group that matches is the secret.
 _SHAPES = [
     (clues.split(), re.compile(pattern, re.ASCII))
     for clues, pattern in [
@@ -44,7 +47,7 @@ _SHAPES = [
             r"|[A-Za-z0-9+/=]++(?=(?>(?:\s|\\[rn]){1,40})(?:=|-----END))))+))",
         ),
         (
-            # As Read and Grep show one, with a number or a path before each line.
+            # A private key as Read and Grep print it, with a number or path before each line.
             "-----begin",
             r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
             r"((?>(?:\r?\n(?: *[0-9]+\t|/[^\s:;|&$`<>]{1,1000}+:(?:[0-9]+:)?)"

@@ -1,4 +1,4 @@
-"""Checks the record in the database, one event at a time, and then the calls against it."""
+"""Verifies the audit log in the database, event by event, and then the ledger against it."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -13,7 +13,7 @@ from gateway.audit.checkpoints import Checkpoints, Forged, read_horizon
 from gateway.audit.filters import COLUMNS
 from gateway.audit.keys import Keyring
 from gateway.audit.query import RAW_TIME
-from gateway.audit.report import Discrepancy, Report, Witnesses, summarise
+from gateway.audit.report import Discrepancy, Report, SavedHeads, summarise
 from gateway.store.tables import checkpoints, events, microseconds
 
 CHANGED = "was changed, or signed with another key"
@@ -33,7 +33,7 @@ def chain_rows(writer: int) -> Select[*tuple[Any, ...]]:
 
 
 def follow(keyring: Keyring, head: Head, row: Sequence[Any]) -> Head:
-    """The head after `row`. Raises Broken unless it is the true next event, in every column."""
+    """The head after `row`. Raises Broken unless it is the authentic next event in every column."""
     line, seq, at, *columns = row
     place = (head.writer, head.seq + 1)
     if seq != place[1]:
@@ -50,14 +50,14 @@ def follow(keyring: Keyring, head: Head, row: Sequence[Any]) -> Head:
 
 
 class Verification:
-    """`connection` is a snapshot, so that a running gateway cannot look like tampering."""
+    """`connection` must be a snapshot, or a running gateway's writes could look like tampering."""
 
     def __init__(self, connection: Connection, keyring: Keyring, heads: Sequence[Head] = ()):
         self.extents: dict[int, tuple[Head, Head]] = {}
         self._connection = connection
         self._keyring = keyring
         self._checkpoints = Checkpoints(connection, keyring)
-        self._witnesses = Witnesses(heads)
+        self._saved_heads = SavedHeads(heads)
         self._events = 0
 
     def run(self) -> Report:
@@ -71,13 +71,15 @@ class Verification:
             except Broken as broken:
                 problems.append(broken.problem)
         try:
-            self._check_roll(writers)
+            self._check_writer_count(writers)
         except Broken as broken:
             problems.append(broken.problem)
         horizon = read_horizon(self._connection, self._checkpoints, numbered)
-        calls = CallVerification(self._connection, self._keyring, horizon, chains_hold=not problems)
+        calls = CallVerification(
+            self._connection, self._keyring, horizon, chains_verified=not problems
+        )
         faulty = {problem.writer for problem in problems}
-        problems += [p for p in self._witnesses.problems(self.extents) if p.writer not in faulty]
+        problems += [p for p in self._saved_heads.problems(self.extents) if p.writer not in faulty]
         problems += calls.run()
         return summarise(self._events, self.extents, problems, calls.vouched, calls.unvouched)
 
@@ -93,7 +95,7 @@ class Verification:
         with self._connection.execute(chain_rows(writer)) as rows:
             for row in rows:
                 head = follow(self._keyring, head, row)
-                self._witnesses.see(head)
+                self._saved_heads.see(head)
                 self._events += 1
         end = self._checkpoint(CheckpointKind.HEAD, writer)
         if end is None:
@@ -104,7 +106,7 @@ class Verification:
             raise Broken("is not where the `head` checkpoint says the chain ends", writer, head.seq)
         self.extents[writer] = (start, end)
 
-    def _check_roll(self, writers: set[int]) -> None:
+    def _check_writer_count(self, writers: set[int]) -> None:
         counted = self._checkpoint(CheckpointKind.WRITERS, 0)
         if counted is None and writers:
             raise Broken("the `writers` checkpoint is missing")
@@ -112,4 +114,4 @@ class Verification:
         if expected - writers:
             raise Broken("is missing, with all its writer's events", min(expected - writers), 1)
         if writers - expected:
-            raise Broken("there are events from a writer that the `writers` checkpoint leaves out")
+            raise Broken("there are events from a writer that the `writers` checkpoint omits")

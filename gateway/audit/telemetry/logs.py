@@ -1,4 +1,4 @@
-"""One JSON line for each event and each log record, whichever library made it."""
+"""Writes every audit event and log record, from any library, as one line of JSON."""
 
 import atexit
 import logging
@@ -20,14 +20,14 @@ from gateway.audit.redaction import MAX_TEXT, Redactor
 from gateway.core.values import now
 
 MAX_BACKLOG_BYTES = 8 << 20
-# Lines gather for this long, so that the thread wakes between calls rather than for each line.
+# Lines are batched for this long, so that the writer thread does not wake for each one.
 _GATHER_S = 0.02
 # At INFO these describe every request or step that they make.
 _CHATTY = ("alembic", "httpx", "httpx2", "httpcore", "mcp")
 
 
 class LogStream:
-    """A structlog logger. Past the backlog it drops lines, and later says how many."""
+    """A non-blocking structlog logger. If its backlog fills, it drops lines and logs how many."""
 
     def __init__(self, descriptor: int | None) -> None:
         self.dropped = 0
@@ -36,7 +36,7 @@ class LogStream:
         self._lines: deque[str] = deque()
         self._backlog = 0
         self._changed = threading.Condition()
-        self._turn = threading.Lock()
+        self._output_lock = threading.Lock()
         threading.Thread(target=self._serve, name="log-writer", daemon=True).start()
 
     def msg(self, line: str) -> None:
@@ -57,9 +57,9 @@ class LogStream:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Lines wait in the backlog, while something else uses the terminal. This blocks."""
+        """Holds lines in the backlog while something else uses the terminal. Entering blocks."""
         self.flush()
-        with self._turn:
+        with self._output_lock:
             yield
 
     def _serve(self) -> None:
@@ -70,7 +70,7 @@ class LogStream:
             with self._changed:
                 lines, self._lines = self._lines, deque()
                 dropped = self.dropped
-            with self._turn:
+            with self._output_lock:
                 written = self._write("\n".join([*lines, *self._loss_notice(dropped), ""]))
             with self._changed:
                 if written:
@@ -102,7 +102,7 @@ class LogStream:
 
 
 class SignedLine(str):
-    """A committed event. It goes out byte for byte, so the log's copy can be verified too."""
+    """A committed audit event. It is logged byte for byte, so the logged copy verifies too."""
 
 
 class _Renderer:
@@ -115,7 +115,7 @@ class _Renderer:
             return event
         fields = structlog.processors.format_exc_info(logger, level, fields)
         if trace := fields.get("exception"):
-            # The end of a traceback says the most.
+            # Keep the end of the traceback, which is the most informative part.
             fields["exception"] = self._redactor.text(str(trace))[-MAX_TEXT:]
         first = {"event": event, "timestamp": timestamp(now()), "level": level}
         return to_json(self._redactor.fields({**first, **fields, **first}))
@@ -124,7 +124,7 @@ class _Renderer:
 class _ToStructlog(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            # A library's message may quote a user, so it never gets to name the event.
+            # A library's message may quote user input, so it is never used as the event name.
             structlog.get_logger().log(
                 min(max(record.levelno // 10 * 10, logging.DEBUG), logging.CRITICAL),
                 "log",

@@ -1,4 +1,4 @@
-"""Prometheus metrics, counted from committed events so that they agree with the record."""
+"""Prometheus metrics, counted from committed events so that they agree with the audit log."""
 
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -18,7 +18,7 @@ from gateway.core.events import Event
 from gateway.core.values import JsonObject
 
 CONTENT_TYPE = CONTENT_TYPE_PLAIN_0_0_4
-# Tools are the one label that the gateway's code does not fix: MCP servers name their own.
+# Caps the `tool` label's cardinality. It is the only unbounded one: MCP servers name their tools.
 MAX_TOOLS = 50
 
 _STAGE_BUCKETS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25, 1, 5, 60)
@@ -52,7 +52,7 @@ class Metrics:
         )
 
     def render(self, open_sessions: int, unsettled_calls: Mapping[str, int]) -> bytes:
-        """Levels are given at each scrape, since events cannot tell them across a restart."""
+        """Gauges are passed in at each scrape, since event counts do not survive a restart."""
         self._sessions.set(open_sessions)
         self._unsettled.clear()
         for status, count in unsettled_calls.items():

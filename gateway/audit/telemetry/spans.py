@@ -1,4 +1,4 @@
-"""An ended call as an `execute_tool` span. Inputs, outputs and reasons stay out of it."""
+"""Traces an ended call as an `execute_tool` span, without its input, output or reasons."""
 
 import threading
 from collections.abc import Mapping
@@ -48,7 +48,7 @@ class SpanTracer:
         reached = min(times)
         for stage in Stage:
             if stage in timings or stage in verdicts:
-                # A stage that took no time of its own is an instant after the one before it.
+                # An untimed stage becomes a zero-length span at the end of the previous one.
                 began, reached = timings.get(stage, (reached, reached))
                 child = self._tracer.start_span(
                     stage.value, set_span_in_context(span), start_time=began

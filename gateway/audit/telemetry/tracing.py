@@ -25,7 +25,7 @@ class _NoTracer:
 
 @contextmanager
 def open_tracer() -> Iterator[Tracer]:
-    """Leaving sends the spans that are still queued."""
+    """Flushes the queued spans on exit."""
     if not _wanted():
         yield _NoTracer()
         return
