@@ -11,7 +11,7 @@ from sqlalchemy.exc import DBAPIError
 from gateway.core.errors import ConfigError
 from gateway.store import tables
 from gateway.store.engine import is_sqlite, make_engine, sqlite_location
-from gateway.store.migrate import begin_alone, upgrade
+from gateway.store.migrate import begin_exclusive, upgrade
 from gateway.store.read_only import snapshot
 from gateway.store.writer import database_unavailable
 
@@ -20,17 +20,17 @@ _NOT_COPIED = ("leases", "alembic_version")
 
 
 def copy_state(source: URL, target: URL) -> dict[str, int]:
-    """All of it or none, into a database that holds nothing. Returns each table's rows.
+    """Copies atomically into an unused database. Returns the number of rows in each table.
 
-    The rows go in under the source's own schema, and are then migrated like any others.
+    The rows are inserted under the source's schema version, and the target is then migrated.
     """
     engine = make_engine(target)
     try:
         with snapshot(source) as reading, engine.begin() as writing:
             revision = MigrationContext.configure(reading).get_current_revision()
             if revision is None:
-                raise ConfigError("The source is no database of Callgate's.")
-            begin_alone(writing)
+                raise ConfigError("The source is not a Callgate database.")
+            begin_exclusive(writing)
             _clear_unused(writing)
             upgrade(writing, revision)
             counts = _copy_rows(reading, writing)
@@ -43,7 +43,7 @@ def copy_state(source: URL, target: URL) -> dict[str, int]:
 
 
 def back_up(source: URL, file: Path) -> None:
-    """A SQLite file, whatever the source is. It appears whole, and replaces nothing."""
+    """Writes a SQLite file from either kind of database, atomically. It refuses to overwrite."""
     if file.exists():
         raise ConfigError(f"{file} exists already. Choose another name.")
     try:
@@ -71,7 +71,10 @@ def _our_tables(connection: Connection) -> MetaData:
 
 
 def _clear_unused(target: Connection) -> None:
-    """A gateway may have started there once, and made tables that are newer than the source's."""
+    """Drops the empty tables left by a gateway that once started on the target.
+
+    Their schema may be newer than the source's. Raises ConfigError if they hold data.
+    """
     if _our_tables(target).tables:
         # This fails on another program's tables of the same names, which must not be dropped.
         upgrade(target)
@@ -79,7 +82,9 @@ def _clear_unused(target: Connection) -> None:
     for name, table in schema.tables.items():
         in_use = name not in ("installation", "alembic_version")
         if in_use and target.execute(select(table).limit(1)).first():
-            raise ConfigError(f"The target database is in use: it has {name}. Copy into a new one.")
+            raise ConfigError(
+                f"The target database is in use: its table {name} has rows. Copy into a new one."
+            )
     schema.drop_all(target)
 
 
@@ -92,7 +97,8 @@ def _copy_rows(source: Connection, target: Connection) -> dict[str, int]:
             column.type = tables.Document if isinstance(column.type, JSON) else column.type
         query = select(table)
         if table.name == "installation":
-            # The audit chain is signed over the source's id. The files may move with the copy.
+            # Keep the source's id, which the audit checkpoints are signed over. Leave out the
+            # storage location, because the workspaces' files may move with the copy.
             target.execute(delete(table))
             query = query.where(table.c.name != tables.STORAGE)
         counts[table.name] = 0

@@ -1,4 +1,4 @@
-"""Reads and writes, kept off the event loop."""
+"""The async interface to the database. Reads and writes run in threads, off the event loop."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -65,7 +65,7 @@ class Database:
         return await self.read(lambda connection: connection.execute(query).first())
 
     async def installation_id(self) -> str:
-        """Marks the containers and volumes that belong to this database."""
+        """The id that labels the containers and volumes belonging to this database."""
         query = select(tables.installation.c.value).where(tables.installation.c.name == "id")
         return await self.read(lambda connection: str(connection.execute(query).scalar_one()))
 

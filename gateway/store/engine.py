@@ -1,4 +1,4 @@
-"""Connections, set up so that a commit survives a crash."""
+"""Creates SQLAlchemy engines, configured so that a commit survives a crash."""
 
 from contextlib import suppress
 from importlib.util import find_spec
@@ -14,12 +14,13 @@ from gateway.core.errors import ConfigError
 READ_CONNECTIONS = 4
 _SQLITE_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "busy_timeout=5000")
 _POSTGRES_SETTINGS = (
-    # A paused replica must lose its locks before its lease, or nobody could take over.
+    # A paused replica's locks must be released before its lease expires, or they would block the
+    # takeover.
     "SET idle_in_transaction_session_timeout = '5s'",
     "SELECT set_config('synchronous_commit', 'on', false)"
     " WHERE current_setting('synchronous_commit') = 'off'",
 )
-# So that a server that has vanished is an error within seconds. The URL can override each.
+# Timeouts that turn an unreachable server into an error within seconds. The URL can override each.
 _POSTGRES_CONNECTION = {
     "application_name": "callgate",
     "connect_timeout": "5",
@@ -70,9 +71,13 @@ def make_engine(url: URL) -> Engine:
 
 
 def _make_private(database: Path) -> None:
-    """SQLite gives new journals the database's mode, and reports a file that it cannot open."""
+    """Restricts the database's files to their owner.
+
+    SQLite gives new journal files the database's mode. Errors are ignored here, because SQLite
+    itself reports a file that it cannot open.
+    """
     with suppress(OSError):
-        # Closing a file drops this process's locks on it, so one that exists is never opened.
+        # Never open an existing file: closing it would drop this process's POSIX locks on it.
         database.touch(0o600, exist_ok=False)
     for suffix in ("", "-wal", "-shm"):
         with suppress(OSError):

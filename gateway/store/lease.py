@@ -1,7 +1,7 @@
-"""A replica's lease on PostgreSQL, and the wake-ups that replicas send one another.
+"""A replica's lease on PostgreSQL, and the LISTEN/NOTIFY signals between replicas.
 
-A replica owns the sessions that name its lease. Each of its transactions locks its lease's row,
-and a takeover starts by deleting that row, so a stale owner can commit nothing.
+A replica owns the sessions whose rows name its lease. For fencing, each of its transactions locks
+the lease's row, and a takeover starts by deleting that row, so a stale owner can commit nothing.
 """
 
 import asyncio
@@ -24,8 +24,8 @@ _BEAT_S = 1.0
 _LEASE_S = 8.0
 _RECONNECT_S = 0.25
 _CHANNEL = "callgate"
-# A notification holds under 8,000 bytes, and a topic is an id or a word.
-_TOPICS_A_NOTIFICATION = 50
+# A NOTIFY payload must be under 8,000 bytes, and a topic is only an id or a word.
+_TOPICS_PER_NOTIFICATION = 50
 _KEY_PROOF = "callgate replica"
 
 _NOW = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
@@ -53,7 +53,7 @@ class Lease:
 
     def __init__(self, database: URL, signals: Signals, own_url: str, signer: Signer) -> None:
         self.id = 0
-        # Another replica has deleted the row. Nothing commits until the next `enrol`.
+        # True once another replica has deleted the row. Nothing commits until the next `enrol`.
         self.lost = False
         self._address = database.set(drivername="postgresql").render_as_string(hide_password=False)
         self._signals = signals
@@ -69,16 +69,17 @@ class Lease:
 
     def tell(self, connection: Connection, topics: Sequence[str]) -> None:
         distinct = list(dict.fromkeys(topics))
-        for start in range(0, len(distinct), _TOPICS_A_NOTIFICATION):
-            lines = (str(self.id), *distinct[start : start + _TOPICS_A_NOTIFICATION])
+        for start in range(0, len(distinct), _TOPICS_PER_NOTIFICATION):
+            lines = (str(self.id), *distinct[start : start + _TOPICS_PER_NOTIFICATION])
             connection.execute(_NOTIFY, {"payload": "\n".join(lines)})
 
     async def next_beat(self) -> None:
+        """Waits for the next heartbeat, which renews this lease and lists the live ones."""
         await self._beat.wait()
 
     @property
     def lapsed(self) -> bool:
-        """It may have run out, as after a pause or an outage."""
+        """Whether the lease may have expired, as it can after a pause or an outage."""
         return time.monotonic() >= self._held_until
 
     async def until_held(self) -> None:
@@ -86,14 +87,14 @@ class Lease:
             await self.next_beat()
 
     async def until_gone(self, lease_id: int) -> None:
-        # The beat that is under way may have listed the leases before that one was taken.
+        # Wait for two: the heartbeat in progress may have listed leases before that one existed.
         await self.next_beat()
         await self.next_beat()
         while lease_id in self._live:
             await self.next_beat()
 
     async def enrol(self) -> None:
-        """Takes a new lease. Whatever was done under the old one must have stopped."""
+        """Acquires a new lease. All work under the old one must have stopped."""
         async with self._connected() as link:
             proofs = await link.execute(f"SELECT key_proof FROM leases WHERE expires_at > {_NOW}")
             if not all(self._signer.signed(_KEY_PROOF, row[0]) for row in await proofs.fetchall()):
@@ -108,28 +109,28 @@ class Lease:
         log.info("replica.enrolled", lease=self.id, url=self._own_url)
 
     async def resign(self) -> None:
-        """Lets the others take over at once. If this fails, the lease runs out instead."""
+        """Releases the lease for an immediate takeover. If this fails, it expires instead."""
         with suppress(Unavailable):
             async with self._connected() as link:
                 await link.execute("DELETE FROM leases WHERE id = %s", (self.id,))
 
     async def keep(self) -> None:
-        """Renews and listens until it is cancelled."""
-        complaint = None
+        """Renews the lease and listens for other replicas' signals, until cancelled."""
+        last_error = None
         while True:
             try:
                 async with self._connected() as link:
-                    complaint = None
+                    last_error = None
                     await self._keep_over(link)
             except Unavailable as error:
-                if error.detail != complaint:
+                if error.detail != last_error:
                     log.warning("replica.not_renewed", reason=error.detail)
-                complaint = error.detail
+                last_error = error.detail
             await asyncio.sleep(_RECONNECT_S)
 
     async def _keep_over(self, link: Link) -> None:
         await link.execute(f"LISTEN {_CHANNEL}")
-        # What was sent while nobody listened is lost, so everyone looks again.
+        # Notifications sent while disconnected are lost, so wake every subscriber to read again.
         self._signals.send_all()
         steady_since = last_beat = time.monotonic()
         while True:
@@ -137,7 +138,8 @@ class Lease:
             if time.monotonic() - last_beat > _LEASE_S / 2:
                 steady_since = time.monotonic()
             last_beat = time.monotonic()
-            # After an outage every lease has run out, and each replica gets time to renew its own.
+            # After a database outage every lease has expired. Delete expired ones only after half a
+            # lease period of steady heartbeats, so that each replica has time to renew its own.
             if not self.lost and last_beat - steady_since > _LEASE_S / 2:
                 await link.execute(_REAP)
             listed = await link.execute("SELECT id FROM leases")

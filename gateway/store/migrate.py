@@ -1,4 +1,4 @@
-"""Brings a database to today's schema, wholly or not at all."""
+"""Migrates a database to the current schema, in one transaction."""
 
 from pathlib import Path
 
@@ -12,10 +12,10 @@ from gateway.core.errors import ConfigError
 from gateway.store.writer import database_unavailable
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
-_ALONE = {
+_BEGIN_EXCLUSIVE = {
     # Python's sqlite3 would otherwise commit each CREATE by itself.
     "sqlite": "BEGIN IMMEDIATE",
-    # Replicas that start together take turns.
+    # The advisory lock makes replicas that start together migrate one at a time.
     "postgresql": "SET LOCAL idle_in_transaction_session_timeout = '60s';"
     " SELECT pg_advisory_xact_lock(hashtext('callgate migration'))",
 }
@@ -24,14 +24,14 @@ _ALONE = {
 def migrate(engine: Engine) -> None:
     try:
         with engine.begin() as connection:
-            begin_alone(connection)
+            begin_exclusive(connection)
             upgrade(connection)
     except DBAPIError as error:
         raise database_unavailable(error) from error
 
 
-def begin_alone(connection: Connection) -> None:
-    connection.exec_driver_sql(_ALONE[connection.dialect.name])
+def begin_exclusive(connection: Connection) -> None:
+    connection.exec_driver_sql(_BEGIN_EXCLUSIVE[connection.dialect.name])
 
 
 def upgrade(connection: Connection, revision: str = "head") -> None:

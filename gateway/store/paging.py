@@ -1,4 +1,4 @@
-"""Lists in order of id, a page at a time, at the same cost however deep the page is."""
+"""Keyset pagination by id, and the conditions that limit which rows a principal sees."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -35,7 +35,8 @@ def open_to(principal: Principal, table: Table) -> ColumnElement[bool]:
     """As `visible_to`, but an agent sees only the rows whose `agents` name it."""
     if principal.role is not Role.AGENT:
         return visible_to(principal, table)
-    # Unlike LIKE, this heeds letter case in both databases. A name needs no escape in JSON.
+    # `replace` is a substring test that, unlike LIKE, is case-sensitive in both databases. A
+    # principal's name never needs escaping in JSON.
     names = cast(table.c.agents, Text)
     return and_(
         visible_to(principal, table), func.replace(names, f'"{principal.name}"', "") != names

@@ -1,4 +1,4 @@
-"""Looking at a database from outside the gateway, whether or not that is running."""
+"""Read-only access to the database from outside the gateway, which need not be running."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ from gateway.store.writer import database_unavailable
 
 @contextmanager
 def snapshot(url: URL) -> Iterator[Connection]:
-    """The database at one instant. Nothing is created, upgraded or changed."""
+    """A consistent, read-only snapshot. Nothing is created, migrated or changed."""
     sqlite = is_sqlite(url)
     engine = create_engine(
         _existing_file(url) if sqlite else url,

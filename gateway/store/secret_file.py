@@ -1,4 +1,4 @@
-"""Secrets that the gateway makes for itself and keeps in files that it alone can read."""
+"""Secrets that the gateway generates and keeps in files that only its user can read."""
 
 import os
 import tempfile
@@ -23,7 +23,7 @@ def read_secret(path: Path, generate: Callable[[], str] | None = None) -> str:
 
 
 def _store(path: Path, secret: str) -> None:
-    """The secret is whole and on disk before it is used, and never replaces another."""
+    """Writes atomically and durably. If another process wrote the file first, that one stays."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
         print(secret, file=draft, flush=True)

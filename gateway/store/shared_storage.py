@@ -10,7 +10,11 @@ from gateway.store.transaction import Transaction
 
 
 async def require_same_storage(database: Database, identity: str, how_to_fix: str) -> None:
-    """Raises ConfigError if another replica, or a kept workspace, relies on other storage."""
+    """Raises ConfigError if another replica, or a kept workspace, relies on other storage.
+
+    `identity` identifies this gateway's storage. In `how_to_fix`, the word IDENTITY is replaced by
+    the identity that the database holds.
+    """
 
     def agree(transaction: Transaction) -> None:
         connection, this = transaction.connection, installation.c.name == STORAGE
@@ -22,8 +26,8 @@ async def require_same_storage(database: Database, identity: str, how_to_fix: st
         others = select(leases).where(leases.c.id != transaction.lease)
         if any(connection.execute(each.limit(1)).first() for each in (others, select(workspaces))):
             raise ConfigError(
-                "This database's workspaces and homes are kept somewhere that this gateway does "
-                f"not see. {how_to_fix.replace('IDENTITY', str(stored))}"
+                "This database's workspaces and home directories are in storage that this gateway "
+                f"does not see. {how_to_fix.replace('IDENTITY', str(stored))}"
             )
         connection.execute(update(installation).where(this).values(value=identity))
 

@@ -1,4 +1,4 @@
-"""SQL statements: upserts, and those that every call makes, which are compiled only once."""
+"""SQL helpers: upserts for both databases, and precompiled statements for the hot path."""
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -13,7 +13,10 @@ Values = Mapping[str, Any]
 
 
 class Prepared:
-    """The names in `values` choose the columns, as they do for `Connection.execute`."""
+    """A statement that is compiled once for each set of columns, and run on the DBAPI cursor.
+
+    The keys of a row choose the columns, as they do for `Connection.execute`.
+    """
 
     def __init__(self, statement: Insert | Update) -> None:
         self._statement = statement

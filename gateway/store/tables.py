@@ -1,4 +1,4 @@
-"""Today's schema. A change here needs a migration; a test compares the two."""
+"""The current schema. A change here needs a migration; a test compares the two."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -36,7 +36,7 @@ class Moment(TypeDecorator[datetime]):
 metadata = MetaData()
 Document = JSON(none_as_null=True)
 
-# The row of `installation` that says where the replicas keep workspaces and homes.
+# The name of the `installation` row that identifies the storage for workspaces and homes.
 STORAGE = "storage"
 
 installation = Table(
@@ -102,11 +102,12 @@ sessions = Table(
     Column("loaded_tools", Document, nullable=False, server_default="[]"),
     Column("connected_servers", Document, nullable=False, server_default="[]"),
     Column("shell", Document, nullable=False),
-    # Given up when the session ends, so that the next one can have it.
+    # Cleared when the session ends, so that another session can use the name.
     Column("name", Text),
     # The lease of the replica that owns it. NULL on SQLite.
     Column("lease", Integer),
-    # Goes up at each takeover. A runner refuses a gateway with a lower one than it has seen.
+    # A fencing token, incremented at each takeover. A runner refuses a gateway whose epoch is lower
+    # than one that it has seen.
     Column("epoch", Integer, nullable=False),
     Column("created_at", Moment, nullable=False),
     Column("ended_at", Moment),
@@ -116,13 +117,13 @@ sessions = Table(
     Index("sessions_by_name", "name", "tenant", "principal", unique=True),
 )
 
-# One row for each live replica. An id is never given twice.
+# One row for each live replica. Ids are never reused.
 leases = Table(
     "leases",
     metadata,
     Column("id", Integer, primary_key=True),
     Column("url", Text, nullable=False),
-    # Signed with the audit key, to show that the replicas share one.
+    # A fixed text signed with the audit key, to check that all replicas have the same key.
     Column("key_proof", Text, nullable=False),
     # By the database's clock, so that the replicas' own need not agree.
     Column("expires_at", Moment, nullable=False),
@@ -138,7 +139,8 @@ calls = Table(
     Column("tool", Text, nullable=False),
     Column("input", Document, nullable=False),
     Column("key", Text),
-    # True or NULL. NULLs never collide, so earlier tries keep their key and one call holds it.
+    # True or NULL, never False. NULLs do not collide in the unique index, so earlier calls can keep
+    # the idempotency key in `key` while at most one call holds it.
     Column("holds_key", Boolean),
     Column("fingerprint", Text),
     Column("status", Text, nullable=False),
@@ -166,7 +168,7 @@ approvals = Table(
     Column("status", Text, nullable=False),
     # What the approver is shown.
     Column("question", Document, nullable=False),
-    # The call runs from the state that it was judged in, however long the answer takes.
+    # The shell state that the call was judged in. It runs from this, however late the answer.
     Column("shell", Document, nullable=False),
     Column("workspace_identity", Text, nullable=False),
     Column("answer", Document),
@@ -192,12 +194,12 @@ grants = Table(
     Column("on_behalf_of", Text),
     Column("approval_id", Text, nullable=False),
     Column("created_at", Moment, nullable=False),
-    # For a session grant: the one sender whose calls it answers.
+    # For a session grant: the only principal whose calls it approves.
     Column("principal", Text),
     Index("grants_by_workspace", "tenant", "workspace_identity"),
 )
 
-# The webhook's outbox. While `sending`, `due_at` is when a replica's claim runs out.
+# The webhook's outbox. While `sending` is true, `due_at` is when the replica's claim expires.
 deliveries = Table(
     "deliveries",
     metadata,
@@ -212,7 +214,7 @@ deliveries = Table(
     Index("deliveries_by_subject", "subject", "id"),
 )
 
-# `line` is the record. The other columns repeat parts of it, for finding it.
+# The audit log. `line` is the signed event; the other columns repeat parts of it for queries.
 events = Table(
     "events",
     metadata,
@@ -231,7 +233,7 @@ events = Table(
     Index("events_by_session", "session_id", "at"),
 )
 
-# Signed statements of where each chain of events begins and ends, and of how many there are.
+# Signed statements of where each chain of events begins and ends, and of how many chains exist.
 checkpoints = Table(
     "checkpoints",
     metadata,

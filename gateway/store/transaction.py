@@ -1,4 +1,4 @@
-"""One unit of work, and what follows from its commit."""
+"""A write transaction, with the events, signals and callbacks that go with its commit."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from gateway.core.events import Event
 
 @dataclass(slots=True)
 class Transaction:
-    """A unit of work may be rolled back and run again, so it acts on nothing but this."""
+    """Work may be rolled back and run again, so it must have no side effect except through this."""
 
     connection: Connection
     # The lease that it commits under. None on SQLite, where there is one gateway.
@@ -28,12 +28,12 @@ class Transaction:
         self.topics.extend(topics)
 
     def after_commit(self, callback: Callable[[], None]) -> None:
-        """Runs on the event loop, in commit order, before the writer's caller resumes."""
+        """`callback` runs on the event loop, in commit order, before `Database.write` returns."""
         self.callbacks.append(callback)
 
 
 class Fence(Protocol):
-    """What a write owes to the other replicas. Both run on the writer thread, in a transaction."""
+    """Fencing between replicas. Both methods run on the writer thread, inside the transaction."""
 
     id: int
 
@@ -41,9 +41,9 @@ class Fence(Protocol):
         """Keeps this replica the owner of its sessions until the commit, or raises Unavailable."""
 
     def tell(self, connection: Connection, topics: Sequence[str]) -> None:
-        """Has the commit wake the other replicas."""
+        """Notifies the other replicas of these topics when the transaction commits."""
 
 
 class EventSink(Protocol):
     def append(self, connection: Connection, events: Sequence[Event]) -> Callable[[], None]:
-        """Inserts the events, on the writer thread. The result is called there if they commit."""
+        """Inserts the events, on the writer thread. Returns a callback to run there on commit."""

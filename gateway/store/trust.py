@@ -1,6 +1,7 @@
-"""Which config files the operator has trusted, and which folders sandboxes could write. It blocks.
+"""Records which config files the operator trusts, and which folders sandboxes could write.
 
-It is kept for the user and not in a state directory, since a config can choose its own.
+The store is per user and not in a state directory, because an untrusted config could choose its own
+state directory. All functions do blocking I/O.
 """
 
 import hashlib
@@ -21,7 +22,7 @@ def _digest(content: bytes) -> str:
 
 
 def places_of(file: Path) -> set[Path]:
-    """Whoever can write the link, or the file that it leads to, chooses the content."""
+    """The file's own path and its symlink target. Whoever can write either controls the content."""
     return {file.parent.resolve() / file.name, file.resolve()}
 
 
@@ -47,7 +48,7 @@ class TrustStore:
             ) from None
 
     def was_exposed(self, file: Path) -> bool:
-        """Whether a sandbox could ever write there."""
+        """Whether the file is in a folder that some sandbox has ever been able to write."""
         folders = {folder for place in places_of(file) for folder in place.parents}
         return any(os.path.exists(self._mark(folder)) for folder in folders)
 
@@ -56,7 +57,8 @@ class TrustStore:
             if not self._mark(folder).exists():
                 self._write(self._mark(folder), "")
         except OSError as error:
-            # A gateway in a container often has no home. Its configs are then judged by place.
+            # A gateway in a container often has no home directory. Whether it trusts a config then
+            # depends only on where the file is.
             log.warning("trust.not_recorded", folder=str(self.folder), reason=error.strerror)
 
     def _record(self, file: Path) -> Path:

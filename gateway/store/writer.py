@@ -1,4 +1,4 @@
-"""The one thread that writes. Whatever is waiting shares a commit, and so a disk flush."""
+"""The single writer thread. Queued writes share one commit and one disk flush (group commit)."""
 
 import asyncio
 import queue
@@ -18,7 +18,7 @@ from gateway.store.transaction import EventSink, Fence, Transaction
 
 # Bounds how long the first unit in a batch waits for the last.
 _MAX_BATCH = 64
-# Sent after a commit that reported failure and may have gone through.
+# Signalled after a commit that reported failure but may have gone through.
 IN_DOUBT_TOPIC = "commit.in_doubt"
 
 
@@ -42,7 +42,7 @@ class Writer:
         self._loop = asyncio.get_running_loop()
         self._waiting: queue.SimpleQueue[_Unit | None] = queue.SimpleQueue()
         self._stopping = False
-        self._kept = engine.connect() if is_sqlite(engine.url) else None
+        self._sqlite_connection = engine.connect() if is_sqlite(engine.url) else None
         self._thread = threading.Thread(target=self._serve, name="database-writer", daemon=True)
         self._thread.start()
 
@@ -58,8 +58,8 @@ class Writer:
         self._stopping = True
         self._waiting.put(None)
         await asyncio.to_thread(self._thread.join)
-        if self._kept is not None:
-            self._kept.close()
+        if self._sqlite_connection is not None:
+            self._sqlite_connection.close()
 
     def _serve(self) -> None:
         while True:
@@ -72,8 +72,12 @@ class Writer:
                 return
 
     def _connect(self) -> AbstractContextManager[Connection]:
-        """A server's connection goes through the pool, which replaces one that has broken."""
-        return self._engine.connect() if self._kept is None else nullcontext(self._kept)
+        """SQLite keeps one connection. PostgreSQL uses the pool, which replaces a broken one."""
+        return (
+            self._engine.connect()
+            if self._sqlite_connection is None
+            else nullcontext(self._sqlite_connection)
+        )
 
     def _commit(self, units: list[_Unit]) -> None:
         fence, committing = self.fence, False
@@ -94,8 +98,9 @@ class Writer:
         self._loop.call_soon_threadsafe(self._announce, transaction, units, results)
 
     def _recover(self, units: list[_Unit], error: Exception, committing: bool) -> None:
-        # One unit's refusal must not fail its neighbours. A failed commit is not repeated,
-        # because it may have gone through; nor is the wait for a server that is away.
+        # Retry the units one by one, so that one unit's error does not fail the rest of the batch.
+        # Do not retry a failed commit, which may have gone through, or a failure to connect, which
+        # would repeat the timeout for every unit.
         if committing:
             self._loop.call_soon_threadsafe(self._signals.send, IN_DOUBT_TOPIC)
         elif len(units) > 1 and not _never_connected(error):
