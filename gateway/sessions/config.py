@@ -34,7 +34,7 @@ class BoundWorkspace(Section):
 
 
 class Quota(Section):
-    """Absent means no limit."""
+    """A limit that is unset does not apply."""
 
     max_sessions: NonNegativeInt | None = None
     # Counted by each replica for the sessions that it owns.
@@ -42,5 +42,5 @@ class Quota(Section):
 
 
 class SessionsConfig(Section):
-    # A session with no call for this long is ended, so that a crashed agent frees its place.
+    # A session with no call for this long is ended, so that a crashed agent does not hold quota.
     idle_timeout_s: float = Field(7 * _DAY_S, gt=0, le=36500 * _DAY_S)

@@ -1,4 +1,4 @@
-"""Which replica a session belongs to. On SQLite there is no lease, and one gateway has them all."""
+"""Which replica owns each session. SQLite has no leases: its one gateway owns every session."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from gateway.store.paging import visible_to
 from gateway.store.tables import calls, leases, sessions
 from gateway.store.transaction import Transaction
 
-# Small, so that the survivors of a lost replica share its sessions.
+# Small, so that a dead replica's sessions are spread among the surviving replicas.
 _TAKEN_AT_ONCE = 25
 _IS_OPEN = sessions.c.ended_at.is_(None)
 # A session that ended as its gateway died may have left calls to cancel.
@@ -30,7 +30,7 @@ _ORPHANS = select(sessions.c.id).where(_NEEDS_OWNER, _HAS_NO_OWNER).limit(_TAKEN
 class Owner:
     session_id: str
     lease: int | None
-    # None between the loss of a replica and the takeover.
+    # None from the owner's death until another replica takes the session over.
     url: str | None
 
 
@@ -45,7 +45,7 @@ async def claim_orphans(database: Database) -> list[str]:
     def claim(transaction: Transaction) -> list[str]:
         connection = transaction.connection
         ids = list(connection.scalars(_ORPHANS.with_for_update(of=sessions, skip_locked=True)))
-        # A new statement sees a claim that committed while the one above ran.
+        # Checks again: a new statement sees claims that committed while the SELECT was running.
         taking = (
             update(sessions)
             .where(sessions.c.id.in_(ids), _HAS_NO_OWNER)
@@ -59,7 +59,10 @@ async def claim_orphans(database: Database) -> list[str]:
 async def find_owner(
     database: Database, principal: Principal, session_id: str | None, call_id: str | None
 ) -> Owner | None:
-    """None unless the principal can see the session, or the call's session, and that is open."""
+    """The owner of the session, or of the call's session.
+
+    None if that session has ended, or the principal cannot see it.
+    """
     of_call = select(calls.c.session_id).where(calls.c.id == call_id).scalar_subquery()
     row = await database.row(
         select(sessions.c.id, sessions.c.lease, leases.c.url)
@@ -70,6 +73,6 @@ async def find_owner(
 
 
 async def not_open(database: Database, session_ids: Collection[str]) -> set[str]:
-    """Those that no replica has open."""
+    """Those of `session_ids` that no replica has open."""
     rows = await database.rows(select(sessions.c.id).where(_IS_OPEN))
     return set(session_ids).difference(row.id for row in rows)

@@ -1,4 +1,4 @@
-"""How much of the gateway each tenant may use."""
+"""Per-tenant quotas: a cap on open sessions and a rate limit on calls."""
 
 import math
 import time
@@ -25,39 +25,40 @@ class Quotas:
             for tenant, quota in by_tenant.items()
         }
         self._clock = clock
-        # For each tenant: the calls that it has in hand, and when that was.
-        self._allowances: dict[str, tuple[float, float]] = {}
+        # A token bucket for each tenant: the calls that it has left, and when that was computed.
+        self._buckets: dict[str, tuple[float, float]] = {}
 
     def require_room_for_session(self, transaction: Transaction, tenant: str) -> None:
         limit = self._quota(tenant).max_sessions
         if limit is None:
             return
         connection = transaction.connection
-        # Replicas take turns, or each could see room for the last one.
+        # A lock across replicas. Without it, two could both take the last free place.
         connection.execute(select(installation).with_for_update()).all()
         open_ones = select(func.count()).where(
             sessions.c.ended_at.is_(None), sessions.c.tenant == tenant
         )
         if connection.execute(open_ones).scalar_one() >= limit:
             raise OverCapacity(
-                f"The tenant {tenant} has its {limit} open sessions. End one first.",
+                f"The tenant {tenant} has reached its limit of {limit} open sessions. "
+                "End one first.",
                 retry_after_s=5,
             )
 
     def spend_call(self, tenant: str) -> None:
-        """A tenant may use a whole minute's calls at once."""
+        """Raises OverCapacity past the rate limit. A burst may use a whole minute's calls."""
         limit = self._quota(tenant).calls_per_minute
         if limit is None:
             return
         moment = self._clock()
-        in_hand, since = self._allowances.get(tenant, (limit, moment))
-        in_hand = min(limit, in_hand + (moment - since) * limit / 60)
-        if in_hand < 1:
+        tokens, since = self._buckets.get(tenant, (limit, moment))
+        tokens = min(limit, tokens + (moment - since) * limit / 60)
+        if tokens < 1:
             raise OverCapacity(
                 f"The tenant {tenant} may send {limit} calls a minute. Nothing ran.",
-                retry_after_s=math.ceil((1 - in_hand) * 60 / limit),
+                retry_after_s=math.ceil((1 - tokens) * 60 / limit),
             )
-        self._allowances[tenant] = (in_hand - 1, moment)
+        self._buckets[tenant] = (tokens - 1, moment)
 
     def _quota(self, tenant: str) -> Quota:
         return self._by_tenant.get(tenant, self._default)

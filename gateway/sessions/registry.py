@@ -1,4 +1,4 @@
-"""The open sessions that this gateway owns: stored, and read from memory on every call."""
+"""The open sessions that this gateway owns, stored in the database and cached in memory."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -28,7 +28,7 @@ _UPDATE = update(sessions).where(sessions.c.id == bindparam("session_id"), _IS_O
 
 
 class _NameTaken(Exception):
-    """Undoes the workspace that was made for the session."""
+    """Raised to roll back the transaction, and with it any workspace made for the session."""
 
 
 class SessionRegistry:
@@ -45,7 +45,7 @@ class SessionRegistry:
         return self._open
 
     async def load(self) -> None:
-        """Through the writer, so that it takes its place among the changes."""
+        """Reads on the writer thread, so that the load is ordered with concurrent changes."""
 
         def load(transaction: Transaction) -> None:
             stored = {row.id: session_from(row) for row in _owned_rows(transaction)}
@@ -54,7 +54,7 @@ class SessionRegistry:
         await self._database.write(load)
 
     async def arrivals(self) -> list[tuple[Session, int]]:
-        """The sessions that are this gateway's and not loaded yet, each with its epoch."""
+        """Sessions that this gateway owns but has not loaded yet, each with its fencing epoch."""
         rows = await self._database.write(_owned_rows)
         return [(session_from(row), row.epoch) for row in rows if row.id not in self._open]
 
@@ -83,24 +83,24 @@ class SessionRegistry:
         return session
 
     async def view(self, principal: Principal, session_id: str) -> SessionView:
-        """An ended session too, for whoever reads its record."""
+        """Also finds an ended session, for someone who is reading its history."""
         row = await self._database.row(
             select(sessions).where(sessions.c.id == session_id, open_to(principal, sessions))
         )
         if row is None:
             raise NotFound(f"There is no session {session_id}.")
-        return view_from(row)
+        return _view_from(row)
 
     async def list(self, principal: Principal, window: Window, *, ended: bool) -> Page[SessionView]:
         state = ~_IS_OPEN if ended else _IS_OPEN
         return await read_page(
-            self._database, sessions, window, view_from, open_to(principal, sessions), state
+            self._database, sessions, window, _view_from, open_to(principal, sessions), state
         )
 
     async def named(self, principal: Principal, name: str) -> tuple[Session, SessionView] | None:
         own = matching(sessions, name=name, tenant=principal.tenant, principal=principal.name)
         row = await self._database.row(select(sessions).where(*own))
-        return None if row is None else (session_from(row), view_from(row))
+        return None if row is None else (session_from(row), _view_from(row))
 
     async def add(
         self, wanted: Session, opener: Principal, request: SessionRequest
@@ -112,13 +112,13 @@ class SessionRegistry:
             chosen = request.agents is not None
             session = enter_workspace(transaction, wanted, opener, agents_chosen=chosen)
             owner = {"lease": transaction.lease, "epoch": 0}
-            columns = {**columns_of(session), **owner, "name": request.name, "created_at": now()}
+            columns = {**_columns_of(session), **owner, "name": request.name, "created_at": now()}
             row = transaction.connection.execute(self._insert, columns).first()
             if row is None:
                 raise _NameTaken
             transaction.record(_event("session.created", session, session.principal))
             transaction.after_commit(lambda: self._remember(session))
-            return view_from(row)
+            return _view_from(row)
 
         try:
             return await self._database.write(add)
@@ -142,7 +142,7 @@ class SessionRegistry:
             after = change(before)
             if after != before:
                 transaction.connection.execute(
-                    _UPDATE, {"session_id": session_id, **columns_of(after)}
+                    _UPDATE, {"session_id": session_id, **_columns_of(after)}
                 )
                 transaction.record(_event("session.changed", after, actor))
                 transaction.after_commit(lambda: self._remember(after))
@@ -151,7 +151,7 @@ class SessionRegistry:
         return await self._database.write(apply)
 
     def keep_shell(self, transaction: Transaction, session_id: str, shell: ShellState) -> None:
-        """Commits with the result of the call that changed it; the last commit wins."""
+        """Saves shell state in the same commit as the result of its call. The last commit wins."""
         transaction.connection.execute(_UPDATE, {"session_id": session_id, "shell": shell})
 
         def remember() -> None:
@@ -220,11 +220,11 @@ def session_from(row: AnyRow) -> Session:
     )
 
 
-def view_from(row: AnyRow) -> SessionView:
+def _view_from(row: AnyRow) -> SessionView:
     return SessionView.model_validate({**row._asdict(), "cwd": row.shell["cwd"]})
 
 
-def columns_of(session: Session) -> JsonObject:
+def _columns_of(session: Session) -> JsonObject:
     workspace = session.workspace
     return {
         "id": session.id,

@@ -19,7 +19,7 @@ class SessionRequest:
     agents: Sequence[str] | None = None
 
     def agents_for(self, opener: Principal) -> tuple[str, ...]:
-        """Raises Forbidden if an agent names another."""
+        """The agents who may use the session. Raises Forbidden if an agent names another agent."""
         if opener.role is Role.AGENT:
             if set(self.agents or ()) - {opener.name}:
                 raise Forbidden("Only an approver or an admin can open a session for other agents.")
@@ -29,7 +29,10 @@ class SessionRequest:
         return tuple(sorted(set(self.agents or ())))
 
     def require_met_by(self, session: Session) -> None:
-        """An open session of this name stands in only if it is no looser than the one wished."""
+        """Raises Conflict unless the open session of the same name can be reused.
+
+        It must match every field that was requested, except that its mode may be stricter.
+        """
         differs = {
             "workspace": self.workspace not in (None, session.workspace.name),
             "mode": self.mode is not None and session.mode.is_wider_than(self.mode),

@@ -23,9 +23,10 @@ class Sessions:
     bound: Mapping[str, BoundWorkspace]
     # Each profile's tenants; None means all.
     profiles: Mapping[str, Collection[str] | None]
-    # Principals that a credential is limited to. Their sessions would lend it to any caller.
+    # Principals with an egress credential of their own. Anyone who called tools in one of their
+    # sessions would have that credential injected too.
     credential_holders: Collection[str]
-    # Swaps in the id of a sandbox that was started ahead, if one fits.
+    # Gives the session the id of a pre-started (warm) sandbox, if a suitable one exists.
     take_spare: Callable[[Session], Session]
     rejudge_connections: Callable[[str], Awaitable[None]]
 
@@ -37,7 +38,9 @@ class Sessions:
             ):
                 session, view = found
                 if not principal.may_enter(session.tenant, session.agents):
-                    raise Conflict("A session of this name is open, and is not for you.")
+                    raise Conflict(
+                        "An open session that you may not use has this name. Choose another."
+                    )
                 request.require_met_by(session)
                 return view, False
             if added := await self._add(principal, request):
@@ -52,7 +55,7 @@ class Sessions:
             self.policy.check_layer(settings, trusted=principal.role is Role.ADMIN)
         place = find_workspace(self.bound, principal.tenant, request.workspace)
         default = await self.policy.default_mode(place, settings, profile)
-        require_no_widening(principal, mode or default, default)
+        _require_no_widening(principal, mode or default, default)
         session = Session(
             id=new_id("ses"),
             tenant=principal.tenant,
@@ -63,7 +66,7 @@ class Sessions:
             profile=profile,
             agents=request.agents_for(principal),
         )
-        session = in_mode(session, mode or default)
+        session = _in_mode(session, mode or default)
         await self._require_permitted(session, session.mode)
         session = self.take_spare(session)
         added = None
@@ -75,6 +78,7 @@ class Sessions:
         return added
 
     async def to_work_in(self, principal: Principal, session_id: str) -> Session:
+        """Finds a session, and checks that the principal may run calls in it."""
         session = await self.registry.find(principal, session_id)
         borrowed = principal.role is not Role.ADMIN and principal.name != session.principal
         if borrowed and session.principal in self.credential_holders:
@@ -84,6 +88,7 @@ class Sessions:
         return session
 
     async def to_end(self, principal: Principal, session_id: str) -> Session:
+        """Finds a session, and checks that the principal may end it."""
         if principal.role is not Role.APPROVER:
             return await self.to_work_in(principal, session_id)
         session = await self.registry.find(principal, session_id)
@@ -100,14 +105,14 @@ class Sessions:
         await self._require_permitted(await self.registry.find(principal, session_id), mode)
 
         def switch(session: Session) -> Session:
-            require_no_widening(principal, mode, session.mode)
-            return in_mode(session, mode)
+            _require_no_widening(principal, mode, session.mode)
+            return _in_mode(session, mode)
 
         await self._change(session_id, principal.name, switch)
         return await self.registry.view(principal, session_id)
 
     async def leave_plan(self, session_id: str, actor: str) -> Session:
-        return await self._change(session_id, actor, out_of_plan)
+        return await self._change(session_id, actor, _out_of_plan)
 
     async def open_host(self, session_id: str, actor: str, host: str) -> Session:
         def add_host(session: Session) -> Session:
@@ -139,7 +144,7 @@ class Sessions:
         return session
 
 
-def require_no_widening(principal: Principal, wanted: Mode, ceiling: Mode) -> None:
+def _require_no_widening(principal: Principal, wanted: Mode, ceiling: Mode) -> None:
     if principal.role is Role.AGENT and wanted.is_wider_than(ceiling):
         raise Forbidden(
             f"An agent cannot widen the mode from {ceiling} to {wanted}. "
@@ -147,13 +152,13 @@ def require_no_widening(principal: Principal, wanted: Mode, ceiling: Mode) -> No
         )
 
 
-def in_mode(session: Session, mode: Mode) -> Session:
+def _in_mode(session: Session, mode: Mode) -> Session:
     if mode is session.mode:
         return session
     return replace(session, mode=mode, mode_before_plan=session.mode if mode is Mode.PLAN else None)
 
 
-def out_of_plan(session: Session) -> Session:
+def _out_of_plan(session: Session) -> Session:
     if session.mode is not Mode.PLAN:
         return session
-    return in_mode(session, session.mode_before_plan or Mode.DEFAULT)
+    return _in_mode(session, session.mode_before_plan or Mode.DEFAULT)

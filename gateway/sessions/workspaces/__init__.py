@@ -1,1 +1,1 @@
-"""Kept workspaces: their files in and out, their list, and their end."""
+"""Kept workspaces: uploads, downloads, listing and deletion."""

@@ -9,7 +9,8 @@ _CENTURY_S = 36_500 * _DAY_S
 
 
 class KeptWorkspacesConfig(Section):
-    # Both count from the end of the workspace's last session.
+    # Both count from the end of the workspace's last session. A fresh workspace is one that was
+    # made for a session that named none.
     fresh_retention_s: float = Field(default=7 * _DAY_S, gt=0, le=_CENTURY_S)
     # Unset means for ever.
     named_retention_s: float | None = Field(default=None, gt=0, le=_CENTURY_S)

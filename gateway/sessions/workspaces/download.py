@@ -1,4 +1,4 @@
-"""A download's tar. The gateway writes every header, so it holds only what was judged."""
+"""Streams a download as a tar. The gateway writes the headers, so only allowed entries appear."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -31,7 +31,7 @@ async def prepare(
 
 
 def _parts(entries: Sequence[tuple[int, Listed]], summary: Transferred) -> Iterator[bytes | Piece]:
-    # Some readers refuse a comment that no entry follows.
+    # Some tar readers reject a comment header with no entry after it.
     if entries:
         yield comment(summary.model_dump_json())
     for number, entry in entries:

@@ -16,7 +16,7 @@ from gateway.store.transaction import Transaction
 
 
 def find_workspace(bound: Mapping[str, BoundWorkspace], tenant: str, name: str | None) -> Workspace:
-    """A name bound only for other tenants is, for this one, a kept workspace like any other."""
+    """A name that is bound only for other tenants is an ordinary kept workspace for this one."""
     binding = bound.get(name or DEFAULT_WORKSPACE)
     if binding is not None and tenant in binding.tenants:
         return Workspace(name or DEFAULT_WORKSPACE, tenant, binding.path)
@@ -28,7 +28,10 @@ def find_workspace(bound: Mapping[str, BoundWorkspace], tenant: str, name: str |
 def enter_workspace(
     transaction: Transaction, session: Session, opener: Principal, *, agents_chosen: bool
 ) -> Session:
-    """A new kept workspace becomes the session's agents'. Raises NotFound for another's."""
+    """Checks that the session's agents may use a kept workspace, creating it for them if new.
+
+    Raises NotFound if it belongs to other agents and the opener may not share it.
+    """
     workspace = session.workspace
     if workspace.host_path is not None:
         return session
@@ -46,19 +49,20 @@ def enter_workspace(
         .on_conflict_do_update(index_elements=["tenant", "name"], set_={"last_used_at": now()})
         .returning(workspaces)
     ).one()
-    strangers = set(session.agents).difference(row.agents)
-    may_lend = opener.role is Role.ADMIN or (
+    new_agents = set(session.agents).difference(row.agents)
+    may_share = opener.role is Role.ADMIN or (
         opener.role is Role.APPROVER and row.principal == opener.name
     )
-    if strangers and not may_lend:
+    if new_agents and not may_share:
         raise NotFound(
-            f"There is no workspace {workspace.name} for {min(strangers)}, and the name is taken. "
+            f"There is no workspace {workspace.name} for {min(new_agents)}, and the name is taken. "
             "Choose another, or have an admin open the session with `agents`."
         )
     if row.deleted_at is not None:
         raise Conflict(f"The workspace {workspace.name} is being deleted. Try again shortly.")
-    # An operator who looks into someone's workspace does not let the built-in agent in.
-    return replace(session, agents=()) if strangers and not agents_chosen else session
+    # When an operator opens someone else's workspace without naming agents, the default (the
+    # built-in agent) must not gain access to it.
+    return replace(session, agents=()) if new_agents and not agents_chosen else session
 
 
 def note_use(transaction: Transaction, workspace: Workspace) -> None:

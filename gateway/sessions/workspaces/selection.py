@@ -1,4 +1,4 @@
-"""Which entries of an upload or a download the rules let through."""
+"""Decides which entries of an upload or a download the rules allow."""
 
 import asyncio
 import posixpath
@@ -16,14 +16,14 @@ from gateway.sandboxes.mounts import git
 from gateway.sessions.workspaces.config import TransfersConfig
 from gateway.sessions.workspaces.download import CHUNK
 
-# The names are all that the gateway holds of a transfer.
-_NAME_CHARACTERS_AN_ENTRY = 200
+# These bound memory: the entries' names are all that the gateway keeps of a whole transfer.
+_NAME_CHARACTERS_PER_ENTRY = 200
 _NAME_CHARACTERS_AT_LEAST = 1_000_000
 _JUDGED_AT_ONCE = 200
 # About as much as one Write holds.
 _MAX_CONTENT_BYTES = 10_000_000
 _MAX_INDEX_BYTES = 64 * 2**20
-_COVERED = "a mount in the sandbox masks or protects it"
+_PROTECTED = "a mount in the sandbox masks or protects it"
 _UNREAD = "it is larger than a Write may be, so hooks and Rego cannot read it"
 _IN_PARTS = "Transfer a part at a time, with `path`."
 
@@ -31,7 +31,7 @@ Numbered = tuple[int, Listed]
 
 
 def place_in_workspace(path: str) -> str:
-    """The absolute path for one that starts at the workspace."""
+    """Makes a workspace-relative path absolute. Raises InvalidInput if it leaves the workspace."""
     place = posixpath.normpath(posixpath.join(WORKSPACE_ROOT, path))
     if place != WORKSPACE_ROOT and problem_with(place.removeprefix(f"{WORKSPACE_ROOT}/")):
         raise InvalidInput("path", f"must be a plain path inside {WORKSPACE_ROOT}")
@@ -40,15 +40,17 @@ def place_in_workspace(path: str) -> str:
 
 @dataclass(slots=True)
 class Selection:
-    """Judges each path as the file tool's call on it."""
+    """Judges each path as if it were a call of Read (download) or Write (upload)."""
 
     authorizer: PathAuthorizer
     session: Session
     tool: Literal["Read", "Write"]
     transfer_id: str
-    # An admin's transfer is the operator's own act, which only a deny or ask rule stops.
+    # False for an admin, whose transfer needs no allow rule: only a deny or ask rule stops it.
     by_agent: bool
-    covered: frozenset[str]
+    # Paths that the sandbox masks and, for an upload, those that it mounts read-only.
+    protected: frozenset[str]
+    # Files that are named like secrets but are tracked by git, and so are not treated as secrets.
     fixtures: frozenset[str]
     limits: TransfersConfig
     tally: Tally = field(default_factory=Tally)
@@ -56,9 +58,9 @@ class Selection:
     skipped: list[int] = field(default_factory=list)
     policy_revision: str | None = None
 
-    async def objection(self, path: str) -> str | None:
-        """To the place that a download names, which may be a folder."""
-        return (await self._objections([self._file(path, "", as_tool=False)]))[0]
+    async def refusal(self, path: str) -> str | None:
+        """Why the file or folder that a download names is refused, or None if it is not."""
+        return (await self._refusals([self._file(path, "", as_tool=False)]))[0]
 
     async def choose(self, folder: str, transfer: Transfer) -> None:
         entries = await self._listing(transfer)
@@ -83,7 +85,7 @@ class Selection:
                     and not (entry.path in parents if uploading else is_folder),
                 )
                 files.append(file._replace(no_secret=True) if is_folder else file)
-            for (number, entry), reason in zip(page, await self._objections(files), strict=True):
+            for (number, entry), reason in zip(page, await self._refusals(files), strict=True):
                 unread = with_content and entry.size > _MAX_CONTENT_BYTES
                 reason = reason or entry.problem or _UNREAD * unread
                 if not reason and entry.path in parents:
@@ -96,12 +98,13 @@ class Selection:
         call = ToolCall(tool=self.tool, input={"file_path": path, **written})
         return TransferredFile(call, as_tool, no_secret=path in self.fixtures)
 
-    async def _objections(self, files: Sequence[TransferredFile]) -> list[str | None]:
+    async def _refusals(self, files: Sequence[TransferredFile]) -> list[str | None]:
         found = await self.authorizer.objections(self.session, files, self.transfer_id)
         self.policy_revision = found.policy_revision
         paths = (file.call.input["file_path"] for file in files)
         return [
-            reason or (None if self.covered.isdisjoint((path, *folders_above(path))) else _COVERED)
+            reason
+            or (None if self.protected.isdisjoint((path, *folders_above(path))) else _PROTECTED)
             for path, reason in zip(paths, found.reasons, strict=True)
         ]
 
@@ -114,11 +117,11 @@ class Selection:
         self.tally.keep(entry)
         if self.tally.bytes > self.limits.max_bytes:
             limit = f"{self.limits.max_mb} MB (transfers.max_mb)"
-            raise TooLarge(f"The files hold over {limit}. {_IN_PARTS}")
+            raise TooLarge(f"The files total over {limit}. {_IN_PARTS}")
 
     async def _listing(self, transfer: Transfer) -> list[Numbered]:
         most, entries = self.limits.max_entries, list[Numbered]()
-        room = max(most * _NAME_CHARACTERS_AN_ENTRY, _NAME_CHARACTERS_AT_LEAST)
+        room = max(most * _NAME_CHARACTERS_PER_ENTRY, _NAME_CHARACTERS_AT_LEAST)
         async for page in transfer.entries():
             entries += enumerate(page, len(entries))
             room -= sum(len(entry.path) + len(entry.link) for entry in page)
@@ -143,7 +146,10 @@ def _pages(entries: Sequence[Numbered], with_content: bool) -> Iterator[list[Num
 
 
 async def _tracked(entries: Sequence[Numbered], transfer: Transfer) -> Collection[str]:
-    """What the archive's own repository tracks. Once written, a false claim is masked."""
+    """The paths that the archive's own git index tracks.
+
+    The index is untrusted, but a secret that it falsely lists is still masked once written.
+    """
     paths = {entry.path for _, entry in entries}
     for number, entry in entries:
         if entry.path == ".git/index" and entry.size <= _MAX_INDEX_BYTES:

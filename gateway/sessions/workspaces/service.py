@@ -42,7 +42,8 @@ _OPEN_SESSIONS = (
 class Workspaces:
     """A deletion marks the row, removes the files, and then removes the row.
 
-    No session opens in a marked workspace, and a deletion that a crash cut short is finished later.
+    No session can open in a marked workspace. If a crash interrupts a deletion, `delete_expired`
+    finishes it.
     """
 
     config: KeptWorkspacesConfig
@@ -112,7 +113,7 @@ def _is(tenant: str, name: str) -> ColumnElement[bool]:
 
 
 def _mark(row: AnyRow, actor: str | None, transaction: Transaction) -> None:
-    """Opening a session writes this row too, so one of the two waits and then sees the other."""
+    """Marks it as deleted. Opening a session writes the same row, so the two cannot race."""
     connection, this = transaction.connection, _is(row.tenant, row.name)
     unchanged = (workspaces.c.last_used_at == row.last_used_at, workspaces.c.deleted_at.is_(None))
     marked = connection.execute(update(workspaces).where(this, *unchanged).values(deleted_at=now()))
@@ -120,7 +121,7 @@ def _mark(row: AnyRow, actor: str | None, transaction: Transaction) -> None:
         raise Conflict(f"{row.name} was used or deleted just now.")
     if count := connection.scalar(select(_OPEN_SESSIONS).select_from(workspaces).where(this)):
         raise Conflict(f"{row.name} has {count} open session{'s' * (count > 1)}. End each first.")
-    # A later workspace of the same name is another one, and inherits no standing approval.
+    # A later workspace with the same name must not inherit this one's standing approvals.
     grant_ids = connection.scalars(
         delete(grants)
         .where(grants.c.tenant == row.tenant, grants.c.workspace_identity == row.name)

@@ -1,4 +1,4 @@
-"""Uploads and downloads: read in the sandbox, judged here, and recorded before they take effect."""
+"""Uploads and downloads: read in the sandbox, judged here, and logged before they take effect."""
 
 import asyncio
 import hashlib
@@ -29,7 +29,7 @@ from gateway.sessions.workspaces.selection import Selection, place_in_workspace
 _PATHS_RECORDED = 100
 
 
-class _Record:
+class _TransferLog:
     """One transfer's events: `transfer.started` if it was allowed, and then `transfer.ended`."""
 
     def __init__(self, recorder: Recorder, session: Session, direction: str, path: str) -> None:
@@ -60,7 +60,7 @@ class _Record:
     async def end(self, error: BaseException | None) -> None:
         status = "completed" if error is None else "interrupted" if self.started else "refused"
         reason = error.detail if isinstance(error, CallgateError) else "The request was cut off."
-        # Whatever has happened stands, so a database that is down must not hide it from the sender.
+        # The transfer cannot be undone, so a database outage must not hide its outcome.
         with suppress(Unavailable):
             ending = self._write("transfer.ended", status=status, reason=error and reason)
             await asyncio.shield(ending)
@@ -92,7 +92,7 @@ class Transfers:
         async with self._recorded(principal, session, "upload", target) as record:
             self._require_uploadable(principal, session, stated_size)
             async with self._transfer(session) as (sandbox, transfer):
-                digest = await self._hand_over(body, transfer)
+                digest = await self._send_to_sandbox(body, transfer)
                 await transfer.open_archive(self.config.max_bytes, self.config.max_entries)
                 selection = await self._selection(principal, session, "Write", record.id, sandbox)
                 await selection.choose(target, transfer)
@@ -118,7 +118,7 @@ class Transfers:
             self._transfer(session) as (sandbox, transfer),
         ):
             selection = await self._selection(principal, session, "Read", record.id, sandbox)
-            if reason := await selection.objection(target):
+            if reason := await selection.refusal(target):
                 raise Forbidden(f"{visible(target)} cannot be downloaded: {reason}.")
             await selection.choose(await transfer.open_path(target), transfer)
             summary = await asyncio.to_thread(selection.tally.summary)
@@ -128,9 +128,9 @@ class Transfers:
     @asynccontextmanager
     async def _recorded(
         self, principal: Principal, session: Session, direction: str, target: str
-    ) -> AsyncIterator[_Record]:
+    ) -> AsyncIterator[_TransferLog]:
         sender = replace(session, principal=principal.name)
-        record = _Record(self.recorder, sender, direction, target)
+        record = _TransferLog(self.recorder, sender, direction, target)
         try:
             yield record
         except BaseException as error:
@@ -152,17 +152,17 @@ class Transfers:
         transfer_id: str,
         sandbox: Sandbox,
     ) -> Selection:
-        # Afresh, since the mode may have changed while the body was arriving.
+        # Read the session again, since its mode may have changed while the body was arriving.
         session = await self.sessions.current(session.id)
         boundary = await self.sandboxes.boundary(session)
-        covered = (*boundary.masked, *(boundary.read_only if tool == "Write" else ()))
+        protected = (*boundary.masked, *(boundary.read_only if tool == "Write" else ()))
         return Selection(
             self.authorizer,
             replace(session, principal=principal.name),
             tool,
             transfer_id,
             by_agent=principal.role is not Role.ADMIN,
-            covered=frozenset(covered),
+            protected=frozenset(protected),
             fixtures=sandbox.fixtures,
             limits=self.config,
         )
@@ -172,8 +172,8 @@ class Transfers:
             raise Forbidden("Only an admin may upload here: transfers.agent_uploads is off.")
         if session.workspace.host_path is not None:
             raise Conflict(
-                f"The workspace {session.workspace.name} is a folder of the host, and takes no "
-                "upload. Name a kept workspace, or use the Write tool."
+                f"The workspace {session.workspace.name} is a folder of the host, and does not "
+                "accept uploads. Name a kept workspace, or use the Write tool."
             )
         self._require_within_limit(size)
 
@@ -181,8 +181,8 @@ class Transfers:
         if size > self.config.max_bytes:
             raise TooLarge(f"An upload holds at most {self.config.max_mb} MB (transfers.max_mb).")
 
-    async def _hand_over(self, body: AsyncIterable[bytes], transfer: Transfer) -> str:
-        """Returns the archive's SHA-256."""
+    async def _send_to_sandbox(self, body: AsyncIterable[bytes], transfer: Transfer) -> str:
+        """Streams the archive to the sandbox. Returns its SHA-256."""
         digest, waiting, size = hashlib.sha256(), bytearray(), 0
         async for data in body:
             size += len(data)
