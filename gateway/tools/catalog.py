@@ -1,4 +1,4 @@
-"""What one session is offered, and the few lines that stand for all that is not loaded. No I/O."""
+"""The tools offered to one session, with short summaries of those not loaded yet. No I/O."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,8 @@ from gateway.core.tools.definitions import own_definition
 from gateway.tools.skills.folders import Skill
 from gateway.tools.upstream.tools import prefix_of
 
-# A server's names may take this share of its definitions' size, or else this many characters.
+# The list of a server's tool names may take this fraction of the size of their definitions, or
+# `_NAMES_FLOOR` characters if that is more.
 _NAMES_SHARE = 1 / 12
 _NAMES_FLOOR = 500
 _REGISTRY_NAMED = 30
@@ -26,8 +27,9 @@ class ServerEntry:
 
 @dataclass(frozen=True, slots=True)
 class Catalog:
-    """It holds nothing that a rule denies wholly."""
+    """Leaves out every tool, server and skill that a rule denies outright."""
 
+    # The names of the built-in tools.
     own: Sequence[str]
     servers: Sequence[ServerEntry]
     # The description of each server that a person could connect.
@@ -39,7 +41,7 @@ class Catalog:
         return [tool for server in self.servers for tool in server.tools]
 
     def definitions(self, loaded: Sequence[str]) -> list[ToolDefinition]:
-        """Loading a tool only adds to the end, so that a provider's prompt cache holds."""
+        """Loaded tools go last, so that loading one keeps the provider's cached prompt prefix."""
         catalogs = {"ToolSearch": self.about_tools(), "Skill": self.about_skills()}
         listed = []
         for tool in map(own_definition, self.own):
@@ -71,7 +73,7 @@ class Catalog:
         return "\n".join(f"- {skill.name}: {skill.description}" for skill in skills)
 
     def _defers(self, server: ServerEntry) -> bool:
-        """With ToolSearch denied, nothing could load a tool later."""
+        """Nothing is deferred if ToolSearch is denied, since nothing could load it later."""
         return server.deferred and "ToolSearch" in self.own
 
 

@@ -1,4 +1,4 @@
-"""Ranks definitions against a model's query. No I/O."""
+"""Ranks tool definitions against a model's search query. No I/O."""
 
 import math
 import re
@@ -9,7 +9,7 @@ from functools import lru_cache
 from gateway.core.tools.call import ToolDefinition
 
 _NAME_WEIGHT = 3
-# A match this much weaker than the best would only take up the model's context.
+# Matches below this fraction of the best score are dropped, to save the model's context.
 _WEAKEST = 0.6
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+")
 _ENDING = re.compile(r"(?<=\w{3})(?:ies|ing|ed|es|(?<!s)s|e|y)$")
@@ -19,7 +19,7 @@ _FILLER = frozenset({"a", "an", "the", "to", "of", "in", "for", "and", "or", "mc
 def best_matches(
     query: str, candidates: Sequence[ToolDefinition], limit: int
 ) -> list[ToolDefinition]:
-    """A query that is only names, as in `select:a,b`, gets just those. Any other gets BM25."""
+    """A query of tool names, such as `select:a,b`, returns those. Any other is ranked by BM25."""
     if named := _named(query, candidates):
         return named
     documents = [_terms(each.name, each.description, _fields(each)) for each in candidates]

@@ -1,4 +1,4 @@
-"""Which tools a session is offered, and whether a call fits one of them."""
+"""Which tools a session is offered, and whether a call's input is valid for its tool."""
 
 import asyncio
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ class SessionTools:
         servers = await self._permitted_servers(session)
         offered = self.upstream.offered_to(session)
         connected = [offered[name] for name in servers if self.upstream.is_connected(session, name)]
-        await asyncio.gather(*(server.first_listed() for server in connected))
+        await asyncio.gather(*(server.wait_for_first_listing() for server in connected))
         names = [*TOOLS, *(name for server in connected for name in server.tools)]
         permitted = set(await self.policy.offered_tools(session, names))
         return Catalog(
@@ -70,7 +70,7 @@ class SessionTools:
         return [by_prefix[prefix] for prefix in permitted]
 
     async def require_server(self, session: Session, name: str) -> None:
-        """Nobody should be asked about a server that is unknown, or whose every tool is denied."""
+        """Rejects an unknown or wholly denied server, so that no approver is asked about it."""
         if name not in await self._permitted_servers(session):
             problem = f"there is no server {shorten(name, 80)!r} to connect; look with ToolSearch"
             raise InvalidInput("input.name", problem)

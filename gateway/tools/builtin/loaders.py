@@ -14,7 +14,7 @@ from gateway.tools.builtin import ToolDeps
 from gateway.tools.search import best_matches
 
 _MATCHES = 5
-# Some providers take at most 128 tools.
+# Some model providers accept at most 128 tools in a request.
 MAX_LOADED = 64
 
 

@@ -1,6 +1,6 @@
-"""The workspace's CLAUDE.md or AGENTS.md, read as the model itself could read it.
+"""Reads the workspace's CLAUDE.md or AGENTS.md, under the same rules as the model's own Read.
 
-The sandbox does the reading, so a symlink leads to no file of the host and a mask holds.
+The sandbox does the reading, so a symlink cannot reach a host file and masks still apply.
 """
 
 import re

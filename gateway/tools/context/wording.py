@@ -1,4 +1,4 @@
-"""A session's mode and boundary in words for a model. No I/O."""
+"""Describes a session's mode, mounts and network allowlist for a model. No I/O."""
 
 from collections.abc import Mapping, Sequence
 
@@ -24,7 +24,7 @@ def about_mode(mode: Mode) -> str:
 
 
 def about_mounts(boundary: Boundary, others: Mapping[str, bool]) -> str:
-    """`others` says of each further mount whether it is read-only."""
+    """`others` maps each additional mount's path to whether it is read-only."""
     writable = [path for path, read_only in others.items() if not read_only]
     read_only = [*boundary.read_only, *(path for path in others if path not in writable)]
     paths = {"Also mounted": writable, "Read-only": read_only, "Hidden by a rule": boundary.masked}
@@ -44,7 +44,7 @@ def about_hosts(boundary: Boundary, *, may_request: bool) -> str:
 
 
 def _listed(names: Sequence[str]) -> str:
-    """Whoever can write the workspace chooses its files' names."""
+    """Escapes and truncates the names, since anyone who can write the workspace chooses them."""
     distinct = list(dict.fromkeys(names))
     shown = ", ".join(visible(shorten(name, 200)) for name in distinct[:_LISTED])
     return f"{shown} and {len(distinct) - _LISTED} more" if len(distinct) > _LISTED else shown

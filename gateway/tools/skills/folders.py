@@ -1,4 +1,4 @@
-"""Reads the skills in a folder. It blocks."""
+"""Reads the skills in a folder, with blocking I/O."""
 
 import codecs
 import os
@@ -15,11 +15,11 @@ from gateway.core.text import shorten, visible
 
 MAX_SKILLS = 200
 MAX_BYTES = 100_000
-_MAX_HEAD = 8000
+_MAX_FRONT_MATTER = 8000
 _MAX_DESCRIPTION = 1024
 _NAME = re.compile(r"\w[\w.-]{0,63}")
-_HEAD = re.compile(r"(?s)\s*---[ \t]*\n(.*?\n)---[ \t]*(?:\n|$)")
-# A head that is not YAML keeps its quotes and comments.
+_FRONT_MATTER = re.compile(r"(?s)\s*---[ \t]*\n(.*?\n)---[ \t]*(?:\n|$)")
+# Front matter that is not valid YAML is parsed line by line, so quotes and comments may remain.
 _YES = re.compile(r"(?i)[\"']?(true|yes|on)\b")
 _PLAIN_FIELD = re.compile(r"(?m)^([\w-]+):[ \t]*(.*)$")
 
@@ -29,7 +29,7 @@ class Skill:
     name: str
     description: str
     body: str
-    # In the sandbox.
+    # The path as the sandbox sees it.
     folder: str
 
 
@@ -39,39 +39,39 @@ class SkillFolder:
     problems: list[str] = field(default_factory=list)
 
 
-def read_shelf(
+def read_skill_folder(
     root: Path, below: tuple[str, ...], seen_at: str, *, follow_links: bool
 ) -> SkillFolder:
     """The skills in the folder `below` under `root`, which a sandbox sees at `seen_at`."""
-    shelf, place = SkillFolder(), root.joinpath(*below)
+    found, place = SkillFolder(), root.joinpath(*below)
     names: list[str] = []
     with suppress(OSError), _opened(root, below, follow_links) as fd:
         names = sorted(name for name in os.listdir(fd) if not name.startswith("."))
     if len(names) > MAX_SKILLS:
-        shelf.problems.append(f"{place} has more than {MAX_SKILLS} entries; the rest are left out.")
+        found.problems.append(f"{place} has more than {MAX_SKILLS} entries; the rest are left out.")
     for name in names[:MAX_SKILLS]:
         try:
             with _opened(root, (*below, name, "SKILL.md"), follow_links) as fd:
                 skill = parse_skill(_content(fd), name, f"{seen_at}/{name}")
-            if skill and any(skill.name == other.name for other in shelf.skills):
+            if skill and any(skill.name == other.name for other in found.skills):
                 raise ValueError(f"another skill is named {skill.name}")
-            shelf.skills += [skill] if skill else []
+            found.skills += [skill] if skill else []
         except (FileNotFoundError, NotADirectoryError):
             continue
         except (OSError, ValueError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
-            shelf.problems.append(visible(f"{place / name}/SKILL.md is left out: {cause}."))
-    return shelf
+            found.problems.append(visible(f"{place / name}/SKILL.md is left out: {cause}."))
+    return found
 
 
 def parse_skill(content: bytes, folder_name: str, folder: str) -> Skill | None:
-    """None for a skill that its author keeps from models. Raises ValueError with the cause."""
+    """None if `disable-model-invocation` is set. Raises ValueError for an invalid skill."""
     wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = re.sub(r"\r\n?", "\n", content.decode("utf-16" if wide else "utf-8-sig"))
     except UnicodeDecodeError:
         raise ValueError("it is not UTF-8") from None
-    head = _HEAD.match(text[:_MAX_HEAD])
+    head = _FRONT_MATTER.match(text[:_MAX_FRONT_MATTER])
     fields = _fields(head[1]) if head else {}
     description = " ".join(fields.get("description", "").split())
     if head is None or not description:
@@ -93,7 +93,7 @@ def _fields(head: str) -> dict[str, str]:
     try:
         parsed = yaml.load(head, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError):
-        # A description with a colon in it is common, and is not YAML.
+        # Descriptions often contain an unquoted colon, which is invalid YAML.
         parsed = dict(_PLAIN_FIELD.findall(head))
     pairs = parsed.items() if isinstance(parsed, dict) else ()
     return {name: value for name, value in pairs if isinstance(value, str)}

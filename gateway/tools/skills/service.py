@@ -9,7 +9,7 @@ from gateway.core.health import Finding
 from gateway.core.sessions import SKILLS_ROOT, WORKSPACE_ROOT, Session
 from gateway.core.tools.call import ToolCall
 from gateway.policy.engine import PolicyEngine
-from gateway.tools.skills.folders import Skill, SkillFolder, read_shelf
+from gateway.tools.skills.folders import Skill, SkillFolder, read_skill_folder
 
 _IN_WORKSPACE = (".claude", "skills")
 
@@ -21,10 +21,10 @@ class Skills:
     policy: PolicyEngine
 
     async def of(self, session: Session) -> dict[str, Skill]:
-        """A rule against reading a SKILL.md holds here too."""
+        """Leaves out a skill if a deny or ask rule matches reading its SKILL.md."""
         bound = session.workspace.host_path
-        shelves = await asyncio.to_thread(self._shelves, [bound] if bound else [])
-        found = [skill for shelf in shelves for skill in shelf.skills]
+        folders = await asyncio.to_thread(self._read_folders, [bound] if bound else [])
+        found = [skill for folder in folders for skill in folder.skills]
         if not found:
             return {}
         reads = [ToolCall(tool="Read", input={"file_path": f"{s.folder}/SKILL.md"}) for s in found]
@@ -36,21 +36,26 @@ class Skills:
         return skills
 
     async def listed(self, session: Session) -> list[Skill]:
-        """Without those that a `Skill(name)` rule denies."""
+        """Like `of`, but also leaves out the skills that a `Skill(name)` rule denies."""
         skills = await self.of(session)
         by_rule = {f"Skill({name})": skill for name, skill in skills.items()}
         offered = await self.policy.offered_tools(session, by_rule) if by_rule else []
         return [by_rule[name] for name in offered]
 
     async def findings(self) -> list[Finding]:
-        shelves = await asyncio.to_thread(self._shelves, self.workspaces)
-        problems = [problem for shelf in shelves for problem in shelf.problems]
+        folders = await asyncio.to_thread(self._read_folders, self.workspaces)
+        problems = [problem for folder in folders for problem in folder.problems]
         return [Finding(part="skills", level="warning", message=each) for each in problems]
 
-    def _shelves(self, workspaces: Sequence[Path]) -> list[SkillFolder]:
-        own = [read_shelf(self.folder, (), SKILLS_ROOT, follow_links=True)] if self.folder else []
+    def _read_folders(self, workspaces: Sequence[Path]) -> list[SkillFolder]:
+        own = (
+            [read_skill_folder(self.folder, (), SKILLS_ROOT, follow_links=True)]
+            if self.folder
+            else []
+        )
         seen_at = "/".join((WORKSPACE_ROOT, *_IN_WORKSPACE))
-        # A link in a workspace could lead to any file of the host.
+        # A symlink in a workspace could point to any host file, so none is followed.
         return own + [
-            read_shelf(each, _IN_WORKSPACE, seen_at, follow_links=False) for each in workspaces
+            read_skill_folder(each, _IN_WORKSPACE, seen_at, follow_links=False)
+            for each in workspaces
         ]

@@ -1,1 +1,1 @@
-"""MCP servers behind the gateway. Only `client` and `stdio` import the SDK, which is slow."""
+"""Upstream MCP servers. The SDK is slow to import, so only `client` and `stdio` import it."""

@@ -1,4 +1,4 @@
-"""One connection to a server, through the official SDK."""
+"""One connection to an upstream MCP server, through the official SDK."""
 
 import asyncio
 import base64
@@ -31,15 +31,16 @@ _IMAGE_STARTS = {
     "image/webp": b"RIFF",
 }
 _LIMIT = f"{MAX_MESSAGE_BYTES >> 20} MiB"
-# The SDK makes these up itself for a reply that is lost or garbled, or for a proxy's 502.
+# The SDK generates these codes itself for a lost or garbled reply, or a proxy's 502. They do not
+# prove that the server refused the call.
 _NO_ANSWER = (
     *(types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT),
     *(types.INTERNAL_ERROR, types.INVALID_REQUEST, types.PARSE_ERROR),
 )
 
 
-class _Unread(httpx2.RequestError):
-    """Of a kind for which the SDK fails one request, and keeps the connection."""
+class _RejectedReply(httpx2.RequestError):
+    """A rejected reply. On a RequestError the SDK fails one request and keeps the connection."""
 
 
 class _Bounded(httpx2.AsyncByteStream):
@@ -50,7 +51,7 @@ class _Bounded(httpx2.AsyncByteStream):
         size = 0
         async for chunk in self._stream:
             if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
-                raise _Unread(f"its reply is over {_LIMIT}")
+                raise _RejectedReply(f"its reply is over {_LIMIT}")
             yield chunk
 
     async def aclose(self) -> None:
@@ -79,7 +80,7 @@ class McpConnection:
     async def call(
         self, tool: str, arguments: JsonObject, key: str, tenant: str, timeout_s: float
     ) -> ToolResult:
-        """Sends it once. `Client.call_tool` would send it again on some answers."""
+        """Sends the call at most once. `Client.call_tool` would retry after some answers."""
         meta = cast(types.RequestParamsMeta, {KEY_META: key, TENANT_META: tenant})
         try:
             async with asyncio.timeout(timeout_s):
@@ -101,7 +102,7 @@ class McpConnection:
 def cause_of(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    if isinstance(error.__cause__, _Unread):
+    if isinstance(error.__cause__, _RejectedReply):
         error = error.__cause__
     return str(error) or type(error).__name__
 
@@ -158,9 +159,9 @@ async def _add_key_header(request: httpx2.Request) -> None:
 
 
 async def _bound(response: httpx2.Response) -> None:
-    """The SDK bounds each event of a stream, and would read any other reply whole."""
+    """Limits a reply's size. The SDK limits SSE events, but reads any other reply whole."""
     if response.headers.get("content-encoding", "identity").lower() != "identity":
-        raise _Unread("its reply is compressed, which the gateway asked it not to be")
+        raise _RejectedReply("its reply is compressed, which the gateway asked it not to be")
     kind = response.headers.get("content-type", "").lower()
     if not (response.is_success and kind.startswith("text/event-stream")):
         response.stream = _Bounded(cast(httpx2.AsyncByteStream, response.stream))
@@ -188,7 +189,7 @@ def _result(answer: types.CallToolResult) -> ToolResult:
 
 
 def _fits_a_model(image: types.ImageContent) -> bool:
-    """A provider refuses every later turn of a conversation that holds a broken picture."""
+    """A model provider rejects every later turn of a conversation that has an invalid image."""
     start = _IMAGE_STARTS.get(image.mime_type)
     if start is None or len(image.data) > _MAX_IMAGE_CHARACTERS:
         return False

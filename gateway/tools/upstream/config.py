@@ -18,7 +18,7 @@ _FOR_STDIO = {"command", "args", "env", "env_from_env", "hosts", "sandbox"}
 
 
 def identity_of(server: str) -> str:
-    """Its principal and its sandbox's profile. No token or profile can have a colon in its name."""
+    """The server's principal and profile name. The colon keeps it apart from configured names."""
     return f"mcp:{server}"
 
 
@@ -35,7 +35,7 @@ def _domain(text: str) -> str:
     return text
 
 
-# No `__` inside and no `_` at the end, so that mcp__server__tool has one reading.
+# No `__` inside and no `_` at the end, so that mcp__server__tool can be split only one way.
 ServerName = Annotated[str, Field(pattern=r"^[A-Za-z0-9]+([_-][A-Za-z0-9]+)*$", max_length=32)]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
@@ -59,7 +59,7 @@ class ServerConfig(Section):
     env: dict[Variable, str] = {}
     env_from_env: dict[Variable, Variable] = {}
     hosts: tuple[Annotated[str, AfterValidator(_domain)], ...] = ()
-    # Keys of [sandbox] that differ, such as the image. Its mounts are not inherited.
+    # Overrides for keys of [sandbox], such as the image. The mounts of [sandbox] are not inherited.
     sandbox: JsonObject = {}
 
     @model_validator(mode="after")
@@ -71,7 +71,7 @@ class ServerConfig(Section):
         return self
 
     def read_secrets(self, server: str) -> dict[str, str]:
-        """By the name of the gateway's variable."""
+        """The server's secrets, keyed by their variables' names in the gateway's environment."""
         names = (self.token_from_env, *self.headers_from_env.values(), *self.env_from_env.values())
         secrets = {name: os.environ.get(name, "").strip() for name in names if name}
         for name, secret in secrets.items():
@@ -79,5 +79,5 @@ class ServerConfig(Section):
             if not secret:
                 raise ConfigError(f"{place} is not set, or is empty.")
             if self.url and not (secret.isascii() and secret.isprintable()):
-                raise ConfigError(f"{place} holds a character that no header can carry.")
+                raise ConfigError(f"{place} holds a character that an HTTP header cannot carry.")
         return secrets

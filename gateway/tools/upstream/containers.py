@@ -1,8 +1,8 @@
-"""A stdio server's container: a sandbox that belongs to no agent.
+"""Runs a stdio MCP server in a sandbox of its own, which belongs to no agent.
 
 Bash opens a connection to the runner's proxy port and makes it the server's stdin and stdout.
-Nothing has run in the container before, so its first connection is that one, and every later one
-goes to the real proxy.
+Nothing has run in the container before, so its first connection is always that one. Every later
+connection goes to the real egress proxy.
 """
 
 import asyncio
@@ -20,8 +20,8 @@ from gateway.core.values import JsonObject, new_id
 from gateway.sandboxes.manager import SandboxManager
 from gateway.tools.upstream.config import ServerConfig, identity_of
 
-_LAST_WORDS = 400
-_LAST_WORDS_WAIT_S = 2
+_ERROR_TAIL_CHARACTERS = 400
+_STDERR_WAIT_S = 2
 
 
 @dataclass(slots=True)
@@ -47,7 +47,7 @@ class ServerSessions:
 
 @dataclass(frozen=True, slots=True)
 class StdioRouter:
-    """A `ConnectionHandler` that takes each server's stdio, and leaves the rest to the proxy."""
+    """A `ConnectionHandler`: a server's first connection is its stdio, and others are proxied."""
 
     server_sessions: ServerSessions
     proxy: ConnectionHandler
@@ -73,10 +73,10 @@ class Process:
     _sandbox: Sandbox
     _id: str
 
-    async def last_words(self) -> str:
-        """The end of its stderr, to explain why it is gone."""
+    async def stderr(self) -> str:
+        """The server's stderr, to explain why it exited. Empty if that cannot be read in time."""
         with suppress(CallgateError, TimeoutError):
-            async with asyncio.timeout(_LAST_WORDS_WAIT_S):
+            async with asyncio.timeout(_STDERR_WAIT_S):
                 return (await _run(self._sandbox, "BashOutput", {"bash_id": self._id})).stderr
         return ""
 
@@ -99,7 +99,7 @@ class Containers:
                 given = {"command": command, "run_in_background": True}
                 started = await _run(sandbox, "Bash", given, env)
                 if started.background_id is None:
-                    raise Unavailable(started.content[-_LAST_WORDS:])
+                    raise Unavailable(started.content[-_ERROR_TAIL_CHARACTERS:])
                 yield Process(await server_session.stdio, sandbox, started.background_id)
         finally:
             server_session.gone.set()

@@ -1,4 +1,4 @@
-"""A server's credentials, kept out of what it says. No I/O."""
+"""Redacts an upstream server's credentials from its results, errors and tool list. No I/O."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -10,7 +10,8 @@ from gateway.tools.upstream.config import ServerConfig
 _SHORTEST_SECRET = 6
 _SECRET_NAME = re.compile(r"(?i)key|token|secret|auth|pass|sig|cookie")
 _LOOKS_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z]).{16,}")
-# The rest of a schema is left alone: a weak secret may equal a field's name or one of its choices.
+# Only these fields of a schema are redacted: a weak secret may equal a property's name or an enum
+# value.
 _FREE_TEXT = ("description", "title", "default", "examples")
 
 
@@ -24,7 +25,7 @@ class Secrets:
             for secret in (value, value.rpartition(" ")[2])
             if len(secret) >= _SHORTEST_SECRET
         }
-        # Longest first, since one may hold another.
+        # Longest first, since one secret may contain another.
         self.values = sorted(found, key=len, reverse=True)
 
     def scrubbed(self, text: str) -> str:

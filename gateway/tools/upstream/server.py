@@ -1,4 +1,4 @@
-"""One outside server over time: connected on need, listed, and connected again once it is lost."""
+"""One upstream MCP server: connects on demand, keeps its tool list fresh, and reconnects."""
 
 import asyncio
 import time
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from gateway.tools.upstream.client import McpConnection
 
 MAX_RESULT_CHARACTERS = 100_000
-# How long after a server's first start a list of tools waits for it.
+# For this long after a server is first started, listing a session's tools waits for it.
 _FIRST_WAIT_S = 10
 _RELIST_S = 60
 
@@ -29,7 +29,7 @@ log = structlog.get_logger()
 
 
 class _Link:
-    """The SDK's client must be opened and closed by one task, so a task holds it."""
+    """A connection with its own task, since the SDK's client must open and close in one task."""
 
     def __init__(self, server: "UpstreamServer", transports: Transports) -> None:
         self.opened: asyncio.Future[McpConnection] = asyncio.Future()
@@ -79,9 +79,10 @@ class UpstreamServer:
         if self._started_at is None:
             self._started_at = time.monotonic()
             self.problem = f"The MCP server {self.name} is starting."
-            self._keep(asyncio.create_task(self._follow()))
+            self._keep(asyncio.create_task(self._keep_listing()))
 
-    async def first_listed(self) -> None:
+    async def wait_for_first_listing(self) -> None:
+        """Starts the server if necessary, and waits briefly for its first attempt to list tools."""
         self.start()
         if not self._tried.is_set() and self._started_at is not None:
             with suppress(TimeoutError):
@@ -102,7 +103,7 @@ class UpstreamServer:
     ) -> ToolResult:
         link = self._link
         if link is None or not link.opened.done() or link.opened.exception():
-            raise Unavailable(f"The MCP server {self.name} is being connected again.")
+            raise Unavailable(f"The gateway is reconnecting to the MCP server {self.name}.")
         link.calls += 1
         try:
             result = await link.opened.result().call(
@@ -129,7 +130,7 @@ class UpstreamServer:
             for task in late:
                 task.cancel()
 
-    async def _follow(self) -> None:
+    async def _keep_listing(self) -> None:
         pause_s = 1
         while True:
             if not (self._link and self._link.calls):
@@ -139,7 +140,7 @@ class UpstreamServer:
             pause_s = min(2 * pause_s, _RELIST_S) if self.problem else 1
 
     async def _list(self) -> None:
-        # A connection that worked before may only be stale, so a new one gets a turn.
+        # An existing connection may just be stale, so retry once with a new one.
         for _ in range(2 if self._link else 1):
             link = self._link = self._link or _Link(self, self._transports)
             self._keep(link.task)
@@ -153,7 +154,7 @@ class UpstreamServer:
                 cause = str(error) or type(error).__name__
                 if isinstance(error, TimeoutError):
                     cause = f"no answer came in {self.config.connect_timeout_s:g} s"
-                if link.calls:  # It may just be busy, and closing would lose their answers.
+                if link.calls:  # It may just be busy, and closing would lose those calls' results.
                     break
                 self._drop_link()
             else:

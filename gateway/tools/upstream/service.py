@@ -1,4 +1,4 @@
-"""Every outside server, as each session may see and call it."""
+"""All upstream MCP servers: which ones a session may use, and validating and sending its calls."""
 
 import asyncio
 import time
@@ -17,12 +17,12 @@ from gateway.tools.upstream.server import UpstreamServer
 from gateway.tools.upstream.tools import UpstreamTool, server_of
 from gateway.tools.upstream.transports import Transports
 
-# A call is sent on the strength of a listing no older than this.
+# Before a call is sent, the server's tool list is refreshed if it is older than this.
 _FRESH_S = 2
 
 
 class UpstreamServers:
-    """Implements `core.tools.DefinitionSource`."""
+    """Implements `gateway.core.tools.call.DefinitionSource`."""
 
     def __init__(
         self,
@@ -41,7 +41,7 @@ class UpstreamServers:
         return [secret for server in self._all.values() for secret in server.secrets.values]
 
     def start(self) -> None:
-        """Waits for nothing. A server of the registry is left alone until it is asked for."""
+        """Starts the servers in the background. Those in `[mcp_registry]` start only on request."""
         for name in self._all.keys() - self._on_request:
             self._all[name].start()
 
@@ -68,7 +68,7 @@ class UpstreamServers:
         return name not in self._on_request or name in session.connected_servers
 
     async def validate(self, session: Session, call: ToolCall) -> None:
-        """A call to a server that is down passes, so that its key can still find a receipt."""
+        """Accepts a call to a server that is down, so that a retry can get its stored result."""
         server = self._server(session, call.tool)
         if not server.tools:
             return
@@ -93,7 +93,7 @@ class UpstreamServers:
         tool = server.tools.get(attempt.call.tool)
         if tool is None or tool.digest != attempt.definition:
             raise Unavailable(server.problem or "The tool changed after the call was judged.")
-        # Without a key, the call's id still lets the server recognise a retry after review.
+        # With no idempotency key, the call's id lets the server recognise a retry after review.
         key = attempt.env.get(KEY_VARIABLE) or attempt.call_id
         return await server.call(tool, attempt.call.input, key, session.tenant)
 

@@ -1,4 +1,4 @@
-"""An outside server's tools under the gateway's names. No I/O, and no trust in their text."""
+"""Converts an upstream server's untrusted tool list into the gateway's definitions. No I/O."""
 
 import hashlib
 import json
@@ -29,12 +29,13 @@ _TYPES: dict[str, tuple[type, ...]] = {
 @dataclass(frozen=True, slots=True)
 class UpstreamTool:
     definition: ToolDefinition
+    # The name on the server, without the gateway's prefix.
     own_name: str
-    # Of all that the server says about the tool, and of where the server is.
+    # A hash of the tool's whole definition and of the server's URL or command, to detect changes.
     digest: str
 
     def check(self, given: JsonObject) -> None:
-        """Only the top level: a server's own regexes and `$ref`s could stall the gateway."""
+        """Checks top-level fields only: a server's regexes and `$ref`s could stall the gateway."""
         schema, fields = self.definition.schema, self.definition.fields
         required = schema.get("required")
         for name in required if isinstance(required, list) else ():

@@ -1,4 +1,4 @@
-"""Reaches a server in the way that its config says."""
+"""Connects to an upstream server over HTTP or stdio, as its config says."""
 
 import asyncio
 import importlib
@@ -48,7 +48,7 @@ class Transports:
                 async with over_stdio(process.stdio) as connection:
                     yield connection
             except Exception as error:
-                last_line = (await process.last_words()).strip().rpartition("\n")[2]
+                last_line = (await process.stderr()).strip().rpartition("\n")[2]
                 raise Unavailable(last_line or cause_of(error)) from None
 
 
