@@ -9,7 +9,7 @@ from gateway.core.config import Section
 from gateway.core.hosts import url_host_port
 
 _YEAR_S = 365 * 24 * 3600
-# The library skips characters that are not base64, which would quietly make another key.
+# The signing library skips characters that are not base64, so a typo would silently change the key.
 _SECRET = re.compile(r"(?:whsec_)?((?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2,3})?)={0,2}")
 _SHORTEST_KEY_BYTES = 16
 

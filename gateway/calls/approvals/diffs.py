@@ -16,7 +16,7 @@ _CUT = "The diff is cut here. The call's input holds the whole change."
 async def diff_of(
     authorization: Authorization, session: Session, authorizer: CallAuthorizer, sandboxes: Sandboxes
 ) -> str | None:
-    """Against the real file if the agent itself could read that; else from the input alone."""
+    """Diffs against the real file if the agent may read it, and otherwise shows the input alone."""
     call, target = authorization.call, authorization.target
     if target is None or not TOOLS[call.tool].shows_diff:
         return None
@@ -44,7 +44,7 @@ def _from_input(call: ToolCall, target: str, why: str) -> str:
     else:
         old, new = given["old_string"], given["new_string"]
         effect = f"This replaces {'every' if given.get('replace_all') else 'one'} occurrence."
-    removed, added = _signed("-", old), _signed("+", new)
+    removed, added = _prefixed("-", old), _prefixed("+", new)
     spans = (f"{1 if lines else 0},{len(lines)}" for lines in (removed, added))
     hunk = "@@ -{} +{} @@\n".format(*spans) + "".join(removed + added)
     return (
@@ -54,7 +54,7 @@ def _from_input(call: ToolCall, target: str, why: str) -> str:
     )
 
 
-def _signed(sign: str, text: str) -> list[str]:
+def _prefixed(sign: str, text: str) -> list[str]:
     lines = text[:_MAX_CHARACTERS].removesuffix("\n").split("\n") if text else []
     return [f"{sign}{line}\n" for line in lines]
 

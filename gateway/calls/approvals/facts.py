@@ -1,4 +1,4 @@
-"""What an approver is told besides the call's input: the same lines wherever they answer."""
+"""The context shown to an approver beside a call's input, the same in every interface."""
 
 import posixpath
 from collections import Counter
@@ -22,7 +22,7 @@ _NOT_BOUND = "paths that are known only as it runs, or too many to check"
 
 
 def facts_about(question: Question, cwd: str) -> tuple[Fact, ...]:
-    """The text is as the agent gave it, so whoever shows it spells out hidden characters."""
+    """The text is as the agent sent it. Whoever displays it must escape hidden characters."""
     return tuple(Fact(label=label, text=text) for label, text in _lines(question, cwd))
 
 
@@ -39,7 +39,8 @@ def _lines(question: Question, cwd: str) -> Iterator[tuple[str, str]]:
     if others := binding.other_variables:
         more = f" and {len(others) - _NAMES_SHOWN} more" if len(others) > _NAMES_SHOWN else ""
         yield "Also exported", ", ".join(others[:_NAMES_SHOWN]) + more
-    # `cp a b` may write b/a or b, and its text cannot tell which.
+    # `cp a b` may write b/a or b, and the command's text does not say which. So a Bash call's
+    # missing paths are only guesses, and are shown only if a symlink redirects them.
     folders = {each.path: each.leads_to for each in binding.files if each.state.kind == "folder"}
     files = [
         each
@@ -55,7 +56,7 @@ def _lines(question: Question, cwd: str) -> Iterator[tuple[str, str]]:
 
 
 def _leads_elsewhere(file: NamedFile, folders: Mapping[str, str]) -> bool:
-    """And not merely because it lies in a linked folder that is shown already."""
+    """Whether a symlink redirects the path, other than a linked folder that is already shown."""
     folder, name = posixpath.split(file.path)
     return file.leads_to != posixpath.join(folders.get(folder, folder), name)
 

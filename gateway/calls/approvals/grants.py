@@ -1,4 +1,4 @@
-"""Standing approvals."""
+"""Grants (standing approvals): rules that an approver allowed for a session or a workspace."""
 
 from collections.abc import Sequence
 
@@ -68,7 +68,7 @@ def add_grant(transaction: Transaction, grant: Grant, workspace_identity: str) -
 
 
 def withdraw_grants(transaction: Transaction, approval_id: str) -> None:
-    """The answer that gave them turned out to be about a state that had passed."""
+    """Revokes an approval's grants, when what was approved changed before the call could run."""
     given = delete(grants).where(grants.c.approval_id == approval_id).returning(grants)
     for row in transaction.connection.execute(given).all():
         transaction.record(_event("grant.revoked", _grant(row), None))

@@ -10,7 +10,7 @@ from gateway.core.values import Frozen, JsonObject
 
 
 class Question(Frozen):
-    """Stored when the call is held, so what is granted is what was shown."""
+    """Stored when the approval is requested, so that what is granted is what was shown."""
 
     workspace: str
     tool: str
@@ -51,9 +51,11 @@ class Question(Frozen):
                 raise InvalidInput("wider", "a wider rule needs the scope session or workspace")
             return ()
         if answer.verdict == "deny":
-            raise InvalidInput("scope", "a refusal is for this call only; add a deny rule for more")
+            raise InvalidInput(
+                "scope", "a refusal applies to this call only; add a deny rule to refuse later ones"
+            )
         if not self.exact_grant:
-            raise InvalidInput("scope", "this call needs a person every time; use the scope once")
+            raise InvalidInput("scope", "this call needs approval every time; use the scope once")
         if answer.wider and not self.wider_grant:
             raise InvalidInput("wider", "no wider rule is offered for this call")
         return self.wider_grant if answer.wider else self.exact_grant

@@ -1,4 +1,4 @@
-"""Approvals. Each leaves `pending` by one conditional update, so a race has one winner."""
+"""Approvals. Each leaves `pending` by a single conditional UPDATE, so a race has one winner."""
 
 import time
 from datetime import timedelta
@@ -24,7 +24,7 @@ from gateway.store.paging import Window, matching, read_page, visible_to
 from gateway.store.tables import approvals
 from gateway.store.transaction import Transaction
 
-# Sent whenever any approval is requested or settled. Each also signals its own id.
+# Signalled when any approval is requested or settled. The approval's id is signalled too.
 QUEUE_TOPIC = "approvals"
 
 
@@ -116,7 +116,7 @@ class Approvals:
         return settled
 
     async def outcome(self, approval_id: str) -> tuple[Approval, ShellState]:
-        """Waits for an answer or the expiry. Also gives the state that the call was judged in."""
+        """Waits until it is settled. Also returns the shell state that the call was judged in."""
         with self._database.signals.subscribe(approval_id) as changes:
             while (row := await self._row(approval_id)).status == ApprovalStatus.PENDING:
                 remaining_s = (row.expires_at - now()).total_seconds()
@@ -187,7 +187,7 @@ class Approvals:
 def _require_same_answer(approval: Approval, answer: Answer) -> None:
     first = approval.answer
     if first is None:
-        # One that is still pending is past its time, and about to be marked so.
+        # If it is still pending, it has expired and is about to be marked as expired.
         withdrawn = approval.status is ApprovalStatus.CANCELLED
         status = ApprovalStatus.CANCELLED if withdrawn else ApprovalStatus.EXPIRED
         detail = "The call was cancelled" if withdrawn else "The approval expired"

@@ -1,4 +1,4 @@
-"""Judges recorded calls again under another policy. Nothing runs and nothing is written."""
+"""Judges past calls again under another policy. Nothing runs and nothing is written."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ class PastCall:
 
     @property
     def verdict(self) -> Verdict:
-        """The policy's own, whatever a person, a grant or a hook then answered."""
+        """The policy's verdict, before any person, grant or hook answered an ask."""
         decision = self.authorization.decision
         asked = self.asked_a_person or decision.stage is Stage.CONFIRMATION
         return "ask" if asked else decision.verdict
@@ -53,10 +53,10 @@ def made_since(moment: datetime | None) -> list[ColumnElement[bool]]:
 
 
 def past_calls(connection: Connection, *conditions: ColumnElement[bool]) -> Iterator[PastCall]:
-    """Those that were judged, oldest first."""
+    """The matching calls that reached a decision, oldest first."""
     names = ("id", "created_at", "principal", "judgement", "approval_id")
     own: list[Any] = [calls.c[name].label(f"call_{name}") for name in names]
-    # A replay has no use for it, and a database that no gateway has upgraded yet lacks it.
+    # Replay does not need `agents`, and a database that has not been migrated lacks the column.
     own.append(null().label("agents"))
     query = (
         select(*(column for column in sessions.c if column.name != "agents"), *own)

@@ -1,4 +1,4 @@
-"""Forgets ended calls, and with them their keys, once they are old enough."""
+"""Deletes old ended calls from the ledger, which also frees their idempotency keys."""
 
 from collections import defaultdict
 from datetime import datetime
@@ -18,7 +18,7 @@ _BATCH = 200
 
 
 async def forget_calls_ended_before(database: Database, cutoff: datetime) -> None:
-    """An uncertain call is kept until it is resolved: forgetting it would let it run again."""
+    """An uncertain call is kept until it is resolved: deleting it would let a retry run again."""
     old = (
         select(calls.c.id, calls.c.tenant, calls.c.ended_at)
         .where(
@@ -34,7 +34,7 @@ async def forget_calls_ended_before(database: Database, cutoff: datetime) -> Non
         for call_id, tenant, ended_at in transaction.connection.execute(old).all():
             ids.append(call_id)
             ends[tenant].append(ended_at)
-        # This is how `audit verify` tells retention from a deletion.
+        # This event lets `audit verify` tell retention from tampering.
         for tenant, times in ends.items():
             details = {"count": len(times), "ended_through": timestamp(max(times))}
             transaction.record(Event(CALLS_FORGOTTEN, tenant, details=details))

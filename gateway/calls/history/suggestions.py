@@ -1,4 +1,4 @@
-"""Allow rules that would have spared people the prompts that they keep approving."""
+"""Suggests allow rules for the calls that approvers keep approving."""
 
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
@@ -18,10 +18,12 @@ from gateway.policy.request import PolicyRequest
 from gateway.policy.rules.grammar import read_rule
 from gateway.store.tables import approvals, calls
 
-# Of each width. More than anyone reads, and few enough for one settings layer.
+# Applies to exact and wider rules separately. It is more than anyone reads, and few enough to fit
+# in one settings layer.
 MAX_RULES = 100
 _EXAMPLES = 3
-# A grant takes these literally, but a settings file would not, and so would allow more.
+# A grant treats these characters literally. In a settings file they are wildcards, so the same rule
+# would allow more.
 _WILDCARDS = {"Bash": "*", "Edit": "*?[\\"}
 
 
@@ -34,9 +36,9 @@ class Suggestion(Frozen):
 
 class Suggestions(Frozen):
     items: Sequence[Suggestion]
-    approvals: int = Field(description="Approved prompts that today's policy would still make.")
+    approvals: int = Field(description="Approved calls that the current policy still asks about.")
     prompts_saved: int = Field(description="By all of the rules together.")
-    withheld: Sequence[str] = Field(description="Rules that reach a call that a person refused.")
+    withheld: Sequence[str] = Field(description="Rules that match a call that a person refused.")
 
 
 async def suggest(
@@ -46,13 +48,13 @@ async def suggest(
     since: datetime | None,
     least: int,
 ) -> Suggestions:
-    """Exact rules come first. A wider one is offered only for the prompts that those leave."""
+    """Tries exact rules first, and wider rules only for the prompts that remain."""
     approved = past_calls(connection, _answered(ApprovalStatus.APPROVED), *made_since(since))
     prompts = [past async for past in _still_asking(policy, approved)]
     left, items, withheld = prompts, list[Suggestion](), list[str]()
     for wider in (False, True):
         candidates = _repeated(left, least, wider, lambda text: redactor.text(text) == text)
-        refused = await _reaching_a_refusal(policy, connection, candidates)
+        refused = await _matching_a_refusal(policy, connection, candidates)
         withheld += [rule for rule in candidates if rule in refused]
         chosen = [item.rule for item in items]
         fresh = [rule for rule in candidates if rule not in refused and rule not in chosen]
@@ -106,7 +108,7 @@ def _repeated(
     repeated = (
         rule
         for rule, count in counts.most_common()
-        # The same call, however often, is no reason to allow others.
+        # A wider rule needs different calls: one call, however often repeated, does not justify it.
         if count >= least and (rule.exact or len(variants[rule]) > 1)
     )
     usable = [each.text for each in repeated if _fits_a_file(each) and holds_no_secret(each.text)]
@@ -125,30 +127,30 @@ def _fits_a_file(rule: GrantRule) -> bool:
     return True
 
 
-async def _reaching_a_refusal(
+async def _matching_a_refusal(
     policy: PolicyEngine, connection: Connection, rules: Sequence[str]
 ) -> set[str]:
-    """Every refusal that is still kept counts, however old, and any one part of it is enough.
+    """The rules that match any part of any refused call that is still stored, however old.
 
-    The rules are tried as deny rules, which reach further than allow rules do.
+    The rules are evaluated as deny rules, which match more broadly than allow rules do.
     """
-    reaching: set[str] = set()
+    matched: set[str] = set()
     for past in past_calls(connection, _answered(ApprovalStatus.DENIED)) if rules else ():
         request = PolicyRequest.from_evidence(
             past.session, past.authorization.call, past.authorization.evidence
         )
         analysis = request.analyses[0]
-        # Every deny rule reaches text that cannot be read, and no allow rule does.
+        # Ignore opaque shell text: every deny rule would match it, and no allow rule does.
         readable = tuple(part for part in analysis.parts if part.kind != "opaque")
         request = replace(request, analyses=(replace(analysis, parts=readable),))
-        reaching.update(await policy.matching(request, rules))
-    return reaching
+        matched.update(await policy.matching(request, rules))
+    return matched
 
 
 async def _savings(
     policy: PolicyEngine, prompts: Iterable[PastCall], rules: Sequence[str]
 ) -> dict[str, list[str]]:
-    """For each rule, the calls that it helps to allow. The policy itself is asked."""
+    """For each rule, the calls that it helps to allow, found by replaying them with the rules."""
     saved = defaultdict[str, list[str]](list)
     for past in prompts:
         layer = past.session.settings or {}

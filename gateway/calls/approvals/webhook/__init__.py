@@ -1,1 +1,1 @@
-"""Tells a receiver outside the gateway that a person is needed, as Standard Webhooks."""
+"""Notifies an external receiver when a person is needed, in the Standard Webhooks format."""

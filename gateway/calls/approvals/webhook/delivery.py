@@ -1,4 +1,4 @@
-"""Takes messages from the outbox to the receiver, beside the calls and never in their way."""
+"""The background worker that delivers the outbox, retrying with backoff. No call waits for it."""
 
 import asyncio
 import random
@@ -36,7 +36,7 @@ class DeliveryWorker:
         self._underway: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
-        """Until cancelled."""
+        """Runs until cancelled."""
         with self._signals.subscribe(OUTBOX_TOPIC) as changes:
 
             def finished(task: asyncio.Task[None]) -> None:
@@ -53,7 +53,7 @@ class DeliveryWorker:
                     await changes.wait(wait_s)
 
     async def _claim_due(self) -> tuple[list[AnyRow], float]:
-        """What this replica is to send, and how long until it should look again."""
+        """Claims the messages that are due. Returns them, and the seconds until the next check."""
         claimed: list[AnyRow] = []
         room = _AT_ONCE - len(self._underway)
         try:
@@ -63,21 +63,21 @@ class DeliveryWorker:
                     return claimed, min((row.due_at - now()).total_seconds(), _LONGEST_BACKOFF_S)
                 if row.attempts and row.give_up_at <= now():
                     await self._outbox.remove(row)
-                    _log_failure(row, "It is out of date.", again=False)
+                    _log_failure(row, "The message is out of date.", again=False)
                 elif ours := await self._outbox.claim(row, now() + _CLAIM):
                     claimed.append(ours)
         except Unavailable:
             return claimed, _DATABASE_RETRY_S
-        # If another replica took these, more may be due behind them.
+        # Check again at once: even if another replica claimed these, more may be due after them.
         return claimed, 0 if upcoming else _LONGEST_BACKOFF_S
 
     async def _deliver(self, row: AnyRow) -> None:
-        """If the outcome cannot be stored, the claim runs out and the message is sent again."""
+        """If the outcome cannot be stored, the claim expires and the message is sent again."""
         with suppress(Unavailable):
             try:
                 receipt = await self._receiver.post(row.id, row.payload)
             except asyncio.CancelledError:
-                # The next gateway need not wait for the claim to run out.
+                # Release the claim, so that the next gateway need not wait for it to expire.
                 with suppress(Unavailable):
                     await self._outbox.postpone(row, now())
                 raise

@@ -1,4 +1,4 @@
-"""What the webhook says. No I/O."""
+"""Builds the webhook's payloads. No I/O."""
 
 import json
 from dataclasses import dataclass
@@ -13,10 +13,10 @@ from gateway.core.values import JsonObject, now
 
 MAX_PREVIEW = 1000
 MAX_REASON = 500
-# For all of an approval's facts together.
+# Characters, for all of an approval's facts together.
 MAX_FACTS = 2500
-# How long news is worth sending, when no expiry says otherwise.
-NEWS_LIFE = timedelta(hours=24)
+# How long delivery is retried, except for a pending approval, which has its own expiry.
+_RETRY_PERIOD = timedelta(hours=24)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +56,7 @@ class Messages:
                 "answer_reason": answer.reason and self._short(answer.reason, MAX_REASON),
             }
         pending = approval.status is ApprovalStatus.PENDING
-        give_up_at = approval.expires_at if pending else now() + NEWS_LIFE
+        give_up_at = approval.expires_at if pending else now() + _RETRY_PERIOD
         return Message(approval.id, _payload(event, data), give_up_at)
 
     def about_review(self, call: Call) -> Message:
@@ -68,10 +68,10 @@ class Messages:
             "expires_at": None,
             "url": f"{self.public_url}/console/calls/{call.id}",
         }
-        return Message(call.id, _payload("call.needs_review", data), now() + NEWS_LIFE)
+        return Message(call.id, _payload("call.needs_review", data), now() + _RETRY_PERIOD)
 
     def sample(self) -> JsonObject:
-        """Shaped like a real request, about a call that does not exist."""
+        """A payload like a real `approval.requested`, about a call that does not exist."""
         example = Approval(
             id="apr_sample",
             call_id="call_sample",
@@ -110,13 +110,13 @@ class Messages:
         }
 
     def _facts(self, approval: Approval) -> tuple[list[JsonObject], bool]:
-        """As many as fit, and whether none is left out, cut or redacted."""
+        """The facts that fit, and True if none was left out, truncated or redacted."""
         facts, room, whole = list[JsonObject](), MAX_FACTS, True
         for fact in approval.facts:
             limit = room - len(fact.label) - 3
             if limit < 20:
                 return facts, False
-            # On one line, so that no value can pass for a fact of its own.
+            # Newlines are escaped, so that a value cannot pose as a separate fact.
             text = shorten(visible(self.redactor.text(fact.text, limit)), limit)
             facts.append({"label": fact.label, "text": text})
             room, whole = limit - len(text), whole and text == visible(fact.text)

@@ -1,4 +1,4 @@
-"""Messages that wait to be delivered. Each commits with the change that it tells of."""
+"""A transactional outbox: each message commits together with the change that it reports."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -15,11 +15,11 @@ OUTBOX_TOPIC = "webhook"
 
 
 def enqueue(transaction: Transaction, message: Message) -> None:
-    """An earlier message on the subject is now out of date: it gets a first try, and no other."""
+    """Supersedes earlier messages on the subject: each is still tried once, but not retried."""
     execute, earlier = transaction.connection.execute, deliveries.c.subject == message.subject
     execute(delete(deliveries).where(earlier, deliveries.c.attempts > 0, ~deliveries.c.sending))
     execute(update(deliveries).where(earlier).values(give_up_at=now()))
-    # Ids give the order, and the last may come from a clock that is ahead of this one.
+    # Messages are ordered by id, and the last id may come from a replica whose clock is ahead.
     last = execute(select(func.max(deliveries.c.id)).where(earlier)).scalar()
     execute(
         insert(deliveries).values(
@@ -36,7 +36,7 @@ def enqueue(transaction: Transaction, message: Message) -> None:
 
 
 class Outbox:
-    """Every change is on condition of a row's `attempts`, so one replica wins each try."""
+    """Every update is conditional on the row's `attempts`, so one replica wins each attempt."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -51,7 +51,7 @@ class Outbox:
         return await self._database.rows(query.limit(limit))
 
     async def claim(self, seen: AnyRow, until: datetime) -> AnyRow | None:
-        """None if another replica was first. A claim that its holder never settles runs out."""
+        """None if another replica claimed it first. The claim expires at `until`."""
         claim = (
             update(deliveries)
             .where(_unchanged(seen), deliveries.c.due_at <= now())
@@ -64,7 +64,7 @@ class Outbox:
         await self._database.write(lambda transaction: _remove(transaction, row))
 
     async def postpone(self, claimed: AnyRow, until: datetime) -> bool:
-        """False if the message would be out of date by then, and is given up."""
+        """Schedules a retry. Returns False and drops the message if it would expire by then."""
 
         def postpone(transaction: Transaction) -> bool:
             kept = transaction.connection.execute(

@@ -25,7 +25,7 @@ _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 
 class Receipt(Frozen):
-    """How one try went. The body of the receiver's reply is never read."""
+    """The outcome of one delivery attempt. The body of the receiver's reply is never read."""
 
     delivered: bool
     status: int | None = Field(None, description="The receiver's HTTP status, if it answered.")
@@ -52,7 +52,8 @@ class Receiver:
             async with asyncio.timeout(TIMEOUT_S), sending as reply:
                 return _receipt(reply)
         except TimeoutError:
-            return Receipt(delivered=False, detail=f"The receiver was silent for {TIMEOUT_S} s.")
+            detail = f"The receiver did not answer within {TIMEOUT_S} s."
+            return Receipt(delivered=False, detail=detail)
         except httpx.HTTPError as error:
             cause = str(error) or type(error).__name__
             return Receipt(delivered=False, detail=f"The receiver cannot be reached: {cause}")

@@ -34,7 +34,7 @@ class Webhook:
             enqueue(transaction, self.messages.about_review(call))
 
     async def send_sample(self) -> Receipt:
-        """One try, past the outbox."""
+        """Sends a sample once, bypassing the outbox."""
         if self.receiver is None:
             raise Conflict("No webhook is set. Set approvals.webhook_url in the gateway's config.")
         return await self.receiver.post(new_id("msg"), self.messages.sample())
