@@ -43,7 +43,7 @@ def parse_arguments():
     )
     add = parser.add_argument
     add("rows", nargs="*", metavar="ROW", help="or `all`; by default, all but flood and record")
-    add("--quick", action="store_true", help="small counts: checks results, and holds no target")
+    add("--quick", action="store_true", help="small counts: checks results, but not targets")
     add("--out", type=Path, default=Path("benchmarks/results"), help="default: %(default)s")
     # /tmp is often in memory, where a commit would cost nothing.
     add("--scratch", type=Path, default=Path("/var/tmp"), help="on a disk; default: %(default)s")

@@ -1,4 +1,4 @@
-"""What a row works with. Everything that it starts here is stopped when the row ends."""
+"""The fixture for one row (one benchmark). Everything that it starts stops when the row ends."""
 
 import tempfile
 from contextlib import ExitStack, closing
@@ -43,7 +43,7 @@ class Bench(ExitStack):
         return self.enter_context(closing(http))
 
     def agent(self, gateway):
-        """With a connection of its own, and its sandbox running."""
+        """A session with its own connection, and with its sandbox already running."""
         agent = Agent(self.connect(gateway))
         agent.echo()
         return agent
@@ -54,7 +54,7 @@ class Bench(ExitStack):
 
 
 def own_processes(gateway):
-    """The gateway, and then OPA with whatever else it has started."""
+    """The gateway's process, followed by OPA and its other descendants."""
     return family(gateway.process.pid)
 
 
@@ -72,5 +72,5 @@ def resident_mb(processes):
 
 
 def cpu_seconds(processes):
-    """With that of their children who have ended."""
+    """Includes the CPU time of children that have exited."""
     return sum(sum(process.cpu_times()[:4]) for process in processes)

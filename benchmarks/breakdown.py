@@ -1,4 +1,4 @@
-"""Where a call's time goes: by the gateway's own record, and by each process's CPU."""
+"""Where a call's time goes, according to the audit log and to each process's CPU time."""
 
 from collections import defaultdict
 from statistics import median

@@ -1,4 +1,4 @@
-"""A client that costs little beside what it measures, and checks every answer."""
+"""A minimal HTTP client that adds little to the measured time, and checks every answer."""
 
 import json
 import socket
@@ -6,7 +6,7 @@ import uuid
 
 
 class WrongResult(Exception):
-    """A fast wrong answer is no measurement."""
+    """Fails the row, since the time of a wrong answer means nothing."""
 
 
 def expect(actual, wanted):

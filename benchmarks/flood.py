@@ -13,7 +13,7 @@ FLOODS = {
     "short lines": "yes | head -c 1G",
     "one line": "head -c 1G /dev/zero",
     "random, both streams": "head -c 512M /dev/urandom >&2 & head -c 512M /dev/urandom; wait",
-    # Live output is thinned by time, so a slow flood is the one that sends the gateway most.
+    # Live output is rate limited, so a slow flood is the one that sends the gateway the most.
     "random, in bursts": "for i in {1..512}; do head -c 2M /dev/urandom; sleep 0.03; done",
 }
 

@@ -12,7 +12,7 @@ from llm_sandbox.docker import SandboxDockerSession
 from benchmarks.client import Http, echo_command, expect
 from tests.support.images import ensure_image
 
-# Its own command can only be given a port, which another program might take first.
+# SWE-ReX's own command takes only a port number, which another program might bind first.
 _SERVE_SWE_REX = """
 import os, socket, sys, uvicorn
 from swerex import server
@@ -74,7 +74,7 @@ def llm_sandbox(bench):
 
 
 def swe_rex(bench):
-    """It runs commands on this machine, so it listens on loopback and wants a token."""
+    """SWE-ReX runs commands on this machine, so it listens on loopback and requires a token."""
     token = secrets.token_hex()
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

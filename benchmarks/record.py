@@ -1,4 +1,4 @@
-"""Writes, queries, verifies and exports a large record: python -m benchmarks.record [EVENTS]"""
+"""Writes, queries, verifies and exports a large audit log: python -m benchmarks.record [EVENTS]"""
 
 import multiprocessing
 import os
@@ -44,7 +44,7 @@ def one_call(number):
 
 
 def write(url, file, count):
-    """Without the disk flushes, which events share with the ledger."""
+    """Leaves out the disk flushes, since in real use events share those with the ledger."""
     engine, audit_log = make_engine(url), AuditLog(KEYS, Redactor())
     migrate(engine)
     with open(os.devnull, "w") as nowhere:

@@ -32,7 +32,7 @@ class Result:
         self.targets.append(Target(name, value, relation, limit))
 
     def hold_ratio(self, name, against, relation, limit):
-        """Of two timings' medians."""
+        """Sets a target for the ratio of two timings' medians."""
         ratio = self.timings[name].p50_ms / self.timings[against].p50_ms
         self.hold(f"{name} / {against}", ratio, relation, limit)
 

@@ -1,4 +1,4 @@
-"""Times contenders in turns, so that whatever else the machine does falls on all alike."""
+"""Times contenders in rotation, so that background load affects all of them equally."""
 
 import math
 import time

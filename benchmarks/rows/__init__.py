@@ -1,1 +1,1 @@
-"""One function a row. Each takes a `Bench`, and fills in a `Result`."""
+"""One function for each row (benchmark). Each takes a `Bench` and fills in a `Result`."""

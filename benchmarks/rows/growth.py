@@ -17,7 +17,7 @@ _RULE_SHAPES = (
     ("ask", "Bash(git push remote{}:*)"),
     ("ask", "Edit(./deploy{}/**)"),
     ("deny", "Bash(* --danger{} *)"),
-    # With the measured command's own first word, so that an index on that word is not enough.
+    # Starts with the measured command's first word, so that indexing on that word cannot skip it.
     ("deny", "Bash(echo secret{}:*)"),
     ("deny", "Read(./private{}/**)"),
 )
@@ -73,7 +73,7 @@ def _compare(bench, result, small, large):
 
 
 def _copy_call(database, call_id, count):
-    """Making each call for real would take hours. The copies' events are in no valid chain."""
+    """Clones one call in SQL, since real calls would take hours. Their events do not verify."""
     ids = {"session_id": "printf('ses_%030x', n / 100)"}
     copy_id = "printf('call_%030x', n)"
     with closing(sqlite3.connect(database, isolation_level=None)) as connection:
@@ -102,6 +102,6 @@ def _copy_call(database, call_id, count):
             )
             expect(copied, True)
         connection.execute("PRAGMA journal_mode = WAL")
-    # Or the kernel would still be writing it out while calls are timed.
+    # Otherwise the kernel would still be writing the file out while calls are timed.
     with database.open("rb") as file:
         os.fsync(file)

@@ -8,7 +8,7 @@ from benchmarks import peers
 from benchmarks.bench import MB, cpu_seconds, own_processes, resident_mb, sandbox_processes
 from benchmarks.timing import Timing, timed
 
-# What "flat" allows for: caches that fill, and pooled connections that come and go.
+# Growth that does not count as a leak: caches fill, and pooled connections come and go.
 _FLAT_MB = 10
 _FLAT_DESCRIPTORS = 2
 
@@ -102,6 +102,6 @@ def _charged_mb(container):
 
 
 def _growth(readings):
-    """From the second fifth of the run, when caches have filled, to the last."""
+    """The change from the second fifth of the run, when caches have filled, to the last fifth."""
     fifth = len(readings) // 5
     return median(readings[-fifth:]) - median(readings[fifth : 2 * fifth])
