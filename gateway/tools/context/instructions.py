@@ -41,8 +41,10 @@ async def _read(
     async with sandboxes.use(session) as sandbox:
         result = (await sandbox.run(attempt, lambda stream, text: None)).result
         sandbox.acknowledge(attempt.id)
-    if result.is_error:
-        return f"# {path}\n{result.content}" if "UTF-16" in result.content else ""
+        if result.is_error:
+            # The model is told why a file cannot be read, but not that there is none.
+            [found] = await sandbox.inspect([(authorization.target or path, False)])
+            return f"# {path}\n{result.content}" if found.kind == "file" else ""
     text = "\n".join(_NUMBERED_LINE.findall(result.content)).strip()
     if result.truncated or len(text) > _MAX_CHARACTERS:
         text = f"{text[:_MAX_CHARACTERS]}\n\n[This was cut short. Read {path} for the rest.]"
