@@ -1,18 +1,20 @@
-"""Starts, adopts and removes containers, and owns the tasks that do so."""
+"""Starts, adopts and removes containers, and reports each outcome to `SandboxStates`."""
 
 import asyncio
 import functools
+import re
 import secrets
 import time
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Coroutine, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import structlog
 
 from gateway.core.boundary import BoundaryRules
-from gateway.core.errors import CallgateError, OverCapacity, Unavailable
-from gateway.core.network import ConnectionHandler
+from gateway.core.errors import CallgateError, Unavailable
+from gateway.core.network import SANDBOX_FILES_DIR, ConnectionHandler
 from gateway.core.sessions import Session
 from gateway.core.text import shorten, visible
 from gateway.sandboxes.backends.base import (
@@ -25,40 +27,51 @@ from gateway.sandboxes.backends.base import (
     ContainerSpec,
 )
 from gateway.sandboxes.backends.volumes import MountTracker, Volumes
-from gateway.sandboxes.channel import Disconnect, Runner, RunnerSetup, rejoin_runner, start_runner
+from gateway.sandboxes.channel import Runner, RunnerSetup, Superseded, rejoin_runner, start_runner
 from gateway.sandboxes.config import SandboxConfig
 from gateway.sandboxes.mounts.tracker import MountSet
-from gateway.sandboxes.ownership import Ownership
-from gateway.sandboxes.setup import runner_setup
+from gateway.sandboxes.state import (
+    ContainerRecord,
+    Event,
+    SandboxStates,
+    SessionRecord,
+    SessionState,
+    State,
+)
 
 log = structlog.get_logger()
 Result = TypeVar("Result")
-OnEnd = Callable[[Disconnect], None]
 
 _START_TRIES = 3
-# Goes up when the runner learns to enforce more. An older one is collected from, then replaced.
+# Increase this when the runner learns to enforce more. A sandbox with an older runner is replaced
+# once the results of its calls have been collected.
 _RUNNER_GENERATION = 2
-# How the channel words a refusal for an epoch that is too low.
-_TAKEN_OVER = "has taken over"
+# This is git's system-level config, so the repository's and the user's own settings override it.
+_GIT_CONFIG = f"""\
+[include]
+\tpath = /etc/gitconfig
+[core]
+\texcludesFile = {SANDBOX_FILES_DIR}/git-excludes
+[safe]
+\tdirectory = *
+""".encode()
 
 
 @dataclass(eq=False, slots=True)
 class RunningSandbox:
-    """A running container, and the boundary that it was given."""
+    """The connection to a running container, and the mounts that the container was given."""
 
-    name: str
+    container: ContainerRecord
     runner: Runner
     tracker: MountTracker
     mount_set: MountSet
-    # None for an adopted runner, until it has been told again.
+    # None for an adopted runner, until this gateway has configured it.
     setup: RunnerSetup | None
+    # How many calls are using it.
     users: int = 0
     last_used: float = field(default_factory=time.monotonic)
-    # Why it takes no more calls, once that is so.
-    stale: str | None = None
-    # A secret-named file appeared during a call, and is looked at again when that ends.
-    review_when_unused: bool = False
     unused: asyncio.Event = field(default_factory=asyncio.Event)
+    stopped: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Launcher:
@@ -67,33 +80,19 @@ class Launcher:
         backend: Backend,
         volumes: Volumes,
         gateway_id: str,
-        ownership: Ownership,
+        states: SandboxStates,
         connections: ConnectionHandler,
         config: SandboxConfig,
         profiles: Mapping[str, SandboxConfig],
     ) -> None:
         self.backend = backend
         self.volumes = volumes
-        self.ownership = ownership
         self.config = config
+        self._states = states
         self._profiles = profiles
         self._gateway_id = gateway_id
         self._connections = connections
         self._tasks: set[asyncio.Task[Any]] = set()
-        # Each container that runs or is on its way, and its session.
-        self._running: dict[str, str] = {}
-        # Containers that could not be removed while the engine was away.
-        self._leftovers: set[str] = set()
-
-    @property
-    def room(self) -> int:
-        return self.config.max_live - len(self._running)
-
-    def has(self, name: str) -> bool:
-        return name in self._running
-
-    def is_starting(self, session_id: str) -> bool:
-        return session_id in self._running.values()
 
     def config_for(self, session: Session) -> SandboxConfig:
         return self._profiles.get(session.profile or "", self.config)
@@ -101,12 +100,37 @@ class Launcher:
     def setup_for(
         self, session: Session, tracker: MountTracker, mount_set: MountSet
     ) -> RunnerSetup:
-        return runner_setup(
-            session, self.config_for(session), tracker, mount_set, self._connections
+        config = self.config_for(session)
+        user = tracker.base.user
+        excludes = "".join(f"{line}\n" for line in mount_set.git_excludes)
+        return RunnerSetup(
+            env={
+                "USER": user.name,
+                "LOGNAME": user.name,
+                "GIT_CONFIG_SYSTEM": f"{SANDBOX_FILES_DIR}/gitconfig",
+                # The system's packages are read-only here, so pip can only install into the home.
+                "PIP_BREAK_SYSTEM_PACKAGES": "1",
+                **self._connections.sandbox_env(),
+                **tracker.rules.env,
+            },
+            files={
+                **self._connections.sandbox_files(),
+                "gitconfig": _GIT_CONFIG,
+                "git-excludes": excludes.encode(errors="replace"),
+            },
+            read_denied=tracker.rules.read_denied,
+            secrets=tracker.rules.secrets,
+            unsearched=tracker.rules.unsearched,
+            watched_mounts=(*mount_set.masked, *mount_set.read_only),
+            git_name=session.principal,
+            git_email=_email(session.principal),
+            memory_mb=config.memory_mb,
+            processes=config.processes,
+            scratch_mb=config.tmp_mb,
         )
 
     def spawn(self, work: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
-        """Work that must finish even if the caller is cancelled, or a container would leak."""
+        """Runs work that must finish even if the caller is cancelled, or a container would leak."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._finished)
@@ -125,126 +149,111 @@ class Launcher:
     async def tracker(self, session: Session, rules: BoundaryRules) -> MountTracker:
         return await self.volumes.tracker(session, rules, self.config_for(session))
 
-    async def start(self, session: Session, rules: BoundaryRules, on_end: OnEnd) -> RunningSandbox:
+    async def start(
+        self, session: Session, record: SessionRecord, rules: BoundaryRules
+    ) -> RunningSandbox:
         for _ in range(_START_TRIES):
-            self.ownership.require(session.id)
-            if self.room <= 0:
-                raise OverCapacity(
-                    f"All {self.config.max_live} sandboxes are in use: end a session, "
-                    "or raise sandbox.max_live.",
-                    retry_after_s=5,
-                )
-            if running := await self._try_start(session, rules, on_end):
-                log.info("sandbox.started", session_id=session.id, container=running.name)
+            if running := await self._try_start(session, record, rules):
+                log.info("sandbox.started", session_id=session.id, container=running.container.name)
                 return running
         raise Unavailable("The workspace's files keep changing, so no sandbox could start.")
 
     async def _try_start(
-        self, session: Session, rules: BoundaryRules, on_end: OnEnd
+        self, session: Session, record: SessionRecord, rules: BoundaryRules
     ) -> RunningSandbox | None:
-        """None if the files changed meanwhile: the engine may then have mounted anything."""
-        name = f"callgate-{secrets.token_hex(8)}"
-        self._running[name] = session.id
-        tracker = runner = running = None
+        """Returns None if the files changed during the start.
+
+        That is a race (TOCTOU): the engine may have mounted something other than what was scanned.
+        """
+        container = self._states.begin_start(record, f"callgate-{secrets.token_hex(8)}")
+        tracker = runner = None
         try:
             tracker = await self.tracker(session, rules)
             mount_set = await tracker.mount_set()
             tracker.hold(mount_set)
             setup = self.setup_for(session, tracker, mount_set)
-            runner = await self._run(name, session, tracker, mount_set, setup, on_end)
+            runner = await self._create(container.name, session, record, tracker, mount_set, setup)
             if (await tracker.mount_set()).mounts == mount_set.mounts and not (
                 tracker.lost or tracker.missed
             ):
-                self.ownership.require(session.id)
-                self.ownership.hold(name, session.id)
-                running = RunningSandbox(name, runner, tracker, mount_set, setup)
+                self._states.report(container, Event.SUCCEED)
+                return RunningSandbox(container, runner, tracker, mount_set, setup)
         except Unavailable:
             if not (tracker and (tracker.lost or tracker.missed)):
                 raise
         finally:
-            if running is None:
+            if container.state is State.STARTING:
                 if tracker:
                     tracker.close()
                 if runner:
                     await runner.aclose()
-                await self.remove(name)
-        return running
+                self._states.report(container, Event.FAIL)
+                await self.remove(container)
+        return None
 
-    async def _run(
+    async def _create(
         self,
         name: str,
         session: Session,
+        record: SessionRecord,
         tracker: MountTracker,
         mount_set: MountSet,
         setup: RunnerSetup,
-        on_end: OnEnd,
     ) -> Runner:
         labels = {
             SESSION_LABEL: session.id,
             GATEWAY_LABEL: self._gateway_id,
             BOUNDARY_LABEL: await self._fingerprint(session, tracker, mount_set),
         }
-        # No database knows these, so other replicas would take them for leftovers.
-        if session.id in self.ownership.spares or session.runs_server:
-            labels[SPARE_LABEL] = self.ownership.replica
+        # These sessions are not in the database. Without the label, another replica's sweep would
+        # remove their containers.
+        if record.state is SessionState.SPARE or session.runs_server:
+            labels[SPARE_LABEL] = self._states.replica
         config = self.config_for(session)
         await self.volumes.provide(session, config)
         spec = ContainerSpec(name, labels, tracker.base.user, mount_set.mounts, config)
         attachment = await self.backend.create(spec)
         serve = functools.partial(self._connections.serve, session.id)
         try:
-            return await start_runner(
-                attachment,
-                setup,
-                epoch=self.ownership.epoch(session.id),
-                on_stream=serve,
-                on_end=self._noting_takeover(name, on_end),
-            )
+            epoch = self._states.epoch(session.id)
+            return await start_runner(attachment, setup, epoch=epoch, on_stream=serve)
         except Unavailable as error:
-            complaint = shorten(visible(attachment.stderr.rpartition("\n")[2]), 300)
-            raise Unavailable(f"{error.detail} {complaint}".strip()) from error
+            last_line = shorten(visible(attachment.stderr.rpartition("\n")[2]), 300)
+            raise Unavailable(f"{error.detail} {last_line}".strip()) from error
 
     async def adopt(
-        self, session: Session, rules: BoundaryRules, container: Container, on_end: OnEnd
+        self, session: Session, record: SessionRecord, rules: BoundaryRules, found: Container
     ) -> RunningSandbox:
-        self._running[container.name] = session.id
-        self.ownership.hold(container.name, session.id)
+        """Attaches to a container that another replica, or an earlier run of this one, started."""
+        container = self._states.begin_adoption(record, found.name)
         tracker = None
         try:
             tracker = await self.tracker(session, rules)
             mount_set = await tracker.mount_set()
             tracker.hold(mount_set)
             fingerprint = await self._fingerprint(session, tracker, mount_set)
-            attachment = await self.backend.attach(container.name)
+            attachment = await self.backend.attach(found.name)
             serve = functools.partial(self._connections.serve, session.id)
-            runner = await rejoin_runner(
-                attachment,
-                epoch=self.ownership.epoch(session.id),
-                on_stream=serve,
-                on_end=self._noting_takeover(container.name, on_end),
-            )
-            if not self.ownership.holds(session.id):
+            epoch = self._states.epoch(session.id)
+            runner = await rejoin_runner(attachment, epoch=epoch, on_stream=serve)
+            try:
+                self._states.report(container, Event.SUCCEED)
+            except Unavailable:  # The lease was lost, or expired, during the attach.
                 await runner.aclose()
-                self.ownership.require(session.id)
+                if not record.lost:
+                    self._states.lose(session.id)
+                raise
         except BaseException as error:
-            self.disown(container.name)
-            if isinstance(error, CallgateError) and _TAKEN_OVER in error.detail:
-                self.ownership.lose(session.id)
+            self._states.report(container, Event.FAIL)
+            if isinstance(error, Superseded):
+                self._states.lose(session.id)
             if tracker:
                 tracker.close()
             raise
-        running = RunningSandbox(container.name, runner, tracker, mount_set, setup=None)
-        if fingerprint != container.labels.get(BOUNDARY_LABEL):
-            running.stale = "its rules or denied files changed while the gateway was down"
-        return running
-
-    def _noting_takeover(self, name: str, on_end: OnEnd) -> OnEnd:
-        def ended(ending: Disconnect) -> None:
-            if ending.cause == "superseded":
-                self.ownership.lose_container(name)
-            on_end(ending)
-
-        return ended
+        if fingerprint != found.labels.get(BOUNDARY_LABEL):
+            reason = "its rules or denied files changed while the gateway was down"
+            self._states.outdate(container, reason)
+        return RunningSandbox(container, runner, tracker, mount_set, setup=None)
 
     async def _fingerprint(
         self, session: Session, tracker: MountTracker, mount_set: MountSet
@@ -255,19 +264,26 @@ class Launcher:
         user = tracker.base.user
         return await asyncio.to_thread(mount_set.fingerprint, user, limits, _RUNNER_GENERATION)
 
-    def disown(self, name: str) -> None:
-        self._running.pop(name, None)
-
-    async def remove(self, name: str) -> None:
-        self.disown(name)
-        if not self.ownership.let_go(name):
+    async def remove(self, container: ContainerRecord) -> None:
+        """Does nothing unless its state is REMOVING. Nothing else here removes a container."""
+        if container.state is not State.REMOVING:
             return
+        outcome = Event.FAIL
         try:
-            await self.backend.remove(name)
-        except Unavailable:
-            self._leftovers.add(name)
-        else:
-            self._leftovers.discard(name)
+            with suppress(Unavailable):
+                await self.backend.remove(container.name)
+                outcome = Event.SUCCEED
+        finally:
+            self._states.report(container, outcome)
+
+    async def remove_unused(self, name: str) -> None:
+        if container := self._states.begin_removal(name):
+            await self.remove(container)
 
     async def remove_leftovers(self) -> None:
-        await asyncio.gather(*map(self.remove, tuple(self._leftovers)))
+        await asyncio.gather(*map(self.remove_unused, self._states.leftovers()))
+
+
+def _email(principal: str) -> str:
+    address = re.sub(r"[^\w.@+-]+", "-", principal)
+    return address if "@" in address else f"{address}@callgate.invalid"

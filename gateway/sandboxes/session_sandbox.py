@@ -1,49 +1,78 @@
-"""One session's sandbox over time: started on need, and stopped once its boundary is wrong."""
+"""A session's sandbox: started when a call needs it, and replaced when its mounts go stale."""
 
 import asyncio
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
 import structlog
 
 from gateway.core.boundary import BoundaryRules
 from gateway.core.errors import Unavailable
-from gateway.core.sessions import Session
+from gateway.core.sessions import Session, Workspace
 from gateway.core.text import shorten, visible
 from gateway.sandboxes.backends.base import Container
+from gateway.sandboxes.channel import Disconnect
 from gateway.sandboxes.launcher import Launcher, RunningSandbox
 from gateway.sandboxes.mounts.tracker import MountSet
+from gateway.sandboxes.state import (
+    ATTACHED,
+    TAKES_CALLS,
+    Event,
+    SandboxStates,
+    SessionRecord,
+    State,
+)
 
 log = structlog.get_logger()
 
-# How long a new call waits for those still running in a sandbox that must be replaced.
+# How long a new call waits for the calls that are still running in a stale sandbox.
 _DRAIN_S = 5
-# How long recovery has to collect results from an adopted sandbox whose boundary is wrong.
+# How long recovery has to collect results from an adopted sandbox that is stale.
 _COLLECT_S = 2
 _NEW_RULES = "its rules or mode changed"
 
 
 class SessionSandbox:
-    def __init__(self, session: Session, launcher: Launcher) -> None:
+    """Turns what happens to one session's containers into events for `SandboxStates`."""
+
+    def __init__(
+        self, session: Session, record: SessionRecord, states: SandboxStates, launcher: Launcher
+    ) -> None:
         self.session = session
-        self.running: RunningSandbox | None = None
-        self.notice: str | None = None
+        self.record = record
+        self._states = states
         self._launcher = launcher
+        self._latest: RunningSandbox | None = None
+        # The tasks that are stopping and removing earlier containers.
+        self._retiring: dict[asyncio.Task[None], RunningSandbox] = {}
+        self._notice: str | None = None
         self._lock = asyncio.Lock()
-        self._closed = False
         self._check_queued = False
-        self._stopping: set[asyncio.Task[None]] = set()
-        self._removals: set[asyncio.Task[None]] = set()
+
+    @property
+    def running(self) -> RunningSandbox | None:
+        """The container that this replica is attached to, whether or not it takes new calls."""
+        latest = self._latest
+        return latest if latest and latest.container.state in ATTACHED else None
+
+    def take_notice(self) -> str | None:
+        """What to tell the model about the last restart. It is returned only once."""
+        notice, self._notice = self._notice, None
+        return notice
 
     def ready(self, rules: BoundaryRules) -> RunningSandbox | None:
-        running = self.running
+        """The fast path: the container, if it can take a call with no further check."""
+        latest = self._latest
         if (
-            running
-            and running.tracker.rules is rules
-            and running.tracker.unchanged
-            and not running.stale
+            latest
+            and latest.container.state in TAKES_CALLS
+            and latest.tracker.rules is rules
+            and latest.tracker.unchanged
+            # Asked again, because `unchanged` delivers pending file events, which can stop it.
+            and latest.container.state in TAKES_CALLS
         ):
-            return self.running
+            return latest
         return None
 
     def enter(self, running: RunningSandbox) -> None:
@@ -57,129 +86,150 @@ class SessionSandbox:
         if not running.users:
             running.unused.set()
             running.tracker.set_busy(False)
-            if running.stale:
-                self._stop(running, running.stale)
-            elif running.review_when_unused:
-                running.review_when_unused = False
+            state = running.container.state
+            if state is State.STALE:
+                self._stop(running, running.container.stale_reason)
+            elif state is State.RECHECK_DUE:
+                self._states.report(running.container, Event.CALLS_END)
                 self._changed()
 
     async def ensure(self, rules: BoundaryRules) -> RunningSandbox:
+        """The slow path: checks the container against the rules, and starts one if needed."""
         async with self._lock:
             await self._review(rules)
-            if (old := self.running) and old.stale:
-                if old.users:
-                    with suppress(TimeoutError):
-                        await asyncio.wait_for(old.unused.wait(), _DRAIN_S)
-                self._stop(old, old.stale)
-            if self._stopping:
-                await asyncio.wait(self._stopping)
-            if self._closed:
-                raise Unavailable("The session has ended, or the gateway is stopping.")
+            await self._wait_until_stopped(drain=True)
+            self._states.require_open(self.record)
             return self.running or self._install(
-                await self._launcher.start(self.session, rules, lambda _: self._changed())
+                await self._launcher.start(self.session, self.record, rules)
             )
 
     async def refresh(self, rules: BoundaryRules) -> None:
         async with self._lock:
             await self._review(rules)
-            if self._stopping:
-                await asyncio.wait(self._stopping)
+            await self._wait_until_stopped(drain=False)
 
-    async def adopt(self, rules: BoundaryRules, container: Container) -> None:
+    async def adopt(self, rules: BoundaryRules, found: Container) -> bool:
+        """Returns False if the session got a container while this waited for the lock."""
         async with self._lock:
-            running = self._install(
-                await self._launcher.adopt(
-                    self.session, rules, container, lambda _: self._changed()
-                )
-            )
-            if running.stale:
-                asyncio.get_running_loop().call_later(
-                    _COLLECT_S, self._stop, running, running.stale
-                )
+            if self._states.has_container(self.session.id) or self._states.tracks(found.name):
+                return False
+            running = await self._launcher.adopt(self.session, self.record, rules, found)
+            if running.container.state is State.STALE:
+                self._stop_after(_COLLECT_S, running)
+            self._install(running)
             await self._review(rules)
+            return True
 
     def stop(self, reason: str) -> None:
-        if self.running:
-            self._stop(self.running, reason)
+        if running := self.running:
+            self._stop(running, reason)
 
     async def close(self, reason: str) -> None:
-        """Returns once the container is gone. The slot starts no other."""
-        self._closed = True
+        """Returns once the container is gone.
+
+        The session must already be ended or lost, so that no other container starts.
+        """
         self.stop(reason)
         async with self._lock:
             self.stop(reason)
-        if self._removals:
-            await asyncio.wait(self._removals)
+        if self._retiring:
+            await asyncio.wait(self._retiring)
+
+    async def leave_or_close(self, reason: str) -> None:
+        """Like `close`, but leaves the container running if the lease is no longer held."""
+        if (running := self.running) and not self._states.holds(self.record):
+            await running.runner.aclose()  # Once detached, `close` cannot stop its processes.
+        await self.close(reason)
 
     def _install(self, running: RunningSandbox) -> RunningSandbox:
-        self.running = running
+        self._latest = running
         running.runner.fixtures = running.mount_set.fixtures
+        running.runner.report_end_to(self._disconnected)
         running.tracker.on_change = self._changed
         if running.runner.ended or not running.tracker.unchanged:
             self._changed()
         return running
 
+    def _disconnected(self, disconnect: Disconnect) -> None:
+        if disconnect.cause == "superseded":
+            self._lose()
+        self._changed()
+
+    def _lose(self) -> None:
+        """Another replica has attached to the container, so the session is that replica's now."""
+        if not self.record.lost:
+            self._states.lose(self.session.id)
+
     def _changed(self) -> None:
-        """The runner ended, a mount was disturbed, or the files now call for other mounts."""
+        """The runner ended, a mounted path was replaced, or the files now need other mounts."""
         running = self.running
         if running is None:
             return
         if running.tracker.lost:
             self._stop(running, f"{_quoted(running.tracker.lost)} was replaced or moved outside it")
-        elif ending := running.runner.ended:
-            self._stop(running, ending.detail.rstrip("."))
+        elif disconnect := running.runner.ended:
+            self._stop(running, disconnect.detail.rstrip("."))
         elif not self._check_queued:
             self._check_queued = True
             self._launcher.spawn(self._check(running))
 
     async def _check(self, running: RunningSandbox) -> None:
-        # Takes no lock: a call that waits for the sandbox to drain must not delay this.
+        # This takes no lock: a call that is waiting for the sandbox to drain must not delay it.
         self._check_queued = False
         tracker = running.tracker
         try:
             mount_set = await tracker.mount_set()
         except Unavailable as error:
             self._stop(running, error.detail.rstrip("."))
-        else:
-            exposed = set(mount_set.masked).difference(running.mount_set.masked)
-            if running.users and exposed and exposed <= mount_set.secrets:
-                # A clone writes its fixtures before its index, and a test removes its key again.
-                running.review_when_unused = True
-            elif running.tracker is tracker:
-                self._compare(running, mount_set)
+            return
+        if running.container.state not in ATTACHED:
+            return
+        exposed = set(mount_set.masked).difference(running.mount_set.masked)
+        if running.users and exposed and exposed <= mount_set.secrets:
+            # The file may need no mask by the end of the call: `git clone` writes fixtures before
+            # the index that tracks them, and a test deletes the key that it made.
+            self._states.report(running.container, Event.DEFER_CHECK)
+        elif running.tracker is tracker:
+            self._compare(running, mount_set)
 
     def _compare(self, running: RunningSandbox, mount_set: MountSet) -> None:
+        """Marks the container stale unless `mount_set` has the mounts that it was started with."""
+        container = running.container
+        if container.state not in ATTACHED:
+            return
         if mount_set.mounts == running.mount_set.mounts:
             running.tracker.hold(mount_set)
             running.runner.fixtures = mount_set.fixtures
             return
         exposed = set(mount_set.masked).difference(running.mount_set.masked)
         if exposed:
-            running.stale = f"{_quoted(min(exposed))} appeared, which a rule denies reading"
+            reason = f"{_quoted(min(exposed))} appeared, which a rule denies reading"
+            self._states.outdate(container, reason)
             if not exposed <= mount_set.secrets:
                 # The running call may have made the file itself, and be about to end.
-                grace = self._launcher.config_for(self.session).mask_grace_s
-                asyncio.get_running_loop().call_later(grace, self._stop, running, running.stale)
+                self._stop_after(self._launcher.config_for(self.session).mask_grace_s, running)
         else:
-            # A path that a call could have created is no worse for that call going on.
-            running.stale = running.stale or "the denied or protected paths in it changed"
+            # Nothing denied is readable, so running calls may finish: at worst they can write to
+            # a path that they could have created themselves.
+            reason = container.stale_reason or "the denied or protected paths in it changed"
+            self._states.outdate(container, reason)
         if not running.users:
-            self._stop(running, running.stale)
+            self._stop(running, reason)
 
     async def _review(self, rules: BoundaryRules) -> None:
-        """Keeps the sandbox only if it has the very mounts that the rules need now."""
+        """Keeps the container only if it has exactly the mounts that the rules need now."""
         running = self.running
         if running is None:
             return
         try:
             if running.tracker.rules is not rules:
                 await self._change_rules(running, rules)
-            if self.running is not running or running.stale:
+            if running.container.state not in TAKES_CALLS:
                 return
             mount_set = await running.tracker.mount_set()
             self._compare(running, mount_set)
             setup = self._launcher.setup_for(self.session, running.tracker, mount_set)
-            if self.running is running and not running.stale and setup != running.setup:
+            if running.container.state in TAKES_CALLS and setup != running.setup:
                 await running.runner.configure(setup)
                 running.setup = setup
         except Unavailable as error:
@@ -190,10 +240,10 @@ class SessionSandbox:
         try:
             mount_set = await tracker.mount_set()
             tracker.hold(mount_set)
-            # Only the old view can tell that a covered path was replaced before the new one's scan.
+            # Only the old tracker can tell that a masked path was replaced before the new scan.
             await running.tracker.mount_set()
             if (
-                self.running is running
+                running.container.state in ATTACHED
                 and mount_set.mounts == running.mount_set.mounts
                 and not tracker.lost
             ):
@@ -205,31 +255,104 @@ class SessionSandbox:
         finally:
             tracker.close()
 
+    async def _wait_until_stopped(self, *, drain: bool) -> None:
+        """Waits until no container is STOPPING. With `drain`, it also stops a stale one."""
+        while True:
+            if drain and (old := self.running) and old.container.state is State.STALE:
+                if old.users:
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(old.unused.wait(), _DRAIN_S)
+                self._stop(old, old.container.stale_reason)
+            retiring = self._retiring.values()
+            stopping = [each for each in retiring if each.container.state is State.STOPPING]
+            if not stopping:
+                return
+            await stopping[0].stopped.wait()
+
+    def _stop_after(self, delay_s: float, running: RunningSandbox) -> None:
+        reason = running.container.stale_reason
+        asyncio.get_running_loop().call_later(delay_s, self._stop, running, reason)
+
     def _stop(self, running: RunningSandbox, reason: str) -> None:
-        if self.running is not running:
+        container, disconnect = running.container, running.runner.ended
+        if container.state not in ATTACHED:
             return
-        self.running = None
+        superseded = disconnect is not None and disconnect.cause == "superseded"
+        if superseded:
+            self._lose()
+        self._states.report(container, Event.STOP)
+        self._latest = None
         running.tracker.close()
         running.unused.set()
-        self._launcher.disown(running.name)
-        self.notice = (
+        self._notice = (
             f"The sandbox was restarted ({reason}). Background jobs ended and /tmp was emptied; "
             "the workspace, $HOME, the directory and the variables are kept."
         )
         log.info(
-            "sandbox.stopped", session_id=self.session.id, container=running.name, reason=reason
+            "sandbox.stopped", session_id=self.session.id, container=container.name, reason=reason
         )
-        if running.runner.ended and running.runner.ended.cause == "superseded":
-            return
-        stopping = self._launcher.spawn(running.runner.stop(f"The sandbox was stopped: {reason}."))
-        removal = self._launcher.spawn(self._remove_after(stopping, running.name))
-        for tasks, task in ((self._stopping, stopping), (self._removals, removal)):
-            tasks.add(task)
-            task.add_done_callback(tasks.discard)
+        if not superseded:
+            task = self._launcher.spawn(self._retire(running, reason))
+            self._retiring[task] = running
+            task.add_done_callback(self._retiring.pop)
 
-    async def _remove_after(self, stopping: asyncio.Task[None], name: str) -> None:
-        await asyncio.wait([stopping])
-        await self._launcher.remove(name)
+    async def _retire(self, running: RunningSandbox, reason: str) -> None:
+        try:
+            await running.runner.stop(f"The sandbox was stopped: {reason}.")
+        finally:
+            self._states.report(running.container, Event.SUCCEED)
+            running.stopped.set()
+            await self._launcher.remove(running.container)
+
+
+class SessionSandboxes:
+    """The `SessionSandbox` of each session that this replica serves."""
+
+    def __init__(self, states: SandboxStates, launcher: Launcher) -> None:
+        self._states = states
+        self._launcher = launcher
+        self._by_id: dict[str, SessionSandbox] = {}
+
+    def __iter__(self) -> Iterator[SessionSandbox]:
+        return iter(tuple(self._by_id.values()))
+
+    def ids(self) -> set[str]:
+        return set(self._by_id)
+
+    def get(self, session_id: str) -> SessionSandbox | None:
+        return self._by_id.get(session_id)
+
+    def open(self, session: Session) -> SessionSandbox:
+        """Gets or creates it. Raises Unavailable if the session is not this replica's to serve."""
+        if sandbox := self._by_id.get(session.id):
+            self._states.require_held(sandbox.record)
+            sandbox.session = session
+        else:
+            record = self._states.open(session.id)
+            sandbox = SessionSandbox(session, record, self._states, self._launcher)
+            self._by_id[session.id] = sandbox
+        return sandbox
+
+    async def release(self, session_id: str) -> None:
+        """Removes an ended session's container and home."""
+        self._states.end(session_id)
+        if sandbox := self._by_id.pop(session_id, None):
+            await sandbox.close("its session ended")
+        with suppress(Unavailable):  # The sweep at the next start deletes what is left.
+            await self._launcher.volumes.delete_home(session_id)
+
+    async def abandon(self, session_id: str) -> None:
+        self._states.lose(session_id)
+        if sandbox := self._by_id.pop(session_id, None):
+            await asyncio.shield(self._launcher.spawn(sandbox.leave_or_close("it was taken over")))
+
+    async def delete_workspace(self, workspace: Workspace) -> None:
+        if workspace.host_path is not None:
+            return
+        for sandbox in self:
+            if sandbox.session.workspace == workspace:
+                sandbox.stop("its workspace was deleted")
+        await self._launcher.volumes.delete_workspace(workspace)
 
 
 def _quoted(path: str) -> str:

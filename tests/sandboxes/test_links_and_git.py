@@ -63,16 +63,16 @@ def test_closing_a_folder_does_not_uncover_a_denied_files_other_name(tmp_path, l
 import os, pathlib
 from gateway.sandboxes.mounts.fixtures import FixtureFinder
 from gateway.sandboxes.mounts.rules import literal
-from gateway.sandboxes.mounts.mask_plan import Planner
+from gateway.sandboxes.mounts.mask_plan import MaskPlanner
 from gateway.sandboxes.mounts.tree import Tree
-guards = [literal("Read(/.env)", "/workspace/.env", hides=True)]
-tree = Tree({str(work)!r}, "/workspace", guards, lambda *_: None)
+rules = [literal("Read(/.env)", "/workspace/.env", hides=True)]
+tree = Tree({str(work)!r}, "/workspace", rules, lambda *_: None)
 for mode in (0o755, 0, 0o755):
     os.chmod({str(work / "real")!r}, mode)
     finder = FixtureFinder(tree, None)
-    planner = Planner(finder, pathlib.Path({str(tmp_path / "links")!r}), set())
-    covers = planner.plan(tree.scan("/workspace")).covers
-    print(any(cover.hides and cover.path.startswith("/workspace/real") for cover in covers))
+    planner = MaskPlanner(finder, pathlib.Path({str(tmp_path / "links")!r}), set())
+    masks = planner.plan(tree.scan("/workspace")).masks
+    print(any(mask.hides and mask.path.startswith("/workspace/real") for mask in masks))
 """
     ordinary = [] if os.geteuid() else ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
     hidden = subprocess.check_output([*ordinary, sys.executable, "-c", planning], text=True)

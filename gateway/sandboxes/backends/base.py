@@ -60,6 +60,16 @@ class Container:
     starting: bool = False
 
 
+class Ownership(Protocol):
+    """What a backend needs to know and report about this replica's leases on sessions."""
+
+    def epoch(self, session_id: str) -> int:
+        """The fencing token to present when attaching to the session's container."""
+
+    def lose(self, session_id: str) -> None:
+        """Reports that a replica with a higher epoch has attached to the session's container."""
+
+
 class Attachment(Transport, Protocol):
     @property
     def stderr(self) -> str:

@@ -5,12 +5,11 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 from gateway.core.errors import ConfigError
 from gateway.core.operator_files import OperatorFiles
-from gateway.sandboxes.backends.base import Backend
+from gateway.sandboxes.backends.base import Backend, Ownership
 from gateway.sandboxes.backends.docker.backend import open_docker
 from gateway.sandboxes.backends.volumes import Volumes
 from gateway.sandboxes.config import SandboxConfig
 from gateway.sandboxes.mounts.host_volumes import open_host_volumes
-from gateway.sandboxes.ownership import Ownership
 
 Opened = tuple[Backend, Volumes]
 # Takes the sandbox configs (the default one, then each profile's) and the gateway's id.

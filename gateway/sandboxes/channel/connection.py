@@ -57,6 +57,13 @@ class Disconnect:
     detail: str
 
 
+class Superseded(OutcomeUnknown):
+    """The runner is attached to another gateway, whose epoch is at least as high as this one's.
+
+    Only a `wire.STALE` frame causes this. The text of a reply never does.
+    """
+
+
 class LiveOutput:
     """Hands a command's output to its listener as text, at a bounded rate."""
 
@@ -154,9 +161,10 @@ class Channel:
         self._transport.close()
         for task in self._tasks:
             task.cancel()
+        error = Superseded if cause == "superseded" else OutcomeUnknown
         for answer, _ in self._pending.values():
             if not answer.done():
-                answer.set_exception(OutcomeUnknown(detail))
+                answer.set_exception(error(detail))
 
     async def wait_closed(self) -> None:
         """Gives proxy handlers a moment to record their connections' ends."""

@@ -67,6 +67,12 @@ class Runner:
     def on_stream(self, handler: StreamHandler | None) -> None:
         self._connection.streams.handler = handler
 
+    def report_end_to(self, listener: Callable[[Disconnect], None]) -> None:
+        """The event loop calls `listener` once the connection ends, or soon if it already has."""
+        self._connection.on_end = listener
+        if self.ended:
+            asyncio.get_running_loop().call_soon(listener, self.ended)
+
     async def configure(self, setup: RunnerSetup) -> None:
         await self._query(setup.as_request(), replies.Reply)
         self.keep_alive(setup.orphan_timeout_s)
@@ -266,7 +272,8 @@ async def start_runner(
         if isinstance(error, CallgateError):
             raise Unavailable(f"The sandbox did not start. {error.detail}") from None
         raise
-    _report_end(connection, on_end)
+    if on_end:
+        runner.report_end_to(on_end)
     return runner
 
 
@@ -281,7 +288,8 @@ async def rejoin_runner(
 ) -> Runner:
     """Takes over a runner that an earlier gateway started, unless that one's epoch was higher.
 
-    Raises OutcomeUnknown, having closed the transport.
+    On failure it closes the transport and raises OutcomeUnknown, which is a Superseded if the
+    epoch was too low.
     """
     connection = Channel(transport, on_stream)
     try:
@@ -297,18 +305,13 @@ async def rejoin_runner(
     runner.keep_alive(welcome.orphan_timeout_s)
     if welcome.lost_mount:
         connection.lose_mount(welcome.lost_mount)
-    _report_end(connection, on_end)
+    if on_end:
+        runner.report_end_to(on_end)
     return runner
 
 
 async def _greet(connection: Channel, epoch: int, timeout_s: float) -> replies.Welcome:
     return await connection.ask({"op": "hello", "epoch": epoch}, replies.Welcome, timeout_s)
-
-
-def _report_end(connection: Channel, on_end: Callable[[Disconnect], None] | None) -> None:
-    connection.on_end = on_end
-    if on_end and connection.ended:
-        asyncio.get_running_loop().call_soon(on_end, connection.ended)
 
 
 def _run_request(attempt: Attempt, fixtures: frozenset[str]) -> JsonObject:

@@ -1,4 +1,4 @@
-"""A survey that only listens must know what a new scan would find."""
+"""A folder watch that only listens must know what a new scan would find."""
 
 import asyncio
 import os
@@ -17,12 +17,13 @@ from gateway.sandboxes.mounts.folder_watch import FolderWatches
 from gateway.sandboxes.mounts.rules import MountRule, protected_rules
 from gateway.sandboxes.mounts.tracker import HostMountTracker
 from gateway.sandboxes.session_sandbox import SessionSandbox
+from gateway.sandboxes.state import Event, SandboxStates
 from tests.support.floods import FLOOD, OVERFLOW, stir
 
 PLAIN = ("a", "b", "c")
 NAMES = (*PLAIN, "vault", ".env", "k.pem", "uv.lock")
 RULES = {".env": True, "**/*.pem": True, "vault/**": True, "/b/uv.lock": False}
-GUARDS = tuple(
+MOUNT_RULES = tuple(
     MountRule(glob.restricting(rule, ()), hides)
     for rule, hides in RULES.items()
     for glob in read_globs(rule, restricts=True)
@@ -33,16 +34,16 @@ def _watches(memory):
     return aclosing(FolderWatches(lambda _: memory))
 
 
-def _root(folder, mount_rules=GUARDS):
+def _root(folder, mount_rules=MOUNT_RULES):
     return Root(folder, folder.stat().st_ino, "/workspace", False, mount_rules)
 
 
-def _tracker(watches, folder, mount_rules=GUARDS):
+def _tracker(watches, folder, mount_rules=MOUNT_RULES):
     base = SimpleNamespace(roots=[_root(folder, mount_rules)], identity_mounts=(), unenforced=())
     return HostMountTracker(base, object(), watches, SimpleNamespace(mask=lambda **_: "/mask"))
 
 
-async def _held_tracker(watches, folder, mount_rules=GUARDS):
+async def _held_tracker(watches, folder, mount_rules=MOUNT_RULES):
     tracker = _tracker(watches, folder, mount_rules)
     tracker.hold(await tracker.mount_set())
     return tracker
@@ -73,7 +74,7 @@ async def _masks(watches, folder):
 def _change(folder, chance, hard_links):
     existing = sorted(folder.rglob("*"))
     place = chance.choice([folder, *filter(os.path.isdir, existing)])
-    # Nothing inside a covered folder is watched, so a new hard link to a file there goes unheard.
+    # Nothing inside a masked folder is watched, so a new hard link to a file there goes unheard.
     new_folder = place / chance.choice(PLAIN if hard_links else NAMES)
     new = place / chance.choice(NAMES)
     old = chance.choice(existing or [new])
@@ -193,17 +194,24 @@ async def test_a_flood_does_not_hide_a_planted_commondir(watches, folders, monke
 @pytest.mark.parametrize("replaced", [False, True])
 async def test_a_change_of_rules_hides_no_replacement_in_a_muted_folder(watches, folders, replaced):
     old = await _held_tracker(watches, folders[0])
-    new = _tracker(watches, folders[0], GUARDS[::-1])
+    new = _tracker(watches, folders[0], MOUNT_RULES[::-1])
+    states = SandboxStates("replica", 1, lambda session_id: False)
+    record = states.open("ses")
+    container = states.begin_start(record, "sandbox")
+    states.report(container, Event.SUCCEED)
+    runner = AsyncMock(ended=None, report_end_to=Mock())
+    running = RunningSandbox(container, runner, old, await old.mount_set(), None)
     launcher = Mock(
-        tracker=AsyncMock(return_value=new), remove=AsyncMock(), spawn=asyncio.create_task
+        start=AsyncMock(return_value=running),
+        tracker=AsyncMock(return_value=new),
+        remove=AsyncMock(),
+        spawn=asyncio.create_task,
     )
-    slot = SessionSandbox(Mock(), launcher)
-    slot._install(
-        RunningSandbox("sandbox", AsyncMock(ended=None), old, await old.mount_set(), None)
-    )
+    sandbox = SessionSandbox(Mock(), record, states, launcher)
+    await sandbox.ensure(old.rules)
     stir(folders[0] / "a", FLOOD)
     watches.drain()
     if replaced:
         _save_by_rename(folders[0] / "a/k.pem")
-    await slot.refresh(new.rules)
-    assert (slot.live is None) == replaced
+    await sandbox.refresh(new.rules)
+    assert (sandbox.running is None) == replaced

@@ -16,6 +16,7 @@ from gateway.sandboxes.backends.base import (
     Attachment,
     Container,
     ContainerSpec,
+    Ownership,
 )
 from gateway.sandboxes.backends.kubernetes import manifests, programs, status
 from gateway.sandboxes.backends.kubernetes.api import Api, open_api
@@ -24,7 +25,6 @@ from gateway.sandboxes.backends.kubernetes.claims import Claims
 from gateway.sandboxes.backends.kubernetes.isolation import Isolation, open_isolation
 from gateway.sandboxes.backends.kubernetes.pods import start_pod
 from gateway.sandboxes.config import SandboxConfig
-from gateway.sandboxes.ownership import Ownership
 
 # Whoever started a job has given up on it by then.
 _JOB_MARGIN = timedelta(minutes=2)
