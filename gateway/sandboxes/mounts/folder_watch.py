@@ -164,7 +164,7 @@ class FolderWatch:
             plan, changed = await asyncio.to_thread(self._rescan, paths)
         except Exception as error:
             log.warning("sandbox.scan_failed", folder=self.tree.source, error=repr(error))
-            failure = str(error)
+            failure = str(error) or repr(error)  # Empty text would be read as success.
             self._pending = {self.tree.target}
             plan, changed = self.plan, []
         if changed:

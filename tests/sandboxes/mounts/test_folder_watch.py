@@ -10,6 +10,7 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
+from gateway.core.errors import Unavailable
 from gateway.policy.rules.paths import read_globs
 from gateway.sandboxes.launcher import RunningSandbox
 from gateway.sandboxes.mounts.base_mounts import Root
@@ -117,6 +118,12 @@ async def test_ordinary_files_cause_no_scan(tmp_path):
         (tmp_path / "src/.env").write_text("")
         watches.drain()
         assert not watch.settled
+
+
+async def test_a_scan_that_fails_with_no_message_fails_closed(watches, folders, monkeypatch):
+    monkeypatch.setattr("gateway.sandboxes.mounts.tree.Tree.scan", Mock(side_effect=MemoryError))
+    with pytest.raises(Unavailable, match="MemoryError"):
+        await _tracker(watches, folders[0]).mount_set()
 
 
 async def test_a_flood_is_muted_before_it_costs_another_workspace_its_events(watches, folders):

@@ -191,8 +191,15 @@ class DockerBackend:
             raise _unreachable(self._host, error) from error
 
 
+def _was_denied(error: BaseException | None) -> bool:
+    """docker-py, requests and urllib3 each wrap the socket's error in one of their own."""
+    while error and not isinstance(error, PermissionError):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
 def _unreachable(host: str, error: Exception) -> Unavailable:
-    if "PermissionError" in str(error):
+    if _was_denied(error):
         return Unavailable(
             f"This user may not use Docker at {host}: "
             "run `sudo usermod -aG docker $USER` and log in again."

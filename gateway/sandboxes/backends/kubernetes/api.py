@@ -196,6 +196,15 @@ def _refusal(status: int, body: bytes | bytearray) -> Unavailable | OverCapacity
     except (ValueError, KeyError, TypeError):
         message = f"status {status} {body.decode(errors='replace')}"
     detail = f"Kubernetes refused: {shorten(visible(message), 600).rstrip('. ')}."
-    if status == 403 and "exceeded quota" in message:
+    if _is_over_quota(status, message):
         return OverCapacity(detail, retry_after_s=5)
     return Unavailable(detail)
+
+
+def _is_over_quota(status: int, message: str) -> bool:
+    """Only the message tells a full ResourceQuota from an RBAC or admission refusal.
+
+    Kubernetes answers all of them with 403 and the reason `Forbidden`. If the wording changes, the
+    call is still refused, but as Unavailable and with no advice to retry.
+    """
+    return status == 403 and "exceeded quota" in message

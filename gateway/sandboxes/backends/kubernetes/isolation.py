@@ -9,6 +9,7 @@ import ipaddress
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 
 import httpx
 import structlog
@@ -30,11 +31,23 @@ _PATIENCE_S = 10
 # Past the first retransmission. Each sandbox waits out the shorter one, where packets are dropped.
 _THOROUGH_TIMEOUT_S, _QUICK_TIMEOUT_S = 2, 0.5
 _PROVE_EVERY_S, _RETRY_EVERY_S = 900, 15
-_NOT_YET = "Sandboxes' network isolation is being proved: wait for it."
-_BREACHED = (
+
+
+@dataclass(frozen=True, slots=True)
+class Doubt:
+    """Why no sandbox may start."""
+
+    message: str
+    # A sandbox pod did reach the network, so the running sandboxes must stop too.
+    is_breach: bool = False
+
+
+_NOT_YET = Doubt("Sandboxes' network isolation is being proved: wait for it.")
+_BREACHED = Doubt(
     "A sandbox pod reached the gateway's probe listener, so no sandbox runs: give the namespace a "
     "deny-all NetworkPolicy that the network plugin enforces, or set "
-    'sandbox.kubernetes.isolation = "interface-down" (in the chart, sandbox.isolation).'
+    'sandbox.kubernetes.isolation = "interface-down" (in the chart, sandbox.isolation).',
+    is_breach=True,
 )
 
 
@@ -70,8 +83,8 @@ class Isolation:
         self, api: Api, config: SandboxConfig, gateway_id: str, listener: tuple[str, int]
     ) -> None:
         self.interface_down = config.kubernetes.isolation == "interface-down"
-        # Why no sandbox may start. None once the proof holds.
-        self.doubt: str | None = _NOT_YET
+        # None once isolation is proved.
+        self.doubt: Doubt | None = _NOT_YET
         self.breach_listeners: set[Callable[[], None]] = set()
         self._api = api
         self._config = config
@@ -82,12 +95,12 @@ class Isolation:
 
     @property
     def breached(self) -> bool:
-        return self.doubt == _BREACHED
+        return self.doubt is not None and self.doubt.is_breach
 
     async def require(self) -> None:
         await self._tried.wait()
         if self.doubt:
-            raise Unavailable(self.doubt)
+            raise Unavailable(self.doubt.message)
 
     async def check(self, pod: str) -> None:
         """Each sandbox too, before its runner starts: nodes differ, and policies get deleted."""
@@ -96,13 +109,13 @@ class Isolation:
         if code == _UNEXPECTED:
             self._conclude(_BREACHED)
             self._breach_seen.set()
-            raise Unavailable(_BREACHED)
+            raise Unavailable(_BREACHED.message)
         if code != 0:
             raise Unavailable("The sandbox's network isolation could not be checked.")
 
     def finding(self) -> Finding:
         if self.doubt:
-            return Finding(part="isolation", level="failure", message=self.doubt)
+            return Finding(part="isolation", level="failure", message=self.doubt.message)
         message = "A control pod reached the probe listener, and a sandbox pod did not."
         return Finding(part="isolation", level="ok", message=message)
 
@@ -114,7 +127,7 @@ class Isolation:
                 # A proof that could not be run, in a full cluster say, overturns no verdict.
                 reason = error.detail if isinstance(error, CallgateError) else repr(error)
                 if self.doubt and not self.breached:
-                    self._conclude(f"Sandboxes' network isolation is not proved. {reason}")
+                    self._conclude(Doubt(f"Sandboxes' network isolation is not proved. {reason}"))
                 else:
                     log.warning("sandbox.isolation_not_rechecked", reason=reason)
             self._tried.set()
@@ -125,15 +138,15 @@ class Isolation:
             if self.doubt:
                 await asyncio.sleep(_RETRY_EVERY_S)
 
-    def _conclude(self, doubt: str | None) -> None:
+    def _conclude(self, doubt: Doubt | None) -> None:
         if doubt and doubt != self.doubt:
-            log.error("sandbox.isolation_unproved", reason=doubt)
+            log.error("sandbox.isolation_unproved", reason=doubt.message)
         self.doubt = doubt
         if self.breached:
             for listener in tuple(self.breach_listeners):
                 listener()
 
-    async def _prove(self) -> str | None:
+    async def _prove(self) -> Doubt | None:
         outcomes = await asyncio.gather(
             self._goes_as_expected("control", "reached", interface_down=False),
             self._goes_as_expected("probe", "blocked", interface_down=self.interface_down),
@@ -147,7 +160,7 @@ class Isolation:
                 raise outcome
         if not reached:
             host, port = self._listener
-            return (
+            return Doubt(
                 f"A control pod could not reach the probe listener at {host} port {port}, so "
                 f"isolation cannot be proved: let pods labelled {ROLE_LABEL}=control connect "
                 "there, or correct sandbox.kubernetes.probe_host."
