@@ -20,7 +20,7 @@ from gateway.sandboxes.channel.connection import (
     SomeReply,
     Transport,
 )
-from gateway.sandboxes.channel.outcomes import interrupted, outcome_of
+from gateway.sandboxes.channel.replies import interrupted, outcome_of
 from gateway.sandboxes.channel.setup import RunnerSetup
 from gateway.sandboxes.channel.streams import StreamHandler
 from gateway.sandboxes.channel.transfers import STEP_TIMEOUT_S, RunnerTransfer, Stepped

@@ -18,7 +18,7 @@ from gateway.sandboxes.backends.base import (
     ContainerSpec,
     Ownership,
 )
-from gateway.sandboxes.backends.kubernetes import manifests, programs, status
+from gateway.sandboxes.backends.kubernetes import manifests, status
 from gateway.sandboxes.backends.kubernetes.api import Api, open_api
 from gateway.sandboxes.backends.kubernetes.channel import PodChannel
 from gateway.sandboxes.backends.kubernetes.claims import Claims
@@ -39,7 +39,7 @@ async def open_kubernetes(
             f"A pod cannot mount {files.workspaces[0]} from this machine: with Kubernetes, bind "
             "no workspace, and upload or clone into a kept one."
         )
-    await asyncio.to_thread(programs.sources)
+    await asyncio.to_thread(manifests.program_sources)
     async with open_api(config.kubernetes) as api:
         await api.check()
         async with (

@@ -17,9 +17,8 @@ from websockets.exceptions import ConnectionClosed
 from gateway.core.errors import Unavailable
 from gateway.sandboxes.backends.kubernetes import status
 from gateway.sandboxes.backends.kubernetes.api import Api
-from gateway.sandboxes.backends.kubernetes.manifests import CHANNEL
+from gateway.sandboxes.backends.kubernetes.manifests import CHANNEL, program
 from gateway.sandboxes.backends.kubernetes.pods import STATUS, STDIN, STDOUT, exec_exit_code
-from gateway.sandboxes.backends.kubernetes.programs import program
 
 _SUPERSEDED, _BROKEN = 10, 12
 _COUNT_SIZE = 20

@@ -18,9 +18,8 @@ from gateway.core.errors import CallgateError, ConfigError, Unavailable
 from gateway.core.health import Finding
 from gateway.sandboxes.backends.base import GATEWAY_LABEL
 from gateway.sandboxes.backends.kubernetes.api import Api
-from gateway.sandboxes.backends.kubernetes.manifests import CHANNEL, ROLE_LABEL, job_pod
+from gateway.sandboxes.backends.kubernetes.manifests import CHANNEL, ROLE_LABEL, job_pod, program
 from gateway.sandboxes.backends.kubernetes.pods import job_name, run_in, run_job
-from gateway.sandboxes.backends.kubernetes.programs import program
 from gateway.sandboxes.config import SandboxConfig
 
 log = structlog.get_logger()

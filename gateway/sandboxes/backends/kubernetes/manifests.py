@@ -1,15 +1,16 @@
-"""What the cluster is asked to create: every hardening choice is on this page. No I/O."""
+"""The pods and volume claims that the gateway creates. Every hardening setting is in this file."""
 
 import hashlib
 import json
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache
 
+from gateway.core.bundled import SANDBOX_DIR
 from gateway.core.network import SANDBOX_FILES_DIR
 from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT, Workspace
 from gateway.core.values import JsonObject
 from gateway.sandboxes.backends.base import GATEWAY_LABEL, ContainerSpec
-from gateway.sandboxes.backends.kubernetes.programs import program
 from gateway.sandboxes.channel import RUNNER_COMMAND
 from gateway.sandboxes.config import SandboxConfig
 
@@ -25,6 +26,17 @@ _HARDENED = {
     "readOnlyRootFilesystem": True,
     "capabilities": {"drop": ["ALL"]},
 }
+
+
+@cache
+def program_sources() -> dict[str, str]:
+    """The small programs in sandbox/pod. The first call blocks while it reads them."""
+    return {path.stem: path.read_text("utf-8") for path in (SANDBOX_DIR / "pod").glob("*.py")}
+
+
+def program(name: str, *arguments: object) -> list[str]:
+    """The source is passed as an argument, so that the image does not need to contain it."""
+    return ["python3", "-I", "-S", "-c", program_sources()[name], *map(str, arguments)]
 
 
 def claim_name(gateway_id: str, workspace: Workspace) -> str:
