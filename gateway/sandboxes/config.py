@@ -23,7 +23,7 @@ _RESERVED = (*_RESERVED_TREES, SANDBOX_HOME, "/tmp", "/etc/passwd", "/etc/group"
 
 
 def is_reserved(target: str) -> bool:
-    """Whether a mount there would cover, or litter, something that every sandbox needs."""
+    """Whether a mount there would hide, or add files to, a path that every sandbox needs."""
     folder = target.rstrip("/") + "/"
     return any(f"{path}/".startswith(folder) for path in _RESERVED) or any(
         folder.startswith(f"{tree}/") for tree in _RESERVED_TREES
@@ -53,7 +53,7 @@ class SandboxConfig(Section):
     runtime: str | None = None
     memory_mb: int = Field(default=4096, ge=32)
     processes: int = Field(default=1024, ge=16)
-    # Cut down to what the machine has.
+    # On Docker, this is capped at the machine's number of CPUs.
     cpus: float = Field(default=4, ge=0.01)
     # The size of /tmp, which counts as memory. A quarter of `memory_mb` when unset.
     scratch_mb: PositiveInt | None = None
@@ -63,7 +63,7 @@ class SandboxConfig(Section):
     mask_grace_s: NonNegativeFloat = 0.25
     kubernetes: KubernetesConfig = KubernetesConfig()
 
-    # The keys below hold for the whole gateway, whatever a profile says.
+    # The keys below apply to the whole gateway, whatever a profile says.
     max_live: PositiveInt = 256
     pool_size: NonNegativeInt = 0
     # DOCKER_HOST, or else the usual socket, when unset.

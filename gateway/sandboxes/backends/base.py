@@ -1,4 +1,4 @@
-"""The seam between a sandbox's life and whatever runs its container."""
+"""The interface that a backend implements to run sandboxes' containers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,8 @@ from gateway.sandboxes.config import SandboxConfig
 SESSION_LABEL = "callgate.session"
 GATEWAY_LABEL = "callgate.gateway"
 BOUNDARY_LABEL = "callgate.boundary"
-# On a sandbox started ahead of its session, which no database knows yet: the replica that keeps it.
+# Marks a sandbox whose session is not in the database, such as one in the warm pool. The value is
+# the id of the replica that keeps it.
 SPARE_LABEL = "callgate.spare-of"
 
 
@@ -34,7 +35,7 @@ class User:
         return "agent" if self.uid else "root"
 
     def account_files(self) -> dict[str, str]:
-        """What /etc needs for programs to know this user by name."""
+        """The contents of /etc/passwd and /etc/group, so that programs find this user's name."""
         accounts = ["root:x:0:0::/root:/bin/bash"] if self.uid else []
         accounts.append(f"{self.name}:x:{self.uid}:{self.gid}::{SANDBOX_HOME}:/bin/bash")
         accounts.append("nobody:x:65534:65534::/nonexistent:/usr/sbin/nologin")
@@ -73,14 +74,14 @@ class Ownership(Protocol):
 class Attachment(Transport, Protocol):
     @property
     def stderr(self) -> str:
-        """The last of what the container complained of, to explain a failed start."""
+        """The end of the container's error output, which explains a failed start."""
 
 
 class Backend(Protocol):
     """Sees one gateway's containers and no others. Every method may raise Unavailable."""
 
     async def prepare(self, config: SandboxConfig) -> None:
-        """Waits until sandboxes can start: for the image, say."""
+        """Waits until sandboxes can start, for example until the image is built."""
 
     async def create(self, spec: ContainerSpec) -> Attachment:
         """Starts the runner. After a failure the caller still removes `spec.name`."""
@@ -91,6 +92,6 @@ class Backend(Protocol):
         """Succeeds if it is already gone."""
 
     async def list(self, session_id: str | None = None) -> Sequence[Container]:
-        """All, or one session's. The newest comes first."""
+        """Lists all containers, or those of one session, with the newest first."""
 
     async def findings(self) -> Sequence[Finding]: ...

@@ -1,4 +1,4 @@
-"""The seam between a sandbox's life and wherever its workspace and home are kept."""
+"""The interface that a backend implements to store workspaces and homes, and to mount them."""
 
 from collections.abc import Callable, Collection
 from typing import Protocol
@@ -11,28 +11,29 @@ from gateway.sandboxes.mounts.tracker import MountSet
 
 
 class MountTracker(Protocol):
-    """The mounts that one session's rules call for, and whether its sandbox's still hold."""
+    """Works out the mounts that a session's rules need, and notices when they become stale."""
 
     base: BaseMounts
     rules: BoundaryRules
-    # A path that changed under one of the mounts that are held.
+    # A mounted path that was replaced or moved after `hold`, so that its mount no longer applies.
     lost: str | None
-    # Since `hold`, a path may have been swapped and put back unheard.
+    # File events were missed after `hold`, so a path may have been swapped and put back unnoticed.
     missed: bool
+    # Called when a path is lost, or when `mount_set` may give a different answer.
     on_change: Callable[[], None]
 
     @property
     def unchanged(self) -> bool:
-        """Nothing has happened since `hold`. It is asked before every call."""
+        """Whether nothing has changed since `hold`. It must be fast: every call checks it."""
 
     async def mount_set(self) -> MountSet:
-        """Whatever the rules ask and these mounts do not give is in its `unenforced`."""
+        """The mounts that are needed now. Its `unenforced` lists what they cannot enforce."""
 
     def hold(self, mount_set: MountSet) -> None:
-        """Says that a sandbox has these mounts."""
+        """Records that a sandbox has these mounts."""
 
     def set_busy(self, busy: bool) -> None:
-        """Says whether a call is running there."""
+        """Records whether a call is running in the sandbox."""
 
     def close(self) -> None: ...
 
@@ -42,14 +43,17 @@ class Volumes(Protocol):
 
     @property
     def identity(self) -> tuple[str, str]:
-        """Text that is equal only for the same storage, and what to do about another's IDENTITY."""
+        """An id of the storage, and advice to show if another replica's id is different.
+
+        The caller replaces the word IDENTITY in the advice with the other replica's id.
+        """
 
     async def tracker(
         self, session: Session, rules: BoundaryRules, config: SandboxConfig
     ) -> MountTracker: ...
 
     async def provide(self, session: Session, config: SandboxConfig) -> None:
-        """Makes whatever else the view's mounts need, just before a sandbox starts."""
+        """Creates anything else that the mounts need, just before a sandbox starts."""
 
     async def sessions_with_homes(self) -> set[str]: ...
 
@@ -60,4 +64,4 @@ class Volumes(Protocol):
     async def drop_empty_workspaces(self, in_use: Collection[Workspace]) -> None: ...
 
     async def tidy(self) -> None:
-        """Lets go of what no view needs any more."""
+        """Frees the resources that no tracker needs any more."""

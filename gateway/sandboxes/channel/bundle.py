@@ -10,7 +10,8 @@ from gateway.core.bundled import SANDBOX_DIR
 from gateway.sandboxes.archives import entries, unpacking
 from gateway.sandboxes.channel import wire
 
-# It reads exactly the bundle, leaving the first frame for the runner, and gives up if none comes.
+# The loader reads exactly the bundle and leaves the first frame for the runner. It exits if no
+# bundle arrives.
 _LOADER = """\
 import marshal, posix, select, sys
 def read(size, data=b""):
@@ -32,10 +33,11 @@ _MARSHAL_VERSION = 2
 
 @cache
 def runner_bundle() -> bytes:
-    """Reads files and compiles them, the first time."""
+    """The first call blocks while it reads and compiles the runner's files."""
     files = {f"runner.{path.stem}": path for path in (SANDBOX_DIR / "runner").glob("*.py")}
     files["runner"] = files.pop("runner.__init__")
-    # Both sides run these. A checkout has links to them, or mere stubs if git makes no links.
+    # The gateway and the runner share these modules. sandbox/runner has symlinks to them, but git
+    # checks those out as stub files where symlinks are off, so the originals are read.
     for module in (wire, entries, unpacking, path_pattern):
         shared = Path(str(module.__file__))
         files[f"runner.{shared.stem}"] = shared

@@ -1,4 +1,4 @@
-"""Requests, replies and streams over one transport, with nothing taken on the runner's word."""
+"""Requests, replies and streams over one transport, checked because the runner is untrusted."""
 
 import asyncio
 import codecs
@@ -68,14 +68,14 @@ class LiveOutput:
     """Hands a command's output to its listener as text, at a bounded rate."""
 
     def __init__(self, listener: OutputListener) -> None:
-        self.heard = False
+        self.has_output = False
         self._listener = listener
         self._decoders: dict[str, codecs.IncrementalDecoder] = {}
         self._started = time.monotonic()
         self._size = 0
 
     def feed(self, name: Literal["stdout", "stderr"], data: bytes) -> None:
-        self.heard = True
+        self.has_output = True
         if self._size > _LIVE_BYTES_A_SECOND * (1 + time.monotonic() - self._started):
             return
         self._size += max(len(data), 1024)
@@ -137,16 +137,20 @@ class Channel:
             del self._pending[number]
 
     def tell(self, request: JsonObject) -> None:
+        """Sends a request whose reply is ignored."""
         if not self._closed:
             self._post(0, request)
 
-    def mention(self, request: JsonObject) -> None:
-        """Travels with the next frame, which a ping ensures. Alone, it would wake the engine."""
+    def tell_later(self, request: JsonObject) -> None:
+        """Queues a request that goes out with the next frame, at the latest with the next ping.
+
+        Sending it at once would wake the container engine for this alone.
+        """
         if not self._closed:
             self._outbox.put_message(0, wire.to_json(request))
 
     def end(self, cause: Cause, detail: str) -> None:
-        """Records the first reason. Replies that are on their way still arrive."""
+        """Marks the channel as ended. The first reason is kept, and replies in flight arrive."""
         if self.ended is None:
             self.ended = Disconnect(cause, detail)
             self.streams.abandon()
@@ -174,7 +178,7 @@ class Channel:
             task.cancel()
 
     async def settle(self, timeout_s: float) -> None:
-        """Waits for the replies that are still owed."""
+        """Waits for the replies to the pending requests."""
         if answers := [answer for answer, _ in self._pending.values()]:
             await asyncio.wait(answers, timeout=timeout_s)
 
@@ -195,7 +199,7 @@ class Channel:
             return
         self._outbox.put(kind, number, body)
         self._has_output.set()
-        # Credit is the runner's word that it has read, and it could lie.
+        # Backpressure cannot rely on credit alone: a runner could grant credit and not read.
         self._unsent_bytes += len(body)
         if self._unsent_bytes > _MAX_UNSENT_BYTES or len(self._outbox) > _MAX_UNSENT_FRAMES:
             self.close("lost", "The sandbox's runner stopped reading.")
@@ -223,7 +227,7 @@ class Channel:
                         self._receive(frame)
                     if decoder.overrun:
                         raise ProtocolViolation("a frame that never ends")
-                    # A transport with data waiting never yields, and a flood would hold the loop.
+                    # A transport with data waiting never yields, and a flood would block the loop.
                     await asyncio.sleep(0)
         except ProtocolViolation as violation:
             detail = f"The sandbox's runner broke the protocol: it sent {violation}."

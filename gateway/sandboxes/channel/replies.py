@@ -18,7 +18,7 @@ _MAX_STATE_CHARACTERS = 128 * 1024
 _CHECK_FIRST = "It may have done part of its work, so check before you run it again."
 _SIGNALS = {128 + number: number.name for number in signal.Signals if number < signal.SIGCHLD}
 
-# Linux allows 4096 bytes in a call, but a resolved path can be longer than the one given.
+# Linux allows 4096 bytes in a system call, but a resolved path can be longer than the one given.
 Path = Annotated[str, Field(max_length=65_536, pattern=r"^/[^\x00]*$")]
 Output = Annotated[str, Field(max_length=32_000)]
 HookOutput = Annotated[str, Field(max_length=1_100_000)]
@@ -60,12 +60,12 @@ class FileSeen(Reply):
 
 
 class Inspected(Reply):
-    # None if it was stopped.
+    # None if the request was interrupted.
     files: list[FileSeen] | None = None
 
 
 class Previewed(Reply):
-    # None if it was stopped.
+    # None if the request was interrupted.
     text: str | None = Field(None, max_length=1_000_000)
     error: bool = False
     created: bool = False
@@ -77,7 +77,7 @@ class HookEnded(Reply):
     code: ExitCode | None = None
     stdout: HookOutput = ""
     stderr: HookOutput = ""
-    # Why it could not be started.
+    # Why the hook could not be started.
     text: Output | None = None
 
 

@@ -39,7 +39,7 @@ _MAX_PING_INTERVAL_S = 30
 
 class Runner:
     def __init__(self, connection: Channel, welcome: replies.Welcome) -> None:
-        # Kept up to date by whoever watches the sandbox's files.
+        # Files with a secret's name that stay visible. `SessionSandbox` keeps this up to date.
         self.fixtures: frozenset[str] = frozenset()
         self._connection = connection
         self._welcome = welcome
@@ -111,7 +111,7 @@ class Runner:
             {**request, "paths": paths}, replies.Inspected, _LONGEST_ATTEMPT_S
         )
         if reply.files is None:
-            raise Unavailable("The files that the call names could not be looked at.")
+            raise Unavailable("The files that the call names could not be inspected.")
         if len(reply.files) != len(paths):
             raise self._nonsense()
         return [FileState(**dict(each)) for each in reply.files]
@@ -159,7 +159,7 @@ class Runner:
         await self._query({"op": "interrupt", "id": attempt_id}, replies.Reply)
 
     def acknowledge(self, attempt_id: str) -> None:
-        self._connection.mention({"op": "acknowledge", "id": attempt_id})
+        self._connection.tell_later({"op": "acknowledge", "id": attempt_id})
 
     @contextmanager
     def transfer(self) -> Iterator[RunnerTransfer]:
@@ -194,7 +194,7 @@ class Runner:
         await self._connection.wait_closed()
 
     def keep_alive(self, orphan_timeout_s: float) -> None:
-        """Pings often enough that the runner stays, and that a mute one is noticed."""
+        """Pings often enough that the runner does not exit, and that a silent one is noticed."""
         if self._ping_timer:
             self._ping_timer.cancel()
 
@@ -220,7 +220,7 @@ class Runner:
             if self.ended and self.ended.cause in ("stopped", "mount_lost"):
                 return interrupted(self.ended.detail)
             raise
-        if not live.heard:
+        if not live.has_output:
             live.tell("stdout", ended.stdout)
             live.tell("stderr", ended.stderr)
         return None if ended.unseen else outcome_of(ended)
@@ -228,7 +228,7 @@ class Runner:
     async def _query(
         self, request: JsonObject, shape: type[SomeReply], timeout_s: float = _GRACE_S
     ) -> SomeReply:
-        """For requests that are not attempts: whatever goes wrong, the call has not run."""
+        """Sends a request that is not an attempt. Any failure is Unavailable: no call has run."""
         self._require_working()
         try:
             return await self._connection.ask(request, shape, timeout_s)
@@ -254,9 +254,9 @@ async def start_runner(
     on_end: Callable[[Disconnect], None] | None = None,
     timeout_s: float = 30,
 ) -> Runner:
-    """Supplies the runner to a container that has just begun `RUNNER_COMMAND`.
+    """Sends the runner's code to a container that has just started `RUNNER_COMMAND`.
 
-    Raises Unavailable, having closed the transport.
+    On failure it closes the transport and raises Unavailable.
     """
     connection = None
     try:

@@ -13,7 +13,7 @@ from gateway.core.values import JsonObject
 
 @dataclass(frozen=True, slots=True)
 class RunnerSetup:
-    # Laid over the container's own environment.
+    # These override the container's own environment variables.
     env: Mapping[str, str] = field(default_factory=dict)
     # Public files, by name, to place in SANDBOX_FILES_DIR.
     files: Mapping[str, bytes] = field(default_factory=dict)
@@ -28,7 +28,7 @@ class RunnerSetup:
     memory_mb: int | None = None
     processes: int | None = None
     scratch_mb: int | None = None
-    # The runner exits when no gateway has spoken for this long.
+    # The runner exits when no gateway has sent anything for this long.
     orphan_timeout_s: float = 900
 
     def as_request(self) -> JsonObject:

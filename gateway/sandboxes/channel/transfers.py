@@ -1,4 +1,4 @@
-"""An upload or a download as requests to a runner, whose listing is checked like any reply."""
+"""An upload or a download, as requests to the runner. The files it lists are untrusted input."""
 
 import posixpath
 import secrets
@@ -43,9 +43,9 @@ class Stepped(Reply):
         for entry in map(Listed._make, self.entries):
             link = entry.link if entry.kind == "link" else None
             if not entry.problem and problem_with(entry.path, link):
-                raise ValueError("an entry that no archive may hold")
+                raise ValueError("an entry that is unsafe to unpack")
             if (entry.size and entry.kind != "file") or (entry.link and link is None):
-                raise ValueError("an entry of two kinds")
+                raise ValueError("an entry whose size or link does not fit its kind")
         return self
 
 
@@ -53,11 +53,11 @@ class RunnerTransfer:
     """Implements `core.workspaces.Transfer`."""
 
     def __init__(
-        self, ask: Callable[[JsonObject], Awaitable[Stepped]], nonsense: Callable[[], Exception]
+        self, ask: Callable[[JsonObject], Awaitable[Stepped]], bad_reply: Callable[[], Exception]
     ) -> None:
         self.id = secrets.token_hex(8)
         self._ask = ask
-        self._nonsense = nonsense
+        self._bad_reply = bad_reply
         self._first = True
 
     async def receive(self, data: bytes) -> None:
@@ -83,7 +83,7 @@ class RunnerTransfer:
     async def read(self, pieces: Sequence[tuple[int, int, int]]) -> bytes:
         data = a2b_base64((await self._step("read", pieces=pieces)).data)
         if len(data) != sum(length for _, _, length in pieces):
-            raise self._nonsense()
+            raise self._bad_reply()
         return data
 
     async def _step(self, step: str, **given: Any) -> Stepped:

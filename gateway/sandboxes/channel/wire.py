@@ -2,8 +2,8 @@
 
 Both ends run this file, so it keeps to Python 3.9 and its standard library.
 
-A frame lies between two marks, and no mark occurs inside one. A reader can therefore start
-anywhere, and half a frame from a writer that died costs that frame alone.
+A marker byte comes before and after each frame, and is escaped inside it. A reader can therefore
+start anywhere in the stream, and if a writer dies halfway through a frame, only that frame is lost.
 """
 
 from __future__ import annotations
@@ -19,10 +19,10 @@ MAX_BODY = 64 * 1024
 WINDOW = 256 * 1024
 MAX_STREAMS = 128
 
-HELLO = 1  # Makes the frame's link the current one, unless its epoch is stale.
+HELLO = 1  # Makes the frame's link the current one, unless its epoch is too low (fencing).
 STALE = 2  # This link is not, or is no longer, the current one.
 MESSAGE = 3  # A whole request or reply, in JSON.
-PART = 4  # Of a long message. Only one is under way at a time.
+PART = 4  # A piece of a long message. Only one long message is sent at a time.
 LAST_PART = 5
 REFUSED = 6  # A reply: nothing was done.
 UNKNOWN = 7  # A reply: something may have been done.
@@ -108,7 +108,7 @@ class SendQueue:
             self.put(PART if end < len(body) else LAST_PART, number, body[start:end])
 
     def take(self) -> bytes:
-        """About one frame's worth of the most urgent bytes; empty if none wait."""
+        """Takes about one frame's worth of the most urgent bytes, or none if nothing is queued."""
         taken, size = [], 0
         for lane in self._lanes:
             while lane and size < MAX_BODY:

@@ -1,1 +1,1 @@
-"""The file boundary: from path rules and what is on disk to mounts, kept up by watching."""
+"""Turns path rules and the files on disk into bind mounts and masks, and watches for changes."""

@@ -1,4 +1,4 @@
-"""The host folders that a session's sandbox holds, and the guards on each. It blocks."""
+"""Finds the host folders to bind mount for a session, and the rules for each. It blocks."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -27,6 +27,8 @@ _NESTED = (
 
 @dataclass(frozen=True, slots=True)
 class Root:
+    """A host folder that is bind mounted in the sandbox."""
+
     source: Path
     # Tells this folder from another that later takes its name.
     inode: int
@@ -46,7 +48,7 @@ class BaseMounts:
 
 
 class BaseMountFinder:
-    """`configs` are those of every profile, whose writable mounts no other may rest on."""
+    """`configs` has every profile's config: no source may be inside any one's writable mount."""
 
     def __init__(
         self,
@@ -86,7 +88,7 @@ class BaseMountFinder:
                 continue
             problem = self._problem(way, workspace, writable)
             if problem or is_reserved(target):
-                problem = problem or "would cover the sandbox's own files"
+                problem = problem or "would hide the sandbox's own files"
                 unenforced.append(f"The additional directory {target} {problem}: not mounted.")
             else:
                 places.setdefault(target, (way[-1], rules.workspace_read_only))
@@ -106,12 +108,10 @@ class BaseMountFinder:
         roots = []
         for target, (source, read_only) in places.items():
             own = self._own_rules(source, target, workspace)
-            reaching = (
-                mount_rule for mount_rule in (*mount_rules, *own) if _overlaps(mount_rule, target)
-            )
-            guarding = tuple(dict.fromkeys(reaching))
+            reaching = (rule for rule in (*mount_rules, *own) if _overlaps(rule, target))
+            root_rules = tuple(dict.fromkeys(reaching))
             kept = source.is_relative_to(self._storage.data_dir)
-            roots.append(Root(source, source.lstat().st_ino, target, read_only, guarding))
+            roots.append(Root(source, source.lstat().st_ino, target, read_only, root_rules))
             if self._files.trust_dir and not kept and not read_only:
                 TrustStore(self._files.trust_dir).note_exposed(source)
         identity = tuple(self._storage.identity_mounts(user))
@@ -124,11 +124,11 @@ class BaseMountFinder:
         if not real.is_absolute() or real.is_symlink() or not real.exists():
             return "does not exist"
         if real.is_relative_to(workspace):
-            return "is in the workspace, where a second view would go round the masks"
+            return "is in the workspace, where a second mount would bypass the masks"
         if any(step.parent.is_relative_to(folder) for step in way for folder in writable):
             return "is in a folder that sandboxes can write, so one could point it anywhere"
         if real == Path("/") or any(real.is_relative_to(path.resolve()) for path in self._secrets):
-            return "holds the gateway's own state or its engine"
+            return "holds the gateway's own state or the container engine's socket"
         return None
 
     def _own_rules(self, source: Path, target: str, workspace: Path) -> Iterator[MountRule]:
@@ -145,7 +145,7 @@ class BaseMountFinder:
 
 
 def _follow(path: Path) -> list[Path]:
-    """Each link on the way, then the real path: one look, so that the two cannot disagree."""
+    """Each symlink on the way, then the real path. One pass finds both, to avoid a race."""
     real, links, names = Path(), list[Path](), list(reversed(path.parts))
     while names:
         name = names.pop()
@@ -166,17 +166,19 @@ def _overlaps(mount_rule: MountRule, target: str) -> bool:
 
 
 def _limits(mount_rules: Sequence[MountRule], targets: Sequence[str]) -> Iterator[str]:
-    outside = [g for g in mount_rules if not any(within(g.pattern.root, t) for t in targets)]
-    if named := _rules([g for g in outside if g.hides or _overlaps(g, "/tmp")]):
-        yield f"No mount covers files of the image or in /tmp: {named}."
-    patterns = [mount_rule for mount_rule in mount_rules if not mount_rule.is_literal]
-    if named := _rules([mount_rule for mount_rule in patterns if mount_rule.pattern.wildcard]):
+    outside = [
+        rule for rule in mount_rules if not any(within(rule.pattern.root, t) for t in targets)
+    ]
+    if named := _rules([rule for rule in outside if rule.hides or _overlaps(rule, "/tmp")]):
+        yield f"Mounts do not protect files in the image or in /tmp: {named}."
+    patterns = [rule for rule in mount_rules if not rule.is_literal]
+    if named := _rules([rule for rule in patterns if rule.pattern.wildcard]):
         yield f"Wildcards skip dependency folders, .git and *.example files: {named}."
-    if named := _rules([mount_rule for mount_rule in patterns if not mount_rule.hides]):
+    if named := _rules([rule for rule in patterns if not rule.hides]):
         yield f"A program can create new files that match: {named}."
-    if any(mount_rule.hides for mount_rule in mount_rules):
-        yield "Masks do not cover what is in git's history, or a copy under another name."
+    if any(rule.hides for rule in mount_rules):
+        yield "Masks do not hide git's history, or a renamed copy of a file."
 
 
 def _rules(mount_rules: Sequence[MountRule]) -> str:
-    return ", ".join(dict.fromkeys(mount_rule.pattern.rule for mount_rule in mount_rules))
+    return ", ".join(dict.fromkeys(rule.pattern.rule for rule in mount_rules))

@@ -1,8 +1,10 @@
-"""Which secret-named files are fixtures: git tracks them, so hiding them hides nothing. It blocks.
+"""Finds fixtures: files with a secret's name that git tracks. It blocks.
+
+A fixture is not masked, because its content could be read from git anyway.
 
 A sandbox can write the index, so being listed there is not proof enough. Git must hold the file's
-very bytes, which a sandbox cannot arrange for a file that it has not read. Two kinds of edit keep a
-fixture visible: one that a call made, and any edit of a file that git held from the start.
+exact bytes, which a sandbox cannot arrange for a file that it has not read. Two kinds of edit keep
+a fixture visible: one that a call made, and any edit of a file that git held from the start.
 """
 
 import hashlib
@@ -28,18 +30,18 @@ class FixtureFinder:
     # Fixtures whose latest change came while a call that could read them was running.
     changed_in_call: Collection[str] = ()
 
-    def among(self, paths: Collection[str], attend: Callable[[str], None]) -> set[str]:
-        """`attend` is given each path whose replacement could change the answer."""
+    def among(self, paths: Collection[str], watch: Callable[[str], None]) -> set[str]:
+        """The fixtures among `paths`. It calls `watch` with each path that the answer rests on."""
         first_look = not self.memory.exists()
         before: dict[str, str] = {} if first_look else json.loads(self.memory.read_text())
         accepted, fixtures = dict(before), set()
-        entries = self._index_entries(paths, attend)
+        entries = self._index_entries(paths, watch)
         for path in paths:
             entry, known = entries.get(path), accepted.pop(path, None)
             if entry is None:
                 continue
             if known != _ANY_CONTENT or entry.ignores_edits:
-                attend(path)
+                watch(path)
                 self.tree.watch_writes(path)
                 content = git.content_of(self.tree.host(path))
                 if content is None:
@@ -58,13 +60,13 @@ class FixtureFinder:
         return fixtures
 
     def _index_entries(
-        self, paths: Collection[str], attend: Callable[[str], None]
+        self, paths: Collection[str], watch: Callable[[str], None]
     ) -> dict[str, git.IndexEntry]:
         tree = self.tree
         by_repository: dict[Path, dict[str, str]] = {}
         for path in paths:
             for folder in ancestors(path, tree.target):
-                attend(f"{folder}/.git")
+                watch(f"{folder}/.git")
             file = Path(tree.host(path))
             # A workspace may be one folder of a larger repository.
             if top := next((up for up in file.parents if os.path.lexists(up / ".git")), None):
@@ -73,7 +75,7 @@ class FixtureFinder:
         for top, wanted in by_repository.items():
             folder = os.path.normpath(top / (git.named_folder(f"{top}/.git") or ".git"))
             if within(folder, tree.source):
-                attend(f"{tree.target}{folder[len(tree.source) :]}/index")
+                watch(f"{tree.target}{folder[len(tree.source) :]}/index")
             found = git.entries_under(folder, wanted)
             entries |= {wanted[name]: entry for name, entry in found.items() if entry.name == name}
         return entries

@@ -1,4 +1,7 @@
-"""One scan of a folder for one set of guards, kept true by watching and shared by sessions."""
+"""Scans a folder for one set of mount rules, and keeps the result up to date with inotify.
+
+Sessions that have the same folder and rules share one watch.
+"""
 
 import asyncio
 import functools
@@ -33,22 +36,23 @@ log = structlog.get_logger()
 _COMMONDIR = f"{GIT_FOLDER}/commondir"
 # Long enough that the next session on a large workspace need not scan it again.
 _KEEP_UNUSED_S = 300
-# How long a flood goes unwatched before the scan that watches it again.
+# After a flood of events, how long to wait before scanning the folder and watching it again.
 _FLOOD_PAUSE_S = 0.25
 _COMMONDIR_POLL_S = 0.01
 
 
 class Subscriber(Protocol):
     def is_working_on(self, fixture: str) -> bool:
-        """A call is running, in a sandbox that shows this fixture."""
+        """Whether a call is running in a sandbox that can read this fixture."""
 
     def disturbed(self, path: str) -> None:
         """The path was created, removed or renamed."""
 
     def missed_events(self) -> None:
-        """A lasting change is still found and told, but not one that was undone again."""
+        """Events were lost. A rescan will report lasting changes, but not any that were undone."""
 
-    def replanned(self) -> None: ...
+    def replanned(self) -> None:
+        """The mask plan changed, or the scan failed."""
 
 
 class FolderWatch:
@@ -65,10 +69,10 @@ class FolderWatch:
         self._memory = memory
         self._changed_in_call: set[str] = set()
         self._finder = FixtureFinder(self.tree, fixture_memory(memory), self._changed_in_call)
-        self._guards_git = any(mount_rule.pattern.root == GIT_FOLDER for mount_rule in mount_rules)
+        self._protects_git = any(rule.pattern.root == GIT_FOLDER for rule in mount_rules)
         self._hits: dict[str, Hit] = {}
         self._identities: dict[Mask, tuple[int, int] | None] = {}
-        self._interest = {target}
+        self._relevant_paths = {target}
         self._pending = {target}
         self._round: asyncio.Task[str | None] | None = None
         self._flooded = self._polling = False
@@ -84,7 +88,7 @@ class FolderWatch:
         return not self._pending and self._round is None
 
     async def settle(self) -> None:
-        """Takes in every change heard of so far: the round under way, then what has queued."""
+        """Waits until every change so far is scanned: by the current round, then by the next."""
         for _ in range(2):
             if not self.settled and (failure := await asyncio.shield(self._begin_round())):
                 raise Unavailable(failure)
@@ -99,32 +103,33 @@ class FolderWatch:
 
     def heard(self, watched: str, name: str, mask: int) -> None:
         path = f"{watched}/{name}" if name else watched
-        if mask & (WRITTEN | APPEARED) and path in self._interest:
+        if mask & (WRITTEN | APPEARED) and path in self._relevant_paths:
             if any(subscriber.is_working_on(path) for subscriber in self.subscribers):
                 self._changed_in_call.add(path)
             else:
                 self._changed_in_call.discard(path)
         if mask & (ATTRIBUTES | WRITTEN):
-            # A covered file may have gained a name, a fixture changed, or a closed folder opened.
+            # A masked or read-only file may have gained a hard link, a fixture may have changed,
+            # or an unlistable folder may have become listable.
             hit = self._hits.get(path)
             if (hit and hit.unlistable) or not (name or mask & IS_DIR):
-                self._look_at(path)
+                self._queue_scan(path)
         elif mask & SELF_GONE and path != self.tree.target:
-            return  # Its folder reports that, under the name that it has now.
-        elif path == _COMMONDIR and mask & APPEARED and self._guards_git:
+            return  # The parent folder's watch reports this, under the path's current name.
+        elif path == _COMMONDIR and mask & APPEARED and self._protects_git:
             self._remove_commondir()
-        elif mask & IS_DIR or path in self._interest or self.tree.sieve.may_matter(path):
-            if path in self._interest:
+        elif mask & IS_DIR or path in self._relevant_paths or self.tree.prefilter.may_matter(path):
+            if path in self._relevant_paths:
                 self._disturb(path)
-            self._look_at(path)
+            self._queue_scan(path)
 
     def missed_events(self, *, flooded: bool) -> None:
         self._gaps += 1
         self._changed_in_call.clear()
         self._flooded |= flooded
         self._tell(lambda subscriber: subscriber.missed_events())
-        self._look_at(self.tree.target)
-        if self._guards_git and not self._polling:
+        self._queue_scan(self.tree.target)
+        if self._protects_git and not self._polling:
             self._poll_for_commondir()
 
     def _poll_for_commondir(self) -> None:
@@ -134,7 +139,7 @@ class FolderWatch:
             asyncio.get_running_loop().call_later(_COMMONDIR_POLL_S, self._poll_for_commondir)
 
     def _remove_commondir(self) -> None:
-        # With no subscriber too: a sandbox's processes outlive its view for a moment.
+        # This runs even with no subscriber: a sandbox's processes briefly outlive its tracker.
         if git.remove_commondir(self.tree.host(GIT_FOLDER)):
             log.warning("sandbox.commondir_removed", workspace=self.tree.source)
 
@@ -145,7 +150,7 @@ class FolderWatch:
         for subscriber in tuple(self.subscribers):
             message(subscriber)
 
-    def _look_at(self, path: str) -> None:
+    def _queue_scan(self, path: str) -> None:
         self._pending.add(path)
         self._begin_round()
 
@@ -168,7 +173,8 @@ class FolderWatch:
             self._pending = {self.tree.target}
             plan, changed = self.plan, []
         if changed:
-            # With no gap, a replacement has been heard, and any other change is harmless.
+            # If no events were missed, a replacement was already reported, and any other change is
+            # harmless.
             self._inotify.drain()
             for path in changed if self.has_gap else ():
                 self._disturb(path)
@@ -183,11 +189,11 @@ class FolderWatch:
         return failure
 
     def _rescan(self, paths: set[str]) -> tuple[MaskPlan, list[str]]:
-        """The plan, and the covered paths that may have been replaced since the last."""
+        """Returns the new plan, and the mounted paths that may have been replaced meanwhile."""
         tree = self.tree
         if tree.target in paths:
             tree.watch(tree.target)
-        # No watch hears of a folder above this one being renamed.
+        # No event is sent when a folder above this one is renamed, so check the inode.
         status = tree.status(tree.target)
         if not status or status.st_ino != self._inode or stat.S_ISLNK(status.st_mode):
             raise Unavailable(f"What is mounted at {tree.target} was moved or replaced.")
@@ -199,16 +205,16 @@ class FolderWatch:
         for path in paths:
             if not below_another(path):
                 hits.update(tree.scan(path))
-        if hits == self._hits and paths.isdisjoint(self._interest):
+        if hits == self._hits and paths.isdisjoint(self._relevant_paths):
             return self.plan, []
         self._hits = hits
-        plan = MaskPlanner(self._finder, self._memory, self._interest).plan(hits)
+        plan = MaskPlanner(self._finder, self._memory, self._relevant_paths).plan(hits)
         before = self._identities
         self._identities = {mask: self._identity(mask) for mask in plan.masks}
         return plan, [mask.path for mask, was in before.items() if was != self._identity(mask)]
 
     def _identity(self, mask: Mask) -> tuple[int, int] | None:
-        """Only a mask does not hold its path's inode, whose number a new file may then get."""
+        """A hidden file's inode is not mounted, so its number can be reused: add the ctime."""
         status = self.tree.status(mask.path)
         return (status.st_ino, status.st_ctime_ns if mask.hides else 0) if status else None
 

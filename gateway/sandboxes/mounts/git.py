@@ -25,9 +25,9 @@ class IndexEntry(NamedTuple):
 
 
 def entries_under(git_folder: str, wanted: Collection[str]) -> dict[str, IndexEntry]:
-    """For each that is a tracked file or holds some, one such file.
+    """For each wanted path that is a tracked file or a folder with some, one such file's entry.
 
-    No other is kept: a sandbox writes the index.
+    Other entries are not kept in memory, because a sandbox can make the index very large.
     """
     # A split index keeps most entries in another file. Git leaves old ones there for a while.
     shared = sorted(glob.glob(f"{glob.escape(git_folder)}/sharedindex.*"), key=_modified)
@@ -85,7 +85,7 @@ def exclude_line(relative_path: str) -> str:
 
 
 def remove_commondir(git_folder: str) -> bool:
-    """That file makes the host's git take its config and hooks from another folder."""
+    """Deletes `commondir`, which makes the host's git read config and hooks from elsewhere."""
     try:
         folder = os.open(git_folder, os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
@@ -102,7 +102,7 @@ def _read(path: str) -> bytes:
 
 
 def content_of(path: str) -> bytes | None:
-    """None for anything but a readable file within the limit."""
+    """Returns None for anything but a readable regular file within the size limit."""
     try:
         with open(path, "rb", opener=_open_plainly) as file:
             status = os.fstat(file.fileno())
@@ -127,7 +127,7 @@ def _entries(index: bytes, hash_bytes: int) -> Iterator[IndexEntry]:
         overlooked = flags & _ASSUME_UNCHANGED or (flags & _EXTENDED and more & _SKIP_WORKTREE)
         offset += 4 if flags & _EXTENDED else 2
         prefix = b""
-        if version == 4:  # Each name is told as a change to the one before.
+        if version == 4:  # Each name is stored as a change to the one before.
             dropped, offset = _varint(index, offset)
             prefix = name[: len(name) - dropped]
         end = index.index(0, offset)

@@ -77,7 +77,7 @@ class HostVolumes:
         return HostMountTracker(base, rules, self._watches, self._storage)
 
     async def provide(self, session: Session, config: SandboxConfig) -> None:
-        """A view has made its folders already, in order to scan them."""
+        """`tracker` has already created the folders, in order to scan them."""
 
     async def sessions_with_homes(self) -> set[str]:
         return await asyncio.to_thread(self._storage.sessions_with_homes)

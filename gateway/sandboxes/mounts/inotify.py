@@ -1,7 +1,7 @@
 """Linux's change notifications, read without a thread.
 
 The kernel queues an event before the change's system call returns. So after `drain`, every
-change made so far has been heard of, which a library that batches in a thread cannot promise.
+change made so far has been delivered, which a library that batches in a thread cannot promise.
 """
 
 import asyncio
@@ -41,7 +41,7 @@ class Listener(Protocol):
         """`name` is empty for an event on the watched path itself."""
 
     def missed_events(self, *, flooded: bool) -> None:
-        """If it was flooded, its busy paths are no longer watched."""
+        """Events were lost. With `flooded`, the paths that caused them are no longer watched."""
 
 
 class Inotify:
@@ -63,7 +63,7 @@ class Inotify:
             self._fd = -1
 
     def watch(self, listener: Listener, host_path: str, label: str, also: int = 0) -> None:
-        """May be called from any thread. A path that is gone or unreadable is passed over."""
+        """May be called from any thread. A path that is gone or unreadable is skipped."""
         with self._lock:
             watch = _libc.inotify_add_watch(self._fd, os.fsencode(host_path), _WANTED | also)
             if watch >= 0:
@@ -88,7 +88,7 @@ class Inotify:
                 _libc.inotify_rm_watch(self._fd, watch)
 
     def drain(self) -> None:
-        """Reads only what is queued now. Reading until none is left, a flood would never end."""
+        """Reads only what is queued now. In a flood, reading until it is empty would never end."""
         queued = int.from_bytes(fcntl.ioctl(self._fd, termios.FIONREAD, bytes(4)), sys.byteorder)
         if not queued:
             return
@@ -101,11 +101,11 @@ class Inotify:
 
     def _mute_floods(self, counts: Counter[int]) -> None:
         """All workspaces share the queue and the event loop, so one must not fill either."""
-        stirred: dict[Listener, set[int]] = {}
+        active: dict[Listener, set[int]] = {}
         for watch in counts:
             for listener in self._watches.get(watch, ()):
-                stirred.setdefault(listener, set()).add(watch)
-        for listener, watches in stirred.items():
+                active.setdefault(listener, set()).add(watch)
+        for listener, watches in active.items():
             if sum(counts[watch] for watch in watches) > MOST_HEARD_AT_ONCE:
                 with self._lock:
                     self._held[listener] -= watches

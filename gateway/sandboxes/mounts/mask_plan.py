@@ -1,4 +1,4 @@
-"""From the hits in a tree to the paths that need a mount. It blocks."""
+"""Decides which paths need a mask, given the paths that a scan matched. It blocks."""
 
 import json
 import posixpath
@@ -14,13 +14,18 @@ from gateway.sandboxes.mounts.rules import MountRule, ancestors, within
 from gateway.sandboxes.mounts.storage import write_atomically
 from gateway.sandboxes.mounts.tree import Hit
 
-# Leaving some out would let a flood of decoys push a real secret past the limit.
-MAX_COVERS = 4000
+# Past this limit no sandbox starts (fail closed). If the extra masks were left out instead, a flood
+# of decoy files could push a real secret past the limit.
+MAX_MASKS = 4000
 
 
 @dataclass(frozen=True, slots=True)
 class Mask:
-    """`sealed` is a mask that cannot be opened; `pinned` only keeps a folder from being renamed."""
+    """A bind mount over one path.
+
+    `empty` hides the path behind an empty file or folder, and `sealed` behind one that cannot be
+    opened. `read_only` leaves it visible. `pinned` only keeps a folder from being renamed.
+    """
 
     path: str
     how: Literal["empty", "sealed", "read_only", "pinned"]
@@ -36,19 +41,19 @@ class MaskPlan:
     masks: tuple[Mask, ...] = ()
     git_excludes: tuple[str, ...] = ()
     unenforced: tuple[str, ...] = ()
-    # Secret-named paths that stay visible, and those that nothing but their name hides.
+    # Paths with a secret's name. Fixtures stay visible; `secrets` are hidden only for their name.
     fixtures: frozenset[str] = frozenset()
     secrets: frozenset[str] = frozenset()
 
 
 class MaskPlanner:
-    """Makes one plan. `interest` gains each path whose change would call for another."""
+    """Makes one plan, and adds to `relevant_paths` each path whose change would alter it."""
 
-    def __init__(self, finder: FixtureFinder, link_memory: Path, interest: set[str]) -> None:
+    def __init__(self, finder: FixtureFinder, link_memory: Path, relevant_paths: set[str]) -> None:
         self._tree = finder.tree
         self._finder = finder
         self._link_memory = link_memory
-        self._interest = interest
+        self._relevant_paths = relevant_paths
         self._hides: dict[str, bool] = {}
         self._unenforced: list[str] = []
 
@@ -59,14 +64,14 @@ class MaskPlanner:
             for path, hit in hits.items()
             if (
                 mount_rules := tuple(
-                    g for g in hit.mount_rules if not (g.built_in and path in fixtures)
+                    rule for rule in hit.mount_rules if not (rule.built_in and path in fixtures)
                 )
             )
         }
         self._check_count(len(hits))
         for path, hit in hits.items():
             if hit.kind != "link":
-                self._want(path, hides=any(mount_rule.hides for mount_rule in hit.mount_rules))
+                self._add_mask(path, hides=any(rule.hides for rule in hit.mount_rules))
         self._follow_links({path: hit for path, hit in hits.items() if hit.kind == "link"})
         unlistable = {path for path, hit in hits.items() if hit.unlistable}
         for hides in (True, False):
@@ -74,73 +79,77 @@ class MaskPlanner:
         self._note_missing()
         masks = self._masks(unlistable)
         self._check_count(len(masks))
-        excludes = (git.exclude_line(self._in_repository(c.path)[1]) for c in masks if c.hides)
+        excludes = (
+            git.exclude_line(self._in_repository(mask.path)[1]) for mask in masks if mask.hides
+        )
         secrets = frozenset(
             path
             for path, hit in hits.items()
-            if all(g.built_in for g in hit.mount_rules if g.hides)
+            if all(rule.built_in for rule in hit.mount_rules if rule.hides)
         )
         unenforced = tuple(sorted(set(self._unenforced)))
         return MaskPlan(masks, tuple(excludes), unenforced, fixtures, secrets)
 
     def _fixtures(self, hits: Mapping[str, Hit]) -> frozenset[str]:
-        """A secret-named link counts as the file that it leads to."""
+        """A symlink with a secret's name is a fixture if the file that it leads to is one."""
         tree = self._tree
-        if not any(mount_rule.built_in for mount_rule in tree.mount_rules):
+        if not any(rule.built_in for rule in tree.mount_rules):
             return frozenset()
         leads_to = {
             path: real
             for path, hit in hits.items()
-            if hit.kind != "folder" and any(mount_rule.built_in for mount_rule in hit.mount_rules)
+            if hit.kind != "folder" and any(rule.built_in for rule in hit.mount_rules)
             if (real := tree.resolve(path) if hit.kind == "link" else path)
         }
         for path, real in leads_to.items():
             if path != real:
-                self._attend(real)
+                self._watch(real)
         files = {real for real in leads_to.values() if tree.kind(real) != "folder"}
-        hidden = files - self._finder.among(files, self._attend)
+        hidden = files - self._finder.among(files, self._watch)
         return frozenset(path for path, real in leads_to.items() if real not in hidden)
 
     def _check_count(self, count: int) -> None:
-        if count > MAX_COVERS:
+        if count > MAX_MASKS:
             raise Unavailable(
-                f"Deny rules and the built-in list of secret files match more than {MAX_COVERS} "
+                f"Deny rules and the built-in list of secret files match more than {MAX_MASKS} "
                 f"paths in {self._tree.target}, and each needs a mount: deny their folders "
                 "instead, list harmless ones as Read(!path), or remove the files."
             )
 
-    def _attend(self, path: str) -> None:
+    def _watch(self, path: str) -> None:
         folders = list(ancestors(path, self._tree.target))
-        self._interest.update(folders, [path])
+        self._relevant_paths.update(folders, [path])
         for folder in reversed(folders):
             if self._tree.kind(folder) != "folder":
                 return
             self._tree.watch(folder)
 
-    def _want(self, path: str, *, hides: bool) -> None:
-        # The engine takes paths as JSON, so a name that is not UTF-8 is covered with its folder.
+    def _add_mask(self, path: str, *, hides: bool) -> None:
+        # The engine takes paths as JSON, so for a name that is not UTF-8 its folder is masked.
         while any("\ud800" <= character <= "\udfff" for character in path):
             path = path.rpartition("/")[0]
-        path = self._tree.closed_above(path) or path
-        self._attend(path)
+        path = self._tree.unlistable_above(path) or path
+        self._watch(path)
         kind = self._tree.kind(path)
         if kind == "file":
-            self._tree.watch(path)  # Only the file itself hears of a new hard link.
+            self._tree.watch(path)  # Only a watch on the file reports a new hard link.
         if kind in ("file", "folder") and self._tree.resolve(path) == path:
             self._hides[path] = hides or self._hides.get(path, False)
 
     def _follow_links(self, links: Mapping[str, Hit]) -> None:
-        """A link cannot be pinned, so what it led to stays covered once it is gone."""
+        """A sandbox can delete a symlink, so its target is remembered on disk and stays masked."""
         memory = self._link_memory
         before = json.loads(memory.read_text()) if memory.exists() else {}
         known = {
-            key: [path for path in paths if self._tree.kind(path) or self._tree.closed_above(path)]
+            key: [
+                path for path in paths if self._tree.kind(path) or self._tree.unlistable_above(path)
+            ]
             for key, paths in before.items()
         }
         for link, hit in links.items():
             for mount_rule in hit.mount_rules:
                 real = self._follow_link(link, mount_rule)
-                if real and (self._tree.kind(real) or self._tree.closed_above(real)):
+                if real and (self._tree.kind(real) or self._tree.unlistable_above(real)):
                     known[_key(mount_rule)] = sorted({real, *known.get(_key(mount_rule), ())})
         for mount_rule in self._tree.mount_rules:
             targets = {
@@ -149,9 +158,9 @@ class MaskPlanner:
                 if within(path, self._tree.target) and mount_rule.follows_link_to(path)
             }
             if mount_rule.built_in and targets:
-                targets -= self._finder.among(targets, self._attend)
+                targets -= self._finder.among(targets, self._watch)
             for path in sorted(targets):
-                self._want(path, hides=mount_rule.hides)
+                self._add_mask(path, hides=mount_rule.hides)
         if known != before:
             write_atomically(memory, json.dumps(known))
 
@@ -171,7 +180,7 @@ class MaskPlanner:
         if not (mount_rule.masks(named, is_dir=True) or mount_rule.masks(named, is_dir=False)):
             self._unenforced.append(f"{mount_rule.pattern.rule} is not followed through {link}.")
             return None
-        self._want(real, hides=mount_rule.hides)
+        self._add_mask(real, hides=mount_rule.hides)
         return real
 
     def _follow_hard_links(self, *, hides: bool) -> None:
@@ -190,16 +199,16 @@ class MaskPlanner:
             for path, status in self._tree.linked_files(self._tree.target, closed):
                 inode = (status.st_dev, status.st_ino)
                 if inode in incomplete and path not in names[inode]:
-                    self._want(path, hides=hides)
+                    self._add_mask(path, hides=hides)
             for folder in closed:
-                self._want(folder, hides=hides)
+                self._add_mask(folder, hides=hides)
 
     def _note_missing(self) -> None:
         for mount_rule in self._tree.mount_rules:
             root = mount_rule.pattern.root
             if mount_rule.hides or not mount_rule.is_literal or not within(root, self._tree.target):
                 continue
-            self._attend(root)
+            self._watch(root)
             if self._tree.kind(root) is None:
                 rule = mount_rule.pattern.rule
                 self._unenforced.append(
@@ -230,13 +239,13 @@ class MaskPlanner:
         return tuple(masks[path] for path in sorted(masks))
 
     def _in_repository(self, path: str) -> tuple[str, str]:
-        """The nearest repository's top, or else the tree's, and the path from there."""
+        """The root of the nearest repository, or else of the tree, and the path relative to it."""
         folders = ancestors(path, self._tree.target)
         top = next((up for up in folders if self._tree.kind(f"{up}/.git")), self._tree.target)
         return top, path[len(top) + 1 :]
 
     def _find_tracked(self) -> set[str]:
-        """Git would commit an empty mask over a tracked file."""
+        """Hidden paths that git tracks. They are sealed, or git would commit the empty mask."""
         hidden: dict[str, set[str]] = {}
         for path in filter(self._hides.get, self._hides):
             top, relative = self._in_repository(path)

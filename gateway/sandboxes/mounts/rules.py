@@ -1,4 +1,4 @@
-"""Which paths a rule covers, and which folders could hold one. No I/O."""
+"""Which paths a mount rule matches, and which folders could hold one. No I/O."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -29,25 +29,29 @@ class MountRule:
     pattern: PathPattern
     hides: bool
     files_only: bool = False
-    # The built-in list of secret files, which passes over those that git tracks.
+    # It comes from the built-in list of secret files, which skips files that git tracks.
     built_in: bool = False
-    # Regexes for what it does not follow a link to.
+    # Regexes for the symlink targets that this rule does not mask.
     unlinked: tuple[str, ...] = ()
 
     def follows_link_to(self, target: str) -> bool:
-        """Anyone can make a secret-named link, and a masked file could silence a hook."""
+        """Whether the target of a matching symlink is masked too.
+
+        The built-in list exempts some targets. Anyone can make a symlink with a secret's name, and
+        masking its target could disable a hook.
+        """
         spared = (*self.pattern.spared, *self.unlinked) if self.built_in else ()
         return PathPattern(self.pattern.rule, "(?s).*", spared=spared).matches(target)
 
     @property
     def is_literal(self) -> bool:
-        """It names one file, or one folder with all that is in it."""
+        """Whether it names one file, or one folder with everything in it."""
         return self.masks(self.pattern.root, is_dir=True)
 
     def masks(self, path: str, *, is_dir: bool) -> bool:
         pattern = self.pattern
         if is_dir:
-            # Something below may be spared, so the files are covered one by one.
+            # Something inside may be exempt, so the files are masked one by one.
             if self.files_only or pattern.spared:
                 return False
         elif pattern.wildcard and path.endswith(".example") and ".example" not in pattern.rule:
@@ -76,7 +80,7 @@ def literal(rule: str, path: str, *, hides: bool, files_only: bool = False) -> M
 
 
 def protected_rules() -> list[MountRule]:
-    """What steers the host's git or the next session, in a workspace that the host also uses."""
+    """Read-only rules for a bound workspace's files that control git or the next session."""
     rule = "a protected path"
     modules = f"{GIT_FOLDER}/modules"
     submodules = rf"(?s)^{re.escape(modules)}/.+/(config|hooks)(/.*)?$"
@@ -92,26 +96,26 @@ def protected_rules() -> list[MountRule]:
 
 
 def enter(folder: str, mount_rules: Sequence[MountRule]) -> tuple[list[MountRule], list[MountRule]]:
-    """The guards that cover the whole folder, and those that must still look inside it."""
-    covering = [mount_rule for mount_rule in mount_rules if mount_rule.masks(folder, is_dir=True)]
-    if any(mount_rule.hides for mount_rule in covering):
-        return covering, []
-    return covering, [
+    """Returns the rules that match the whole folder, and those that must be checked inside it."""
+    matching = [rule for rule in mount_rules if rule.masks(folder, is_dir=True)]
+    if any(rule.hides for rule in matching):
+        return matching, []
+    return matching, [
         mount_rule
         for mount_rule in mount_rules
-        if (mount_rule.hides or not covering) and mount_rule.reaches_into(folder)
+        if (mount_rule.hides or not matching) and mount_rule.reaches_into(folder)
     ]
 
 
 class Prefilter:
-    """Passes over, cheaply, the many paths that no guard cares about."""
+    """A fast test that rules out the many paths which no mount rule can match."""
 
     def __init__(self, mount_rules: Sequence[MountRule]) -> None:
-        regexes = {mount_rule.pattern.regex for mount_rule in mount_rules}
+        regexes = {rule.pattern.regex for rule in mount_rules}
         # Python allows a global flag only at the very start.
         either = "|".join(f"(?:{regex.removeprefix('(?s)')})" for regex in regexes)
         self._match = re.compile(either or "(?!)", re.DOTALL).match
-        roots = {mount_rule.pattern.root for mount_rule in mount_rules}
+        roots = {rule.pattern.root for rule in mount_rules}
         self._on_the_way = roots.union(*(ancestors(root, "") for root in roots))
 
     def may_matter(self, path: str) -> bool:

@@ -37,7 +37,8 @@ class Storage:
             file = self.mask(is_dir=False, sealed=sealed)
             file.touch()
             file.chmod(0 if sealed else 0o444)
-        # Unlike a path, this differs between two containers' own folders and survives a move.
+        # A random id shows whether two replicas share this storage. A path would not: two
+        # containers can have different folders at one path, and a folder can be moved.
         self.identity_file = self._root / "identity"
         self.identity = read_secret(self.identity_file, lambda: secrets.token_hex(16))
 
@@ -53,10 +54,11 @@ class Storage:
         return workspace.host_path or self._root / "workspaces" / name
 
     def link_memory(self, folder: Path) -> Path:
+        """The file that remembers the targets of the folder's masked symlinks."""
         return self._root / "links" / _folder_name(str(folder))
 
     def provide(self, session_id: str, workspace: Workspace) -> User:
-        """Makes the session's folders, and says who its sandbox runs as."""
+        """Creates the session's folders, and returns the user that its sandbox runs as."""
         folder = self.workspace(workspace)
         if workspace.host_path is None:
             _make_for(folder, User(os.geteuid(), os.getegid()) if os.geteuid() else _ORDINARY_USER)
@@ -82,14 +84,14 @@ class Storage:
         return {session_id for session_id in named if self.home(session_id) in homes}
 
     def drop_empty_workspaces(self, in_use: Collection[Path]) -> None:
-        """An empty one is made again on need, so this loses nothing."""
+        """An empty workspace is created again when it is needed, so this loses nothing."""
         for folder in (self._root / "workspaces").iterdir():
             if folder not in in_use:
                 with suppress(OSError):
                     folder.rmdir()
 
     def delete(self, folder: Path) -> bool:
-        """False if something is left that this user cannot remove."""
+        """Returns False if something is left that this user cannot remove."""
         for memory in (self.link_memory(folder), fixture_memory(self.link_memory(folder))):
             memory.unlink(missing_ok=True)
         with suppress(RecursionError):
@@ -119,6 +121,6 @@ def _make_for(folder: Path, user: User) -> None:
 
 
 def _folder_name(*parts: str) -> str:
-    """Readable, and distinct for distinct parts whatever characters they hold."""
+    """A readable name, with a hash that keeps it unique whatever characters were dropped."""
     digest = hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
     return f"{re.sub(r'[^A-Za-z0-9_]+', '-', '-'.join(parts))[-48:].strip('-')}.{digest}"

@@ -1,4 +1,4 @@
-"""One session's view of the files: the mounts that it needs now, and whether its own still hold."""
+"""Works out the bind mounts that one session needs, and notices when its sandbox's are stale."""
 
 import hashlib
 import os
@@ -20,27 +20,29 @@ class MountSet:
     mounts: tuple[Mount, ...]
     masked: tuple[str, ...]
     read_only: tuple[str, ...]
-    # Each mount that the boundary rests on, with the host path that it covers.
+    # For each mount that enforces the rules: its path in the sandbox, and the host path there.
     anchors: dict[str, str]
     git_excludes: tuple[str, ...]
     unenforced: tuple[str, ...]
-    # Secret-named paths that stay visible, and those that nothing but their name hides.
+    # Paths with a secret's name. Fixtures stay visible; `secrets` are hidden only for their name.
     fixtures: frozenset[str] = frozenset()
     secrets: frozenset[str] = frozenset()
 
     def fingerprint(self, *extra: object) -> str:
-        """Tells a later gateway whether the same files are still under the mounts. It blocks."""
+        """A hash that tells a later gateway whether the same files are still mounted. It blocks."""
         identities = [_identity(host) for host in self.anchors.values()]
         return hashlib.sha256(ascii((self.mounts, identities, extra)).encode()).hexdigest()[:32]
 
 
 class HostMountTracker:
+    """Implements `MountTracker` for folders on this machine."""
+
     def __init__(
         self, base: BaseMounts, rules: BoundaryRules, watches: FolderWatches, storage: Storage
     ) -> None:
         self.base = base
         self.rules = rules
-        # A path that changed under one of the mounts that are held.
+        # A mounted path that was replaced or moved after `hold`.
         self.lost: str | None = None
         self.missed = False
         self.on_change: Callable[[], None] = lambda: None
@@ -60,7 +62,7 @@ class HostMountTracker:
             watch.last_used = time.monotonic()
 
     def set_busy(self, busy: bool) -> None:
-        """Changes made so far are heard first, so that each is put down to the right time."""
+        """Reads pending events first, so that each counts as during a call or outside one."""
         if self._fixtures:
             self._drain()
         self._busy = busy
@@ -70,7 +72,7 @@ class HostMountTracker:
 
     @property
     def unchanged(self) -> bool:
-        """Nothing has happened since `hold`. This is all that a call on a warm sandbox pays."""
+        """Whether nothing has changed since `hold`. It is a warm sandbox's only check per call."""
         self._drain()
         for watch, seen in zip(self._watches, self._seen, strict=True):
             if not watch.settled or watch.plan is not seen:
@@ -85,7 +87,7 @@ class HostMountTracker:
         return self._compose([watch.plan for watch in self._watches])
 
     def hold(self, mount_set: MountSet) -> None:
-        """Says that a sandbox has these mounts. Call it straight after `mount_set`."""
+        """Records that a sandbox has these mounts. Call it straight after `mount_set`."""
         self._held, self._fixtures = mount_set.anchors, mount_set.fixtures
         self._seen = [watch.plan for watch in self._watches]
         self.missed |= any(watch.has_gap for watch in self._watches)
@@ -146,5 +148,5 @@ def _identity(path: str) -> tuple[int, int] | None:
         status = os.lstat(path)
     except OSError:
         return None
-    # Two saves by rename can bring a file's inode number back.
+    # After two saves by rename a file can have its old inode number again, so its ctime counts too.
     return status.st_ino, 0 if stat.S_ISDIR(status.st_mode) else status.st_ctime_ns

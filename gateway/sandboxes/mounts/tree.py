@@ -1,4 +1,4 @@
-"""One mounted host folder, looked at through the paths that the sandbox sees. It blocks."""
+"""Scans one mounted host folder, using the paths that the sandbox sees. It blocks."""
 
 import os
 import stat
@@ -15,11 +15,11 @@ _MAX_LINK_HOPS = 8
 
 @dataclass(frozen=True, slots=True)
 class Hit:
-    """Something on disk that guards cover or, for a link, may lead through."""
+    """A path that mount rules match, or a symlink on the way to one."""
 
     kind: Kind
     mount_rules: tuple[MountRule, ...]
-    # A folder that cannot be listed could hold anything, so it is covered whole.
+    # A folder that cannot be listed could hold anything, so all of it is masked.
     unlistable: bool = False
 
 
@@ -30,7 +30,7 @@ class Tree:
         self.source = source
         self.target = target
         self.mount_rules = mount_rules
-        self.sieve = Prefilter(mount_rules)
+        self.prefilter = Prefilter(mount_rules)
         self._watch = watch
 
     def host(self, path: str) -> str:
@@ -82,18 +82,16 @@ class Tree:
             path, kind, mount_rules = stack.pop()
             if kind == "folder":
                 stack.extend(self._visit(path, mount_rules, hits))
-            elif covering := tuple(
-                mount_rule for mount_rule in mount_rules if _concerns(mount_rule, path, kind)
-            ):
-                hits[path] = Hit(kind, covering)
+            elif matching := tuple(rule for rule in mount_rules if _concerns(rule, path, kind)):
+                hits[path] = Hit(kind, matching)
         return hits
 
     def _visit(
         self, folder: str, mount_rules: Sequence[MountRule], hits: dict[str, Hit]
     ) -> list[tuple[str, Kind, Sequence[MountRule]]]:
-        covering, inside = enter(folder, mount_rules)
-        if covering:
-            hits[folder] = Hit("folder", tuple(covering))
+        matching, inside = enter(folder, mount_rules)
+        if matching:
+            hits[folder] = Hit("folder", tuple(matching))
         if not inside:
             return []
         self.watch(folder)
@@ -102,16 +100,16 @@ class Tree:
                 return [
                     (path, kind, inside)
                     for path, kind in self._entries(folder)
-                    if kind == "folder" or self.sieve.may_matter(path)
+                    if kind == "folder" or self.prefilter.may_matter(path)
                 ]
         except OSError:
             pass
         if self.kind(folder) == "folder" or len(os.fsencode(self.host(folder))) >= 4096:
-            hits[folder] = Hit("folder", (*covering, *inside), unlistable=True)
+            hits[folder] = Hit("folder", (*matching, *inside), unlistable=True)
         return []
 
-    def closed_above(self, path: str) -> str | None:
-        """A folder on the way that the gateway cannot see into, and its owner can open again."""
+    def unlistable_above(self, path: str) -> str | None:
+        """A parent folder that the gateway cannot list. Its owner could make it listable again."""
         for folder in reversed(list(ancestors(path, self.target))):
             if self.kind(folder) != "folder":
                 break
@@ -132,7 +130,7 @@ class Tree:
                     yield path, "folder" if entry.is_dir(follow_symlinks=False) else "file"
 
     def linked_files(self, top: str, closed: set[str]) -> Iterator[tuple[str, os.stat_result]]:
-        """Every file at or below `top` with several names. `closed` gains what could hold more."""
+        """Yields the hard-linked files at or below `top`. Adds unlistable folders to `closed`."""
         kind = self.kind(top)
         stack = [(top, kind)] if kind else []
         while stack:
@@ -148,9 +146,7 @@ class Tree:
                 yield path, status
 
 
-def _concerns(mount_rule: MountRule, path: str, kind: Kind) -> bool:
-    if mount_rule.masks(path, is_dir=False):
+def _concerns(rule: MountRule, path: str, kind: Kind) -> bool:
+    if rule.masks(path, is_dir=False):
         return True
-    return kind == "link" and (
-        mount_rule.masks(path, is_dir=True) or within(mount_rule.pattern.root, path)
-    )
+    return kind == "link" and (rule.masks(path, is_dir=True) or within(rule.pattern.root, path))

@@ -80,7 +80,7 @@ class DockerBackend:
         if fetch is None or (fetch.done() and fetch.exception() and retry_due):
             fetch = self._images[name] = Future()
             fetch.set_running_or_notify_cancel()  # One waiter giving up must not cancel it.
-            # A daemon, so that stopping the gateway does not wait for a build.
+            # It is a daemon thread, so that stopping the gateway does not wait for a build.
             threading.Thread(target=self._fetch, args=(name, fetch), daemon=True).start()
         return fetch
 
@@ -177,7 +177,7 @@ class DockerBackend:
             message = f"{name or 'The default image'} is being fetched or built: wait for it."
             return Finding(part="image", level="failure", message=message)
         if error := fetch.exception():
-            if name:  # The operator may have loaded it since. A build is retried only on need.
+            if name:  # The operator may have loaded it since. Only a call retries a build.
                 self.fetch_image(name)
             return Finding(part="image", level="failure", message=str(error))
         return Finding(part="image", level="ok", message=f"{fetch.result()} is ready.")

@@ -28,7 +28,7 @@ _SUITE = "bookworm"
 _BASE = f"debian:{_SUITE}-slim"
 _RECIPE = ("Dockerfile", "packages.txt")
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_CURE = "run `sudo apt-get install mmdebstrap`, or name an image with --image."
+_HOW_TO_FIX = "run `sudo apt-get install mmdebstrap`, or name an image with --image."
 # Read after the host's own config. The hooks that it clears would refresh the host's caches.
 _PRIVATE_APT = """\
 #clear APT::Update;
@@ -40,7 +40,7 @@ Dir::Cache::srcpkgcache "";
 
 
 def default_image_name() -> str:
-    """Tagged by its recipe, so that a changed recipe is built and an unchanged one never again."""
+    """The tag is a hash of the recipe, so the image is built again only if the recipe changes."""
     recipe = b"\0".join((SANDBOX_DIR / name).read_bytes() for name in _RECIPE)
     return f"callgate-sandbox:{hashlib.sha256(recipe).hexdigest()[:12]}"
 
@@ -130,7 +130,7 @@ def mmdebstrap_environment() -> Iterator[Mapping[str, str]]:
         yield {}
         return
     if os.geteuid() != 0 or not shutil.which("apt-get"):
-        raise Unavailable(f"No container registry answers and mmdebstrap is missing: {_CURE}")
+        raise Unavailable(f"No container registry answers and mmdebstrap is missing: {_HOW_TO_FIX}")
     _show("Fetching mmdebstrap into a temporary folder ...")
     with tempfile.TemporaryDirectory(prefix="callgate-mmdebstrap-") as name:
         folder = Path(name)
@@ -138,13 +138,13 @@ def mmdebstrap_environment() -> Iterator[Mapping[str, str]]:
             _run("dpkg-deb", "--extract", str(package), str(folder / "root"))
         if not (folder / "root/usr/bin/mmdebstrap").exists():
             raise Unavailable(
-                f"No container registry answers and apt could not fetch mmdebstrap: {_CURE}"
+                f"No container registry answers and apt could not fetch mmdebstrap: {_HOW_TO_FIX}"
             )
-        yield _adopt(folder)
+        yield _unpacked_environment(folder)
 
 
 def _download_mmdebstrap(folder: Path) -> list[Path]:
-    """From the host's sources. Empty if that fails."""
+    """Downloads the packages from the host's apt sources. Returns none if that fails."""
     (folder / "lists/partial").mkdir(parents=True)
     (folder / "apt.conf").write_text(_PRIVATE_APT.format(folder=folder))
     options = ("--config-file", str(folder / "apt.conf"), "-qq")
@@ -159,15 +159,15 @@ def _download_mmdebstrap(folder: Path) -> list[Path]:
 
 
 def _perl_library(options: Sequence[str]) -> list[str]:
-    """Its packages, if the host lacks them. A minimal Debian has only the interpreter."""
+    """The packages of Perl's library, if it is missing. Minimal Debian has only the interpreter."""
     if subprocess.run(["perl", "-MTime::HiRes", "-e1"], capture_output=True).returncode == 0:
         return []
     listed = subprocess.run(["apt-cache", *options, "depends", "perl"], capture_output=True)
     return re.findall(r"(?:libperl|perl-modules-)5[\w.]+", listed.stdout.decode())
 
 
-def _adopt(folder: Path) -> dict[str, str]:
-    """Has the host's Perl and this Python run the unpacked programs."""
+def _unpacked_environment(folder: Path) -> dict[str, str]:
+    """The variables that let the host's Perl and this Python run the unpacked programs."""
     root, programs = folder / "root", folder / "bin"
     programs.mkdir()
     (programs / "mmdebstrap").symlink_to(root / "usr/bin/mmdebstrap")

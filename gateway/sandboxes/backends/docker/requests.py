@@ -1,4 +1,4 @@
-"""What the engine is asked to create: every hardening choice is on this page."""
+"""The containers that the gateway asks Docker for. Every hardening setting is in this file."""
 
 from pathlib import Path
 
@@ -16,7 +16,7 @@ _HARDENED = {
     "SecurityOpt": ["no-new-privileges"],
     "IpcMode": "private",
     "Init": False,
-    # The stream carries calls and their results, which belong in no engine's log.
+    # The stream carries calls and their results, which must not reach Docker's logs.
     "LogConfig": {"Type": "none"},
 }
 
@@ -37,7 +37,7 @@ def sandbox_request(spec: ContainerSpec, image: str, machine_cpus: int) -> JsonO
         "Healthcheck": {"Test": ["NONE"]},
         "HostConfig": {
             **_HARDENED,
-            # A runner that ends for want of a gateway leaves nothing behind.
+            # A runner exits when no gateway has contacted it for a while. This cleans up after it.
             "AutoRemove": True,
             "Runtime": config.runtime or "",
             "Memory": config.memory_mb * _MB,

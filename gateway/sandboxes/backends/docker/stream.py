@@ -1,4 +1,4 @@
-"""A container's stdin and stdout, driven by the event loop itself."""
+"""A container's stdin and stdout, read and written on the event loop, with no thread."""
 
 import asyncio
 import struct
@@ -24,7 +24,7 @@ class AttachedStream:
         return self._stderr.decode(errors="replace").strip()
 
     async def receive(self) -> bytes:
-        # The engine writes the headers, so their lengths are not the sandbox's to choose.
+        # The engine writes the headers, so a sandbox cannot forge the lengths in them.
         try:
             while True:
                 stream, size = _HEADER.unpack(await self._reader.readexactly(_HEADER.size))
@@ -47,7 +47,7 @@ class AttachedStream:
 
 
 async def attach(host: str, api_version: str, name: str) -> AttachedStream:
-    """Upgrades by hand: docker-py's buffered reader can swallow the first bytes of the stream."""
+    """Does the HTTP upgrade itself: docker-py's buffered reader can swallow the first bytes."""
     try:
         async with asyncio.timeout(_ATTACH_TIMEOUT_S):
             reader, writer = await _connect(host)

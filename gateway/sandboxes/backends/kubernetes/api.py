@@ -1,4 +1,4 @@
-"""One namespace of the Kubernetes API, with its failures in the gateway's own terms."""
+"""One namespace of the Kubernetes API, with failures translated to the gateway's errors."""
 
 import asyncio
 import json
@@ -21,14 +21,14 @@ from gateway.sandboxes.backends.kubernetes.config import KubernetesConfig
 
 _TIMEOUT_S = 20
 _PAGE = 500
-# No file can be there. Given no path at all, kr8s would read ~/.kube/config.
+# No file can exist at this path. Given no path at all, kr8s would read ~/.kube/config.
 _NO_KUBECONFIG = "/dev/null/kubeconfig"
 _EXEC_PROTOCOL = Subprotocol("v4.channel.k8s.io")
 
 
 @asynccontextmanager
 async def open_api(config: KubernetesConfig) -> AsyncIterator["Api"]:
-    """kr8s only finds the credentials: its own session drops every stream after one refusal."""
+    """Uses kr8s only to find credentials: its own session drops every stream after one refusal."""
     source = str(config.kubeconfig or "The pod's service account")
     if config.kubeconfig and not await asyncio.to_thread(config.kubeconfig.is_file):
         raise ConfigError(f"sandbox.kubernetes.kubeconfig: there is no file {config.kubeconfig}.")
@@ -42,7 +42,7 @@ async def open_api(config: KubernetesConfig) -> AsyncIterator["Api"]:
     # kr8s passes on whatever its parsers and credential plugins raise.
     except Exception as error:
         raise ConfigError(
-            f"{source} gives no way into a cluster ({error}): "
+            f"{source} has no usable credentials for a cluster ({error}): "
             "run the gateway in a pod, or set sandbox.kubernetes.kubeconfig."
         ) from error
     tls = trust if isinstance(trust, ssl.SSLContext) else ssl.create_default_context()
@@ -71,11 +71,11 @@ class Api:
         return await self._request("GET", path, tolerate=[404])
 
     async def create(self, kind: str, body: JsonObject) -> JsonObject | None:
-        """None if it is there already."""
+        """Returns None if the object already exists."""
         return await self._request("POST", kind, tolerate=[409], json=body)
 
     async def set_label(self, path: str, label: str, value: str | None) -> JsonObject | None:
-        """None if there is no such object."""
+        """Returns None if there is no such object."""
         patch = {"metadata": {"labels": {label: value}}}
         return await self._request("PATCH", path, tolerate=[404], json=patch)
 
@@ -96,7 +96,7 @@ class Api:
         await self._request("GET", "pods", params={"limit": "1"})
 
     async def follow_pod(self, name: str) -> AsyncGenerator[JsonObject]:
-        """The pod as it is, and after each change, until it is gone."""
+        """Yields the pod as it is now, and again after each change, until it is gone."""
         while pod := await self.get(f"pods/{name}"):
             yield pod
             query = {

@@ -26,7 +26,7 @@ from gateway.sandboxes.backends.kubernetes.isolation import Isolation, open_isol
 from gateway.sandboxes.backends.kubernetes.pods import start_pod
 from gateway.sandboxes.config import SandboxConfig
 
-# Whoever started a job has given up on it by then.
+# This long after a job pod's start timeout, the replica that started it has stopped waiting.
 _JOB_MARGIN = timedelta(minutes=2)
 
 
@@ -62,7 +62,7 @@ class KubernetesBackend:
     ) -> None:
         self._api = api
         self._isolation = isolation
-        self._job_life = timedelta(seconds=config.kubernetes.start_timeout_s) + _JOB_MARGIN
+        self._job_lifetime = timedelta(seconds=config.kubernetes.start_timeout_s) + _JOB_MARGIN
         self._gateway_id = gateway_id
         self._ownership = ownership
 
@@ -103,15 +103,15 @@ class KubernetesBackend:
                 name=pod["metadata"]["name"],
                 labels=pod["metadata"]["labels"],
                 running=SESSION_LABEL in pod["metadata"]["labels"] and status.is_running(pod),
-                starting=not status.is_running(pod) and now() - _created(pod) < self._job_life,
+                starting=not status.is_running(pod) and now() - _created(pod) < self._job_lifetime,
             )
             for pod in pods
-            if not status.is_leaving(pod) and not self._is_somebodys_job(pod)
+            if not status.is_leaving(pod) and not self._is_job_in_progress(pod)
         ]
 
-    def _is_somebodys_job(self, pod: JsonObject) -> bool:
+    def _is_job_in_progress(self, pod: JsonObject) -> bool:
         is_job = SESSION_LABEL not in pod["metadata"]["labels"]
-        return is_job and now() - _created(pod) < self._job_life
+        return is_job and now() - _created(pod) < self._job_lifetime
 
     async def findings(self) -> Sequence[Finding]:
         try:

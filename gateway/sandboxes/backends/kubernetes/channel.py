@@ -1,7 +1,7 @@
 """The runner's stream, carried by an exec into the pod's channel container.
 
-An exec breaks whenever an API server restarts or a load balancer tires of it. So both ends count
-their bytes and keep the last of them, and a new exec carries on from where the old one stopped.
+An exec breaks whenever an API server restarts or a load balancer times it out. So both ends count
+their bytes and keep the latest ones, and a new exec resumes from where the old one stopped.
 The other end is sandbox/pod/relay.py.
 """
 
@@ -24,12 +24,12 @@ _SUPERSEDED, _BROKEN = 10, 12
 _COUNT_SIZE = 20
 _KEPT = 1 << 20
 _GREETING_TIMEOUT_S = 20
-# Less than the channel waits for a reply.
+# This is shorter than the time that the channel waits for a reply.
 _RESUME_WITHIN_S = 45
 
 
 class _Ended(Exception):
-    """No other exec would fare better."""
+    """The channel has ended for good, so a new exec would not help."""
 
 
 class PodChannel:
@@ -46,7 +46,8 @@ class PodChannel:
         self._stream: ClientConnection | None = None
         self._early = b""
         self._heard = 0
-        # The end of all that `send` was given, and how much of that the current exec has had.
+        # The latest bytes passed to `send`, kept for resending. `_given` counts all the bytes
+        # passed to it, and `_sent` is the position that the current exec has reached.
         self._kept = bytearray()
         self._given = self._sent = 0
         self._sending = asyncio.Lock()
@@ -101,7 +102,7 @@ class PodChannel:
                     await self._stream.send(message)
 
     async def _read(self, stream: ClientConnection) -> bytes:
-        """Empty if the exec broke."""
+        """Returns no bytes if the exec broke."""
         with suppress(ConnectionClosed):
             while message := await stream.recv(decode=False):
                 if message[0] == STDOUT and message[1:]:
@@ -153,7 +154,7 @@ class PodChannel:
                 if pod is None or not status.is_running(pod):
                     break
                 await self._connect(self._heard)
-                # Not here, since the relay may take nothing until its own output has been read.
+                # Resend in a task: the relay may accept nothing until its output has been read.
                 self._catching_up = asyncio.create_task(self._flush())
                 return
             await asyncio.sleep(pause)

@@ -1,5 +1,6 @@
-"""Workspaces as claims. Each holds `workspace`, and `homes/<session>` for its sessions.
+"""Workspaces as PersistentVolumeClaims.
 
+Each claim holds a `workspace` folder, and a `homes/<session>` folder for each of its sessions.
 The gateway cannot see into a claim, so it mounts no masks. A label on the claim records each home.
 """
 
@@ -32,7 +33,7 @@ _CLEANUPS_AT_ONCE = 8
 
 
 class ClaimMountTracker:
-    """Implements `View`. Its mounts depend on the rules alone."""
+    """Implements `MountTracker`. Its mounts depend on the rules alone."""
 
     def __init__(
         self, base: BaseMounts, rules: BoundaryRules, mount_set: MountSet, isolation: Isolation
@@ -84,7 +85,7 @@ class Claims:
         self._ours = f"{GATEWAY_LABEL}={gateway_id}"
         # By session: the claim, and the task that is deleting the session's home in it.
         self._cleanups: dict[str, tuple[str, asyncio.Task[None]]] = {}
-        self._cleanup_places = asyncio.Semaphore(_CLEANUPS_AT_ONCE)
+        self._cleanup_limit = asyncio.Semaphore(_CLEANUPS_AT_ONCE)
 
     @property
     def identity(self) -> tuple[str, str]:
@@ -134,7 +135,7 @@ class Claims:
         }
 
     async def delete_home(self, session_id: str) -> None:
-        """Takes a pod, so it goes on in the background. A sweep repeats it if it fails."""
+        """This needs a pod, so it runs in the background. A sweep repeats it if it fails."""
         for claim in await self._api.select(_CLAIMS, f"{self._ours},{_HOME_LABEL}{session_id}"):
             if session_id not in self._cleanups and not status.is_leaving(claim):
                 name = claim["metadata"]["name"]
@@ -151,10 +152,10 @@ class Claims:
             await self._api.delete(f"pods/{pod['metadata']['name']}")
 
     async def drop_empty_workspaces(self, in_use: Collection[Workspace]) -> None:
-        """Nothing shows from outside that a claim is empty, so all are kept."""
+        """The gateway cannot tell whether a claim is empty, so it keeps them all."""
 
     async def tidy(self) -> None:
-        """Views here hold nothing."""
+        """These trackers have no resources to free."""
 
     async def aclose(self) -> None:
         await _cancel([task for _, task in self._cleanups.values()])
@@ -164,7 +165,7 @@ class Claims:
         command = ["bash", "-c", _REMOVE, "-", f"{manifests.CLAIM_ROOT}/homes/{session_id}"]
         pod = manifests.job_pod(job_name("cleanup"), labels, self._config, command, claimed=claim)
         try:
-            async with self._cleanup_places:
+            async with self._cleanup_limit:
                 await run_job(self._api, pod, self._config.kubernetes.start_timeout_s)
             await self._api.set_label(f"{_CLAIMS}/{claim}", _HOME_LABEL + session_id, None)
         except CallgateError as error:
@@ -190,7 +191,7 @@ def _unenforced(rules: BoundaryRules, config: SandboxConfig) -> Iterator[str]:
         if not (rules.workspace_read_only and f"{pattern.root}/".startswith(f"{WORKSPACE_ROOT}/"))
     ]
     if named := _rules(writable):
-        yield f"Kubernetes mounts no single path read-only, so a program can change these: {named}."
+        yield f"Kubernetes sandboxes have no read-only masks, so a program can change: {named}."
     for folder in rules.additional_directories:
         yield f"The additional directory {folder} is on the gateway's machine: not mounted."
     yield (

@@ -13,7 +13,7 @@ Quantity = Annotated[str, Field(pattern=r"^\d+(\.\d+)?([KMGTP]i|[mkMGTP])?$")]
 class KubernetesConfig(Section):
     # The uid and gid of every command. Files in a claim keep the owner that wrote them.
     user: PositiveInt = 1000
-    # What the scheduler sets aside for a sandbox, cut down to its limits.
+    # What the scheduler sets aside for a sandbox, capped at the sandbox's limits.
     cpu_request: float = Field(0.1, ge=0.001)
     memory_request_mb: PositiveInt = 256
     node_selector: dict[str, str] = {}
@@ -21,18 +21,18 @@ class KubernetesConfig(Section):
     image_pull_secrets: tuple[str, ...] = ()
     # Scheduling, attaching the volume and pulling the image must all fit in this.
     start_timeout_s: PositiveFloat = 180
-    # These three shape a workspace's claim when it is first made.
+    # These three apply to a workspace's claim only when it is created.
     storage_class: str | None = None
     workspace_size: Quantity = "10Gi"
     access_mode: Literal["ReadWriteOnce", "ReadWriteMany"] = "ReadWriteOnce"
 
-    # The keys below hold for the whole gateway, whatever a profile says.
+    # The keys below apply to the whole gateway, whatever a profile says.
     namespace: str = Field("callgate-sandboxes", pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")
     # The pod's own service account when unset; never ~/.kube/config, whose context may be anything.
     kubeconfig: ConfigPath | None = None
     context: str | None = None
     isolation: Literal["network-policy", "interface-down"] = "network-policy"
-    # Where this gateway listens for the probe. Unset, the address that faces the API server.
+    # Where this gateway listens for the probe. By default, the address facing the API server.
     probe_host: IPvAnyAddress | None = None
     probe_port: int = Field(0, ge=0, le=65535)
 

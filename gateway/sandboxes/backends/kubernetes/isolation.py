@@ -1,7 +1,7 @@
-"""Proves that sandboxes have no network, since a cluster accepts a policy that nothing enforces.
+"""Proves that sandboxes have no network: a cluster accepts a NetworkPolicy that nothing enforces.
 
-The only target is a listener of this gateway's own. A control pod must reach it, or a failure to
-would prove nothing; a pod confined as sandboxes are must not.
+The probe's only target is a listener that this gateway opens. A pod that is confined like a sandbox
+must fail to reach it. A control pod must succeed, or that failure would prove nothing.
 """
 
 import asyncio
@@ -27,7 +27,8 @@ log = structlog.get_logger()
 _UNEXPECTED = 3
 # Some network plugins apply a policy only seconds after the pod has started.
 _PATIENCE_S = 10
-# Past the first retransmission. Each sandbox waits out the shorter one, where packets are dropped.
+# The longer timeout outlasts TCP's first retransmission. The shorter one is for each sandbox's own
+# check, and delays every start in a cluster that drops packets silently.
 _THOROUGH_TIMEOUT_S, _QUICK_TIMEOUT_S = 2, 0.5
 _PROVE_EVERY_S, _RETRY_EVERY_S = 900, 15
 
@@ -64,7 +65,7 @@ async def open_isolation(
         )
     except OSError as error:
         raise ConfigError(
-            f"The isolation probe has nowhere to listen ({error.strerror or error}): set "
+            f"The isolation probe cannot listen ({error.strerror or error}): set "
             "sandbox.kubernetes.probe_host to an address of this machine that pods can reach."
         ) from error
     async with listener:
@@ -102,7 +103,7 @@ class Isolation:
             raise Unavailable(self.doubt.message)
 
     async def check(self, pod: str) -> None:
-        """Each sandbox too, before its runner starts: nodes differ, and policies get deleted."""
+        """Probes one sandbox before its runner starts: nodes differ, and policies get deleted."""
         probe = program("probe", "blocked", *self._listener, _QUICK_TIMEOUT_S, _PATIENCE_S)
         code = await run_in(self._api, pod, CHANNEL, probe)
         if code == _UNEXPECTED:
@@ -123,7 +124,7 @@ class Isolation:
             try:
                 self._conclude(await self._prove())
             except Exception as error:
-                # A proof that could not be run, in a full cluster say, overturns no verdict.
+                # If the probe cannot run, as in a full cluster, the last conclusion stands.
                 reason = error.detail if isinstance(error, CallgateError) else repr(error)
                 if self.doubt and not self.breached:
                     self._conclude(Doubt(f"Sandboxes' network isolation is not proved. {reason}"))

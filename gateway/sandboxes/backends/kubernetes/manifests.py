@@ -40,7 +40,7 @@ def program(name: str, *arguments: object) -> list[str]:
 
 
 def claim_name(gateway_id: str, workspace: Workspace) -> str:
-    """Readable, and distinct for distinct workspaces whatever characters their names hold."""
+    """A readable name, with a hash that keeps it unique whatever characters were dropped."""
     parts = (gateway_id, workspace.tenant, workspace.name)
     digest = hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
     readable = re.sub("[^a-z0-9]+", "-", f"{workspace.tenant}-{workspace.name}".lower())
@@ -85,7 +85,8 @@ def sandbox_pod(spec: ContainerSpec, *, interface_down: bool) -> JsonObject:
             _mount("identity", "/etc/group", subPath="group", readOnly=True),
         ],
     }
-    # Another user in other process and mount namespaces: commands cannot signal or reach it.
+    # The channel runs as another user, in its own PID and mount namespaces, so commands cannot
+    # signal or reach it.
     channel = _container(CHANNEL, config, program("relay")) | {
         "securityContext": _HARDENED | {"runAsUser": spec.user.uid + 1},
         "volumeMounts": [_mount("channel", "/channel")],
@@ -179,7 +180,7 @@ def _container(name: str, config: SandboxConfig, command: Sequence[str]) -> Json
 
 
 def _interface_down(config: SandboxConfig) -> JsonObject:
-    """It mounts nothing, and has ended before the first command starts."""
+    """An init container that takes the network down. It mounts nothing, and exits before calls."""
     powers = {
         "runAsNonRoot": False,
         "runAsUser": 0,
@@ -215,7 +216,7 @@ def _give_claim(pod: JsonObject, claimed: str, config: SandboxConfig) -> None:
 
 
 def _identity(pod: JsonObject, files: Mapping[str, str]) -> JsonObject:
-    """Files that travel in the pod's annotations, so that the gateway needs no ConfigMaps."""
+    """A volume of files that are stored in the pod's annotations, so no ConfigMap is needed."""
     items = []
     for name, text in files.items():
         pod["metadata"]["annotations"][f"callgate.{name}"] = text

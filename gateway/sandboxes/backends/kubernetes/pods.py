@@ -43,7 +43,7 @@ async def start_pod(
 async def run_job(
     api: Api, manifest: JsonObject, timeout_s: float, answers: Sequence[int] = (0,)
 ) -> int | None:
-    """Its exit code. Any but `answers` raises Unavailable."""
+    """Runs the pod and returns its exit code. Raises Unavailable for a code not in `answers`."""
     try:
         ended = await start_pod(api, manifest, timeout_s, lambda p: status.exit_code(p) in answers)
     finally:
@@ -53,7 +53,7 @@ async def run_job(
 
 
 async def run_in(api: Api, pod: str, container: str, argv: Sequence[str]) -> int | None:
-    """Its exit code; None if the exec broke first."""
+    """Runs a command in a container and returns its exit code, or None if the exec broke first."""
     async with await api.exec(pod, container, argv) as stream:
         with suppress(ConnectionClosed):
             while message := await stream.recv(decode=False):
@@ -63,7 +63,7 @@ async def run_in(api: Api, pod: str, container: str, argv: Sequence[str]) -> int
 
 
 def exec_exit_code(report: bytes) -> int | None:
-    """None if it reports a failure of the exec itself."""
+    """Reads an exec's status message. Returns None if the exec itself failed."""
     outcome = json.loads(report)
     if outcome.get("status") == "Success":
         return 0

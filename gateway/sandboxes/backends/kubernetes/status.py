@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gateway.core.text import shorten, visible
 from gateway.core.values import JsonObject
 
-# Waiting longer will not mend these.
+# A container that is waiting for one of these reasons will not start.
 _HOPELESS = {
     "CreateContainerConfigError",
     "ErrImageNeverPull",
@@ -28,7 +28,7 @@ def has_finished(pod: JsonObject) -> bool:
 
 
 def exit_code(pod: JsonObject) -> int | None:
-    """Of the first container to have ended, init containers aside."""
+    """The exit code of the first listed container that has ended, ignoring init containers."""
     for each in pod["status"].get("containerStatuses", ()):
         if ended := each["state"].get("terminated"):
             return int(ended["exitCode"])
