@@ -30,6 +30,8 @@ log = structlog.get_logger()
 _DRAIN_S = 5
 # How long recovery has to collect results from an adopted sandbox that is stale.
 _COLLECT_S = 2
+# Every call compares with this, and looking a member up on an enum is slow.
+_READY = State.READY
 _NEW_RULES = "its rules or mode changed"
 
 
@@ -66,10 +68,9 @@ class SessionSandbox:
         latest = self._latest
         if (
             latest
-            and latest.container.state in TAKES_CALLS
             and latest.tracker.rules is rules
             and latest.tracker.unchanged
-            # Asked again, because `unchanged` delivers pending file events, which can stop it.
+            # This comes last, because `unchanged` delivers pending file events, which can stop it.
             and latest.container.state in TAKES_CALLS
         ):
             return latest
@@ -87,6 +88,8 @@ class SessionSandbox:
             running.unused.set()
             running.tracker.set_busy(False)
             state = running.container.state
+            if state is _READY:
+                return
             if state is State.STALE:
                 self._stop(running, running.container.stale_reason)
             elif state is State.RECHECK_DUE:
