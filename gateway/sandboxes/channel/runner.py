@@ -21,7 +21,7 @@ from gateway.sandboxes.channel.connection import (
     SomeReply,
     Transport,
 )
-from gateway.sandboxes.channel.outcomes import interrupted, outcome_of
+from gateway.sandboxes.channel.replies import interrupted, outcome_of
 from gateway.sandboxes.channel.setup import RunnerSetup
 from gateway.sandboxes.channel.streams import StreamHandler
 from gateway.sandboxes.channel.transfers import STEP_TIMEOUT_S, RunnerTransfer, Stepped
@@ -40,7 +40,7 @@ _MAX_PING_INTERVAL_S = 30
 
 class Runner:
     def __init__(self, connection: Channel, welcome: replies.Welcome) -> None:
-        # Kept up to date by whoever watches the sandbox's files.
+        # Files with a secret's name that stay visible. `SessionSandbox` keeps this up to date.
         self.fixtures: frozenset[str] = frozenset()
         self._connection = connection
         self._welcome = welcome
@@ -67,6 +67,12 @@ class Runner:
     @on_stream.setter
     def on_stream(self, handler: StreamHandler | None) -> None:
         self._connection.streams.handler = handler
+
+    def report_end_to(self, listener: Callable[[Disconnect], None]) -> None:
+        """The event loop calls `listener` once the connection ends, or soon if it already has."""
+        self._connection.on_end = listener
+        if self.ended:
+            asyncio.get_running_loop().call_soon(listener, self.ended)
 
     async def configure(self, setup: RunnerSetup) -> None:
         await self._query(setup.as_request(), replies.Reply)
@@ -106,7 +112,7 @@ class Runner:
             {**request, "paths": paths}, replies.Inspected, _LONGEST_ATTEMPT_S
         )
         if reply.files is None:
-            raise Unavailable("The files that the call names could not be looked at.")
+            raise Unavailable("The files that the call names could not be inspected.")
         if len(reply.files) != len(paths):
             raise self._nonsense()
         return [FileState(**dict(each)) for each in reply.files]
@@ -154,7 +160,7 @@ class Runner:
         await self._query({"op": "interrupt", "id": attempt_id}, replies.Reply)
 
     def acknowledge(self, attempt_id: str) -> None:
-        self._connection.mention({"op": "acknowledge", "id": attempt_id})
+        self._connection.tell_later({"op": "acknowledge", "id": attempt_id})
 
     @contextmanager
     def transfer(self) -> Iterator[RunnerTransfer]:
@@ -189,7 +195,7 @@ class Runner:
         await self._connection.wait_closed()
 
     def keep_alive(self, orphan_timeout_s: float) -> None:
-        """Pings often enough that the runner stays, and that a mute one is noticed."""
+        """Pings often enough that the runner does not exit, and that a silent one is noticed."""
         if self._ping_timer:
             self._ping_timer.cancel()
 
@@ -215,7 +221,7 @@ class Runner:
             if self.ended and self.ended.cause in ("stopped", "mount_lost"):
                 return interrupted(self.ended.detail)
             raise
-        if not live.heard:
+        if not live.has_output:
             live.tell("stdout", ended.stdout)
             live.tell("stderr", ended.stderr)
         return None if ended.unseen else outcome_of(ended)
@@ -223,7 +229,7 @@ class Runner:
     async def _query(
         self, request: JsonObject, shape: type[SomeReply], timeout_s: float = _GRACE_S
     ) -> SomeReply:
-        """For requests that are not attempts: whatever goes wrong, the call has not run."""
+        """Sends a request that is not an attempt. Any failure is Unavailable: no call has run."""
         self._require_working()
         try:
             return await self._connection.ask(request, shape, timeout_s)
@@ -249,9 +255,9 @@ async def start_runner(
     on_end: Callable[[Disconnect], None] | None = None,
     timeout_s: float = 30,
 ) -> Runner:
-    """Supplies the runner to a container that has just begun `RUNNER_COMMAND`.
+    """Sends the runner's code to a container that has just started `RUNNER_COMMAND`.
 
-    Raises Unavailable, having closed the transport.
+    On failure it closes the transport and raises Unavailable.
     """
     connection = None
     try:
@@ -267,7 +273,8 @@ async def start_runner(
         if isinstance(error, CallgateError):
             raise Unavailable(f"The sandbox did not start. {error.detail}") from None
         raise
-    _report_end(connection, on_end)
+    if on_end:
+        runner.report_end_to(on_end)
     return runner
 
 
@@ -282,7 +289,8 @@ async def rejoin_runner(
 ) -> Runner:
     """Takes over a runner that an earlier gateway started, unless that one's epoch was higher.
 
-    Raises OutcomeUnknown, having closed the transport.
+    On failure it closes the transport and raises OutcomeUnknown, which is a Superseded if the
+    epoch was too low.
     """
     connection = Channel(transport, on_stream)
     try:
@@ -298,18 +306,13 @@ async def rejoin_runner(
     runner.keep_alive(welcome.orphan_timeout_s)
     if welcome.lost_mount:
         connection.lose_mount(welcome.lost_mount)
-    _report_end(connection, on_end)
+    if on_end:
+        runner.report_end_to(on_end)
     return runner
 
 
 async def _greet(connection: Channel, epoch: int, timeout_s: float) -> replies.Welcome:
     return await connection.ask({"op": "hello", "epoch": epoch}, replies.Welcome, timeout_s)
-
-
-def _report_end(connection: Channel, on_end: Callable[[Disconnect], None] | None) -> None:
-    connection.on_end = on_end
-    if on_end and connection.ended:
-        asyncio.get_running_loop().call_soon(on_end, connection.ended)
 
 
 def _run_request(attempt: Attempt, fixtures: frozenset[str]) -> JsonObject:

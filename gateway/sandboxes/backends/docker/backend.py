@@ -80,7 +80,7 @@ class DockerBackend:
         if fetch is None or (fetch.done() and fetch.exception() and retry_due):
             fetch = self._images[name] = Future()
             fetch.set_running_or_notify_cancel()  # One waiter giving up must not cancel it.
-            # A daemon, so that stopping the gateway does not wait for a build.
+            # It is a daemon thread, so that stopping the gateway does not wait for a build.
             threading.Thread(target=self._fetch, args=(name, fetch), daemon=True).start()
         return fetch
 
@@ -177,7 +177,7 @@ class DockerBackend:
             message = f"{name or 'The default image'} is being fetched or built: wait for it."
             return Finding(part="image", level="failure", message=message)
         if error := fetch.exception():
-            if name:  # The operator may have loaded it since. A build is retried only on need.
+            if name:  # The operator may have loaded it since. Only a call retries a build.
                 self.fetch_image(name)
             return Finding(part="image", level="failure", message=str(error))
         return Finding(part="image", level="ok", message=f"{fetch.result()} is ready.")
@@ -191,8 +191,15 @@ class DockerBackend:
             raise _unreachable(self._host, error) from error
 
 
+def _was_denied(error: BaseException | None) -> bool:
+    """docker-py, requests and urllib3 each wrap the socket's error in one of their own."""
+    while error and not isinstance(error, PermissionError):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
 def _unreachable(host: str, error: Exception) -> Unavailable:
-    if "PermissionError" in str(error):
+    if _was_denied(error):
         return Unavailable(
             f"This user may not use Docker at {host}: "
             "run `sudo usermod -aG docker $USER` and log in again."

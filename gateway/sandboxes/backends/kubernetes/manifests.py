@@ -1,15 +1,16 @@
-"""What the cluster is asked to create: every hardening choice is on this page. No I/O."""
+"""The pods and volume claims that the gateway creates. Every hardening setting is in this file."""
 
 import hashlib
 import json
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache
 
+from gateway.core.bundled import SANDBOX_DIR
 from gateway.core.network import SANDBOX_FILES_DIR
 from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT, Workspace
 from gateway.core.values import JsonObject
 from gateway.sandboxes.backends.base import GATEWAY_LABEL, ContainerSpec
-from gateway.sandboxes.backends.kubernetes.programs import program
 from gateway.sandboxes.channel import RUNNER_COMMAND
 from gateway.sandboxes.config import SandboxConfig
 
@@ -27,8 +28,19 @@ _HARDENED = {
 }
 
 
+@cache
+def program_sources() -> dict[str, str]:
+    """The small programs in sandbox/pod. The first call blocks while it reads them."""
+    return {path.stem: path.read_text("utf-8") for path in (SANDBOX_DIR / "pod").glob("*.py")}
+
+
+def program(name: str, *arguments: object) -> list[str]:
+    """The source is passed as an argument, so that the image does not need to contain it."""
+    return ["python3", "-I", "-S", "-c", program_sources()[name], *map(str, arguments)]
+
+
 def claim_name(gateway_id: str, workspace: Workspace) -> str:
-    """Readable, and distinct for distinct workspaces whatever characters their names hold."""
+    """A readable name, with a hash that keeps it unique whatever characters were dropped."""
     parts = (gateway_id, workspace.tenant, workspace.name)
     digest = hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
     readable = re.sub("[^a-z0-9]+", "-", f"{workspace.tenant}-{workspace.name}".lower())
@@ -73,7 +85,8 @@ def sandbox_pod(spec: ContainerSpec, *, interface_down: bool) -> JsonObject:
             _mount("identity", "/etc/group", subPath="group", readOnly=True),
         ],
     }
-    # Another user in other process and mount namespaces: commands cannot signal or reach it.
+    # The channel runs as another user, in its own PID and mount namespaces, so commands cannot
+    # signal or reach it.
     channel = _container(CHANNEL, config, program("relay")) | {
         "securityContext": _HARDENED | {"runAsUser": spec.user.uid + 1},
         "volumeMounts": [_mount("channel", "/channel")],
@@ -167,7 +180,7 @@ def _container(name: str, config: SandboxConfig, command: Sequence[str]) -> Json
 
 
 def _interface_down(config: SandboxConfig) -> JsonObject:
-    """It mounts nothing, and has ended before the first command starts."""
+    """An init container that takes the network down. It mounts nothing, and exits before calls."""
     powers = {
         "runAsNonRoot": False,
         "runAsUser": 0,
@@ -203,7 +216,7 @@ def _give_claim(pod: JsonObject, claimed: str, config: SandboxConfig) -> None:
 
 
 def _identity(pod: JsonObject, files: Mapping[str, str]) -> JsonObject:
-    """Files that travel in the pod's annotations, so that the gateway needs no ConfigMaps."""
+    """A volume of files that are stored in the pod's annotations, so no ConfigMap is needed."""
     items = []
     for name, text in files.items():
         pod["metadata"]["annotations"][f"callgate.{name}"] = text
