@@ -20,7 +20,7 @@ class GrantRule(Frozen):
     exact: bool = Field(True, description="The specifier is literal text: `*` is no wildcard.")
     definition: str | None = Field(
         None,
-        description="For an outside tool: the digest of the only definition that this holds for.",
+        description="For an upstream tool: the digest of the only definition that this holds for.",
         exclude_if=lambda value: value is None,
     )
     folders: tuple[str, ...] = Field(
