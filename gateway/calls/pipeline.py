@@ -115,10 +115,13 @@ class CallPipeline:
                     await self._end_after(error)
             return self.record
         finally:
-            if self._early:
-                self._early[1].cancel()
-            self.output.close()
-            self.answerable.set()
+            self.close()
+
+    def close(self) -> None:
+        if self._early:
+            self._early[1].cancel()
+        self.output.close()
+        self.answerable.set()
 
     async def interrupt(self, actor: str | None) -> None:
         """Stops the call if it is running, and keeps it from starting if it is about to."""
@@ -217,7 +220,7 @@ class CallPipeline:
         await self._deps.until_owner()
         session = await self._transitions.sessions.current(self.record.session_id)
         async with self._deps.executors.for_tool(session, allowed.call.tool) as executor:
-            if not await self._still_holds(context, allowed):
+            if not await self._still_holds(context):
                 return  # Its status is unchanged, so `run` authorizes it again.
             self.record = await self._transitions.start(self.record, allowed, executor.runner_id)
             self._unstored = None
@@ -229,15 +232,16 @@ class CallPipeline:
             end = await self._watch(executor, self._send(executor, attempt))
         await self._finish(session, executor, end)
 
-    async def _still_holds(self, context: CallContext, allowed: Authorization) -> bool:
+    async def _still_holds(self, context: CallContext) -> bool:
         """The mode or the policy may have changed while hooks ran or a sandbox started."""
+        same_policy = await self._deps.authorizer.is_current(context)
         session = await self._transitions.sessions.current(self.record.session_id)
-        if session.mode is context.session.mode and self._deps.authorizer.is_current(allowed):
+        if same_policy and session.mode is context.session.mode:
             return True
-        self._unstored = None
         self._reauthorizations += 1
         if self._reauthorizations > _MAX_REAUTHORIZATIONS:
             raise Unavailable("The mode or the policy kept changing while the call was checked.")
+        self._unstored = None
         return False
 
     async def _send(self, executor: Executor, attempt: Attempt) -> Outcome:

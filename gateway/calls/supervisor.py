@@ -34,7 +34,10 @@ class Supervisor:
         if earlier := await pipeline.claim(session):
             return earlier
         # Recovery looks for open calls at any time, and may have found this one first.
-        return self._by_id.get(record.id) or self._spawn(pipeline, traceparent)
+        if recovered := self._by_id.get(record.id):
+            pipeline.close()
+            return recovered
+        return self._spawn(pipeline, traceparent)
 
     def start(self, record: CallRecord) -> None:
         """For a call that is in the ledger already."""

@@ -41,6 +41,7 @@ class CallContext:
     session: Session
     settings: CompiledSettings
     hooks: Hooks
+    rego_revision: tuple[str, str | None]
 
 
 class CallAuthorizer:
@@ -58,7 +59,8 @@ class CallAuthorizer:
 
     async def context(self, session: Session, call: ToolCall, call_id: str) -> CallContext:
         settings = await self._policy.settings_cache.for_session(session)
-        return CallContext(call_id, call, session, settings, self._hooks(settings))
+        revision = self._policy.rego_revision_for(session.workspace)
+        return CallContext(call_id, call, session, settings, self._hooks(settings), revision)
 
     async def authorize(self, context: CallContext) -> Authorization:
         """All four stages. `ask` means that nothing but a person's answer is left."""
@@ -133,9 +135,11 @@ class CallAuthorizer:
             decision = decision.confirmed("deny", reason)
         return approved.model_copy(update={"decision": decision, "outdated": bool(change)})
 
-    def is_current(self, authorization: Authorization) -> bool:
-        """Whether the settings and the Rego that decided it are still in force."""
-        return authorization.decision.policy_revision == self._policy.revision
+    async def is_current(self, context: CallContext) -> bool:
+        """Whether this session's settings and Rego are still those of the snapshot."""
+        settings = await self._policy.settings_cache.for_session(context.session)
+        revision = self._policy.rego_revision_for(context.session.workspace)
+        return (settings, revision) == (context.settings, context.rego_revision)
 
     def has_side_effects(self, context: CallContext) -> bool:
         """Whether authorizing could run a hook, start a sandbox or reach an upstream server."""

@@ -41,8 +41,8 @@ class CompiledSettings:
     hooks: tuple[Hook, ...]
     boundary: BoundaryRules
     # Of the settings files that it was compiled from. `SettingsCache` sets it.
-    digest: str = ""
-    _boundaries: dict[tuple[bool, bool], BoundaryRules] = field(default_factory=dict)
+    digest: str = field(default="", compare=False)
+    _boundaries: dict[tuple[bool, bool], BoundaryRules] = field(default_factory=dict, compare=False)
 
     def boundary_for(self, *, planning: bool, rego_denies: bool) -> BoundaryRules:
         """Cached, because a sandbox detects new rules by the object's identity."""

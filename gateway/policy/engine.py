@@ -76,6 +76,11 @@ class PolicyEngine:
     def _rego_revision(self) -> str:
         return f"{self._runtime.revision} {self._found.revision}".rstrip()
 
+    def rego_revision_for(self, workspace: Workspace) -> tuple[str, str | None]:
+        """Unlike `revision`, it does not change with another workspace's Rego."""
+        own = self._found.runtime_for(workspace)
+        return self._runtime.revision, own.revision if own else None
+
     def on_change(self, listener: Callable[[], Awaitable[object]]) -> None:
         """Awaits `listener` after each live change of the settings or the Rego."""
         self._listeners.append(listener)

@@ -32,6 +32,9 @@ class Action(Enum):
     OTHER = auto()
 
 
+_GOVERNORS = {Action.READ: "Read", Action.EDIT: "Edit", Action.FETCH: "WebFetch"}
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ToolSpec:
     input: type[ToolInput]
@@ -40,6 +43,7 @@ class ToolSpec:
     # `module:function`, in `sandbox/runner/` or in `gateway/tools/builtin/`.
     implementation: str
     # The input field that the action is about, and that a `Tool(text)` rule is matched against.
+    # It is the only path that rules see, so a tool must touch no other.
     main_field: str | None = None
     # A rule about the whole of that tool applies to this one too.
     governed_by: str | None = None
@@ -60,14 +64,24 @@ class ToolSpec:
     other_names: str = ""
 
     def __post_init__(self) -> None:
+        if problem := self._problem():
+            raise TypeError(f"{self.name}: {problem}")
+
+    def _problem(self) -> str | None:
+        """Why the tool would escape rules that its users expect to apply to it."""
         needs_field = self.action not in (Action.HARMLESS, Action.OTHER)
         if (needs_field or self.main_field) and self.main_field not in self.fields:
-            raise TypeError(f"{self.name}: main_field must be one of {sorted(self.fields)}")
+            return f"main_field must be one of {sorted(self.fields)}"
+        if self.action is Action.SHELL and self.name != "Bash":
+            return "command rules apply only to Bash, so translate it to Bash in dialects.py"
         if (self.path_field or self.action is Action.SHELL) and self.runs_in != "sandbox":
-            raise TypeError(f"{self.name}: a tool that touches files must run in the sandbox")
-        governor = {Action.READ: "Read", Action.EDIT: "Edit"}.get(self.action)
+            return "a tool that touches files must run in the sandbox"
+        governor = _GOVERNORS.get(self.action)
         if governor and governor not in (self.name, self.governed_by):
-            raise TypeError(f"{self.name}: governed_by must be {governor!r}")
+            return f"governed_by must be {governor!r}"
+        if self.action in (Action.OPEN_HOST, Action.EXIT_PLAN) and not self.needs_person:
+            return "it widens what the session may do, so needs_person must be set"
+        return None
 
     @property
     def name(self) -> str:

@@ -91,7 +91,8 @@ def read_rule(text: str, source: str, *, restricts: bool) -> Rule:
         return _host_rule(rule, specifier)
     if (subject := _PATH_TOOLS.get(tool)) and (restricts or tool != "NotebookEdit"):
         return _path_rule(replace(rule, subject=subject), specifier, restricts)
-    if _has_parameters(tool) or tool.startswith(UPSTREAM_PREFIX) or "*" in tool:
+    takes_no_text = tool in TOOLS and not (TOOLS[tool].is_loader or TOOLS[tool].name_field)
+    if takes_no_text or tool.startswith(UPSTREAM_PREFIX) or "*" in tool:
         raise ValueError(f"write {tool} alone, or {tool}(parameter:value) to deny or ask")
     return replace(rule, patterns=(name_pattern(tool, specifier, restricts=restricts),))
 
@@ -143,17 +144,12 @@ def _closes_early(specifier: str) -> bool:
     return False
 
 
-def _has_parameters(tool: str) -> bool:
-    """Whether it is a built-in tool for which `Tool(a:b)` tests a field, and is not plain text."""
-    return tool in TOOLS and not (TOOLS[tool].is_loader or TOOLS[tool].name_field)
-
-
 def _parameter(tool: str, specifier: str) -> re.Match[str] | None:
     parsed = _PARAMETER.fullmatch(specifier)
     # `timeout` and `command` are programs as well as fields of Bash.
     if not parsed or (tool == "Bash" and specifier in ("timeout:*", "command:*")):
         return None
-    if not _has_parameters(tool):
+    if tool not in TOOLS or TOOLS[tool].is_loader:
         return parsed if tool.startswith(UPSTREAM_PREFIX) or "*" in tool else None
     spec = TOOLS[tool]
     if parsed[1] not in spec.fields:

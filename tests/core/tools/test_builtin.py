@@ -7,6 +7,7 @@ import pytest
 from gateway.core.bundled import SANDBOX_DIR
 from gateway.core.tools.builtin import TOOLS
 from gateway.core.tools.spec import Action, ToolInput, ToolSpec
+from gateway.policy.rules.grammar import read_rule
 from gateway.tools.builtin import gateway_tools
 
 IN_SANDBOX = [name for name, spec in TOOLS.items() if spec.runs_in == "sandbox"]
@@ -30,27 +31,40 @@ def test_a_spec_names_only_tools_and_fields_that_exist(spec):
     assert spec.input.__doc__ != ToolInput.__doc__ and spec.input.__doc__
 
 
-class Touch(ToolInput):
-    """Creates an empty file."""
+class Extra(ToolInput):
+    """A tool that a contributor might add."""
 
-    file_path: str
-
-
-def spec_of_touch(**traits):
-    return ToolSpec(input=Touch, action=Action.EDIT, implementation="a:b", **traits)
+    subject: str
 
 
-@pytest.mark.parametrize("main_field", [None, "path"])
-def test_a_file_tool_must_name_the_field_that_holds_its_path(main_field):
-    with pytest.raises(TypeError, match="main_field must be one of"):
-        spec_of_touch(runs_in="sandbox", main_field=main_field, governed_by="Edit")
+@pytest.mark.parametrize(
+    ("action", "traits", "problem"),
+    [
+        (Action.EDIT, {"main_field": None}, "main_field must be one of"),
+        (Action.OTHER, {"main_field": "path"}, "main_field must be one of"),
+        (Action.EDIT, {"runs_in": "gateway", "governed_by": "Edit"}, "must run in the sandbox"),
+        (Action.EDIT, {}, "governed_by must be 'Edit'"),
+        (Action.READ, {}, "governed_by must be 'Read'"),
+        (Action.FETCH, {}, "governed_by must be 'WebFetch'"),
+        (Action.SHELL, {"governed_by": "Bash"}, "translate it to Bash"),
+        (Action.OPEN_HOST, {}, "needs_person must be set"),
+        (Action.EXIT_PLAN, {}, "needs_person must be set"),
+    ],
+)
+def test_a_spec_that_would_escape_rules_is_refused(action, traits, problem):
+    traits = {"runs_in": "sandbox", "main_field": "subject"} | traits
+    with pytest.raises(TypeError, match=problem):
+        ToolSpec(input=Extra, action=action, implementation="a:b", **traits)
 
 
-def test_a_file_tool_cannot_run_in_the_gateway():
-    with pytest.raises(TypeError, match="must run in the sandbox"):
-        spec_of_touch(runs_in="gateway", main_field="file_path", governed_by="Edit")
-
-
-def test_a_new_file_tool_cannot_escape_the_rules_about_all_editing():
-    with pytest.raises(TypeError, match="governed_by must be 'Edit'"):
-        spec_of_touch(runs_in="sandbox", main_field="file_path")
+def test_a_rule_can_test_a_parameter_of_a_tool_that_also_takes_plain_text(monkeypatch):
+    spec = ToolSpec(
+        input=Extra,
+        action=Action.OTHER,
+        runs_in="gateway",
+        implementation="a:b",
+        main_field="subject",
+    )
+    monkeypatch.setitem(TOOLS, "Extra", spec)
+    assert read_rule("Extra(subject:prod)", "test", restricts=True).parameter == "subject"
+    assert read_rule("Extra(prod)", "test", restricts=True).parameter is None
