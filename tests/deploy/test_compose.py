@@ -18,7 +18,7 @@ from tests.support.conda import conda_prefix
 from tests.support.deployed import DeployedGateway
 from tests.support.gateway import eventually
 from tests.support.images import ensure_image
-from tests.support.postgres import free_port
+from tests.support.ports import free_port
 from tests.support.sandboxes import open_session, output, ran, script
 from tests.support.service_images import ROOT, opa_image, postgres_image, python_image
 

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import ssl
 import subprocess
 import sys
 import time
@@ -17,6 +18,8 @@ from tests.support.images import ensure_image
 
 CALLGATE = str(Path(sys.executable).with_name("callgate"))
 PATIENCE_S = 90
+# Trusts nobody. These clients speak plain HTTP, and each would take 20 ms to load certificates.
+_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def eventually(probe, timeout_s=PATIENCE_S):
@@ -84,13 +87,16 @@ class Gateway:
                 stderr=stderr,
             )
         eventually(lambda: self._alive() and address.exists())
-        self.url = address.read_text()
+        self._connect()
+        eventually(lambda: self._alive() and self.admin.get("/readyz").status_code == 200)
+        return self
+
+    def _connect(self):
+        self.url = (self.state_dir / "url").read_text()
         self.port = httpx.URL(self.url).port
         self.agent, self.approver, self.admin = (
             self.client(self.token(role)) for role in ("agent", "approver", "admin")
         )
-        eventually(lambda: self._alive() and self.admin.get("/readyz").status_code == 200)
-        return self
 
     def _alive(self):
         assert self.process.poll() is None, self.stderr
@@ -122,9 +128,8 @@ class Gateway:
 
     def client(self, token):
         headers = {"Authorization": f"Bearer {token}"}
-        client = httpx.Client(
-            base_url=self.url, headers=headers, timeout=PATIENCE_S + 10, trust_env=False
-        )
+        options = {"timeout": PATIENCE_S + 10, "trust_env": False, "verify": _TLS}
+        client = httpx.Client(base_url=self.url, headers=headers, **options)
         self._clients.append(client)
         return client
 
@@ -157,10 +162,13 @@ class Gateway:
         return self.get(call, PATIENCE_S)
 
     def cli(self, *arguments, **options):
-        env = {**self.env, "CALLGATE_STATE_DIR": str(self.state_dir), "COLUMNS": "200"}
+        env = self._cli_environment()
         options = {"cwd": self.folder, "env": env, "timeout": PATIENCE_S, **options}
         command = [*self.program, *map(str, arguments)]
         return subprocess.run(command, capture_output=True, text=True, **options)
+
+    def _cli_environment(self):
+        return {**self.env, "CALLGATE_STATE_DIR": str(self.state_dir), "COLUMNS": "200"}
 
     @property
     def stderr(self):

@@ -1,6 +1,5 @@
 """Servers on the official SDK, for a gateway to put behind itself."""
 
-import socket
 import threading
 from contextlib import contextmanager
 
@@ -9,11 +8,7 @@ from mcp import types
 from mcp.server import Server
 
 from tests.support.gateway import eventually
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+from tests.support.ports import free_port
 
 
 @contextmanager

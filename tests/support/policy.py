@@ -1,4 +1,4 @@
-"""The permission check over a real OPA and one real sandbox, with no server around it."""
+"""The permission check over a real OPA and one in-memory sandbox, with no server around it."""
 
 import json
 from contextlib import asynccontextmanager
@@ -15,7 +15,8 @@ from gateway.policy.config import HooksConfig, OpaConfig
 from gateway.policy.engine import PolicyEngine, open_policy
 from gateway.sandboxes.config import SandboxConfig
 from gateway.sandboxes.manager import open_sandboxes
-from tests.support.images import ensure_image
+from tests.support.memory.backend import MemoryBackend
+from tests.support.shared_opa import shared_opa
 
 
 def bash(command, **fields):
@@ -58,7 +59,8 @@ def operator_files(root, **fields):
 
 
 def policy_of(files):
-    return open_policy(files, OpaConfig(), HooksConfig(trust_sandbox_allow=True))
+    opa = OpaConfig() if files.policies else OpaConfig(**shared_opa())
+    return open_policy(files, opa, HooksConfig(trust_sandbox_allow=True))
 
 
 class _NoNetwork:
@@ -74,7 +76,7 @@ class _NoNetwork:
 
 @dataclass
 class _OneSandbox:
-    """Every session's paths are resolved in one container, so that new rules cost no restart."""
+    """Every session's paths are resolved in one sandbox, so that new rules cost no restart."""
 
     manager: object
     session: Session
@@ -138,9 +140,11 @@ async def open_checker(root, **fields):
     workspace = root / "workspace"
     workspace.mkdir(exist_ok=True)
     files = operator_files(root, workspaces=(workspace,), **fields)
-    config = SandboxConfig(image=ensure_image(), data_dir=root / "sandboxes")
+    config = SandboxConfig(data_dir=root / "sandboxes")
     async with (
         policy_of(files) as policy,
-        open_sandboxes(config, files, new_id("gw"), policy, _NoNetwork()) as manager,
+        open_sandboxes(
+            config, files, new_id("gw"), policy, _NoNetwork(), open_backend=MemoryBackend().open
+        ) as manager,
     ):
         yield Checker(workspace, policy, _OneSandbox(manager, session_in(workspace)))

@@ -6,7 +6,6 @@ import os
 import secrets
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager, suppress
@@ -16,14 +15,11 @@ import platformdirs
 import psycopg
 
 from tests.support.gateway import PATIENCE_S, eventually
+from tests.support.needs import require
+from tests.support.ports import free_port
 
 # PostgreSQL refuses to run as root.
 _NOBODY = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def _programs():
@@ -99,6 +95,7 @@ class Postgres:
 
 @contextmanager
 def running_postgres():
+    require("postgres")
     # Not under pytest's own folder, which another user cannot enter.
     with tempfile.TemporaryDirectory(prefix="callgate-postgres-") as folder:
         server = Postgres(folder)

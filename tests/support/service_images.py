@@ -4,11 +4,14 @@ The gateway's comes from the real Dockerfile, on a stand-in for the Python image
 PostgreSQL's hold the real programs where the official images have them.
 """
 
+import fcntl
 import functools
 import ssl
 import subprocess
 import tempfile
 from pathlib import Path
+
+import platformdirs
 
 from tests.support.conda import INSTALL
 from tests.support.images import ensure_image
@@ -89,6 +92,10 @@ def _build_from(name, dockerfile, files=None):
 def _build(name, context, *options):
     tag = f"callgate-test-{name}:local"
     command = ["docker", "build", "--force-rm", "--network=host", "--tag", tag, *options, context]
-    built = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    locks = platformdirs.user_cache_path("callgate", ensure_exists=True)
+    # Compose and Kubernetes run side by side. The second to ask finds the first one's layers.
+    with (locks / f"image-{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        built = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     assert built.returncode == 0, built.stdout[-4000:]
     return tag

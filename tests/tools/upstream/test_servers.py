@@ -9,7 +9,8 @@ import docker
 import pytest
 
 from tests.support.gateway import eventually, running_gateway
-from tests.support.mcp_servers import free_port, listed_tools, serving_tools
+from tests.support.mcp_servers import listed_tools, serving_tools
+from tests.support.ports import free_port
 
 PROGRAM = Path(__file__).with_name("tracker_server.py")
 TOKEN = "tracker-secret-1234"

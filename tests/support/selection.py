@@ -1,0 +1,106 @@
+"""A pytest plugin that decides which tests are fast, and holds them to it.
+
+A test is fast unless it has one of the markers below. `docker` and `postgres` are added for it if
+its own code, or a fixture's, names a helper that starts them.
+"""
+
+import inspect
+import os
+import re
+from contextlib import nullcontext
+from unittest.mock import patch
+
+import docker
+import pytest
+
+from tests.support.needs import refusing_slow_services, require
+
+_MARKERS = {
+    "docker": "needs real containers or a gateway process; `serve` then starts `callgate serve`",
+    "postgres": "needs a PostgreSQL server",
+}
+_SLOW = {*_MARKERS, "extended"}
+_MARKER_FOR_HELPER = {
+    "ensure_image": "docker",
+    "running_gateway": "docker",
+    "running_world": "docker",
+    "started_box": "docker",
+    "running_postgres": "postgres",
+}
+_SLOW_MODULE = re.compile(rf"^pytestmark = .*\bmark\.({'|'.join(_SLOW)})\b", re.MULTILINE)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--fast", action="store_true", help="only tests with no slow marker")
+
+
+def pytest_configure(config):
+    for name, meaning in _MARKERS.items():
+        config.addinivalue_line("markers", f"{name}: {meaning}")
+    if config.option.fast:
+        # For the programs that tests start. Nothing can be below /dev/null, and errors quote it.
+        os.environ["DOCKER_HOST"] = "unix:///dev/null/this-test-needs-pytest.mark.docker"
+    connect = docker.APIClient.__init__
+
+    def connect_if_marked(*arguments, **options):
+        require("docker")
+        connect(*arguments, **options)
+
+    guard = patch.object(docker.APIClient, "__init__", connect_if_marked)
+    guard.start()
+    config.add_cleanup(guard.stop)
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Spares a fast run the seconds that it takes to import what only slow modules need."""
+    is_module = collection_path.match("test_*.py")
+    if config.option.fast and is_module and _SLOW_MODULE.search(collection_path.read_text()):
+        return True
+    return None
+
+
+def pytest_itemcollected(item):
+    overriding = (chain[-1] for chain in item._fixtureinfo.name2fixturedefs.values())
+    for function in (item.function, *(fixture.func for fixture in overriding)):
+        for name in inspect.unwrap(function).__code__.co_names:
+            if name in _MARKER_FOR_HELPER:
+                item.add_marker(_MARKER_FOR_HELPER[name])
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    if config.option.fast:
+        slow = [item for item in items if not _is_fast(item)]
+        items[:] = filter(_is_fast, items)
+        config.hook.pytest_deselected(items=slow)
+
+
+def pytest_terminal_summary(terminalreporter, exitstatus, config):
+    if config.option.fast and exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+        terminalreporter.write_line(
+            "No fast test was selected: --fast leaves out those marked docker, postgres or "
+            f"extended. To run them: scripts/test --all {' '.join(config.args)}",
+            red=True,
+        )
+
+
+# In every mode, so that a missing marker is noticed on a machine that has Docker too. Teardown is
+# left alone, since it also ends the shared fixtures of earlier tests.
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item):
+    with _guarded(item):
+        return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    with _guarded(item):
+        return (yield)
+
+
+def _guarded(item):
+    return refusing_slow_services() if _is_fast(item) else nullcontext()
+
+
+def _is_fast(item):
+    return not any(marker.name in _SLOW for marker in item.iter_markers())
