@@ -1,15 +1,13 @@
 import pytest
 
-from tests.support.gateway import running_gateway
-
 SETTINGS = {"permissions": {"allow": ["Bash"], "ask": ["Bash(touch:*)"], "deny": ["Bash(rm:*)"]}}
 
 
 @pytest.fixture(scope="module")
-def gateway(tmp_path_factory):
+def gateway(serve, tmp_path_factory):
     folder = tmp_path_factory.mktemp("calls")
     config = "[calls]\nmax_open_per_session = 5\n"
-    with running_gateway(folder, settings=SETTINGS, config=config) as gateway:
+    with serve(folder, settings=SETTINGS, config=config) as gateway:
         yield gateway
 
 

@@ -138,6 +138,7 @@ def survive(folder, kills, seed):
         gateway.close()
 
 
+@pytest.mark.docker
 def test_a_report_is_posted_once_through_the_worst_crashes(tmp_path):
     kills = [
         ("after start", "gateway"),

@@ -2,19 +2,17 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.support.gateway import running_gateway
-
 
 def noting(word):
     return {"type": "command", "command": f"echo {word} >> /workspace/hooks"}
 
 
-def test_a_resent_key_runs_no_hook_and_starts_no_sandbox(tmp_path):
+def test_a_resent_key_runs_no_hook_and_starts_no_sandbox(serve, tmp_path):
     hooks = {
         "PreToolUse": [{"matcher": "Glob", "hooks": [noting("before")]}],
         "PermissionRequest": [{"matcher": "Write", "hooks": [noting("asked")]}],
     }
-    with running_gateway(tmp_path, settings={"hooks": hooks}) as gateway:
+    with serve(tmp_path, settings={"hooks": hooks}) as gateway:
         warm, cold = gateway.session(), gateway.session()
 
         def send_all(session):

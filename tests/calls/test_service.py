@@ -30,6 +30,7 @@ def test_a_decision_traces_the_four_stages_in_order(session):
     assert [step["stage"] for step in trace] == ["hooks", "settings", "mode", "confirmation"]
 
 
+@pytest.mark.docker
 def test_a_call_that_outlasts_the_wait_is_202_and_can_be_polled(gateway, session):
     reply = session.post("Bash", command="until [ -e go ]; do sleep 0.05; done; echo late", wait=0)
     assert reply.status_code == 202
@@ -94,6 +95,7 @@ def test_a_key_with_another_input_or_workspace_names_the_first_call(gateway, ses
         assert (reply.status_code, reply.json()["call_id"]) == (422, first["id"])
 
 
+@pytest.mark.docker
 def test_the_command_gets_its_key_and_the_next_one_does_not(session):
     show = 'echo "[$CALLGATE_IDEMPOTENCY_KEY]"'
     assert session.bash(show, key="a $(b) 'c'")["result"]["stdout"] == "[a $(b) 'c']\n"
@@ -143,6 +145,7 @@ def test_a_timeout_is_uncertain_and_replays_until_a_person_resolves_it(gateway, 
     assert tally(gateway, "slow") == 1
 
 
+@pytest.mark.docker
 def test_a_lost_container_needs_review_and_only_a_person_runs_it_again(gateway):
     session = gateway.session()
     command = "echo x >> lost; [ $(wc -l < lost) = 2 ] || sleep 400"

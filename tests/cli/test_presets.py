@@ -3,12 +3,11 @@
 import pytest
 
 from gateway.cli.presets import Preset, preset_settings
-from tests.support.gateway import running_gateway
 
 
 @pytest.fixture(scope="module")
-def sessions(tmp_path_factory):
-    with running_gateway(tmp_path_factory.mktemp("presets")) as gateway:
+def sessions(serve, tmp_path_factory):
+    with serve(tmp_path_factory.mktemp("presets")) as gateway:
         yield {each: gateway.session(settings=preset_settings(each, [])) for each in Preset}
 
 

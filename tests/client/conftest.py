@@ -3,7 +3,6 @@ import uuid
 import pytest
 
 from gateway.client import AsyncCallgate, Callgate
-from tests.support.gateway import running_gateway
 
 SETTINGS = {
     "permissions": {
@@ -14,9 +13,9 @@ SETTINGS = {
 }
 
 
-@pytest.fixture(scope="session")
-def gateway(tmp_path_factory):
-    with running_gateway(tmp_path_factory.mktemp("client"), settings=SETTINGS) as gateway:
+@pytest.fixture(scope="module")
+def gateway(serve, tmp_path_factory):
+    with serve(tmp_path_factory.mktemp("client"), settings=SETTINGS) as gateway:
         yield gateway
 
 

@@ -78,6 +78,7 @@ def test_a_shell_timeout_is_reported_as_one(session):
     assert output["outcome"] == {"type": "timeout"} and "timed out" in output["stderr"]
 
 
+@pytest.mark.docker
 def test_a_local_shell_calls_words_stay_words(session):
     def run(*command, **action):
         action = {"type": "exec", "command": command, **action}

@@ -83,6 +83,7 @@ async def test_a_call_that_nobody_waits_for_is_withdrawn(gateway):
         assert (await gate.get_call(call.id)).status == "cancelled"
 
 
+@pytest.mark.docker
 async def test_async_calls_run_side_by_side(async_session, file):
     waiting = async_session.bash(f"until test -e {file.name}; do sleep 0.05; done; echo seen")
     calls = await asyncio.gather(waiting, async_session.bash(f"touch {file.name}"))
@@ -139,6 +140,7 @@ def test_giving_up_on_a_sent_call_says_that_it_may_have_run(gateway, file):
     assert file.read_text() == "x\n"
 
 
+@pytest.mark.docker
 async def test_a_waiting_call_outlasts_a_restart(gateway, file):
     def restart_then_approve():
         (approval,) = eventually(lambda: gateway.approver.get("/v1/approvals").json()["items"])

@@ -14,8 +14,8 @@ import pytest
 from pydantic import ValidationError
 
 from examples import slack_relay
-from tests.support.gateway import PATIENCE_S, clean_environment, eventually, running_gateway
-from tests.support.postgres import free_port
+from tests.support.gateway import PATIENCE_S, clean_environment, eventually
+from tests.support.ports import free_port
 from tests.support.receiver import SECRET, running_receiver
 
 SIGNING_SECRET, BOT_TOKEN, CHANNEL, APPROVER = "signing secret", "xoxb-test", "C0TEST", "U0YES"
@@ -75,13 +75,13 @@ def buttons(message):
 
 
 @pytest.fixture(scope="module")
-def scene(tmp_path_factory):
+def scene(serve, tmp_path_factory):
     port = free_port()
     config = f'[approvals]\nwebhook_url = "http://127.0.0.1:{port}/callgate"'
     shared = {"CALLGATE_APPROVALS__WEBHOOK_SECRET": SECRET}
     with (
         running_receiver() as slack,
-        running_gateway(tmp_path_factory.mktemp("slack"), config=config, env=shared) as gateway,
+        serve(tmp_path_factory.mktemp("slack"), config=config, env=shared) as gateway,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=None) as relay,
     ):
         slack.reply = web_api

@@ -48,9 +48,7 @@ def explanations(case, verdict):
         return [("confirmation", "needs approval")]
     if verdict == "deny":
         return [("settings", f"denied by {rule} in") for rule in rules]
-    by_mode = (
-        "only reads" if case["mode"] in ("default", "dontAsk") else f"{case['mode']} mode"
-    )
+    by_mode = "only reads" if case["mode"] in ("default", "dontAsk") else f"{case['mode']} mode"
     return [*(("settings", f"allowed by {rule} in") for rule in rules), ("mode", by_mode)]
 
 

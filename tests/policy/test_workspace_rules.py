@@ -39,7 +39,7 @@ STRICT = {"permissions": {"defaultMode": "plan", "disableBypassPermissionsMode":
 
 
 @pytest.fixture(scope="module")
-def gateway(tmp_path_factory):
+def gateway(sandbox_image, tmp_path_factory):
     config = '[hooks]\ntrust_sandbox_allow = true\n[workspaces.strict]\npath = "strict"\n'
     gateway = Gateway(tmp_path_factory.mktemp("own"), config=config)
     assert gateway.cli("init", gateway.workspace, "--preset", "autonomous").returncode == 0

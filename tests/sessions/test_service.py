@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.gateway import eventually, running_gateway
+from tests.support.gateway import eventually
 
 CONFIG = """
 [quotas.small]
@@ -20,10 +20,10 @@ tenants = ["default"]
 
 
 @pytest.fixture(scope="module")
-def gateway(tmp_path_factory):
+def gateway(serve, tmp_path_factory):
     folder = tmp_path_factory.mktemp("sessions")
     (folder / "tight.json").write_text(json.dumps({"permissions": {"deny": ["Bash(pwd)"]}}))
-    with running_gateway(folder, config=CONFIG) as gateway:
+    with serve(folder, config=CONFIG) as gateway:
         yield gateway
 
 
@@ -86,6 +86,7 @@ def test_a_call_past_the_tenants_rate_is_429_with_the_wait(gateway):
     assert 1 <= int(refusal.headers["Retry-After"]) <= 60
 
 
+@pytest.mark.docker
 def test_a_profile_brings_its_settings_and_limits_to_its_tenants_alone(gateway):
     tight = gateway.session(profile="tight")
     assert tight.bash("pwd")["status"] == "denied"
@@ -102,9 +103,9 @@ def test_a_profile_brings_its_settings_and_limits_to_its_tenants_alone(gateway):
     assert stranger.post("/v1/sessions", json={"profile": "tight"}).status_code == 422
 
 
-def test_an_abandoned_session_ends_and_its_calls_are_forgotten_in_time(tmp_path):
+def test_an_abandoned_session_ends_and_its_calls_are_forgotten_in_time(serve, tmp_path):
     config = "[sessions]\nidle_timeout_s = 3\n[calls]\nretention_s = 1\n"
-    with running_gateway(tmp_path, config=config) as gateway:
+    with serve(tmp_path, config=config) as gateway:
         session = gateway.session()
         call = session.bash("ls")
         eventually(lambda: gateway.events(event="session.ended", session_id=session.id))

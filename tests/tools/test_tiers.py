@@ -3,7 +3,6 @@ import json
 
 import pytest
 
-from tests.support.gateway import running_gateway
 from tests.support.mcp_client import over_http, text_of
 from tests.support.mcp_servers import listed_tools, serving_tools
 
@@ -31,7 +30,7 @@ MANY = list(itertools.starmap(tool, itertools.product(VERBS, THINGS)))
 
 
 @pytest.fixture(scope="module")
-def gateway(tmp_path_factory):
+def gateway(serve, tmp_path_factory):
     with serving_tools(MANY) as many, serving_tools([tool("get", "forecast")]) as one:
         config = f"""
             mcp_servers.books.url = "{many}"
@@ -40,7 +39,7 @@ def gateway(tmp_path_factory):
         """
         settings = {"permissions": {"allow": ["mcp__books"], "deny": ["mcp__books__delete_*"]}}
         folder = tmp_path_factory.mktemp("tiers")
-        with running_gateway(folder, config=config, settings=settings) as gateway:
+        with serve(folder, config=config, settings=settings) as gateway:
             for name in ("books__get_invoice", "near__get_forecast"):
                 gateway.session().check(f"mcp__{name}", id="1")  # Waits for the server.
             yield gateway

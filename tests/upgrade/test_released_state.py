@@ -28,7 +28,7 @@ READERS = {
 
 
 @pytest.fixture(scope="module", params=SOURCES)
-def upgraded(request, tmp_path_factory):
+def upgraded(request, sandbox_image, tmp_path_factory):
     recording, from_backup = request.param
     on_postgres = from_backup or recording.database == "postgresql"
     url = request.getfixturevalue("postgres").new_database() if on_postgres else None

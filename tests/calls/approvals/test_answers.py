@@ -88,6 +88,7 @@ def test_a_session_grant_is_what_was_shown_cites_its_giver_and_ends_with_the_ses
 
 
 def test_a_wider_workspace_grant_holds_in_that_workspace_until_it_is_revoked(gateway, session):
+    gateway.script("pytest -q tests/a.py")
     call = session.bash("pytest -q tests/a.py")
     assert "--wider grants Bash(pytest:*)" in (
         gateway.cli("approvals", "show", call["approval_id"]).stdout
@@ -120,6 +121,7 @@ def test_what_was_not_offered_is_refused_and_the_call_still_waits(
 
 
 def test_a_grant_never_answers_an_ask_rule(gateway, session):
+    gateway.script("make check")
     stricter = gateway.session(settings={"permissions": {"ask": ["Bash(make:*)"]}})
     gateway.approve(session.bash("make check"), scope="workspace")
     assert (verdict(session, "make check"), verdict(stricter, "make check")) == ("allow", "ask")
@@ -156,6 +158,7 @@ def test_leaving_plan_shows_the_plan_and_restores_the_earlier_mode(gateway):
     assert planner.get()["mode"] == "acceptEdits"
 
 
+@pytest.mark.docker
 def test_a_grant_and_an_approval_outlive_a_crash_and_an_expiry_is_no_refusal(gateway, session):
     gateway.approve(session.bash(AWKWARD), scope="workspace")
     held = session.bash("echo once >> survived")

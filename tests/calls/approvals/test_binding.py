@@ -8,7 +8,6 @@ import pytest
 from gateway.cli.approval_text import describe
 from gateway.core.api_models import Approval
 from gateway.core.values import new_id
-from tests.support.gateway import running_gateway
 from tests.support.policy import save
 from tests.support.sandboxes import output
 
@@ -17,8 +16,8 @@ FILES = ("a.txt", "build.py", "Makefile", "x/kept", "docs/a.txt", "src/a.txt", "
 
 
 @pytest.fixture(scope="module")
-def gateway(tmp_path_factory):
-    with running_gateway(tmp_path_factory.mktemp("binding"), settings=SETTINGS) as gateway:
+def gateway(serve, tmp_path_factory):
+    with serve(tmp_path_factory.mktemp("binding"), settings=SETTINGS) as gateway:
         yield gateway
 
 
@@ -100,6 +99,7 @@ def test_a_command_does_not_run_where_its_path_now_leads(gateway, session, folde
     assert (folder / "src/a.txt").exists()
 
 
+@pytest.mark.docker
 def test_changes_elsewhere_and_a_save_of_the_same_bytes_void_nothing(gateway, session, folder):
     held = session.bash("python3 build.py docs . build >> app.log 2>&1")
     for name in ("build.py", "docs/b.txt", "other.txt", "build/out"):
@@ -150,6 +150,7 @@ def test_an_exact_grant_holds_for_the_values_that_its_variables_had(gateway, ses
 
 @pytest.mark.parametrize("removal", ["xargs rm -rf", "xargs -n1 rm -rf"])
 def test_an_exact_grant_does_not_cover_other_input(gateway, session, folder, removal):
+    gateway.script(removal)
     gateway.approve(session.bash(f"echo x | {removal}"), scope="session")
     assert session.check("Bash", command=f"echo x | {removal}")["verdict"] == "allow"
     assert session.check("Bash", command=f"echo src | {removal}")["verdict"] == "ask"

@@ -2,8 +2,6 @@
 
 import pytest
 
-from tests.support.gateway import running_gateway
-
 SETTINGS = {"permissions": {"deny": ["Read(./masked.txt)"], "ask": ["Read(./guarded.txt)"]}}
 POLICY = """package callgate.custom
 
@@ -15,12 +13,12 @@ deny contains "not for agents" if {
 
 
 @pytest.fixture(scope="module")
-def gateway(tmp_path_factory):
+def gateway(serve, tmp_path_factory):
     folder = tmp_path_factory.mktemp("diffs")
     (folder / "workspace").mkdir()
     for name in ("masked", "guarded", "payroll"):
         (folder / "workspace" / f"{name}.txt").write_text("first\nconfidential\n")
-    with running_gateway(folder, settings=SETTINGS, policies={"hide.rego": POLICY}) as gateway:
+    with serve(folder, settings=SETTINGS, policies={"hide.rego": POLICY}) as gateway:
         yield gateway
 
 
@@ -60,6 +58,7 @@ def test_an_edit_shows_every_place_with_the_line_endings_that_it_will_keep(gatew
     ]
 
 
+@pytest.mark.docker
 def test_the_file_is_the_sandboxs_and_never_the_hosts(session, tmp_path):
     on_host = tmp_path / "host.txt"
     on_host.write_text("only on the host\n")

@@ -4,20 +4,18 @@ import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.support.gateway import running_gateway
-
 TIMEOUT_S = 1
 ROUNDS = 24
 ENDS = {"approved": "completed", "denied": "denied", "expired": "expired"}
 
 
-def test_approval_refusal_and_expiry_give_one_outcome(tmp_path, database_url):
+def test_approval_refusal_and_expiry_give_one_outcome(serve, tmp_path, database_url):
     env = {"CALLGATE_APPROVALS__TIMEOUT_S": str(TIMEOUT_S), "CALLGATE_DATABASE_URL": database_url}
     # Replicas share these, so PostgreSQL needs them to be given.
     env |= {f"CALLGATE_{role}_TOKEN": role * 8 for role in ("AGENT", "APPROVER", "ADMIN")}
     env["CALLGATE_AUDIT__KEY"] = "key of the record, for this test alone"
     chance = random.Random(7)
-    with running_gateway(tmp_path, env=env) as gateway, ThreadPoolExecutor(2 * ROUNDS) as pool:
+    with serve(tmp_path, env=env) as gateway, ThreadPoolExecutor(2 * ROUNDS) as pool:
         session = gateway.session()
         session.bash("ls")
 

@@ -85,6 +85,7 @@ def test_only_a_single_key_pressed_after_the_question_answers_it(gateway, sessio
 
 
 def test_the_wider_rule_is_shown_and_granted(gateway, session, terminal):
+    gateway.script("pytest -q")
     call = session.bash("ls && pytest -q")
     question = terminal.until(PROMPT)
     assert "Undecided: pytest -q" in question
@@ -116,7 +117,7 @@ def test_one_can_wait_for_later_and_an_answer_from_elsewhere_ends_it(gateway, se
 
 
 def test_watching_with_no_terminal_says_so(gateway):
-    result = gateway.cli("approvals", "watch", stdin=subprocess.DEVNULL)
+    result = gateway.cli("approvals", "watch", input="")
     assert result.returncode == 1 and "needs a terminal" in result.stderr
 
 

@@ -4,7 +4,6 @@ import pytest
 
 from gateway.core.errors import InvalidInput
 from gateway.core.tools.validation import validate_call
-from tests.support.gateway import running_gateway
 
 EDITOR = "str_replace_based_edit_tool"
 
@@ -56,10 +55,10 @@ def test_a_mistake_names_the_dialects_own_field(tool, given, field):
 
 
 @pytest.fixture(scope="module")
-def gateway(tmp_path_factory):
+def gateway(serve, tmp_path_factory):
     deny = ["Bash(git push:*)", "Read(.env)", "Edit(locked.txt)"]
     settings = {"permissions": {"defaultMode": "acceptEdits", "deny": deny}}
-    with running_gateway(tmp_path_factory.mktemp("dialects"), settings=settings) as gateway:
+    with serve(tmp_path_factory.mktemp("dialects"), settings=settings) as gateway:
         yield gateway
 
 

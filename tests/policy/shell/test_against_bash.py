@@ -71,7 +71,7 @@ def accounts_for(command, directory, argv):
 
 
 @pytest.fixture(scope="module")
-def trials():
+def trials(sandbox_image):
     generator = random.Random(SEED)
     texts = [generate(generator) for _ in range(COUNT)]
     scripts = {text: read_script(text, ShellState(cwd=START)) for text in texts}

@@ -80,6 +80,7 @@ def test_everyday_forms_stay_clear(text):
     assert not read_script(text, ShellState()).opaque
 
 
+@pytest.mark.docker
 def test_bash_runs_the_opaque_examples_and_no_clear_builtin():
     trials = [
         f"a=(1); set -- {shlex.join(values)}; : & {builtin} "

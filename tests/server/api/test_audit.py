@@ -9,13 +9,13 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from gateway.audit.chain import RecordedEvent
 from gateway.audit.filters import COLUMNS
-from tests.support.gateway import eventually, running_gateway
+from tests.support.gateway import eventually
 
 
 @pytest.fixture(scope="module")
-def gateway(tmp_path_factory):
+def gateway(serve, tmp_path_factory):
     settings = {"permissions": {"deny": ["Bash(wipe:*)"]}}
-    with running_gateway(tmp_path_factory.mktemp("gateway"), settings=settings) as gateway:
+    with serve(tmp_path_factory.mktemp("gateway"), settings=settings) as gateway:
         yield gateway
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from gateway.core.values import new_id
-from tests.support.gateway import Session, eventually, running_gateway
+from tests.support.gateway import Session, eventually
 from tests.support.sandboxes import output
 
 TOKEN = "ghp_" + "a1B2" * 9
@@ -18,10 +18,10 @@ deny contains "not for eve" if {
 
 
 @pytest.fixture(scope="module")
-def gateway(tmp_path_factory):
+def gateway(serve, tmp_path_factory):
     options = {"settings": {"permissions": {"allow": ["Bash(tee:*)", "Edit"]}}}
     folder = tmp_path_factory.mktemp("principals")
-    with running_gateway(folder, policies={"eve.rego": REGO}, **options) as gateway:
+    with serve(folder, policies={"eve.rego": REGO}, **options) as gateway:
         gateway.ann, gateway.eve = (gateway.client_for(name, "agent") for name in ("ann", "eve"))
         gateway.auditor = gateway.client_for("books", "auditor")
         yield gateway
@@ -130,6 +130,7 @@ def test_a_key_that_may_have_run_is_held_even_if_its_retry_is_refused(gateway):
     assert gateway.session(gateway.eve).post("Bash", command=command, key=key).status_code == 409
 
 
+@pytest.mark.docker
 def test_an_auditor_does_not_read_a_key_behind_line_numbers(gateway):
     lines = [
         "-----BEGIN PRIVATE KEY-----",

@@ -4,15 +4,8 @@ import json
 import pytest
 
 from gateway.server.api.auth import MAX_BODY_BYTES
-from tests.support.gateway import running_gateway
 
 LS = {"tool": "Bash", "input": {"command": "ls"}}
-
-
-@pytest.fixture(scope="module")
-def gateway(tmp_path_factory):
-    with running_gateway(tmp_path_factory.mktemp("problems")) as gateway:
-        yield gateway
 
 
 @pytest.fixture
@@ -78,6 +71,7 @@ def test_a_stranger_and_a_wrong_address_get_problems_too(gateway):
 
 
 def test_the_examples_in_the_openapi_document_are_accepted(gateway, session):
+    gateway.script("ls -la", stdout="total 0\n")
     schemas = gateway.agent.get("/openapi.json").json()["components"]["schemas"]
     for schema, path in (("NewSession", "/v1/sessions"), ("NewCall", f"{session.path}/calls")):
         replies = [gateway.agent.post(path, json=each) for each in schemas[schema]["examples"]]

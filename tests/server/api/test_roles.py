@@ -5,8 +5,6 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.support.gateway import running_gateway
-
 ROLES = ("agent", "approver", "auditor", "admin")
 ANYONE = "agent approver auditor"
 CALL = {"tool": "Bash", "input": {"command": "true"}}
@@ -98,12 +96,6 @@ class Things:
         path = re.sub(r"{(\w+)}", lambda name: getattr(self, name[1])(), template)
         body = {"content" if isinstance(row.body, bytes) else "json": row.body}
         return lambda client: client.request(method, f"/v1{path}", **body)
-
-
-@pytest.fixture(scope="module")
-def gateway(tmp_path_factory):
-    with running_gateway(tmp_path_factory.mktemp("roles")) as gateway:
-        yield gateway
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,6 @@ from contextlib import ExitStack
 import pytest
 
 from tests.server.console.visitor import Visitor
-from tests.support.gateway import running_gateway
 
 SETTINGS = {
     "permissions": {"allow": ["Bash(sleep:*)", "Bash(curl:*)"], "deny": ["Bash(sudo:*)"]},
@@ -17,9 +16,9 @@ egress.hosts = {"pkgs.test" = "127.0.0.1"}
 
 
 @pytest.fixture(scope="module")
-def gateway(tmp_path_factory):
+def gateway(serve, tmp_path_factory):
     folder = tmp_path_factory.mktemp("console")
-    with running_gateway(folder, settings=SETTINGS, config=CONFIG) as running:
+    with serve(folder, settings=SETTINGS, config=CONFIG) as running:
         yield running
 
 

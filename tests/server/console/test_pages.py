@@ -198,7 +198,8 @@ class TestQueue:
         assert reply.status_code == 409
         assert "approver has already answered deny" in reply.text
 
-    def test_the_rule_that_is_shown_is_granted_and_can_be_revoked(self, approver, session):
+    def test_the_rule_that_is_shown_is_granted_and_can_be_revoked(self, gateway, approver, session):
+        gateway.script("git commit -m one")
         call = session.bash("git commit -m one")
         offered = approver.page(approval_path(call)).select_one("[value=wider] + span code").text
         approver.submit(approval_path(call), verdict="allow", scope="session", rules="wider")
@@ -238,6 +239,7 @@ class TestHistory:
         assert gateway.get(call)["resolution"]["note"] == "Nothing arrived"
         assert approver.page("/review").find(id=call["id"]) is None
 
+    @pytest.mark.docker
     def test_a_timeline_has_stages_output_and_hosts_even_once_ended(
         self, gateway, approver, session
     ):

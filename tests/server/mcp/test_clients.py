@@ -10,7 +10,7 @@ from uuid import uuid4
 import pytest
 from mcp import Client, MCPError, StdioServerParameters
 
-from tests.support.gateway import CALLGATE, eventually, running_gateway
+from tests.support.gateway import CALLGATE, eventually
 from tests.support.mcp_client import call_of, over_http, over_stdio, text_of
 
 SETTINGS = {
@@ -25,9 +25,9 @@ ACCEPT = {"Accept": "application/json, text/event-stream"}
 
 
 @pytest.fixture(scope="module")
-def gateway(tmp_path_factory):
+def gateway(serve, tmp_path_factory):
     config = 'allowed_hosts = ["gate.test"]'
-    with running_gateway(tmp_path_factory.mktemp("mcp"), settings=SETTINGS, config=config) as it:
+    with serve(tmp_path_factory.mktemp("mcp"), settings=SETTINGS, config=config) as it:
         yield it
 
 

@@ -3,14 +3,14 @@
 import pytest
 
 from tests.support.archives import tar
-from tests.support.gateway import eventually, running_gateway
+from tests.support.gateway import eventually
 
 CONFIG = "kept_workspaces.fresh_retention_s = 0.5\ntransfers.agent_uploads = false\n"
 
 
 @pytest.fixture(scope="module")
-def gateway(tmp_path_factory):
-    with running_gateway(tmp_path_factory.mktemp("gateway"), config=CONFIG, bind=False) as gateway:
+def gateway(serve, tmp_path_factory):
+    with serve(tmp_path_factory.mktemp("gateway"), config=CONFIG, bind=False) as gateway:
         yield gateway
 
 

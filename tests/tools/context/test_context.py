@@ -1,7 +1,5 @@
 import pytest
 
-from tests.support.gateway import running_gateway
-
 SETTINGS = {
     "permissions": {"deny": ["Read(.env)"]},
     "sandbox": {"network": {"allowedDomains": ["pkgs.test"]}},
@@ -9,8 +7,8 @@ SETTINGS = {
 
 
 @pytest.fixture(scope="module")
-def gateway(tmp_path_factory):
-    with running_gateway(tmp_path_factory.mktemp("context"), settings=SETTINGS) as gateway:
+def gateway(serve, tmp_path_factory):
+    with serve(tmp_path_factory.mktemp("context"), settings=SETTINGS) as gateway:
         (gateway.workspace / ".env").write_text("TOKEN=hunter2\n")
         yield gateway
 
@@ -75,6 +73,7 @@ def test_instructions_that_are_long_or_unreadable_say_so(session, workspace):
     assert "is UTF-16" in parts_of(session)["instructions"]
 
 
+@pytest.mark.docker
 def test_a_link_reveals_neither_a_denied_file_nor_one_of_the_host(gateway, session, workspace):
     (gateway.folder / "private").write_text("of the host")
     (workspace / "CLAUDE.md").symlink_to(".env")

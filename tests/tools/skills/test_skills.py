@@ -1,7 +1,6 @@
 import pytest
 
 from gateway.tools.skills.folders import parse_skill
-from tests.support.gateway import running_gateway
 from tests.support.mcp_servers import listed_tools
 
 RELEASE = "---\nname: release\ndescription: Cuts a release.\n---\n\nRun cut.sh.\n"
@@ -13,7 +12,7 @@ def put(folder, text):
 
 
 @pytest.fixture(scope="module")
-def gateway(tmp_path_factory):
+def gateway(serve, tmp_path_factory):
     folder = tmp_path_factory.mktemp("skills")
     put(folder / "skills/release", RELEASE)
     (folder / "skills/release/cut.sh").write_text("echo cut; touch /skills/release/mark")
@@ -25,7 +24,7 @@ def gateway(tmp_path_factory):
     (project / "linked").symlink_to(folder / "elsewhere")
     (project / "inner").mkdir()
     (project / "inner/SKILL.md").symlink_to(folder / "elsewhere/SKILL.md")
-    with running_gateway(folder, config='skills = "skills"') as gateway:
+    with serve(folder, config='skills = "skills"') as gateway:
         yield gateway
 
 
@@ -46,6 +45,7 @@ def test_the_body_comes_without_asking_even_in_plan_mode(gateway):
         assert session.call("Skill", name=name)["result"]["is_error"]
 
 
+@pytest.mark.docker
 def test_a_script_is_an_ordinary_call_and_cannot_change_its_skill(gateway):
     result = gateway.approve(gateway.session().bash("bash /skills/release/cut.sh"))["result"]
     assert result["stdout"] == "cut\n" and "Read-only file system" in result["stderr"]

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from gateway.tools.upstream.stdio import MAX_MESSAGE_BYTES
-from tests.support.gateway import eventually, running_gateway
+from tests.support.gateway import eventually
 from tests.support.mcp_servers import listed_tools
 
 TOKEN = "bearer-secret-1234"
@@ -70,7 +70,7 @@ class Careless(BaseHTTPRequestHandler):
 
 
 @pytest.fixture(scope="module")
-def gateway(tmp_path_factory):
+def gateway(serve, tmp_path_factory):
     with ThreadingHTTPServer(("127.0.0.1", 0), Careless) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         site = f"http://127.0.0.1:{server.server_port}"
@@ -84,7 +84,7 @@ def gateway(tmp_path_factory):
             url = "{site}/endless"
         """
         folder = tmp_path_factory.mktemp("replies")
-        with running_gateway(folder, config=config, env={"HUB_TOKEN": TOKEN}) as gateway:
+        with serve(folder, config=config, env={"HUB_TOKEN": TOKEN}) as gateway:
             yield gateway
         server.shutdown()
 
@@ -107,6 +107,7 @@ def test_no_credential_reaches_the_model_in_a_result(trusted):
     assert (call["status"], secrets_in(call)) == ("completed", [])
 
 
+@pytest.mark.docker
 def test_a_redirect_puts_no_part_of_the_url_in_the_call_or_the_log(gateway, trusted):
     call = trusted.call("mcp__hub__answer", moved=True)
     assert (call["status"], secrets_in(call)) == ("needs_review", [])

@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 from standardwebhooks import Webhook
 
-from tests.support.gateway import PATIENCE_S, eventually, running_gateway
+from tests.support.gateway import PATIENCE_S, eventually
 from tests.support.receiver import running_receiver
 
 CONFIG = """
@@ -24,12 +24,12 @@ def receiver():
 
 
 @pytest.fixture(scope="module")
-def gateway(tmp_path_factory, receiver):
+def gateway(serve, tmp_path_factory, receiver):
     config, settings = (
         CONFIG.format(url=receiver.url),
         {"permissions": {"allow": ["Bash(sleep *)"]}},
     )
-    with running_gateway(tmp_path_factory.mktemp("hook"), config=config, settings=settings) as it:
+    with serve(tmp_path_factory.mktemp("hook"), config=config, settings=settings) as it:
         yield it
 
 
@@ -117,6 +117,7 @@ def test_a_receiver_that_never_answers_holds_up_no_call(gateway, session, receiv
     assert receiver.told(call, "approval.decided")["verdict"] == "allow"
 
 
+@pytest.mark.docker
 def test_a_call_whose_sandbox_is_lost_is_told_as_needing_review(gateway, receiver):
     session = gateway.session()
     call = session.start("sleep 600")
@@ -143,6 +144,7 @@ def test_the_sample_is_signed_and_a_redirect_is_a_failure(gateway, receiver):
     assert "/elsewhere" not in {post.path for post in receiver.posts}
 
 
+@pytest.mark.docker
 def test_a_message_outlives_a_crash_and_an_expiry_is_told_as_one(gateway, session, receiver):
     receiver.answer_with(503, {"retry-after": 3})
     call = session.bash("touch survivor")
