@@ -133,3 +133,12 @@ def test_mangled_text_is_read_or_refused_and_never_crashes():
             )
             read += bool(script.commands or script.opaque)
     assert read > 1_400
+
+
+def test_a_stored_standing_approval_still_matches_a_piped_compound_command():
+    """Released gateways stored this very text, which names the classes of the syntax tree."""
+    *_, piped = read_script("(true) | python3", ShellState()).commands
+    assert piped.exact_specifier == (
+        "Subshell(body=Simple(source='true', words=[Word(source='true', "
+        "parts=(Text(value='true', quoted=False),))], redirects=[])) | python3"
+    )
