@@ -19,7 +19,7 @@ from tests.support.images import ensure_image
 CALLGATE = str(Path(sys.executable).with_name("callgate"))
 PATIENCE_S = 90
 # Trusts nobody. These clients speak plain HTTP, and each would take 20 ms to load certificates.
-NO_TLS = ssl.SSLContext(ssl.PROTOCOLNO_TLS_CLIENT)
+NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def eventually(probe, timeout_s=PATIENCE_S):
