@@ -24,7 +24,7 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     if "serve" in metafunc.fixturenames:
-        real = metafunc.definition.get_closest_marker("docker")
+        real = any(map(metafunc.definition.get_closest_marker, ("docker", "extended")))
         chosen = pytest.param(running_gateway if real else None, id=pytest.HIDDEN_PARAM)
         metafunc.parametrize("serve", [chosen], indirect=True, scope="module")
 
@@ -41,8 +41,8 @@ def pytest_runtest_call():
 def serve(request):
     """`with serve(folder, settings=..., config=..., policies=...) as gateway` starts a gateway.
 
-    It runs in this process, with sandboxes in memory. For a test that is marked `docker` it is a
-    real `callgate serve` with real containers.
+    It runs in this process, with sandboxes in memory. For a test that is marked `docker` or
+    `extended` it is a real `callgate serve` with real containers.
     """
     # Importing the server takes a second, which a run of unit tests is spared.
     from tests.support.in_process import in_process_gateway

@@ -7,6 +7,9 @@ import pytest
 
 from tests.support.model import scripted_model, use
 
+# The examples import four large libraries.
+pytestmark = pytest.mark.slow
+
 PAGE = Path(__file__).parents[2] / "docs" / "sdk.md"
 EXAMPLES = re.findall(r"(?ms)^```python\n(.*?)^```", PAGE.read_text())
 

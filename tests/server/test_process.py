@@ -3,6 +3,8 @@
 import signal
 import subprocess
 
+import pytest
+
 from tests.support.gateway import Gateway, eventually, running_gateway
 
 
@@ -34,6 +36,7 @@ def test_sigterm_refuses_new_calls_finishes_running_ones_and_removes_the_sandbox
         assert not (gateway.workspace / "late").exists()
 
 
+@pytest.mark.slow
 def test_without_docker_it_says_so_in_one_line(tmp_path):
     gateway = Gateway(tmp_path, env={"DOCKER_HOST": f"unix://{tmp_path}/absent.sock"})
     done = gateway.cli("serve", "--port", "0")

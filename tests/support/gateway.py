@@ -19,7 +19,7 @@ from tests.support.images import ensure_image
 CALLGATE = str(Path(sys.executable).with_name("callgate"))
 PATIENCE_S = 90
 # Trusts nobody. These clients speak plain HTTP, and each would take 20 ms to load certificates.
-_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def eventually(probe, timeout_s=PATIENCE_S):
@@ -128,7 +128,7 @@ class Gateway:
 
     def client(self, token):
         headers = {"Authorization": f"Bearer {token}"}
-        options = {"timeout": PATIENCE_S + 10, "trust_env": False, "verify": _TLS}
+        options = {"timeout": PATIENCE_S + 10, "trust_env": False, "verify": NO_TLS}
         client = httpx.Client(base_url=self.url, headers=headers, **options)
         self._clients.append(client)
         return client

@@ -21,7 +21,7 @@ def require(marker):
 
 
 @contextmanager
-def refusing_slow_services():
+def refusing_services():
     _refused.update(_ADVICE)
     try:
         yield

@@ -55,7 +55,7 @@ def pytest_collection_modifyitems(items):
 
     def place(item):
         # Last in their module, so that it changes from one kind of gateway to the other only once.
-        real = "serve" in item.fixturenames and item.get_closest_marker("docker") is not None
+        real = "serve" in item.fixturenames and item.callspec.params["serve"] is not None
         return rank[_suite_of(item.nodeid)], real
 
     items.sort(key=place)

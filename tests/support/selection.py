@@ -1,7 +1,7 @@
 """A pytest plugin that decides which tests are fast, and holds them to it.
 
-A test is fast unless it has one of the markers below. `docker` and `postgres` are added for it if
-its own code, or a fixture's, names a helper that starts them.
+A test is fast unless it has one of the markers below, or `extended`. `docker` and `postgres` are
+added for it if its own code, or a fixture's, names a helper that starts them.
 """
 
 import inspect
@@ -13,13 +13,15 @@ from unittest.mock import patch
 import docker
 import pytest
 
-from tests.support.needs import refusing_slow_services, require
+from tests.support.needs import refusing_services, require
 
 _MARKERS = {
     "docker": "needs real containers or a gateway process; `serve` then starts `callgate serve`",
     "postgres": "needs a PostgreSQL server",
+    "slow": "needs neither, but takes seconds: to start a new interpreter, say",
 }
-_SLOW = {*_MARKERS, "extended"}
+_NOT_FAST = {*_MARKERS, "extended"}
+_MAY_USE_SERVICES = _NOT_FAST - {"slow"}
 _MARKER_FOR_HELPER = {
     "ensure_image": "docker",
     "running_gateway": "docker",
@@ -27,11 +29,11 @@ _MARKER_FOR_HELPER = {
     "started_box": "docker",
     "running_postgres": "postgres",
 }
-_SLOW_MODULE = re.compile(rf"^pytestmark = .*\bmark\.({'|'.join(_SLOW)})\b", re.MULTILINE)
+_MARKED_MODULE = re.compile(rf"^pytestmark = .*\bmark\.({'|'.join(_NOT_FAST)})\b", re.MULTILINE)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--fast", action="store_true", help="only tests with no slow marker")
+    parser.addoption("--fast", action="store_true", help="leave out the tests that are not fast")
 
 
 def pytest_configure(config):
@@ -54,7 +56,7 @@ def pytest_configure(config):
 def pytest_ignore_collect(collection_path, config):
     """Spares a fast run the seconds that it takes to import what only slow modules need."""
     is_module = collection_path.match("test_*.py")
-    if config.option.fast and is_module and _SLOW_MODULE.search(collection_path.read_text()):
+    if config.option.fast and is_module and _MARKED_MODULE.search(collection_path.read_text()):
         return True
     return None
 
@@ -70,16 +72,15 @@ def pytest_itemcollected(item):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     if config.option.fast:
-        slow = [item for item in items if not _is_fast(item)]
+        config.hook.pytest_deselected(items=[item for item in items if not _is_fast(item)])
         items[:] = filter(_is_fast, items)
-        config.hook.pytest_deselected(items=slow)
 
 
 def pytest_terminal_summary(terminalreporter, exitstatus, config):
     if config.option.fast and exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
         terminalreporter.write_line(
-            "No fast test was selected: --fast leaves out those marked docker, postgres or "
-            f"extended. To run them: scripts/test --all {' '.join(config.args)}",
+            "No fast test was selected: --fast leaves out those marked docker, postgres, slow "
+            f"or extended. To run them: scripts/test --all {' '.join(config.args)}",
             red=True,
         )
 
@@ -99,8 +100,12 @@ def pytest_runtest_call(item):
 
 
 def _guarded(item):
-    return refusing_slow_services() if _is_fast(item) else nullcontext()
+    return nullcontext() if _markers(item) & _MAY_USE_SERVICES else refusing_services()
 
 
 def _is_fast(item):
-    return not any(marker.name in _SLOW for marker in item.iter_markers())
+    return not _markers(item) & _NOT_FAST
+
+
+def _markers(item):
+    return {marker.name for marker in item.iter_markers()}

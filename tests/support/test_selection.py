@@ -28,6 +28,7 @@ def test_a_marked_test_gets_a_gateway_process(gateway):
     assert gateway.process.poll() is None
 
 
+@pytest.mark.slow
 def test_a_fast_run_of_slow_tests_alone_fails_and_says_how_to_run_them():
     slow = "tests/support/test_selection.py::test_a_marked_test_gets_a_gateway_process"
     command = [sys.executable, "-m", "pytest", "--fast", "-p", "no:cacheprovider", slow]

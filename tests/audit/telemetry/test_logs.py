@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from gateway.audit.telemetry.log_stream import MAX_BACKLOG_BYTES, LogStream
 
 PROGRAM = """
@@ -12,6 +14,7 @@ import asyncio, logging, pathlib, sys, structlog
 from gateway.audit.telemetry.logs import configure_logging
 from gateway.audit.redaction import Redactor
 from gateway.core.events import Event
+import pytest
 from tests.support.record import Record
 
 async def main(state_dir, count):
@@ -45,6 +48,7 @@ def test_the_log_holds_signed_events_heads_and_library_messages_as_safe_lines(re
     assert [rest[-1]["head"]] == record.verify().heads
 
 
+@pytest.mark.slow
 def test_a_reader_that_has_stalled_or_gone_stops_nothing(record):
     reader, writer = os.pipe()
     run(record, 50, writer)

@@ -1,4 +1,4 @@
-"""What an approver is shown for a Write or an Edit, from a real sandbox."""
+"""What an approver is shown for a Write or an Edit."""
 
 import pytest
 

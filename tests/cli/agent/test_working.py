@@ -131,6 +131,7 @@ def test_a_mistake_is_named_and_leaves_no_session(agent, arguments, message):
     assert agent.sessions(ended=False) == []
 
 
+@pytest.mark.slow
 def test_without_the_extra_the_gateway_loads_and_the_command_says_what_to_install():
     program = """
 import sys

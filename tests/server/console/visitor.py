@@ -3,7 +3,7 @@
 import httpx
 from bs4 import BeautifulSoup
 
-from tests.support.gateway import PATIENCE_S
+from tests.support.gateway import NO_TLS, PATIENCE_S
 
 
 def parsed(reply):
@@ -21,7 +21,7 @@ def new_token(gateway, name, role, tenant="default"):
 
 class Visitor(httpx.Client):
     def __init__(self, url):
-        super().__init__(base_url=url, timeout=PATIENCE_S, trust_env=False)
+        super().__init__(base_url=url, timeout=PATIENCE_S, trust_env=False, verify=NO_TLS)
 
     def sign_in(self, token, **fields):
         return self.post("/console/sign-in", data={"token": token, **fields})

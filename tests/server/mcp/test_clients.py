@@ -1,4 +1,4 @@
-"""The official `mcp` 2.x client against a real gateway and container."""
+"""The official `mcp` 2.x client against a real gateway."""
 
 import asyncio
 import base64
@@ -49,8 +49,8 @@ async def pending(gateway, command):
     [
         (over_http, "auto", "2026-07-28"),
         (over_http, "legacy", "2025-11-25"),
-        (over_stdio, "auto", "2026-07-28"),
-        (over_stdio, "legacy", "2025-11-25"),
+        pytest.param(over_stdio, "auto", "2026-07-28", marks=pytest.mark.slow),
+        pytest.param(over_stdio, "legacy", "2025-11-25", marks=pytest.mark.slow),
     ],
 )
 async def test_a_call_a_denial_and_an_approval(gateway, connect, mode, revision):
@@ -224,6 +224,7 @@ def test_an_approver_makes_no_calls(gateway):
     assert gateway.approver.post("/mcp", json=LIST, headers=ACCEPT).status_code == 403
 
 
+@pytest.mark.slow
 async def test_stdio_tells_the_model_that_the_gateway_is_down():
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
@@ -233,6 +234,7 @@ async def test_stdio_tells_the_model_that_the_gateway_is_down():
     assert result.is_error and "is not answering" in text_of(result)
 
 
+@pytest.mark.slow
 async def test_the_command_that_connect_prints_reaches_the_gateway(gateway):
     printed = gateway.cli("connect", "claude-code", "--workspace", "chosen").stdout
     words = shlex.split(printed)

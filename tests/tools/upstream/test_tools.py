@@ -60,6 +60,7 @@ def test_a_missing_secret_is_named(monkeypatch):
         ServerConfig(url="http://a.test", token_from_env="ABSENT").read_secrets("a")
 
 
+@pytest.mark.slow
 def test_the_gateway_starts_without_importing_the_sdk():
     code = "import sys, gateway.server.process; sys.exit('mcp' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
