@@ -44,9 +44,11 @@ def pytest_configure(config):
         os.environ["DOCKER_HOST"] = "unix:///dev/null/this-test-needs-pytest.mark.docker"
     connect = docker.APIClient.__init__
 
-    def connect_if_marked(*arguments, **options):
-        require("docker")
-        connect(*arguments, **options)
+    def connect_if_marked(client, base_url=None, *arguments, **options):
+        # A socket in a test's own folder is that test's stand-in, and not the engine.
+        if not re.match(r"unix://.*/pytest-of-", base_url or ""):
+            require("docker")
+        connect(client, base_url, *arguments, **options)
 
     guard = patch.object(docker.APIClient, "__init__", connect_if_marked)
     guard.start()

@@ -19,6 +19,11 @@ def test_an_unmarked_test_is_told_which_marker_it_needs(tmp_path):
         require("postgres")
 
 
+def test_a_socket_in_the_tests_own_folder_needs_no_marker(tmp_path):
+    with pytest.raises(docker.errors.DockerException, match="No such file"):
+        docker.APIClient(f"unix://{tmp_path}/s", "auto")
+
+
 def test_a_fixture_that_needs_docker_marks_its_tests(request, sandbox_image):
     assert request.node.get_closest_marker("docker")
 
