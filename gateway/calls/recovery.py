@@ -54,7 +54,7 @@ class Recovery:
                     log.warning("replica.takeover_postponed", reason=error.detail)
                 except Exception:
                     log.exception("replica.takeover_crashed")
-                await lease.next_beat()
+                await lease.next_heartbeat()
 
     async def sweep(self) -> None:
         """Removes the containers and homes of ended sessions, which a lost replica left behind."""

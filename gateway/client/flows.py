@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Literal
 
 from gateway.client import formats
-from gateway.client.wire import Flow, Notify, Wire, lost_track, path_of
+from gateway.client.wire import Flow, Notify, Wire, outcome_unknown, path_of
 from gateway.core.api_models import Answer, Approval, SessionContext, SessionView
 from gateway.core.calls import Call, CallStatus
 from gateway.core.decisions import Decision
@@ -90,7 +90,7 @@ def _poll(wire: Wire, call: Call) -> Flow[Call]:
     try:
         return (yield from get_call(wire, call.id, wait_s))
     except (Unavailable, OverCapacity) as error:
-        raise lost_track(error, key=call.key, call_id=call.id) from error
+        raise outcome_unknown(error, key=call.key, call_id=call.id) from error
 
 
 def every_item(wire: Wire, path: str, **params: Any) -> Flow[list[JsonObject]]:

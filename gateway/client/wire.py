@@ -145,10 +145,10 @@ def _final_error(
     error: errors.CallgateError, request: httpx.Request, may_have_arrived: bool
 ) -> errors.CallgateError:
     key = request.headers.get("Idempotency-Key")
-    return lost_track(error, key=json.loads(key)) if key and may_have_arrived else error
+    return outcome_unknown(error, key=json.loads(key)) if key and may_have_arrived else error
 
 
-def lost_track(cause: errors.CallgateError, **context: Any) -> errors.OutcomeUnknown:
+def outcome_unknown(cause: errors.CallgateError, **context: Any) -> errors.OutcomeUnknown:
     advice = "The call may have run. Sending it again with the same key is safe."
     return errors.OutcomeUnknown(f"{cause.detail.rstrip('.')}. {advice}", **context)
 

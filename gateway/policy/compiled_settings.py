@@ -13,9 +13,9 @@ from gateway.policy.hooks import Hook
 from gateway.policy.opa import Document
 from gateway.policy.protected import compile_guards
 from gateway.policy.rules.grammar import Rule, Subject
-from gateway.policy.rules.lists import compile_lists, globs_in_sandbox, with_host_readings
+from gateway.policy.rules.lists import compile_lists, globs_in_sandbox, with_host_paths
 from gateway.policy.secret_files import secret_patterns
-from gateway.policy.settings.advice import hosts_never_reached
+from gateway.policy.settings.advice import shadowed_domains
 from gateway.policy.settings.layer import Layer
 from gateway.policy.settings.session_layer import SESSION_SOURCE
 
@@ -62,8 +62,8 @@ def join_layers(
     """Lists are joined, and a scalar comes from the last layer that sets it. Blocks."""
     folders = tuple(dict.fromkeys(path for each in layers for path in each.additional_directories))
     mounted = [*filter(None, [workspace.host_path]), *map(Path, folders)]
-    deny = [with_host_readings(rule, mounted) for layer in layers for rule in layer.deny]
-    ask = [with_host_readings(rule, mounted) for layer in layers for rule in layer.ask]
+    deny = [with_host_paths(rule, mounted) for layer in layers for rule in layer.deny]
+    ask = [with_host_paths(rule, mounted) for layer in layers for rule in layer.ask]
     allow = [rule for layer in layers for rule in layer.allow]
     for_shell = list(_shell_hosts(allow, deny))
     allow = [rule for rule in allow if rule.subject != "proxy"] + for_shell
@@ -82,7 +82,7 @@ def join_layers(
     )
     # A masked script is empty and exits 0, so denying a read could silence another layer's hook.
     sparing = {source for source in untrusted if any(hook.source != source for hook in hooks)}
-    never_reached = hosts_never_reached(for_shell, deny)
+    never_reached = shadowed_domains(for_shell, deny)
     data = {
         **compile_lists({"deny": deny, "ask": ask, "allow": allow}, workspace.host_path),
         "guards": guards,
@@ -137,9 +137,9 @@ def _secrets(
     if choices and not choices[-1]:
         return ()
     carved = [
-        glob.when_allowing().regex
+        glob.allow_pattern().regex
         for layer in layers
-        for rule in layer.secret_carvings
+        for rule in layer.secret_negations
         for glob in globs_in_sandbox(rule, workspace.host_path)
     ]
     return tuple(secret_patterns((WORKSPACE_ROOT, *folders), carved))

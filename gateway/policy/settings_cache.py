@@ -12,7 +12,7 @@ from gateway.core.sessions import Session, Workspace
 from gateway.core.values import JsonObject
 from gateway.policy.compiled_settings import CompiledSettings, join_layers
 from gateway.policy.opa import OpaRuntime
-from gateway.policy.settings.advice import hosts_never_reached
+from gateway.policy.settings.advice import shadowed_domains
 from gateway.policy.settings.files import Settings, Stamps, reload_settings, stamp_settings
 from gateway.policy.settings.session_layer import read_session_layer
 
@@ -92,7 +92,7 @@ class SettingsCache:
                 layers = self.settings.layers(profile, workspace)
                 allowed = (rule for layer in layers for rule in layer.allow)
                 denied = [rule for layer in layers for rule in layer.deny]
-                for allow, deny in hosts_never_reached(allowed, denied).items():
+                for allow, deny in shadowed_domains(allowed, denied).items():
                     yield (
                         f"{allow.source}: {allow.text} can never apply, because {deny.text} in "
                         f"{deny.source} wins; an unlisted host is refused without any deny rule"

@@ -269,7 +269,8 @@ class SandboxStates:
         """Ends every session, including any that is first seen later."""
         self._first_state = SessionState.ENDED
         for session in tuple(self._sessions.values()):
-            if session.state not in _REMEMBERED:
+            # Ending one may have pushed another out of the history.
+            if session.id in self._sessions:
                 self._move_session(session, Event.END)
 
     # Questions about containers

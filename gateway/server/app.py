@@ -263,7 +263,7 @@ def _sessions(config: Config, using: _Resources) -> Sessions:
         bound=config.bound_workspaces(),
         profiles={name: profile.tenants for name, profile in config.profiles.items()},
         credential_holders={name for each in credentials for name in each.principals or ()},
-        take_spare=lambda session: using.sandboxes.take_session(
+        take_warm_sandbox=lambda session: using.sandboxes.take_session(
             session, fresh_workspace=session.workspace.fresh
         ),
         rejudge_connections=using.egress.rejudge,

@@ -27,7 +27,7 @@ class Sessions:
     # sessions would have that credential injected too.
     credential_holders: Collection[str]
     # Gives the session the id of a pre-started (warm) sandbox, if a suitable one exists.
-    take_spare: Callable[[Session], Session]
+    take_warm_sandbox: Callable[[Session], Session]
     rejudge_connections: Callable[[str], Awaitable[None]]
 
     async def open(self, principal: Principal, request: SessionRequest) -> tuple[SessionView, bool]:
@@ -68,7 +68,7 @@ class Sessions:
         )
         session = _in_mode(session, mode or default)
         await self._require_permitted(session, session.mode)
-        session = self.take_spare(session)
+        session = self.take_warm_sandbox(session)
         added = None
         try:
             added = await self.registry.add(session, principal, request)
@@ -77,7 +77,7 @@ class Sessions:
                 await self.sandboxes.release(session)
         return added
 
-    async def to_work_in(self, principal: Principal, session_id: str) -> Session:
+    async def find_for_calls(self, principal: Principal, session_id: str) -> Session:
         """Finds a session, and checks that the principal may run calls in it."""
         session = await self.registry.find(principal, session_id)
         borrowed = principal.role is not Role.ADMIN and principal.name != session.principal
@@ -87,10 +87,10 @@ class Sessions:
             )
         return session
 
-    async def to_end(self, principal: Principal, session_id: str) -> Session:
+    async def find_for_ending(self, principal: Principal, session_id: str) -> Session:
         """Finds a session, and checks that the principal may end it."""
         if principal.role is not Role.APPROVER:
-            return await self.to_work_in(principal, session_id)
+            return await self.find_for_calls(principal, session_id)
         session = await self.registry.find(principal, session_id)
         if session.principal != principal.name:
             raise Forbidden("An approver can end only the sessions that it opened.")

@@ -73,7 +73,7 @@ class Lease:
             lines = (str(self.id), *distinct[start : start + _TOPICS_PER_NOTIFICATION])
             connection.execute(_NOTIFY, {"payload": "\n".join(lines)})
 
-    async def next_beat(self) -> None:
+    async def next_heartbeat(self) -> None:
         """Waits for the next heartbeat, which renews this lease and lists the live ones."""
         await self._beat.wait()
 
@@ -84,14 +84,14 @@ class Lease:
 
     async def until_held(self) -> None:
         while self.lapsed:
-            await self.next_beat()
+            await self.next_heartbeat()
 
     async def until_gone(self, lease_id: int) -> None:
         # Wait for two: the heartbeat in progress may have listed leases before that one existed.
-        await self.next_beat()
-        await self.next_beat()
+        await self.next_heartbeat()
+        await self.next_heartbeat()
         while lease_id in self._live:
-            await self.next_beat()
+            await self.next_heartbeat()
 
     async def enrol(self) -> None:
         """Acquires a new lease. All work under the old one must have stopped."""

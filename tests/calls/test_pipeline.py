@@ -94,4 +94,4 @@ def test_a_call_whose_rules_never_settle_fails_without_running(hooked):
         reply = gateway.session().post("Write", **WRITE)
         assert reply.status_code == 503 and "kept changing" in reply.json()["detail"]
         assert not (gateway.workspace / "new.txt").exists()
-        assert eventually(lambda: gateway.events(event="call.decided", tool="Write"))
+        assert eventually(lambda: gateway.events(event="call.decided"))

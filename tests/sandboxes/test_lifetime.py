@@ -16,7 +16,7 @@ def _started(gateway):
     return [event["session_id"] for event in gateway.events(event="sandbox.started")]
 
 
-def _take_spare(gateway, *deny):
+def _take_warm_sandbox(gateway, *deny):
     """The first session of a kind sets the pool filling."""
     before = len(_started(gateway))
     open_session(gateway, *deny)
@@ -29,7 +29,7 @@ def _take_spare(gateway, *deny):
 
 def test_a_spare_serves_one_new_session_with_a_fresh_workspace(tmp_path):
     with running_gateway(tmp_path, config="[sandbox]\npool_size = 1", bind=False) as gateway:
-        first = _take_spare(gateway)
+        first = _take_warm_sandbox(gateway)
         assert ran(first.bash("touch mine ~/mine; ls"))["content"] == "mine"
         assert _started(gateway).count(first.id) == 1
 
@@ -46,7 +46,7 @@ def test_a_spare_serves_one_new_session_with_a_fresh_workspace(tmp_path):
 
 def test_a_spare_has_the_masks_that_are_needed_when_it_is_used(tmp_path):
     with running_gateway(tmp_path, config="[sandbox]\npool_size = 1") as gateway:
-        session = _take_spare(gateway, "Read(token)")
+        session = _take_warm_sandbox(gateway, "Read(token)")
         (gateway.workspace / "token").write_text("hunter2")
         assert output(session, script("cat token")) == ""
         assert output(open_session(gateway), "cat token") == "hunter2"

@@ -110,6 +110,15 @@ def test_no_session_opens_after_shutdown(states):
             attempt()
 
 
+def test_a_lost_session_cannot_be_adopted_back_into_service_after_shutdown():
+    states = SandboxStates("replica", MAX_LIVE, lambda session_id: False)
+    states.lose("lost")
+    states.shut_down()
+    states.adopt("lost", 1)
+    with pytest.raises(Unavailable, match="stopping"):
+        states.open("lost")
+
+
 class RandomReplica:
     """Reports random events, legal or not, and keeps its own account of what must then hold."""
 

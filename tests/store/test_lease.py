@@ -38,7 +38,7 @@ async def test_a_commit_wakes_the_other_replica(database, lease, location, audit
     await other.enrol()
     topics = [f"call_{number:032}" for number in range(500)]
     async with in_background(other.keep()):
-        await other.next_beat()
+        await other.next_heartbeat()
         with signals.subscribe(topics[-1]) as changes:
             await database.write(lambda transaction: transaction.signal(*topics))
             await changes.wait()

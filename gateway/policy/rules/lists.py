@@ -43,7 +43,7 @@ def globs_in_sandbox(rule: Rule, host_folder: Path | None) -> Iterator[PathGlob]
             yield translated
 
 
-def with_host_readings(rule: Rule, folders: Sequence[Path]) -> Rule:
+def with_host_paths(rule: Rule, folders: Sequence[Path]) -> Rule:
     """Extends a deny or ask rule to the mounted files that it names if read as a host path."""
     readings = (as_on_host(glob, Path.home(), folders) for glob in rule.globs)
     return replace(rule, globs=(*rule.globs, *filter(None, readings))) if rule.globs else rule
@@ -73,7 +73,7 @@ def _index_entries(rule: Rule, effect: Effect, host_folder: Path | None) -> Iter
     for pattern in rule.patterns:
         yield rule.subject, pattern, ()
     for glob in globs_in_sandbox(rule, host_folder):
-        pattern = glob.when_allowing() if effect == "allow" else glob.and_below()
+        pattern = glob.allow_pattern() if effect == "allow" else glob.and_below()
         yield rule.subject, pattern, rule.exceptions(glob)
         if rule.subject == "read" and effect == "deny":
             yield "edit", pattern, rule.exceptions(glob)

@@ -13,7 +13,7 @@ from gateway.policy.rules.index import GAP, Pattern, wildcard_pattern
 
 # The longest tool name that model providers accept. An upstream tool's name that is longer, or that
 # would clash with another, is cut and given `_` and a hash.
-MAX_OUTSIDE_NAME = 64
+MAX_UPSTREAM_NAME = 64
 KEPT_BEFORE_HASH = 55
 
 # Claude Code's tools that appear in people's settings. A rule that names one is not a typo.
@@ -90,7 +90,7 @@ def _as_listed(tool: str) -> Pattern:
     """Matches an upstream tool that the gateway renamed, given its original name."""
     plain = tool.replace(".", "_")
     name = wildcard_pattern(plain, "[^(]*")
-    if "*" in tool or (plain == tool and len(tool) <= MAX_OUTSIDE_NAME):
+    if "*" in tool or (plain == tool and len(tool) <= MAX_UPSTREAM_NAME):
         return name
     kept = plain[:KEPT_BEFORE_HASH]
     return Pattern(f"(?:{name.regex}|{re.escape(kept)}_[0-9a-f]{{8}})", kept + GAP)

@@ -50,7 +50,7 @@ class PathGlob:
         pattern = self._folder().exactly()
         return Pattern(f"{pattern.regex[:-1]}{_ANY_FOLDERS}$", pattern.template)
 
-    def when_allowing(self) -> Pattern:
+    def allow_pattern(self) -> Pattern:
         """The pattern for an allow rule. Unlike in gitignore, `src/*` matches one level only."""
         one_level = (
             self.names and not self.whole_folder and GAP in _segment(self.names[-1]).template

@@ -26,7 +26,7 @@ def warnings_about(rules: Sequence[Rule], *, reopens_secrets: bool = False) -> I
             yield f"{rule.text} has no effect while there is no tool named {tool}"
 
 
-def hosts_never_reached(allowed: Iterable[Rule], denied: Sequence[Rule]) -> dict[Rule, Rule]:
+def shadowed_domains(allowed: Iterable[Rule], denied: Sequence[Rule]) -> dict[Rule, Rule]:
     """Maps each allowed domain that is entirely denied to the rule that denies it."""
     denials = [rule for rule in denied if rule.subject == "host"]
     if not denials:

@@ -45,7 +45,7 @@ class Layer:
     hooks: tuple[Hook, ...] = ()
     hides_secrets: bool | None = None
     # The operator's `Read(!path)` rules, which also make exceptions to the built-in secret files.
-    secret_carvings: tuple[Rule, ...] = ()
+    secret_negations: tuple[Rule, ...] = ()
     # Kept out of the sandbox, whichever layer's `env` sets them.
     denied_variables: tuple[str, ...] = ()
     # The file was found in a workspace, so its mode applies only if it is stricter.
@@ -105,7 +105,7 @@ class _Reader:
             self._source,
             tuple(deny),
             tuple(ask),
-            secret_carvings=tuple(negations) if reopens_secrets else (),
+            secret_negations=tuple(negations) if reopens_secrets else (),
             denied_variables=tuple(name for _, name in variables),
             warnings=self._named_warnings(),
         )

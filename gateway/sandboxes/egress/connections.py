@@ -15,7 +15,7 @@ _MAX_LISTED_REQUESTS = 50
 
 
 @dataclass(slots=True)
-class ProxiedConnection:
+class ConnectionRecord:
     session: Session
     # The destination being checked or served. Where requests are inspected, it is the latest one.
     destination: Destination

@@ -15,7 +15,7 @@ from gateway.core.text import shorten, visible
 from gateway.core.tools.call import ToolResult
 from gateway.sandboxes.egress.codings import inflate, is_compressed
 from gateway.sandboxes.egress.config import EgressConfig
-from gateway.sandboxes.egress.connections import ProxiedConnection, require_allowed
+from gateway.sandboxes.egress.connections import ConnectionRecord, require_allowed
 from gateway.sandboxes.egress.dialer import Dialer
 from gateway.sandboxes.egress.errors import EgressError, Overloaded, Refused, Unreachable
 from gateway.sandboxes.egress.gate import GateDeps
@@ -131,13 +131,13 @@ class _CheckedTransport(httpx.AsyncBaseTransport):
         self._session = session
         self._call_id = call_id
         self._hops: list[tuple[httpx.URL, Destination]] = []
-        self._connection: ProxiedConnection | None = None
+        self._connection: ConnectionRecord | None = None
         self._server: Peer | None = None
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         await self.aclose()
         origin = Origin.of(str(request.url))
-        connection = self._connection = ProxiedConnection(
+        connection = self._connection = ConnectionRecord(
             self._session, Destination(origin.host, origin.port)
         )
         self._hops.append((request.url, connection.destination))
@@ -165,7 +165,7 @@ class _CheckedTransport(httpx.AsyncBaseTransport):
             text = f"The page redirects to {shorten(str(url), 2000)}\n{text}"
         return ToolResult(content=text, is_error=True, blocked_hosts=(destination.host,))
 
-    async def _admit(self, connection: ProxiedConnection, origin: Origin, url: httpx.URL) -> None:
+    async def _admit(self, connection: ConnectionRecord, origin: Origin, url: httpx.URL) -> None:
         if self._deps.recorder.overwhelmed:
             raise Overloaded("the gateway cannot write its audit record")
         approved = self.approved
@@ -190,7 +190,7 @@ class _CheckedTransport(httpx.AsyncBaseTransport):
         return await self._deps.authorizer.judge_fetch(session, str(url))
 
     async def _exchange(
-        self, connection: ProxiedConnection, origin: Origin, request: httpx.Request
+        self, connection: ConnectionRecord, origin: Origin, request: httpx.Request
     ) -> httpx.Response:
         route = await self._dialer.route(origin.host, origin.port, plain=not origin.tls)
         stream = await self._dialer.connect(route, connection.traffic, tls=origin.tls)

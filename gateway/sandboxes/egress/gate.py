@@ -13,7 +13,7 @@ from gateway.core.errors import NotFound
 from gateway.core.hosts import join_host_port
 from gateway.core.network import Destination, NetworkAuthorizer
 from gateway.core.sessions import Session, SessionLookup
-from gateway.sandboxes.egress.connections import ProxiedConnection, require_allowed
+from gateway.sandboxes.egress.connections import ConnectionRecord, require_allowed
 from gateway.sandboxes.egress.errors import EgressError, Overloaded, Refused
 from gateway.sandboxes.egress.notices import Notices, explain
 from gateway.sandboxes.egress.recorder import ConnectionRecorder
@@ -36,7 +36,7 @@ class Gate:
         self._session_id = session_id
         self._deps = deps
         self._idle_timeout_s = idle_timeout_s
-        self._connection: ProxiedConnection | None = None
+        self._connection: ConnectionRecord | None = None
         self._opened = time.monotonic()
         self._scope: asyncio.Timeout | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
@@ -54,18 +54,18 @@ class Gate:
                 self._idle_timer.cancel()
             self._log_connection()
 
-    async def connection(self, host: str, port: int) -> ProxiedConnection:
+    async def connection(self, host: str, port: int) -> ConnectionRecord:
         """The state for this host and port. A previous one to another destination is logged."""
         connection = self._connection
         current = (connection.destination.host, connection.destination.port) if connection else None
         if connection is None or current != (host, port):
             self._log_connection()
-            connection = self._connection = ProxiedConnection(
+            connection = self._connection = ConnectionRecord(
                 await self._session(), Destination(host, port)
             )
         return connection
 
-    async def admit(self, connection: ProxiedConnection, destination: Destination) -> None:
+    async def admit(self, connection: ConnectionRecord, destination: Destination) -> None:
         """Checks the destination against the policy. Raises EgressError unless it is allowed."""
         # Set first, so that `rejudge` sees this destination if the policy changes during the check.
         connection.destination, connection.allowed_for = destination, None

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 import h11
 
 from gateway.core.network import ByteStream, Destination
-from gateway.sandboxes.egress.connections import ProxiedConnection
+from gateway.sandboxes.egress.connections import ConnectionRecord
 from gateway.sandboxes.egress.credentials import Credential, Credentials, inspectable
 from gateway.sandboxes.egress.dialer import Dialer, Route
 from gateway.sandboxes.egress.errors import BadRequest, EgressError, Refused, Unanswered
 from gateway.sandboxes.egress.exchange import WEBSOCKET_HEADERS, relay
 from gateway.sandboxes.egress.gate import Gate
 from gateway.sandboxes.egress.peer import Headers, Peer, end_to_end, tokens
-from gateway.sandboxes.egress.sni import vet_opening
+from gateway.sandboxes.egress.sni import check_sni
 from gateway.sandboxes.egress.streams import TlsStream, both_ways, pump
 from gateway.sandboxes.egress.targets import (
     Origin,
@@ -127,7 +127,7 @@ class ProxyConnection:
         if not has_credential and port != 80:
             return await self._splice(connection, route)
         async with asyncio.timeout(HEAD_TIMEOUT_S):
-            inside, tls = await vet_opening(await self._accept_tunnel(), host)
+            inside, tls = await check_sni(await self._accept_tunnel(), host)
             if tls and not has_credential:
                 raise Refused("port 80 carries plain HTTP alone")
             if tls:
@@ -143,14 +143,14 @@ class ProxyConnection:
         await self._client.send(established)
         return self._client.detach()
 
-    async def _splice(self, connection: ProxiedConnection, route: Route) -> None:
+    async def _splice(self, connection: ConnectionRecord, route: Route) -> None:
         """Copies bytes both ways without decrypting them. Only the TLS SNI is checked."""
         outside = await self._outbound.dialer.connect(route, connection.traffic)
         try:
             inside = await self._accept_tunnel()
 
             async def send_checked() -> None:
-                checked, _ = await vet_opening(inside, route.host)
+                checked, _ = await check_sni(inside, route.host)
                 await pump(checked, outside)
 
             # In some protocols the server speaks first, so its bytes do not wait for the SNI check.
@@ -188,7 +188,7 @@ class ProxyConnection:
         if not server.start_next_cycle() or server.http.trailing_data[0]:
             self._drop_server()
 
-    async def _admit_request(self, connection: ProxiedConnection, method: str, target: str) -> str:
+    async def _admit_request(self, connection: ConnectionRecord, method: str, target: str) -> str:
         """Checks the method and path. Returns the normalised target, which is the one to send."""
         target = normalise_path(target)
         # The query is checked separately, or adding `?x` would evade a rule on how the path ends.
@@ -200,7 +200,7 @@ class ProxyConnection:
         await self._gate.admit(connection, Destination(place.host, place.port, method, path, query))
         return target
 
-    async def _reach(self, origin: Origin, connection: ProxiedConnection) -> tuple[Peer, Route]:
+    async def _reach(self, origin: Origin, connection: ConnectionRecord) -> tuple[Peer, Route]:
         dialer = self._outbound.dialer
         if self._routed is None or self._routed[0] != origin:
             self._drop_server()
@@ -214,7 +214,7 @@ class ProxyConnection:
 
 
 def _inject_credential(
-    headers: Headers, credential: Credential, connection: ProxiedConnection, origin: Origin
+    headers: Headers, credential: Credential, connection: ConnectionRecord, origin: Origin
 ) -> Headers:
     if not credential.serves(connection.session, tls=origin.tls):
         return headers

@@ -19,7 +19,7 @@ _SERVER_NAME = 0
 _UNREADABLE = "its TLS hello cannot be read"
 
 
-async def vet_opening(stream: ByteStream, host: str) -> tuple[ByteStream, bool]:
+async def check_sni(stream: ByteStream, host: str) -> tuple[ByteStream, bool]:
     """Reads the client's first bytes, and raises Refused if they are TLS for another host.
 
     Returns the stream with those bytes put back, and whether it is TLS.

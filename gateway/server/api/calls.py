@@ -49,7 +49,7 @@ async def send_call(
     traceparent: Annotated[str | None, Header()] = None,
 ) -> Response:
     """Checks a tool call and runs it. A denial returns 200. Disconnecting does not cancel it."""
-    session = await caller.services.sessions.to_work_in(caller.principal, session_id)
+    session = await caller.services.sessions.find_for_calls(caller.principal, session_id)
     call = await caller.services.calls.submit(
         caller.principal,
         session,

@@ -61,7 +61,7 @@ async def set_mode(caller: AsAgentOrApprover, session_id: Id, body: SessionChang
 @router.delete("/sessions/{session_id}", status_code=204)
 async def end_session(caller: AsAgentOrApprover, session_id: Id) -> None:
     """Cancels what has not run, interrupts what is running, and removes the sandbox."""
-    session = await caller.services.sessions.to_end(caller.principal, session_id)
+    session = await caller.services.sessions.find_for_ending(caller.principal, session_id)
     await caller.services.closer.close(session, caller.principal.name)
 
 
@@ -95,5 +95,5 @@ async def list_tools(
 @router.get("/sessions/{session_id}/context", responses=documented(429))
 async def get_context(caller: AsAgent, session_id: Id) -> SessionContext:
     """Context for an agent's model. It starts the sandbox, to read CLAUDE.md or AGENTS.md."""
-    session = await caller.services.sessions.to_work_in(caller.principal, session_id)
+    session = await caller.services.sessions.find_for_calls(caller.principal, session_id)
     return await caller.services.contexts.of(replace(session, principal=caller.principal.name))

@@ -69,7 +69,7 @@ async def upload_files(
     skip_denied: bool = False,
 ) -> Transferred:
     """Unpacks a tar or tar.gz into the folder `path`. A refused archive changes nothing."""
-    session = await caller.services.sessions.to_work_in(caller.principal, session_id)
+    session = await caller.services.sessions.find_for_calls(caller.principal, session_id)
     return await caller.services.transfers.upload(
         caller.principal,
         session,
@@ -96,7 +96,7 @@ async def _body(request: Request) -> AsyncIterator[bytes]:
 )
 async def download_files(caller: AsAgent, session_id: Id, path: WorkspacePath = ".") -> Response:
     """A tar of the folder or file `path`. `Callgate-Left-Out` lists paths that rules excluded."""
-    session = await caller.services.sessions.to_work_in(caller.principal, session_id)
+    session = await caller.services.sessions.find_for_calls(caller.principal, session_id)
     return _TarResponse(caller.services.transfers.download(caller.principal, session, path))
 
 

@@ -107,7 +107,7 @@ class UpstreamServer:
         link.calls += 1
         try:
             result = await link.opened.result().call(
-                tool.own_name, tool.with_key(given, key), key, tenant, self.config.timeout_s
+                tool.upstream_name, tool.with_key(given, key), key, tenant, self.config.timeout_s
             )
         except OutcomeUnknown as error:
             self.listed_at = float("-inf")

@@ -11,7 +11,7 @@ from gateway.core.errors import InvalidInput
 from gateway.core.text import PROSE, shorten, visible
 from gateway.core.tools.call import UPSTREAM_PREFIX, ToolDefinition
 from gateway.core.values import JsonObject
-from gateway.policy.rules.names import KEPT_BEFORE_HASH, MAX_OUTSIDE_NAME
+from gateway.policy.rules.names import KEPT_BEFORE_HASH, MAX_UPSTREAM_NAME
 
 KEY_ARGUMENT = "idempotency_key"
 _MAX_DESCRIPTION = 4000
@@ -30,7 +30,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
 class UpstreamTool:
     definition: ToolDefinition
     # The name on the server, without the gateway's prefix.
-    own_name: str
+    upstream_name: str
     # A hash of the tool's whole definition and of the server's URL or command, to detect changes.
     digest: str
 
@@ -69,7 +69,7 @@ def read_tools(server: str, origin: str, listed: Sequence[JsonObject]) -> dict[s
     tools = {}
     for own, entry in by_own_name.items():
         name = plain[own]
-        if len(name) > MAX_OUTSIDE_NAME or (uses[name] > 1 and name != prefix_of(server) + own):
+        if len(name) > MAX_UPSTREAM_NAME or (uses[name] > 1 and name != prefix_of(server) + own):
             name = f"{name[:KEPT_BEFORE_HASH]}_{_digest(own)[:8]}"
         schema = {"properties": {}, **entry["inputSchema"], "type": "object"}
         if isinstance(schema["properties"], dict) and len(json.dumps(schema)) <= _MAX_SCHEMA:

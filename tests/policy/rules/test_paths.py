@@ -8,7 +8,7 @@ from gateway.policy.rules.paths import read_globs
 
 def matches(specifier, path, restricts):
     globs = read_globs(specifier, restricts=restricts)
-    patterns = [glob.and_below() if restricts else glob.when_allowing() for glob in globs]
+    patterns = [glob.and_below() if restricts else glob.allow_pattern() for glob in globs]
     return any(re.match(each.regex, posixpath.join("/workspace", path)) for each in patterns)
 
 

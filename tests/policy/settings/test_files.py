@@ -6,7 +6,7 @@ import pytest
 
 from gateway.core.errors import ConfigError
 from gateway.policy.compiled_settings import join_layers
-from gateway.policy.settings.advice import hosts_never_reached
+from gateway.policy.settings.advice import shadowed_domains
 from gateway.policy.settings.files import load_settings, reload_settings
 from gateway.policy.settings.session_layer import read_session_layer
 from tests.support.policy import operator_files, save, session_in
@@ -157,7 +157,7 @@ def test_every_list_that_denies_is_read(load):
 def test_finds_an_allowed_host_that_a_denial_covers(load, allowed, denied, hidden):
     network = {"allowedDomains": [allowed], "deniedDomains": ["other.example", denied]}
     layer = load({"sandbox": {"network": network}})
-    assert list(hosts_never_reached(layer.allow, layer.deny).values()) == [layer.deny[1]] * hidden
+    assert list(shadowed_domains(layer.allow, layer.deny).values()) == [layer.deny[1]] * hidden
 
 
 def test_a_deleted_file_keeps_its_rules(tmp_path):

@@ -5,7 +5,7 @@ from contextlib import suppress
 import pytest
 
 from gateway.sandboxes.egress.errors import Refused
-from gateway.sandboxes.egress.sni import vet_opening
+from gateway.sandboxes.egress.sni import check_sni
 from tests.sandboxes.egress.pipes import Scripted, cut_up
 
 
@@ -26,7 +26,7 @@ def scattered(record, rng):
 
 
 async def passed_on(*pieces):
-    stream, _ = await vet_opening(Scripted(*pieces), "pkgs.test")
+    stream, _ = await check_sni(Scripted(*pieces), "pkgs.test")
     data = b""
     while piece := await stream.receive():
         data += piece

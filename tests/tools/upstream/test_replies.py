@@ -141,9 +141,9 @@ def test_a_picture_passes(trusted):
 
 
 @pytest.mark.parametrize("own_name", ["repo.delete", LONG_NAME])
-def test_a_deny_rule_may_use_the_name_that_the_server_gives_a_tool(gateway, trusted, own_name):
-    (name,) = [each for each in listed_tools(trusted) if own_name[:4] in each]
-    settings = {"permissions": {"deny": [f"mcp__hub__{own_name}"]}}
+def test_a_deny_rule_may_use_the_name_that_the_server_gives_a_tool(gateway, trusted, upstream_name):
+    (name,) = [each for each in listed_tools(trusted) if upstream_name[:4] in each]
+    settings = {"permissions": {"deny": [f"mcp__hub__{upstream_name}"]}}
     session = gateway.session(mode="bypassPermissions", settings=settings)
     assert session.call(name)["status"] == "denied"
     assert session.call("mcp__hub__answer")["status"] == "completed"

@@ -17,8 +17,8 @@ def listed(name, **more):
 def test_any_names_become_distinct_ones_that_providers_take():
     names = ["a.b", "a_b", "a/b", "x" * 100, "x" * 101, "é(*)", "__y"]
     tools = read_tools("hub", "", [listed(name) for name in names])
-    assert [tool.own_name for tool in tools.values()] == names
-    assert tools["mcp__hub__a_b"].own_name == "a_b"
+    assert [tool.upstream_name for tool in tools.values()] == names
+    assert tools["mcp__hub__a_b"].upstream_name == "a_b"
     assert all(re.fullmatch(r"[\w-]{1,64}", name, re.ASCII) for name in tools)
     assert set(map(server_of, tools)) == {"hub"}
 

@@ -129,7 +129,8 @@ class Linter:
         warnings = list(mistakes.likely_mistakes(modules, input_schema, bundle.data))
         # Tests are never loaded into the gateway, so a broken one must not stop it.
         for error in tests.errors:
-            warnings.append(f"{error.splitlines()[0]}; this test file could not be checked")
+            advice = "this test file could not be checked, and no rule in a test file applies"
+            warnings.append(f"{error.splitlines()[0]}; {advice}")
         if not defined and not sources.data:
             warnings.append(f"{sources.folder}: no .rego file here defines deny, ask or allow")
         fields = _input_fields(modules, rules, remote=self._remote_data)

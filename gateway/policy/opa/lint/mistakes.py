@@ -86,7 +86,7 @@ def ineffective_rules(modules: Sequence[RegoModule], tests: Sequence[RegoModule]
 def _why_ineffective(definition: RuleDefinition, usage: "_Usage") -> str | None:
     module, name = definition.module, definition.name
     if module.package != CUSTOM_PATH:
-        if name in VERDICTS and not usage.is_imported(module.package):
+        if name in VERDICTS and not usage.is_imported(definition):
             package = _package_name(module)
             return f"`{name}` in package {package} never applies; write `package {CUSTOM}`"
         return None
@@ -94,7 +94,7 @@ def _why_ineffective(definition: RuleDefinition, usage: "_Usage") -> str | None:
         shape = f'`{name} contains "the reason" if {{ ... }}`'
         return None if definition.is_set else f"`{name}` must be a set of reasons: write {shape}"
     meant = definition.is_set and closest(name.lower(), VERDICTS, cutoff=0.6)
-    if meant and not usage.is_read(definition.path):
+    if meant and not usage.is_named(definition.path):
         return f"nothing reads `{name}`; did you mean `{meant}`?"
     return None
 
@@ -117,10 +117,22 @@ class _Usage:
         """Importing the rule itself counts as reading it. Importing its package does not."""
         return rule in self._imported or any(may_overlap(rule, path) for path in self._read)
 
-    def is_imported(self, package: RegoPath) -> bool:
-        """Whether another package imports this one, or refers to it through `data`."""
-        uses = self._across_packages
-        return any(user != package and may_overlap(package, path) for user, path in uses)
+    def is_imported(self, rule: RuleDefinition) -> bool:
+        """Whether another package imports the rule's package, or refers to it through `data`.
+
+        A computed key, as in `data[tenant].hosts`, counts only if it could lead to this very rule.
+        """
+        package = rule.module.package
+        return any(
+            user != package
+            and may_overlap(rule.path if None in path[: len(package)] else package, path)
+            for user, path in self._across_packages
+        )
+
+    def is_named(self, rule: RegoPath) -> bool:
+        """Like `is_read`, but reading the whole of its package does not count."""
+        paths = (path for path in self._read if len(path) >= len(rule))
+        return rule in self._imported or any(may_overlap(rule, path) for path in paths)
 
 
 def likely_mistakes(

@@ -22,6 +22,20 @@ def lint(tmp_path):
 
 
 REFUSED = {
+    "a wrong package that a computed key could name": (
+        {
+            "a.rego": CUSTOM + 'ask contains "x" if input.tool in data[input.session.tenant].tools',
+            "b.rego": "package custom\n" + RULE,
+        },
+        "b.rego:2: .*never applies",
+    ),
+    "a misspelt verdict whose package is read whole": (
+        {
+            "a.rego": CUSTOM + 'denies contains "no"',
+            "b.rego": "package lib\nimport data.callgate.custom\nx := custom",
+        },
+        "a.rego:2: .*did you mean `deny`",
+    ),
     "a second rule on one line": ("x := 1 deny if input.opaque", "p.rego:2: .*must be a set"),
     "a rule on the line of the package": (
         {"p.rego": 'package custom deny contains "no"'},
