@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from gateway.audit.telemetry.log_stream import MAX_BACKLOG_BYTES, LogStream
+from gateway.audit.telemetry.logs import MAX_BACKLOG_BYTES, LogStream
 
 PROGRAM = """
 import asyncio, logging, pathlib, sys, structlog

@@ -140,7 +140,7 @@ def test_a_picture_passes(trusted):
     assert trusted.call("mcp__hub__answer", content=[picture])["result"]["image"]["data"]
 
 
-@pytest.mark.parametrize("own_name", ["repo.delete", LONG_NAME])
+@pytest.mark.parametrize("upstream_name", ["repo.delete", LONG_NAME])
 def test_a_deny_rule_may_use_the_name_that_the_server_gives_a_tool(gateway, trusted, upstream_name):
     (name,) = [each for each in listed_tools(trusted) if upstream_name[:4] in each]
     settings = {"permissions": {"deny": [f"mcp__hub__{upstream_name}"]}}
