@@ -235,6 +235,7 @@ async def test_the_child_does_not_outlive_a_killed_gateway(tmp_path):
     await until(gone)
 
 
+@pytest.mark.slow
 async def test_a_remote_server_is_refilled_after_each_outage(tmp_path, policies, remote):
     async with open_runtime(remote, tmp_path / "state", policies) as runtime:
         document = runtime.document({"a": 1})

@@ -174,9 +174,6 @@ CORRECT = {
         "a_test.rego": CUSTOM + 'test_x if `\ndeny contains "x"`',
         "b_test.rego": "package b_test\n" + RULE,
     },
-    "a long chain of else": RULE
-    + "x := 0 if input.port == 0\n"
-    + "".join(f"else := {n} if input.port == {n}\n" for n in range(1, 300)),
 }
 
 
@@ -226,3 +223,9 @@ async def test_the_input_that_rego_can_read_is_never_underestimated(lint, rule, 
 async def test_a_rule_on_a_remote_server_may_read_any_input(lint):
     assert (await lint(RULE, remote=True)).input_fields == {"tool"}
     assert (await lint("deny contains data.theirs.deny[_]", remote=True)).input_fields is None
+
+
+@pytest.mark.slow  # OPA itself takes seconds to compile it.
+async def test_a_long_chain_of_else_is_not_too_deep(lint):
+    branches = "".join(f"else := {n} if input.port == {n}\n" for n in range(1, 300))
+    assert not (await lint(RULE + "x := 0 if input.port == 0\n" + branches)).warnings
