@@ -25,7 +25,7 @@ def parse_time(text: str) -> int:
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class LoggedStep:
     """One audit event that records a change to a call's row."""
 
     event: str
@@ -37,7 +37,7 @@ class Step:
     digests: Mapping[str, str | None]
 
     @classmethod
-    def from_line(cls, fields: JsonObject) -> "Step":
+    def from_line(cls, fields: JsonObject) -> "LoggedStep":
         details = fields["details"]
         progress = details.get("ledger", {})
         if progress.get("ended_at"):
@@ -54,7 +54,7 @@ class Step:
         phase = _OPEN_IN_ORDER.index(self.status) if self.status in OPEN else len(_OPEN_IN_ORDER)
         return self.progress["attempt"], phase, STEPS.index(self.event), self.at, self.seq
 
-    def can_follow(self, earlier: "Step") -> bool:
+    def can_follow(self, earlier: "LoggedStep") -> bool:
         attempts = self.progress["attempt"] - earlier.progress["attempt"]
         if self.event == RESOLVED:
             return earlier.status in UNCERTAIN and attempts == (self.status in OPEN)
@@ -64,13 +64,13 @@ class Step:
 
 
 class CallHistory:
-    def __init__(self, steps: Iterable[Step], horizon: PruneHorizon) -> None:
+    def __init__(self, steps: Iterable[LoggedStep], horizon: PruneHorizon) -> None:
         self.steps = list(steps)
-        self._signed = sorted((step for step in self.steps if step.digests), key=Step.order)
+        self._signed = sorted((step for step in self.steps if step.digests), key=LoggedStep.order)
         unsigned_at = max((step.at for step in self.steps if not step.digests), default=0)
         # The latest run of steps that is known to have no gaps. Before it, a step may be missing:
         # another writer may have pruned it, or an older release may have logged it with no digests.
-        self._recent: list[Step] = []
+        self._recent: list[LoggedStep] = []
         for step in self._signed:
             self._recent.append(step)
             if step.at <= max(unsigned_at, horizon.of_others(step.writer)):
@@ -90,7 +90,7 @@ class CallHistory:
             *self._of_what_was_approved(),
         }
 
-    def impossible_step(self) -> Step | None:
+    def impossible_step(self) -> LoggedStep | None:
         """The first illegal transition: a sign that a status was edited and then acted on."""
         pairs = pairwise(self._recent)
         return next((step for earlier, step in pairs if not step.can_follow(earlier)), None)

@@ -11,7 +11,7 @@ from pydantic_core import from_json
 from sqlalchemy import ColumnElement, Connection, Text, cast, select, type_coerce
 from sqlalchemy.types import NullType
 
-from gateway.audit.call_history import RECEIVED, STEPS, CallHistory, Step, parse_time
+from gateway.audit.call_history import RECEIVED, STEPS, CallHistory, LoggedStep, parse_time
 from gateway.audit.chain import is_signed
 from gateway.audit.checkpoints import PruneHorizon
 from gateway.audit.digests import DOCUMENTS, PARTS, matches, parts_of
@@ -138,7 +138,7 @@ class CallVerification:
         if not all(map(self._is_authentic, lines)):
             return None
         steps = [fields for fields in map(from_json, lines) if fields["event"] in STEPS]
-        return CallHistory(map(Step.from_line, steps), self._horizon)
+        return CallHistory(map(LoggedStep.from_line, steps), self._horizon)
 
     def _forgotten_through(self) -> int:
         """The latest end time of any call that retention deleted, in microseconds."""

@@ -27,16 +27,16 @@ from gateway.sandboxes.backends.base import (
     ContainerSpec,
 )
 from gateway.sandboxes.backends.volumes import MountTracker, Volumes
-from gateway.sandboxes.channel import Runner, RunnerSetup, Superseded, rejoin_runner, start_runner
+from gateway.sandboxes.channel import Runner, RunnerSetup, TakenOver, rejoin_runner, start_runner
 from gateway.sandboxes.config import SandboxConfig
 from gateway.sandboxes.mounts.tracker import MountSet
 from gateway.sandboxes.state import (
     ContainerRecord,
-    Event,
     SandboxStates,
     SessionRecord,
     SessionState,
     State,
+    StateEvent,
 )
 
 log = structlog.get_logger()
@@ -176,7 +176,7 @@ class Launcher:
             if (await tracker.mount_set()).mounts == mount_set.mounts and not (
                 tracker.lost or tracker.missed
             ):
-                self._states.report(container, Event.SUCCEED)
+                self._states.report(container, StateEvent.SUCCEED)
                 return RunningSandbox(container, runner, tracker, mount_set, setup)
         except Unavailable:
             if not (tracker and (tracker.lost or tracker.missed)):
@@ -187,7 +187,7 @@ class Launcher:
                     tracker.close()
                 if runner:
                     await runner.aclose()
-                self._states.report(container, Event.FAIL)
+                self._states.report(container, StateEvent.FAIL)
                 await self.remove(container)
         return None
 
@@ -237,15 +237,15 @@ class Launcher:
             epoch = self._states.epoch(session.id)
             runner = await rejoin_runner(attachment, epoch=epoch, on_stream=serve)
             try:
-                self._states.report(container, Event.SUCCEED)
+                self._states.report(container, StateEvent.SUCCEED)
             except Unavailable:  # The lease was lost, or expired, during the attach.
                 await runner.aclose()
                 if not record.lost:
                     self._states.lose(session.id)
                 raise
         except BaseException as error:
-            self._states.report(container, Event.FAIL)
-            if isinstance(error, Superseded):
+            self._states.report(container, StateEvent.FAIL)
+            if isinstance(error, TakenOver):
                 self._states.lose(session.id)
             if tracker:
                 tracker.close()
@@ -268,11 +268,11 @@ class Launcher:
         """Does nothing unless its state is REMOVING. Nothing else here removes a container."""
         if container.state is not State.REMOVING:
             return
-        outcome = Event.FAIL
+        outcome = StateEvent.FAIL
         try:
             with suppress(Unavailable):
                 await self.backend.remove(container.name)
-                outcome = Event.SUCCEED
+                outcome = StateEvent.SUCCEED
         finally:
             self._states.report(container, outcome)
 

@@ -18,10 +18,10 @@ from gateway.sandboxes.mounts.tracker import MountSet
 from gateway.sandboxes.state import (
     ATTACHED,
     TAKES_CALLS,
-    Event,
     SandboxStates,
     SessionRecord,
     State,
+    StateEvent,
 )
 
 log = structlog.get_logger()
@@ -93,7 +93,7 @@ class SessionSandbox:
             if state is State.STALE:
                 self._stop(running, running.container.stale_reason)
             elif state is State.RECHECK_DUE:
-                self._states.report(running.container, Event.CALLS_END)
+                self._states.report(running.container, StateEvent.CALLS_END)
                 self._changed()
 
     async def ensure(self, rules: BoundaryRules) -> RunningSandbox:
@@ -191,7 +191,7 @@ class SessionSandbox:
         if running.users and exposed and exposed <= mount_set.secrets:
             # The file may need no mask by the end of the call: `git clone` writes fixtures before
             # the index that tracks them, and a test deletes the key that it made.
-            self._states.report(running.container, Event.DEFER_CHECK)
+            self._states.report(running.container, StateEvent.DEFER_CHECK)
         elif running.tracker is tracker:
             self._compare(running, mount_set)
 
@@ -283,7 +283,7 @@ class SessionSandbox:
         superseded = disconnect is not None and disconnect.cause == "superseded"
         if superseded:
             self._lose()
-        self._states.report(container, Event.STOP)
+        self._states.report(container, StateEvent.STOP)
         self._latest = None
         running.tracker.close()
         running.unused.set()
@@ -303,7 +303,7 @@ class SessionSandbox:
         try:
             await running.runner.stop(f"The sandbox was stopped: {reason}.")
         finally:
-            self._states.report(running.container, Event.SUCCEED)
+            self._states.report(running.container, StateEvent.SUCCEED)
             running.stopped.set()
             await self._launcher.remove(running.container)
 

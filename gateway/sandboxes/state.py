@@ -46,7 +46,7 @@ class State(StrEnum):
     DETACHED = auto()  # This replica let go of it without removing it.
 
 
-class Event(StrEnum):
+class StateEvent(StrEnum):
     # These happen to a session.
     RESERVE = auto()  # The warm pool made up its id.
     CLAIM = auto()  # A new session took it from the warm pool.
@@ -64,64 +64,64 @@ class Event(StrEnum):
     RETRY = auto()
 
 
-TRANSITIONS: Mapping[tuple[SessionState | State, Event], SessionState | State] = {
-    (SessionState.OPEN, Event.RESERVE): SessionState.SPARE,
-    (SessionState.OPEN, Event.CLAIM): SessionState.OPEN,
-    (SessionState.OPEN, Event.ADOPT): SessionState.OPEN,
-    (SessionState.OPEN, Event.END): SessionState.ENDED,
-    (SessionState.OPEN, Event.LOSE): SessionState.LOST,
-    (SessionState.SPARE, Event.CLAIM): SessionState.OPEN,
-    (SessionState.SPARE, Event.ADOPT): SessionState.SPARE,
-    (SessionState.SPARE, Event.END): SessionState.ENDED,
-    (SessionState.SPARE, Event.LOSE): SessionState.LOST,
-    (SessionState.ENDED, Event.RESERVE): SessionState.ENDED,
-    (SessionState.ENDED, Event.CLAIM): SessionState.ENDED,
-    (SessionState.ENDED, Event.ADOPT): SessionState.ENDED,
-    (SessionState.ENDED, Event.END): SessionState.ENDED,
-    (SessionState.ENDED, Event.LOSE): SessionState.LOST_AND_ENDED,
-    (SessionState.LOST, Event.CLAIM): SessionState.LOST,
-    (SessionState.LOST, Event.ADOPT): SessionState.OPEN,
-    (SessionState.LOST, Event.END): SessionState.LOST_AND_ENDED,
-    (SessionState.LOST, Event.LOSE): SessionState.LOST,
-    (SessionState.LOST_AND_ENDED, Event.CLAIM): SessionState.LOST_AND_ENDED,
-    (SessionState.LOST_AND_ENDED, Event.ADOPT): SessionState.ENDED,
-    (SessionState.LOST_AND_ENDED, Event.END): SessionState.LOST_AND_ENDED,
-    (SessionState.LOST_AND_ENDED, Event.LOSE): SessionState.LOST_AND_ENDED,
+TRANSITIONS: Mapping[tuple[SessionState | State, StateEvent], SessionState | State] = {
+    (SessionState.OPEN, StateEvent.RESERVE): SessionState.SPARE,
+    (SessionState.OPEN, StateEvent.CLAIM): SessionState.OPEN,
+    (SessionState.OPEN, StateEvent.ADOPT): SessionState.OPEN,
+    (SessionState.OPEN, StateEvent.END): SessionState.ENDED,
+    (SessionState.OPEN, StateEvent.LOSE): SessionState.LOST,
+    (SessionState.SPARE, StateEvent.CLAIM): SessionState.OPEN,
+    (SessionState.SPARE, StateEvent.ADOPT): SessionState.SPARE,
+    (SessionState.SPARE, StateEvent.END): SessionState.ENDED,
+    (SessionState.SPARE, StateEvent.LOSE): SessionState.LOST,
+    (SessionState.ENDED, StateEvent.RESERVE): SessionState.ENDED,
+    (SessionState.ENDED, StateEvent.CLAIM): SessionState.ENDED,
+    (SessionState.ENDED, StateEvent.ADOPT): SessionState.ENDED,
+    (SessionState.ENDED, StateEvent.END): SessionState.ENDED,
+    (SessionState.ENDED, StateEvent.LOSE): SessionState.LOST_AND_ENDED,
+    (SessionState.LOST, StateEvent.CLAIM): SessionState.LOST,
+    (SessionState.LOST, StateEvent.ADOPT): SessionState.OPEN,
+    (SessionState.LOST, StateEvent.END): SessionState.LOST_AND_ENDED,
+    (SessionState.LOST, StateEvent.LOSE): SessionState.LOST,
+    (SessionState.LOST_AND_ENDED, StateEvent.CLAIM): SessionState.LOST_AND_ENDED,
+    (SessionState.LOST_AND_ENDED, StateEvent.ADOPT): SessionState.ENDED,
+    (SessionState.LOST_AND_ENDED, StateEvent.END): SessionState.LOST_AND_ENDED,
+    (SessionState.LOST_AND_ENDED, StateEvent.LOSE): SessionState.LOST_AND_ENDED,
     # A start or an adoption that is under way when its session is lost goes on, and then fails.
-    (State.STARTING, Event.SUCCEED): State.READY,
-    (State.STARTING, Event.FAIL): State.REMOVING,
-    (State.STARTING, Event.LOSE): State.STARTING,
-    (State.ADOPTING, Event.SUCCEED): State.READY,
-    (State.ADOPTING, Event.FAIL): State.DETACHED,
-    (State.ADOPTING, Event.LOSE): State.ADOPTING,
+    (State.STARTING, StateEvent.SUCCEED): State.READY,
+    (State.STARTING, StateEvent.FAIL): State.REMOVING,
+    (State.STARTING, StateEvent.LOSE): State.STARTING,
+    (State.ADOPTING, StateEvent.SUCCEED): State.READY,
+    (State.ADOPTING, StateEvent.FAIL): State.DETACHED,
+    (State.ADOPTING, StateEvent.LOSE): State.ADOPTING,
     # In service.
-    (State.READY, Event.DEFER_CHECK): State.RECHECK_DUE,
-    (State.READY, Event.OUTDATE): State.STALE,
-    (State.READY, Event.STOP): State.STOPPING,
-    (State.READY, Event.LOSE): State.FENCED,
-    (State.RECHECK_DUE, Event.DEFER_CHECK): State.RECHECK_DUE,
-    (State.RECHECK_DUE, Event.CALLS_END): State.READY,
-    (State.RECHECK_DUE, Event.OUTDATE): State.STALE,
-    (State.RECHECK_DUE, Event.STOP): State.STOPPING,
-    (State.RECHECK_DUE, Event.LOSE): State.FENCED,
-    (State.STALE, Event.DEFER_CHECK): State.STALE,
-    (State.STALE, Event.OUTDATE): State.STALE,
-    (State.STALE, Event.STOP): State.STOPPING,
-    (State.STALE, Event.LOSE): State.FENCED,
+    (State.READY, StateEvent.DEFER_CHECK): State.RECHECK_DUE,
+    (State.READY, StateEvent.OUTDATE): State.STALE,
+    (State.READY, StateEvent.STOP): State.STOPPING,
+    (State.READY, StateEvent.LOSE): State.FENCED,
+    (State.RECHECK_DUE, StateEvent.DEFER_CHECK): State.RECHECK_DUE,
+    (State.RECHECK_DUE, StateEvent.CALLS_END): State.READY,
+    (State.RECHECK_DUE, StateEvent.OUTDATE): State.STALE,
+    (State.RECHECK_DUE, StateEvent.STOP): State.STOPPING,
+    (State.RECHECK_DUE, StateEvent.LOSE): State.FENCED,
+    (State.STALE, StateEvent.DEFER_CHECK): State.STALE,
+    (State.STALE, StateEvent.OUTDATE): State.STALE,
+    (State.STALE, StateEvent.STOP): State.STOPPING,
+    (State.STALE, StateEvent.LOSE): State.FENCED,
     # Fencing: no path leads from here to REMOVING.
-    (State.FENCED, Event.DEFER_CHECK): State.FENCED,
-    (State.FENCED, Event.OUTDATE): State.FENCED,
-    (State.FENCED, Event.STOP): State.DETACHED,
-    (State.FENCED, Event.LOSE): State.FENCED,
-    (State.DETACHED, Event.SUCCEED): State.DETACHED,
+    (State.FENCED, StateEvent.DEFER_CHECK): State.FENCED,
+    (State.FENCED, StateEvent.OUTDATE): State.FENCED,
+    (State.FENCED, StateEvent.STOP): State.DETACHED,
+    (State.FENCED, StateEvent.LOSE): State.FENCED,
+    (State.DETACHED, StateEvent.SUCCEED): State.DETACHED,
     # On the way out. Once a removal has begun, it is finished whoever owns the session.
-    (State.STOPPING, Event.SUCCEED): State.REMOVING,
-    (State.STOPPING, Event.LOSE): State.DETACHED,
-    (State.REMOVING, Event.SUCCEED): State.REMOVED,
-    (State.REMOVING, Event.FAIL): State.LEFTOVER,
-    (State.REMOVING, Event.LOSE): State.REMOVING,
-    (State.LEFTOVER, Event.RETRY): State.REMOVING,
-    (State.LEFTOVER, Event.LOSE): State.LEFTOVER,
+    (State.STOPPING, StateEvent.SUCCEED): State.REMOVING,
+    (State.STOPPING, StateEvent.LOSE): State.DETACHED,
+    (State.REMOVING, StateEvent.SUCCEED): State.REMOVED,
+    (State.REMOVING, StateEvent.FAIL): State.LEFTOVER,
+    (State.REMOVING, StateEvent.LOSE): State.REMOVING,
+    (State.LEFTOVER, StateEvent.RETRY): State.REMOVING,
+    (State.LEFTOVER, StateEvent.LOSE): State.LEFTOVER,
 }
 
 TAKES_CALLS = frozenset({State.READY, State.RECHECK_DUE})
@@ -142,7 +142,7 @@ class IllegalTransition(Exception):
     """The gateway has a bug: it reported an event that cannot happen in the current state."""
 
 
-def next_state(state: AnyState, event: Event) -> AnyState:
+def next_state(state: AnyState, event: StateEvent) -> AnyState:
     if (state, event) not in TRANSITIONS:
         raise IllegalTransition(f"{event.name} cannot happen in the state {state.name}")
     return cast(AnyState, TRANSITIONS[state, event])
@@ -243,27 +243,27 @@ class SandboxStates:
         return session
 
     def reserve(self, session_id: str) -> None:
-        self._move_session(self._session(session_id), Event.RESERVE)
+        self._move_session(self._session(session_id), StateEvent.RESERVE)
 
     def claim(self, session_id: str) -> None:
-        self._move_session(self._session(session_id), Event.CLAIM)
+        self._move_session(self._session(session_id), StateEvent.CLAIM)
 
     def adopt(self, session_id: str, epoch: int) -> None:
         session = self._session(session_id)
         if session.lost:
             session = self._sessions[session_id] = SessionRecord(session_id, session.state)
-        self._move_session(session, Event.ADOPT)
+        self._move_session(session, StateEvent.ADOPT)
         session._epoch = epoch
 
     def end(self, session_id: str) -> None:
-        self._move_session(self._session(session_id), Event.END)
+        self._move_session(self._session(session_id), StateEvent.END)
 
     def lose(self, session_id: str) -> None:
         session = self._session(session_id)
-        self._move_session(session, Event.LOSE)
+        self._move_session(session, StateEvent.LOSE)
         session._epoch = 0
         for container in self._containers_of(session_id):
-            self._move(container, Event.LOSE)
+            self._move(container, StateEvent.LOSE)
 
     def shut_down(self) -> None:
         """Ends every session, including any that is first seen later."""
@@ -271,7 +271,7 @@ class SandboxStates:
         for session in tuple(self._sessions.values()):
             # Ending one may have pushed another out of the history.
             if session.id in self._sessions:
-                self._move_session(session, Event.END)
+                self._move_session(session, StateEvent.END)
 
     # Questions about containers
 
@@ -314,23 +314,23 @@ class SandboxStates:
             return self._add(ContainerRecord(name, State.REMOVING, None))
         if container.state is not State.LEFTOVER:
             return None
-        self._move(container, Event.RETRY)
+        self._move(container, StateEvent.RETRY)
         return container
 
-    def report(self, container: ContainerRecord, event: Event) -> None:
+    def report(self, container: ContainerRecord, event: StateEvent) -> None:
         """The lease is checked at the two points where it matters: entering service, and removal.
 
         Raises Unavailable, and changes nothing, if a container would enter service without it.
         """
-        if event is Event.SUCCEED and (session := container.session):
+        if event is StateEvent.SUCCEED and (session := container.session):
             if container.state in (State.STARTING, State.ADOPTING):
                 self.require_held(session)
             elif container.state is State.STOPPING and not self.holds(session):
-                self._move(container, Event.LOSE)
+                self._move(container, StateEvent.LOSE)
         self._move(container, event)
 
     def outdate(self, container: ContainerRecord, reason: str) -> None:
-        self._move(container, Event.OUTDATE)
+        self._move(container, StateEvent.OUTDATE)
         container._stale_reason = reason
 
     def _session(self, session_id: str) -> SessionRecord:
@@ -353,13 +353,13 @@ class SandboxStates:
         self._containers[container.name] = container
         return container
 
-    def _move(self, container: ContainerRecord, event: Event) -> None:
+    def _move(self, container: ContainerRecord, event: StateEvent) -> None:
         container._state = next_state(container.state, event)
         # The name may belong to a newer record by now, if the container was adopted again.
         if container.state in FINAL and self._containers.get(container.name) is container:
             del self._containers[container.name]
 
-    def _move_session(self, session: SessionRecord, event: Event) -> None:
+    def _move_session(self, session: SessionRecord, event: StateEvent) -> None:
         before, session._state = session.state, next_state(session.state, event)
         self._history.get(before, {}).pop(session.id, None)
         if (history := self._history.get(session.state)) is not None:

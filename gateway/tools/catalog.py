@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from gateway.core.tools.call import ToolDefinition
 from gateway.core.tools.definitions import own_definition
-from gateway.tools.skills.folders import Skill
+from gateway.tools.skills.folders import SkillFile
 from gateway.tools.upstream.tools import prefix_of
 
 # The list of a server's tool names may take this fraction of the size of their definitions, or
@@ -34,7 +34,7 @@ class Catalog:
     servers: Sequence[ServerEntry]
     # The description of each server that a person could connect.
     registry: Mapping[str, str]
-    skills: Sequence[Skill]
+    skills: Sequence[SkillFile]
 
     @property
     def upstream_tools(self) -> list[ToolDefinition]:

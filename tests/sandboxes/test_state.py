@@ -12,17 +12,17 @@ from gateway.sandboxes.state import (
     HOLDS_SLOT,
     TAKES_CALLS,
     TRANSITIONS,
-    Event,
     IllegalTransition,
     SandboxStates,
     SessionState,
     State,
+    StateEvent,
     next_state,
 )
 
 MAX_LIVE = 3
 # LOSE reaches a container only through its session.
-EVENTS = [event for event in Event if event is not Event.LOSE]
+EVENTS = [event for event in StateEvent if event is not StateEvent.LOSE]
 
 
 def reachable_from(*states):
@@ -34,7 +34,7 @@ def reachable_from(*states):
 
 def ready_container(states, session_id="ses", name="box"):
     container = states.begin_start(states.open(session_id), name)
-    states.report(container, Event.SUCCEED)
+    states.report(container, StateEvent.SUCCEED)
     return container
 
 
@@ -58,7 +58,7 @@ def test_no_path_leads_back_to_taking_calls(state):
 
 @pytest.mark.parametrize("state", sorted(ATTACHED | {State.STOPPING}))
 def test_no_path_leads_from_losing_the_session_to_removal(state):
-    assert State.REMOVING not in reachable_from(next_state(state, Event.LOSE))
+    assert State.REMOVING not in reachable_from(next_state(state, StateEvent.LOSE))
 
 
 def test_an_ended_session_never_opens_again():
@@ -68,7 +68,7 @@ def test_an_ended_session_never_opens_again():
 def test_an_illegal_event_raises_and_changes_nothing(states):
     container = ready_container(states)
     with pytest.raises(IllegalTransition, match="RETRY cannot happen in the state READY"):
-        states.report(container, Event.RETRY)
+        states.report(container, StateEvent.RETRY)
     with pytest.raises(IllegalTransition, match="already has a container"):
         states.begin_start(container.session, "second")
     with pytest.raises(AttributeError):
@@ -80,7 +80,7 @@ def test_a_slot_is_free_as_soon_as_its_container_is_stopping(states):
     first, *_ = [ready_container(states, f"ses{n}", f"box{n}") for n in range(MAX_LIVE)]
     with pytest.raises(OverCapacity):
         ready_container(states)
-    states.report(first, Event.STOP)
+    states.report(first, StateEvent.STOP)
     assert ready_container(states).state is State.READY
 
 
@@ -90,7 +90,7 @@ def test_work_from_an_earlier_lease_stays_fenced_off(states):
     states.lose("ses")
     states.adopt("ses", epoch=3)
     with pytest.raises(Unavailable, match="taken over"):
-        states.report(starting, Event.SUCCEED)
+        states.report(starting, StateEvent.SUCCEED)
     assert (states.epoch("ses"), ready_container(states).state) == (3, State.READY)
 
 
@@ -175,7 +175,7 @@ class RandomReplica:
 
     def container_event(self):
         if unfinished := [each for each in self.containers if each.state not in FINAL]:
-            event = self.chance.choice([*EVENTS, *[Event.SUCCEED] * 4])
+            event = self.chance.choice([*EVENTS, *[StateEvent.SUCCEED] * 4])
             self.states.report(self.chance.choice(unfinished), event)
 
     def check(self, before):
@@ -196,12 +196,12 @@ class RandomReplica:
     def shut_down(self):
         """Does what each state calls for, as the launcher would, until none calls for more."""
         self.states.shut_down()
-        work = dict.fromkeys(ATTACHED, Event.STOP) | {
-            State.STARTING: Event.FAIL,
-            State.ADOPTING: Event.FAIL,
-            State.STOPPING: Event.SUCCEED,
-            State.REMOVING: Event.SUCCEED,
-            State.LEFTOVER: Event.RETRY,
+        work = dict.fromkeys(ATTACHED, StateEvent.STOP) | {
+            State.STARTING: StateEvent.FAIL,
+            State.ADOPTING: StateEvent.FAIL,
+            State.STOPPING: StateEvent.SUCCEED,
+            State.REMOVING: StateEvent.SUCCEED,
+            State.LEFTOVER: StateEvent.RETRY,
         }
         for container in self.containers:
             while container.state not in FINAL:

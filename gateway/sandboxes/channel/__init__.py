@@ -1,7 +1,7 @@
 """The gateway's end of the stream to a runner. It knows nothing of what carries the stream."""
 
 from gateway.sandboxes.channel.bundle import RUNNER_COMMAND
-from gateway.sandboxes.channel.connection import Disconnect, Superseded, Transport
+from gateway.sandboxes.channel.connection import Disconnect, TakenOver, Transport
 from gateway.sandboxes.channel.runner import Runner, rejoin_runner, start_runner
 from gateway.sandboxes.channel.setup import RunnerSetup
 from gateway.sandboxes.channel.streams import StreamHandler
@@ -12,7 +12,7 @@ __all__ = [
     "Runner",
     "RunnerSetup",
     "StreamHandler",
-    "Superseded",
+    "TakenOver",
     "Transport",
     "rejoin_runner",
     "start_runner",

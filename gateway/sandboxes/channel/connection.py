@@ -57,7 +57,7 @@ class Disconnect:
     detail: str
 
 
-class Superseded(OutcomeUnknown):
+class TakenOver(OutcomeUnknown):
     """The runner is attached to another gateway, whose epoch is at least as high as this one's.
 
     Only a `wire.STALE` frame causes this. The text of a reply never does.
@@ -165,7 +165,7 @@ class Channel:
         self._transport.close()
         for task in self._tasks:
             task.cancel()
-        error = Superseded if cause == "superseded" else OutcomeUnknown
+        error = TakenOver if cause == "superseded" else OutcomeUnknown
         for answer, _ in self._pending.values():
             if not answer.done():
                 answer.set_exception(error(detail))

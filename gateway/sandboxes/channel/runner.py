@@ -289,7 +289,7 @@ async def rejoin_runner(
 ) -> Runner:
     """Takes over a runner that an earlier gateway started, unless that one's epoch was higher.
 
-    On failure it closes the transport and raises OutcomeUnknown, which is a Superseded if the
+    On failure it closes the transport and raises OutcomeUnknown, which is a TakenOver if the
     epoch was too low.
     """
     connection = Channel(transport, on_stream)

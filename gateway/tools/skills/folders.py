@@ -25,7 +25,7 @@ _PLAIN_FIELD = re.compile(r"(?m)^([\w-]+):[ \t]*(.*)$")
 
 
 @dataclass(frozen=True, slots=True)
-class Skill:
+class SkillFile:
     name: str
     description: str
     body: str
@@ -35,7 +35,7 @@ class Skill:
 
 @dataclass(slots=True)
 class SkillFolder:
-    skills: list[Skill] = field(default_factory=list)
+    skills: list[SkillFile] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
 
@@ -64,7 +64,7 @@ def read_skill_folder(
     return found
 
 
-def parse_skill(content: bytes, folder_name: str, folder: str) -> Skill | None:
+def parse_skill(content: bytes, folder_name: str, folder: str) -> SkillFile | None:
     """None if `disable-model-invocation` is set. Raises ValueError for an invalid skill."""
     wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
@@ -81,7 +81,7 @@ def parse_skill(content: bytes, folder_name: str, folder: str) -> Skill | None:
         raise ValueError("its folder's name may hold only letters, digits, _, . and -")
     if _YES.match(fields.get("disable-model-invocation", "")):
         return None
-    return Skill(
+    return SkillFile(
         name if _NAME.fullmatch(name) else folder_name,
         visible(shorten(description, _MAX_DESCRIPTION)),
         text[head.end() :].strip(),

@@ -9,7 +9,7 @@ from gateway.core.health import Finding
 from gateway.core.sessions import SKILLS_ROOT, WORKSPACE_ROOT, Session
 from gateway.core.tools.call import ToolCall
 from gateway.policy.engine import PolicyEngine
-from gateway.tools.skills.folders import Skill, SkillFolder, read_skill_folder
+from gateway.tools.skills.folders import SkillFile, SkillFolder, read_skill_folder
 
 _IN_WORKSPACE = (".claude", "skills")
 
@@ -20,7 +20,7 @@ class Skills:
     workspaces: Sequence[Path]
     policy: PolicyEngine
 
-    async def of(self, session: Session) -> dict[str, Skill]:
+    async def of(self, session: Session) -> dict[str, SkillFile]:
         """Leaves out a skill if a deny or ask rule matches reading its SKILL.md."""
         bound = session.workspace.host_path
         folders = await asyncio.to_thread(self._read_folders, [bound] if bound else [])
@@ -29,14 +29,14 @@ class Skills:
             return {}
         reads = [ToolCall(tool="Read", input={"file_path": f"{s.folder}/SKILL.md"}) for s in found]
         reasons = (await self.policy.objections(session, reads)).reasons
-        skills: dict[str, Skill] = {}
+        skills: dict[str, SkillFile] = {}
         for skill, reason in zip(found, reasons, strict=True):
             if reason is None:
                 skills.setdefault(skill.name, skill)
         return skills
 
-    async def listed(self, session: Session) -> list[Skill]:
-        """Like `of`, but also leaves out the skills that a `Skill(name)` rule denies."""
+    async def listed(self, session: Session) -> list[SkillFile]:
+        """Like `of`, but also leaves out the skills that a `SkillFile(name)` rule denies."""
         skills = await self.of(session)
         by_rule = {f"Skill({name})": skill for name, skill in skills.items()}
         offered = await self.policy.offered_tools(session, by_rule) if by_rule else []

@@ -12,7 +12,7 @@ from gateway.core.errors import OutcomeUnknown, Unavailable
 from gateway.core.sandbox import Attempt, HookRun
 from gateway.core.sessions import ShellState
 from gateway.core.tools.call import ToolCall
-from gateway.sandboxes.channel import Superseded, rejoin_runner, replies, wire
+from gateway.sandboxes.channel import TakenOver, rejoin_runner, replies, wire
 
 WELCOME = {
     "protocol": 1,
@@ -148,7 +148,7 @@ async def test_any_frames_before_a_reply_give_a_result_or_one_of_two_errors():
             except (OutcomeUnknown, Unavailable) as error:
                 assert error.detail.isprintable() and len(error.detail) < 2000, seed
                 seen.add(type(error))
-    assert seen == {"completed", "interrupted", OutcomeUnknown, Superseded, Unavailable}
+    assert seen == {"completed", "interrupted", OutcomeUnknown, TakenOver, Unavailable}
 
 
 def frames(*kinds_and_bodies):
@@ -188,7 +188,7 @@ async def test_only_a_stale_frame_means_a_takeover_whatever_a_refusal_says(kind)
 
     with pytest.raises(OutcomeUnknown, match="has taken over") as raised:
         await rejoin_runner(Refusing(None))
-    assert isinstance(raised.value, Superseded) == (kind == wire.STALE)
+    assert isinstance(raised.value, TakenOver) == (kind == wire.STALE)
 
 
 async def test_punctuation_in_a_hooks_output_is_not_taken_for_values():

@@ -18,7 +18,7 @@ from gateway.sandboxes.mounts.folder_watch import FolderWatches
 from gateway.sandboxes.mounts.rules import MountRule, protected_rules
 from gateway.sandboxes.mounts.tracker import HostMountTracker
 from gateway.sandboxes.session_sandbox import SessionSandbox
-from gateway.sandboxes.state import Event, SandboxStates
+from gateway.sandboxes.state import SandboxStates, StateEvent
 from tests.support.floods import FLOOD, OVERFLOW, stir
 
 PLAIN = ("a", "b", "c")
@@ -205,7 +205,7 @@ async def test_a_change_of_rules_hides_no_replacement_in_a_muted_folder(watches,
     states = SandboxStates("replica", 1, lambda session_id: False)
     record = states.open("ses")
     container = states.begin_start(record, "sandbox")
-    states.report(container, Event.SUCCEED)
+    states.report(container, StateEvent.SUCCEED)
     runner = AsyncMock(ended=None, report_end_to=Mock())
     running = RunningSandbox(container, runner, old, await old.mount_set(), None)
     launcher = Mock(

@@ -38,7 +38,7 @@ class Reference:
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class RegoCall:
     """A call of a function or an operator. OPA writes `a == b` as `equal(a, b)`."""
 
     name: str
@@ -57,7 +57,7 @@ class RegoModule:
     annotation_scopes: frozenset[str]
     rules: tuple[JsonObject, ...]
     references: tuple[Reference, ...]
-    calls: tuple[Call, ...]
+    calls: tuple[RegoCall, ...]
     # The strings that are keys of its object literals.
     object_keys: frozenset[str]
 
@@ -151,7 +151,7 @@ class _RuleReader:
 
     def __init__(self, package: RegoPath, imports: Mapping[str, RegoPath]) -> None:
         self.references: list[Reference] = []
-        self.calls: list[Call] = []
+        self.calls: list[RegoCall] = []
         self.object_keys: set[str] = set()
         self._package = package
         self._imports = imports
@@ -179,7 +179,7 @@ class _RuleReader:
         elif call := call_in(node):
             operator, *operands = call
             resolved = tuple((each, self._resolve(each, local)) for each in operands)
-            self.calls.append(Call(function_name(operator), resolved))
+            self.calls.append(RegoCall(function_name(operator), resolved))
             keys = self._record_reference(operator, local, is_called=True)
             yield [keys, operands, node.get("with")], local
         else:
