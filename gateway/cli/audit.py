@@ -160,7 +160,9 @@ def _print_report(report: Report) -> None:
         pruned = f", after {report.pruned} that were pruned" if report.pruned else ""
         print(f"ok: {report.events} events verified{pruned}")
         if report.calls or report.unvouched_calls:
-            print(f"{report.calls} calls vouched for{_unvouched_note(report.unvouched_calls)}")
+            print(
+                f"{report.calls} calls match their events{_unvouched_note(report.unvouched_calls)}"
+            )
         for head in report.heads[-_HEADS_SHOWN:]:
             print(f"head {head}")
 

@@ -2,8 +2,6 @@
 
 from contextlib import contextmanager
 
-import pytest
-
 _ADVICE = {
     "docker": "Docker or a gateway process",
     "postgres": "PostgreSQL",
@@ -14,6 +12,8 @@ _refused = set()
 def require(marker):
     """Call it before starting anything that only a test with this marker may start."""
     if marker in _refused:
+        import pytest  # Only here: the benchmarks use these helpers too, and have no pytest.
+
         pytest.fail(
             f"This test needs {_ADVICE[marker]}, which `scripts/test --fast` does without. Mark "
             f"it `@pytest.mark.{marker}`, or its module `pytestmark = pytest.mark.{marker}`."

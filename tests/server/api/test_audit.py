@@ -48,7 +48,7 @@ def test_an_approved_call_is_told_from_start_to_end_in_the_record_and_the_log(ga
 
 def test_verify_names_a_call_whose_long_command_was_edited(gateway):
     call = gateway.session().bash(f"echo {'x' * 5000} sent")
-    assert "calls vouched for\n" in gateway.cli("audit", "verify").stdout
+    assert "calls match their events\n" in gateway.cli("audit", "verify").stdout
     edit = "UPDATE calls SET input = replace(input, ?, ?) WHERE id = ?"
     with closing(sqlite3.connect(gateway.state_dir / "callgate.db", isolation_level=None)) as db:
         db.execute(edit, ("sent", "edited", call["id"]))
