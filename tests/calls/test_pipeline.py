@@ -88,6 +88,7 @@ def test_a_change_that_leaves_the_sessions_rules_alone_repeats_no_hook(hooked):
         assert len(gateway.hook.posts) == 1
 
 
+@pytest.mark.slow
 def test_a_call_whose_rules_never_settle_fails_without_running(hooked):
     numbers = itertools.count()
     with hooked(lambda gateway: deny(gateway, f"Bash(tool{next(numbers)}:*)")) as gateway:

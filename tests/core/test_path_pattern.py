@@ -62,6 +62,7 @@ async def test_all_three_give_the_tables_answer(policy, tmp_path, globs, expecte
     assert await hidden_by_each(policy, tmp_path, globs, expected) == ([*expected.values()],) * 3
 
 
+@pytest.mark.slow
 async def test_all_three_agree_on_random_rules(policy, tmp_path):
     chance, answers = random.Random(14), set()
 

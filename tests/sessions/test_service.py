@@ -103,6 +103,7 @@ def test_a_profile_brings_its_settings_and_limits_to_its_tenants_alone(gateway):
     assert stranger.post("/v1/sessions", json={"profile": "tight"}).status_code == 422
 
 
+@pytest.mark.slow
 def test_an_abandoned_session_ends_and_its_calls_are_forgotten_in_time(serve, tmp_path):
     config = "[sessions]\nidle_timeout_s = 3\n[calls]\nretention_s = 1\n"
     with serve(tmp_path, config=config) as gateway:

@@ -4,11 +4,14 @@ import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 TIMEOUT_S = 1
 ROUNDS = 24
 ENDS = {"approved": "completed", "denied": "denied", "expired": "expired"}
 
 
+@pytest.mark.slow
 def test_approval_refusal_and_expiry_give_one_outcome(serve, tmp_path, database_url):
     env = {"CALLGATE_APPROVALS__TIMEOUT_S": str(TIMEOUT_S), "CALLGATE_DATABASE_URL": database_url}
     # Replicas share these, so PostgreSQL needs them to be given.

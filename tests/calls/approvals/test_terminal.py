@@ -104,6 +104,7 @@ def test_a_diff_stays_text_and_a_typed_reason_reaches_the_model(gateway, session
     assert "refused by approver: Not yet" in gateway.ended(call)["result"]["content"]
 
 
+@pytest.mark.slow
 def test_one_can_wait_for_later_and_an_answer_from_elsewhere_ends_it(gateway, session, terminal):
     first, second = session.bash("touch first"), session.bash("touch second")
     assert "touch first" in terminal.until(PROMPT)

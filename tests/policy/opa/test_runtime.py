@@ -94,6 +94,7 @@ async def test_documents_are_uploaded_on_need_and_dropped_when_unused(tmp_path, 
 
 @pytest.mark.parametrize("where", ["child", "remote"])
 @pytest.mark.usefixtures("remote_is_up")
+@pytest.mark.slow
 async def test_every_answer_belongs_to_one_whole_revision(tmp_path, remote, where):
     def version(number):
         folder = tmp_path / f"v{number}"

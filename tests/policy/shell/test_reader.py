@@ -121,6 +121,7 @@ def test_text_past_a_limit_is_refused(kind):
         read_script(EXCESSIVE[kind], ShellState())
 
 
+@pytest.mark.slow
 def test_mangled_text_is_read_or_refused_and_never_crashes():
     generator = random.Random(2)
     read = 0

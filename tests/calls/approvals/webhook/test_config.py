@@ -31,6 +31,7 @@ def test_a_pasted_secret_is_the_same_key(typed):
     assert secret.get_secret_value().removeprefix("whsec_") == SECRET.removeprefix("whsec_")
 
 
+@pytest.mark.slow
 def test_the_sample_needs_no_running_gateway(tmp_path):
     with running_receiver() as receiver:
         config = f'[approvals]\nwebhook_url = "{receiver.url}"\nwebhook_secret = "{SECRET}"'
@@ -39,6 +40,7 @@ def test_the_sample_needs_no_running_gateway(tmp_path):
     assert Webhook(SECRET).verify(post.body, post.headers)["type"] == "approval.requested"
 
 
+@pytest.mark.slow
 def test_the_sample_with_no_webhook_names_the_key(tmp_path):
     result = Gateway(tmp_path).cli("webhook", "test")
     assert result.returncode == 1 and "approvals.webhook_url" in result.stderr
