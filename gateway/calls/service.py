@@ -210,9 +210,7 @@ def _sees_redacted(principal: Principal) -> bool:
 
 def _as_shown_to(principal: Principal, call: Call, redactor: Redactor) -> Call:
     """Redacts a call, unless it waits for this approver's decision. Slow for a large call."""
-    if not _sees_redacted(principal) or (
-        principal.role is Role.APPROVER and call.status in _TO_DECIDE
-    ):
+    if principal.role is Role.APPROVER and call.status in _TO_DECIDE:
         return call
     fields = call.model_dump(mode="json", exclude={"result": {"image"}})
     return Call.model_validate(

@@ -1,7 +1,6 @@
 """What changes between a call's decision and its start."""
 
 import itertools
-import json
 from contextlib import contextmanager
 
 import pytest
@@ -42,13 +41,6 @@ def deny(gateway, rule):
         gateway.change_settings(changed)
 
 
-def until_revision_changes(gateway, change):
-    probe = gateway.session()
-    before = probe.check("Bash", command="true")["policy_revision"]
-    change()
-    eventually(lambda: probe.check("Bash", command="true")["policy_revision"] != before)
-
-
 def test_a_rule_that_is_saved_while_a_hook_runs_stops_the_call(hooked):
     with hooked(lambda gateway: deny(gateway, "Edit(new.txt)")) as gateway:
         call = gateway.session().call("Write", **WRITE)
@@ -61,8 +53,8 @@ def test_rego_that_is_saved_while_a_hook_runs_stops_the_call(hooked):
 
     def save(gateway):
         if len(gateway.hook.posts) == 1:
-            file = gateway.policies / "own.rego"
-            until_revision_changes(gateway, lambda: file.write_text(policy % "Write"))
+            with gateway.changing_policy():
+                (gateway.policies / "own.rego").write_text(policy % "Write")
 
     with hooked(save, policies={"own.rego": policy % "Grep"}) as gateway:
         assert gateway.session().call("Write", **WRITE)["status"] == "denied"
@@ -79,11 +71,10 @@ def test_a_mode_that_is_narrowed_while_a_hook_runs_stops_the_call(hooked):
 
 
 def test_a_change_that_leaves_the_sessions_rules_alone_repeats_no_hook(hooked):
-    def reformat(gateway):
-        text = json.dumps(gateway.settings | {"model": "any"}, indent=4)
-        until_revision_changes(gateway, lambda: gateway.settings_file.write_text(text))
+    def add_unrelated_key(gateway):
+        gateway.change_settings(gateway.settings | {"model": "any"})
 
-    with hooked(reformat) as gateway:
+    with hooked(add_unrelated_key) as gateway:
         assert gateway.session().call("Write", **WRITE)["status"] == "completed"
         assert len(gateway.hook.posts) == 1
 

@@ -65,9 +65,15 @@ class Gateway:
 
     def change_settings(self, settings):
         """Returns once the running gateway has taken them."""
+        with self.changing_policy():
+            self.write_settings(settings)
+
+    @contextmanager
+    def changing_policy(self):
+        """On leaving, waits until the running gateway has a new policy revision."""
         probe = self.session()
         before = probe.check("Bash", command="true")["policy_revision"]
-        self.write_settings(settings)
+        yield
         eventually(lambda: probe.check("Bash", command="true")["policy_revision"] != before)
         probe.end()
 

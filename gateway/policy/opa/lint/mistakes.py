@@ -94,7 +94,7 @@ def _why_ineffective(definition: RuleDefinition, usage: "_Usage") -> str | None:
         shape = f'`{name} contains "the reason" if {{ ... }}`'
         return None if definition.is_set else f"`{name}` must be a set of reasons: write {shape}"
     meant = definition.is_set and closest(name.lower(), VERDICTS, cutoff=0.6)
-    if meant and not usage.is_named(definition.path):
+    if meant and not usage.is_read(definition.path, by_name=True):
         return f"nothing reads `{name}`; did you mean `{meant}`?"
     return None
 
@@ -113,9 +113,13 @@ class _Usage:
             if len(each.path) > 1 and (each.name == "data" or each.name in module.imports)
         }
 
-    def is_read(self, rule: RegoPath) -> bool:
-        """Importing the rule itself counts as reading it. Importing its package does not."""
-        return rule in self._imported or any(may_overlap(rule, path) for path in self._read)
+    def is_read(self, rule: RegoPath, *, by_name: bool = False) -> bool:
+        """Importing the rule itself counts as reading it. Importing its package does not.
+
+        With `by_name`, nor does reading the whole of its package.
+        """
+        paths = (path for path in self._read if not by_name or len(path) >= len(rule))
+        return rule in self._imported or any(may_overlap(rule, path) for path in paths)
 
     def is_imported(self, rule: RuleDefinition) -> bool:
         """Whether another package imports the rule's package, or refers to it through `data`.
@@ -128,11 +132,6 @@ class _Usage:
             and may_overlap(rule.path if None in path[: len(package)] else package, path)
             for user, path in self._across_packages
         )
-
-    def is_named(self, rule: RegoPath) -> bool:
-        """Like `is_read`, but reading the whole of its package does not count."""
-        paths = (path for path in self._read if len(path) >= len(rule))
-        return rule in self._imported or any(may_overlap(rule, path) for path in paths)
 
 
 def likely_mistakes(
