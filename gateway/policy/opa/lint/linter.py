@@ -120,6 +120,7 @@ class Linter:
         """The checks that assume that the modules compile."""
         input_schema, sources = json.loads(schema), bundle.operator
         _raise_if_any(mistakes.ineffective_rules(modules, tests.modules))
+        _raise_if_any(mistakes.verdicts_in_unparsed_tests(tests.unparsed))
         all_data = None if self._remote_data else bundle.data
         _raise_if_any(disabled_restrictions(modules, input_schema, all_data))
         rules = RegoRules(modules)

@@ -1,6 +1,7 @@
 """Finds Rego that compiles, but that would replace Callgate's rules or never take effect."""
 
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from gateway.core.near_misses import closest
@@ -81,6 +82,17 @@ def ineffective_rules(modules: Sequence[RegoModule], tests: Sequence[RegoModule]
         for definition in test.definitions:
             if test.package == CUSTOM_PATH and definition.name in VERDICTS:
                 yield f"{definition.place}: `{definition.name}` in a test file never applies"
+
+
+def verdicts_in_unparsed_tests(tests: Mapping[str, str]) -> Iterator[str]:
+    """An error for each verdict rule in a test file that has a syntax error, and so no tree."""
+    for file, text in tests.items():
+        lines = text.split("\n")
+        if any(line.partition("#")[0].split() == ["package", CUSTOM] for line in lines):
+            for number, line in enumerate(lines, 1):
+                head = re.match(r"(?:default\s+)?(\w+)", line)
+                if head and head[1] in VERDICTS:
+                    yield f"{file}:{number}: `{head[1]}` in a test file never applies"
 
 
 def _why_ineffective(definition: RuleDefinition, usage: "_Usage") -> str | None:

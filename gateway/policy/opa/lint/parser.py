@@ -27,6 +27,8 @@ class ParsedFiles:
     modules: list[RegoModule]
     # A `file:line: problem` message for each file that is not valid Rego.
     errors: list[str]
+    # The text of those files, by name.
+    unparsed: dict[str, str]
 
 
 class RegoParser:
@@ -49,6 +51,7 @@ class RegoParser:
         return ParsedFiles(
             modules=[each for each in ordered if isinstance(each, RegoModule)],
             errors=[each for each in ordered if isinstance(each, str)],
+            unparsed=dict(key for key in files.items() if isinstance(results[key], str)),
         )
 
     async def parse_package(self, files: Mapping[str, str], package: RegoPath) -> ParsedFiles:

@@ -22,6 +22,10 @@ def lint(tmp_path):
 
 
 REFUSED = {
+    "a deny in a test file that has a syntax error": (
+        {"a_test.rego": CUSTOM + RULE + "test_old_syntax { true }"},
+        "a_test.rego:2: `deny` in a test file never applies",
+    ),
     "a wrong package that a computed key could name": (
         {
             "a.rego": CUSTOM + 'ask contains "x" if input.tool in data[input.session.tenant].tools',
