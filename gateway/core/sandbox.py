@@ -7,6 +7,8 @@ from typing import Literal, Protocol
 
 from gateway.core.binding import FileState
 from gateway.core.boundary import Boundary
+from gateway.core.copies import Copy
+from gateway.core.effects import CopyProgress
 from gateway.core.sessions import Session, ShellState
 from gateway.core.tools.call import ToolCall, ToolResult
 from gateway.core.workspaces import Transfer
@@ -92,6 +94,10 @@ class Sandbox(Protocol):
     def fixtures(self) -> frozenset[str]:
         """Paths on the built-in list of secret files that stay visible, as git tracks them."""
 
+    @property
+    def copy(self) -> Copy | None:
+        """None where the sandbox writes straight to its workspace, as on Kubernetes."""
+
     async def resolve(self, paths: Sequence[str]) -> Sequence[str]:
         """Where each absolute path leads, in order, as `realpath -m` would say."""
 
@@ -148,6 +154,22 @@ class Sandboxes(Protocol):
 
     async def boundary(self, session: Session) -> Boundary:
         """What the session's sandbox enforces, or would once started."""
+
+    def progress(self, session_id: str) -> CopyProgress | None:
+        """None unless files are entering the session's copy in bulk just now."""
+
+    def on_changes(self, listener: Callable[[Session], Awaitable[None]]) -> None:
+        """`listener` is awaited when a copy has changes that no running call is going to take.
+
+        That is once a background job has been quiet for a second, or when a new sandbox finds what
+        an earlier one left. It takes them through `use`.
+        """
+
+    def last_changes(self, session: Session) -> AbstractAsyncContextManager[Copy | None]:
+        """For a session that is ending: ends its processes, so that their changes can be taken.
+
+        None if the copy is known to have none. Raises Unavailable.
+        """
 
     async def release(self, session: Session) -> None:
         """Removes the sandbox and the home of a session that has ended."""

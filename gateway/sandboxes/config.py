@@ -58,6 +58,13 @@ class SandboxConfig(Section):
     # The size of /tmp, which counts as memory. A quarter of `memory_mb` when unset.
     scratch_mb: PositiveInt | None = None
     mounts: tuple[ExtraMount, ...] = ()
+    # Names of dependency and cache folders, besides the built-in ones. See `sync/scratch.py`.
+    scratch_folders: tuple[str, ...] = ()
+    # How much of a bound workspace's scratch folders is copied in from the host.
+    scratch_seed_mb: NonNegativeInt = 2048
+    # The most that a session's copy may hold, scratch folders aside.
+    max_files: PositiveInt = 1_000_000
+    max_copy_mb: PositiveInt = 20_480
     idle_timeout_s: PositiveFloat = 1800
     # How long a running call may go on after a file appears that needs a mask.
     mask_grace_s: NonNegativeFloat = 0.25

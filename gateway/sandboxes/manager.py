@@ -5,10 +5,12 @@ import ctypes
 import hashlib
 import socket
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, closing
 
 from gateway.core.boundary import Boundary, BoundaryRules, BoundarySource
+from gateway.core.copies import Copy
+from gateway.core.effects import CopyProgress
 from gateway.core.errors import CallgateError, OutcomeUnknown
 from gateway.core.health import Finding
 from gateway.core.network import ConnectionHandler
@@ -22,6 +24,7 @@ from gateway.sandboxes.pool import SessionTemplate, WarmPool
 from gateway.sandboxes.session_sandbox import SessionSandbox, SessionSandboxes
 from gateway.sandboxes.state import SandboxStates
 from gateway.sandboxes.sweeper import EndedAmong, Sweeper
+from gateway.store.contents import ChangeStorage
 
 _TIDY_EVERY_S = 5
 _LANDLOCK_CREATE_RULESET = 444
@@ -97,6 +100,21 @@ class SandboxManager:
     @property
     def storage_identity(self) -> tuple[str, str]:
         return self._launcher.volumes.identity
+
+    @property
+    def change_storage(self) -> ChangeStorage | None:
+        """None where sandboxes write straight to their workspaces."""
+        return self._launcher.volumes.change_storage
+
+    def progress(self, session_id: str) -> CopyProgress | None:
+        return None
+
+    def on_changes(self, listener: Callable[[Session], Awaitable[None]]) -> None:
+        pass
+
+    @asynccontextmanager
+    async def last_changes(self, session: Session) -> AsyncIterator[Copy | None]:
+        yield None
 
     def is_running(self, session_id: str) -> bool:
         sandbox = self._sandboxes.get(session_id)

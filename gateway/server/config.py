@@ -37,6 +37,7 @@ from gateway.core.values import JsonObject
 from gateway.policy.config import HooksConfig, OpaConfig
 from gateway.sandboxes.config import ExtraMount, SandboxConfig
 from gateway.sandboxes.egress.config import EgressConfig
+from gateway.sessions.changes.config import UndoConfig
 from gateway.sessions.config import (
     DEFAULT_WORKSPACE,
     BoundWorkspace,
@@ -137,6 +138,7 @@ class Config(BaseSettings):
     sandbox: SandboxConfig = SandboxConfig()
     sessions: SessionsConfig = SessionsConfig()
     transfers: TransfersConfig = TransfersConfig()
+    undo: UndoConfig = UndoConfig()
 
     _server_sandboxes: dict[str, SandboxConfig] = PrivateAttr(default_factory=dict)
     _file: Path = PrivateAttr(default_factory=lambda: Path(CONFIG_NAME).absolute())

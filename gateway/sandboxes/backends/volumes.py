@@ -8,6 +8,7 @@ from gateway.core.sessions import Session, Workspace
 from gateway.sandboxes.config import SandboxConfig
 from gateway.sandboxes.mounts.base_mounts import BaseMounts
 from gateway.sandboxes.mounts.tracker import MountSet
+from gateway.store.contents import ChangeStorage
 
 
 class MountTracker(Protocol):
@@ -47,6 +48,10 @@ class Volumes(Protocol):
 
         The caller replaces the word IDENTITY in the advice with the other replica's id.
         """
+
+    @property
+    def change_storage(self) -> ChangeStorage | None:
+        """None if sandboxes mount their workspaces, and have no private copy."""
 
     async def tracker(
         self, session: Session, rules: BoundaryRules, config: SandboxConfig

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from gateway.core.binding import FileState
+from gateway.core.copies import Copy
 from gateway.core.errors import CallgateError, OutcomeUnknown, Unavailable
 from gateway.core.sandbox import Attempt, HookExit, HookRun, Outcome, OutputListener, Preview
 from gateway.core.tools.builtin import DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS, TOOLS, action_of
@@ -42,6 +43,7 @@ class Runner:
     def __init__(self, connection: Channel, welcome: replies.Welcome) -> None:
         # Files with a secret's name that stay visible. `SessionSandbox` keeps this up to date.
         self.fixtures: frozenset[str] = frozenset()
+        self.copy: Copy | None = None
         self._connection = connection
         self._welcome = welcome
         self._ping_timer: asyncio.TimerHandle | None = None

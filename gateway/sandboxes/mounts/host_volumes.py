@@ -59,6 +59,7 @@ class HostVolumes:
         self._watches = watches
         self._engine = engine
         self._config = config
+        self.change_storage = storage.changes
 
     @property
     def identity(self) -> tuple[str, str]:

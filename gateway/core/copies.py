@@ -1,0 +1,107 @@
+"""The private copy: what may enter it, and how its changes are taken out to be judged."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from gateway.core.changes import FileChange, Snapshot
+from gateway.core.decisions import Decision
+from gateway.core.sessions import Session
+from gateway.core.tools.call import ToolCall
+
+# Why a path stays out of the copy. `secret` means only that its name is on the built-in list.
+Hiding = Literal["deny", "ask", "secret"]
+
+
+class EntryRules(Protocol):
+    """Judges each path as a `Read`, before it enters a session's copy."""
+
+    @property
+    def key(self) -> str:
+        """The same for two sessions only if one may inherit the other's copy."""
+
+    async def hidden(self, files: Sequence[str], folders: Sequence[str]) -> Mapping[str, Hiding]:
+        """Those that stay out. A folder is listed only if all that it could ever hold does too.
+
+        It may be given a million paths, so it does not block the event loop. Raises Unavailable.
+        """
+
+    def guards(self, path: str) -> bool:
+        """Whether the path is protected, or under a deny `Edit` rule of the settings."""
+
+
+class EntrySource(Protocol):
+    async def entry_rules(self, session: Session) -> EntryRules:
+        """Called before every call. It returns the same object until an answer could differ."""
+
+
+@dataclass(frozen=True, slots=True)
+class Approved:
+    """What a person agreed to by approving a call's text: the paths that it names.
+
+    A folder stands for everything in it.
+    """
+
+    # Paths under an ask rule for `Read`, which now enter the copy.
+    reads: tuple[str, ...] = ()
+    # Paths whose change needs no second approval.
+    writes: tuple[str, ...] = ()
+
+
+class Taken(Protocol):
+    """Changes that were frozen. When its block ends, what did not land is reverted in the copy.
+
+    If the block ends before `recorded`, the changes stay in the copy, to be taken again.
+    """
+
+    @property
+    def snapshot(self) -> Snapshot: ...
+
+    def recorded(self) -> None:
+        """The change set is in the database, so the copy need not keep it, even after a crash."""
+
+    def landed(self) -> None:
+        """The change set is in the base."""
+
+    def leave(self) -> None:
+        """Takes `recorded` back: it could not be applied just now, and stays in the copy."""
+
+
+class Copy(Protocol):
+    """One session's copy, through the sandbox that has it mounted. It may raise Unavailable."""
+
+    @property
+    def changed(self) -> bool:
+        """False if it is known, with no I/O, that there is nothing to take."""
+
+    async def admit(self, paths: Collection[str]) -> None:
+        """Lets in the files at or below `paths` that an ask rule kept out."""
+
+    def running(self, *, writes: bool) -> AbstractContextManager[int]:
+        """Wraps a call's run and the taking of its changes. It gives the moment for `since`."""
+
+    def take(
+        self, *, since: int | None = None, only: str | None = None, pre_judged: bool = False
+    ) -> AbstractAsyncContextManager[Taken | None]:
+        """Freezes the changes, one caller at a time. None if there are none, and no notes.
+
+        A file that the user saved after the moment `since` makes it a conflict; 0 stands for a call
+        that an earlier gateway started. With `only`, it takes just that file and its new folders.
+        `pre_judged` is for an upload, whose files land even if the sandbox may not read them.
+        """
+
+
+class ChangeJudge(Protocol):
+    """Every method raises Unavailable if the policy cannot answer."""
+
+    async def judge(
+        self, session: Session, snapshot: Snapshot, approved: Approved, call: ToolCall | None
+    ) -> Decision:
+        """`call` made the changes, if any is known to have.
+
+        Each of the decision's `parts` is a path or a ref that was denied, or that asks.
+        """
+
+    async def keepable(self, session: Session, scratch: Sequence[FileChange]) -> list[FileChange]:
+        """Those changes to scratch folders that nothing denies."""

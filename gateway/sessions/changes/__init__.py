@@ -1,0 +1,1 @@
+"""Change sets once they have left a sandbox: applied to the base, shown as diffs, and undone."""
