@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 from gateway.audit.secret_shapes import Span, names_a_secret, secret_spans
+from gateway.core.events import Listing
 from gateway.core.values import JsonObject
 
 REDACTED = "[redacted]"
@@ -26,6 +27,7 @@ _LOOKAHEAD = 4096
 _SHORT_TEXT = 200
 _ITEM_COST = 8
 _CONTAINERS = (dict, list, tuple)
+_DIGESTS = ("before", "after")
 
 _names_a_secret = lru_cache(maxsize=1024)(names_a_secret)
 
@@ -71,6 +73,8 @@ class Redactor:
         for name, value in fields.items():
             if type(value) is str and len(value) <= _SHORT_TEXT:
                 kept[name] = self._short(value)
+            elif type(value) is Listing:
+                kept[name] = self._listing(value)
             elif value is not None:
                 kept[name] = self._value(value, [MAX_FIELD], 1)
         return kept
@@ -87,6 +91,27 @@ class Redactor:
         if isinstance(value, list):
             return [self.whole(item) for item in value]
         return self.text(value) if isinstance(value, str) else value
+
+    def _listing(self, items: Listing) -> list[JsonObject]:
+        # One search of all the text is much quicker than one for each item, and seldom finds any.
+        texts = {text for item in items for name, text in item.items() if name not in _DIGESTS}
+        joined = "\n".join(filter(None, texts))
+        if self.text(joined) == joined:
+            return items
+        return [
+            {
+                name: text if text is None or name in _DIGESTS else self._listed(name, text)
+                for name, text in item.items()
+            }
+            for item in items
+        ]
+
+    def _listed(self, name: str, text: str) -> str:
+        redacted = self.text(text)
+        if redacted == text or name != "path" or any(self._known_spans(text)):
+            return redacted
+        # Name by name, or a folder called `token=x` would hide every path inside it.
+        return "/".join(map(self.text, text.split("/")))
 
     def _known_spans(self, text: str) -> Iterator[Span]:
         """Finds registered secrets, and prefixes of them that `shorten` left by truncating."""

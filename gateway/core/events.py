@@ -8,9 +8,19 @@ from typing import Any, Protocol
 from gateway.core.values import JsonObject, now
 
 CALLS_FORGOTTEN = "calls.forgotten"
+CHANGES_JUDGED = "changes.judged"
+CHANGES_APPLIED = "changes.applied"
+CHANGES_DISCARDED = "changes.discarded"
 # Columns of a call's row. Stored events hold digests of exactly these, so neither list may change.
 REQUEST_COLUMNS = ("tenant", "principal", "session_id", "tool", "key", "fingerprint", "created_at")
 PROGRESS_COLUMNS = ("status", "attempt", "runner_id", "approval_id", "ended_at")
+
+
+class Listing(list[JsonObject]):
+    """A field of `details` that is redacted but never cut, so whoever makes it keeps it short.
+
+    Its items are flat, and hold text or None. `before` and `after` are digests.
+    """
 
 
 @dataclass(frozen=True, slots=True)

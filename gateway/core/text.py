@@ -28,3 +28,10 @@ def visible(text: str, *, keep: str = "") -> str:
 
 def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def encodable(name: str) -> str:
+    """A file name that JSON and databases can hold: a byte that is not UTF-8 becomes `\\xff`."""
+    if name.isascii():
+        return name
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
