@@ -1,0 +1,1 @@
+"""The parts of `BaseWriter`. All of it blocks."""

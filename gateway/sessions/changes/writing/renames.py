@@ -1,0 +1,68 @@
+"""Renames that overwrite nothing."""
+
+import ctypes
+import errno
+import os
+from typing import NamedTuple
+
+_NOREPLACE, _EXCHANGE = 1, 2
+_UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
+_renameat2 = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
+
+
+class Entry(NamedTuple):
+    """A name in an open folder."""
+
+    folder: int
+    name: str
+
+    def status(self) -> os.stat_result | None:
+        try:
+            return os.stat(self.name, dir_fd=self.folder, follow_symlinks=False)
+        except FileNotFoundError:
+            return None
+
+
+def rename_with(flag: int, source: Entry, target: Entry) -> bool:
+    """False if the file system lacks the flag, as NFS does."""
+    if _renameat2 is None:
+        return False
+    old, new = os.fsencode(source.name), os.fsencode(target.name)
+    if _renameat2(source.folder, old, target.folder, new, flag) == 0:
+        return True
+    code = ctypes.get_errno()
+    if code in _UNSUPPORTED:
+        return False
+    raise OSError(code, os.strerror(code))
+
+
+def exchange(one: Entry, other: Entry) -> bool:
+    """False if the file system cannot."""
+    return rename_with(_EXCHANGE, one, other)
+
+
+def replace(source: Entry, target: Entry) -> None:
+    os.rename(source.name, target.name, src_dir_fd=source.folder, dst_dir_fd=target.folder)
+
+
+def move(source: Entry, target: Entry) -> None:
+    """Raises FileExistsError if the name is taken. A crash may leave the file under both names."""
+    if rename_with(_NOREPLACE, source, target):
+        return
+    try:
+        os.link(
+            source.name,
+            target.name,
+            src_dir_fd=source.folder,
+            dst_dir_fd=target.folder,
+            follow_symlinks=False,
+        )
+    except OSError as error:
+        # It is a folder, or the file system has no hard links.
+        if error.errno not in (errno.EPERM, *_UNSUPPORTED):
+            raise
+        if target.status():
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST)) from None
+        replace(source, target)
+    else:
+        os.unlink(source.name, dir_fd=source.folder)
