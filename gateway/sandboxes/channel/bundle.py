@@ -9,6 +9,7 @@ from gateway.core import path_pattern
 from gateway.core.bundled import SANDBOX_DIR
 from gateway.sandboxes.archives import entries, unpacking
 from gateway.sandboxes.channel import wire
+from gateway.sandboxes.trees import batches, copy_server, descent, scratch_names, stamps, tree_watch
 
 # The loader reads exactly the bundle and leaves the first frame for the runner. It exits if no
 # bundle arrives.
@@ -38,7 +39,8 @@ def runner_bundle() -> bytes:
     files["runner"] = files.pop("runner.__init__")
     # The gateway and the runner share these modules. sandbox/runner has symlinks to them, but git
     # checks those out as stub files where symlinks are off, so the originals are read.
-    for module in (wire, entries, unpacking, path_pattern):
+    trees = (batches, copy_server, descent, scratch_names, stamps, tree_watch)
+    for module in (wire, entries, unpacking, path_pattern, *trees):
         shared = Path(str(module.__file__))
         files[f"runner.{shared.stem}"] = shared
     sources = {name: path.read_text(encoding="utf-8") for name, path in files.items()}

@@ -1,1 +1,1 @@
-"""Keeps each session's private copy in step with its bases, and freezes what the sandbox changed."""
+"""Keeps each private copy in step with its bases, and freezes what the sandbox changed."""

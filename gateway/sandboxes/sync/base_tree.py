@@ -1,0 +1,176 @@
+"""A base as the sync sees it: watched once for all its sessions, and only ever read. It blocks."""
+
+import os
+import stat
+import threading
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from gateway.core.errors import Unavailable
+from gateway.core.text import shorten, visible
+from gateway.sandboxes.backends.base import User
+from gateway.sandboxes.trees.batches import DATA_SIZE
+from gateway.sandboxes.trees.descent import Descent
+from gateway.sandboxes.trees.scratch_names import looks_like_scratch
+from gateway.sandboxes.trees.stamps import CLOSED, LISTED, SCRATCH, is_file, status_of
+from gateway.sandboxes.trees.tree_watch import TooManyFiles, TreeWatch
+
+# A base that no session uses stays watched for this long, so that the next one need not list it.
+_KEPT_S = 600
+_MOST_KEPT = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Base:
+    """A folder of this machine that a session has a copy of."""
+
+    folder: Path
+    # Where the sandbox sees the copy.
+    top: str
+    # The sandbox's user. What it could not read in the base does not enter the copy.
+    user: User
+    # None if scratch folders are synced like any other, as they are in a kept workspace.
+    scratch_names: tuple[str, ...] | None
+    # Sandbox paths that are never copied: the gateway's own state, and direct mounts.
+    excluded: frozenset[str]
+    max_files: int
+
+
+class Subscription:
+    """The paths of one base that have changed since this subscriber last took them."""
+
+    def __init__(self, tree: "BaseTree") -> None:
+        self.tree = tree
+        self.news: set[str] = set()
+
+    @property
+    def pending(self) -> bool:
+        """It does not block. The order matters: a scan ends only after it has delivered."""
+        return self.tree.watch.pending or self.tree.lock.locked() or bool(self.news)
+
+    def take(self, *, everything: bool = False) -> set[str]:
+        """With `everything`, each folder is listed again, to find what raised no event."""
+        with self.tree.lock:
+            self.tree.scan(everything=everything)
+            news, self.news = self.news, set()
+            return news
+
+    def close(self) -> None:
+        self.tree.subscribers.discard(self)
+        self.tree.last_used = time.monotonic()
+
+
+class BaseTree:
+    def __init__(self, base: Base) -> None:
+        self.base = base
+        self.watch = TreeWatch(str(base.folder), base.top, self._treat, base.max_files)
+        self.lock = threading.Lock()
+        self.subscribers: set[Subscription] = set()
+        self.last_used = time.monotonic()
+        self._followed: set[str] = set()
+
+    def scan(self, *, everything: bool) -> None:
+        """The caller holds `lock`."""
+        try:
+            changed = self.watch.scan(everything=everything)
+        except TooManyFiles:
+            counts = ((folder, len(names)) for folder, names in self.watch.folders.items())
+            limit = f"more than {self.base.max_files:,} files (sandbox.max_files)"
+            raise too_large(self.base.top, limit, counts, "{:,} files") from None
+        except OSError as error:
+            where = visible(self.base.top)
+            raise Unavailable(f"The folder of {where} cannot be read: {error.strerror}.") from error
+        for subscriber in tuple(self.subscribers):
+            subscriber.news |= changed
+
+    def follow(self, folders: Collection[str]) -> None:
+        """From now on these are listed, although they look like scratch folders."""
+        with self.lock:
+            self._followed.update(folders)
+            for folder in folders:
+                self.watch.look_again(folder)
+
+    def sizes(self) -> Iterator[tuple[str, int]]:
+        """The bytes directly in each folder."""
+        for folder, listing in tuple(self.watch.folders.items()):
+            yield folder, sum(status_of(each).size for each in listing.values() if is_file(each))
+
+    def _treat(self, path: str, status: os.stat_result, inside: Sequence[str]) -> int:
+        base = self.base
+        if path in base.excluded or not may(base.user, status, os.R_OK | os.X_OK):
+            return CLOSED
+        if base.scratch_names is None or path in self._followed:
+            return LISTED
+        return SCRATCH if looks_like_scratch(path, inside, base.scratch_names) else LISTED
+
+
+class BaseTrees:
+    """Any thread may use it."""
+
+    def __init__(self) -> None:
+        self._trees: dict[Base, BaseTree] = {}
+        self._lock = threading.Lock()
+
+    def subscribe(self, base: Base) -> Subscription:
+        """Its news starts now: `tree.watch.entries` has what an earlier scan found."""
+        with self._lock:
+            if base not in self._trees:
+                self._trees[base] = BaseTree(base)
+            subscription = Subscription(self._trees[base])
+            subscription.tree.subscribers.add(subscription)
+            return subscription
+
+    def close_unused(self, *, at_once: bool = False) -> None:
+        with self._lock:
+            unused = [tree for tree in self._trees.values() if not tree.subscribers]
+            unused.sort(key=lambda tree: -tree.last_used)
+            recent = [tree for tree in unused if time.monotonic() - tree.last_used < _KEPT_S]
+            closing = set(unused).difference(() if at_once else recent[:_MOST_KEPT])
+            for tree in closing:
+                del self._trees[tree.base]
+        for tree in closing:
+            tree.watch.close()
+
+
+def may(user: User, status: os.stat_result, access: int) -> bool:
+    """Whether the permission bits let `user` do it. A gateway that is root must not lend that."""
+    shift = 6 if status.st_uid == user.uid else 3 if status.st_gid == user.gid else 0
+    return (status.st_mode >> shift) & access == access
+
+
+@contextmanager
+def opened(descent: Descent, path: str) -> Iterator[tuple[os.stat_result, Iterator[bytes]]]:
+    """A regular file's status and bytes. It follows no link, and raises OSError."""
+    fd = descent.open_file(path)
+    try:
+        status = os.fstat(fd)
+        if not stat.S_ISREG(status.st_mode):
+            raise FileNotFoundError(path)
+        yield status, _pieces(fd, status.st_size)
+    finally:
+        os.close(fd)
+
+
+def _pieces(fd: int, size: int) -> Iterator[bytes]:
+    while size > 0 and (piece := os.read(fd, min(size, DATA_SIZE))):
+        size -= len(piece)
+        yield piece
+
+
+def too_large(top: str, limit: str, amounts: Iterable[tuple[str, float]], unit: str) -> Unavailable:
+    """`amounts` has what is directly in each folder."""
+    totals = Counter[str]()
+    for folder, amount in amounts:
+        totals["/".join(folder.split("/")[: top.count("/") + 2])] += amount  # type: ignore[assignment]
+    largest = ", ".join(
+        f"{visible(shorten(folder, 200))} ({unit.format(total)})"
+        for folder, total in totals.most_common(5)
+    )
+    return Unavailable(
+        f"{visible(top)} has {limit}, which is too much to copy into a sandbox. The largest "
+        f"folders are {largest}. List large data under sandbox.mounts, which mounts it instead."
+    )

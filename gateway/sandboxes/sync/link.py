@@ -1,0 +1,270 @@
+"""The only way into a copy: requests to its runner, whose replies are checked. It blocks."""
+
+import errno
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from typing import Annotated, Literal, NamedTuple, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from gateway.core.errors import Unavailable
+from gateway.core.text import shorten, visible
+from gateway.sandboxes.trees.batches import ANY, DATA_SIZE, PATHS_SIZE, PER_PATH, pack, unpack
+from gateway.sandboxes.trees.scratch_names import in_git_folder
+from gateway.sandboxes.trees.stamps import STAGING_PREFIX, STAMP_SIZE, is_file, status_of
+
+# Sends one batch, and gives the runner's reply. The future may raise Unavailable.
+Exchange = Callable[[bytes], Future[bytes]]
+# A stamp, or b"" for a path that holds nothing.
+Stamp = bytes
+
+_IN_FLIGHT = 3
+_MAX_PATH = 4096
+_MAX_NAME_BYTES = 255
+_ABNORMAL = re.compile(rf"/\.{{0,2}}(?:/|\Z)|\0|/{re.escape(STAGING_PREFIX)}")
+_StampText = Annotated[str, Field(pattern=rf"^(?:[0-9a-f]{{{2 * STAMP_SIZE}}})?$")]
+
+
+class Write(NamedTuple):
+    """One step of `CopyLink.write`. Missing folders above `path` are created."""
+
+    # `remove` takes a folder only if it is empty.
+    action: Literal["file", "link", "folder", "remove", "remove_tree"]
+    path: str
+    # The step is skipped unless the path still has this stamp. None writes over anything.
+    expected: Stamp | None
+    mode: int = 0o644
+    mtime_ns: int = 0
+    # A file's bytes or a link's target. Pieces are read as they are sent.
+    content: bytes | Iterable[bytes] = b""
+
+
+class CopyFailed(Unavailable):
+    """The runner is well, but could not do it: its disk is full, or it has too many files."""
+
+
+class Vanished(Exception):
+    """A file was replaced or cut short while it was being read. The next listing has it again."""
+
+
+class _Reply(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    error: str | None = None
+    errno: int | None = None
+    largest: list[tuple[str, int]] = Field([], max_length=5)
+
+
+class _Listed(_Reply):
+    entries: list[tuple[str, _StampText]] = []
+    more: bool = False
+
+
+class _Read(_Reply):
+    files: list[tuple[_StampText, Annotated[int, Field(ge=0)]]] = []
+
+
+class _Written(_Reply):
+    stamps: list[_StampText | None] = []
+
+
+_SomeReply = TypeVar("_SomeReply", bound=_Reply)
+
+
+class CopyLink:
+    """Methods raise Unavailable. All that they return comes from the sandbox, and may be a lie."""
+
+    def __init__(self, exchange: Exchange, tops: Sequence[str], max_files: int) -> None:
+        # The stamp of every path in a `.git`, as of the last listing or write.
+        self.git_files: dict[str, Stamp] = {}
+        self._exchange = exchange
+        self._tops = tuple(tops)
+        self._prefixes = tuple(f"{top}/" for top in tops)
+        self._max_files = max_files
+
+    def open(self, scratch_names: Sequence[str] | None) -> None:
+        """The next listing has every path. With no `scratch_names`, scratch folders' too."""
+        request = {"tops": self._tops, "scratch_names": scratch_names, "max_files": self._max_files}
+        self.git_files.clear()
+        self._ask(_Reply, op="open", **request)
+
+    def follow(self, folders: Iterable[str]) -> None:
+        """From now on these are listed, although they look like scratch folders."""
+        for batch in _by_size(sorted(folders)):
+            self._ask(_Reply, op="follow", paths=batch)
+
+    def changes(self, *, everything: bool = False) -> Iterator[tuple[str, Stamp]]:
+        """The paths that changed since the last listing. Writes through this link do not count."""
+        scan, more, count = True, True, 0
+        while more:
+            listed, _ = self._ask(_Listed, op="list", scan=scan, everything=everything)
+            scan, more, count = False, listed.more, count + max(1000, len(listed.entries))
+            # Every file may have been removed, and as many added.
+            if count > 4 * self._max_files + 10_000:
+                raise _nonsense()
+            for path, text in listed.entries:
+                if not self._is_normal(path):
+                    raise _nonsense()
+                yield path, self._noted(path, bytes.fromhex(text))
+
+    def read(self, paths: Iterable[str]) -> Iterator[tuple[str, Stamp, Iterator[bytes]]]:
+        """Each path with its stamp, and the pieces of a file's bytes or of a link's target.
+
+        The pieces never add up to more than the stamp's size. Reading them may raise Vanished.
+        """
+        for batch in _by_size(paths):
+            while batch:
+                found = self._read(batch, 0)
+                for path, (stamp, piece) in zip(batch, found, strict=False):
+                    yield path, stamp, self._pieces(path, stamp, piece)
+                batch = batch[len(found) :]
+
+    def write(
+        self, writes: Iterable[Write], *, watched: bool = True
+    ) -> Iterator[tuple[str, Stamp | None]]:
+        """Yields each step's path and new stamp, in order, or None if the step was skipped.
+
+        Nothing is sent until this is iterated. Scratch folders are not `watched`.
+        """
+        sent: deque[tuple[Future[bytes], list[str | None]]] = deque()
+        for steps, data in _batches(writes):
+            request = pack({"op": "write", "steps": steps, "watched": watched}, *data)
+            paths = [None if step[0] == "piece" else step[1] for step in steps]
+            sent.append((self._exchange(request), paths))
+            while sent and (len(sent) >= _IN_FLIGHT or sent[0][0].done()):
+                yield from self._written(*sent.popleft())
+        while sent:
+            yield from self._written(*sent.popleft())
+
+    def _written(
+        self, reply: Future[bytes], paths: list[str | None]
+    ) -> Iterator[tuple[str, Stamp | None]]:
+        stamps = _parse(_Written, reply.result())[0].stamps
+        if len(stamps) != len(paths):
+            raise _nonsense()
+        for path, text in zip(paths, stamps, strict=True):
+            if path is not None:
+                yield path, None if text is None else self._noted(path, bytes.fromhex(text))
+
+    def _read(self, paths: Sequence[str], offset: int) -> list[tuple[Stamp, bytes]]:
+        reply, data = self._ask(_Read, op="read", paths=paths, offset=offset)
+        if not 0 < len(reply.files) <= len(paths) or sum(n for _, n in reply.files) != len(data):
+            raise _nonsense()
+        found, start = [], 0
+        for text, size in reply.files:
+            found.append((bytes.fromhex(text), bytes(data[start : start + size])))
+            start += size
+        return found
+
+    def _pieces(self, path: str, stamp: Stamp, piece: bytes) -> Iterator[bytes]:
+        if not stamp:
+            raise Vanished
+        status, offset = status_of(stamp), len(piece)
+        yield piece[: status.size]
+        while offset < status.size:
+            ((now, piece),) = self._read([path], offset) if is_file(stamp) else [(b"", b"")]
+            whole = len(piece) >= min(DATA_SIZE, status.size - offset)
+            if not (now and whole) or status_of(now).inode != status.inode:
+                raise Vanished
+            yield piece[: status.size - offset]
+            offset += len(piece)
+
+    def _ask(self, shape: type[_SomeReply], **request: object) -> tuple[_SomeReply, memoryview]:
+        return _parse(shape, self._exchange(pack(request)).result())
+
+    def _noted(self, path: str, stamp: Stamp) -> Stamp:
+        if in_git_folder(path):
+            if stamp:
+                self.git_files[path] = stamp
+            else:
+                self.git_files.pop(path, None)
+        return stamp
+
+    def _is_normal(self, path: str) -> bool:
+        if not path.startswith(self._prefixes) or len(path) > _MAX_PATH or _ABNORMAL.search(path):
+            return False
+        if path.isascii() and len(path) <= _MAX_NAME_BYTES:
+            return True
+        try:
+            raw = os.fsencode(path)
+        except UnicodeError:
+            return False
+        # Surrogates can spell out a UTF-8 name, which rules would then fail to recognise.
+        return os.fsdecode(raw) == path and max(map(len, raw.split(b"/"))) <= _MAX_NAME_BYTES
+
+
+def _parse(shape: type[_SomeReply], message: bytes) -> tuple[_SomeReply, memoryview]:
+    try:
+        header, data = unpack(message)
+        reply = shape.model_validate(header)
+    except ValueError:
+        raise _nonsense() from None
+    if reply.largest:
+        folders = ", ".join(f"{_quoted(path)} ({count:,})" for path, count in reply.largest)
+        raise CopyFailed(
+            f"The sandbox's copy has more files than sandbox.max_files allows. The largest "
+            f"folders are {folders}. Remove some, or keep them in /tmp or under sandbox.mounts."
+        )
+    if reply.errno in (errno.ENOSPC, errno.EDQUOT):
+        raise CopyFailed("The disk that holds the sandbox's copy is full.")
+    if reply.error is not None:
+        raise CopyFailed(f"The sandbox's copy could not be synced: {_quoted(reply.error)}.")
+    return reply, data
+
+
+_Step = tuple[str, str, str, int, int, int, int]
+
+
+def _batches(writes: Iterable[Write]) -> Iterator[tuple[list[_Step], list[bytes]]]:
+    steps: list[_Step] = []
+    data: list[bytes] = []
+    paths_size = data_size = 0
+    for write in writes:
+        expected, offset = ANY if write.expected is None else write.expected.hex(), 0
+        for piece, last in _cut(write.content):
+            action = write.action if last else "piece"
+            steps.append(
+                (action, write.path, expected, write.mode, write.mtime_ns, offset, len(piece))
+            )
+            data.append(piece)
+            offset += len(piece)
+            paths_size, data_size = paths_size + len(write.path) + PER_PATH, data_size + len(piece)
+            if paths_size >= PATHS_SIZE or data_size >= DATA_SIZE:
+                yield steps, data
+                steps, data, paths_size, data_size = [], [], 0, 0
+    if steps:
+        yield steps, data
+
+
+def _cut(content: bytes | Iterable[bytes]) -> Iterator[tuple[bytes, bool]]:
+    """Pieces that each fit a batch, and whether each is the last."""
+    held = b""
+    for whole in [content] if isinstance(content, bytes) else content:
+        for start in range(0, len(whole), DATA_SIZE):
+            if held:
+                yield held, False
+            held = whole[start : start + DATA_SIZE]
+    yield held, True
+
+
+def _by_size(paths: Iterable[str]) -> Iterator[list[str]]:
+    batch, size = [], 0
+    for path in paths:
+        batch.append(path)
+        size += len(path) + PER_PATH
+        if size >= PATHS_SIZE:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _nonsense() -> Unavailable:
+    return Unavailable("The sandbox's runner sent a reply about its files that makes no sense.")
+
+
+def _quoted(text: str) -> str:
+    return visible(shorten(text, 200))

@@ -1,0 +1,271 @@
+"""The copy's end of the sync: lists, reads and writes files as the gateway asks.
+
+It decides nothing. The gateway alone knows what the copy and the base last agreed on.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import shutil
+import stat
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from .batches import ANY, DATA_SIZE, PATHS_SIZE, PER_PATH, pack, unpack
+from .descent import Descent
+from .scratch_names import looks_like_scratch
+from .stamps import LISTED, SCRATCH, STAGING_PREFIX, is_folder, stamp_of, status_of
+from .tree_watch import TooManyFiles, TreeWatch
+
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW | os.O_CLOEXEC
+_DRAFT = f"{STAGING_PREFIX}incoming"
+# The sandbox has put something else at the path, or in place of a folder above it.
+_IN_THE_WAY = (
+    errno.ENOTDIR,
+    errno.ELOOP,
+    errno.EEXIST,
+    errno.EISDIR,
+    errno.ENOTEMPTY,
+    errno.ENOENT,
+)
+
+
+class CopyServer:
+    """One thread calls `answer`. `locate` gives the folder on this machine for a sandbox path."""
+
+    def __init__(self, locate: Callable[[str], str] = str) -> None:
+        self._locate = locate
+        self._watches: list[TreeWatch] = []
+        self._scratch_names: Sequence[str] | None = None
+        self._followed: set[str] = set()
+        # Changed paths that the gateway has yet to be told of.
+        self._untold: list[str] = []
+        self._descents: dict[str, Descent] = {}
+
+    @property
+    def changed(self) -> bool:
+        """Any thread may ask."""
+        return any(watch.pending for watch in self._watches) or bool(self._untold)
+
+    def close(self) -> None:
+        watches, self._watches = self._watches, []
+        for watch in watches:
+            watch.close()
+
+    def answer(self, message: bytes) -> bytes:
+        request, data = unpack(message)
+        try:
+            with ExitStack() as stack:
+                self._descents = {
+                    watch.top: stack.enter_context(watch.descent()) for watch in self._watches
+                }
+                reply: bytes = getattr(self, f"_{request['op']}")(request, data)
+                return reply
+        except TooManyFiles:
+            return pack({"error": "too many files", "largest": self._largest_folders()})
+        except OSError as error:
+            return pack({"error": error.strerror or "failed", "errno": error.errno})
+
+    def _open(self, request: Mapping[str, Any], data: memoryview) -> bytes:
+        """Starts afresh, so that the next listing has every path."""
+        self.close()
+        self._scratch_names, self._followed, self._untold = request["scratch_names"], set(), []
+        self._watches = [
+            TreeWatch(self._locate(top), top, self._treat, request["max_files"], repair=True)
+            for top in request["tops"]
+        ]
+        return pack({})
+
+    def _treat(self, path: str, status: os.stat_result, inside: Sequence[str]) -> int:
+        names = self._scratch_names
+        if names is None or path in self._followed:
+            return LISTED
+        return SCRATCH if looks_like_scratch(path, inside, names) else LISTED
+
+    def _follow(self, request: Mapping[str, Any], data: memoryview) -> bytes:
+        for path in request["paths"]:
+            self._followed.add(path)
+            self._watch_of(path).look_again(path)
+        return pack({})
+
+    def _list(self, request: Mapping[str, Any], data: memoryview) -> bytes:
+        if request["scan"]:
+            for watch in self._watches:
+                self._untold += watch.scan(everything=request["everything"])
+        entries, size = [], 0
+        while self._untold and size < PATHS_SIZE:
+            path = self._untold.pop()
+            stamp = self._watch_of(path).stamp(path)
+            entries.append((path, stamp.hex() if stamp else ""))
+            size += len(path) + PER_PATH
+        return pack({"entries": entries, "more": bool(self._untold)})
+
+    def _read(self, request: Mapping[str, Any], data: memoryview) -> bytes:
+        """Reads the first path from `offset` on, then as many of the others as fit."""
+        pieces, found, room, offset = [], [], DATA_SIZE, request["offset"]
+        for path in request["paths"]:
+            try:
+                status, piece = self._read_piece(path, offset, room)
+            except OSError as error:
+                if error.errno not in _IN_THE_WAY:
+                    raise
+                found.append(("", 0))
+            else:
+                found.append((stamp_of(status).hex(), len(piece)))
+                pieces.append(piece)
+                room -= len(piece)
+            offset = 0
+            if room <= 0:
+                break
+        return pack({"files": found}, *pieces)
+
+    def _read_piece(self, path: str, offset: int, room: int) -> tuple[os.stat_result, bytes]:
+        descent = self._descent_of(path)
+        folder, name = descent.parent(path)
+        status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+        if stat.S_ISLNK(status.st_mode):
+            return status, os.fsencode(os.readlink(name, dir_fd=folder))
+        if not stat.S_ISREG(status.st_mode):
+            return status, b""
+        if not status.st_mode & stat.S_IRUSR:
+            os.chmod(name, stat.S_IMODE(status.st_mode) | stat.S_IRUSR, dir_fd=folder)
+        fd = descent.open_file(path)
+        try:
+            status = os.fstat(fd)
+            return status, os.pread(fd, max(0, min(room, status.st_size - offset)), offset)
+        finally:
+            os.close(fd)
+
+    def _write(self, request: Mapping[str, Any], data: memoryview) -> bytes:
+        """Gives each new stamp: "" if nothing is there, or None if the step was skipped."""
+        stamps, start = [], 0
+        for action, path, expected, mode, mtime_ns, offset, size in request["steps"]:
+            step = _Step(self._descent_of(path), path, mode, mtime_ns)
+            stamp = step.take(action, expected, offset, data[start : start + size])
+            start += size
+            if stamp is not None and request["watched"]:
+                self._watch_of(path).note(path, stamp or None)
+            stamps.append(stamp if stamp is None else stamp.hex())
+        return pack({"stamps": stamps})
+
+    def _watch_of(self, path: str) -> TreeWatch:
+        for watch in self._watches:
+            if path.startswith(f"{watch.top}/"):
+                return watch
+        raise FileNotFoundError(errno.ENOENT, "outside the copy")
+
+    def _descent_of(self, path: str) -> Descent:
+        return self._descents[self._watch_of(path).top]
+
+    def _largest_folders(self) -> list[tuple[str, int]]:
+        counts: dict[str, int] = {}
+        for watch in self._watches:
+            for folder, listing in watch.folders.items():
+                outermost = "/".join(folder.split("/")[: watch.top.count("/") + 2])
+                counts[outermost] = counts.get(outermost, 0) + len(listing)
+        return sorted(counts.items(), key=lambda each: -each[1])[:5]
+
+
+class _Step:
+    """One write to the copy. It is skipped unless the path still has the expected stamp."""
+
+    def __init__(self, descent: Descent, path: str, mode: int, mtime_ns: int) -> None:
+        self._descent = descent
+        self._path = path
+        self._mode = mode
+        self._times = (mtime_ns, mtime_ns)
+
+    def take(self, action: str, expected: str, offset: int, content: memoryview) -> bytes | None:
+        removes = action.startswith("remove")
+        try:
+            self._folder, self._name = self._descent.parent(self._path, create=not removes)
+            try:
+                return self._take(action, expected, offset, content)
+            except PermissionError:  # A command made the folder read-only.
+                os.fchmod(self._folder, stat.S_IMODE(os.fstat(self._folder).st_mode) | 0o700)
+                return self._take(action, expected, offset, content)
+        except OSError as error:
+            if error.errno not in _IN_THE_WAY:
+                raise
+            return b"" if removes and error.errno != errno.ENOTEMPTY else None
+
+    def _take(self, action: str, expected: str, offset: int, content: memoryview) -> bytes | None:
+        folder, name = self._folder, self._name
+        if action == "file" and not expected and not offset:
+            return self._write_file(name, 0, content)
+        if action == "piece":
+            self._write_file(_DRAFT, offset, content, last=False)
+            return None
+        now = self._stamp()
+        if action == "folder" and is_folder(now):
+            os.chmod(name, self._mode, dir_fd=folder)
+            return self._stamp()
+        if not _is_expected(now, expected) and (now or not action.startswith("remove")):
+            if offset:
+                os.unlink(_DRAFT, dir_fd=folder)
+            return None
+        if is_folder(now) and action == "remove_tree":
+            _remove_tree(f"/proc/self/fd/{folder}/{name}")
+        elif is_folder(now):
+            os.rmdir(name, dir_fd=folder)
+        elif now and action not in ("file", "link"):
+            os.unlink(name, dir_fd=folder)
+        if action == "folder":
+            os.mkdir(name, dir_fd=folder)
+            os.chmod(name, self._mode, dir_fd=folder)
+        elif action == "file":
+            self._write_file(_DRAFT, offset, content)
+        elif action == "link":
+            self._remove_draft()
+            os.symlink(bytes(content), _DRAFT, dir_fd=folder)
+            os.utime(_DRAFT, ns=self._times, dir_fd=folder, follow_symlinks=False)
+        if action in ("file", "link"):
+            os.replace(_DRAFT, name, src_dir_fd=folder, dst_dir_fd=folder)
+        return self._stamp()
+
+    def _stamp(self) -> bytes:
+        try:
+            return stamp_of(os.stat(self._name, dir_fd=self._folder, follow_symlinks=False))
+        except FileNotFoundError:
+            return b""
+
+    def _remove_draft(self) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(_DRAFT, dir_fd=self._folder)
+
+    def _write_file(self, name: str, offset: int, content: memoryview, last: bool = True) -> bytes:
+        if name == _DRAFT and not offset:
+            self._remove_draft()
+        flags = os.O_WRONLY | os.O_NOFOLLOW | os.O_CLOEXEC if offset else _CREATE
+        fd = os.open(name, flags, self._mode if last else 0o600, dir_fd=self._folder)
+        try:
+            while content:
+                written = os.pwrite(fd, content, offset)
+                content, offset = content[written:], offset + written
+            os.utime(fd, ns=self._times)
+            status = os.fstat(fd)
+            if last and stat.S_IMODE(status.st_mode) != self._mode:
+                os.fchmod(fd, self._mode)
+                status = os.fstat(fd)
+            return stamp_of(status)
+        except OSError:
+            os.unlink(name, dir_fd=self._folder)  # Half a file must not pass for a change.
+            raise
+        finally:
+            os.close(fd)
+
+
+def _is_expected(now: bytes, expected: str) -> bool:
+    if expected == ANY or now.hex() == expected:
+        return True
+    return is_folder(now) and bool(expected) and stat.S_ISDIR(status_of(bytes.fromhex(expected))[0])
+
+
+def _remove_tree(path: str) -> None:
+    for folder, inside, _ in os.walk(path):
+        for name in ("", *inside):
+            if not os.path.islink(below := os.path.join(folder, name)):
+                os.chmod(below, 0o700)
+    shutil.rmtree(path)

@@ -1,0 +1,61 @@
+"""A stamp is the part of a file's status that shows whether it changed.
+
+It is packed into bytes, since a tree may need a million of them.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+import struct
+from typing import NamedTuple
+
+# The same as `core.changes.STAGING_PREFIX`. Files with such names are never listed.
+STAGING_PREFIX = ".callgate-staged-"
+# A folder's stamp has one of these in place of its size.
+LISTED = 0
+SCRATCH = 1  # Its contents are not followed.
+CLOSED = 2  # Its contents cannot be listed, or must not be.
+
+_STAMP = struct.Struct("<IQqqQ")
+STAMP_SIZE = _STAMP.size
+_LATEST = 2**63 - 1
+
+
+class Status(NamedTuple):
+    mode: int
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+    inode: int
+
+
+def stamp_of(status: os.stat_result, folder_state: int = LISTED) -> bytes:
+    mode = status.st_mode
+    if stat.S_ISDIR(mode):
+        return _STAMP.pack(mode, folder_state, 0, 0, status.st_ino)
+    mtime_ns = status.st_mtime_ns
+    if not -_LATEST <= mtime_ns <= _LATEST:
+        mtime_ns = _LATEST
+    return _STAMP.pack(mode, status.st_size, mtime_ns, status.st_ctime_ns, status.st_ino)
+
+
+def status_of(stamp: bytes) -> Status:
+    return Status._make(_STAMP.unpack(stamp))
+
+
+def is_folder(stamp: bytes | None) -> bool:
+    return bool(stamp and stamp[1] >> 4 == stat.S_IFDIR >> 12)
+
+
+def is_file(stamp: bytes | None) -> bool:
+    return bool(stamp and stamp[1] >> 4 == stat.S_IFREG >> 12)
+
+
+def is_link(stamp: bytes | None) -> bool:
+    return bool(stamp and stamp[1] >> 4 == stat.S_IFLNK >> 12)
+
+
+def folder_state(stamp: bytes | None) -> int | None:
+    """None unless it is a folder's."""
+    return stamp[4] if stamp and is_folder(stamp) else None

@@ -1,0 +1,301 @@
+"""Knows what a folder tree holds, and finds what changed by listing only the folders that did.
+
+Each folder has a one-shot inotify watch, which is set again just before the folder is listed. So a
+flood of writes costs one event for each folder, and no change falls between a listing and a watch.
+A folder that cannot be watched is listed every time.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import os
+import select
+import stat
+import struct
+import time
+from binascii import crc32
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+
+from .descent import Descent
+from .stamps import CLOSED, LISTED, STAGING_PREFIX, is_folder, stamp_of, status_of
+
+# Given a folder's path, status and names, says whether it is LISTED, SCRATCH or CLOSED.
+Treatment = Callable[[str, os.stat_result, Sequence[str]], int]
+
+MAX_FOLDER_PATH = 3000
+# MODIFY, ATTRIB, CLOSE_WRITE, MOVE, CREATE, DELETE, DELETE_SELF and MOVE_SELF, then ONLYDIR,
+# DONT_FOLLOW, EXCL_UNLINK and ONESHOT.
+_EVENTS = 0xFCE | 0x07000000 | 0x80000000
+_OVERFLOW = 0x4000
+_EVENT = struct.Struct("iIII")
+_GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+# File times advance in ticks, so a second write within this long can leave a stamp as it was.
+_TICK_NS = 20_000_000
+_MAX_CHECKSUMMED = 1 << 20
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class TooManyFiles(Exception):
+    """The scan stopped at its limit. `TreeWatch.folders` has what it had found."""
+
+
+class TreeWatch:
+    """One thread at a time may scan. Any thread may read, since a listing is never half made.
+
+    With `repair`, a folder that its owner cannot list gets that right back. Otherwise it is CLOSED.
+    """
+
+    def __init__(
+        self, location: str, top: str, treat: Treatment, max_files: int, *, repair: bool = False
+    ) -> None:
+        self.location = location
+        self.top = top
+        # For each folder, the stamp of each name in it.
+        self.folders: dict[str, dict[str, bytes]] = {top: {}}
+        self._treat = treat
+        self._max_files = max_files
+        self._repair = repair
+        self._count = 0
+        self._due = {top}
+        self._changed: set[str] = set()
+        self._scanning = False
+        self._unwatched: set[str] = set()
+        self._watched: dict[int, str] = {}
+        # The checksums of files that were written within a tick of being listed, by folder.
+        self._recent: dict[str, dict[str, int]] = {}
+        self._wait_until_ns = 0
+        self._saw_hard_link = False
+        self._fd: int = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+
+    def close(self) -> None:
+        fd, self._fd = self._fd, -1
+        if fd >= 0:
+            os.close(fd)
+
+    def descent(self) -> Descent:
+        return Descent(self.location, self.top)
+
+    @property
+    def pending(self) -> bool:
+        """Whether a scan could find anything. An event is queued before its write returns."""
+        events = select.poll()
+        events.register(max(self._fd, 0), select.POLLIN)
+        return bool(
+            self._fd < 0
+            or events.poll(0)
+            or self._scanning
+            or self._due
+            or self._changed
+            or self._unwatched
+        )
+
+    def stamp(self, path: str) -> bytes | None:
+        folder, _, name = path.rpartition("/")
+        listing = self.folders.get(folder)
+        return listing.get(name) if listing else None
+
+    def entries(self, below: str | None = None) -> Iterator[tuple[str, bytes]]:
+        """Every path and its stamp, each folder before what it holds."""
+        waiting = [below or self.top]
+        while waiting:
+            folder = waiting.pop()
+            for name, stamp in self.folders.get(folder, {}).items():
+                path = f"{folder}/{name}"
+                yield path, stamp
+                if is_folder(stamp):
+                    waiting.append(path)
+
+    def look_again(self, folder: str) -> None:
+        """For a folder that `treat` would now answer differently about."""
+        self._due.add(folder)
+
+    def note(self, path: str, stamp: bytes | None) -> None:
+        """Records a change that the scanning thread made itself, so that no scan reports it."""
+        folder, _, name = path.rpartition("/")
+        listing = self.folders.setdefault(folder, {})
+        self._count += (stamp is not None) - (name in listing)
+        self._recent.get(folder, {}).pop(name, None)
+        if stamp is None:
+            listing.pop(name, None)
+        else:
+            listing[name] = stamp
+        if is_folder(stamp):
+            self.folders.setdefault(path, {})
+            self._due.add(path)
+        elif path in self.folders:
+            self._forget(path)
+        self._changed.discard(path)
+
+    def scan(self, *, everything: bool = False) -> set[str]:
+        """The paths that changed since the last scan. After an error, the next scan has them.
+
+        `everything` also finds what inotify misses: a write through a hard link that has since been
+        removed, through `mmap`, or from another machine.
+        """
+        self._scanning = True
+        try:
+            self._read_events()
+            self._due.update(self.folders if everything else self._unwatched)
+            first, self._saw_hard_link = not self._count, False
+            self._list_due()
+            if self._saw_hard_link and not (everything or first):
+                self._due.update(self.folders)  # The file's other names raised no event.
+                self._list_due()
+            if (wait_ns := self._wait_until_ns - time.time_ns()) > 0:
+                time.sleep(min(wait_ns, _TICK_NS) / 1e9)
+            changed, self._changed = self._changed, set()
+            return changed
+        finally:
+            self._scanning = False
+
+    def _read_events(self) -> None:
+        while self._fd >= 0:
+            try:
+                data = os.read(self._fd, 1 << 16)
+            except BlockingIOError:
+                return
+            offset = 0
+            while offset < len(data):
+                watch, mask, _, size = _EVENT.unpack_from(data, offset)
+                offset += _EVENT.size + size
+                if mask & _OVERFLOW:
+                    self._due.update(self.folders)
+                    self._watched.clear()
+                elif watch in self._watched:
+                    self._due.add(self._watched.pop(watch))
+
+    def _list_due(self) -> None:
+        waiting = sorted(self._due, reverse=True)
+        with self.descent() as descent:
+            while waiting:
+                folder = waiting.pop()
+                if folder not in self._due:
+                    continue
+                inside = self._list(descent, folder) if folder in self.folders else []
+                self._due.discard(folder)
+                self._due.update(inside)
+                waiting += inside
+                if self._count > self._max_files:
+                    raise TooManyFiles
+
+    def _list(self, descent: Descent, folder: str) -> list[str]:
+        """Returns the folders in it that must be listed too."""
+        self._watch(folder)
+        try:
+            fd = self._enter(descent, folder)
+            status, names = os.fstat(fd), os.listdir(fd)
+            if folder == self.top:
+                state = LISTED
+            elif len(folder) > MAX_FOLDER_PATH:
+                state = CLOSED
+            else:
+                state = self._treat(folder, status, names)
+            inside = self._compare(folder, fd, names if state == LISTED else ())
+        except OSError as error:
+            if folder == self.top or (error.errno not in _GONE and self._repair):
+                raise
+            if error.errno in _GONE:
+                return []  # The folder above it has an event.
+            if error.errno != errno.EACCES:
+                raise
+            self._unwatched.discard(folder)
+            above, name = descent.parent(folder)
+            status, state = os.stat(name, dir_fd=above, follow_symlinks=False), CLOSED
+            inside = self._compare(folder, -1, ())
+        stamp, known = stamp_of(status, state), self.stamp(folder)
+        if is_folder(known) and known != stamp:
+            above_path, _, name = folder.rpartition("/")
+            self.folders[above_path][name] = stamp
+            self._changed.add(folder)
+        return inside
+
+    def _enter(self, descent: Descent, folder: str) -> int:
+        if self._repair:
+            location = self.location + folder[len(self.top) :]
+            mode = os.lstat(location).st_mode
+            if stat.S_ISDIR(mode) and mode & 0o500 != 0o500:
+                os.chmod(location, stat.S_IMODE(mode) | 0o700)
+                self._watch(folder)
+        return descent.folder(folder)
+
+    def _watch(self, folder: str) -> None:
+        location = os.fsencode(self.location + folder[len(self.top) :])
+        watch = _libc.inotify_add_watch(self._fd, location, ctypes.c_uint32(_EVENTS))
+        if watch < 0:
+            self._unwatched.add(folder)
+        else:
+            self._unwatched.discard(folder)
+            self._watched[watch] = folder
+
+    def _compare(self, folder: str, fd: int, names: Sequence[str]) -> list[str]:
+        old, new, inside = self.folders[folder], {}, []
+        were_recent, recent = self._recent.get(folder, {}), {}
+        recent_from_ns = time.time_ns() - _TICK_NS
+        for name in names:
+            if name.startswith(STAGING_PREFIX):
+                continue
+            try:
+                status = os.stat(name, dir_fd=fd, follow_symlinks=False)
+            except FileNotFoundError:
+                continue
+            stamp, known = stamp_of(status), old.get(name)
+            if stat.S_ISDIR(status.st_mode):
+                if known and status_of(known)[::4] == (status.st_mode, status.st_ino):
+                    new[name] = known
+                    continue
+                inside.append(f"{folder}/{name}")
+            elif status.st_ctime_ns > recent_from_ns or name in were_recent:
+                checksum = self._checksum(fd, name, status)
+                if checksum != were_recent.get(name, checksum):
+                    known = None
+                if status.st_ctime_ns > recent_from_ns:
+                    recent[name] = checksum
+            if stamp == known:
+                new[name] = known
+                continue
+            new[name] = stamp
+            self._changed.add(f"{folder}/{name}")
+            if status.st_nlink > 1 and stat.S_ISREG(status.st_mode) and "/.git/" not in folder:
+                self._saw_hard_link = True
+        for path in inside:
+            self.folders.setdefault(path, {})
+        self.folders[folder] = new
+        self._count += len(new) - len(old)
+        self._recent.pop(folder, None)
+        if recent:
+            self._recent[folder] = recent
+        for name, known in old.items():
+            if name not in new:
+                self._changed.add(f"{folder}/{name}")
+            if is_folder(known) and not is_folder(new.get(name)):
+                self._forget(f"{folder}/{name}")
+        return inside
+
+    def _checksum(self, folder: int, name: str, status: os.stat_result) -> int:
+        """For a large file it is cheaper to let the tick pass before anybody reads it."""
+        if status.st_size > _MAX_CHECKSUMMED:
+            self._wait_until_ns = max(self._wait_until_ns, status.st_ctime_ns + _TICK_NS)
+        elif stat.S_ISREG(status.st_mode):
+            with suppress(OSError):
+                fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+                try:
+                    return crc32(os.read(fd, status.st_size))
+                finally:
+                    os.close(fd)
+        return 0
+
+    def _forget(self, top: str) -> None:
+        waiting = [top]
+        while waiting:
+            folder = waiting.pop()
+            listing = self.folders.pop(folder, {})
+            self._count -= len(listing)
+            self._recent.pop(folder, None)
+            self._unwatched.discard(folder)
+            for name, stamp in listing.items():
+                self._changed.add(f"{folder}/{name}")
+                if is_folder(stamp):
+                    waiting.append(f"{folder}/{name}")

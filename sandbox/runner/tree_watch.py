@@ -1,0 +1,1 @@
+../../gateway/sandboxes/trees/tree_watch.py
