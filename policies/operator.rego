@@ -12,14 +12,28 @@ objections contains finding if {
 
 # METADATA
 # description: |
-#   The `objections` for each of `input.calls`. This is the only query made of a workspace's own
-#   Rego.
+#   The `objections` for each of `input.calls`. A workspace's own Rego is asked only this and
+#   `objections_to_variants`.
 # entrypoint: true
 objections_to_each := [found |
 	some facts in input.calls
 
 	# regal ignore:with-outside-test-context,comprehension-term-assignment
 	found := objections with input as {"call": {"operator": facts}}
+]
+
+# METADATA
+# description: |
+#   For judging many paths. Each of `input.groups` has a `call`, and `variants` with fields to lay
+#   over it. An objection is the positions of its group and its variant, a verdict and a reason.
+# entrypoint: true
+objections_to_variants := [[group_position, position, finding.verdict, finding.reason] |
+	some group_position, group in input.groups
+	some position, variant in group.variants
+	view := object.union(group.call, variant)
+	some effect, reasons in _restrictions with input as view # regal ignore:with-outside-test-context
+	reasons != set()
+	some finding in _findings(effect, reasons)
 ]
 
 # METADATA

@@ -9,8 +9,10 @@ from gateway.core.operator_files import OperatorFiles
 from gateway.core.path_pattern import PathPattern
 from gateway.core.sessions import WORKSPACE_ROOT, Mode, Workspace
 from gateway.core.tools.builtin import TOOLS
+from gateway.policy.compiled_paths import CompiledPaths, path_set
 from gateway.policy.hooks import Hook
 from gateway.policy.opa import Document
+from gateway.policy.opa.bundle import digest
 from gateway.policy.protected import compile_guards
 from gateway.policy.rules.grammar import Rule, Subject
 from gateway.policy.rules.lists import compile_lists, globs_in_sandbox, with_host_paths
@@ -40,6 +42,9 @@ class CompiledSettings:
     disables_bypass: bool
     hooks: tuple[Hook, ...]
     boundary: BoundaryRules
+    paths: CompiledPaths
+    # The same for equal `paths`, whatever else the settings hold.
+    paths_digest: str
     # Of the settings files that it was compiled from. `SettingsCache` sets it.
     digest: str = field(default="", compare=False)
     _boundaries: dict[tuple[bool, bool], BoundaryRules] = field(default_factory=dict, compare=False)
@@ -71,17 +76,27 @@ def join_layers(
     denied_variables = {name for layer in layers for name in layer.denied_variables}
     disables_bypass = any(layer.disables_bypass for layer in layers)
     auto_allow = [layer.auto_allow_bash for layer in layers if layer.auto_allow_bash is not None]
-    guards = compile_guards(files, workspace, folders)
+    guards, trusted = compile_guards(files, workspace, folders)
     hooks = tuple(hook for layer in layers for hook in layer.hooks)
     edit_denied = tuple(_for_mounts(deny, "edit", workspace))
-    read_denied = tuple(_for_mounts(deny, "read", workspace))
     untrusted = {SESSION_SOURCE, *(layer.source for layer in layers if layer.only_restricts)}
     operators_files = (
         guards["protected"],
         *(each.regex for each, source in edit_denied if source != SESSION_SOURCE),
     )
-    # A masked script is empty and exits 0, so denying a read could silence another layer's hook.
+    # A hidden script cannot object, so a rule about reading could silence another layer's hook.
     sparing = {source for source in untrusted if any(hook.source != source for hook in hooks)}
+    spared = dict.fromkeys(sparing, operators_files)
+    paths = CompiledPaths(
+        read_denied=path_set(deny, "read", workspace.host_path, spared),
+        read_asked=path_set(ask, "read", workspace.host_path, spared),
+        edit_denied=path_set(deny, "edit", workspace.host_path),
+        edit_asked=path_set(ask, "edit", workspace.host_path),
+        secrets=secrets,
+        guards=tuple(guards.items()),
+        trusted=trusted,
+        hooks_files=operators_files if hooks else (),
+    )
     never_reached = shadowed_domains(for_shell, deny)
     data = {
         **compile_lists({"deny": deny, "ask": ask, "allow": allow}, workspace.host_path),
@@ -98,11 +113,10 @@ def join_layers(
         default_mode=_default_mode(layers, disables_bypass),
         disables_bypass=disables_bypass,
         hooks=hooks,
+        paths=paths,
+        paths_digest=digest(ascii(paths)),
         boundary=BoundaryRules(
-            read_denied=tuple(
-                pattern._replace(spared=operators_files) if source in sparing else pattern
-                for pattern, source in read_denied
-            ),
+            read_denied=tuple(pattern for pattern, _ in paths.read_denied.entries),
             operators_files=operators_files,
             edit_denied=tuple(pattern for pattern, _ in edit_denied),
             secrets=secrets,

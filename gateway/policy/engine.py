@@ -26,6 +26,7 @@ from gateway.core.workspaces import Objections
 from gateway.policy.analysis import NETWORK, analyse_call, tool_names
 from gateway.policy.compiled_settings import CompiledSettings
 from gateway.policy.config import HooksConfig, OpaConfig
+from gateway.policy.entry_rules import EntryRulesCache, SessionEntryRules
 from gateway.policy.evaluation import Evaluation, most_severe_reason, read_evaluation
 from gateway.policy.grants import exact_command, exact_key, granted_rules
 from gateway.policy.hooks import HookRunner, open_hooks
@@ -49,7 +50,7 @@ log = structlog.get_logger()
 
 
 class PolicyEngine:
-    """Implements SessionPolicy, BoundarySource and NetworkAuthorizer."""
+    """Implements SessionPolicy, BoundarySource, EntrySource and NetworkAuthorizer."""
 
     def __init__(
         self,
@@ -64,6 +65,7 @@ class PolicyEngine:
         self._found = found
         self._listeners: list[Callable[[], Awaitable[object]]] = []
         self._changed = asyncio.Event()
+        self._entry_rules = EntryRulesCache()
         self._grants_document = lru_cache(_DOCUMENTS_KEPT)(self._compile_grants)
         self._conditions_document = lru_cache(_DOCUMENTS_KEPT)(self._compile_conditions)
 
@@ -121,6 +123,11 @@ class PolicyEngine:
         own = self._found.restricts(session.workspace, "deny")
         rego_denies = own or "deny" in self._runtime.custom_rules
         return compiled.boundary_for(planning=session.mode is Mode.PLAN, rego_denies=rego_denies)
+
+    async def entry_rules(self, session: Session) -> SessionEntryRules:
+        compiled = await self.settings_cache.for_session(session)
+        own = self._found.runtime_for(session.workspace)
+        return self._entry_rules.for_session(session, compiled, self._runtime, own)
 
     async def judge_connection(self, session: Session, destination: Destination) -> Decision:
         """`ask` means that the host is not on the allowlist, so RequestNetwork could add it."""

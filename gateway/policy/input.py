@@ -37,20 +37,15 @@ def call_facts(
     )
 
 
-def operator_input(
-    analysis: CallAnalysis, resolved_paths: ResolvedPaths, session: Session
-) -> JsonObject:
-    """The `input` of the operator's Rego, as `policies/schemas/input.json` publishes it."""
-    call, parts = analysis.call, analysis.parts
-    document: JsonObject = {
-        "tool": call.tool,
-        "args": call.input,
-        "commands": _commands(parts),
-        "opaque": analysis.opaque,
-        "reads": _distinct(
-            name for names in _paths(parts, resolved_paths, {"read"}) for name in names
-        ),
-        "writes": _distinct(name for names in _written(parts, resolved_paths) for name in names),
+def pathless_input(tool: str, session: Session) -> JsonObject:
+    """The operator's `input` for a call of `tool` that has no arguments."""
+    return {
+        "tool": tool,
+        "args": {},
+        "commands": [],
+        "opaque": False,
+        "reads": [],
+        "writes": [],
         "principal": session.principal,
         "session": {
             "id": session.id,
@@ -58,6 +53,22 @@ def operator_input(
             "workspace": session.workspace.name,
             "mode": session.mode.value,
         },
+    }
+
+
+def operator_input(
+    analysis: CallAnalysis, resolved_paths: ResolvedPaths, session: Session
+) -> JsonObject:
+    """The `input` of the operator's Rego, as `policies/schemas/input.json` publishes it."""
+    call, parts = analysis.call, analysis.parts
+    document = pathless_input(call.tool, session) | {
+        "args": call.input,
+        "commands": _commands(parts),
+        "opaque": analysis.opaque,
+        "reads": _distinct(
+            name for names in _paths(parts, resolved_paths, {"read"}) for name in names
+        ),
+        "writes": _distinct(name for names in _written(parts, resolved_paths) for name in names),
     }
     if destination := parts[0].host:
         document |= {"host": destination[0], "port": destination[1] or _HTTPS_PORT}

@@ -7,15 +7,19 @@ from pathlib import Path, PurePosixPath
 from gateway.core.boundary import PROTECTED_PATHS
 from gateway.core.operator_files import OperatorFiles, sandbox_path
 from gateway.core.sessions import WORKSPACE_ROOT, Workspace
-from gateway.core.values import JsonObject
 
 # The other places from which git takes its config and hooks.
 _GIT_CONFIG = r"\.git/modules/.+/(?:hooks|config)|\.git/(?:.+/)?(?:commondir|config\.worktree)"
 _BELOW = "(?:/.*)?"
 
 
-def compile_guards(files: OperatorFiles, workspace: Workspace, others: Sequence[str]) -> JsonObject:
-    """`others` are the additional directories. Does blocking I/O to resolve host symlinks."""
+def compile_guards(
+    files: OperatorFiles, workspace: Workspace, others: Sequence[str]
+) -> tuple[dict[str, str], tuple[str, ...]]:
+    """The regexes by name, and the protected paths that are the operator's or the gateway's own.
+
+    `others` are the additional directories. Does blocking I/O to resolve host symlinks.
+    """
     roots = [WORKSPACE_ROOT, *others]
     state = sorted(set(_in_sandbox(files.private, workspace, others)))
     trusted = sorted({*_in_sandbox(files.trusted, workspace, others), *state})
@@ -32,7 +36,9 @@ def compile_guards(files: OperatorFiles, workspace: Workspace, others: Sequence[
         # Removing `folder/*` counts as removing the folder.
         "irreplaceable": rf"(?s)^(?:{ancestors}|{anywhere}/(?i:\.git))(?:/\**)?$",
     }
-    return guards | ({"hidden": f"(?s)^{_any_of(state)}{_BELOW}$"} if state else {})
+    if state:
+        guards["hidden"] = f"(?s)^{_any_of(state)}{_BELOW}$"
+    return guards, tuple(trusted)
 
 
 def _in_sandbox(

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from gateway.core.boundary import DEPENDENCY_FOLDERS
 from gateway.core.path_pattern import PathPattern
+from gateway.policy.path_sets import pieces_of
 
 SECRETS_RULE = "the built-in list of secret files"
 
@@ -67,8 +68,9 @@ def _either(globs: Iterable[str]) -> str:
     return "|".join("[^/]*".join(map(re.escape, glob.split("*"))) for glob in globs)
 
 
-_SECRET = _any_file(
-    f"{_DOTENV} {_KEYS} {_CLOUDS} {_CLUSTERS} {_DATABASES} {_PACKAGES} {_TERRAFORM}".split()
-)
+_GLOBS = f"{_DOTENV} {_KEYS} {_CLOUDS} {_CLUSTERS} {_DATABASES} {_PACKAGES} {_TERRAFORM}".split()
+_SECRET = _any_file(_GLOBS)
+# Every secret's path contains one of these, in some letter case.
+SECRET_PIECES = pieces_of(_GLOBS)
 _EXAMPLES = [form.format(word) for form in _EXAMPLE_FORMS for word in _EXAMPLE_WORDS]
 _NOT_SECRET = f"{_any_file([*_EXAMPLES, *_PUBLIC.split()])}|(?:{_either(_SKIPPED_FOLDERS)})/.*"

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -21,6 +21,7 @@ from gateway.policy.opa.bundle import Bundle, digest
 from gateway.policy.opa.child import start_child
 from gateway.policy.opa.client import OpaClient, OpaRefused, OpaTimedOut, OpaUnreachable
 from gateway.policy.opa.lint.linter import Linter, LintResult
+from gateway.policy.opa.lint.path_rules import PathField, PathRules
 from gateway.policy.opa.programs import find_opa
 from gateway.policy.opa.remote import load_remote
 from gateway.policy.opa.sources import Stamp, stamp
@@ -94,6 +95,10 @@ class OpaRuntime:
     def custom_rules(self) -> frozenset[str]:
         """Which of `deny`, `ask` and `allow` the operator's Rego defines."""
         return self._linted.custom_rules
+
+    @property
+    def path_rules(self) -> Mapping[PathField, PathRules]:
+        return self._linted.path_rules
 
     def mentions(self, field: str) -> bool:
         """Whether the operator's Rego may read `input.<field>`. When in doubt, it is True."""

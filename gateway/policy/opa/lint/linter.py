@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
@@ -19,8 +19,16 @@ from gateway.policy.opa.bundle import (
 )
 from gateway.policy.opa.lint import mistakes
 from gateway.policy.opa.lint.parser import ParsedFiles, RegoParser
+from gateway.policy.opa.lint.path_rules import PathField, PathRules, find_path_rules
 from gateway.policy.opa.lint.restrictions import disabled_restrictions
-from gateway.policy.opa.lint.syntax import RegoModule, RegoPath, RegoRules, is_under, literal_prefix
+from gateway.policy.opa.lint.syntax import (
+    Reference,
+    RegoModule,
+    RegoPath,
+    RegoRules,
+    is_under,
+    literal_prefix,
+)
 from gateway.policy.opa.programs import OpaOutput, find_opa, run_opa
 from gateway.policy.opa.sources import Sources, read_sources
 
@@ -41,6 +49,7 @@ class LintResult:
     custom_rules: frozenset[str]
     # The top-level fields of `input` that it can read. None means that it may read any of them.
     input_fields: frozenset[str] | None
+    path_rules: Mapping[PathField, PathRules]
     warnings: tuple[str, ...] = ()
 
 
@@ -66,7 +75,8 @@ class Linter:
         """Raises ConfigError, which lists each problem as `file:line: problem`."""
         self._built_in = self._built_in or await asyncio.to_thread(read_built_in)
         if folder is None:
-            return LintResult(make_bundle(self._built_in, Sources()), frozenset(), frozenset())
+            bundle = make_bundle(self._built_in, Sources())
+            return LintResult(bundle, frozenset(), frozenset(), self._path_rules((), bundle))
         sources = await asyncio.to_thread(read_sources, folder)
         schema = await asyncio.to_thread(INPUT_SCHEMA.read_text, encoding="utf-8")
         capabilities = await self.capabilities()
@@ -135,7 +145,22 @@ class Linter:
         if not defined and not sources.data:
             warnings.append(f"{sources.folder}: no .rego file here defines deny, ask or allow")
         fields = _input_fields(modules, rules, remote=self._remote_data)
-        return LintResult(bundle, defined, fields, tuple(dict.fromkeys(warnings)))
+        path_rules = self._path_rules(modules, bundle)
+        return LintResult(bundle, defined, fields, path_rules, tuple(dict.fromkeys(warnings)))
+
+    def _path_rules(
+        self, modules: Sequence[RegoModule], bundle: Bundle
+    ) -> Mapping[PathField, PathRules]:
+        rules = RegoRules(modules)
+
+        def is_unknown(module: RegoModule, reference: Reference) -> bool:
+            path = literal_prefix(reference.path)
+            if reference.name not in ("data", *module.imports) or path[:1] != ("data",):
+                return False
+            remote = self._remote_data and not bundle.data.keys() & path[1:2]
+            return _may_reach_other_rules(path, rules, remote=remote)
+
+        return find_path_rules(modules, is_unknown)
 
 
 def _raise_if_any(problems: Iterable[str]) -> None:

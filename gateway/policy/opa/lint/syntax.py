@@ -94,6 +94,11 @@ class RuleDefinition:
         """Whether it is written `name contains …`."""
         return len(self.head) == 1 and "value" not in self.rule["head"]
 
+    def references(self) -> list[Reference]:
+        reader = _RuleReader(self.module.package, self.module.imports)
+        reader.read(self.rule)
+        return reader.references
+
 
 class RegoRules:
     """The definitions in some modules, looked up by their path under `data`."""

@@ -1,0 +1,178 @@
+"""Judges each path as a `Read`, before it enters a session's copy."""
+
+import asyncio
+import re
+import time
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from weakref import WeakValueDictionary
+
+from gateway.core.copies import Hiding
+from gateway.core.sessions import Session
+from gateway.core.values import JsonObject
+from gateway.policy.compiled_paths import CompiledPaths, add_asked
+from gateway.policy.compiled_settings import CompiledSettings
+from gateway.policy.input import pathless_input
+from gateway.policy.opa import OpaRuntime
+from gateway.policy.opa.bundle import digest
+from gateway.policy.path_sets import runs
+from gateway.policy.rego_paths import PathQuestions
+
+_INLINE_PATHS = 50
+# One regex or join holds the interpreter's lock, so a thread works through short runs.
+_PATHS_PER_RUN = 10_000
+_VERDICTS_KEPT = 300_000
+_RULES_KEPT = 256
+# How long an answer stands if it depends on the clock or on another server.
+_VOLATILE_S = 60
+
+
+class _Verdicts:
+    """What Rego said of each path, for each kind of session. The least recently used kind goes."""
+
+    def __init__(self) -> None:
+        self._kinds: dict[Hashable, dict[str, Hiding | None]] = {}
+
+    def of(self, kind: Hashable) -> Mapping[str, Hiding | None]:
+        return self._kinds.get(kind, {})
+
+    def add(self, kind: Hashable, verdicts: Mapping[str, Hiding | None]) -> None:
+        known = self._kinds[kind] = self._kinds.pop(kind, {})
+        known.update(islice(verdicts.items(), _VERDICTS_KEPT - len(known)))
+        while (
+            len(self._kinds) > _RULES_KEPT or sum(map(len, self._kinds.values())) > _VERDICTS_KEPT
+        ):
+            del self._kinds[next(iter(self._kinds))]
+
+
+@dataclass(frozen=True, slots=True)
+class _RegoReads:
+    """One OPA's rules about reading, for one kind of session."""
+
+    questions: PathQuestions
+    call: JsonObject
+    # The Rego's revision, and all else that its answers depend on.
+    kind: tuple[str, Hashable]
+    spared: tuple[str, ...]
+    verdicts: _Verdicts
+
+    async def hidden(self, paths: Sequence[str]) -> dict[str, Hiding]:
+        known = self.verdicts.of(self.kind)
+        found = {path: verdict for path in paths if (verdict := known.get(path))}
+        fresh = await self._ask([path for path in paths if path not in known])
+        found |= {path: verdict for path, verdict in fresh.items() if verdict}
+        return {
+            path: verdict
+            for path, verdict in found.items()
+            if not any(re.fullmatch(regex, path) for regex in self.spared)
+        }
+
+    async def _ask(self, paths: Sequence[str]) -> dict[str, Hiding | None]:
+        runtime, revision = self.questions.runtime, None
+        while revision != runtime.revision:
+            revision = runtime.revision
+            objections = await self.questions.about_each([self.call], paths)
+        verdicts: dict[str, Hiding | None] = dict.fromkeys(paths)
+        for path, found in objections.items():
+            verdicts[path] = "deny" if any(each.verdict == "deny" for each in found) else "ask"
+        if revision == self.kind[0]:
+            self.verdicts.add(self.kind, verdicts)
+        return verdicts
+
+
+@dataclass(frozen=True, slots=True, weakref_slot=True, eq=False)
+class SessionEntryRules:
+    """Implements `core.copies.EntryRules`."""
+
+    key: str
+    _paths: CompiledPaths
+    _protected: re.Pattern[str]
+    _rego: tuple[_RegoReads, ...]
+
+    async def hidden(self, files: Sequence[str], folders: Sequence[str]) -> Mapping[str, Hiding]:
+        if len(files) + len(folders) <= _INLINE_PATHS:
+            found = self._paths.hidden(files, folders)
+        else:
+            found = await asyncio.to_thread(self._hidden_by_settings, files, folders)
+        # Rego is not asked about folders: its answer would say nothing of what they could hold.
+        for rego in self._rego:
+            for run in runs(files, _PATHS_PER_RUN):
+                said = await rego.hidden([path for path in run if found.get(path) != "deny"])
+                add_asked(found, [path for path in said if said[path] == "ask"])
+                found |= {path: "deny" for path in said if said[path] == "deny"}
+                await asyncio.sleep(0)
+        return found
+
+    def guards(self, path: str) -> bool:
+        return bool(self._protected.fullmatch(path)) or self._paths.edit_denied.matches(path)
+
+    async def asked(self, paths: Sequence[str]) -> list[str]:
+        """Those of `paths`, files or folders, that are themselves under an ask about reading."""
+        asked = await asyncio.to_thread(self._paths.read_asked.matching, paths)
+        for rego in self._rego:
+            asked.update(path for path, said in (await rego.hidden(paths)).items() if said == "ask")
+        return [path for path in paths if path in asked]
+
+    def _hidden_by_settings(
+        self, files: Sequence[str], folders: Sequence[str]
+    ) -> dict[str, Hiding]:
+        found: dict[str, Hiding] = {}
+        for run in runs(files, _PATHS_PER_RUN):
+            found |= self._paths.hidden(run, ())
+        for run in runs(folders, _PATHS_PER_RUN):
+            found |= self._paths.hidden((), run)
+        return found
+
+
+class EntryRulesCache:
+    """Gives the same object for as long as its answers are the same, and a copy still holds it."""
+
+    def __init__(self) -> None:
+        self._verdicts = _Verdicts()
+        self._in_use: WeakValueDictionary[Hashable, SessionEntryRules] = WeakValueDictionary()
+
+    def for_session(
+        self, session: Session, settings: CompiledSettings, main: OpaRuntime, own: OpaRuntime | None
+    ) -> SessionEntryRules:
+        """`own` runs the workspace's own Rego."""
+        runtimes = [main, own] if own else [main]
+        owner = (
+            session.tenant,
+            session.opener or session.principal,
+            session.profile,
+            session.workspace.identity,
+            settings.paths_digest,
+            *(each.revision for each in runtimes),
+        )
+        kinds = {each: _kind(each, session) for each in runtimes if each.path_rules["reads"]}
+        identity = (owner, *kinds.values())
+        if (rules := self._in_use.get(identity)) is None:
+            paths, call = settings.paths, pathless_input("Read", session)
+            rego = tuple(
+                _RegoReads(
+                    PathQuestions(runtime, "reads"),
+                    call,
+                    kind,
+                    paths.hooks_files if runtime is own else (),
+                    self._verdicts,
+                )
+                for runtime, kind in kinds.items()
+            )
+            key = digest(ascii(owner))[:32]
+            rules = SessionEntryRules(key, paths, paths.guard("protected"), rego)
+            self._in_use[identity] = rules
+        return rules
+
+
+def _kind(runtime: OpaRuntime, session: Session) -> tuple[str, Hashable]:
+    rules = runtime.path_rules["reads"]
+    seen = (
+        rules.see("principal") and session.principal,
+        rules.see("session", "id") and session.id,
+        rules.see("session", "tenant") and session.tenant,
+        rules.see("session", "workspace") and session.workspace.name,
+        rules.see("session", "mode") and session.mode,
+        rules.volatile and time.monotonic() // _VOLATILE_S,
+    )
+    return runtime.revision, seen

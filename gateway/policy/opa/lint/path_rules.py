@@ -1,0 +1,195 @@
+"""Finds out what the operator's `deny` and `ask` can see of a path, so that OPA is asked no more
+than it must be. Any doubt means that they see it.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from gateway.core.values import JsonObject
+from gateway.policy.opa.lint.mistakes import CUSTOM_PATH
+from gateway.policy.opa.lint.syntax import (
+    Reference,
+    RegoModule,
+    RegoPath,
+    RuleDefinition,
+    call_in,
+    function_name,
+    is_under,
+    may_overlap,
+    path_of,
+    values_in,
+)
+
+PathField = Literal["reads", "writes"]
+
+_INPUT: RegoPath = ("input",)
+_FILE_PATH: RegoPath = ("input", "args", "file_path")
+_CARRIERS: dict[PathField, tuple[RegoPath, ...]] = {
+    "reads": (("input", "reads"), _FILE_PATH),
+    "writes": (("input", "writes"), _FILE_PATH, ("input", "effects")),
+}
+_VOLATILE_BUILTINS = {"time.now_ns", "http.send", "net.lookup_ip_addr", "rand.intn"}
+_ANY_WORDING = ".*"
+
+
+@dataclass(frozen=True, slots=True)
+class PathRules:
+    """The definitions of `deny` and `ask` that may look at the paths in one field of `input`."""
+
+    # What they can read of `input`. Empty if there is no such definition.
+    inputs: frozenset[RegoPath] = frozenset()
+    # Each only loops over the field, so a list gets the reasons of its paths, and no others.
+    additive: bool = True
+    # Their answer can change with no edit, as when they read the clock.
+    volatile: bool = False
+    # A regex for the reasons that the other definitions can give, which are not about a path.
+    other_reasons: str = "(?!)"
+
+    def __bool__(self) -> bool:
+        return bool(self.inputs)
+
+    def see(self, *field: str) -> bool:
+        return any(may_overlap(each, ("input", *field)) for each in self.inputs)
+
+
+def find_path_rules(
+    modules: Sequence[RegoModule], is_unknown: Callable[[RegoModule, Reference], bool]
+) -> dict[PathField, PathRules]:
+    """`is_unknown` is true for a reference that may lead to rules outside `modules`."""
+    graph = _Graph(modules, is_unknown)
+    return {field: graph.path_rules(field) for field in _CARRIERS}
+
+
+class _Graph:
+    """Which definitions use which. Each is known by its position."""
+
+    def __init__(
+        self, modules: Sequence[RegoModule], is_unknown: Callable[[RegoModule, Reference], bool]
+    ) -> None:
+        self._all = [each for module in modules for each in module.definitions]
+        self._references = [each.references() for each in self._all]
+        self._unknown = [
+            any(is_unknown(definition.module, each) for each in references)
+            for definition, references in zip(self._all, self._references, strict=True)
+        ]
+        self._by_path: dict[RegoPath, list[int]] = {}
+        for at, definition in enumerate(self._all):
+            self._by_path.setdefault(definition.path, []).append(at)
+        self._uses: dict[int, set[int]] = {}
+
+    def path_rules(self, field: PathField) -> PathRules:
+        verdicts = [
+            at
+            for path, found in self._by_path.items()
+            if any(is_under(path, (*CUSTOM_PATH, name)) for name in ("deny", "ask"))
+            for at in found
+        ]
+        looking = [at for at in verdicts if self._carried(self._reach(at), field)]
+        reached = {each for at in looking for each in self._reach(at)}
+        called = {
+            ".".join(map(str, (each.name, *each.keys)))
+            for at in reached
+            for each in self._references[at]
+            if each.is_called
+        }
+        wordings = {each for at in verdicts for each in self._other_wordings(at, field)}
+        return PathRules(
+            inputs=frozenset(self._inputs(reached)),
+            additive=all(self._only_loops(at, field) for at in looking),
+            volatile=bool(called & _VOLATILE_BUILTINS) or any(self._unknown[at] for at in reached),
+            other_reasons="|".join(sorted(wordings)) or "(?!)",
+        )
+
+    def _reach(self, start: int) -> list[int]:
+        found = [start]
+        for at in found:
+            if at not in self._uses:
+                paths = {each.path for each in self._references[at]}
+                self._uses[at] = {
+                    other
+                    for path, others in self._by_path.items()
+                    if any(may_overlap(path, each) for each in paths)
+                    for other in others
+                }
+            found += self._uses[at].difference(found)
+        return found
+
+    def _inputs(self, positions: Sequence[int] | set[int]) -> Iterator[RegoPath]:
+        for at in positions:
+            yield from (each.path for each in self._references[at] if is_under(each.path, _INPUT))
+            if self._unknown[at]:
+                yield _INPUT
+
+    def _carried(self, positions: Sequence[int], field: PathField) -> list[RegoPath]:
+        """Each use of a part of `input` that may hold a path."""
+        carriers = _CARRIERS[field]
+        return [
+            each
+            for each in self._inputs(positions)
+            if any(may_overlap(each, carrier) for carrier in carriers)
+        ]
+
+    def _names_a_carrier(self, at: int, field: PathField) -> bool:
+        """`is_guest(input)` could look at a path, but does so only if something names the field."""
+        reached = self._reach(at)
+        carried = self._carried(reached, field)
+        words = {word for each in reached for word in values_in(self._all[each].rule, "string")}
+        named = words.union(*carried)
+        return bool(carried) and any(carrier[-1] in named for carrier in _CARRIERS[field])
+
+    def _other_wordings(self, at: int, field: PathField) -> Iterator[str]:
+        wording = _wording(self._all[at])
+        if not self._names_a_carrier(at, field):
+            yield wording
+        elif wording == _ANY_WORDING:
+            # It may pass on the reasons of a helper set, only some of which are about paths.
+            for helper in self._reach(at):
+                if self._all[helper].is_set and not self._names_a_carrier(helper, field):
+                    yield _wording(self._all[helper])
+
+    def _only_loops(self, at: int, field: PathField) -> bool:
+        definition = self._all[at]
+        loops = (_looped_over(expression) for expression in definition.rule["body"])
+        return (
+            definition.is_set
+            and self._carried(self._reach(at), field) == [("input", field)]
+            and ("input", field) in loops
+        )
+
+
+def _looped_over(expression: JsonObject) -> RegoPath | None:
+    """The collection of `some x in collection`."""
+    terms = expression["terms"]
+    if not isinstance(terms, dict) or "symbols" not in terms or "with" in expression:
+        return None
+    match call_in(terms["symbols"][0]):
+        case [_, _, {"type": "ref", "value": parts}]:
+            return path_of(parts)
+    return None
+
+
+def _wording(definition: RuleDefinition) -> str:
+    """A regex for the reasons that a definition can add to its set."""
+    term = definition.rule["head"].get("key") if definition.is_set else None
+    if term and term["type"] == "var":
+        term = _assigned(term["value"], definition.rule["body"])
+    if term and term["type"] == "string":
+        return re.escape(term["value"])
+    match term and call_in(term):
+        case [operator, {"type": "string", "value": text}, _] if (
+            function_name(operator) == "sprintf"
+        ):
+            return _ANY_WORDING.join(map(re.escape, re.split(r"%[^a-zA-Z%]*[a-zA-Z%]", text)))
+    return _ANY_WORDING
+
+
+def _assigned(name: str, body: Sequence[JsonObject]) -> JsonObject | None:
+    for expression in body:
+        match call_in(expression):
+            case [operator, {"type": "var", "value": target}, value] if (
+                target == name and function_name(operator) == "assign"
+            ):
+                return value
+    return None

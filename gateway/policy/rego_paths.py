@@ -1,0 +1,107 @@
+"""Asks the operator's `deny` and `ask` about many paths, each as if a call named it alone."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gateway.core.tools.builtin import TOOLS
+from gateway.core.values import JsonObject
+from gateway.policy.opa import OpaRuntime
+from gateway.policy.opa.lint.path_rules import PathField, PathRules
+from gateway.policy.path_sets import runs
+
+# Each query must end well within `opa.timeout_s`, and let other sessions' queries through.
+_INPUTS_PER_QUERY = 1000
+_PATHS_PER_SCREEN = 100
+_SCREENS_PER_QUERY = 100
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Objection(NamedTuple):
+    verdict: str
+    reason: str
+
+
+def encodable(path: str) -> str:
+    """JSON cannot carry a byte that is not UTF-8. No rule can name one, so any stand-in will do."""
+    return path if path.isascii() else _SURROGATE.sub("\ufffd", path)
+
+
+def spellings(path: str) -> list[str]:
+    """A line break would get a name past a regex such as `^.*\\.tf$`, so it is also replaced."""
+    path = encodable(path)
+    return [path, path.replace("\n", "\ufffd")] if "\n" in path else [path]
+
+
+@dataclass(frozen=True, slots=True)
+class PathQuestions:
+    """Every method raises Unavailable. The caller checks that the revision has not changed."""
+
+    runtime: OpaRuntime
+    field: PathField
+
+    @property
+    def rules(self) -> PathRules:
+        return self.runtime.path_rules[self.field]
+
+    async def about_each(
+        self, calls: Sequence[JsonObject], paths: Sequence[str]
+    ) -> dict[str, set[Objection]]:
+        """The objections to each of `calls`, which name no path, once it names one of `paths`."""
+        found: dict[str, set[Objection]] = {}
+        if self.rules.additive and len(paths) > _PATHS_PER_SCREEN:
+            paths = await self._screened(calls, paths)
+        for batch in runs(paths, _INPUTS_PER_QUERY // len(calls)):
+            named = [(path, name) for path in batch for name in spellings(path)]
+            answers = await self.about(calls, [{self.field: [name]} for _, name in named])
+            for position, objections in answers.items():
+                found.setdefault(named[position][0], set()).update(objections)
+        return found
+
+    async def about(
+        self, calls: Sequence[JsonObject], variants: Sequence[JsonObject]
+    ) -> dict[int, set[Objection]]:
+        """By position, the objections to `calls` once they have the fields of a variant.
+
+        A rule that does not look at paths, such as one that asks about every call, is left out.
+        It was about the call's text, and would otherwise hide every file and ask about each change.
+        """
+        groups = [(call, [{}, *self._for(call, variants)]) for call in calls]
+        is_other = re.compile(f"(?s)[^:]*: (?:{self.rules.other_reasons})").fullmatch
+        found: dict[int, set[Objection]] = {}
+        for answers in await self.query(groups):
+            pathless = {each for each in answers.pop(0, ()) if is_other(each.reason)}
+            for position, objections in answers.items():
+                if left := objections - pathless:
+                    found.setdefault(position - 1, set()).update(left)
+        return found
+
+    async def query(
+        self, groups: Sequence[tuple[JsonObject, Sequence[JsonObject]]]
+    ) -> list[dict[int, set[Objection]]]:
+        """For each call and its variants, all the objections, by position."""
+        question = {"groups": [{"call": call, "variants": variants} for call, variants in groups]}
+        answer = await self.runtime.query("callgate.operator.objections_to_variants", question)
+        found: list[dict[int, set[Objection]]] = [{} for _ in groups]
+        for group, position, verdict, reason in answer.result:
+            found[group].setdefault(position, set()).add(Objection(verdict, reason))
+        return found
+
+    def _for(self, call: JsonObject, variants: Sequence[JsonObject]) -> Iterator[JsonObject]:
+        spec = TOOLS.get(call["tool"])
+        in_args = spec and spec.path_field == "file_path" and self.rules.see("args", "file_path")
+        for variant in variants:
+            names = variant.get(self.field, ())
+            yield variant | {"args": {"file_path": names[0]}} if in_args and names else variant
+
+    async def _screened(self, calls: Sequence[JsonObject], paths: Sequence[str]) -> list[str]:
+        """Drops each run of paths to which, asked all at once, nothing objects."""
+        suspects: list[str] = []
+        for batch in runs(runs(paths, _PATHS_PER_SCREEN), _SCREENS_PER_QUERY):
+            variants = [
+                {self.field: [name for path in run for name in spellings(path)]} for run in batch
+            ]
+            for position in sorted(await self.about(calls, variants)):
+                suspects += batch[position]
+        return suspects
