@@ -19,8 +19,11 @@ class Entry(NamedTuple):
     def status(self) -> os.stat_result | None:
         try:
             return os.stat(self.name, dir_fd=self.folder, follow_symlinks=False)
-        except FileNotFoundError:
-            return None
+        except OSError as error:
+            # Nor is there anything under a name that the file system cannot hold.
+            if error.errno in (errno.ENOENT, errno.ENAMETOOLONG, errno.EILSEQ):
+                return None
+            raise
 
 
 def rename_with(flag: int, source: Entry, target: Entry) -> bool:

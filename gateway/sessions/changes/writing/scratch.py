@@ -48,8 +48,7 @@ def _delete(tree: Tree, path: str) -> None:
 def _write(
     tree: Tree, contents: Contents, path: str, version: Version, modes: dict[str, int]
 ) -> None:
-    found = tree.status(path)
-    if found is None:
+    if tree.status(path) is None:
         _make_parents(tree, contents, path)
     elif not tree.is_folder(path):
         tree.require_removable(path)
@@ -59,7 +58,7 @@ def _write(
         for each in reversed([path, *tree.walk(path)]):
             _delete(tree, each)
     else:
-        if found.st_mode & 0o777 != version.mode & 0o777:
+        if tree.version(path) != version:
             tree.require_owned(path)
             modes[path] = version.mode
         return

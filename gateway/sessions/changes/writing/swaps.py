@@ -172,7 +172,7 @@ class Swaps:
                 tree.remove(temporary)
         if tree.status(spare) is None:
             return
-        if tree.status(slot) is None:
+        if tree.status(slot) is None and tree.status(step.path):
             self._set_aside(step, spare, slot)
         else:
             self._put_back(step, spare)
@@ -181,7 +181,10 @@ class Swaps:
         try:
             self._move(step, temporary, step.path)
         except (FileExistsError, *NO_FOLDER):
-            self._keep_beside(step, temporary)
+            if self._is_after(step, temporary):
+                self._tree.remove(temporary)
+            else:
+                self._keep_beside(step, temporary)
 
     def _keep_beside(self, step: Step, temporary: str) -> None:
         """The path holds newer work of the user's, so this gets a name that they will see."""

@@ -111,7 +111,7 @@ class Tree:
             return None
         mode = status.st_mode & 0o777
         if stat.S_ISDIR(status.st_mode):
-            return Version("folder", mode)
+            return Version("folder", self.unlocked.get(path, mode) & 0o777)
         try:
             if stat.S_ISLNK(status.st_mode):
                 target = self.read_link(path)
