@@ -1,6 +1,7 @@
 import os
 import random
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from gateway.core.changes import STAGING_PREFIX, ChangedMeanwhile, FileChange, NotApplied
+from gateway.core.repositories import RepositoryChange
 from gateway.sessions.changes.writing import attempt, renames
 from gateway.sessions.changes.writing.swaps import Swaps
 from tests.support.bases import Base, File, Folder, Link, random_tree, set_of, whole
@@ -281,6 +283,19 @@ def test_files_go_back_if_git_cannot_commit(tmp_path, monkeypatch):
     with pytest.raises(NotApplied, match="Locked"):
         base.apply(base.changes({"x": "new", "new/z": "2"}))
     assert (seen, base.read()) == (["new"], base.first)
+
+
+def test_once_git_has_begun_a_second_call_only_finishes(tmp_path, monkeypatch):
+    base, commits = Base(tmp_path, {"x": "old"}), []
+    changes = replace(base.changes({"y": "new"}), repositories=(RepositoryChange("/workspace"),))
+    monkeypatch.setattr(attempt, "updating", lambda *_: committing(sys.exit))
+    with pytest.raises(SystemExit):
+        base.apply(changes)
+    (base.folder / "y").unlink()
+    monkeypatch.setattr(attempt, "updating", lambda *_: committing(lambda: commits.append(1)))
+    base.apply(changes)
+    base.apply(changes)
+    assert (commits, base.read()) == ([1], {})
 
 
 def test_a_late_write_to_a_displaced_file_is_kept(tmp_path, monkeypatch):
