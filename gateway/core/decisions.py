@@ -79,6 +79,10 @@ class Authorization(Frozen):
     wider_grant: tuple[GrantRule, ...] = ()
     # For a call that waits for a person: the state that their answer is about.
     binding: Binding | None = Field(None, exclude_if=lambda value: value is None)
+    # For a call that asks: the paths that it names and an ask rule keeps out of the copy, and the
+    # paths that it says it will write. An approval covers these.
+    asked_reads: tuple[str, ...] = Field((), exclude_if=lambda value: not value)
+    named_writes: tuple[str, ...] = Field((), exclude_if=lambda value: not value)
     # It was approved, and denied only because that state had changed.
     outdated: bool = Field(False, exclude_if=lambda value: not value)
     # What a replay needs to judge this again with no sandbox and no hooks. The API never shows it.

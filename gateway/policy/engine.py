@@ -33,6 +33,8 @@ from gateway.policy.hooks import HookRunner, open_hooks
 from gateway.policy.input import call_facts, operator_facts
 from gateway.policy.opa import Document, OpaRuntime, open_runtime
 from gateway.policy.opa.lint.linter import Linter
+from gateway.policy.opa.lint.path_rules import PathField
+from gateway.policy.rego_paths import PathQuestions
 from gateway.policy.request import PolicyRequest
 from gateway.policy.rules.domains import host_subject
 from gateway.policy.rules.grammar import read_rule
@@ -128,6 +130,22 @@ class PolicyEngine:
         compiled = await self.settings_cache.for_session(session)
         own = self._found.runtime_for(session.workspace)
         return self._entry_rules.for_session(session, compiled, self._runtime, own)
+
+    def revision_with(self, compiled: CompiledSettings) -> str:
+        return _revision(self._rego_revision, compiled.digest)
+
+    def path_questions(self, workspace: Workspace, field: PathField) -> list[PathQuestions]:
+        """One for the operator's Rego and one for the workspace's, if they can see such paths."""
+        runtimes = filter(None, (self._runtime, self._found.runtime_for(workspace)))
+        return [PathQuestions(each, field) for each in runtimes if each.path_rules[field]]
+
+    async def change_findings(
+        self, compiled: CompiledSettings, facts: JsonObject
+    ) -> list[JsonObject]:
+        """What `policies/changes.rego` finds. Raises Unavailable."""
+        question = facts | {"rules": compiled.document.id}
+        rule = "callgate.changes.findings"
+        return list((await self._runtime.query(rule, question, [compiled.document])).result)
 
     async def judge_connection(self, session: Session, destination: Destination) -> Decision:
         """`ask` means that the host is not on the allowlist, so RequestNetwork could add it."""

@@ -10,11 +10,11 @@ from gateway.core.text import shorten, visible
 from gateway.core.values import JsonObject
 from gateway.policy.analysis import CallAnalysis
 
-_REASONS_SHOWN = 4
-_PARTS_SHOWN = 100
+REASONS_SHOWN = 4
+PARTS_SHOWN = 100
 _TEXT_SHOWN = 200
 _REASON_SHOWN = 2000
-_NOBODY_IS_ASKED = "; nobody is asked in dontAsk mode, so it is denied"
+NOBODY_IS_ASKED = "; nobody is asked in dontAsk mode, so it is denied"
 _SEVERITY = {"deny": 0, "ask": 1, "allow": 2}
 
 
@@ -49,7 +49,7 @@ def read_evaluation(
     considered = sorted(answer["objections" if objected else "allowances"], key=_weight)
     settling = [finding for finding in considered if finding["verdict"] == outcome["from"]]
     unasked = outcome["from"] != outcome["verdict"]
-    reason = _reasons(settling, analyses) + (_NOBODY_IS_ASKED if unasked else "")
+    reason = _reasons(settling, analyses) + (NOBODY_IS_ASKED if unasked else "")
     decision = Decision(
         verdict=outcome["verdict"],
         stage=stage,
@@ -95,7 +95,7 @@ def _reasons(findings: Iterable[JsonObject], analyses: Sequence[CallAnalysis]) -
         key = each["reason"] if each["verdict"] == "allow" else each.get("id", each["reason"])
         distinct.setdefault((key, each["stage"] == "confirmation" and _asker(each)), each)
     chosen = list(distinct.values())
-    sentences = [_sentence(finding, analyses) for finding in chosen[:_REASONS_SHOWN]]
+    sentences = [_sentence(finding, analyses) for finding in chosen[:REASONS_SHOWN]]
     more = len(chosen) - len(sentences)
     return "; ".join([*sentences, f"and {more} more"] if more else sentences)
 
@@ -129,7 +129,7 @@ def _parts(
     """Each part with its most severe finding. Past the limit, allowed parts are left out first."""
     most_severe: dict[int, JsonObject] = {}
     for finding in findings:
-        if "part" in finding and not finding.get("original") and len(most_severe) < _PARTS_SHOWN:
+        if "part" in finding and not finding.get("original") and len(most_severe) < PARTS_SHOWN:
             most_severe.setdefault(finding["part"], finding)
     return tuple(
         Part(

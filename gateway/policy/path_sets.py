@@ -57,8 +57,13 @@ def runs(items: Sequence[_T], size: int) -> list[Sequence[_T]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
+def either(globs: Iterable[str]) -> str:
+    """A regex for globs in which `*` is the only wildcard, and does not match `/`."""
+    return "|".join("[^/]*".join(map(re.escape, glob.split("*"))) for glob in globs)
+
+
 def pieces_of(globs: Iterable[str]) -> tuple[str, ...]:
-    """For `containing`: text of which each match of a glob holds some. `*` is the only wildcard."""
+    """For `containing`: text of which each match of a glob holds some."""
     pieces = {longest_piece(glob.casefold().split("*")) for glob in globs}
     return tuple(sorted(a for a in pieces if not any(b in a for b in pieces - {a})))
 

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from gateway.core.boundary import PROTECTED_PATHS
 from gateway.core.operator_files import OperatorFiles, sandbox_path
 from gateway.core.sessions import WORKSPACE_ROOT, Workspace
+from gateway.policy.obeyed_files import INSTRUCTIONS, OBEYED
 
 # The other places from which git takes its config and hooks.
 _GIT_CONFIG = r"\.git/modules/.+/(?:hooks|config)|\.git/(?:.+/)?(?:commondir|config\.worktree)"
@@ -33,6 +34,9 @@ def compile_guards(
         "editable": f"(?s)^{anywhere}$",
         "protected": f"(?s)^(?:{protected}){_BELOW}$",
         "repository": rf"(?s)^{anywhere}/(?i:\.git)$",
+        "in_repository": rf"(?s)^{anywhere}/(?i:\.git){_BELOW}$",
+        "obeyed": OBEYED,
+        "instructions": INSTRUCTIONS,
         # Removing `folder/*` counts as removing the folder.
         "irreplaceable": rf"(?s)^(?:{ancestors}|{anywhere}/(?i:\.git))(?:/\**)?$",
     }

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gateway.core.tools.builtin import TOOLS
 from gateway.core.values import JsonObject
@@ -19,18 +19,18 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Objection(NamedTuple):
-    verdict: str
+    verdict: Literal["deny", "ask"]
     reason: str
 
 
-def encodable(path: str) -> str:
+def for_opa(path: str) -> str:
     """JSON cannot carry a byte that is not UTF-8. No rule can name one, so any stand-in will do."""
     return path if path.isascii() else _SURROGATE.sub("\ufffd", path)
 
 
 def spellings(path: str) -> list[str]:
     """A line break would get a name past a regex such as `^.*\\.tf$`, so it is also replaced."""
-    path = encodable(path)
+    path = for_opa(path)
     return [path, path.replace("\n", "\ufffd")] if "\n" in path else [path]
 
 

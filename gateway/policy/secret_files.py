@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from gateway.core.boundary import DEPENDENCY_FOLDERS
 from gateway.core.path_pattern import PathPattern
-from gateway.policy.path_sets import pieces_of
+from gateway.policy.path_sets import either, pieces_of
 
 SECRETS_RULE = "the built-in list of secret files"
 
@@ -61,11 +61,7 @@ def _any_file(globs: Sequence[str]) -> str:
     """Globs that start with `*` share one wildcard, since a scan tries this on every file."""
     endings = [glob[1:] for glob in globs if glob.startswith("*")]
     others = [glob for glob in globs if not glob.startswith("*")]
-    return f"(?i:{_either(others)}|[^/]*(?:{_either(endings)}))"
-
-
-def _either(globs: Iterable[str]) -> str:
-    return "|".join("[^/]*".join(map(re.escape, glob.split("*"))) for glob in globs)
+    return f"(?i:{either(others)}|[^/]*(?:{either(endings)}))"
 
 
 _GLOBS = f"{_DOTENV} {_KEYS} {_CLOUDS} {_CLUSTERS} {_DATABASES} {_PACKAGES} {_TERRAFORM}".split()
@@ -73,4 +69,4 @@ _SECRET = _any_file(_GLOBS)
 # Every secret's path contains one of these, in some letter case.
 SECRET_PIECES = pieces_of(_GLOBS)
 _EXAMPLES = [form.format(word) for form in _EXAMPLE_FORMS for word in _EXAMPLE_WORDS]
-_NOT_SECRET = f"{_any_file([*_EXAMPLES, *_PUBLIC.split()])}|(?:{_either(_SKIPPED_FOLDERS)})/.*"
+_NOT_SECRET = f"{_any_file([*_EXAMPLES, *_PUBLIC.split()])}|(?:{either(_SKIPPED_FOLDERS)})/.*"

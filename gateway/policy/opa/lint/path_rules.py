@@ -26,9 +26,10 @@ PathField = Literal["reads", "writes"]
 
 _INPUT: RegoPath = ("input",)
 _FILE_PATH: RegoPath = ("input", "args", "file_path")
+_EFFECTS: RegoPath = ("input", "effects")
 _CARRIERS: dict[PathField, tuple[RegoPath, ...]] = {
     "reads": (("input", "reads"), _FILE_PATH),
-    "writes": (("input", "writes"), _FILE_PATH, ("input", "effects")),
+    "writes": (("input", "writes"), _FILE_PATH, _EFFECTS),
 }
 _VOLATILE_BUILTINS = {"time.now_ns", "http.send", "net.lookup_ip_addr", "rand.intn"}
 _ANY_WORDING = ".*"
@@ -40,7 +41,7 @@ class PathRules:
 
     # What they can read of `input`. Empty if there is no such definition.
     inputs: frozenset[RegoPath] = frozenset()
-    # Each only loops over the field, so a list gets the reasons of its paths, and no others.
+    # Those that read the field only loop over it, so a list gets just the reasons of its paths.
     additive: bool = True
     # Their answer can change with no edit, as when they read the clock.
     volatile: bool = False
@@ -152,11 +153,10 @@ class _Graph:
     def _only_loops(self, at: int, field: PathField) -> bool:
         definition = self._all[at]
         loops = (_looped_over(expression) for expression in definition.rule["body"])
-        return (
-            definition.is_set
-            and self._carried(self._reach(at), field) == [("input", field)]
-            and ("input", field) in loops
-        )
+        carried = self._carried(self._reach(at), field)
+        if all(is_under(each, _EFFECTS) for each in carried):
+            return True
+        return definition.is_set and carried == [("input", field)] and ("input", field) in loops
 
 
 def _looped_over(expression: JsonObject) -> RegoPath | None:

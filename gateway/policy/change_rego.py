@@ -1,0 +1,141 @@
+"""Puts a change set to the operator's `deny` and `ask`, in the input that they know from calls."""
+
+import asyncio
+import posixpath
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from gateway.core.changes import ChangeSet
+from gateway.core.sessions import Session
+from gateway.core.tools.builtin import action_of
+from gateway.core.tools.spec import Action
+from gateway.core.values import JsonObject
+from gateway.policy.analysis import CallAnalysis
+from gateway.policy.change_decision import ChangeFinding, naming
+from gateway.policy.change_facts import ChangeFacts, effects_input
+from gateway.policy.input import operator_input, pathless_input
+from gateway.policy.rego_paths import Objection, PathQuestions, for_opa, spellings
+from gateway.policy.resolved_paths import ResolvedPaths
+
+_INLINE_PATHS = 200
+
+
+def folders_above(name: str, approved: Collection[str]) -> list[str]:
+    return [folder for folder in approved if name.startswith(f"{folder.rstrip('/')}/")]
+
+
+@dataclass(frozen=True, slots=True)
+class RegoWrites:
+    """One OPA's rules about writing. Every method raises Unavailable."""
+
+    questions: PathQuestions
+    session: Session
+    # Of the call that made the changes, if one is known.
+    analysis: CallAnalysis | None = None
+
+    async def findings(
+        self, changes: ChangeSet, facts: ChangeFacts, approved: Collection[str]
+    ) -> list[ChangeFinding]:
+        by_name = await self.about_each(facts.names)
+        given = {each for objections in by_name.values() for each in objections}
+        of_set: set[Objection] = set()
+        if all(each.verdict != "deny" for each in given):
+            of_set = await self._about_all(changes, facts) - given
+        if not given and not of_set:
+            return []
+        answered = await self._asked_of_the_text()
+        of_folders = await self.about_each({path: path for path in approved if path not in by_name})
+        return [
+            *(_finding(each, each.reason, None) for each in of_set - answered),
+            *(
+                _finding(each, f"changing {naming(name, path)} is {each.reason}", path)
+                for name, objections in by_name.items()
+                for path in [facts.names[name]]
+                for each in objections - answered
+                if not _is_approved(each, name, approved, by_name, of_folders)
+            ),
+        ]
+
+    async def about_each(self, names: Mapping[str, str]) -> dict[str, set[Objection]]:
+        """A program's change is what either file tool could have done, so both are asked about."""
+        rules = self.questions.rules
+        if not (rules.see("writes") or rules.see("args", "file_path")):
+            return {}
+        own, found, others = self._call(), {}, list(names)
+        if self.analysis and action_of(self.analysis.call.tool) is Action.EDIT:
+            # The file that a file tool wrote is judged as that tool's work, with its content.
+            target = names.get(posixpath.normpath(self.analysis.target or "/"))
+            found = await self.questions.about_each([own], [n for n in names if names[n] == target])
+            others = [name for name in names if names[name] != target]
+            own = pathless_input("Write", self.session)
+        tools = ("Write", "Edit") if rules.see("tool") else ("Write",)
+        calls = [own | {"tool": tool, "args": {}} for tool in tools]
+        if own["tool"] not in tools and (rules.see("tool") or rules.see("args")):
+            calls.append(own)
+        return found | await self.questions.about_each(calls, others)
+
+    async def _about_all(self, changes: ChangeSet, facts: ChangeFacts) -> set[Objection]:
+        rules = self.questions.rules
+        if not rules.see("effects") and (rules.additive or len(facts.names) < 2):
+            return set()
+
+        def whole() -> JsonObject:
+            names = facts.names if rules.see("writes") else ()
+            fields: JsonObject = {"writes": [each for name in names for each in spellings(name)]}
+            if rules.see("effects"):
+                fields["effects"] = effects_input(changes, facts.listed)
+            return fields
+
+        variant = whole() if len(facts.names) <= _INLINE_PATHS else await asyncio.to_thread(whole)
+        return (await self.questions.about([self._call()], [variant])).get(0, set())
+
+    async def _asked_of_the_text(self) -> set[Objection]:
+        """The asks that the call drew before it ran, and would draw without the paths it named."""
+        # A file tool's arguments name its path, so only the approval of that path answers for it.
+        if self.analysis is None or self.analysis.target:
+            return set()
+        as_sent = operator_input(self.analysis, ResolvedPaths(), self.session)
+        [found] = await self.questions.query([(as_sent, [{}, {"reads": [], "writes": []}])])
+        return {each for each in found.get(0, set()) & found.get(1, set()) if each.verdict == "ask"}
+
+    def _call(self) -> JsonObject:
+        """The call without its paths, and without what no rule about paths can see."""
+        if self.analysis is None:
+            return pathless_input("Write", self.session)
+        as_sent = operator_input(self.analysis, ResolvedPaths(), self.session)
+        seen = [
+            field for field in ("args", "commands", "opaque") if self.questions.rules.see(field)
+        ]
+        call = pathless_input(as_sent["tool"], self.session) | {key: as_sent[key] for key in seen}
+        if self.analysis.target:
+            call["args"] = {key: value for key, value in call["args"].items() if key != "file_path"}
+        return call
+
+
+def _is_approved(
+    objection: Objection,
+    name: str,
+    approved: Collection[str],
+    *found: Mapping[str, Iterable[Objection]],
+) -> bool:
+    """A folder answers for what is inside it only if it drew the same ask, which a person saw."""
+    return objection.verdict == "ask" and (
+        name in approved
+        or any(
+            _gist(other, folder) == _gist(objection, name)
+            for folder in folders_above(name, approved)
+            for each in found
+            for other in each.get(folder, ())
+        )
+    )
+
+
+def _gist(objection: Objection, name: str) -> Sequence[str]:
+    return objection.reason.split(for_opa(name))
+
+
+def _finding(objection: Objection, reason: str, path: str | None) -> ChangeFinding:
+    verdict = objection.verdict
+    return ChangeFinding(
+        verdict, reason, path, rule=f"callgate.custom.{verdict}", source="the operator's Rego"
+    )
