@@ -80,6 +80,7 @@ class CallAuthorizer:
         request, evaluation = await self._with_grants(context, request, evaluation)
         authorization = _authorization(request, evaluation)
         if authorization.decision.verdict == "ask":
+            authorization = await self._with_named_paths(request, authorization)
             request, authorization = await self._ask_hooks(context, request, authorization)
         binding = None
         if authorization.decision.verdict == "ask":
@@ -133,6 +134,10 @@ class CallAuthorizer:
         if change:
             reason = f"{visible(change)} while the call waited for approval; send it again"
             decision = decision.confirmed("deny", reason)
+        elif approved.binding is not None:
+            # An ask rule may have come to cover a file since, and taken it out of the copy.
+            reads = (await self._with_named_paths(request, approved)).asked_reads
+            approved = approved.model_copy(update={"asked_reads": reads})
         return approved.model_copy(update={"decision": decision, "outdated": bool(change)})
 
     async def is_current(self, context: CallContext) -> bool:
@@ -185,7 +190,19 @@ class CallAuthorizer:
         if not (uses := uses_of(analyses)):
             return PolicyRequest(session, analyses)
         async with self._sandboxes.use(session) as sandbox:
-            return PolicyRequest(session, analyses, await resolve_paths(sandbox, uses))
+            withheld = (await self._policy.entry_rules(session)).withheld
+            return PolicyRequest(session, analyses, await resolve_paths(sandbox, uses, withheld))
+
+    async def _with_named_paths(
+        self, request: PolicyRequest, asking: Authorization
+    ) -> Authorization:
+        """Adds the paths that an approval of the call covers."""
+        seen = operator_input(request.analyses[0], request.resolved_paths, request.session)
+        rules = await self._policy.entry_rules(request.session)
+        # A file must be in the copy to be changed, too.
+        asked = await rules.asked(list(dict.fromkeys((*seen["reads"], *seen["writes"]))))
+        named = {"asked_reads": tuple(asked), "named_writes": tuple(seen["writes"])}
+        return asking.model_copy(update=named)
 
     async def _with_definition(self, request: PolicyRequest) -> PolicyRequest:
         call = request.analyses[0].call
@@ -241,7 +258,11 @@ class CallAuthorizer:
                 return request, asking
         reason = said.reason or "a PermissionRequest hook said so"
         decision = asking.decision.confirmed(said.verdict, reason)
-        return request, asking.model_copy(update={"decision": decision, "notes": said.notes})
+        # The hook was not told that the host obeys a file, so it does not answer for one.
+        obeyed = context.settings.paths.guard("obeyed").fullmatch
+        writes = tuple(path for path in asking.named_writes if not obeyed(path))
+        answered = {"decision": decision, "notes": said.notes, "named_writes": writes}
+        return request, asking.model_copy(update=answered)
 
     async def _bind(self, context: CallContext, request: PolicyRequest) -> Binding:
         starting_env = context.settings.boundary.env

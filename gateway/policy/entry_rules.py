@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from weakref import WeakValueDictionary
 
@@ -17,12 +17,13 @@ from gateway.policy.input import pathless_input
 from gateway.policy.opa import OpaRuntime
 from gateway.policy.opa.bundle import digest
 from gateway.policy.path_sets import runs
-from gateway.policy.rego_paths import PathQuestions
+from gateway.policy.rego_paths import PathQuestions, for_opa
 
 _INLINE_PATHS = 50
 # One regex or join holds the interpreter's lock, so a thread works through short runs.
 _PATHS_PER_RUN = 10_000
 _VERDICTS_KEPT = 300_000
+_WITHHELD_KEPT = 100_000
 _RULES_KEPT = 256
 # How long an answer stands if it depends on the clock or on another server.
 _VOLATILE_S = 60
@@ -89,6 +90,8 @@ class SessionEntryRules:
     _paths: CompiledPaths
     _protected: re.Pattern[str]
     _rego: tuple[_RegoReads, ...]
+    # The files that it has kept out under an ask rule. The sandbox cannot match a glob to them.
+    withheld: set[str] = field(default_factory=set)
 
     async def hidden(self, files: Sequence[str], folders: Sequence[str]) -> Mapping[str, Hiding]:
         if len(files) + len(folders) <= _INLINE_PATHS:
@@ -102,6 +105,8 @@ class SessionEntryRules:
                 add_asked(found, [path for path in said if said[path] == "ask"])
                 found |= {path: "deny" for path in said if said[path] == "deny"}
                 await asyncio.sleep(0)
+        asked = (path for path in found if found[path] == "ask" and path == for_opa(path))
+        self.withheld.update(islice(asked, _WITHHELD_KEPT - len(self.withheld)))
         return found
 
     def guards(self, path: str) -> bool:
@@ -109,7 +114,8 @@ class SessionEntryRules:
 
     async def asked(self, paths: Sequence[str]) -> list[str]:
         """Those of `paths`, files or folders, that are themselves under an ask about reading."""
-        asked = await asyncio.to_thread(self._paths.read_asked.matching, paths)
+        rules = self._paths.read_asked
+        asked = await asyncio.to_thread(rules.matching, paths) if rules else set()
         for rego in self._rego:
             asked.update(path for path, said in (await rego.hidden(paths)).items() if said == "ask")
         return [path for path in paths if path in asked]

@@ -1,8 +1,11 @@
 """A call's paths, with symlinks resolved and globs expanded. Only the sandbox can do that."""
 
+import asyncio
 import posixpath
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 
 from gateway.core.errors import InvalidInput
 from gateway.core.sandbox import Sandbox
@@ -68,10 +71,14 @@ def uses_of(analyses: Iterable[CallAnalysis]) -> list[Use]:
     return uses
 
 
-async def resolve_paths(sandbox: Sandbox, uses: Sequence[Use]) -> ResolvedPaths:
-    """Raises Unavailable."""
+async def resolve_paths(
+    sandbox: Sandbox, uses: Sequence[Use], withheld: Collection[str] = ()
+) -> ResolvedPaths:
+    """Globs also match `withheld`, the files that an ask rule keeps out. Raises Unavailable."""
     globs = list(dict.fromkeys(target.path for _, target in uses if target.glob))
     matches = await sandbox.expand(globs, MAX_PATHS + 1) if globs else []
+    if globs and withheld:
+        matches = await asyncio.to_thread(_with_withheld, globs, matches, list(withheld))
     expanded = {glob: found for glob, found in zip(globs, matches, strict=True) if found}
     if sum(map(len, expanded.values())) > MAX_PATHS:
         problem = f"its globs match more than {MAX_PATHS:,} paths; name their folders instead"
@@ -88,6 +95,25 @@ async def resolve_paths(sandbox: Sandbox, uses: Sequence[Use]) -> ResolvedPaths:
     return replace(
         resolved_paths, fixtures=sandbox.fixtures.intersection(named).union(map(_tidy, expanded))
     )
+
+
+def _with_withheld(
+    globs: Sequence[str], matches: Sequence[Sequence[str]], withheld: Sequence[str]
+) -> list[list[str]]:
+    return [
+        sorted({*found, *_matching(_tidy(glob), withheld)})
+        for glob, found in zip(globs, matches, strict=True)
+    ]
+
+
+def _matching(glob: str, paths: Sequence[str]) -> Iterator[str]:
+    """As in bash, a wildcard matches neither a slash nor the dot that starts a name."""
+    start, patterns = re.split(r"[*?\[]", glob, maxsplit=1)[0], glob.split("/")
+    for path in paths:
+        if path.startswith(start) and len(names := path.split("/")) == len(patterns):
+            pairs = zip(names, patterns, strict=True)
+            if all(fnmatchcase(a, b) and (a[:1] != "." or b[:1] == ".") for a, b in pairs):
+                yield path
 
 
 def _followed(access: Access, path: str) -> tuple[str, str]:
