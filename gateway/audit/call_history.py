@@ -7,13 +7,14 @@ from itertools import pairwise
 
 from gateway.audit.checkpoints import PruneHorizon
 from gateway.audit.digests import FIXED_PARTS, PARTS
-from gateway.core.calls import OPEN, UNCERTAIN, CallStatus
+from gateway.core.calls import NEVER_RAN, OPEN, UNCERTAIN, CallStatus
 from gateway.core.values import JsonObject
 from gateway.store.tables import microseconds
 
-RECEIVED, DECIDED, ENDED, RESOLVED = STEPS = (
+RECEIVED, DECIDED, HELD, ENDED, RESOLVED = STEPS = (
     "call.received",
     "call.decided",
+    "call.held",
     "call.ended",
     "call.resolved",
 )
@@ -52,12 +53,20 @@ class LoggedStep:
     def order(self) -> tuple[int, ...]:
         """Sorts by the call's progress before time, since two writers' clocks may disagree."""
         phase = _OPEN_IN_ORDER.index(self.status) if self.status in OPEN else len(_OPEN_IN_ORDER)
+        if self.event == HELD:
+            phase = _OPEN_IN_ORDER.index(CallStatus.RUNNING)
         return self.progress["attempt"], phase, STEPS.index(self.event), self.at, self.seq
 
     def can_follow(self, earlier: "LoggedStep") -> bool:
         attempts = self.progress["attempt"] - earlier.progress["attempt"]
         if self.event == RESOLVED:
             return earlier.status in UNCERTAIN and attempts == (self.status in OPEN)
+        if self.event == HELD:
+            return attempts == 0 and (earlier.event == HELD or earlier.status == CallStatus.RUNNING)
+        if earlier.event == HELD:
+            # It has run, so it cannot end in a way that says otherwise.
+            as_it_ran = self.status not in NEVER_RAN | {CallStatus.DENIED}
+            return attempts == 0 and self.event == ENDED and as_it_ran
         if earlier.status in OPEN:
             return attempts == 0 and not self.status == earlier.status == CallStatus.RUNNING
         return attempts == 0 and (earlier.event, self.event) == (DECIDED, ENDED)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from gateway.calls.approvals.grants import Grants
+from gateway.calls.changes.service import Changes
 from gateway.calls.service import Calls
 from gateway.core.sandbox import Sandboxes
 from gateway.core.sessions import Session
@@ -18,6 +19,7 @@ class SessionCloser:
     grants: Grants
     sandboxes: Sandboxes
     close_connections: Callable[[str], None]
+    changes: Changes | None
 
     async def close(self, session: Session, actor: str | None) -> None:
         """`actor` is None if the gateway ends it. It finishes even if the caller is cancelled."""
@@ -28,4 +30,6 @@ class SessionCloser:
         self.close_connections(session.id)
         await self.calls.stop_all_in(session.id, actor)
         await self.grants.end_with(session.id)
+        if self.changes is not None:
+            await self.changes.background.land_last(session)
         await self.sandboxes.release(session)

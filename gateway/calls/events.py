@@ -56,6 +56,13 @@ def started(record: CallRecord) -> Event:
     )
 
 
+def held(record: CallRecord) -> Event:
+    """It has run, and its changes wait for a person."""
+    assert record.ran is not None
+    details = {"approval_id": record.approval_id, "ran": record.ran.status.value}
+    return _event("call.held", record, details, None, _columns(record, "result"))
+
+
 def ended(record: CallRecord, run_ms: float | None, actor: str | None) -> Event:
     """A tool's output is not logged. The reason why a call failed or needs review is."""
     assert record.result is not None and record.ended_at is not None

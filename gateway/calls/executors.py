@@ -6,6 +6,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Protocol
 
+from gateway.core.copies import Copy
 from gateway.core.errors import OutcomeUnknown
 from gateway.core.sandbox import Attempt, GatewayTool, Outcome, OutputListener, Sandbox, Sandboxes
 from gateway.core.sessions import Session
@@ -18,6 +19,9 @@ class Executor(Protocol):
     @property
     def runner_id(self) -> str | None: ...
 
+    @property
+    def copy(self) -> Copy | None: ...
+
     async def run(self, attempt: Attempt, on_output: OutputListener) -> Outcome: ...
 
     async def interrupt(self, attempt_id: str) -> None: ...
@@ -29,6 +33,7 @@ class _GatewayExecutor:
     """Nothing here survives a crash, so a call that was running then needs review."""
 
     runner_id = None
+    copy = None
 
     def __init__(self, tool: GatewayTool, session: Session) -> None:
         self._tool = tool

@@ -28,6 +28,8 @@ _STEP = Prepared(
         calls.c.id == bindparam("call_id"),
         calls.c.status == bindparam("from_status"),
         calls.c.attempt == bindparam("from_attempt"),
+        # A call may wait for approval twice: for its text, and then for its changes.
+        calls.c.approval_id.is_not_distinct_from(bindparam("from_approval")),
     )
 )
 _NEW_COLUMNS = (
@@ -87,6 +89,7 @@ class Ledger:
             "call_id": record.id,
             "from_status": record.status,
             "from_attempt": record.attempt,
+            "from_approval": record.approval_id,
         }
 
         def step(transaction: Transaction) -> bool:

@@ -1,4 +1,4 @@
-"""The path of one call: claim its key, authorize it, wait for approval, run it, store its result.
+"""The path of one call: claim its key, authorize it, wait for approval, run it, land its changes.
 
 A call runs at most once because `running` is committed to the ledger before anything is
 dispatched, and a call that is found `running` after a restart is collected, never sent again.
@@ -13,13 +13,14 @@ from contextlib import (
     nullcontext,
     suppress,
 )
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
 import structlog
 
 from gateway.calls import results
+from gateway.calls.aftermath import Aftermath, AftermathDeps
 from gateway.calls.approvals.diffs import diff_of
 from gateway.calls.executors import Executor, Executors
 from gateway.calls.ledger import Superseded
@@ -32,7 +33,6 @@ from gateway.core.errors import CallgateError, NotFound, OutcomeUnknown, Unavail
 from gateway.core.sandbox import KEY_VARIABLE, Attempt, Outcome
 from gateway.core.sessions import Session, ShellState
 from gateway.core.tools.builtin import action_of
-from gateway.core.tools.call import ToolResult
 from gateway.core.tools.spec import Action
 from gateway.policy.authorizer import CallAuthorizer, CallContext
 from gateway.sandboxes.egress.notices import CallRefusals
@@ -55,6 +55,7 @@ class PipelineDeps:
     watch_network: Callable[[str], AbstractContextManager[CallRefusals]]
     # Waits while this replica's lease is in doubt, since another may have taken its sessions.
     until_owner: Callable[[], Awaitable[None]]
+    aftermath: AftermathDeps
     _editing: WeakValueDictionary[object, asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
     def edit_lock(self, session: Session, call: Authorization) -> AbstractAsyncContextManager[None]:
@@ -82,7 +83,8 @@ class CallPipeline:
         self._reauthorizations = 0
         self._executor: Executor | None = None
         self._interrupted_by: str | None = None
-        self._dispatched = record.status is CallStatus.RUNNING
+        self._dispatched = record.status is CallStatus.RUNNING or record.ran is not None
+        self._aftermath = Aftermath(deps.aftermath)
 
     async def claim(self, session: Session) -> CallRecord | None:
         """Stores a new call. If an earlier call holds its idempotency key, returns that instead.
@@ -123,6 +125,11 @@ class CallPipeline:
         self.output.close()
         self.answerable.set()
 
+    async def cancel(self, actor: str | None) -> None:
+        """As `interrupt`, and changes that need approval are discarded."""
+        self._aftermath.stop.set()
+        await self.interrupt(actor)
+
     async def interrupt(self, actor: str | None) -> None:
         """Stops the call if it is running, and keeps it from starting if it is about to."""
         self._interrupted_by = actor or "the gateway"
@@ -137,6 +144,9 @@ class CallPipeline:
         match self.record.status:
             case CallStatus.QUEUED:
                 await self._decide()
+            case CallStatus.PENDING_APPROVAL if self.record.ran:
+                self.answerable.set()
+                self.record = await self._aftermath.resume(self.record)
             case CallStatus.PENDING_APPROVAL:
                 await self._await_approval()
             case _:
@@ -222,6 +232,7 @@ class CallPipeline:
         async with self._deps.executors.for_tool(session, allowed.call.tool) as executor:
             if not await self._still_holds(context):
                 return  # Its status is unchanged, so `run` authorizes it again.
+            await self._aftermath.admit(executor.copy, allowed)
             self.record = await self._transitions.start(self.record, allowed, executor.runner_id)
             self._unstored = None
             await self._deps.until_owner()
@@ -229,8 +240,10 @@ class CallPipeline:
                 await self._end_cancelled(f"{self._interrupted_by} stopped it")
                 return
             attempt = _attempt(self.record, context, allowed)
-            end = await self._watch(executor, self._send(executor, attempt))
-        await self._finish(session, executor, end)
+            with self._aftermath.running(executor.copy, self.record, collected=False):
+                end = await self._watch(executor, self._send(executor, attempt))
+                await self._aftermath.take(self.record, executor.copy, end)
+        await self._finish(executor)
 
     async def _still_holds(self, context: CallContext) -> bool:
         """The mode or the policy may have changed while hooks ran or a sandbox started."""
@@ -258,9 +271,13 @@ class CallPipeline:
             raise Unavailable("The database did not confirm that the call could start.")
         session = await self._transitions.sessions.current(self.record.session_id)
         async with self._deps.executors.rejoin(session, self.record.runner_id) as sandbox:
-            collecting = sandbox.collect(self.record.attempt_id, self.output.write)
-            end = await self._watch(sandbox, collecting)
-        await self._finish(session, sandbox, end)
+            with self._aftermath.running(sandbox.copy, self.record, collected=True):
+                collecting = sandbox.collect(self.record.attempt_id, self.output.write)
+                end = await self._watch(sandbox, collecting)
+                # Changes in the copy are not those of a call that never reached it.
+                copy = None if end.status is CallStatus.FAILED else sandbox.copy
+                await self._aftermath.take(self.record, copy, end)
+        await self._finish(sandbox)
 
     async def _watch(self, executor: Executor, running: Awaitable[Outcome | None]) -> CallEnd:
         """Times the run, lets it be interrupted, and adds the proxy's refusals to its result."""
@@ -284,27 +301,9 @@ class CallPipeline:
 
     # 4. Ending it.
 
-    async def _finish(self, session: Session, executor: Executor, end: CallEnd) -> None:
-        allowed, result = self.record.authorization, end.result
-        assert allowed is not None
-        # For an interrupted call, a hook would restart the very sandbox that is being stopped.
-        if end.run_ms is not None and end.status is not CallStatus.INTERRUPTED:
-            result = await self._post_tool_use(session, allowed, result, end.run_ms)
-        notices = self._deps.executors.sandboxes.take_notices(session.id)
-        await self._end(replace(end, result=result.with_notes(*allowed.notes, *notices)))
+    async def _finish(self, executor: Executor) -> None:
+        self.record = await self._aftermath.finish()
         executor.acknowledge(self.record.attempt_id)
-
-    async def _post_tool_use(
-        self, session: Session, allowed: Authorization, result: ToolResult, run_ms: float
-    ) -> ToolResult:
-        """Runs the hooks that are in force now. It never raises, since the call has run."""
-        session = self._transitions.sessions.open.get(session.id, session)
-        try:
-            hooks = await self._deps.authorizer.hooks_of(session)
-        except Exception:
-            log.exception("hook.not_selected", session_id=session.id)
-            return result
-        return await hooks.after_call(session, allowed.call, self.record.id, result, run_ms)
 
     async def _deny(self, denial: Authorization) -> None:
         result = results.denied(denial).with_notes(*denial.notes)
@@ -316,7 +315,7 @@ class CallPipeline:
             error = Unavailable("The gateway met an internal error; its log has the details.")
         with suppress(Superseded):
             if self._dispatched or isinstance(error, OutcomeUnknown):
-                await self._end(CallEnd(CallStatus.NEEDS_REVIEW, results.unknown(error.detail)))
+                await self._end_unknown(error.detail)
             elif isinstance(error, NotFound):
                 await self._end_cancelled("its session ended")
             else:
@@ -325,6 +324,20 @@ class CallPipeline:
                 await self._end(CallEnd(CallStatus.FAILED, result, self._unstored))
             return
         await self._reload()
+
+    async def _end_unknown(self, cause: str) -> None:
+        """Whatever the call changed before it was lost is judged all the same."""
+        end = CallEnd(CallStatus.NEEDS_REVIEW, results.unknown(cause))
+        if self.record.status is CallStatus.RUNNING:
+            try:
+                await self._aftermath.begin(self.record, end)
+                self.record = await self._aftermath.finish()
+                return
+            except Superseded:
+                raise
+            except Exception:
+                log.exception("call.crashed", call_id=self.record.id)
+        await self._end(end)
 
     async def _end_cancelled(self, why: str) -> None:
         await self._end(CallEnd(CallStatus.CANCELLED, results.cancelled(why)))

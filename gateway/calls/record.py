@@ -3,16 +3,37 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from gateway.core.calls import NEVER_RAN, Call, CallStatus, Resolution
+from gateway.core.calls import NEVER_RAN, OPEN, Call, CallStatus, Resolution
 from gateway.core.decisions import Authorization
+from gateway.core.effects import Effects
+from gateway.core.tools.builtin import TOOLS
 from gateway.core.tools.call import ToolCall, ToolResult
-from gateway.core.values import JsonObject
+from gateway.core.tools.spec import Action
+from gateway.core.values import Frozen, JsonObject
 from gateway.store.database import AnyRow
 
 
 def column_of(field: str) -> str:
     """Audit digests are signed under the column's name, so a released column keeps its name."""
     return "judgement" if field == "authorization" else field
+
+
+def may_write(allowed: Authorization) -> bool:
+    """Whether the call can change files in its sandbox."""
+    spec = TOOLS.get(allowed.call.tool)
+    if spec is None or spec.runs_in != "sandbox":
+        return False
+    return spec.action is not Action.READ and not allowed.confine_to_reading
+
+
+class Ran(Frozen):
+    """How a call's run ended, kept while its changes wait for a person."""
+
+    status: CallStatus
+    run_ms: float | None
+    actor: str | None
+    # Its PostToolUse hooks have yet to run.
+    hooks_due: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +59,8 @@ class CallRecord:
     result: ToolResult | None = None
     resolution: Resolution | None = None
     ended_at: datetime | None = None
+    effects: Effects | None = None
+    ran: Ran | None = None
 
     @classmethod
     def from_row(cls, row: AnyRow) -> "CallRecord":
@@ -47,6 +70,8 @@ class CallRecord:
             authorization=row.judgement and Authorization.model_validate(row.judgement),
             result=row.result and ToolResult.model_validate(row.result),
             resolution=row.resolution and Resolution.model_validate(row.resolution),
+            effects=row.effects and Effects.model_validate(row.effects),
+            ran=row.ran and Ran.model_validate(row.ran),
         )
         return cls(**columns)
 
@@ -79,7 +104,8 @@ class CallRecord:
             replayed=replayed,
             approval_id=self.approval_id,
             decision=self.authorization.decision if self.authorization else None,
-            result=self.result,
+            result=None if self.status in OPEN else self.result,
+            effects=self.effects,
             resolution=self.resolution,
             created_at=self.created_at,
             ended_at=self.ended_at,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import structlog
 
+from gateway.calls.changes.service import Changes
 from gateway.calls.closing import SessionCloser
 from gateway.calls.service import Calls
 from gateway.core.errors import CallgateError
@@ -32,17 +33,19 @@ class Recovery:
     closer: SessionCloser
     sandboxes: SandboxManager
     close_connections: Callable[[str], None]
+    changes: Changes | None
     # True while this process's view may differ from the database, until the next `_catch_up`.
     _behind: bool = field(default=False, init=False)
 
     async def alone(self) -> None:
         """Recovers once, at the start of a gateway that has no replicas."""
         registry = self.sessions.registry
+        await self._finish_applying()
         await registry.load()
         for session in tuple(registry.open.values()):
             await self._keep_if_offered(session)
         await self.sandboxes.sweep(registry.open)
-        await self.calls.resume()
+        await self._resume()
 
     async def among_replicas(self, lease: "Lease") -> None:
         """Takes over from replicas that are lost, until it is cancelled."""
@@ -77,13 +80,23 @@ class Recovery:
         """A session is served only once its sandbox is adopted, or it would get a second one."""
         self._behind = False
         try:
+            await self._finish_applying()
             arrivals = await self.sessions.registry.arrivals()
             await asyncio.gather(*(self._adopt(session, epoch) for session, epoch in arrivals))
             await self.sessions.registry.load()
-            await self.calls.resume()
+            await self._resume()
         except BaseException:
             self._behind = True
             raise
+
+    async def _finish_applying(self) -> None:
+        if self.changes is not None:
+            await self.changes.finish_applying()
+
+    async def _resume(self) -> None:
+        if self.changes is not None:
+            await self.changes.resume()
+        await self.calls.resume()
 
     async def _adopt(self, session: Session, epoch: int) -> None:
         if await self._keep_if_offered(session):
@@ -100,6 +113,8 @@ class Recovery:
         session_ids = self.sessions.registry.forget_all()
         log.warning("replica.lease_lost", sessions=len(session_ids))
         await self.calls.supervisor.abandon_all()
+        if self.changes is not None:
+            await self.changes.abandon_all()
         for session_id in session_ids:
             self.close_connections(session_id)
         await asyncio.gather(*map(self.sandboxes.abandon, session_ids))

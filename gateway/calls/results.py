@@ -10,16 +10,16 @@ def _error(text: str) -> ToolResult:
     return ToolResult(content=text, is_error=True)
 
 
-def _sentence(text: str) -> str:
+def sentence(text: str) -> str:
     return text if text.endswith((".", "!", "?")) else f"{text}."
 
 
 def denied(authorization: Authorization) -> ToolResult:
     decision = authorization.decision
     if authorization.outdated:
-        return _error(f"Nothing ran: {_sentence(decision.reason)} This is not a refusal.")
+        return _error(f"Nothing ran: {sentence(decision.reason)} This is not a refusal.")
     return _error(
-        f"Permission denied: {_sentence(decision.reason)} Nothing ran. Do not try to get round "
+        f"Permission denied: {sentence(decision.reason)} Nothing ran. Do not try to get round "
         "this; take a way that is permitted, or tell the user what you need."
     )
 
@@ -32,16 +32,16 @@ def expired() -> ToolResult:
 
 
 def cancelled(why: str) -> ToolResult:
-    return _error(f"The call was cancelled: {_sentence(why)} Nothing ran.")
+    return _error(f"The call was cancelled: {sentence(why)} Nothing ran.")
 
 
 def failed(cause: str) -> ToolResult:
-    return _error(f"{_sentence(cause)} Nothing ran, so it is safe to send the call again.")
+    return _error(f"{sentence(cause)} Nothing ran, so it is safe to send the call again.")
 
 
 def unknown(cause: str) -> ToolResult:
     return _error(
-        f"The outcome is unknown. {_sentence(cause)} The call may or may not have taken effect. "
+        f"The outcome is unknown. {sentence(cause)} The call may or may not have taken effect. "
         "Do not repeat it until you have checked; it now waits for a person's review."
     )
 

@@ -18,7 +18,7 @@ from gateway.calls.supervisor import Supervisor
 from gateway.calls.transitions import CallEnd, Transitions
 from gateway.core.api_models import Answer, Approval
 from gateway.core.calls import OPEN, UNCERTAIN, Call, CallStatus, Resolution, ResolutionOutcome
-from gateway.core.errors import Conflict, OverCapacity, Unavailable
+from gateway.core.errors import Conflict, NotFound, OverCapacity, Unavailable
 from gateway.core.identity import Principal, Role
 from gateway.core.sessions import Session
 from gateway.core.tools.call import ToolCall
@@ -110,9 +110,10 @@ class Calls:
 
     async def answer(self, principal: Principal, approval_id: str, answer: Answer) -> Approval:
         approval = await self.transitions.approvals.answer(principal, approval_id, answer)
-        record = await self.transitions.ledger.get(approval.call_id)
-        if record.approval_id == approval_id:
-            await self._wait_while(record, _HELD, _EFFECT_WAIT_S)
+        # Background changes may have no call, or one that has ended.
+        with suppress(NotFound):
+            record = await self.transitions.ledger.get(approval.call_id)
+            await self._wait_while(record, _HELD, _EFFECT_WAIT_S, approval_id)
         return approval
 
     async def cancel(self, principal: Principal, call_id: str) -> Call:
@@ -174,16 +175,20 @@ class Calls:
 
     async def _stop(self, record: CallRecord, actor: str | None, why: str) -> None:
         end = CallEnd(CallStatus.CANCELLED, results.cancelled(why), actor=actor)
-        while record.status in OPEN - {CallStatus.RUNNING}:
+        while record.status in OPEN - {CallStatus.RUNNING} and record.ran is None:
             try:
                 record = await self.transitions.end(record, end)
             except Superseded:
                 record = await self.transitions.ledger.get(record.id)
-        if record.status is CallStatus.RUNNING and (pipeline := self.supervisor.find(record.id)):
-            await pipeline.interrupt(actor)
+        if record.status in OPEN and (pipeline := self.supervisor.find(record.id)):
+            await pipeline.cancel(actor)
 
     async def _wait_while(
-        self, record: CallRecord, statuses: Collection[CallStatus], wait_s: float
+        self,
+        record: CallRecord,
+        statuses: Collection[CallStatus],
+        wait_s: float,
+        approval_id: str | None = None,
     ) -> CallRecord:
         if record.status not in statuses or wait_s <= 0:
             return record
@@ -191,7 +196,8 @@ class Calls:
         with self.signals.subscribe(record.id) as changes:
             while (record := await self.transitions.ledger.get(record.id)).status in statuses:
                 remaining_s = deadline - time.monotonic()
-                if remaining_s <= 0 or self.signals.closed:
+                asks_anew = approval_id not in (None, record.approval_id)
+                if remaining_s <= 0 or asks_anew or self.signals.closed:
                     break
                 await changes.wait(remaining_s)
         return record

@@ -1,21 +1,26 @@
 """A call's changes of status. Each commits together with its audit events and related rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gateway.calls import events, results
 from gateway.calls.approvals.grants import withdraw_grants
+from gateway.calls.approvals.question import Question
 from gateway.calls.approvals.service import Approvals
 from gateway.calls.ledger import REVIEW_TOPIC, Ledger
-from gateway.calls.record import CallRecord
+from gateway.calls.record import CallRecord, Ran
 from gateway.core.calls import UNCERTAIN, CallStatus, Resolution
 from gateway.core.decisions import Authorization
+from gateway.core.effects import Effects
 from gateway.core.sessions import Session, ShellState
 from gateway.core.tools.call import ToolResult
 from gateway.core.values import new_id, now
 from gateway.sessions.registry import SessionRegistry
 from gateway.store.transaction import Transaction
+
+# Writes that share a step's commit. They return the call's effects.
+ChangeWrites = Callable[[Transaction], Effects | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +50,8 @@ class Transitions:
 
         def along(transaction: Transaction, held: CallRecord) -> None:
             transaction.record(events.decided(held, authorization))
-            self.approvals.request(transaction, approval_id, held.id, session, authorization, diff)
+            question = Question.about(session, authorization, diff)
+            self.approvals.request(transaction, approval_id, held.id, session, question)
 
         status = CallStatus.PENDING_APPROVAL
         return await self.ledger.step(
@@ -67,10 +73,34 @@ class Transitions:
             runner_id=runner_id,
         )
 
-    async def end(self, record: CallRecord, end: CallEnd) -> CallRecord:
-        authorization = end.authorization
+    async def hold_changes(
+        self, record: CallRecord, end: CallEnd, ran: Ran, approval_id: str, changes: ChangeWrites
+    ) -> CallRecord:
+        """The call has run. Its result is stored now, and released when its changes are settled."""
+        effects = None
+
+        def along(transaction: Transaction, held: CallRecord) -> None:
+            nonlocal effects
+            transaction.record(events.held(held))
+            effects = changes(transaction)
+            if end.shell is not None:
+                self.sessions.keep_shell(transaction, record.session_id, end.shell)
+
+        status = CallStatus.PENDING_APPROVAL
+        held = await self.ledger.step(
+            record, along, status=status, approval_id=approval_id, result=end.result, ran=ran
+        )
+        return replace(held, effects=effects)
+
+    async def end(
+        self, record: CallRecord, end: CallEnd, changes: ChangeWrites | None = None
+    ) -> CallRecord:
+        authorization, effects = end.authorization, record.effects
 
         def along(transaction: Transaction, ended: CallRecord) -> None:
+            nonlocal effects
+            if changes is not None:
+                effects = changes(transaction)
             if authorization is not None:
                 transaction.record(events.decided(ended, authorization))
             if record.status is CallStatus.PENDING_APPROVAL and record.approval_id:
@@ -86,9 +116,10 @@ class Transitions:
             transaction.record(events.ended(ended, end.run_ms, end.actor))
 
         judged = {"authorization": authorization} if authorization else {}
-        return await self.ledger.step(
-            record, along, status=end.status, result=end.result, ended_at=now(), **judged
+        ended = await self.ledger.step(
+            record, along, status=end.status, result=end.result, ended_at=now(), ran=None, **judged
         )
+        return ended if effects is ended.effects else replace(ended, effects=effects)
 
     async def resolve(
         self, record: CallRecord, resolution: Resolution, run_again: Callable[[CallRecord], Any]

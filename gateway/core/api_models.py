@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field
 
 from gateway.core.boundary import Boundary
 from gateway.core.decisions import Part
+from gateway.core.effects import CopyProgress
 from gateway.core.grants import GrantScope
 from gateway.core.identity import Role
 from gateway.core.sessions import Mode
@@ -19,6 +20,8 @@ Note = Annotated[str, Field(max_length=10_000)]
 
 
 class SessionView(Frozen):
+    model_config = ConfigDict(serialize_by_alias=True)
+
     id: str
     name: str | None = None
     mode: Mode
@@ -31,6 +34,10 @@ class SessionView(Frozen):
     created_at: datetime
     ended_at: datetime | None = None
     boundary: Boundary | None = Field(None, description="Given by GET, while the session is open.")
+    # BaseModel has a deprecated method called `copy`.
+    copying: CopyProgress | None = Field(
+        None, alias="copy", description="Given by GET, while files enter its sandbox in bulk."
+    )
 
 
 class ApprovalStatus(StrEnum):
@@ -67,7 +74,12 @@ class Approval(Frozen):
     tool: str
     input: JsonObject = Field(description="What will run, after any rewrite by a hook.")
     target: str | None = Field(None, description="Where a file tool's path really leads.")
-    diff: str | None = Field(None, description="For Write and Edit: a unified diff of the change.")
+    diff: str | None = Field(
+        None, description="A unified diff: for Write and Edit, and with `change_set_id`."
+    )
+    change_set_id: str | None = Field(
+        None, description="Set if the call has run, and it is its changes that need approval."
+    )
     facts: tuple[Fact, ...] = Field(
         (), description="The folder, variables and files that the answer is bound to. Show them."
     )

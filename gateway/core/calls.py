@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from gateway.core.decisions import Decision
+from gateway.core.effects import Effects
 from gateway.core.tools.call import ToolResult
 from gateway.core.values import Frozen, JsonObject
 
@@ -55,6 +56,7 @@ class Call(Frozen):
     approval_id: str | None = None
     decision: Decision | None = None
     result: ToolResult | None = Field(None, description="Present once the call has ended.")
+    effects: Effects | None = Field(None, description="What it changed; null if nothing.")
     resolution: Resolution | None = None
     created_at: datetime
     ended_at: datetime | None = None

@@ -15,9 +15,11 @@ from gateway.audit.pruning import prune
 from gateway.audit.redaction import Redactor
 from gateway.audit.telemetry.metrics import Metrics
 from gateway.audit.telemetry.tracing import open_tracer
+from gateway.calls.aftermath import AftermathDeps
 from gateway.calls.approvals.grants import Grants
 from gateway.calls.approvals.service import Approvals
 from gateway.calls.approvals.webhook.service import Webhook, open_webhook
+from gateway.calls.changes.service import Changes
 from gateway.calls.closing import SessionCloser
 from gateway.calls.executors import Executors
 from gateway.calls.history.retention import forget_calls_ended_before
@@ -30,6 +32,7 @@ from gateway.calls.transitions import Transitions
 from gateway.core.identity import BUILT_IN_ROLES, Role
 from gateway.core.values import now
 from gateway.policy.authorizer import CallAuthorizer
+from gateway.policy.change_authorizer import ChangeAuthorizer
 from gateway.policy.engine import PolicyEngine, open_policy
 from gateway.policy.transfer_authorizer import TransferAuthorizer
 from gateway.sandboxes.backends.registry import OpenBackend, open_configured_backend
@@ -201,7 +204,11 @@ def _wire(stack: AsyncExitStack, config: Config, redactor: Redactor, using: _Res
     executors = Executors(sandboxes, built_in, using.upstream.run)
     tracer = stack.enter_context(open_tracer())
     until_owner = using.lease.until_held if using.lease else _always_owner
-    deps = PipelineDeps(transitions, authorizer, executors, using.egress.watch, until_owner)
+    changes = _changes(stack, using, transitions.approvals, authorizer)
+    aftermath = AftermathDeps(transitions, authorizer, sandboxes, changes)
+    deps = PipelineDeps(
+        transitions, authorizer, executors, using.egress.watch, until_owner, aftermath
+    )
     supervisor = Supervisor(deps, tracer.call_ended)
     calls = Calls(config.calls, transitions, supervisor, database.signals, using.quotas, redactor)
     health = HealthChecks(
@@ -232,11 +239,20 @@ def _wire(stack: AsyncExitStack, config: Config, redactor: Redactor, using: _Res
             config.default_sandbox(),
             config.profile_sandboxes(),
         ),
-        closer=SessionCloser(registry, calls, grants, sandboxes, using.egress.close_session),
+        closer=SessionCloser(
+            registry, calls, grants, sandboxes, using.egress.close_session, changes
+        ),
         workspaces=Workspaces(
             config.kept_workspaces, database, sessions.bound, sandboxes.delete_workspace
         ),
-        transfers=Transfers(config.transfers, registry, sandboxes, path_authorizer, database),
+        transfers=Transfers(
+            config.transfers,
+            registry,
+            sandboxes,
+            path_authorizer,
+            database,
+            changes.background if changes else None,
+        ),
         calls=calls,
         approvals=transitions.approvals,
         grants=grants,
@@ -245,6 +261,28 @@ def _wire(stack: AsyncExitStack, config: Config, redactor: Redactor, using: _Res
         findings=health.quick,
         diagnose=health.thorough,
     )
+
+
+def _changes(
+    stack: AsyncExitStack, using: _Resources, approvals: Approvals, authorizer: CallAuthorizer
+) -> Changes | None:
+    """None where sandboxes write straight to their workspaces."""
+    if (storage := using.sandboxes.change_storage) is None:
+        return None
+    changes = Changes.assemble(
+        using.database,
+        storage,
+        using.registry,
+        using.sandboxes,
+        approvals,
+        authorizer,
+        ChangeAuthorizer(using.policy),
+        using.policy,
+        using.lease.until_held if using.lease else _always_owner,
+    )
+    stack.push_async_callback(changes.journal.tasks.aclose)
+    using.sandboxes.on_changes(changes.background.noticed)
+    return changes
 
 
 def _tokens(config: Config, database: Database, redactor: Redactor) -> Tokens:
@@ -282,6 +320,7 @@ async def _recover(stack: AsyncExitStack, services: Services, using: _Resources)
         closer=services.closer,
         sandboxes=using.sandboxes,
         close_connections=using.egress.close_session,
+        changes=services.closer.changes,
     )
     if using.lease is None:
         await recovery.alone()

@@ -76,6 +76,13 @@ class SessionRegistry:
             return session
         raise NotFound(f"Session {session_id} has ended.")
 
+    async def stored(self, session_id: str) -> Session:
+        """The session as the database has it, whether or not it has ended."""
+        row = await self._database.row(select(sessions).where(sessions.c.id == session_id))
+        if row is None:
+            raise NotFound(f"There is no session {session_id}.")
+        return session_from(row)
+
     async def find(self, principal: Principal, session_id: str) -> Session:
         session = self._open.get(session_id)
         if session is None or not principal.may_enter(session.tenant, session.agents):

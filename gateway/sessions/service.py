@@ -99,7 +99,8 @@ class Sessions:
     async def describe(self, principal: Principal, session_id: str) -> SessionView:
         session = await self.registry.find(principal, session_id)
         view = await self.registry.view(principal, session_id)
-        return view.model_copy(update={"boundary": await self.sandboxes.boundary(session)})
+        boundary, progress = await self.sandboxes.boundary(session), self.sandboxes.progress
+        return view.model_copy(update={"boundary": boundary, "copying": progress(session_id)})
 
     async def set_mode(self, principal: Principal, session_id: str, mode: Mode) -> SessionView:
         await self._require_permitted(await self.registry.find(principal, session_id), mode)

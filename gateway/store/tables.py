@@ -152,9 +152,47 @@ calls = Table(
     Column("resolution", Document),
     Column("created_at", Moment, nullable=False),
     Column("ended_at", Moment),
+    # The sum of its change sets.
+    Column("effects", Document),
+    # While its changes wait for a person: how the run ended. `result` holds the run's result.
+    Column("ran", Document),
     Index("calls_by_key", "key", "tenant", "holds_key", unique=True),
     Index("calls_by_session", "session_id", "id"),
     Index("calls_by_status", "status", "id"),
+)
+
+change_sets = Table(
+    "change_sets",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("principal", Text, nullable=False),
+    Column("session_id", Text, nullable=False),
+    Column("call_id", Text),
+    Column("transfer_id", Text),
+    Column("workspace", Text, nullable=False),
+    Column("host_path", Text),
+    Column("fresh", Boolean, nullable=False),
+    Column("state", Text, nullable=False),
+    # No call waits for its outcome.
+    Column("background", Boolean, nullable=False),
+    Column("approval_id", Text),
+    Column("decided_by", Text),
+    # What the model has yet to be told of it.
+    Column("note", Text),
+    Column("created_at", Moment, nullable=False),
+    Column("applied_at", Moment),
+    # Of its files, before and after, in bytes.
+    Column("size", BigInteger, nullable=False),
+    # For an undo: the state that it gives to each earlier set.
+    Column("marks", Document),
+    # NULL for an undo that had nothing to change. Its state is the one in `state`.
+    Column("effects", Document),
+    # The set itself, as ASCII JSON. NULL once it has expired.
+    Column("stored", Text),
+    Index("change_sets_by_call", "call_id"),
+    Index("change_sets_by_session", "session_id", "id"),
+    Index("change_sets_by_state", "state"),
 )
 
 approvals = Table(

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from gateway.calls.approvals.question import Question
 from gateway.core.api_models import Fact
 from gateway.core.binding import Binding, NamedFile
+from gateway.core.effects import Effects
 
 _FILES_SHOWN = 12
 _NAMES_SHOWN = 30
@@ -18,6 +19,7 @@ _LABELS = {
     "name": "Uses",
     "append": "Appends to",
 }
+_KINDS = {"added": "Adds", "modified": "Changes", "deleted": "Deletes"}
 _NOT_BOUND = "paths that are known only as it runs, or too many to check"
 
 
@@ -27,6 +29,9 @@ def facts_about(question: Question, cwd: str) -> tuple[Fact, ...]:
 
 
 def _lines(question: Question, cwd: str) -> Iterator[tuple[str, str]]:
+    if question.effects is not None:
+        yield from _changes(question, question.effects)
+        return
     tool, binding = question.tool, question.binding or Binding()
     if tool == "Bash":
         yield "Runs in", cwd + ", in the background" * bool(question.input.get("run_in_background"))
@@ -53,6 +58,20 @@ def _lines(question: Question, cwd: str) -> Iterator[tuple[str, str]]:
         yield _LABELS[use], f"{count:,} more"
     if binding.partial:
         yield "Not checked", _NOT_BOUND
+
+
+def _changes(question: Question, effects: Effects) -> Iterator[tuple[str, str]]:
+    yield "Already ran", "Allowing applies the changes below. Denying discards them all."
+    for change in effects.changes[:_FILES_SHOWN]:
+        yield _KINDS[change.kind], change.path
+    if effects.count > _FILES_SHOWN:
+        yield "Changes", f"{effects.count - _FILES_SHOWN:,} more"
+    for ref in effects.refs[:_FILES_SHOWN]:
+        yield "Moves" if ref.new else "Deletes", ref.name
+    if len(effects.refs) > _FILES_SHOWN:
+        yield "Moves", f"{len(effects.refs) - _FILES_SHOWN:,} more refs"
+    if question.diff_truncated:
+        yield "Not in the diff", f"Some of the changes. Run: callgate diff {question.change_set_id}"
 
 
 def _leads_elsewhere(file: NamedFile, folders: Mapping[str, str]) -> bool:

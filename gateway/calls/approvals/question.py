@@ -2,11 +2,16 @@
 
 from gateway.core.api_models import Answer
 from gateway.core.binding import Binding
-from gateway.core.decisions import Authorization, Part
+from gateway.core.decisions import Authorization, Decision, Part
+from gateway.core.effects import Diff, Effects
 from gateway.core.errors import InvalidInput
 from gateway.core.grants import GrantRule
 from gateway.core.sessions import Session
+from gateway.core.text import visible
+from gateway.core.tools.call import ToolCall
 from gateway.core.values import Frozen, JsonObject
+
+_MAX_PARTS = 100
 
 
 class Question(Frozen):
@@ -22,6 +27,10 @@ class Question(Frozen):
     parts: tuple[Part, ...]
     exact_grant: tuple[GrantRule, ...]
     wider_grant: tuple[GrantRule, ...]
+    # Set if the call has run, and the question is whether its changes may land.
+    change_set_id: str | None = None
+    effects: Effects | None = None
+    diff_truncated: bool = False
 
     @classmethod
     def about(cls, session: Session, authorization: Authorization, diff: str | None) -> "Question":
@@ -37,6 +46,33 @@ class Question(Frozen):
             parts=authorization.decision.parts,
             exact_grant=authorization.exact_grant,
             wider_grant=authorization.wider_grant,
+        )
+
+    @classmethod
+    def about_changes(
+        cls,
+        session: Session,
+        call: ToolCall,
+        decision: Decision,
+        change_set_id: str,
+        effects: Effects,
+        diff: Diff,
+    ) -> "Question":
+        """It offers no standing approval: the answer is about these bytes alone."""
+        why = visible(decision.reason)
+        return cls(
+            workspace=session.workspace.name,
+            tool=call.tool,
+            input=call.input,
+            target=None,
+            diff=diff.diff,
+            reason=f"This has already run, and its changes need approval to be applied: {why}",
+            parts=decision.parts[:_MAX_PARTS],
+            exact_grant=(),
+            wider_grant=(),
+            change_set_id=change_set_id,
+            effects=effects,
+            diff_truncated=diff.truncated,
         )
 
     @property

@@ -4,7 +4,7 @@ import time
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, insert, select, update
+from sqlalchemy import ColumnElement, select, update
 
 from gateway.calls.approvals.config import ApprovalsConfig
 from gateway.calls.approvals.facts import facts_about
@@ -12,7 +12,6 @@ from gateway.calls.approvals.grants import add_grant
 from gateway.calls.approvals.question import Question
 from gateway.calls.approvals.webhook.service import Webhook
 from gateway.core.api_models import Answer, Approval, ApprovalStatus
-from gateway.core.decisions import Authorization
 from gateway.core.errors import Conflict, NotFound
 from gateway.core.events import Event
 from gateway.core.grants import Grant
@@ -21,6 +20,7 @@ from gateway.core.sessions import Session, ShellState
 from gateway.core.values import Page, new_id, now
 from gateway.store.database import AnyRow, Database
 from gateway.store.paging import Window, matching, read_page, visible_to
+from gateway.store.statements import insert_into
 from gateway.store.tables import approvals
 from gateway.store.transaction import Transaction
 
@@ -40,12 +40,13 @@ class Approvals:
         approval_id: str,
         call_id: str,
         session: Session,
-        authorization: Authorization,
-        diff: str | None,
+        question: Question,
     ) -> None:
         created_at = now()
         row = transaction.connection.execute(
-            insert(approvals).returning(approvals),
+            insert_into(approvals, self._database.dialect)
+            .on_conflict_do_nothing()
+            .returning(approvals),
             {
                 "id": approval_id,
                 "tenant": session.tenant,
@@ -53,14 +54,16 @@ class Approvals:
                 "session_id": session.id,
                 "call_id": call_id,
                 "status": ApprovalStatus.PENDING,
-                "question": Question.about(session, authorization, diff),
+                "question": question,
                 "shell": session.shell,
                 "workspace_identity": session.workspace.identity,
                 "created_at": created_at,
                 "expires_at": created_at + self._timeout,
             },
-        ).one()
-        self._announce(transaction, "approval.requested", _approval(row))
+        ).first()
+        # It is there already after a commit that only seemed to fail.
+        if row is not None:
+            self._announce(transaction, "approval.requested", _approval(row))
 
     async def get(self, principal: Principal, approval_id: str) -> Approval:
         return _approval(await self._row(approval_id, visible_to(principal, approvals)))
@@ -191,7 +194,8 @@ def _require_same_answer(approval: Approval, answer: Answer) -> None:
         withdrawn = approval.status is ApprovalStatus.CANCELLED
         status = ApprovalStatus.CANCELLED if withdrawn else ApprovalStatus.EXPIRED
         detail = "The call was cancelled" if withdrawn else "The approval expired"
-        raise Conflict(f"{detail} before this answer came. Nothing ran.", approval_status=status)
+        effect = "Its changes were discarded." if approval.change_set_id else "Nothing ran."
+        raise Conflict(f"{detail} before this answer came. {effect}", approval_status=status)
     if (first.verdict, first.scope, first.wider) != (answer.verdict, answer.scope, answer.wider):
         raise Conflict(
             f"{approval.decided_by} has already answered {first.verdict} ({first.scope}).",

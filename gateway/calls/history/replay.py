@@ -28,7 +28,9 @@ class PastCall:
     def verdict(self) -> Verdict:
         """The policy's verdict, before any person, grant or hook answered an ask."""
         decision = self.authorization.decision
-        asked = self.asked_a_person or decision.stage is Stage.CONFIRMATION
+        # An allowed call may have had an approval for its changes.
+        asked = self.asked_a_person and decision.verdict != "allow"
+        asked = asked or decision.stage is Stage.CONFIRMATION
         return "ask" if asked else decision.verdict
 
 

@@ -2,11 +2,13 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterable, AsyncIterator
+import posixpath
+from collections.abc import AsyncIterable, AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
+from gateway.core.copies import Copy
 from gateway.core.errors import (
     CallgateError,
     Conflict,
@@ -27,6 +29,16 @@ from gateway.sessions.workspaces.download import CHUNK, Download, prepare
 from gateway.sessions.workspaces.selection import Selection, place_in_workspace
 
 _PATHS_RECORDED = 100
+
+
+class UploadLander(Protocol):
+    """Brings an upload from a sandbox's copy into the workspace."""
+
+    async def before_upload(self, session: Session, copy: Copy) -> None: ...
+
+    async def land_upload(
+        self, session: Session, copy: Copy, since: int, transfer_id: str, paths: Collection[str]
+    ) -> None: ...
 
 
 class _TransferLog:
@@ -77,6 +89,8 @@ class Transfers:
     sandboxes: Sandboxes
     authorizer: PathAuthorizer
     recorder: Recorder
+    # None where sandboxes write straight to their workspaces.
+    lander: UploadLander | None
 
     async def upload(
         self,
@@ -102,7 +116,9 @@ class Transfers:
                 await transfer.check(target, selection.skipped)
                 await record.start(selection, summary, sha256=digest)
                 try:
-                    await transfer.write()
+                    paths = [posixpath.join(target, entry.path) for _, entry in selection.kept]
+                    sender = session.as_seen_by(principal.name)
+                    await self._write(session, sender, sandbox.copy, transfer, record.id, paths)
                 except Unavailable as error:
                     advice = "Some of the files may have been written. Send the archive again."
                     raise OutcomeUnknown(f"{error.detail} {advice}") from None
@@ -124,6 +140,23 @@ class Transfers:
             summary = await asyncio.to_thread(selection.tally.summary)
             await record.start(selection, summary)
             yield await prepare(transfer, selection.kept, summary)
+
+    async def _write(
+        self,
+        session: Session,
+        sender: Session,
+        copy: Copy | None,
+        transfer: Transfer,
+        transfer_id: str,
+        paths: Collection[str],
+    ) -> None:
+        if copy is None or self.lander is None:
+            await transfer.write()
+            return
+        await self.lander.before_upload(session, copy)
+        with copy.running(writes=True) as since:
+            await transfer.write()
+            await self.lander.land_upload(sender, copy, since, transfer_id, paths)
 
     @asynccontextmanager
     async def _recorded(

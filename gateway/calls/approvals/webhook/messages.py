@@ -47,6 +47,9 @@ class Messages:
             "facts": facts,
             "preview_complete": data["preview_complete"] and whole,
         }
+        if approval.change_set_id:
+            # The diff is what is being asked about, and no payload holds it.
+            data |= {"change_set_id": approval.change_set_id, "preview_complete": False}
         if answer := approval.answer:
             data |= {
                 "verdict": answer.verdict,

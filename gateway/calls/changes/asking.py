@@ -1,0 +1,120 @@
+"""Asks a person about a change set, and acts on the answer."""
+
+import asyncio
+from dataclasses import dataclass, replace
+
+from gateway.calls.approvals.question import Question
+from gateway.calls.approvals.service import Approvals
+from gateway.calls.changes import wording
+from gateway.calls.changes.journal import Journal, Settled, patiently
+from gateway.calls.changes.record import ChangeRecord
+from gateway.calls.changes.tasks import retrying
+from gateway.calls.results import answer_reason
+from gateway.core.api_models import Approval, ApprovalStatus
+from gateway.core.copies import Approved, ChangeJudge, EntrySource
+from gateway.core.decisions import Decision
+from gateway.core.effects import Effects
+from gateway.core.errors import CallgateError
+from gateway.core.sessions import Session
+from gateway.core.tools.call import ToolCall
+from gateway.core.values import new_id
+from gateway.policy.authorizer import CallAuthorizer
+from gateway.sessions.changes.diffs import effects_of, render_diff
+from gateway.sessions.registry import SessionRegistry
+from gateway.store.transaction import Transaction
+
+SESSION_ENDED = "they needed approval, and the session ended"
+CANCELLED = "they needed approval, and the call was cancelled"
+_EXPIRED = "they needed approval, and nobody answered in time"
+# Stands in for the call in an approval, when no call is known to have made the changes.
+_NO_CALL = ToolCall(tool="Changes", input={})
+_MAX_DIFF_BYTES = 200_000
+
+
+@dataclass(frozen=True, slots=True)
+class Asking:
+    journal: Journal
+    approvals: Approvals
+    sessions: SessionRegistry
+    judge: ChangeJudge
+    entry: EntrySource
+    authorizer: CallAuthorizer
+
+    async def request(
+        self, session: Session, record: ChangeRecord, decision: Decision, call: ToolCall | None
+    ) -> Settled:
+        """The entry that stores the set together with its approval. Raises Unavailable."""
+        approval_id = new_id("apr")
+        changes, journal = record.changes, self.journal
+        rules = await self.entry.entry_rules(session)
+        hidden = await rules.hidden([each.path for each in changes.files], ())
+        withheld = {*record.kept.over_hidden, *(at for at, why in hidden.items() if why == "deny")}
+
+        def write_question() -> Question:
+            contents = journal.storage.contents
+            diff = render_diff(changes, contents, withheld=withheld, max_bytes=_MAX_DIFF_BYTES)
+            effects = effects_of(changes, "pending")
+            asked = call or _NO_CALL
+            return Question.about_changes(session, asked, decision, record.id, effects, diff)
+
+        question = await journal.tasks.blocking(write_question)
+        opening = await journal.opening(replace(record, approval_id=approval_id), decision)
+
+        def notify() -> None:
+            journal.tasks.spawn(session.id, self._notify(session, question))
+
+        def entry(transaction: Transaction) -> Effects | None:
+            call_id = record.call_id or record.id
+            self.approvals.request(transaction, approval_id, call_id, session, question)
+            transaction.after_commit(notify)
+            return opening.entry(transaction)
+
+        return replace(opening, entry=entry)
+
+    async def answered(self, record: ChangeRecord, stop: asyncio.Event) -> Settled:
+        """Waits for the answer, or for `stop`, and applies the set if it may be."""
+        journal = self.journal
+        journal.in_hand.add(record.id)
+        approval = await self._outcome(record, stop)
+        record = replace(record, decided_by=approval.decided_by)
+        session = self.sessions.open.get(record.session_id)
+        if approval.status is ApprovalStatus.DENIED:
+            return await journal.closing(record, "discarded", answer_reason(approval))
+        if session is None or approval.answer is None:
+            unanswered = _EXPIRED if approval.status is ApprovalStatus.EXPIRED else CANCELLED
+            why = SESSION_ENDED if session is None else unanswered
+            return await journal.closing(record, "discarded", why)
+        author = session.as_seen_by(record.principal)
+        snapshot = record.kept.snapshot(journal.storage.base_of(record.workspace))
+        call = ToolCall(tool=approval.tool, input=approval.input) if record.call_id else None
+        try:
+            decision = await patiently(
+                lambda: self.judge.judge(author, snapshot, Approved(), call), stop
+            )
+        except CallgateError as error:
+            return await journal.closing(record, "discarded", error.detail)
+        if decision.verdict == "deny":
+            denied = replace(record, decided_by=None)
+            return await journal.closing(denied, "discarded", wording.denial(decision))
+        allowed = decision.confirmed("allow", answer_reason(approval))
+        record = await journal.begin_approved(record, allowed, approval.decided_by)
+        return await journal.apply(record, until=stop)
+
+    async def _outcome(self, record: ChangeRecord, stop: asyncio.Event) -> Approval:
+        approval_id = record.approval_id
+        assert approval_id is not None
+
+        async def withdraw() -> None:
+            if record.session_id in self.sessions.open:
+                await stop.wait()
+            await self.journal.commit(lambda change: self.approvals.withdraw(change, approval_id))
+
+        withdrawing = asyncio.create_task(withdraw())
+        try:
+            return (await retrying(lambda: self.approvals.outcome(approval_id)))[0]
+        finally:
+            withdrawing.cancel()
+
+    async def _notify(self, session: Session, question: Question) -> None:
+        if session.id in self.sessions.open:
+            await (await self.authorizer.hooks_of(session)).notify(session, question.reason)

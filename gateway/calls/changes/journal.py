@@ -1,0 +1,211 @@
+"""Applies a change set at most once, whatever crashes.
+
+Its row is committed as `applying` before the base is touched, and leaves that state only by a
+compare-and-swap. The writer keeps its own journal until then, so applying again is harmless.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Literal, TypeVar
+
+from gateway.calls.changes import wording
+from gateway.calls.changes.ledger import ChangeLedger
+from gateway.calls.changes.notes import UntoldNotes
+from gateway.calls.changes.record import ChangeRecord
+from gateway.calls.changes.tasks import ChangeTasks, retrying
+from gateway.core.changes import ChangedMeanwhile, NotApplied
+from gateway.core.decisions import Decision, Stage
+from gateway.core.effects import Effects
+from gateway.core.errors import Unavailable
+from gateway.core.events import Event
+from gateway.core.text import visible
+from gateway.core.values import now
+from gateway.sessions.changes import events
+from gateway.sessions.changes.apply import BaseWriter
+from gateway.sessions.changes.diffs import effects_of
+from gateway.sessions.ownership import require_owner
+from gateway.store.contents import ChangeStorage
+from gateway.store.transaction import Transaction
+
+Value = TypeVar("Value")
+# A write to the ledger, which may share another's commit. It returns the effects of the set's call.
+Entry = Callable[[Transaction], Effects | None]
+# How long a set that the copy no longer holds waits for a full disk or an outage to pass.
+_PATIENCE_S = 3600
+_RETRY_S = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Settled:
+    """A set's outcome, and the entry that records it."""
+
+    record: ChangeRecord
+    note: str | None
+    entry: Entry
+    # Why it was discarded.
+    why: str | None = None
+    # Why the base was not written, if that was tried.
+    error: ChangedMeanwhile | NotApplied | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Journal:
+    ledger: ChangeLedger
+    storage: ChangeStorage
+    writer: BaseWriter
+    tasks: ChangeTasks
+    notes: UntoldNotes
+    until_owner: Callable[[], Awaitable[None]]
+    # The open sets that this process is seeing to, which recovery leaves alone.
+    in_hand: set[str] = field(default_factory=set)
+
+    async def commit(self, entry: Entry) -> Effects | None:
+        return await retrying(lambda: self.ledger.database.write(entry))
+
+    async def opening(
+        self, record: ChangeRecord, decision: Decision, why_discarded: str | None = None
+    ) -> Settled:
+        """The entry that stores a new set with its verdict."""
+
+        def prepare() -> tuple[dict[str, Any], list[Event]]:
+            changes, logged = record.changes, events.judged(record.actor, record.changes, decision)
+            if why_discarded is not None:
+                logged += events.settled(record.actor, changes, "discarded", reason=why_discarded)
+                note = wording.discarded(record, why_discarded)
+            else:
+                note = wording.waiting(record) if record.state == "pending" else None
+            effects = effects_of(changes, "pending") if changes else None
+            versions = (each for file in changes.files for each in (file.before, file.after))
+            size = sum(each.size for each in versions if each)
+            stored = record.kept.encode()
+            return {"stored": stored, "size": size, "effects": effects, "note": note}, logged
+
+        columns, logged = await self.tasks.computing(record.changes, prepare)
+
+        def entry(transaction: Transaction) -> Effects | None:
+            require_owner(transaction, record.session_id)
+            if self.ledger.insert(transaction.connection, record, **columns):
+                transaction.events.extend(logged)
+            if record.state != "discarded":
+                transaction.after_commit(lambda: self.in_hand.add(record.id))
+            if record.state == "applying":
+                return None
+            return self._announce(transaction, record, columns["note"])
+
+        return Settled(record, columns["note"], entry, why_discarded)
+
+    async def begin(self, record: ChangeRecord, decision: Decision) -> None:
+        await self.commit((await self.opening(record, decision)).entry)
+
+    async def begin_approved(
+        self, record: ChangeRecord, decision: Decision, decided_by: str | None
+    ) -> ChangeRecord:
+        columns: dict[str, Any] = {"state": "applying", "applied_at": now()}
+        columns["decided_by"] = decided_by
+        judged = partial(events.judged, record.actor, record.changes, decision)
+        logged = await self.tasks.computing(record.changes, judged)
+
+        def entry(transaction: Transaction) -> None:
+            require_owner(transaction, record.session_id)
+            if self.ledger.move(transaction.connection, record.id, "pending", **columns):
+                transaction.events.extend(logged)
+
+        await self.commit(entry)
+        return replace(record, **columns)
+
+    async def apply(self, record: ChangeRecord, until: asyncio.Event | None = None) -> Settled:
+        """Writes the base; the caller commits the outcome.
+
+        With `until`, a cause that may pass is waited out, unless that is set first.
+        """
+
+        async def write() -> None:
+            await self.until_owner()
+            bases = record.bases(self.storage.base_of)
+            await self.tasks.blocking(self.writer.apply, record.changes, bases)
+
+        try:
+            if record.changes:
+                await (write() if until is None else patiently(write, until))
+        except (ChangedMeanwhile, NotApplied) as error:
+            return replace(await self.closing(record, "discarded", error.detail), error=error)
+        return await self.closing(record, "applied")
+
+    async def closing(
+        self,
+        record: ChangeRecord,
+        state: Literal["applied", "discarded"],
+        why: str | None = None,
+        *,
+        silently: bool = False,
+    ) -> Settled:
+        """The entry that takes a set out of `pending` or `applying`."""
+        marks = record.marks if state == "applied" and record.marks else {}
+
+        def prepare() -> tuple[Sequence[Event], str | None]:
+            logged = events.settled(
+                record.actor,
+                record.changes,
+                state,
+                decided_by=record.decided_by,
+                reason=why and visible(why),
+                undoes=[each for each, mark in marks.items() if mark == "undone"],
+            )
+            if state == "applied":
+                return logged, wording.applied(record)
+            return logged, None if silently else wording.discarded(record, why or "")
+
+        logged, note = await self.tasks.computing(record.changes, prepare)
+
+        def entry(transaction: Transaction) -> Effects | None:
+            connection = transaction.connection
+            if self.ledger.move(connection, record.id, record.state, state=state, note=note):
+                transaction.events.extend(logged)
+                for set_id, mark in marks.items():
+                    was: Any = "applied" if mark == "undone" else "undone"
+                    self.ledger.move(connection, set_id, was, state=mark)
+                for call_id in self.ledger.calls_of(connection, marks) if marks else ():
+                    self.ledger.sum_up(connection, call_id)
+            transaction.after_commit(lambda: self._let_go(record))
+            return self._announce(transaction, record, note)
+
+        return Settled(replace(record, state=state), note, entry, why)
+
+    def _announce(
+        self, transaction: Transaction, record: ChangeRecord, note: str | None
+    ) -> Effects | None:
+        if note and record.background:
+            transaction.after_commit(lambda: self.notes.add(record.session_id, record.id, note))
+        if record.call_id is None:
+            return None
+        return self.ledger.sum_up(transaction.connection, record.call_id)
+
+    def _let_go(self, record: ChangeRecord) -> None:
+        self.in_hand.discard(record.id)
+        if record.state == "applying":
+            # The threads have stopped if the gateway is stopping. A journal left over is harmless.
+            with suppress(RuntimeError):
+                self.tasks.threads.submit(self.writer.forget, record.id)
+
+
+def without_policy(verdict: Literal["allow", "deny"], reason: str) -> Decision:
+    """For a set that the policy was not asked about."""
+    stage = Stage.CONFIRMATION
+    return Decision(verdict=verdict, stage=stage, reason=reason, policy_revision="", trace=())
+
+
+async def patiently(attempt: Callable[[], Awaitable[Value]], until: asyncio.Event) -> Value:
+    deadline = time.monotonic() + _PATIENCE_S
+    while True:
+        try:
+            return await attempt()
+        except (NotApplied, Unavailable) as error:
+            lasting = isinstance(error, NotApplied) and not error.may_pass
+            if lasting or until.is_set() or time.monotonic() > deadline:
+                raise
+        with suppress(TimeoutError):
+            await asyncio.wait_for(until.wait(), _RETRY_S)

@@ -1,0 +1,124 @@
+"""The parts that land change sets, put together, and their recovery after a crash."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from sqlalchemy import select
+
+from gateway.calls.approvals.service import Approvals
+from gateway.calls.changes.asking import Asking
+from gateway.calls.changes.background import BackgroundChanges
+from gateway.calls.changes.journal import Journal
+from gateway.calls.changes.landing import Lander
+from gateway.calls.changes.ledger import ChangeLedger
+from gateway.calls.changes.notes import UntoldNotes
+from gateway.calls.changes.record import ChangeRecord
+from gateway.calls.changes.tasks import ChangeTasks
+from gateway.core.changes import NotApplied
+from gateway.core.copies import ChangeJudge, EntrySource
+from gateway.core.sandbox import Sandboxes
+from gateway.policy.authorizer import CallAuthorizer
+from gateway.sessions.changes.apply import BaseWriter
+from gateway.sessions.ownership import owned_under
+from gateway.sessions.registry import SessionRegistry
+from gateway.store.contents import ChangeStorage
+from gateway.store.database import Database
+from gateway.store.tables import change_sets, sessions
+from gateway.store.transaction import Transaction
+
+
+@dataclass(frozen=True, slots=True)
+class Changes:
+    journal: Journal
+    lander: Lander
+    background: BackgroundChanges
+    # By call: a set that recovery is still trying to apply.
+    _retries: dict[str, asyncio.Task[None]] = field(default_factory=dict)
+
+    @classmethod
+    def assemble(
+        cls,
+        database: Database,
+        storage: ChangeStorage,
+        registry: SessionRegistry,
+        sandboxes: Sandboxes,
+        approvals: Approvals,
+        authorizer: CallAuthorizer,
+        judge: ChangeJudge,
+        entry: EntrySource,
+        until_owner: Callable[[], Awaitable[None]],
+    ) -> "Changes":
+        ledger, writer = ChangeLedger(database), BaseWriter(storage)
+        journal = Journal(ledger, storage, writer, ChangeTasks(), UntoldNotes(), until_owner)
+        asking = Asking(journal, approvals, registry, judge, entry, authorizer)
+        lander = Lander(journal, asking, judge)
+        return cls(journal, lander, BackgroundChanges(journal, lander, registry, sandboxes))
+
+    async def finish_applying(self) -> None:
+        """Finishes or rolls back what an earlier gateway was applying. Do it before its sandboxes
+        are adopted, so that no copy is compared with a half-written base.
+        """
+        for record in await self._unattended("applying"):
+            settled = await self.journal.apply(record)
+            if isinstance(settled.error, NotApplied) and settled.error.may_pass:
+                self._retry(record)
+            else:
+                await self.journal.commit(settled.entry)
+
+    async def resume(self) -> None:
+        """Once the sessions are loaded: waits for background sets' answers, and recalls notes."""
+        for record in await self._unattended("pending"):
+            if record.background:
+                self.background.await_answer(record)
+        notes, untold = self.journal.notes, change_sets.c.note.is_not(None)
+
+        def recall(transaction: Transaction) -> None:
+            rows = transaction.connection.execute(
+                select(change_sets.c.session_id, change_sets.c.id, change_sets.c.note)
+                .join(sessions, sessions.c.id == change_sets.c.session_id)
+                .where(untold, change_sets.c.background, sessions.c.ended_at.is_(None))
+                .where(owned_under(transaction))
+                .order_by(change_sets.c.created_at)
+            ).all()
+            for row in rows:
+                transaction.after_commit(partial(notes.add, *row))
+
+        await self.journal.ledger.database.write(recall)
+
+    async def until_recovered(self, call_id: str) -> None:
+        if task := self._retries.get(call_id):
+            await asyncio.wait([task])
+
+    async def abandon_all(self) -> None:
+        await self.journal.tasks.abandon_all()
+        self.journal.in_hand.clear()
+        self.journal.notes.keep_only(())
+
+    async def _unattended(self, state: str) -> list[ChangeRecord]:
+        """It goes through the writer, so that the list is ordered with this process's own sets."""
+        in_hand, found = self.journal.in_hand, list[str]()
+
+        def find(transaction: Transaction) -> None:
+            ids = transaction.connection.scalars(
+                select(change_sets.c.id)
+                .join(sessions, sessions.c.id == change_sets.c.session_id)
+                .where(change_sets.c.state == state, owned_under(transaction))
+            ).all()
+            transaction.after_commit(lambda: found.extend(set(ids) - in_hand))
+
+        await self.journal.ledger.database.write(find)
+        still = change_sets.c.id.in_(found), change_sets.c.state == state
+        return await self.journal.ledger.find(*still) if found else []
+
+    def _retry(self, record: ChangeRecord) -> None:
+        journal, key = self.journal, record.call_id or record.id
+
+        async def retry() -> None:
+            settled = await journal.apply(record, until=journal.tasks.stop_of(record.session_id))
+            await journal.commit(settled.entry)
+
+        journal.in_hand.add(record.id)
+        task = self._retries[key] = journal.tasks.spawn(record.session_id, retry())
+        task.add_done_callback(lambda _: self._retries.pop(key, None))
