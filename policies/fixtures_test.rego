@@ -16,6 +16,9 @@ settings := {
 		"editable": `^/workspace/`,
 		"protected": `^/workspace/\.claude`,
 		"repository": `/\.git$`,
+		"in_repository": `/\.git(/|$)`,
+		"obeyed": `/\.cursor(/|$)`,
+		"instructions": `\.mdc$`,
 		"irreplaceable": `^/workspace(/\.git)?$`,
 	},
 }

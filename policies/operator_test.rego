@@ -24,6 +24,14 @@ test_only_a_set_with_a_reason_allows if {
 	not operator.allows(0) with input as _question with data.callgate.custom.allow as true
 }
 
+test_each_variant_of_each_call_is_judged if {
+	question := {"groups": [{"call": {"tool": "Read"}, "variants": [{}, {"reads": ["/a"]}]}]}
+	found := operator.objections_to_variants with input as question
+		with data.callgate.custom.deny as set()
+		with data.callgate.custom.ask as {"look"}
+	found == [[0, position, "ask", "held for approval by the operator's policy: look"] | some position in [0, 1]]
+}
+
 _verdicts(deny, ask) := {finding.verdict | some finding in findings} if {
 	findings := operator.objections with input as _question
 		with data.callgate.custom.deny as deny

@@ -49,8 +49,10 @@ class BoundaryRules:
     additional_directories: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     allowed_hosts: tuple[str, ...] = ()
-    # Rules that mounts cannot enforce, such as denials that exist only in Rego.
+    # Rules that no sandbox can enforce, such as one that names a single tool.
     unenforced: tuple[str, ...] = ()
+    # The operator's Rego has rules about paths, which bind programs only in a private copy.
+    rego_judges_paths: bool = False
 
 
 class Boundary(Frozen):

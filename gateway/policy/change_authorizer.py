@@ -18,7 +18,7 @@ from gateway.policy.compiled_paths import CompiledPaths
 from gateway.policy.compiled_settings import CompiledSettings
 from gateway.policy.engine import PolicyEngine
 from gateway.policy.evaluation import PARTS_SHOWN
-from gateway.policy.path_sets import runs
+from gateway.policy.path_sets import ancestors, runs
 from gateway.policy.rego_paths import for_opa
 
 _INLINE_PATHS = 200
@@ -156,26 +156,21 @@ def _without(scratch: Sequence[FileChange], denied: set[str]) -> list[FileChange
         folder
         for each in scratch
         if each.path in denied and each.before
-        for folder in _ancestors(each.path)
+        for folder in ancestors(each.path)
     }
     kept = {
         each.path
         for each in scratch
         if each.path not in denied
-        and in_the_way.isdisjoint(_ancestors(each.path))
+        and in_the_way.isdisjoint(ancestors(each.path))
         and (each.path not in staying or (each.after and each.after.kind == "folder"))
     }
     needed = {
         folder
         for each in scratch
         if each.path in kept and each.after
-        for folder in _ancestors(each.path)
+        for folder in ancestors(each.path)
     }
     return [
         each for each in scratch if each.path in kept or (each.path in needed and not each.before)
     ]
-
-
-def _ancestors(path: str) -> list[str]:
-    names = path.split("/")
-    return ["/".join(names[:depth]) for depth in range(2, len(names))]

@@ -14,14 +14,16 @@ from gateway.policy.analysis import CallAnalysis
 from gateway.policy.change_decision import ChangeFinding, naming
 from gateway.policy.change_facts import ChangeFacts, effects_input
 from gateway.policy.input import operator_input, pathless_input
+from gateway.policy.path_sets import ancestors
 from gateway.policy.rego_paths import Objection, PathQuestions, for_opa, spellings
 from gateway.policy.resolved_paths import ResolvedPaths
 
 _INLINE_PATHS = 200
+_PATHS_PER_TIMEOUT = 10_000
 
 
 def folders_above(name: str, approved: Collection[str]) -> list[str]:
-    return [folder for folder in approved if name.startswith(f"{folder.rstrip('/')}/")]
+    return [folder for folder in ancestors(name) if folder in approved] if approved else []
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,14 +82,16 @@ class RegoWrites:
             return set()
 
         def whole() -> JsonObject:
-            names = facts.names if rules.see("writes") else ()
+            # Rules that only loop over the paths have had each of them already.
+            names = () if rules.additive else facts.names
             fields: JsonObject = {"writes": [each for name in names for each in spellings(name)]}
             if rules.see("effects"):
                 fields["effects"] = effects_input(changes, facts.listed)
             return fields
 
         variant = whole() if len(facts.names) <= _INLINE_PATHS else await asyncio.to_thread(whole)
-        return (await self.questions.about([self._call()], [variant])).get(0, set())
+        patience = 1 + len(facts.names) // _PATHS_PER_TIMEOUT
+        return (await self.questions.about([self._call()], [variant], patience)).get(0, set())
 
     async def _asked_of_the_text(self) -> set[Objection]:
         """The asks that the call drew before it ran, and would draw without the paths it named."""

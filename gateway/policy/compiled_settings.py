@@ -22,13 +22,9 @@ from gateway.policy.settings.layer import Layer
 from gateway.policy.settings.session_layer import SESSION_SOURCE
 
 _SHELL_STILL_CAN = {
-    "Read": "a program can still read files; deny Read(path) to mask one",
-    "Write": "a program can still write files; deny Edit to make the workspace read-only",
+    "Read": "a program can still read files; deny Read(path) to hide one",
+    "Write": "a program can still write files; deny Edit to stop every change",
 }
-_REGO_ONLY = (
-    "denials in the operator's Rego bind tool calls and connections, not the files that a "
-    "program opens; add a Read or Edit deny rule to mask a path"
-)
 _SEARCH_TOOLS = [name for name, spec in TOOLS.items() if spec.searches]
 
 
@@ -49,16 +45,16 @@ class CompiledSettings:
     digest: str = field(default="", compare=False)
     _boundaries: dict[tuple[bool, bool], BoundaryRules] = field(default_factory=dict, compare=False)
 
-    def boundary_for(self, *, planning: bool, rego_denies: bool) -> BoundaryRules:
+    def boundary_for(self, *, planning: bool, rego_judges_paths: bool) -> BoundaryRules:
         """Cached, because a sandbox detects new rules by the object's identity."""
-        if (planning, rego_denies) not in self._boundaries:
+        if (planning, rego_judges_paths) not in self._boundaries:
             base = self.boundary
-            self._boundaries[planning, rego_denies] = replace(
+            self._boundaries[planning, rego_judges_paths] = replace(
                 base,
                 workspace_read_only=base.workspace_read_only or planning,
-                unenforced=(*base.unenforced, _REGO_ONLY) if rego_denies else base.unenforced,
+                rego_judges_paths=rego_judges_paths,
             )
-        return self._boundaries[planning, rego_denies]
+        return self._boundaries[planning, rego_judges_paths]
 
 
 def join_layers(
@@ -198,6 +194,6 @@ def _unenforced(deny: Sequence[Rule], sparing: Collection[str]) -> Iterator[str]
             if rule.names_whole(tool) and not (read_only and tool == "Write"):
                 yield f"{rule.text}: {gap}"
         if rule.subject in TOOLS:
-            yield f"{rule.text}: binds that tool alone; deny Read({rule.specifier}) to mask it"
+            yield f"{rule.text}: binds that tool alone; deny Read({rule.specifier}) to hide it"
         if rule.subject == "read" and rule.source in sparing:
-            yield f"{rule.text}: masks no file that the operator made read-only, as hooks need them"
+            yield f"{rule.text}: hides no file that the operator made read-only, as hooks need them"

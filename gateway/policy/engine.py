@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import asdict
 from functools import lru_cache
 from operator import itemgetter
-from typing import Any
+from typing import Any, get_args
 
 import structlog
 
@@ -122,9 +122,8 @@ class PolicyEngine:
 
     async def boundary_rules(self, session: Session) -> BoundaryRules:
         compiled = await self.settings_cache.for_session(session)
-        own = self._found.restricts(session.workspace, "deny")
-        rego_denies = own or "deny" in self._runtime.custom_rules
-        return compiled.boundary_for(planning=session.mode is Mode.PLAN, rego_denies=rego_denies)
+        in_rego = any(self.path_questions(session.workspace, each) for each in get_args(PathField))
+        return compiled.boundary_for(planning=session.mode is Mode.PLAN, rego_judges_paths=in_rego)
 
     async def entry_rules(self, session: Session) -> SessionEntryRules:
         compiled = await self.settings_cache.for_session(session)

@@ -53,6 +53,11 @@ def containing(paths: Sequence[str], pieces: Iterable[str]) -> list[str]:
     return [path for path in paths if search(path.casefold())]
 
 
+def ancestors(path: str) -> list[str]:
+    names = path.split("/")
+    return ["/".join(names[:depth]) for depth in range(2, len(names))]
+
+
 def runs(items: Sequence[_T], size: int) -> list[Sequence[_T]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 

@@ -14,7 +14,7 @@ from gateway.policy.path_sets import runs
 # Each query must end well within `opa.timeout_s`, and let other sessions' queries through.
 _INPUTS_PER_QUERY = 1000
 _PATHS_PER_SCREEN = 100
-_SCREENS_PER_QUERY = 100
+_SCREENS_PER_QUERY = 30
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -60,7 +60,7 @@ class PathQuestions:
         return found
 
     async def about(
-        self, calls: Sequence[JsonObject], variants: Sequence[JsonObject]
+        self, calls: Sequence[JsonObject], variants: Sequence[JsonObject], patience: float = 1
     ) -> dict[int, set[Objection]]:
         """By position, the objections to `calls` once they have the fields of a variant.
 
@@ -70,7 +70,7 @@ class PathQuestions:
         groups = [(call, [{}, *self._for(call, variants)]) for call in calls]
         is_other = re.compile(f"(?s)[^:]*: (?:{self.rules.other_reasons})").fullmatch
         found: dict[int, set[Objection]] = {}
-        for answers in await self.query(groups):
+        for answers in await self.query(groups, patience):
             pathless = {each for each in answers.pop(0, ()) if is_other(each.reason)}
             for position, objections in answers.items():
                 if left := objections - pathless:
@@ -78,11 +78,12 @@ class PathQuestions:
         return found
 
     async def query(
-        self, groups: Sequence[tuple[JsonObject, Sequence[JsonObject]]]
+        self, groups: Sequence[tuple[JsonObject, Sequence[JsonObject]]], patience: float = 1
     ) -> list[dict[int, set[Objection]]]:
         """For each call and its variants, all the objections, by position."""
         question = {"groups": [{"call": call, "variants": variants} for call, variants in groups]}
-        answer = await self.runtime.query("callgate.operator.objections_to_variants", question)
+        rule = "callgate.operator.objections_to_variants"
+        answer = await self.runtime.query(rule, question, (), patience)
         found: list[dict[int, set[Objection]]] = [{} for _ in groups]
         for group, position, verdict, reason in answer.result:
             found[group].setdefault(position, set()).add(Objection(verdict, reason))

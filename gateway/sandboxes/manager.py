@@ -28,6 +28,10 @@ from gateway.store.contents import ChangeStorage
 
 _TIDY_EVERY_S = 5
 _LANDLOCK_CREATE_RULESET = 444
+_REGO_ONLY = (
+    "in {}, the operator's Rego binds tool calls, not the files that a program opens; "
+    "add a Read or Edit deny rule to mask a path"
+)
 _NO_LANDLOCK = "Without Landlock, a call allowed for being read-only is not kept from writing."
 
 
@@ -138,11 +142,13 @@ class SandboxManager:
         with closing(await self._launcher.tracker(session, rules)) as tracker:
             mount_set = await tracker.mount_set()
         landlock = () if self._landlock else (_NO_LANDLOCK,)
+        direct = _direct_folders(self._launcher.config_for(session))
+        rego = (_REGO_ONLY.format(direct),) if direct and rules.rego_judges_paths else ()
         return Boundary(
             masked=mount_set.masked,
             read_only=mount_set.read_only,
             hosts=tuple(dict.fromkeys((*rules.allowed_hosts, *session.opened_hosts))),
-            unenforced=(*rules.unenforced, *mount_set.unenforced, *landlock),
+            unenforced=(*rules.unenforced, *rego, *mount_set.unenforced, *landlock),
         )
 
     async def release(self, session: Session) -> None:
@@ -244,3 +250,10 @@ def _kernel_has_landlock() -> bool:
     """This is a guess, used until a runner reports what its container runtime supports."""
     version: int = ctypes.CDLL(None).syscall(_LANDLOCK_CREATE_RULESET, None, 0, 1)
     return version > 0
+
+
+def _direct_folders(config: SandboxConfig) -> str | None:
+    """Names what a sandbox mounts as it is, with no private copy."""
+    if config.backend == "kubernetes":
+        return "a pod's workspace"
+    return "sandbox.mounts" if config.mounts else None

@@ -59,12 +59,12 @@ def gateway(tmp_path_factory):
         yield gateway
 
 
-def test_a_denial_made_only_in_rego_is_admitted(gateway):
+def test_a_denial_made_only_in_rego_binds_programs(gateway):
     (gateway.workspace / "diary").write_text("dear")
     session = open_session(gateway)
     assert session.bash("cat diary")["status"] == "denied"
-    assert output(session, script("cat diary")) == "dear"
-    assert any("Rego" in note for note in session.get()["boundary"]["unenforced"])
+    assert "dear" not in output(session, script("cat diary || true"))
+    assert not any("Rego" in note for note in session.get()["boundary"]["unenforced"])
     session.end()
 
 

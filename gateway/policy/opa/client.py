@@ -13,6 +13,7 @@ from opa_client.opa_async import AsyncOpaClient
 
 from gateway.core.errors import Unavailable
 from gateway.core.text import shorten
+from gateway.core.values import JsonObject
 from gateway.policy.opa.bundle import describe_errors
 
 
@@ -55,6 +56,18 @@ class OpaClient(AsyncOpaClient):
             await asyncio.sleep(0.01)
         await self.close_connection()  # type: ignore[no-untyped-call]
 
+    async def answer(self, question: JsonObject, patience: float) -> JsonObject:
+        """Queries `engine/answer.rego`. It may take `patience` times as long as other requests."""
+        async with self._request(
+            "POST",
+            f"{self.root_url}/data/callgate_engine/answer",
+            params={"strict-builtin-errors": "true"},
+            json={"input": question},
+            timeout=aiohttp.ClientTimeout(total=self.timeout * patience),
+        ) as response:
+            result: JsonObject = (await response.json()).get("result", {})
+            return result
+
     async def healthy(self) -> bool:
         return await self.check_health(diagnostic_url=f"{self._base_url}/health")
 
@@ -73,7 +86,8 @@ class OpaClient(AsyncOpaClient):
                     raise OpaRefused(problem or str(response.reason), status=response.status)
                 yield response
         except TimeoutError:
-            raise OpaTimedOut(f"OPA did not answer within {self.timeout:g} s") from None
+            waited = options["timeout"].total if "timeout" in options else self.timeout
+            raise OpaTimedOut(f"OPA did not answer within {waited:g} s") from None
         except (aiohttp.ClientError, json.JSONDecodeError) as error:
             raise OpaUnreachable(f"cannot reach OPA: {error}") from error
         finally:

@@ -32,7 +32,6 @@ _POLL_S = 0.2
 _RETRY_AFTER_S = 0.5
 # Enough for a query that finds the server replaced and then a document missing to be answered.
 _TRIES = 5
-_STRICT = {"strict-builtin-errors": True}
 
 log = structlog.get_logger()
 
@@ -117,13 +116,16 @@ class OpaRuntime:
         return self.register(Document.of(content))
 
     async def query(
-        self, rule: str, input: JsonObject, documents: Sequence[Document] = ()
+        self, rule: str, input: JsonObject, documents: Sequence[Document] = (), patience: float = 1
     ) -> QueryResult:
         """Evaluates a rule such as `callgate.main.decision`. Pass every document that it reads.
 
+        `patience` multiplies the timeout, for a large input that cannot be split.
         Raises Unavailable for an evaluation error, an undefined result, a timeout or an outage.
         """
-        answer = await self._ask(rule.removeprefix("callgate.").split("."), input, documents)
+        answer = await self._ask(
+            rule.removeprefix("callgate.").split("."), input, documents, patience
+        )
         if "result" not in answer:
             raise Unavailable(f"the policy gave no answer: {rule} is undefined")
         return QueryResult(answer["result"], answer["revision"])
@@ -145,7 +147,7 @@ class OpaRuntime:
         return [state, *(Finding(part="policies", level="warning", message=w) for w in warnings)]
 
     async def _ask(
-        self, rule: list[str], input: JsonObject, documents: Sequence[Document]
+        self, rule: list[str], input: JsonObject, documents: Sequence[Document], patience: float = 1
     ) -> JsonObject:
         question = {"rule": rule, "input": input, "documents": [each.id for each in documents]}
         problem = "OPA keeps losing its policies; does another gateway use the same server?"
@@ -153,7 +155,7 @@ class OpaRuntime:
             server, revision = self._server, self.revision
             if server is not None and not server.exited:
                 try:
-                    answer = await self._evaluate(server, question)
+                    answer = await self._evaluate(server, question, patience)
                     if answer.get("revision") == revision:
                         if not answer["missing"]:
                             return answer
@@ -164,9 +166,11 @@ class OpaRuntime:
             await self._restore(server)
         raise Unavailable(problem)
 
-    async def _evaluate(self, server: OpaServer, question: JsonObject) -> JsonObject:
+    async def _evaluate(
+        self, server: OpaServer, question: JsonObject, patience: float
+    ) -> JsonObject:
         try:
-            reply = await server.client.query_rule(question, "callgate_engine", "answer", _STRICT)
+            return await server.client.answer(question, patience)
         except OpaRefused as error:
             problem = self._linted.bundle.with_real_paths(error.detail)
             raise Unavailable(f"the policy could not be evaluated: {problem}") from None
@@ -174,8 +178,6 @@ class OpaRuntime:
             if not await server.client.healthy() and server is self._server:
                 self._switch(None)
             raise
-        answer: JsonObject = reply.get("result", {})
-        return answer
 
     async def _upload(self, server: OpaServer, documents: Sequence[Document]) -> None:
         """Also deletes unused documents, since an upload is the only time that OPA's data grows."""

@@ -1,5 +1,5 @@
 # Requires approval for changes to files that run with more rights than the agent has.
-# `input.writes` holds the targets of Edit and Write, and of shell redirects and file commands.
+# `input.writes` holds the paths that a call names before it runs, and those it changed afterwards.
 package callgate.custom
 
 _sensitive_files := {
