@@ -100,7 +100,7 @@ class PathQuestions:
         """Drops each run of paths to which, asked all at once, nothing objects."""
         suspects: list[str] = []
         for batch in runs(runs(paths, _PATHS_PER_SCREEN), _SCREENS_PER_QUERY):
-            variants = [
+            variants: list[JsonObject] = [
                 {self.field: [name for path in run for name in spellings(path)]} for run in batch
             ]
             for position in sorted(await self.about(calls, variants)):

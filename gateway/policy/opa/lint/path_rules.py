@@ -88,6 +88,8 @@ class _Graph:
             for at in found
         ]
         looking = [at for at in verdicts if self._carried(self._reach(at), field)]
+        if field == "reads":
+            looking = [at for at in looking if not self._only_quotes(at)]
         reached = {each for at in looking for each in self._reach(at)}
         called = {
             ".".join(map(str, (each.name, *each.keys)))
@@ -150,6 +152,17 @@ class _Graph:
                 if self._all[helper].is_set and not self._names_a_carrier(helper, field):
                     yield _wording(self._all[helper])
 
+    def _only_quotes(self, at: int) -> bool:
+        """It puts a Read's path in its reason, and gives that reason whatever the path is."""
+        match (term := _reason(self._all[at])) and call_in(term):
+            case [operator, _, {"type": "array", "value": values}] if (
+                function_name(operator) == "sprintf"
+            ):
+                quoted = [path_of(each["value"]) for each in values if each["type"] == "ref"]
+                carried = self._carried(self._reach(at), "reads")
+                return carried == [_FILE_PATH] * quoted.count(_FILE_PATH)
+        return False
+
     def _only_loops(self, at: int, field: PathField) -> bool:
         definition = self._all[at]
         loops = (_looped_over(expression) for expression in definition.rule["body"])
@@ -172,11 +185,9 @@ def _looped_over(expression: JsonObject) -> RegoPath | None:
 
 def _wording(definition: RuleDefinition) -> str:
     """A regex for the reasons that a definition can add to its set."""
-    term = definition.rule["head"].get("key") if definition.is_set else None
-    if term and term["type"] == "var":
-        term = _assigned(term["value"], definition.rule["body"])
+    term = _reason(definition)
     if term and term["type"] == "string":
-        return re.escape(term["value"])
+        return re.escape(str(term["value"]))
     match term and call_in(term):
         case [operator, {"type": "string", "value": text}, _] if (
             function_name(operator) == "sprintf"
@@ -185,7 +196,14 @@ def _wording(definition: RuleDefinition) -> str:
     return _ANY_WORDING
 
 
-def _assigned(name: str, body: Sequence[JsonObject]) -> JsonObject | None:
+def _reason(definition: RuleDefinition) -> JsonObject | None:
+    """The term that it adds to its set, looking through a variable that has no other use."""
+    term = definition.rule["head"].get("key") if definition.is_set else None
+    if not term or term["type"] != "var":
+        return term
+    name, body = term["value"], definition.rule["body"]
+    if list(values_in(body, "var")).count(name) != 1:
+        return None
     for expression in body:
         match call_in(expression):
             case [operator, {"type": "var", "value": target}, value] if (
