@@ -94,6 +94,10 @@ class BaseTree:
             for folder in folders:
                 self.watch.look_again(folder)
 
+    def look_again(self, folder: str) -> None:
+        with self.lock:
+            self.watch.look_again(folder)
+
     def sizes(self) -> Iterator[tuple[str, int]]:
         """The bytes directly in each folder."""
         for folder, listing in tuple(self.watch.folders.items()):

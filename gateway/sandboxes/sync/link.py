@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from gateway.core.errors import Unavailable
 from gateway.core.text import shorten, visible
+from gateway.sandboxes.sync.base_tree import Base
 from gateway.sandboxes.trees.batches import ANY, DATA_SIZE, PATHS_SIZE, PER_PATH, pack, unpack
 from gateway.sandboxes.trees.scratch_names import in_git_folder
 from gateway.sandboxes.trees.stamps import STAGING_PREFIX, STAMP_SIZE, is_file, status_of
@@ -81,15 +82,19 @@ class CopyLink:
         # The stamp of every path in a `.git`, as of the last listing or write.
         self.git_files: dict[str, Stamp] = {}
         self._exchange = exchange
-        self._tops = tuple(tops)
         self._prefixes = tuple(f"{top}/" for top in tops)
         self._max_files = max_files
 
-    def open(self, scratch_names: Sequence[str] | None) -> None:
-        """The next listing has every path. With no `scratch_names`, scratch folders' too."""
-        request = {"tops": self._tops, "scratch_names": scratch_names, "max_files": self._max_files}
+    def open(self, bases: Sequence[Base]) -> None:
+        """The next listing has every path."""
         self.git_files.clear()
-        self._ask(_Reply, op="open", **request)
+        self._ask(
+            _Reply,
+            op="open",
+            scratch_names={base.top: base.scratch_names for base in bases},
+            excluded=[path for base in bases for path in base.excluded],
+            max_files=self._max_files,
+        )
 
     def follow(self, folders: Iterable[str]) -> None:
         """From now on these are listed, although they look like scratch folders."""

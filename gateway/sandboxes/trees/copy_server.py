@@ -16,7 +16,7 @@ from typing import Any
 from .batches import ANY, DATA_SIZE, PATHS_SIZE, PER_PATH, pack, unpack
 from .descent import Descent
 from .scratch_names import looks_like_scratch
-from .stamps import LISTED, SCRATCH, STAGING_PREFIX, is_folder, stamp_of, status_of
+from .stamps import CLOSED, LISTED, SCRATCH, STAGING_PREFIX, is_folder, stamp_of, status_of
 from .tree_watch import TooManyFiles, TreeWatch
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW | os.O_CLOEXEC
@@ -38,7 +38,9 @@ class CopyServer:
     def __init__(self, locate: Callable[[str], str] = str) -> None:
         self._locate = locate
         self._watches: list[TreeWatch] = []
-        self._scratch_names: Sequence[str] | None = None
+        # By top. None where scratch folders are listed like any other.
+        self._scratch_names: dict[str, Sequence[str] | None] = {}
+        self._excluded: set[str] = set()
         self._followed: set[str] = set()
         # Changed paths that the gateway has yet to be told of.
         self._untold: list[str] = []
@@ -72,14 +74,19 @@ class CopyServer:
         """Starts afresh, so that the next listing has every path."""
         self.close()
         self._scratch_names, self._followed, self._untold = request["scratch_names"], set(), []
+        self._excluded = set(request["excluded"])
+        # A session may go past the limit for a while. Only what would land is held to it.
+        limit = 2 * request["max_files"]
         self._watches = [
-            TreeWatch(self._locate(top), top, self._treat, request["max_files"], repair=True)
-            for top in request["tops"]
+            TreeWatch(self._locate(top), top, self._treat, limit, repair=True)
+            for top in self._scratch_names
         ]
         return pack({})
 
     def _treat(self, path: str, status: os.stat_result, inside: Sequence[str]) -> int:
-        names = self._scratch_names
+        if path in self._excluded:
+            return CLOSED
+        names = self._scratch_names[self._watch_of(path).top]
         if names is None or path in self._followed:
             return LISTED
         return SCRATCH if looks_like_scratch(path, inside, names) else LISTED

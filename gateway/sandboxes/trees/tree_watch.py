@@ -58,7 +58,7 @@ class TreeWatch:
         self._treat = treat
         self._max_files = max_files
         self._repair = repair
-        self._count = 0
+        self.count = 0
         self._due = {top}
         self._changed: set[str] = set()
         self._scanning = False
@@ -116,7 +116,7 @@ class TreeWatch:
         """Records a change that the scanning thread made itself, so that no scan reports it."""
         folder, _, name = path.rpartition("/")
         listing = self.folders.setdefault(folder, {})
-        self._count += (stamp is not None) - (name in listing)
+        self.count += (stamp is not None) - (name in listing)
         self._recent.get(folder, {}).pop(name, None)
         if stamp is None:
             listing.pop(name, None)
@@ -139,7 +139,7 @@ class TreeWatch:
         try:
             self._read_events()
             self._due.update(self.folders if everything else self._unwatched)
-            first, self._saw_hard_link = not self._count, False
+            first, self._saw_hard_link = not self.count, False
             self._list_due()
             if self._saw_hard_link and not (everything or first):
                 self._due.update(self.folders)  # The file's other names raised no event.
@@ -178,7 +178,7 @@ class TreeWatch:
                 self._due.discard(folder)
                 self._due.update(inside)
                 waiting += inside
-                if self._count > self._max_files:
+                if self.count > self._max_files:
                     raise TooManyFiles
 
     def _list(self, descent: Descent, folder: str) -> list[str]:
@@ -263,7 +263,7 @@ class TreeWatch:
         for path in inside:
             self.folders.setdefault(path, {})
         self.folders[folder] = new
-        self._count += len(new) - len(old)
+        self.count += len(new) - len(old)
         self._recent.pop(folder, None)
         if recent:
             self._recent[folder] = recent
@@ -292,7 +292,7 @@ class TreeWatch:
         while waiting:
             folder = waiting.pop()
             listing = self.folders.pop(folder, {})
-            self._count -= len(listing)
+            self.count -= len(listing)
             self._recent.pop(folder, None)
             self._unwatched.discard(folder)
             for name, stamp in listing.items():

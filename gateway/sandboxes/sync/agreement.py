@@ -1,0 +1,69 @@
+"""What a base and a copy last agreed on, and where each has moved on since. No I/O."""
+
+from collections.abc import Iterable
+
+from gateway.sandboxes.sync.memory import Memory, Table
+from gateway.sandboxes.trees.stamps import STAMP_SIZE
+
+_NOTHING = bytes(STAMP_SIZE)
+
+
+class Agreement:
+    """Each path has a stamp for the base and one for the copy. An empty one means no file.
+
+    A path with only the copy's stamp stays in the sandbox. One with only the base's is a folder
+    that the sandbox removed, and that the base keeps for what the sandbox could not see in it.
+    """
+
+    def __init__(self, memory: Memory) -> None:
+        self._stamps: Table[bytes] = memory.table("stamps")
+        # Paths whose version in the copy must give way to the base's, even after a crash.
+        self.stale: Table[bool] = memory.table("stale")
+        # When each of the user's saves entered the copy, while a command was running.
+        self.entered: Table[int] = memory.table("entered")
+        # Paths that changed in the base, and have not entered the copy.
+        self.moved: set[str] = set()
+        # Paths that changed in the copy, with their new stamps, and have not been taken.
+        self.ahead: dict[str, bytes] = {}
+
+    def __len__(self) -> int:
+        return len(self._stamps)
+
+    def paths(self) -> Iterable[str]:
+        return self._stamps.keys()
+
+    def of(self, path: str) -> tuple[bytes, bytes]:
+        """The base's stamp and the copy's."""
+        both = self._stamps.get(path)
+        if both is None:
+            return b"", b""
+        base, copy = both[:STAMP_SIZE], both[STAMP_SIZE:]
+        return b"" if base == _NOTHING else base, copy
+
+    def in_copy(self, path: str) -> bytes:
+        """The copy's stamp at its last listing."""
+        return self.ahead[path] if path in self.ahead else self.of(path)[1]
+
+    def only_in_copy(self) -> list[str]:
+        return [path for path, both in self._stamps.items() if both.startswith(_NOTHING)]
+
+    def agree(self, path: str, base: bytes, copy: bytes) -> None:
+        self._record(path, base, copy)
+        self.moved.discard(path)
+        self.stale.drop(path)
+
+    def accept(self, path: str, copy: bytes) -> None:
+        """The copy's version is no longer a change to take, and the base is not to have it."""
+        self._record(path, self.of(path)[0], copy)
+
+    def reject(self, path: str, copy: bytes) -> None:
+        """The copy's version is to be replaced by the base's."""
+        self.accept(path, copy)
+        self.stale.put(path, True)
+
+    def _record(self, path: str, base: bytes, copy: bytes) -> None:
+        self.ahead.pop(path, None)
+        if base or copy:
+            self._stamps.put(path, (base or _NOTHING) + copy)
+        else:
+            self._stamps.drop(path)

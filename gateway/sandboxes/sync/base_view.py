@@ -1,0 +1,83 @@
+"""All the bases of one session, as last listed. It blocks."""
+
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+
+from gateway.sandboxes.sync.base_tree import Base, BaseTree, BaseTrees
+from gateway.sandboxes.trees.descent import Descent
+from gateway.sandboxes.trees.stamps import CLOSED, SCRATCH, folder_state
+
+
+class BaseView:
+    def __init__(self, trees: BaseTrees, bases: Sequence[Base]) -> None:
+        self.bases = tuple(bases)
+        self.tops = tuple(base.top for base in bases)
+        self._subscriptions = [trees.subscribe(base) for base in bases]
+        self.trees = [subscription.tree for subscription in self._subscriptions]
+
+    def close(self) -> None:
+        for subscription in self._subscriptions:
+            subscription.close()
+
+    @property
+    def pending(self) -> bool:
+        return any(subscription.pending for subscription in self._subscriptions)
+
+    def take_news(self, into: set[str], *, everything: bool = False) -> None:
+        """Adds the paths that changed. What one base had is kept even if the next one fails."""
+        for subscription in self._subscriptions:
+            into |= subscription.take(everything=everything)
+
+    def tree_of(self, path: str) -> BaseTree:
+        for tree in self.trees:
+            if f"{path}/".startswith(f"{tree.base.top}/"):
+                return tree
+        raise KeyError(path)
+
+    def stamp(self, path: str) -> bytes:
+        """Empty if the base has nothing there."""
+        folder, _, name = path.rpartition("/")
+        return self.listing(folder).get(name, b"")
+
+    def listing(self, folder: str) -> Mapping[str, bytes]:
+        for tree in self.trees:
+            if (listing := tree.watch.folders.get(folder)) is not None:
+                return listing
+        return {}
+
+    def entries(self) -> Iterator[tuple[str, bytes]]:
+        for tree in self.trees:
+            yield from tree.watch.entries()
+
+    def below(self, folder: str) -> Iterator[tuple[str, bytes]]:
+        return self.tree_of(folder).watch.entries(folder)
+
+    def folders_above(self, path: str) -> Iterator[str]:
+        """Nearest first, without the base's own top."""
+        while (path := path.rpartition("/")[0]) and path not in self.tops:
+            yield path
+
+    def unlisted_at(self, path: str) -> int | None:
+        """SCRATCH or CLOSED if the path is, or is inside, a folder whose contents are not listed."""
+        while path not in self.tops and not (stamp := self.stamp(path)):
+            path = path.rpartition("/")[0]
+        state = None if path in self.tops else folder_state(stamp)
+        return state if state in (SCRATCH, CLOSED) else None
+
+    def follow(self, folders: Collection[str]) -> None:
+        for folder in folders:
+            self.tree_of(folder).follow([folder])
+
+    @contextmanager
+    def descents(self) -> Iterator[Callable[[str], Descent]]:
+        """Gives the way to any path's base."""
+        with ExitStack() as stack:
+            each = {tree: stack.enter_context(tree.watch.descent()) for tree in self.trees}
+            yield lambda path: each[self.tree_of(path)]
+
+
+def read_link(descent: Descent, path: str) -> tuple[os.stat_result, bytes]:
+    folder, name = descent.parent(path)
+    status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+    return status, os.fsencode(os.readlink(name, dir_fd=folder))

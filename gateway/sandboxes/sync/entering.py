@@ -1,0 +1,222 @@
+"""Follows the bases, and brings into the copy what has changed and may enter. It blocks."""
+
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from gateway.core.effects import CopyProgress
+from gateway.sandboxes.sync.agreement import Agreement
+from gateway.sandboxes.sync.base_tree import too_large
+from gateway.sandboxes.sync.base_view import BaseView
+from gateway.sandboxes.sync.git import Repositories
+from gateway.sandboxes.sync.inbound import Inbound
+from gateway.sandboxes.sync.link import CopyLink
+from gateway.sandboxes.sync.memory import Memory, Table
+from gateway.sandboxes.sync.seeding import Seeder
+from gateway.sandboxes.sync.visibility import Rules, Visibility
+from gateway.sandboxes.trees.scratch_names import in_git_folder
+from gateway.sandboxes.trees.stamps import CLOSED, SCRATCH, folder_state, is_folder, status_of
+
+_MB = 1 << 20
+# Less than this enters too quickly for anybody to be shown its progress.
+_BULK_FILES, _BULK_BYTES = 1000, 50 * _MB
+
+
+@dataclass(frozen=True, slots=True)
+class CopySettings:
+    # For each base's top, the file that remembers its fixtures.
+    fixture_memory: Mapping[str, Path]
+    # For each kept workspace's top, the names of its scratch folders.
+    kept_scratch: Mapping[str, tuple[str, ...]]
+    max_bytes: int
+    seed_bytes: int
+    undo_bytes: int
+
+
+class Meter:
+    """Counts what enters. Any thread may read `progress`."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._files = self._bytes = self._total_files = self._total_bytes = 0
+
+    def expect(self, files: int, size: int) -> None:
+        self._total_files += files
+        self._total_bytes += size
+
+    def sent(self, size: int) -> None:
+        self._files += 1
+        self._bytes += size
+
+    @property
+    def progress(self) -> CopyProgress | None:
+        if self._total_files < _BULK_FILES and self._total_bytes < _BULK_BYTES:
+            return None
+        return CopyProgress(
+            files=min(self._files, self._total_files),
+            total_files=self._total_files,
+            bytes=min(self._bytes, self._total_bytes),
+            total_bytes=self._total_bytes,
+        )
+
+
+class Entering:
+    """After an error, whatever was not finished is taken up again by the next call."""
+
+    def __init__(
+        self,
+        view: BaseView,
+        link: CopyLink,
+        memory: Memory,
+        agreement: Agreement,
+        git: Repositories,
+        settings: CopySettings,
+    ) -> None:
+        self.visibility = Visibility(view, memory.table("admitted"))
+        self.meter = Meter()
+        # The scratch folders of the bases, and those of the copy.
+        self.base_scratch: set[str] = set()
+        self.copy_scratch: set[str] = set()
+        # Paths to compare with what the copy has, at the next `update`.
+        self.due: set[str] = set()
+        self.git_due = True
+        self.rules: Rules | None = None
+        self._view = view
+        self._memory = memory
+        self._agreement = agreement
+        self._git = git
+        self._settings = settings
+        self._inbound = Inbound(
+            view, link, agreement, self.visibility, self.copy_scratch, self.meter.sent
+        )
+        seeds: Table[tuple[str, int]] = memory.table("seeds")
+        self.seeder = Seeder(view, link, self.visibility, seeds, self.meter.expect, self.meter.sent)
+        self._news: set[str] = set()
+        self._git_news: set[str] = set()
+        self._hidden: set[str] = set()
+        self._told_git: set[str] | None = None
+        self._sized = False
+
+    @property
+    def pending(self) -> bool:
+        """It does not block."""
+        return bool(self.due or self.git_due or self._news or self._view.pending or self._git.pending)
+
+    def notice(self, rules: Rules, *, everything: bool = False, landed: Collection[str] = ()) -> None:
+        """Learns what changed in the bases, and judges it. Nothing is sent."""
+        view, news, first = self._view, self._news, self.rules is None
+        view.take_news(news, everything=everything)
+        if first:
+            news.update(path for path, _ in view.entries())
+        if not (news or rules is not self.rules or self._git.pending):
+            return
+        in_git = set(filter(in_git_folder, news))
+        index_changed = self._git.pending or any(path.endswith("/index") for path in in_git)
+        self._follow_tracked(news - in_git, index_changed)
+        in_git = set(filter(in_git_folder, news))
+        changed = news - in_git
+        if first:
+            of = self._agreement.of
+            self._agreement.moved |= {path for path in changed if view.stamp(path) != of(path)[0]}
+        else:
+            self._agreement.moved |= changed
+        if rules is not self.rules and not first:
+            changed.update(path for path, _ in view.entries() if not in_git_folder(path))
+        self._judge(rules, changed, index_changed, landed)
+        self.due |= self._agreement.moved & changed
+        self._git_news |= in_git
+        self.git_due |= bool(in_git)
+        self.rules, self._news = rules, set()
+
+    def review(self, changed: Collection[str] = ()) -> None:
+        """Finds what has become hidden or visible."""
+        visibility = self.visibility
+        visibility.find_hard_links(changed)
+        hidden = visibility.hidden()
+        self.due |= hidden ^ self._hidden
+        self._hidden = hidden
+
+    def update(self, *, record_entries: bool) -> None:
+        """Sends what `notice` found. With `record_entries`, a command may be about to overwrite it."""
+        agreement = self._agreement
+        # The sandbox's own change to a path is taken first, unless the path must be hidden.
+        due = [path for path in self.due if path not in agreement.ahead or self._must_go(path)]
+        try:
+            if due:
+                self._send(due, record_entries)
+            self.due.clear()
+            self._update_git()
+        finally:
+            self.meter.reset()
+            self._memory.save()
+
+    def _must_go(self, path: str) -> bool:
+        return self.visibility.hides(path) and bool(self._agreement.of(path)[0])
+
+    def _send(self, due: list[str], record_entries: bool) -> None:
+        agreement, view = self._agreement, self._view
+        self._require_within_limit(due)
+        stamps = [stamp for path in due if self._inbound.enters(path, stamp := view.stamp(path))]
+        sizes = [status_of(stamp).size for stamp in stamps if not is_folder(stamp)]
+        self.meter.expect(len(sizes), sum(sizes))
+        for path in agreement.moved.intersection(due) if record_entries else ():
+            agreement.entered.put(path, time.time_ns())
+        # After a crash, what these paths hold in the copy must not pass for the sandbox's work.
+        incoming: Table[list[str]] = self._memory.table("incoming")
+        incoming.put("paths", due)
+        self._memory.save()
+        self._inbound.send(due)
+        incoming.drop("paths")
+        self._hidden = self.visibility.hidden()
+
+    def _update_git(self) -> None:
+        lacking = self._hidden
+        if lacking != self._told_git or self.git_due or self._git.pending:
+            files = {path for path in lacking if not is_folder(self._view.stamp(path))}
+            self._git.bring_in(self._git_news, None if lacking == self._told_git else files)
+            self._git_news, self._told_git, self.git_due = set(), lacking, False
+
+    def _judge(
+        self, rules: Rules, changed: set[str], index_changed: bool, landed: Collection[str]
+    ) -> None:
+        visibility, secrets = self.visibility, self.visibility.secrets()
+        judged = visibility.judge(rules, changed)
+        if index_changed or secrets != visibility.secrets() or not judged.isdisjoint(secrets):
+            secrets = visibility.secrets()
+            ours = [path for path in secrets if path in landed]
+            visibility.fixtures = frozenset(self._git.fixtures(secrets, ours))
+        for path in changed:
+            if folder_state(self._view.stamp(path)) == CLOSED:
+                visibility.unreadable.add(path)
+            elif path in self._view.tree_of(path).base.excluded and self._view.stamp(path):
+                visibility.unreadable.add(path)
+        self.review(judged)
+
+    def _follow_tracked(self, changed: set[str], index_changed: bool) -> None:
+        """A folder in which git tracks something is no scratch folder, whatever its name."""
+        view = self._view
+        while True:
+            self.base_scratch -= changed
+            new = {path for path in changed if folder_state(view.stamp(path)) == SCRATCH}
+            self.base_scratch |= new
+            asked = self.base_scratch if index_changed else new
+            if not (tracked := self._git.tracked_in_base(asked) if asked else ()):
+                return
+            view.follow(tracked)
+            changed, index_changed = set(tracked), False
+            view.take_news(changed)
+            self._news |= changed
+
+    def _require_within_limit(self, due: list[str]) -> None:
+        stamps = map(self._view.stamp, due)
+        if self._sized and sum(status_of(each).size for each in stamps if each) < _BULK_BYTES:
+            return
+        for tree in self._view.trees:
+            if sum(size for _, size in tree.sizes()) > self._settings.max_bytes:
+                limit = f"more than {self._settings.max_bytes // _MB:,} MB (sandbox.max_copy_mb)"
+                sizes = ((folder, size / _MB) for folder, size in tree.sizes())
+                raise too_large(tree.base.top, limit, sizes, "{:,.0f} MB")
+        self._sized = True

@@ -1,0 +1,224 @@
+"""Freezes changed paths: their bytes go into the content store, with those they replace. It blocks."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from gateway.core.changes import FileChange, Version
+from gateway.sandboxes.sync.agreement import Agreement
+from gateway.sandboxes.sync.base_tree import opened
+from gateway.sandboxes.sync.base_view import BaseView, read_link
+from gateway.sandboxes.sync.inbound import GONE
+from gateway.sandboxes.sync.link import CopyLink, Vanished
+from gateway.sandboxes.sync.links import Links, resolve, stays_inside
+from gateway.sandboxes.sync.sorting import ESCAPING, Sorted
+from gateway.sandboxes.trees.descent import Descent
+from gateway.sandboxes.trees.stamps import is_file, is_folder, is_link, stamp_of, status_of
+from gateway.store.contents import Contents
+
+_MAX_LINK_BYTES = 4095
+
+
+@dataclass(slots=True)
+class Frozen:
+    changes: dict[str, FileChange] = field(default_factory=dict)
+    # The copy's stamp for each of them, and for each path that turned out to match the base.
+    stamps: dict[str, bytes] = field(default_factory=dict)
+    # The base's stamp for each path that matches it, or that it keeps for what the sandbox lacks.
+    matching: dict[str, bytes] = field(default_factory=dict)
+    # Paths that the user changed too.
+    conflicts: set[str] = field(default_factory=set)
+    # Folders that the sandbox removed, and that hold files which it could not see.
+    not_removed: set[str] = field(default_factory=set)
+    # Paths below something that is not a folder, which no honest runner reports.
+    impossible: set[str] = field(default_factory=set)
+    undoable: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Freezer:
+    """Raises OSError if the content store cannot be written."""
+
+    view: BaseView
+    link: CopyLink
+    agreement: Agreement
+    links: Links
+    contents: Contents
+    hides: Callable[[str], bool]
+    undo_bytes: int
+
+    def freeze(self, paths: Sorted, since: int | None) -> Frozen:
+        frozen = Frozen()
+        versions = dict(self._read(paths, frozen))
+        self._keep_escaping_links(versions, paths, frozen)
+        replaced = (self.view.stamp(path) for path in versions if path not in paths.scratch)
+        size = sum(status_of(stamp).size for stamp in replaced if is_file(stamp))
+        frozen.undoable = size <= self.undo_bytes
+        with self.view.descents() as descent_to:
+            for path, after in sorted(versions.items()):
+                self._compare(descent_to(path), path, after, paths, frozen, since)
+        self._spare_folders(paths, frozen)
+        self._add_parents(frozen)
+        return frozen
+
+    def _read(self, paths: Sorted, frozen: Frozen) -> Iterator[tuple[str, Version | None]]:
+        wanted = []
+        for path, stamp in sorted(paths.leaving.items()):
+            if is_file(stamp) or is_link(stamp):
+                wanted.append(path)
+                continue
+            frozen.stamps[path] = stamp
+            yield path, Version("folder", status_of(stamp).mode & 0o777 | 0o700) if stamp else None
+        for path, stamp, pieces in self.link.read(wanted):
+            listed = paths.leaving[path]
+            # It was checked against the limits at its listed size. A log may have grown a little.
+            if not stamp or is_link(stamp) != is_link(listed) or is_file(stamp) != is_file(listed):
+                continue
+            status = status_of(stamp)
+            limit = _MAX_LINK_BYTES if is_link(stamp) else 2 * status_of(listed).size + (1 << 20)
+            if status.size > limit:
+                continue
+            with suppress(Vanished):
+                digest, size = self.contents.add(pieces)
+                frozen.stamps[path] = stamp
+                mtime_ns = max(status.mtime_ns, 1)
+                if is_link(stamp):
+                    yield path, Version("link", 0o777, digest, size, mtime_ns)
+                else:
+                    yield path, Version("file", status.mode & 0o777 | 0o400, digest, size, mtime_ns)
+
+    def _keep_escaping_links(
+        self, versions: dict[str, Version | None], paths: Sorted, frozen: Frozen
+    ) -> None:
+        new = {
+            path: os.fsdecode(self.contents.read(version.digest))
+            for path, version in versions.items()
+            if version and version.kind == "link"
+        }
+
+        def target_of(path: str) -> str | None:
+            return new.get(path) if path in versions else self.links.targets.get(path)
+
+        def is_safe(path: str, target: str) -> bool:
+            base = self.view.tree_of(path).base
+            if path in paths.scratch or target == self.links.targets.get(path):
+                return True
+            return stays_inside(path, target, base) and resolve(path, base, target_of) is not None
+
+        # Leaving one out can change where another leads.
+        while unsafe := [
+            path for path, to in new.items() if not to or "\0" in to or not is_safe(path, to)
+        ]:
+            for path in unsafe:
+                del versions[path], new[path], frozen.stamps[path]
+                paths.staying[path] = ESCAPING
+
+    def _compare(
+        self,
+        descent: Descent,
+        path: str,
+        after: Version | None,
+        paths: Sorted,
+        frozen: Frozen,
+        since: int | None,
+    ) -> None:
+        listed = self.view.stamp(path)
+        if path in paths.scratch or path in paths.over_hidden:
+            before, stamp = _described(listed), listed  # Its bytes are not to be read.
+        else:
+            before, stamp = self._in_base(descent, path, listed, store=frozen.undoable)
+        if _is_same(before, after) and path not in paths.over_hidden:
+            frozen.matching[path] = stamp
+            return
+        frozen.changes[path] = FileChange(path, before, after)
+        agreed = self.agreement.of(path)[0]
+        only_folders = all(each is None or each.kind == "folder" for each in (before, after))
+        if only_folders or path in paths.scratch or self.hides(path):
+            return
+        saved_meanwhile = since is not None and self.agreement.entered.get(path, 0) > since
+        if stamp != agreed or path in self.agreement.moved or saved_meanwhile:
+            frozen.conflicts.add(path)
+        if stamp != listed:  # No event told of it.
+            self.view.tree_of(path).look_again(path.rpartition("/")[0])
+
+    def _in_base(
+        self, descent: Descent, path: str, listed: bytes, *, store: bool
+    ) -> tuple[Version | None, bytes]:
+        try:
+            if is_link(listed):
+                status, target = read_link(descent, path)
+                digest = self.contents.add_bytes(target)
+                return Version("link", 0o777, digest, len(target)), stamp_of(status)
+            if not is_file(listed):
+                return _described(listed), listed
+            with opened(descent, path) as (status, pieces):
+                if status.st_ino != status_of(listed).inode:  # It may be a file that is hidden.
+                    return _described(listed), stamp_of(status)
+                digest, size = self.contents.add(pieces) if store else _hashed(pieces)
+                return Version("file", status.st_mode & 0o777, digest, size), stamp_of(status)
+        except OSError as error:
+            if error.errno not in GONE:
+                raise
+            return None, b""
+
+    def _spare_folders(self, paths: Sorted, frozen: Frozen) -> None:
+        """A folder stays in the base while it holds something that the sandbox did not remove."""
+        for path, change in sorted(frozen.changes.items(), reverse=True):
+            if not change.before or change.before.kind != "folder":
+                continue
+            if change.after and change.after.kind == "folder":
+                continue
+            inside = (f"{path}/{name}" for name in self.view.listing(path) if name != ".git")
+            left = [each for each in inside if each not in frozen.changes]
+            hidden = any(self.hides(each) or each in frozen.not_removed for each in left)
+            if left and change.after:
+                (paths.over_hidden if hidden else frozen.conflicts).add(path)
+            elif left:
+                del frozen.changes[path]
+                frozen.matching[path] = self.view.stamp(path)
+                frozen.not_removed.update([path] if hidden else ())
+
+    def _add_parents(self, frozen: Frozen) -> None:
+        """Adds the folders that are only in the copy and now get something to hold."""
+        changes = frozen.changes
+        for path in [path for path, change in changes.items() if change.after]:
+            for folder in self.view.folders_above(path):
+                if folder in changes:
+                    after = changes[folder].after
+                    frozen.impossible.update(() if after and after.kind == "folder" else [path])
+                elif not (base := self.view.stamp(folder)):
+                    frozen.stamps[folder] = stamp = self.agreement.in_copy(folder)
+                    mode = status_of(stamp).mode & 0o777 | 0o700 if is_folder(stamp) else 0o755
+                    changes[folder] = FileChange(folder, None, Version("folder", mode))
+                    continue
+                elif not is_folder(base):
+                    frozen.conflicts.add(folder)
+                break
+
+
+def _described(stamp: bytes) -> Version | None:
+    if not stamp:
+        return None
+    status = status_of(stamp)
+    if is_folder(stamp):
+        return Version("folder", status.mode & 0o777)
+    return Version("link" if is_link(stamp) else "file", status.mode & 0o777)
+
+
+def _is_same(before: Version | None, after: Version | None) -> bool:
+    """In the copy, the owner can always read a file and write in a folder."""
+    if before is None or after is None:
+        return before is after
+    assured = 0o700 if before.kind == "folder" else 0o400
+    same = before.kind == after.kind and before.digest == after.digest
+    return same and before.mode | assured == after.mode | assured
+
+
+def _hashed(pieces: Iterable[bytes]) -> tuple[str, int]:
+    digest, size = hashlib.sha256(), 0
+    for piece in pieces:
+        digest.update(piece)
+        size += len(piece)
+    return digest.hexdigest(), size

@@ -1,0 +1,146 @@
+"""Copies a bound workspace's scratch folders in from the host. They never go back. It blocks."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from gateway.core.changes import shown
+from gateway.core.text import shorten, visible
+from gateway.sandboxes.sync.base_tree import may
+from gateway.sandboxes.sync.base_view import BaseView
+from gateway.sandboxes.sync.inbound import entry_of
+from gateway.sandboxes.sync.link import CopyLink, Write
+from gateway.sandboxes.sync.memory import Table
+from gateway.sandboxes.sync.visibility import Rules, Visibility
+from gateway.sandboxes.trees.descent import Descent
+from gateway.sandboxes.trees.tree_watch import MAX_FOLDER_PATH
+
+# What a file costs beyond its bytes, so that a great many empty ones count too.
+_BLOCK = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class Seeder:
+    view: BaseView
+    link: CopyLink
+    visibility: Visibility
+    # For each seeded folder: its fingerprint on the host at the time, and its size.
+    seeds: Table[tuple[str, int]]
+    # Told of more files and bytes to send, and then of each file's size as it is sent.
+    expect: Callable[[int, int], None]
+    sent: Callable[[int], None]
+
+    def seed(
+        self, rules: Rules, folders: Collection[str], in_copy: Collection[str], limit: int
+    ) -> list[str]:
+        """Sends those that the copy lacks or that changed on the host. Returns notes."""
+        with self.view.descents() as descent_to:
+            prints = {folder: self._fingerprint(descent_to(folder), folder) for folder in folders}
+            current = {
+                folder
+                for folder in folders
+                if folder in in_copy and self.seeds.get(folder, ("",))[0] == prints[folder]
+            }
+            room = limit - sum(self.seeds[folder][1] for folder in current)
+            sizes = {
+                folder: self._size(descent_to(folder), folder, room)
+                for folder in set(folders) - current
+            }
+            chosen, left_out = [], []
+            for folder in sorted(sizes, key=sizes.__getitem__):
+                room -= sizes[folder]
+                (chosen if room >= 0 else left_out).append(folder)
+            self._send(rules, sorted(chosen), descent_to)
+        for folder in chosen:
+            self.seeds.put(folder, (prints[folder], sizes[folder]))
+        return [
+            f"{visible(shorten(shown(folder), 200))} was not copied into the sandbox, since it is "
+            "too large (sandbox.scratch_seed_mb). Build or install it again if you need it."
+            for folder in left_out[:5]
+        ]
+
+    def withdraw(self, rules: Rules) -> None:
+        """Removes the seeded files that new rules hide."""
+        with self.view.descents() as descent_to:
+            folders = [each for each in self.seeds if each.startswith(self.view.tops)]
+            found = dict(item for each in folders for item in self._walk(descent_to(each), each))
+        hidden = sorted(self._hidden(rules, found))
+        removals = (Write("remove_tree", path, None) for path in hidden)
+        for _ in self.link.write(removals, watched=False):
+            pass
+
+    def _send(self, rules: Rules, folders: list[str], descent_to: Callable[[str], Descent]) -> None:
+        found = dict(item for each in folders for item in self._walk(descent_to(each), each))
+        for path in self._hidden(rules, found):
+            del found[path]
+        files = [status.st_size for status in found.values() if not stat.S_ISDIR(status.st_mode)]
+        self.expect(len(files), sum(files))
+
+        def writes() -> Iterator[Write]:
+            for folder in folders:
+                self.seeds.drop(folder)
+                yield Write("remove_tree", folder, None)
+                yield Write("folder", folder, b"", 0o755)
+            for path, status in found.items():
+                if stat.S_ISDIR(status.st_mode):
+                    yield Write("folder", path, b"", status.st_mode & 0o777 | 0o700)
+                    continue
+                user, link = self.view.tree_of(path).base.user, stat.S_ISLNK(status.st_mode)
+                with suppress(OSError):  # It is unreadable, or has just changed.
+                    for now, write in entry_of(descent_to(path), path, b"", link, user):
+                        if now.st_ino == status.st_ino:
+                            self.sent(now.st_size)
+                            yield write
+
+        for _ in self.link.write(writes(), watched=False):
+            pass
+
+    def _hidden(self, rules: Rules, found: dict[str, os.stat_result]) -> set[str]:
+        kinds = {path: stat.S_ISDIR(status.st_mode) for path, status in found.items()}
+        hidden, inodes = set(self.visibility.verdicts(rules, kinds)), self.visibility.hidden_inodes()
+        inodes.update(found[path].st_ino for path in hidden)
+        return hidden | {
+            path
+            for path, status in found.items()
+            if status.st_nlink > 1 and status.st_ino in inodes and not kinds[path]
+        }
+
+    def _size(self, descent: Descent, folder: str, limit: int) -> int:
+        """It stops counting once past `limit`."""
+        size = 0
+        for _, status in self._walk(descent, folder):
+            size += status.st_size + _BLOCK
+            if size > limit:
+                break
+        return size
+
+    def _fingerprint(self, descent: Descent, folder: str) -> str:
+        """Of its folders' times alone, which any install changes, and which are quick to read."""
+        digest = hashlib.sha256()
+        with suppress(OSError):
+            digest.update(b"%d" % os.fstat(descent.folder(folder)).st_ctime_ns)
+        for _, status in self._walk(descent, folder, files=False):
+            digest.update(b" %d" % status.st_ctime_ns)
+        return digest.hexdigest()
+
+    def _walk(
+        self, descent: Descent, top: str, *, files: bool = True
+    ) -> Iterator[tuple[str, os.stat_result]]:
+        base, waiting = self.view.tree_of(top).base, [top]
+        while waiting:
+            folder, found = waiting.pop(), []
+            with suppress(OSError), os.scandir(descent.folder(folder)) as entries:
+                for entry in entries:
+                    if files or entry.is_dir(follow_symlinks=False):
+                        found.append((f"{folder}/{entry.name}", entry.stat(follow_symlinks=False)))
+            for path, status in found:
+                if path in base.excluded or len(path) > MAX_FOLDER_PATH:
+                    continue
+                if stat.S_ISDIR(status.st_mode) and may(base.user, status, os.R_OK | os.X_OK):
+                    waiting.append(path)
+                    yield path, status
+                elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+                    yield path, status

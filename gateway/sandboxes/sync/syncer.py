@@ -1,0 +1,325 @@
+"""One copy, for as long as one runner is attached to it. It blocks, one thread at a time."""
+
+import stat
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from gateway.core.changes import ChangeSet, Snapshot, Version
+from gateway.core.values import new_id
+from gateway.sandboxes.sync import wording
+from gateway.sandboxes.sync.agreement import Agreement
+from gateway.sandboxes.sync.base_tree import Base, BaseTrees, too_large
+from gateway.sandboxes.sync.base_view import BaseView
+from gateway.sandboxes.sync.entering import CopySettings, Entering
+from gateway.sandboxes.sync.git import FrozenRepositories, Repositories
+from gateway.sandboxes.sync.link import CopyLink, Exchange
+from gateway.sandboxes.sync.memory import Memory, Table
+from gateway.sandboxes.sync.outbound import Freezer, Frozen
+from gateway.sandboxes.sync.sorting import Sorted, Sorter
+from gateway.sandboxes.sync.visibility import Rules
+from gateway.sandboxes.trees.scratch_names import in_git_folder
+from gateway.sandboxes.trees.stamps import (
+    LISTED,
+    SCRATCH,
+    folder_state,
+    is_file,
+    is_folder,
+    is_link,
+    status_of,
+)
+from gateway.store.contents import Contents
+
+_MB = 1 << 20
+# Adding up a whole base costs more than a small change does.
+_WORTH_CHECKING_BYTES = 50 * _MB
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """The arguments of `Copy.take`."""
+
+    since: int | None = None
+    only: str | None = None
+    pre_judged: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Take:
+    snapshot: Snapshot
+    frozen: Frozen
+    paths: Sorted
+    with_git: bool
+
+
+class Syncer:
+    """Methods raise Unavailable or OSError, and may then be called again."""
+
+    def __init__(
+        self,
+        bases: Sequence[Base],
+        trees: BaseTrees,
+        exchange: Exchange,
+        memory: Memory,
+        contents: Contents,
+        settings: CopySettings,
+    ) -> None:
+        self.view = view = BaseView(trees, bases)
+        self.agreement = Agreement(memory)
+        # The copy's git paths that changed, and have not been taken.
+        self._git_ahead: set[str] = set()
+        self._memory = memory
+        self._contents = contents
+        self._settings = settings
+        self._link = link = CopyLink(exchange, view.tops, bases[0].max_files)
+        self._git = Repositories(view.trees, trees, link, contents, memory, settings.fixture_memory)
+        self.entering = Entering(view, link, memory, self.agreement, self._git, settings)
+        self._incoming: Table[list[str]] = memory.table("incoming")
+        self._followed: set[str] = set()
+
+    def close(self) -> None:
+        self._git.close()
+        self.view.close()
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self.agreement.ahead or self._git_ahead)
+
+    @property
+    def is_busy(self) -> bool:
+        return self._git.is_busy()
+
+    def attach(self, rules: Rules, *, reset: bool, inherited: bool) -> None:
+        """Lists both sides. With `reset`, the copy's untaken changes are dropped.
+
+        An `inherited` copy is new to this session, and also loses what stayed in the sandbox.
+        """
+        agreement, entering, view = self.agreement, self.entering, self.view
+        self._link.open(view.bases)
+        entering.notice(rules)
+        prefixes = tuple(f"{top}/" for top in view.tops)
+        missing = {path for path in agreement.paths() if path.startswith(prefixes)}
+        agreement.moved |= {each for each in missing if agreement.of(each)[0] and not view.stamp(each)}
+        agreement.ahead.clear()
+        self._absorb(self._link.changes(), missing)
+        agreement.ahead |= {path: b"" for path in missing if agreement.of(path)[1]}
+        unsure = {*self._incoming.get("paths", ()), *agreement.stale}
+        for path, stamp in list(agreement.ahead.items()):
+            if reset or path in unsure:
+                agreement.reject(path, stamp)
+        for path in agreement.only_in_copy() if inherited else ():
+            agreement.stale.put(path, True)
+        self._incoming.drop("paths")
+        if inherited:
+            for path in [path for path in agreement.paths() if not agreement.of(path)[1]]:
+                agreement.stale.put(path, True)
+        entering.due |= agreement.moved | {p for p in agreement.stale if p.startswith(prefixes)}
+        self._git_ahead = self._git.attach(reset=reset)
+        self._memory.save()
+
+    def seed(self, rules: Rules) -> list[str]:
+        entering = self.entering
+        folders = [path for path in entering.base_scratch if not entering.visibility.hides(path)]
+        try:
+            return entering.seeder.seed(
+                rules, folders, entering.copy_scratch, self._settings.seed_bytes
+            )
+        finally:
+            entering.meter.reset()
+            self._memory.save()
+
+    def update(self, rules: Rules, *, during_call: bool, everything: bool = False) -> None:
+        entering = self.entering
+        if entering.rules and entering.rules.key != rules.key:
+            entering.seeder.withdraw(rules)
+        entering.notice(rules, everything=everything)
+        entering.update(record_entries=during_call)
+
+    def admit(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            self._memory.table("admitted").put(path, True)
+        self._memory.save()
+        self.entering.review()
+
+    def poll(self, *, everything: bool = False) -> bool:
+        """Lists the copy's changes. Returns whether there were new ones."""
+        return self._absorb(self._link.changes(everything=everything))
+
+    def freeze(self, rules: Rules, scope: Scope) -> Take | None:
+        """Takes what the last `poll` found. None if it all comes to nothing."""
+        agreement, visibility = self.agreement, self.entering.visibility
+        self.entering.notice(rules)
+        with_git = scope.only is None
+        repositories = FrozenRepositories()
+        if scope.only is None:
+            repositories = self._git.freeze(self._git_ahead, scope.since)
+            changed = self._all_changed(rules, git_changed=bool(repositories.changes))
+        else:
+            own = [scope.only, *self.view.folders_above(scope.only)]
+            changed = {path: agreement.ahead[path] for path in own if path in agreement.ahead}
+        tracked = self._git.tracked_in_copy
+        sorter = Sorter(self.view, agreement, visibility, rules, tracked, self._settings.kept_scratch)
+        paths = sorter.sort(changed, pre_judged=scope.pre_judged)
+        self._require_within_limit(paths)
+        freezer = Freezer(
+            self.view,
+            self._link,
+            agreement,
+            visibility.links,
+            self._contents,
+            visibility.hides,
+            self._settings.undo_bytes,
+        )
+        frozen = freezer.freeze(paths, scope.since)
+        told = {path: why for path, why in paths.staying.items() if path in agreement.ahead}
+        for path in paths.staying:
+            agreement.accept(path, changed[path])
+            agreement.stale.drop(path)
+        for path, base in frozen.matching.items():
+            agreement.agree(path, base, frozen.stamps[path])
+        take = Take(self._snapshot(paths, told, frozen, repositories), frozen, paths, with_git)
+        if frozen.changes or repositories != FrozenRepositories() or take.snapshot.notes:
+            return take
+        self.settle(rules, take, landed=True)
+        return None
+
+    def recorded(self, take: Take, recorded: bool) -> None:
+        if recorded:
+            self._incoming.put("paths", list(take.frozen.changes))
+        else:
+            self._incoming.drop("paths")
+        if take.with_git:
+            self._git.recorded(recorded)
+        self._memory.save()
+
+    def settle(self, rules: Rules, take: Take, *, landed: bool) -> None:
+        """What the base now has is agreed. The rest is reverted by the next `update`."""
+        agreement, entering, frozen = self.agreement, self.entering, take.frozen
+        for path in frozen.changes:
+            agreement.reject(path, frozen.stamps[path])
+        entering.due |= {*frozen.changes, *agreement.moved}
+        self._incoming.drop("paths")
+        if take.with_git:
+            self._git.settle(landed=landed)
+            entering.git_due |= bool(self._git_ahead)
+            self._git_ahead = set()
+        if landed and take.paths.asked:
+            self.admit(take.paths.asked)
+        entering.notice(rules, landed=frozen.changes if landed else ())
+        for path, change in frozen.changes.items():
+            base, kept = self.view.stamp(path), path in take.paths.scratch
+            if (landed or kept) and _holds(base, change.after):
+                agreement.agree(path, base, frozen.stamps[path])
+                if not entering.visibility.hides(path):
+                    entering.due.discard(path)
+            elif kept or (landed and is_folder(base) and not change.after):
+                agreement.agree(path, base, frozen.stamps[path])
+                entering.due.discard(path)
+        self._memory.save()
+
+    def _absorb(self, listing: Iterable[tuple[str, bytes]], missing: set[str] | None = None) -> bool:
+        """`missing` is for a full listing, in which an agreed stamp means no change."""
+        agreement, scratch, found = self.agreement, self.entering.copy_scratch, False
+        ordinary = []
+        for path, stamp in listing:
+            if in_git_folder(path):
+                self._git_ahead.add(path)
+                found = True
+                continue
+            if folder_state(stamp) == SCRATCH:
+                scratch.add(path)
+                if self._is_ordinary(path) and path not in self._followed:
+                    ordinary.append(path)
+                elif not any(agreement.of(path)):
+                    agreement.ahead.pop(path, None)
+                    continue
+            elif scratch:
+                scratch.discard(path)
+            if missing is not None:
+                missing.discard(path)
+            if stamp == agreement.of(path)[1] and (missing is not None or not is_file(stamp)):
+                agreement.ahead.pop(path, None)
+            else:
+                agreement.ahead[path], found = stamp, True
+        if ordinary:
+            self._follow(ordinary, missing)
+        return found
+
+    def _is_ordinary(self, folder: str) -> bool:
+        """A sandbox cannot turn a folder of the base's into a scratch folder."""
+        return folder_state(self.view.stamp(folder)) == LISTED and bool(self.view.listing(folder))
+
+    def _follow(self, folders: Collection[str], missing: set[str] | None = None) -> None:
+        self._link.follow(folders)
+        self._followed.update(folders)
+        self._absorb(self._link.changes(), missing)
+
+    def _all_changed(self, rules: Rules, *, git_changed: bool) -> dict[str, bytes]:
+        """Includes what stayed in the sandbox until git came to track it."""
+        agreement, scratch = self.agreement, self.entering.copy_scratch
+        unfollowed = {path for path in scratch - self._followed if self._is_ordinary(path)}
+        if git_changed and (others := scratch - self._followed):
+            unfollowed |= self._git.tracked_in_copy(others)
+        if unfollowed:
+            self.view.follow(unfollowed)
+            self.entering.notice(rules)
+            self._follow(unfollowed)
+        own = agreement.only_in_copy() if git_changed else []
+        own = [path for path in own if not is_folder(agreement.of(path)[1])]
+        tracked = self._git.tracked_in_copy(own) if own else ()
+        return {path: agreement.of(path)[1] for path in tracked} | agreement.ahead
+
+    def _snapshot(
+        self, paths: Sorted, told: dict[str, str], frozen: Frozen, git: FrozenRepositories
+    ) -> Snapshot:
+        every = [frozen.changes[path] for path in sorted(frozen.changes)]
+        files = tuple(change for change in every if change.path not in paths.scratch)
+        links, rules = self.entering.visibility.links, self.entering.rules
+        aliases = {each.path: found for each in files if (found := links.aliases(each.path))}
+        assert rules is not None
+        guarded = [c for c in files if any(map(rules.guards, (c.path, *aliases.get(c.path, ()))))]
+        set_id = [each.path for each in files if _has_set_id(frozen.stamps[each.path])]
+        return Snapshot(
+            ChangeSet(new_id("chg"), files, git.changes, frozen.undoable),
+            {base.top: base.folder for base in self.view.bases},
+            notes=(*wording.notes(told, frozen, set_id), *git.notes),
+            refusal=wording.refusal(frozen) or git.refusal,
+            over_hidden=frozenset(paths.over_hidden.intersection(frozen.changes)),
+            checked_out=frozenset(self._git.checked_out(guarded) if guarded else ()),
+            aliases=aliases,
+            concerns=git.concerns,
+            scratch=tuple(change for change in every if change.path in paths.scratch),
+        )
+
+    def _require_within_limit(self, paths: Sorted) -> None:
+        sizes = {path: status_of(s).size for path, s in paths.leaving.items() if is_file(s)}
+        added = sum(not self.view.stamp(path) for path, s in paths.leaving.items() if s)
+        for tree in self.view.trees:
+            top, settings = tree.base.top, self._settings
+            own = {path: size for path, size in sizes.items() if path.startswith(f"{top}/")}
+            if added and tree.watch.count + added > tree.base.max_files:
+                counts = ((path.rpartition("/")[0], 1) for path in own)
+                limit = f"more than {tree.base.max_files:,} files (sandbox.max_files)"
+                raise too_large(top, limit, counts, "{:,} new files")
+            if sum(own.values()) < min(_WORTH_CHECKING_BYTES, settings.max_bytes // 100):
+                continue
+            replaced = (stamp for path in paths.leaving if is_file(stamp := self.view.stamp(path)))
+            kept = sum(size for _, size in tree.sizes()) - sum(status_of(s).size for s in replaced)
+            if max(kept, 0) + sum(own.values()) > settings.max_bytes:
+                amounts = ((path.rpartition("/")[0], size / _MB) for path, size in own.items())
+                limit = f"more than {settings.max_bytes // _MB:,} MB (sandbox.max_copy_mb)"
+                raise too_large(top, limit, amounts, "{:,.0f} MB changed")
+
+
+def _holds(stamp: bytes, version: Version | None) -> bool:
+    """Whether the base still has what landed. Any save since would have set another time."""
+    if not stamp or version is None:
+        return not stamp and version is None
+    if version.kind == "folder":
+        return folder_state(stamp) == LISTED
+    status, same_kind = status_of(stamp), is_link(stamp) == (version.kind == "link")
+    same = (status.mode & 0o777, status.size) == (version.mode, version.size)
+    return same_kind and same and status.mtime_ns == version.mtime_ns
+
+
+def _has_set_id(stamp: bytes) -> bool:
+    return is_file(stamp) and bool(status_of(stamp).mode & (stat.S_ISUID | stat.S_ISGID))

@@ -1,0 +1,112 @@
+"""Which of the bases' paths may enter a session's copy. It blocks."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from os import stat
+
+from gateway.core.copies import Hiding
+from gateway.sandboxes.sync.base_view import BaseView
+from gateway.sandboxes.sync.links import Links
+from gateway.sandboxes.sync.memory import Table
+from gateway.sandboxes.trees.scratch_names import in_git_folder
+from gateway.sandboxes.trees.stamps import is_file, is_folder, status_of
+
+_SEVERITY: Mapping[Hiding, int] = {"secret": 0, "ask": 1, "deny": 2}
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """`EntryRules` for a thread."""
+
+    key: str
+    hidden: Callable[[Sequence[str], Sequence[str]], Mapping[str, Hiding]]
+    guards: Callable[[str], bool]
+
+
+class Visibility:
+    def __init__(self, view: BaseView, admitted: Table[bool]) -> None:
+        self.links = Links(view)
+        # Secret-named files that git tracks.
+        self.fixtures: frozenset[str] = frozenset()
+        # Paths that the gateway, or the sandbox's user, could not read when it last tried.
+        self.unreadable: set[str] = set()
+        self._view = view
+        self._admitted = admitted
+        self._verdicts: dict[str, Hiding] = {}
+        # Files that are hard links to hidden ones.
+        self._linked: set[str] = set()
+
+    def hides(self, path: str) -> bool:
+        return self._by_rule(path) or path in self._linked or path in self.unreadable
+
+    def hidden(self) -> set[str]:
+        return {*filter(self._by_rule, self._verdicts), *self._linked, *self.unreadable}
+
+    def secrets(self) -> list[str]:
+        return [path for path, verdict in self._verdicts.items() if verdict == "secret"]
+
+    def is_admitted(self, path: str) -> bool:
+        while self._admitted and path:
+            if path in self._admitted:
+                return True
+            path = path.rpartition("/")[0]
+        return False
+
+    def judge(self, rules: Rules, paths: Collection[str]) -> set[str]:
+        """Judges changed paths afresh. Returns them, and those that a changed link reaches."""
+        view, paths = self._view, set(paths)
+        for real in self.links.update(paths):
+            paths.add(real)
+            paths.update(path for path, _ in view.below(real) if not in_git_folder(path))
+        present = {path: is_folder(stamp) for path in paths if (stamp := view.stamp(path))}
+        verdicts = self.verdicts(rules, present)
+        for path in paths.intersection(self._verdicts):
+            del self._verdicts[path]
+        self._verdicts |= verdicts
+        self.unreadable -= paths
+        return paths
+
+    def verdicts(self, rules: Rules, paths: Mapping[str, bool]) -> dict[str, Hiding]:
+        """What the rules say of each path, under any of its names. True marks a folder."""
+        if not paths:
+            return {}
+        aliases = {path: found for path in paths if (found := self.links.aliases(path))}
+        named = {**{each: paths[path] for path in aliases for each in aliases[path]}, **paths}
+        files = [path for path, folder in named.items() if not folder]
+        said = rules.hidden(files, [path for path, folder in named.items() if folder])
+        verdicts = {path: verdict for path, verdict in said.items() if path in paths}
+        for path, others in aliases.items():
+            found = [said[each] for each in others if each in said]
+            if rules.guards(path):  # Or a link with a secret's name could switch a hook off.
+                found = [verdict for verdict in found if verdict != "secret"]
+            if found:
+                verdicts[path] = max([*found, verdicts.get(path, "secret")], key=_SEVERITY.__getitem__)
+        return verdicts
+
+    def hidden_inodes(self) -> set[int]:
+        stamps = map(self._view.stamp, filter(self._by_rule, self._verdicts))
+        return {status_of(stamp).inode for stamp in stamps if is_file(stamp)}
+
+    def find_hard_links(self, changed: Iterable[str]) -> set[str]:
+        """Hides the changed files that are hard links to hidden ones. Returns what that altered."""
+        view, before = self._view, self._linked
+        inodes = self.hidden_inodes()
+        self._linked = set()
+        with view.descents() as descent_to:
+            for path in {*changed, *before} if inodes else ():
+                stamp = view.stamp(path)
+                if is_file(stamp) and status_of(stamp).inode in inodes and not self._by_rule(path):
+                    # With one name only, it is on another file system and the number is chance.
+                    with suppress(OSError):
+                        folder, name = descent_to(path).parent(path)
+                        if stat(name, dir_fd=folder, follow_symlinks=False).st_nlink == 1:
+                            continue
+                    self._linked.add(path)
+        return before ^ self._linked
+
+    def _by_rule(self, path: str) -> bool:
+        verdict = self._verdicts.get(path)
+        if verdict == "secret":
+            return path not in self.fixtures
+        return verdict == "deny" or (verdict == "ask" and not self.is_admitted(path))

@@ -1,0 +1,38 @@
+"""What the model is told about changes that stay in the sandbox, or cannot land. No I/O."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from gateway.core.changes import shown
+from gateway.core.text import shorten, visible
+from gateway.sandboxes.sync.outbound import Frozen
+
+_NAMED = 5
+
+
+def notes(staying: Mapping[str, str], frozen: Frozen, set_id: Collection[str]) -> Iterator[str]:
+    for reason in sorted(set(filter(None, staying.values()))):
+        paths = [path for path, why in staying.items() if why == reason]
+        yield f"These stay in the sandbox and last only for this session, since {reason}: {_names(paths)}."
+    if frozen.not_removed:
+        yield (
+            "Outside the sandbox, these folders were kept for the hidden files in them: "
+            f"{_names(frozen.not_removed)}."
+        )
+    if set_id:
+        yield f"Set-id bits are not saved outside the sandbox: {_names(set_id)}."
+
+
+def refusal(frozen: Frozen) -> str | None:
+    if frozen.impossible:
+        return f"The sandbox reported files below a link or a file: {_names(frozen.impossible)}."
+    if frozen.conflicts:
+        return (
+            f"Somebody else changed {_names(frozen.conflicts)} meanwhile, and their version was "
+            "kept. Read it again, then redo your change."
+        )
+    return None
+
+
+def _names(paths: Collection[str]) -> str:
+    named = ", ".join(visible(shorten(shown(path), 200)) for path in sorted(paths)[:_NAMED])
+    return named if len(paths) <= _NAMED else f"{named} and {len(paths) - _NAMED:,} more"
