@@ -17,8 +17,11 @@ from gateway.core.config import ConfigPath, Section
 from gateway.core.network import SANDBOX_FILES_DIR
 from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT
 from gateway.sandboxes.backends.kubernetes.config import KubernetesConfig
+from gateway.sandboxes.trees.scratch_names import BUILT_IN_NAMES
 
-_RESERVED_TREES = (WORKSPACE_ROOT, SANDBOX_FILES_DIR, "/proc", "/sys", "/dev")
+# Package managers' caches, which later sessions inherit with the copy.
+CACHE_DIR = "/var/cache/callgate"
+_RESERVED_TREES = (WORKSPACE_ROOT, SANDBOX_FILES_DIR, CACHE_DIR, "/proc", "/sys", "/dev")
 _RESERVED = (*_RESERVED_TREES, SANDBOX_HOME, "/tmp", "/etc/passwd", "/etc/group", "/usr/bin")
 
 
@@ -41,7 +44,7 @@ class ExtraMount(Section):
         if not target.startswith("/"):
             raise ValueError("must be an absolute path in the sandbox")
         target = posixpath.normpath("/" + target.lstrip("/"))
-        if is_reserved(target):
+        if is_reserved(target) and not target.startswith(f"{WORKSPACE_ROOT}/"):
             raise ValueError(f"the sandbox needs {target} for itself; try a path under /mnt")
         return target
 
@@ -58,7 +61,7 @@ class SandboxConfig(Section):
     # The size of /tmp, which counts as memory. A quarter of `memory_mb` when unset.
     scratch_mb: PositiveInt | None = None
     mounts: tuple[ExtraMount, ...] = ()
-    # Names of dependency and cache folders, besides the built-in ones. See `sync/scratch.py`.
+    # Names of dependency and cache folders, besides the built-in ones.
     scratch_folders: tuple[str, ...] = ()
     # How much of a bound workspace's scratch folders is copied in from the host.
     scratch_seed_mb: NonNegativeInt = 2048
@@ -75,9 +78,21 @@ class SandboxConfig(Section):
     pool_size: NonNegativeInt = 0
     # DOCKER_HOST, or else the usual socket, when unset.
     docker_host: str | None = None
-    # Homes and kept workspaces; `sandboxes` in the state directory when unset. The engine mounts
+    # Homes, kept workspaces, copies and what undo needs; `sandboxes` in the state directory when unset. The engine mounts
     # from here, so a gateway in a container needs it at the same path as on the host.
     data_dir: ConfigPath | None = None
+
+    @property
+    def scratch_names(self) -> tuple[str, ...]:
+        return (*BUILT_IN_NAMES, *self.scratch_folders)
+
+    @field_validator("scratch_folders")
+    @classmethod
+    def _check_scratch_folders(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        names = tuple(name.rstrip("/") for name in names)
+        if any(name in ("", ".", "..", ".git") or set(name) & set("/*?") for name in names):
+            raise ValueError('give plain folder names, such as "build"; each matches at any depth')
+        return names
 
     @property
     def tmp_mb(self) -> int:

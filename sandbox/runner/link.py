@@ -18,11 +18,13 @@ class Link:
         loop: SelectLoop,
         on_hello: Callable[[int, Json], None],
         on_request: Callable[[int, Json], None],
+        on_batch: Callable[[int, bytes], None],
         on_stream_frame: Callable[[int, int, bytes], None],
     ) -> None:
         self._loop = loop
         self._on_hello = on_hello
         self._on_request = on_request
+        self._on_batch = on_batch
         self._on_stream_frame = on_stream_frame
         self._input, output = _take_stdio()
         self._decoder = wire.Decoder()
@@ -38,6 +40,11 @@ class Link:
     @property
     def congested(self) -> bool:
         return len(self._outbox) > 2 * wire.MAX_STREAMS * wire.WINDOW // wire.MAX_BODY
+
+    @property
+    def current(self) -> int:
+        """Differs for each gateway that attaches."""
+        return self._outbox.link
 
     def exit_after_silence(self, seconds: float) -> None:
         self._patience_s = seconds
@@ -74,14 +81,20 @@ class Link:
             return
         self._heard()
         if kind == wire.MESSAGE:
-            self._on_request(number, json.loads(body))
+            self._message(number, body)
         elif kind == wire.PART:
             self._parts.append(body)
         elif kind == wire.LAST_PART:
             whole, self._parts = b"".join((*self._parts, body)), []
-            self._on_request(number, json.loads(whole))
+            self._message(number, whole)
         else:
             self._on_stream_frame(kind, number, body)
+
+    def _message(self, number: int, body: bytes) -> None:
+        if body.startswith(wire.BATCH_MARK):
+            self._on_batch(number, body)
+        else:
+            self._on_request(number, json.loads(body))
 
     def _greet(self, link: int, number: int, hello: Json) -> None:
         if hello["epoch"] < self._epoch:

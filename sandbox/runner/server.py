@@ -20,6 +20,7 @@ from runner.loop import SelectLoop
 from runner.mounts import MountGuard
 from runner.paths import parent_of
 from runner.proxy import Proxy
+from runner.syncing import Syncing
 from runner.workers import Workers
 
 # Increase this when frames or messages change meaning, so no gateway reattaches to an older runner.
@@ -45,12 +46,13 @@ class Server:
     def __init__(self, loop: SelectLoop) -> None:
         self._id = f"run_{os.urandom(12).hex()}"
         self._image_env = dict(os.environ)
-        self._link = Link(loop, self._hello, self._request, self._stream_frame)
+        self._link = Link(loop, self._hello, self._request, self._batch, self._stream_frame)
         self._proxy = Proxy(loop, self._link)
         self._machine = Machine(loop)
         self._mounts = MountGuard(loop, self._mount_lost)
         self._bash = BashTools(self._machine)
         self._workers = Workers(self._machine)
+        self._syncing = Syncing(loop)
         self._attempts = AttemptCache()
         self._setup: Json = {}
         # Each running attempt, and the numbers of the requests that wait for it.
@@ -95,11 +97,29 @@ class Server:
             "landlock": self._bash.shells.confined_thread.available,
             "orphan_timeout_s": self._setup.get("orphan_timeout_s"),
             "lost_mount": self._lost_mount,
+            "syncs": True,
         }
         self._link.reply(number, wire.to_json(welcome))
 
     def _stream_frame(self, kind: int, number: int, body: bytes) -> None:
         self._proxy.receive(kind, number, body)
+
+    def _batch(self, number: int, request: bytes) -> None:
+        """These are served after a stop too, so that the last changes can be taken."""
+        link = self._link.current
+
+        def answered(answer: bytes | Exception) -> None:
+            if link != self._link.current:
+                return
+            if isinstance(answer, Exception):
+                self._link.send(wire.UNKNOWN, number, ascii(answer).encode()[:1000])
+            else:
+                self._link.reply(number, answer)
+
+        try:
+            self._syncing.submit(request, answered)
+        except RuntimeError as error:  # The sandbox is at its limit of processes.
+            answered(error)
 
     def _request(self, number: int, request: Json) -> None:
         try:
@@ -117,6 +137,8 @@ class Server:
         self._mounts.watch(setup["watched_mounts"])
         for path, content in setup.pop("files").items():
             _place_file(path, a2b_base64(content))
+        for path in setup["workspace_links"]:
+            _link_to_workspace(path)
         env = state.starting_environment(self._image_env, setup["env"], setup["home"])
         self._bash.shells.configure(env)
         self._machine.limits.stated = setup["limits"]
@@ -132,7 +154,8 @@ class Server:
 
     def _resolve(self, number: int, request: Json) -> Json:
         self._require_not_stopped()
-        return {"paths": [_real_path(path) for path in request["paths"]]}
+        paths = map(_real_path, request["paths"])
+        return {"paths": [_in_workspace(path, self._setup["workspace_mount"]) for path in paths]}
 
     def _submit(self, number: int, request: Json, start: Callable[[Job, Json], None]) -> None:
         """Starts a job that is not an attempt, and replies when it finishes."""
@@ -145,7 +168,7 @@ class Server:
             if self._stopped:
                 self._link.send(wire.REFUSED, number, self._stopped.encode(errors="replace"))
             else:
-                self._link.reply(number, wire.to_json(reply))
+                self._link.reply(number, wire.to_json({**reply, "changed": self._syncing.changed}))
 
         self._require_not_stopped()
         job = self._side_jobs[number] = Job(finished)
@@ -208,7 +231,7 @@ class Server:
             reply = {"end": "interrupted"}
         if self._stopped and reply.get("end") == "interrupted":
             reply["notes"] = [*reply.get("notes", ()), self._stopped]
-        result = wire.to_json(reply)
+        result = wire.to_json({**reply, "changed": self._syncing.changed})
         self._attempts.keep(attempt_id, result)
         for number in self._running.pop(attempt_id)[1]:
             self._link.reply(number, result)
@@ -275,6 +298,18 @@ def _real_path(path: str) -> str:
         return os.path.realpath(path)
     except OSError:
         return os.path.normpath(path)  # A link under /proc that the runner may not read.
+
+
+def _in_workspace(path: str, second_mount: str | None) -> str:
+    """Rules know the workspace by one path, although it may be mounted at two."""
+    if second_mount and f"{path}/".startswith(f"{second_mount}/"):
+        return WORKSPACE + path[len(second_mount) :]
+    return path
+
+
+def _link_to_workspace(path: str) -> None:
+    with suppress(OSError, ToolError), parent_of(path, create=True) as (folder, name):
+        os.symlink(WORKSPACE, name, dir_fd=folder)
 
 
 def _place_file(path: str, content: bytes) -> None:

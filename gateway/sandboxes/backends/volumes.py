@@ -8,6 +8,7 @@ from gateway.core.sessions import Session, Workspace
 from gateway.sandboxes.config import SandboxConfig
 from gateway.sandboxes.mounts.base_mounts import BaseMounts
 from gateway.sandboxes.mounts.tracker import MountSet
+from gateway.sandboxes.sync.folders import CopyFolders
 from gateway.store.contents import ChangeStorage
 
 
@@ -53,6 +54,9 @@ class Volumes(Protocol):
     def change_storage(self) -> ChangeStorage | None:
         """None if sandboxes mount their workspaces, and have no private copy."""
 
+    @property
+    def copy_folders(self) -> CopyFolders | None: ...
+
     async def tracker(
         self, session: Session, rules: BoundaryRules, config: SandboxConfig
     ) -> MountTracker: ...
@@ -62,7 +66,8 @@ class Volumes(Protocol):
 
     async def sessions_with_homes(self) -> set[str]: ...
 
-    async def delete_home(self, session_id: str) -> None: ...
+    async def delete_home(self, session_id: str) -> None:
+        """Deletes the session's copy too, unless it has been made idle."""
 
     async def delete_workspace(self, workspace: Workspace) -> None: ...
 

@@ -119,6 +119,18 @@ class Channel:
         live: LiveOutput | None = None,
     ) -> SomeReply:
         """Raises Unavailable if nothing was done, and OutcomeUnknown if something may have been."""
+        answer = await self.exchange(request, timeout_s, live)
+        try:
+            return shape.model_validate_json(answer)
+        except ValidationError:
+            detail = "The sandbox's runner sent a malformed reply."
+            self.close("lost", detail)
+            raise OutcomeUnknown(detail) from None
+
+    async def exchange(
+        self, request: JsonObject | bytes, timeout_s: float, live: LiveOutput | None = None
+    ) -> bytes:
+        """Like `ask`, but the caller checks the reply."""
         if self._closed:
             raise Unavailable(self.ended.detail if self.ended else "The sandbox has ended.")
         number, loop = next(self._numbers), asyncio.get_running_loop()
@@ -127,11 +139,7 @@ class Channel:
         overdue = loop.call_later(timeout_s, self.close, "lost", "The sandbox stopped answering.")
         try:
             self._post(number, request)
-            return shape.model_validate_json(await answer)
-        except ValidationError:
-            detail = "The sandbox's runner sent a malformed reply."
-            self.close("lost", detail)
-            raise OutcomeUnknown(detail) from None
+            return await answer
         finally:
             overdue.cancel()
             del self._pending[number]
@@ -186,12 +194,13 @@ class Channel:
         detail = f"{_quoted(path)} was replaced outside the sandbox, so the sandbox was stopped."
         self.end("mount_lost", detail)
 
-    def _post(self, number: int, request: JsonObject) -> None:
-        body = wire.to_json(request)
-        if request["op"] == "hello":
-            self._outbox.put(wire.HELLO, number, body)
+    def _post(self, number: int, request: JsonObject | bytes) -> None:
+        if isinstance(request, bytes):
+            self._outbox.put_message(number, request)
+        elif request["op"] == "hello":
+            self._outbox.put(wire.HELLO, number, wire.to_json(request))
         else:
-            self._outbox.put_message(number, body)
+            self._outbox.put_message(number, wire.to_json(request))
         self._has_output.set()
 
     def _send_frame(self, kind: int, number: int, body: bytes) -> None:
@@ -266,7 +275,7 @@ class Channel:
             raise ProtocolViolation("a reply that is too large")
         if kind == wire.LAST_PART:
             whole, self._parts = bytes(self._parts), bytearray()
-            if _has_too_many_values(whole):
+            if not whole.startswith(wire.BATCH_MARK) and _has_too_many_values(whole):
                 raise ProtocolViolation("a reply with too many values")
             self._answer(wire.MESSAGE, number, whole)
 

@@ -38,6 +38,8 @@ class Welcome(Reply):
     landlock: bool
     orphan_timeout_s: float | None = Field(gt=0, allow_inf_nan=False)
     lost_mount: Path | None
+    # Whether it works on a copy. One that an earlier release started does not.
+    syncs: bool = False
 
 
 class Counted(Reply):
@@ -79,6 +81,7 @@ class HookEnded(Reply):
     stderr: HookOutput = ""
     # Why the hook could not be started.
     text: Output | None = None
+    changed: bool = False
 
 
 class Picture(Reply):
@@ -114,6 +117,8 @@ class Ended(Reply):
     image: Picture | None = None
     background_id: str | None = Field(None, pattern=r"^bash_[0-9a-f]{8}$")
     shell: ShellReport | None = None
+    # The copy may have changes that have not been listed.
+    changed: bool = False
 
 
 def outcome_of(ended: Ended) -> Outcome:

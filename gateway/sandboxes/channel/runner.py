@@ -41,9 +41,11 @@ _MAX_PING_INTERVAL_S = 30
 
 class Runner:
     def __init__(self, connection: Channel, welcome: replies.Welcome) -> None:
-        # Files with a secret's name that stay visible. `SessionSandbox` keeps this up to date.
-        self.fixtures: frozenset[str] = frozenset()
+        # `SessionSandbox` sets these two.
         self.copy: Copy | None = None
+        self.find_fixtures: Callable[[], frozenset[str]] = frozenset
+        # The copy may have changes that have not been listed.
+        self.unlisted = False
         self._connection = connection
         self._welcome = welcome
         self._ping_timer: asyncio.TimerHandle | None = None
@@ -52,6 +54,14 @@ class Runner:
     @property
     def runner_id(self) -> str:
         return self._welcome.runner_id
+
+    @property
+    def fixtures(self) -> frozenset[str]:
+        return self.find_fixtures()
+
+    @property
+    def syncs(self) -> bool:
+        return self._welcome.syncs
 
     @property
     def landlock(self) -> bool:
@@ -136,6 +146,7 @@ class Runner:
             "confined": hook.confine_to_reading,
         }
         reply = await self._query(request, replies.HookEnded, hook.timeout_s + _GRACE_S)
+        self.unlisted |= reply.changed
         if reply.text is not None or reply.end == "interrupted":
             raise Unavailable("The sandbox could not run a hook.")
         return HookExit(reply.code, reply.stdout, reply.stderr)
@@ -153,7 +164,9 @@ class Runner:
     async def collect(self, attempt_id: str, on_output: OutputListener) -> Outcome | None:
         request = {"op": "collect", "id": attempt_id}
         try:
-            return await self._await_end(request, _LONGEST_ATTEMPT_S, on_output)
+            outcome = await self._await_end(request, _LONGEST_ATTEMPT_S, on_output)
+            self.unlisted = True  # It may have ended before this gateway first listed the copy.
+            return outcome
         except Unavailable as error:
             # Whatever became of this request, the attempt was sent earlier.
             raise OutcomeUnknown(error.detail) from None
@@ -166,13 +179,29 @@ class Runner:
 
     @contextmanager
     def transfer(self) -> Iterator[RunnerTransfer]:
-        transfer = RunnerTransfer(
-            lambda request: self._query(request, Stepped, STEP_TIMEOUT_S + _GRACE_S), self._nonsense
-        )
+        async def step(request: JsonObject) -> Stepped:
+            try:
+                return await self._query(request, Stepped, STEP_TIMEOUT_S + _GRACE_S)
+            finally:
+                self.unlisted = True
+
+        transfer = RunnerTransfer(step, self._nonsense)
         try:
             yield transfer
         finally:
             self._connection.tell({"op": "end_transfer", "id": transfer.id})
+
+    async def exchange(self, batch: bytes) -> bytes:
+        """Sends a request about the copy's files. The caller checks the reply."""
+        self._require_working()
+        try:
+            return await self._connection.exchange(batch, _LONGEST_ATTEMPT_S)
+        except OutcomeUnknown as error:
+            raise Unavailable(error.detail) from None
+
+    async def end_processes(self, reason: str) -> None:
+        """Kills every process. From then on it serves only `exchange`."""
+        await self._query({"op": "stop", "reason": reason}, replies.Reply)
 
     async def background_processes(self) -> int:
         """How many processes that calls started are still alive."""
@@ -220,9 +249,11 @@ class Runner:
         try:
             ended = await self._connection.ask(request, replies.Ended, timeout_s, live)
         except OutcomeUnknown:
+            self.unlisted = True
             if self.ended and self.ended.cause in ("stopped", "mount_lost"):
                 return interrupted(self.ended.detail)
             raise
+        self.unlisted |= ended.changed
         if not live.has_output:
             live.tell("stdout", ended.stdout)
             live.tell("stderr", ended.stderr)

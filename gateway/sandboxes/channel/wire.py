@@ -35,6 +35,9 @@ EOF = 13
 CLOSE = 14
 CREDIT = 15
 
+# A message that starts with this carries files, and is not JSON. See `trees/batches.py`.
+BATCH_MARK = b"\0"
+
 # Neither byte occurs in UTF-8, so text needs no escaping.
 _MARK, _ESCAPE = b"\xc0", b"\xc1"
 _ESCAPED_MARK, _ESCAPED_ESCAPE = b"\xc1\x01", b"\xc1\x02"

@@ -60,6 +60,7 @@ class HostVolumes:
         self._engine = engine
         self._config = config
         self.change_storage = storage.changes
+        self.copy_folders = storage.copies
 
     @property
     def identity(self) -> tuple[str, str]:
@@ -84,9 +85,12 @@ class HostVolumes:
         return await asyncio.to_thread(self._storage.sessions_with_homes)
 
     async def delete_home(self, session_id: str) -> None:
+        # The home goes last, since a sweep finds a session's folders by it.
+        await self._delete(self.copy_folders.of(session_id).path)
         await self._delete(self._storage.home(session_id))
 
     async def delete_workspace(self, workspace: Workspace) -> None:
+        await self._delete_idle_copies(workspace)
         await self._delete(self._storage.workspace(workspace))
 
     async def drop_empty_workspaces(self, in_use: Collection[Workspace]) -> None:
@@ -95,6 +99,11 @@ class HostVolumes:
 
     async def tidy(self) -> None:
         await self._watches.close_unused()
+        await self._delete_idle_copies()
+
+    async def _delete_idle_copies(self, workspace: Workspace | None = None) -> None:
+        for folder in await asyncio.to_thread(self.copy_folders.expired, workspace):
+            await self._delete(folder)
 
     async def _delete(self, folder: Path) -> None:
         await self._watches.close_under(folder)

@@ -18,6 +18,7 @@ from pathlib import Path
 from gateway.core.errors import Unavailable
 from gateway.core.sessions import Workspace
 from gateway.sandboxes.backends.base import Mount, User
+from gateway.sandboxes.sync.folders import CopyFolders
 from gateway.store.contents import ChangeStorage, Contents
 from gateway.store.secret_file import read_secret
 
@@ -29,7 +30,7 @@ class Storage:
         self.data_dir = data_dir.resolve()
         self._root = self.data_dir / _folder_name(gateway_id)
         self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for part in ("homes", "workspaces", "masks", "users", "links", "contents", "journals"):
+        for part in ("homes", "workspaces", "masks", "users", "links", "contents", "journals", "copies", "idle-copies"):
             (self._root / part).mkdir(exist_ok=True)
         for sealed in (False, True):
             folder = self.mask(is_dir=True, sealed=sealed)
@@ -40,6 +41,12 @@ class Storage:
             file.chmod(0 if sealed else 0o444)
         contents = Contents(self._root / "contents")
         self.changes = ChangeStorage(contents, self._root / "journals", self.workspace)
+        self.copies = CopyFolders(
+            lambda session_id: self._root / "copies" / _folder_name(session_id),
+            self._root / "idle-copies",
+            _make_for,
+            lambda folder: fixture_memory(self.link_memory(folder)),
+        )
         # A random id shows whether two replicas share this storage. A path would not: two
         # containers can have different folders at one path, and a folder can be moved.
         self.identity_file = self._root / "identity"

@@ -104,7 +104,7 @@ class HostMountTracker:
         self.on_change()
 
     def _compose(self, plans: Sequence[MaskPlan]) -> MountSet:
-        mounts = {mount.target: mount for mount in self.base.identity_mounts}
+        mounts = {mount.target: mount for mount in self.base.fixed_mounts}
         anchors: dict[str, str] = {}
         masked, read_only = [], []
         for root, plan in zip(self.base.roots, plans, strict=True):

@@ -38,6 +38,8 @@ class Base:
     # Sandbox paths that are never copied: the gateway's own state, and direct mounts.
     excluded: frozenset[str]
     max_files: int
+    # Those of `excluded` that are direct mounts.
+    mounted: frozenset[str] = frozenset()
 
 
 class Subscription:

@@ -2,6 +2,7 @@
 
 import marshal
 import os
+import secrets
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -9,7 +10,6 @@ from typing import Any, Generic, TypeVar
 Value = TypeVar("Value")
 _SIZE_BYTES = 4
 _MARSHAL_VERSION = 4
-_KEYS_IN_A_RECORD = 5000
 
 
 class Table(dict[str, Value], Generic[Value]):
@@ -37,59 +37,65 @@ class Table(dict[str, Value], Generic[Value]):
 
 
 class Memory:
-    """It blocks, and raises OSError. No sandbox can reach its file.
+    """It blocks, and raises OSError. No sandbox can reach its file. With no file, it saves nothing.
 
     It is not flushed: after a power cut the copy's own files cannot be trusted either.
     """
 
-    def __init__(self, file: Path) -> None:
-        self._file = file
+    def __init__(self, file: Path | None) -> None:
         self._tables: dict[str, Table[Any]] = {}
-        self._size = logged = 0
-        with suppress(FileNotFoundError), file.open("rb") as log:
-            while size := int.from_bytes(log.read(_SIZE_BYTES)):
-                if len(record := log.read(size)) < size:
-                    break  # A crash cut it short, and the next save writes over it.
-                logged += self._replay(marshal.loads(record))
-                self._size = log.tell()
-        if logged > 2 * sum(map(len, self._tables.values())) + _KEYS_IN_A_RECORD:
-            self._compact()
+        self._log: int | None = None
+        self._size = 0
+        if file is None:
+            return
+        self._load(file)
+        # A new file drops the log's history, and is out of reach of a replica that lost its lease.
+        draft = file.with_suffix(f".{secrets.token_hex(4)}")
+        self._log = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        try:
+            self._append({name: dict(table) for name, table in self._tables.items()})
+            draft.replace(file)
+        except OSError:
+            self.close()
+            draft.unlink()
+            raise
+
+    def close(self) -> None:
+        log, self._log = self._log, None
+        if log is not None:
+            os.close(log)
 
     def table(self, name: str) -> Table[Any]:
         return self._tables.setdefault(name, Table())
 
     def save(self) -> None:
         """All that has changed is saved, or none of it."""
-        changes = {
-            name: {key: table.get(key) for key in table.unsaved}
-            for name, table in self._tables.items()
-            if table.unsaved
-        }
-        if not changes:
+        changed = {name: table for name, table in self._tables.items() if table.unsaved}
+        if changed:
+            self._append({name: {k: t.get(k) for k in t.unsaved} for name, t in changed.items()})
+        for table in changed.values():
+            table.unsaved = set()
+
+    def _load(self, file: Path) -> None:
+        # The last record may have been cut short.
+        with suppress(FileNotFoundError, EOFError, ValueError), file.open("rb") as log:
+            while size := int.from_bytes(log.read(_SIZE_BYTES)):
+                for name, values in marshal.loads(log.read(size)).items():
+                    table = self.table(name)
+                    table.update(values)
+                    for key in [key for key, value in values.items() if value is None]:
+                        del table[key]
+
+    def _append(self, changes: dict[str, dict[str, Any]]) -> None:
+        if self._log is None:
             return
-        with open(os.open(self._file, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as log:
-            log.truncate(self._size)
-            log.seek(self._size)
-            size = log.write(_record(changes))
-        self._size += size
-        for name in changes:
-            self._tables[name].unsaved = set()
-
-    def _replay(self, changes: dict[str, dict[str, Any]]) -> int:
-        for name, values in changes.items():
-            table = self.table(name)
-            table.update(values)
-            for key in [key for key, value in values.items() if value is None]:
-                del table[key]
-        return sum(map(len, changes.values()))
-
-    def _compact(self) -> None:
-        draft = self._file.with_suffix(".draft")
-        size = draft.write_bytes(_record({name: dict(t) for name, t in self._tables.items()}))
-        draft.replace(self._file)
-        self._size = size
-
-
-def _record(changes: dict[str, dict[str, Any]]) -> bytes:
-    data = marshal.dumps(changes, _MARSHAL_VERSION)
-    return len(data).to_bytes(_SIZE_BYTES) + data
+        data = marshal.dumps(changes, _MARSHAL_VERSION)
+        rest, end = memoryview(len(data).to_bytes(_SIZE_BYTES) + data), self._size
+        try:
+            while rest:
+                written = os.pwrite(self._log, rest, end)
+                rest, end = rest[written:], end + written
+        except OSError:
+            os.ftruncate(self._log, self._size)
+            raise
+        self._size = end

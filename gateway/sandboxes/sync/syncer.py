@@ -71,13 +71,13 @@ class Syncer:
         self._contents = contents
         self._settings = settings
         self._link = link = CopyLink(exchange, view.tops, bases[0].max_files)
-        self._git = Repositories(view.trees, trees, link, contents, memory, settings.fixture_memory)
-        self.entering = Entering(view, link, memory, self.agreement, self._git, settings)
+        self.git = Repositories(view.trees, trees, link, contents, memory, settings.fixture_memory)
+        self.entering = Entering(view, link, memory, self.agreement, self.git, settings)
         self._incoming: Table[list[str]] = memory.table("incoming")
         self._followed: set[str] = set()
 
     def close(self) -> None:
-        self._git.close()
+        self.git.close()
         self.view.close()
 
     @property
@@ -86,7 +86,7 @@ class Syncer:
 
     @property
     def is_busy(self) -> bool:
-        return self._git.is_busy()
+        return self.git.is_busy()
 
     def attach(self, rules: Rules, *, reset: bool, inherited: bool) -> None:
         """Lists both sides. With `reset`, the copy's untaken changes are dropped.
@@ -113,7 +113,7 @@ class Syncer:
             for path in [path for path in agreement.paths() if not agreement.of(path)[1]]:
                 agreement.stale.put(path, True)
         entering.due |= agreement.moved | {p for p in agreement.stale if p.startswith(prefixes)}
-        self._git_ahead = self._git.attach(reset=reset)
+        self._git_ahead = self.git.attach(reset=reset)
         self._memory.save()
 
     def seed(self, rules: Rules) -> list[str]:
@@ -151,12 +151,12 @@ class Syncer:
         with_git = scope.only is None
         repositories = FrozenRepositories()
         if scope.only is None:
-            repositories = self._git.freeze(self._git_ahead, scope.since)
+            repositories = self.git.freeze(self._git_ahead, scope.since)
             changed = self._all_changed(rules, git_changed=bool(repositories.changes))
         else:
             own = [scope.only, *self.view.folders_above(scope.only)]
             changed = {path: agreement.ahead[path] for path in own if path in agreement.ahead}
-        tracked = self._git.tracked_in_copy
+        tracked = self.git.tracked_in_copy
         sorter = Sorter(self.view, agreement, visibility, rules, tracked, self._settings.kept_scratch)
         paths = sorter.sort(changed, pre_judged=scope.pre_judged)
         self._require_within_limit(paths)
@@ -188,7 +188,7 @@ class Syncer:
         else:
             self._incoming.drop("paths")
         if take.with_git:
-            self._git.recorded(recorded)
+            self.git.recorded(recorded)
         self._memory.save()
 
     def settle(self, rules: Rules, take: Take, *, landed: bool) -> None:
@@ -199,7 +199,7 @@ class Syncer:
         entering.due |= {*frozen.changes, *agreement.moved}
         self._incoming.drop("paths")
         if take.with_git:
-            self._git.settle(landed=landed)
+            self.git.settle(landed=landed)
             entering.git_due |= bool(self._git_ahead)
             self._git_ahead = set()
         if landed and take.paths.asked:
@@ -258,14 +258,14 @@ class Syncer:
         agreement, scratch = self.agreement, self.entering.copy_scratch
         unfollowed = {path for path in scratch - self._followed if self._is_ordinary(path)}
         if git_changed and (others := scratch - self._followed):
-            unfollowed |= self._git.tracked_in_copy(others)
+            unfollowed |= self.git.tracked_in_copy(others)
         if unfollowed:
             self.view.follow(unfollowed)
             self.entering.notice(rules)
             self._follow(unfollowed)
         own = agreement.only_in_copy() if git_changed else []
         own = [path for path in own if not is_folder(agreement.of(path)[1])]
-        tracked = self._git.tracked_in_copy(own) if own else ()
+        tracked = self.git.tracked_in_copy(own) if own else ()
         return {path: agreement.of(path)[1] for path in tracked} | agreement.ahead
 
     def _snapshot(
@@ -284,7 +284,7 @@ class Syncer:
             notes=(*wording.notes(told, frozen, set_id), *git.notes),
             refusal=wording.refusal(frozen) or git.refusal,
             over_hidden=frozenset(paths.over_hidden.intersection(frozen.changes)),
-            checked_out=frozenset(self._git.checked_out(guarded) if guarded else ()),
+            checked_out=frozenset(self.git.checked_out(guarded) if guarded else ()),
             aliases=aliases,
             concerns=git.concerns,
             scratch=tuple(change for change in every if change.path in paths.scratch),

@@ -1,0 +1,156 @@
+"""The folders that hold copies: one for each session, and idle ones for later sessions to inherit.
+
+The gateway makes them and deletes them, but opens no path that a sandbox could have written.
+Everything here blocks, except working out a path.
+"""
+
+import hashlib
+import json
+import os
+import secrets
+import struct
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from gateway.core.sessions import Workspace
+from gateway.sandboxes.backends.base import User
+from gateway.sandboxes.sync.base_tree import Base
+
+_MOST_IDLE = 8
+_IDLE_S = 7 * 24 * 3600
+_MARKS = struct.Struct("<q?")
+
+
+@dataclass(frozen=True, slots=True)
+class CopyFolder:
+    path: Path
+
+    @property
+    def memory(self) -> Path:
+        return self.path / "memory"
+
+    @property
+    def cache(self) -> Path:
+        """For package managers."""
+        return self.path / "cache"
+
+    def tree(self, top: str) -> Path:
+        return self.path / f"tree-{_digest(top)}"
+
+    def spoil(self) -> None:
+        """No other session may inherit it."""
+        (self.path / "key").unlink(missing_ok=True)
+
+    def key(self) -> str | None:
+        with suppress(FileNotFoundError):
+            return (self.path / "key").read_text()
+        return None
+
+
+class Marks:
+    """Two facts that must outlast a crash, and are written on every call's path."""
+
+    def __init__(self, folder: CopyFolder) -> None:
+        self._fd = os.open(folder.path / "marks", os.O_RDWR | os.O_CREAT, 0o600)
+        stored = os.pread(self._fd, _MARKS.size, 0).ljust(_MARKS.size, b"\0")
+        # When the earliest call that is still running began, or 0; and whether the copy may hold
+        # changes that have not been taken.
+        self.began_ns: int
+        self.unsettled: bool
+        self.began_ns, self.unsettled = _MARKS.unpack(stored)
+
+    def set(self, began_ns: int, *, unsettled: bool) -> None:
+        if (began_ns, unsettled) != (self.began_ns, self.unsettled):
+            self.began_ns, self.unsettled = began_ns, unsettled
+            with suppress(OSError):  # A full disk must not stop the call that would clear it.
+                os.pwrite(self._fd, _MARKS.pack(began_ns, unsettled), 0)
+
+    def close(self) -> None:
+        fd, self._fd = self._fd, -1
+        os.close(fd)
+
+
+def inheritance_key(workspace: Workspace, bases: Sequence[Base], rules_key: str) -> str:
+    places = [(str(b.folder), b.top, b.user.uid, b.user.gid, sorted(b.excluded)) for b in bases]
+    return f"{_workspace_digest(workspace)}.{_digest(places, rules_key)}"
+
+
+class CopyFolders:
+    def __init__(
+        self,
+        in_use: Callable[[str], Path],
+        idle: Path,
+        make_for: Callable[[Path, User], None],
+        fixture_memory: Callable[[Path], Path],
+    ) -> None:
+        self.fixture_memory = fixture_memory
+        self._in_use = in_use
+        self._idle = idle
+        self._make_for = make_for
+
+    def of(self, session_id: str) -> CopyFolder:
+        return CopyFolder(self._in_use(session_id))
+
+    def provide(self, session_id: str, bases: Sequence[Base], key: str) -> None:
+        """Gives the session an idle copy with this key, or else an empty one, unless it has one."""
+        folder = self.of(session_id)
+        if not folder.path.exists() and not self._inherit(folder, key):
+            folder.path.mkdir(exist_ok=True)
+            (folder.path / "key").write_text(key)
+        self._make_for(folder.cache, bases[0].user)
+        for base in bases:
+            tree = folder.tree(base.top)
+            if tree.exists():
+                continue
+            self._make_for(tree, base.user)
+            # The engine would make the folders above a mount as root, and nobody could write there.
+            for path in sorted(base.excluded):
+                for above in reversed(Path(path).relative_to(base.top).parents[:-1]):
+                    self._make_for(tree / above, base.user)
+
+    def retire(self, session_id: str) -> None:
+        """Makes the session's copy idle, if another may inherit it."""
+        folder = self.of(session_id)
+        if key := folder.key():
+            os.utime(folder.path)
+            folder.path.rename(self._idle / f"{key}.{secrets.token_hex(4)}")
+
+    def expired(self, workspace: Workspace | None = None) -> list[Path]:
+        """Idle copies to delete: all of the workspace's, if one is given. Nobody can inherit them."""
+        idle, doomed = self._newest_first(), []
+        for place, (changed, path) in enumerate(idle):
+            if workspace:
+                over = path.name.startswith(_workspace_digest(workspace))
+            else:
+                over = place >= _MOST_IDLE or time.time() - changed > _IDLE_S
+            if over or path.name.startswith("expired"):
+                with suppress(FileNotFoundError):
+                    doomed.append(path.rename(self._idle / f"expired-{secrets.token_hex(8)}"))
+        return doomed
+
+    def _inherit(self, folder: CopyFolder, key: str) -> bool:
+        for _, path in self._newest_first():
+            if path.name.startswith(f"{key}."):
+                with suppress(FileNotFoundError):  # Another session has just taken it.
+                    path.rename(folder.path)
+                    return True
+        return False
+
+    def _newest_first(self) -> list[tuple[float, Path]]:
+        found = []
+        with suppress(FileNotFoundError):
+            for path in self._idle.iterdir():
+                with suppress(FileNotFoundError):
+                    found.append((path.stat().st_mtime, path))
+        return sorted(found, reverse=True)
+
+
+def _workspace_digest(workspace: Workspace) -> str:
+    return _digest(workspace.tenant, workspace.identity)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]

@@ -1,0 +1,48 @@
+"""What a copy lacks and what cannot change through it, for a session's `boundary`. It blocks."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from gateway.core.text import shorten, visible
+from gateway.sandboxes.sync.syncer import Syncer
+from gateway.sandboxes.sync.visibility import Rules
+from gateway.sandboxes.trees.scratch_names import in_git_folder
+
+_TRACKED_NAMED = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Reach:
+    masked: tuple[str, ...] = ()
+    read_only: tuple[str, ...] = ()
+    unenforced: tuple[str, ...] = ()
+
+
+def reach_of(syncer: Syncer, rules: Rules) -> Reach:
+    syncer.entering.notice(rules)
+    view = syncer.view
+    direct = {path for base in view.bases for path in base.mounted}
+    masked = _outermost(syncer.entering.visibility.hidden() - direct)
+    guarded = {
+        path
+        for path, _ in view.entries()
+        if (not in_git_folder(path) or path.endswith(("/.git/hooks", "/.git/config")))
+        and rules.guards(path)
+    }
+    tracked = sorted(syncer.git.tracked_in_base(masked)) if masked else []
+    unenforced = [
+        f"{visible(shorten(path, 200))} is tracked by git, so `git show` reveals its old versions."
+        for path in tracked[:_TRACKED_NAMED]
+    ]
+    if len(tracked) > _TRACKED_NAMED:
+        unenforced.append(f"So are {len(tracked) - _TRACKED_NAMED:,} more hidden paths.")
+    read_only = sorted(set(_outermost(guarded)).difference(masked))
+    return Reach(_as_text(masked), _as_text(read_only), tuple(unenforced))
+
+
+def _outermost(paths: Collection[str]) -> list[str]:
+    return sorted(path for path in paths if path.rpartition("/")[0] not in paths)
+
+
+def _as_text(paths: list[str]) -> tuple[str, ...]:
+    return tuple(path.encode(errors="backslashreplace").decode() for path in paths)

@@ -1,0 +1,166 @@
+"""The package's entry point: gives each session's sandbox its copy."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from gateway.core.copies import EntrySource
+from gateway.core.errors import Unavailable
+from gateway.core.sessions import Session
+from gateway.sandboxes.channel import Runner
+from gateway.sandboxes.config import SandboxConfig
+from gateway.sandboxes.sync.activity import Activity
+from gateway.sandboxes.sync.background import Background
+from gateway.sandboxes.sync.base_tree import Base, BaseTrees
+from gateway.sandboxes.sync.entering import CopySettings
+from gateway.sandboxes.sync.folders import CopyFolders, Marks, inheritance_key
+from gateway.sandboxes.sync.memory import Memory
+from gateway.sandboxes.sync.reach import Reach, reach_of
+from gateway.sandboxes.sync.session_copy import SessionCopy, SyncDeps, rules_for_threads
+from gateway.sandboxes.sync.syncer import Syncer
+from gateway.store.contents import Contents
+
+# A thread spends most of its time waiting for a runner, and each copy uses one at a time.
+_THREADS = 128
+
+
+@dataclass(slots=True)
+class _Served:
+    activity: Activity
+    copy: SessionCopy | None = None
+    background: asyncio.Task[None] | None = None
+    closing: asyncio.Task[None] | None = None
+
+
+class Copies:
+    def __init__(
+        self,
+        folders: CopyFolders,
+        contents: Contents,
+        rules: EntrySource,
+        undo_bytes: int,
+        spawn: Callable[[Coroutine[Any, Any, Any]], asyncio.Task[Any]],
+    ) -> None:
+        self.on_changes: Callable[[Session], Awaitable[None]] | None = None
+        self._folders = folders
+        self._undo_bytes = undo_bytes
+        self._threads = ThreadPoolExecutor(_THREADS, "sync")
+        self._deps = SyncDeps(BaseTrees(), contents, rules, self._threads, spawn)
+        self._served: dict[str, _Served] = {}
+
+    def of(self, session_id: str) -> SessionCopy | None:
+        served = self._served.get(session_id)
+        return served.copy if served else None
+
+    async def provide(self, session: Session, bases: tuple[Base, ...]) -> None:
+        """Makes the folders that the session's sandbox is about to mount."""
+        rules = await self._deps.rules.entry_rules(session)
+        key = inheritance_key(session.workspace, bases, rules.key)
+        await self._deps.run(partial(self._folders.provide, session.id, bases, key))
+
+    def connect(
+        self,
+        session: Callable[[], Session],
+        runner: Runner,
+        bases: tuple[Base, ...],
+        config: SandboxConfig,
+    ) -> SessionCopy:
+        """`session` gives the session as it is at any later time."""
+        folder = self._folders.of(session_id := session().id)
+        if session_id not in self._served:
+            try:
+                self._served[session_id] = _Served(Activity(Marks(folder)))
+            except OSError as error:
+                raise Unavailable(f"The session's copy is lost: {error.strerror}.") from error
+        served, settings = self._served[session_id], self._settings(bases, config)
+        served.copy = SessionCopy(
+            self._deps, session, runner, bases, folder, settings, served.activity, served.closing
+        )
+
+        async def take_changes() -> None:
+            if self.on_changes:
+                await asyncio.shield(self._deps.spawn(_awaited(self.on_changes(session()))))
+
+        if not session().runs_server:
+            served.background = asyncio.create_task(Background(served.copy, take_changes).run())
+        return served.copy
+
+    def disconnect(self, session_id: str) -> None:
+        """The sandbox has stopped. What it left in the copy waits for the next one."""
+        served = self._served.get(session_id)
+        if served and served.copy:
+            if served.background:
+                served.background.cancel()
+            served.closing = self._deps.spawn(served.copy.aclose())
+            served.copy = served.background = None
+
+    async def may_have_changes(self, session_id: str) -> bool:
+        if served := self._served.get(session_id):
+            return served.activity.marks.unsettled or bool(served.copy and served.copy.runner.unlisted)
+
+        def stored() -> bool:
+            with suppress(FileNotFoundError), closing(Marks(self._folders.of(session_id))) as marks:
+                return marks.unsettled
+            return False
+
+        return await self._deps.run(stored)
+
+    async def forget(self, session_id: str) -> None:
+        """This replica no longer serves the session."""
+        self.disconnect(session_id)
+        if served := self._served.pop(session_id, None):
+            if served.closing:
+                await asyncio.wait([served.closing])
+            served.activity.marks.close()
+
+    async def retire(self, session: Session) -> None:
+        """Keeps an ended session's copy for a later one, if one could use it."""
+        if not (session.workspace.fresh or session.runs_server):
+            await self._deps.run(partial(self._folders.retire, session.id))
+
+    async def reach(
+        self, session: Session, bases: tuple[Base, ...], config: SandboxConfig
+    ) -> Reach:
+        copy = self.of(session.id)
+        if copy and copy.is_attached and copy.bases == bases:
+            with suppress(Unavailable):  # Its sandbox has just stopped.
+                return await copy.locked(reach_of)
+        deps, settings = self._deps, self._settings(bases, config)
+        rules = rules_for_threads(await deps.rules.entry_rules(session))
+
+        def without_sandbox() -> Reach:
+            syncer = Syncer(bases, deps.trees, _no_runner, Memory(None), deps.contents, settings)
+            with closing(syncer):
+                return reach_of(syncer, rules)
+
+        return await deps.run(without_sandbox)
+
+    async def tidy(self) -> None:
+        await self._deps.run(self._deps.trees.close_unused)
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*map(self.forget, tuple(self._served)))
+        await self._deps.run(partial(self._deps.trees.close_unused, at_once=True))
+        self._threads.shutdown(wait=False)
+
+    def _settings(self, bases: tuple[Base, ...], config: SandboxConfig) -> CopySettings:
+        kept = [base.top for base in bases if base.scratch_names is None]
+        return CopySettings(
+            fixture_memory={b.top: self._folders.fixture_memory(b.folder) for b in bases},
+            kept_scratch=dict.fromkeys(kept, config.scratch_names),
+            max_bytes=config.max_copy_mb << 20,
+            seed_bytes=config.scratch_seed_mb << 20,
+            undo_bytes=self._undo_bytes,
+        )
+
+
+async def _awaited(work: Awaitable[None]) -> None:
+    await work
+
+
+def _no_runner(message: bytes) -> Future[bytes]:
+    raise Unavailable("The session has no sandbox.")

@@ -1,0 +1,304 @@
+"""A session's copy as the rest of the gateway sees it: a `Copy`."""
+
+import asyncio
+import errno
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Iterator
+from concurrent.futures import Executor, Future
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import structlog
+
+from gateway.core.changes import Snapshot
+from gateway.core.copies import EntryRules, EntrySource
+from gateway.core.effects import CopyProgress
+from gateway.core.errors import CallgateError, Unavailable
+from gateway.core.sessions import Session
+from gateway.sandboxes.channel import Runner
+from gateway.sandboxes.sync.activity import Activity
+from gateway.sandboxes.sync.base_tree import Base, BaseTrees
+from gateway.sandboxes.sync.entering import CopySettings
+from gateway.sandboxes.sync.folders import CopyFolder, Marks, inheritance_key
+from gateway.sandboxes.sync.link import CopyFailed
+from gateway.sandboxes.sync.memory import Memory, Table
+from gateway.sandboxes.sync.syncer import Scope, Syncer, Take
+from gateway.sandboxes.sync.visibility import Rules
+from gateway.store.contents import Contents
+
+log = structlog.get_logger()
+Result = TypeVar("Result")
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+
+@dataclass(frozen=True, slots=True)
+class SyncDeps:
+    """What all copies share."""
+
+    trees: BaseTrees
+    contents: Contents
+    rules: EntrySource
+    threads: Executor
+    spawn: Callable[[Coroutine[Any, Any, Any]], asyncio.Task[Any]]
+
+    async def run(self, work: Callable[[], Result]) -> Result:
+        """A thread cannot be stopped, so a caller that is cancelled still waits for it."""
+        running = asyncio.get_running_loop().run_in_executor(self.threads, work)
+        try:
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            await asyncio.wait([running])
+            running.exception()
+            raise
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise CopyFailed("The gateway's disk is full.") from error
+            raise Unavailable(f"The workspace could not be synced: {error.strerror}.") from error
+
+
+def rules_for_threads(rules: EntryRules) -> Rules:
+    loop = asyncio.get_running_loop()
+    return Rules(
+        rules.key,
+        lambda *paths: asyncio.run_coroutine_threadsafe(rules.hidden(*paths), loop).result(),
+        rules.guards,
+    )
+
+
+class _Taken:
+    def __init__(self, syncer: Syncer, take: Take) -> None:
+        self.snapshot: Snapshot = take.snapshot
+        self.state: Literal["frozen", "recorded", "landed", "left"] = "frozen"
+        self._record = partial(syncer.recorded, take)
+
+    def recorded(self) -> None:
+        self._become("recorded")
+
+    def landed(self) -> None:
+        self.state = "landed"
+
+    def leave(self) -> None:
+        self._become("left")
+
+    def _become(self, state: Literal["recorded", "left"]) -> None:
+        self.state = state
+        try:
+            self._record(state == "recorded")
+        except OSError as error:  # At worst, a crash now has the same changes judged again.
+            log.warning("copy.not_recorded", reason=error.strerror)
+
+
+class SessionCopy:
+    """Implements `Copy`, for as long as one runner is attached."""
+
+    def __init__(
+        self,
+        deps: SyncDeps,
+        session: Callable[[], Session],
+        runner: Runner,
+        bases: tuple[Base, ...],
+        folder: CopyFolder,
+        settings: CopySettings,
+        activity: Activity,
+        after: Awaitable[object] | None,
+    ) -> None:
+        """`after` ends when the session's previous `SessionCopy` has closed."""
+        self.runner = runner
+        self.activity = activity
+        # What the model has not yet been told.
+        self.notices: list[str] = []
+        self.syncer: Syncer | None = None
+        self._deps = deps
+        self._session = session
+        self.bases = bases
+        self._folder = folder
+        self._settings = settings
+        self._after = after
+        self._memory: Memory | None = None
+        self.is_attached = self._closed = False
+        self._rules: tuple[EntryRules, Rules] | None = None
+        self._lock = asyncio.Lock()
+        self._taker: asyncio.Task[Any] | None = None
+        self._loop = asyncio.get_running_loop()
+
+    @property
+    def changed(self) -> bool:
+        return self.runner.unlisted or self._lock.locked() or self.has_changes
+
+    @property
+    def has_changes(self) -> bool:
+        return not self.is_attached or (self.syncer is not None and self.syncer.has_changes)
+
+    @property
+    def fixtures(self) -> frozenset[str]:
+        return self.syncer.entering.visibility.fixtures if self.syncer else frozenset()
+
+    @property
+    def progress(self) -> CopyProgress | None:
+        return self.syncer.entering.meter.progress if self.syncer else None
+
+    def running(self, *, writes: bool) -> AbstractContextManager[int]:
+        return self.activity.running(writes=writes)
+
+    async def update(self) -> None:
+        """Brings in the user's edits. With none, it makes one system call."""
+        rules, syncer = await self._current_rules(), self.syncer
+        current = self.is_attached and syncer and syncer.entering.rules is rules
+        if current and syncer and not (self._lock.locked() or syncer.entering.pending):
+            return
+        if self._taker is not asyncio.current_task():
+            await asyncio.shield(self._deps.spawn(self.locked(self._update)))
+
+    async def admit(self, paths: Collection[str]) -> None:
+        def admit(syncer: Syncer, rules: Rules) -> None:
+            self._folder.spoil()
+            syncer.admit(paths)
+            syncer.update(rules, during_call=False)
+
+        if paths:
+            await self.locked(admit)
+
+    async def poll(self, *, everything: bool = False) -> bool:
+        """Lists the copy's changes, and returns whether there were new ones."""
+
+        def poll(syncer: Syncer, rules: Rules) -> bool:
+            if everything:
+                self._update(syncer, rules, everything=True)
+            return self._list(syncer, everything=everything)
+
+        return await self.locked(poll)
+
+    @asynccontextmanager
+    async def take(
+        self, *, since: int | None = None, only: str | None = None, pre_judged: bool = False
+    ) -> AsyncIterator[_Taken | None]:
+        scope = Scope(self.activity.earlier_ns if since == 0 else since, only, pre_judged)
+        await self._lock.acquire()
+        self._taker, handed_over = asyncio.current_task(), False
+        try:
+            take = await self._work(partial(self._freeze, scope))
+            taken = take and self.syncer and _Taken(self.syncer, take)
+            try:
+                yield taken
+                if taken and taken.state == "frozen" and not taken.snapshot.changes:
+                    taken.state = "recorded"
+            finally:
+                if take and taken and taken.state in ("recorded", "landed"):
+                    # The call need not wait for this, since the next one waits for the lock.
+                    self._deps.spawn(self._settle(take, landed=taken.state == "landed"))
+                    handed_over = True
+        finally:
+            self._taker = None
+            if not handed_over:
+                self._lock.release()
+
+    async def locked(self, work: Callable[[Syncer, Rules], Result]) -> Result:
+        async with self._lock:
+            return await self._work(work)
+
+    async def aclose(self) -> None:
+        if self._after:
+            await self._after
+        async with self._lock:
+            self._closed = True
+            syncer, self.syncer = self.syncer, None
+            for each in (syncer, self._memory):
+                if each:
+                    await self._deps.run(each.close)
+            self._memory = None
+
+    async def _current_rules(self) -> Rules:
+        rules = await self._deps.rules.entry_rules(self._session())
+        if self._rules is None or self._rules[0] is not rules:
+            self._rules = rules, rules_for_threads(rules)
+        return self._rules[1]
+
+    async def _work(self, work: Callable[[Syncer, Rules], Result]) -> Result:
+        if self._after:
+            await asyncio.shield(self._after)
+            self._after = None
+        if self._closed:
+            raise Unavailable("The sandbox was stopped.")
+        rules = await self._current_rules()
+        return await self._deps.run(lambda: work(self._attach(rules), rules))
+
+    async def _settle(self, take: Take, *, landed: bool) -> None:
+        def settle(syncer: Syncer, rules: Rules) -> None:
+            if landed and take.paths.asked:
+                self._folder.spoil()
+            syncer.settle(rules, take, landed=landed)
+            self._update(syncer, rules)
+
+        try:
+            assert self.syncer and self._rules
+            await self._deps.run(partial(settle, self.syncer, self._rules[1]))
+        except CallgateError as error:
+            log.warning("copy.not_updated", session_id=self._session().id, reason=error.detail)
+        finally:
+            self._lock.release()
+
+    # These run in a thread, with the lock held.
+
+    def _attach(self, rules: Rules) -> Syncer:
+        if self._memory is None:
+            self._memory = Memory(self._folder.memory)
+        if self.syncer is None:
+            deps = self._deps
+            exchange = partial(self._exchange, self.runner)
+            self.syncer = Syncer(
+                self.bases, deps.trees, exchange, self._memory, deps.contents, self._settings
+            )
+        if self.is_attached:
+            return self.syncer
+        session, boot_id = self._session(), _BOOT_ID.read_text()
+        facts: Table[str] = self._memory.table("facts")
+        inherited = facts.get("session") != session.id
+        if inherited:
+            self._memory.table("admitted").drop_all()
+        # After a restart of the machine, a file that was never flushed may be empty or cut short.
+        self.syncer.attach(rules, reset=inherited or facts["boot"] != boot_id, inherited=inherited)
+        self._check_key(rules)
+        if facts.get("rules", rules.key) != rules.key:
+            self.syncer.entering.seeder.withdraw(rules)
+        self.syncer.update(rules, during_call=not inherited and bool(self.activity.earlier_ns))
+        if inherited:
+            self.notices += self.syncer.seed(rules)
+        for name, value in (("session", session.id), ("boot", boot_id), ("rules", rules.key)):
+            facts.put(name, value)
+        self._memory.save()
+        self.is_attached = True
+        return self.syncer
+
+    def _exchange(self, runner: Runner, message: bytes) -> Future[bytes]:
+        return asyncio.run_coroutine_threadsafe(runner.exchange(message), self._loop)
+
+    def _check_key(self, rules: Rules) -> None:
+        if self._folder.key() != inheritance_key(self._session().workspace, self.bases, rules.key):
+            self._folder.spoil()
+
+    def _update(self, syncer: Syncer, rules: Rules, *, everything: bool = False) -> None:
+        if rules is not syncer.entering.rules:
+            self._check_key(rules)
+        during_call = bool(self.activity.marks.began_ns)
+        if not during_call:
+            syncer.agreement.entered.drop_all()
+        syncer.update(rules, during_call=during_call, everything=everything)
+
+    def _list(self, syncer: Syncer, *, everything: bool = False) -> bool:
+        self.runner.unlisted = False
+        try:
+            return syncer.poll(everything=everything)
+        except CallgateError:
+            self.runner.unlisted = True
+            self._folder.spoil()
+            raise
+
+    def _freeze(self, scope: Scope, syncer: Syncer, rules: Rules) -> Take | None:
+        self._list(syncer)
+        # Whichever command ends last takes what git is in the middle of.
+        if not syncer.has_changes or (self.activity.writers > 1 and syncer.is_busy):
+            return None
+        return syncer.freeze(rules, scope)
