@@ -78,8 +78,9 @@ class SandboxConfig(Section):
     pool_size: NonNegativeInt = 0
     # DOCKER_HOST, or else the usual socket, when unset.
     docker_host: str | None = None
-    # Homes, kept workspaces, copies and what undo needs; `sandboxes` in the state directory when unset. The engine mounts
-    # from here, so a gateway in a container needs it at the same path as on the host.
+    # Homes, kept workspaces, copies and what undo needs; `sandboxes` in the state directory when
+    # unset. The engine mounts from here, so a gateway in a container needs it at the same path as
+    # on the host.
     data_dir: ConfigPath | None = None
 
     @property

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import structlog
 
 from gateway.core.boundary import BoundaryRules
+from gateway.core.copies import EntrySource
 from gateway.core.errors import CallgateError, Unavailable
 from gateway.core.network import SANDBOX_FILES_DIR, ConnectionHandler
 from gateway.core.sessions import Session
@@ -28,7 +29,7 @@ from gateway.sandboxes.backends.base import (
 )
 from gateway.sandboxes.backends.volumes import MountTracker, Volumes
 from gateway.sandboxes.channel import Runner, RunnerSetup, TakenOver, rejoin_runner, start_runner
-from gateway.sandboxes.config import SandboxConfig
+from gateway.sandboxes.config import CACHE_DIR, SandboxConfig
 from gateway.sandboxes.mounts.tracker import MountSet
 from gateway.sandboxes.state import (
     ContainerRecord,
@@ -38,6 +39,7 @@ from gateway.sandboxes.state import (
     State,
     StateEvent,
 )
+from gateway.sandboxes.sync.service import Copies
 
 log = structlog.get_logger()
 Result = TypeVar("Result")
@@ -45,7 +47,7 @@ Result = TypeVar("Result")
 _START_TRIES = 3
 # Increase this when the runner learns to enforce more. A sandbox with an older runner is replaced
 # once the results of its calls have been collected.
-_RUNNER_GENERATION = 3
+_RUNNER_GENERATION = 4
 # This is git's system-level config, so the repository's and the user's own settings override it.
 _GIT_CONFIG = f"""\
 [include]
@@ -55,6 +57,7 @@ _GIT_CONFIG = f"""\
 [safe]
 \tdirectory = *
 """.encode()
+_CACHES = {"XDG_CACHE_HOME": CACHE_DIR, "npm_config_cache": f"{CACHE_DIR}/npm"}
 
 
 @dataclass(eq=False, slots=True)
@@ -84,6 +87,8 @@ class Launcher:
         connections: ConnectionHandler,
         config: SandboxConfig,
         profiles: Mapping[str, SandboxConfig],
+        entry: EntrySource,
+        undo_bytes: int,
     ) -> None:
         self.backend = backend
         self.volumes = volumes
@@ -93,6 +98,13 @@ class Launcher:
         self._gateway_id = gateway_id
         self._connections = connections
         self._tasks: set[asyncio.Task[Any]] = set()
+        folders, storage = volumes.copy_folders, volumes.change_storage
+        # None where sandboxes mount their workspaces.
+        self.copies = (
+            Copies(folders, storage.contents, entry, undo_bytes, self.spawn)
+            if folders and storage
+            else None
+        )
 
     def config_for(self, session: Session) -> SandboxConfig:
         return self._profiles.get(session.profile or "", self.config)
@@ -110,6 +122,7 @@ class Launcher:
                 "GIT_CONFIG_SYSTEM": f"{SANDBOX_FILES_DIR}/gitconfig",
                 # The system's packages are read-only here, so pip can only install into the home.
                 "PIP_BREAK_SYSTEM_PACKAGES": "1",
+                **(_CACHES if self.copies else {}),
                 **self._connections.sandbox_env(),
                 **tracker.rules.env,
             },
@@ -124,6 +137,8 @@ class Launcher:
             watched_mounts=(*mount_set.masked, *mount_set.read_only),
             git_name=session.principal,
             git_email=_email(session.principal),
+            workspace_link=tracker.base.workspace_link,
+            workspace_mount=tracker.base.workspace_mount,
             memory_mb=config.memory_mb,
             processes=config.processes,
             scratch_mb=config.tmp_mb,
@@ -211,6 +226,8 @@ class Launcher:
             labels[SPARE_LABEL] = self._states.replica
         config = self.config_for(session)
         await self.volumes.provide(session, config)
+        if self.copies:
+            await self.copies.provide(session, tracker.base.bases)
         spec = ContainerSpec(name, labels, tracker.base.user, mount_set.mounts, config)
         attachment = await self.backend.create(spec)
         serve = functools.partial(self._connections.serve, session.id)

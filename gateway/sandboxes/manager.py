@@ -7,9 +7,10 @@ import socket
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, closing
+from typing import Protocol
 
 from gateway.core.boundary import Boundary, BoundaryRules, BoundarySource
-from gateway.core.copies import Copy
+from gateway.core.copies import Copy, EntrySource
 from gateway.core.effects import CopyProgress
 from gateway.core.errors import CallgateError, OutcomeUnknown
 from gateway.core.health import Finding
@@ -24,6 +25,7 @@ from gateway.sandboxes.pool import SessionTemplate, WarmPool
 from gateway.sandboxes.session_sandbox import SessionSandbox, SessionSandboxes
 from gateway.sandboxes.state import SandboxStates
 from gateway.sandboxes.sweeper import EndedAmong, Sweeper
+from gateway.sandboxes.sync.reach import Reach
 from gateway.store.contents import ChangeStorage
 
 _TIDY_EVERY_S = 5
@@ -35,20 +37,26 @@ _REGO_ONLY = (
 _NO_LANDLOCK = "Without Landlock, a call allowed for being read-only is not kept from writing."
 
 
+class SandboxRules(BoundarySource, EntrySource, Protocol):
+    """What the policy tells the sandboxes."""
+
+
 @asynccontextmanager
 async def open_sandboxes(
     config: SandboxConfig,
     files: OperatorFiles,
     gateway_id: str,
-    rules: BoundarySource,
+    rules: SandboxRules,
     connections: ConnectionHandler,
     profiles: Mapping[str, SandboxConfig] | None = None,
     lapsed: Callable[[str], bool] = lambda session_id: False,
     open_backend: OpenBackend = open_configured_backend,
+    undo_bytes: int = 1 << 30,
 ) -> AsyncIterator["SandboxManager"]:
     """Does not wait for the image. On exit it removes this replica's containers, but not homes.
 
     `lapsed` says whether this replica's lease on a session has expired, even if nobody told it so.
+    A change set that replaces more than `undo_bytes` cannot be undone.
     """
     # This id is the same after a restart, so a replica recognises the spares that its crash left.
     replica = hashlib.sha256(f"{socket.gethostname()}:{files.state_dir!a}".encode()).hexdigest()
@@ -56,7 +64,9 @@ async def open_sandboxes(
     profiles = profiles or {}
     configs = (config, *profiles.values())
     async with open_backend(configs, files, gateway_id, states) as (backend, volumes):
-        launcher = Launcher(backend, volumes, gateway_id, states, connections, config, profiles)
+        launcher = Launcher(
+            backend, volumes, gateway_id, states, connections, config, profiles, rules, undo_bytes
+        )
         shortest = min(each.idle_timeout_s for each in configs)
         manager = SandboxManager(states, launcher, rules, min(_TIDY_EVERY_S, shortest / 4))
         async with aclosing(manager):
@@ -72,6 +82,7 @@ class SandboxManager:
         self._states = states
         self._launcher = launcher
         self._rules = rules
+        self._copies = launcher.copies
         self._sandboxes = SessionSandboxes(states, launcher)
         self._pool = WarmPool(self._sandboxes, states, launcher, rules)
         self._sweeper = Sweeper(self._sandboxes, states, launcher, rules)
@@ -85,6 +96,7 @@ class SandboxManager:
         running = sandbox.ready(rules) or await self._ensure(sandbox, rules)
         sandbox.enter(running)
         try:
+            await sandbox.update_copy()
             yield running.runner
         finally:
             sandbox.leave(running)
@@ -111,14 +123,23 @@ class SandboxManager:
         return self._launcher.volumes.change_storage
 
     def progress(self, session_id: str) -> CopyProgress | None:
-        return None
+        copy = self._copies and self._copies.of(session_id)
+        return copy.progress if copy else None
 
     def on_changes(self, listener: Callable[[Session], Awaitable[None]]) -> None:
-        pass
+        if self._copies:
+            self._copies.on_changes = listener
 
     @asynccontextmanager
     async def last_changes(self, session: Session) -> AsyncIterator[Copy | None]:
-        yield None
+        if not (self._copies and await self._copies.may_have_changes(session.id)):
+            yield None
+            return
+        async with self.use(session):
+            if copy := self._copies.of(session.id):
+                await copy.runner.end_processes("The session ended.")
+                await copy.poll(everything=True)
+            yield copy
 
     def is_running(self, session_id: str) -> bool:
         sandbox = self._sandboxes.get(session_id)
@@ -127,7 +148,10 @@ class SandboxManager:
     def take_notices(self, session_id: str) -> Sequence[str]:
         sandbox = self._sandboxes.get(session_id)
         notice = sandbox.take_notice() if sandbox else None
-        return (notice,) if notice else ()
+        notices = [notice] if notice else []
+        if copy := self._copies and self._copies.of(session_id):
+            notices, copy.notices = [*notices, *copy.notices], []
+        return notices
 
     async def refresh(self, session: Session) -> None:
         if sandbox := self._sandboxes.get(session.id):
@@ -141,14 +165,23 @@ class SandboxManager:
         rules = await self._rules.boundary_rules(session)
         with closing(await self._launcher.tracker(session, rules)) as tracker:
             mount_set = await tracker.mount_set()
+        bases, config = tracker.base.bases, self._launcher.config_for(session)
+        reach = await self._copies.reach(session, bases, config) if self._copies else Reach()
+        frozen = tuple(base.top for base in bases if rules.workspace_read_only)
         landlock = () if self._landlock else (_NO_LANDLOCK,)
         direct = _direct_folders(self._launcher.config_for(session))
         rego = (_REGO_ONLY.format(direct),) if direct and rules.rego_judges_paths else ()
         return Boundary(
-            masked=mount_set.masked,
-            read_only=mount_set.read_only,
+            masked=(*reach.masked, *mount_set.masked),
+            read_only=(*(frozen or reach.read_only), *mount_set.read_only),
             hosts=tuple(dict.fromkeys((*rules.allowed_hosts, *session.opened_hosts))),
-            unenforced=(*rules.unenforced, *rego, *mount_set.unenforced, *landlock),
+            unenforced=(
+                *rules.unenforced,
+                *rego,
+                *mount_set.unenforced,
+                *reach.unenforced,
+                *landlock,
+            ),
         )
 
     async def release(self, session: Session) -> None:
@@ -204,6 +237,8 @@ class SandboxManager:
         )
         await self._launcher.finish_tasks()
         await self._launcher.remove_leftovers()
+        if self._copies:
+            await self._copies.aclose()
 
     async def _ensure(self, sandbox: SessionSandbox, rules: BoundaryRules) -> RunningSandbox:
         if sandbox.running is None:
@@ -221,6 +256,12 @@ class SandboxManager:
             sandbox.stop("its rules could not be read")
         else:
             await asyncio.shield(self._launcher.spawn(sandbox.refresh(rules)))
+        running = sandbox.running
+        try:
+            await sandbox.update_copy()
+        except CallgateError:
+            if sandbox.running is running:
+                sandbox.stop("the files that its rules now hide could not be removed")
 
     async def _tidy_forever(self, every_s: float) -> None:
         while True:
@@ -233,12 +274,9 @@ class SandboxManager:
                     self._pool.restart_if_stopped(sandbox)
                 else:
                     self._stop_if_idle(sandbox)
-            await asyncio.wait(
-                [
-                    self._launcher.spawn(self._launcher.remove_leftovers()),
-                    self._launcher.spawn(self._launcher.volumes.tidy()),
-                ]
-            )
+            chores = [self._launcher.remove_leftovers(), self._launcher.volumes.tidy()]
+            chores += [self._copies.tidy()] if self._copies else []
+            await asyncio.wait([self._launcher.spawn(chore) for chore in chores])
 
     def _stop_if_idle(self, sandbox: SessionSandbox) -> None:
         running, limit = sandbox.running, self._launcher.config_for(sandbox.session).idle_timeout_s

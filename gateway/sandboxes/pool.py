@@ -97,6 +97,7 @@ class WarmPool:
         # Not before the image is ready, or stopping the gateway would wait for the build.
         if all(finding.level != "failure" for finding in await self._launcher.backend.findings()):
             await spare.ensure(await self._rules.boundary_rules(spare.session))
+            await spare.update_copy()
 
     async def _discard(self, spare: Session, *, fresh_workspace: bool) -> None:
         await self._sandboxes.release(spare.id)

@@ -106,6 +106,10 @@ class SessionSandbox:
                 await self._launcher.start(self.session, self.record, rules)
             )
 
+    async def update_copy(self) -> None:
+        if copy := self._launcher.copies and self._launcher.copies.of(self.session.id):
+            await copy.update()
+
     async def refresh(self, rules: BoundaryRules) -> None:
         async with self._lock:
             await self._review(rules)
@@ -146,7 +150,15 @@ class SessionSandbox:
 
     def _install(self, running: RunningSandbox) -> RunningSandbox:
         self._latest = running
-        running.runner.fixtures = running.mount_set.fixtures
+        runner, copies, copy = running.runner, self._launcher.copies, None
+        if copies and runner.syncs:
+            config, bases = self._launcher.config_for(self.session), running.tracker.base.bases
+            runner.copy = copy = copies.connect(lambda: self.session, runner, bases, config)
+
+        def find_fixtures() -> frozenset[str]:
+            return running.mount_set.fixtures.union(copy.fixtures if copy else ())
+
+        runner.find_fixtures = find_fixtures
         running.runner.report_end_to(self._disconnected)
         running.tracker.on_change = self._changed
         if running.runner.ended or not running.tracker.unchanged:
@@ -202,7 +214,7 @@ class SessionSandbox:
             return
         if mount_set.mounts == running.mount_set.mounts:
             running.tracker.hold(mount_set)
-            running.runner.fixtures = mount_set.fixtures
+            running.mount_set = mount_set
             return
         exposed = set(mount_set.masked).difference(running.mount_set.masked)
         if exposed:
@@ -248,6 +260,7 @@ class SessionSandbox:
             if (
                 running.container.state in ATTACHED
                 and mount_set.mounts == running.mount_set.mounts
+                and tracker.base.bases == running.tracker.base.bases
                 and not tracker.lost
             ):
                 tracker.on_change = self._changed
@@ -286,6 +299,8 @@ class SessionSandbox:
         self._states.report(container, StateEvent.STOP)
         self._latest = None
         running.tracker.close()
+        if self._launcher.copies:
+            self._launcher.copies.disconnect(self.session.id)
         running.unused.set()
         self._notice = (
             f"The sandbox was restarted ({reason}). Background jobs ended and /tmp was emptied; "
@@ -337,10 +352,16 @@ class SessionSandboxes:
         return sandbox
 
     async def release(self, session_id: str) -> None:
-        """Removes an ended session's container and home."""
+        """Removes an ended session's container and home. Its copy may be kept for another."""
         self._states.end(session_id)
         if sandbox := self._by_id.pop(session_id, None):
             await sandbox.close("its session ended")
+        if copies := self._launcher.copies:
+            await copies.forget(session_id)
+            # A container that could not be removed still has the copy mounted.
+            if sandbox and not self._states.leftovers():
+                with suppress(Unavailable):
+                    await copies.retire(sandbox.session)
         with suppress(Unavailable):  # The sweep at the next start deletes what is left.
             await self._launcher.volumes.delete_home(session_id)
 
@@ -348,6 +369,8 @@ class SessionSandboxes:
         self._states.lose(session_id)
         if sandbox := self._by_id.pop(session_id, None):
             await asyncio.shield(self._launcher.spawn(sandbox.leave_or_close("it was taken over")))
+        if self._launcher.copies:
+            await self._launcher.copies.forget(session_id)
 
     async def delete_workspace(self, workspace: Workspace) -> None:
         if workspace.host_path is not None:

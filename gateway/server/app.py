@@ -143,7 +143,15 @@ async def _open_resources(
 
     sandboxes = await enter(
         open_sandboxes(
-            sandbox, files, installation, policy, connections, profiles, lapsed, open_backend
+            sandbox,
+            files,
+            installation,
+            policy,
+            connections,
+            profiles,
+            lapsed,
+            open_backend,
+            config.undo.max_bytes,
         )
     )
     if lease is not None:

@@ -137,8 +137,8 @@ class Server:
         self._mounts.watch(setup["watched_mounts"])
         for path, content in setup.pop("files").items():
             _place_file(path, a2b_base64(content))
-        for path in setup["workspace_links"]:
-            _link_to_workspace(path)
+        if setup["workspace_link"]:
+            _link_to_workspace(setup["workspace_link"])
         env = state.starting_environment(self._image_env, setup["env"], setup["home"])
         self._bash.shells.configure(env)
         self._machine.limits.stated = setup["limits"]

@@ -1,5 +1,6 @@
 """Sandbox managers in the test's own process, standing for replicas of one gateway."""
 
+import fnmatch
 from contextlib import AsyncExitStack
 
 from gateway.core.boundary import BoundaryRules
@@ -11,14 +12,33 @@ from gateway.core.values import new_id
 from gateway.sandboxes.manager import open_sandboxes
 
 
+class FixedEntryRules:
+    """`verdicts` maps globs of sandbox paths to why they stay out of the copy."""
+
+    def __init__(self, verdicts=()):
+        self.verdicts = dict(verdicts)
+        self.key = repr(self.verdicts)
+
+    async def hidden(self, files, folders):
+        pairs = self.verdicts.items()
+        return {path: why for glob, why in pairs for path in fnmatch.filter(files, glob)}
+
+    def guards(self, path):
+        return False
+
+
 class Surroundings:
     """Fixed rules, and no way out."""
 
     def __init__(self):
         self.rules = BoundaryRules()
+        self.entry = FixedEntryRules()
 
     async def boundary_rules(self, session):
         return self.rules
+
+    async def entry_rules(self, session):
+        return self.entry
 
     def sandbox_env(self):
         return {}

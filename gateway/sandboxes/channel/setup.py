@@ -25,7 +25,7 @@ class RunnerSetup:
     git_name: str | None = None
     git_email: str | None = None
     # The workspace's path on the host, if the sandbox has it as a link, or else as a second mount.
-    workspace_links: Sequence[str] = ()
+    workspace_link: str | None = None
     workspace_mount: str | None = None
     # The container enforces these three. The runner only names them in messages.
     memory_mb: int | None = None
@@ -56,7 +56,7 @@ class RunnerSetup:
                 for tool, paths in self.unsearched.items()
             },
             "watched_mounts": list(self.watched_mounts),
-            "workspace_links": list(self.workspace_links),
+            "workspace_link": self.workspace_link,
             "workspace_mount": self.workspace_mount,
             "limits": {
                 "memory_mb": self.memory_mb,

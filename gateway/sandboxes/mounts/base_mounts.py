@@ -1,17 +1,20 @@
-"""Finds the host folders to bind mount for a session, and the rules for each. It blocks."""
+"""Finds the host folders that a session's sandbox mounts or has a copy of. It blocks."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.core.boundary import BoundaryRules
 from gateway.core.errors import Unavailable
 from gateway.core.operator_files import OperatorFiles
+from gateway.core.path_pattern import PathPattern
 from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT, Session
 from gateway.sandboxes.backends.base import Mount, User
-from gateway.sandboxes.config import SandboxConfig, is_reserved
-from gateway.sandboxes.mounts.rules import MountRule, literal, protected_rules, within
+from gateway.sandboxes.config import CACHE_DIR, SandboxConfig, is_reserved
+from gateway.sandboxes.mounts.rules import MountRule, literal, within
 from gateway.sandboxes.mounts.storage import Storage
+from gateway.sandboxes.sync.base_tree import Base
 from gateway.store.trust import TrustStore
 
 _MAX_LINKS = 40
@@ -19,10 +22,9 @@ _FIXTURES = (
     "The built-in list of secret files goes by name, and skips what git tracks, examples and "
     "dependency folders."
 )
-_NESTED = (
-    "Protected paths are mounted read-only at the top of the workspace and in .git/modules, "
-    "not in repositories below it."
-)
+# Here the workspace's host path is a link, which no rule of Landlock's for the folder above opens.
+_WRITABLE = ("/tmp", SANDBOX_HOME)
+_SYSTEM = ("/usr", "/lib", "/lib64", "/bin", "/sbin", "/etc")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,8 +45,14 @@ class BaseMounts:
 
     user: User
     roots: tuple[Root, ...]
-    identity_mounts: tuple[Mount, ...]
+    # The mounts that need no masks: the copy, its cache and the user's account.
+    fixed_mounts: tuple[Mount, ...]
     unenforced: tuple[str, ...]
+    # What the copy is of. Empty if the sandbox mounts the workspace itself.
+    bases: tuple[Base, ...] = ()
+    # The workspace's path on the host, if the sandbox has it as a link, or else as a second mount.
+    workspace_link: str | None = None
+    workspace_mount: str | None = None
 
 
 class BaseMountFinder:
@@ -67,65 +75,103 @@ class BaseMountFinder:
         if _follow(workspace) != [workspace]:
             raise Unavailable("The workspace's folder, or one above it, has become a link.")
         user = self._storage.provide(session.id, session.workspace)
-        places = {
-            WORKSPACE_ROOT: (workspace, rules.workspace_read_only),
-            SANDBOX_HOME: (self._storage.home(session.id), False),
-        }
         additional = [Path(folder) for folder in rules.additional_directories]
         mounts = [mount for each in (config, *self._configs) for mount in each.mounts]
         writable = [*self._files.workspaces, *additional]
         writable += [mount.source for mount in mounts if not mount.read_only]
         writable = [_follow(folder)[-1] for folder in writable]
+        direct = {SANDBOX_HOME: (self._storage.home(session.id), False)}
         for mount in config.mounts:
             way = _follow(mount.source)
-            if problem := self._problem(way, workspace, writable):
+            in_place = way == [workspace / os.path.relpath(mount.target, WORKSPACE_ROOT)]
+            if problem := self._problem(way, workspace, writable, in_place=in_place):
                 raise Unavailable(f"sandbox.mounts: the source for {mount.target} {problem}.")
-            places[mount.target] = (way[-1], mount.read_only)
-        unenforced = []
+            direct[mount.target] = (way[-1], mount.read_only)
+        copied, unenforced = {WORKSPACE_ROOT: workspace}, []
         for folder in sorted(additional):
             way, target = _follow(folder), str(folder)
-            if any(above in additional and str(above) in places for above in folder.parents):
+            if any(within(target, each) for each in (*copied, *direct) if each != SANDBOX_HOME):
                 continue
             problem = self._problem(way, workspace, writable)
-            if problem or is_reserved(target):
-                problem = problem or "would hide the sandbox's own files"
+            if problem or is_reserved(target) or not way[-1].is_dir():
+                problem = problem or "is no folder, or would hide the sandbox's own files"
                 unenforced.append(f"The additional directory {target} {problem}: not mounted.")
             else:
-                places.setdefault(target, (way[-1], rules.workspace_read_only))
+                copied[target] = way[-1]
 
+        unenforced += _limits(rules, list(copied), list(direct))
+        roots = tuple(self._root(each, *direct[each], rules, workspace) for each in direct)
+        bases = tuple(
+            self._base(top, folder, user, session, workspace, direct, config)
+            for top, folder in copied.items()
+        )
+        copy = self._storage.copies.of(session.id)
+        fixed = [*self._storage.identity_mounts(user), Mount(str(copy.cache), CACHE_DIR, False)]
+        fixed += [Mount(str(copy.tree(top)), top, read_only=False) for top in copied]
+        host_path = _host_path(
+            session, [*copied, *(each for each in direct if each != SANDBOX_HOME)]
+        )
+        linked = host_path is not None and any(within(host_path, each) for each in _WRITABLE)
+        if host_path and not linked:
+            fixed.append(Mount(str(copy.tree(WORKSPACE_ROOT)), host_path, read_only=False))
+        link, mount_point = (host_path, None) if linked else (None, host_path)
+        return BaseMounts(user, roots, tuple(fixed), tuple(unenforced), bases, link, mount_point)
+
+    def _root(
+        self, target: str, source: Path, read_only: bool, rules: BoundaryRules, workspace: Path
+    ) -> Root:
         mount_rules = [MountRule(pattern, hides=True) for pattern in rules.read_denied]
         mount_rules += [MountRule(pattern, hides=False) for pattern in rules.edit_denied]
-        unenforced += _limits(mount_rules, list(places))
         mount_rules += [
             MountRule(pattern, hides=True, built_in=True, unlinked=rules.operators_files)
             for pattern in rules.secrets
         ]
-        if rules.secrets:
-            unenforced.append(_FIXTURES)
-        if session.workspace.host_path:
-            mount_rules += protected_rules()
-            unenforced.append(_NESTED)
-        roots = []
-        for target, (source, read_only) in places.items():
-            own = self._own_rules(source, target, workspace)
-            reaching = (rule for rule in (*mount_rules, *own) if _overlaps(rule, target))
-            root_rules = tuple(dict.fromkeys(reaching))
-            kept = source.is_relative_to(self._storage.data_dir)
-            roots.append(Root(source, source.lstat().st_ino, target, read_only, root_rules))
-            if self._files.trust_dir and not kept and not read_only:
-                TrustStore(self._files.trust_dir).note_exposed(source)
-        identity = tuple(self._storage.identity_mounts(user))
-        return BaseMounts(user, tuple(roots), identity, tuple(unenforced))
+        mount_rules += self._own_rules(source, target, workspace)
+        if not read_only:
+            self._note_exposed(source)
+        reaching = dict.fromkeys(rule for rule in mount_rules if _overlaps(rule.pattern, target))
+        return Root(source, source.lstat().st_ino, target, read_only, tuple(reaching))
+
+    def _base(
+        self,
+        top: str,
+        folder: Path,
+        user: User,
+        session: Session,
+        workspace: Path,
+        direct: Iterable[str],
+        config: SandboxConfig,
+    ) -> Base:
+        self._note_exposed(folder)
+        own = self._own_rules(folder, top, workspace)
+        mounted = frozenset(target for target in direct if within(target, top))
+        excluded = mounted | {rule.pattern.root for rule in own if rule.hides}
+        kept = top == WORKSPACE_ROOT and session.workspace.host_path is None
+        scratch_names = None if kept else config.scratch_names
+        return Base(folder, top, user, scratch_names, excluded, config.max_files, mounted)
+
+    def _note_exposed(self, folder: Path) -> None:
+        if self._files.trust_dir and not folder.is_relative_to(self._storage.data_dir):
+            TrustStore(self._files.trust_dir).note_exposed(folder)
 
     def _problem(
-        self, way: Sequence[Path], workspace: Path, writable: Sequence[Path]
+        self,
+        way: Sequence[Path],
+        workspace: Path,
+        writable: Sequence[Path],
+        *,
+        in_place: bool = False,
     ) -> str | None:
+        """A folder of the workspace may be mounted `in_place` of its copy."""
         real = way[-1]
         if not real.is_absolute() or real.is_symlink() or not real.exists():
             return "does not exist"
-        if real.is_relative_to(workspace):
-            return "is in the workspace, where a second mount would bypass the masks"
-        if any(step.parent.is_relative_to(folder) for step in way for folder in writable):
+        if real.is_relative_to(workspace) and not in_place:
+            place = WORKSPACE_ROOT / real.relative_to(workspace)
+            return f"is in the workspace, where the rules know it as {place}: make that the target"
+        if not in_place and any(
+            step.parent.is_relative_to(folder) for step in way for folder in writable
+        ):
             return "is in a folder that sandboxes can write, so one could point it anywhere"
         if real == Path("/") or any(real.is_relative_to(path.resolve()) for path in self._secrets):
             return "holds the gateway's own state or the container engine's socket"
@@ -142,6 +188,14 @@ class BaseMountFinder:
                     yield literal(rule, str(target / form.relative_to(source)), hides=hides)
                 elif not hides and source.is_relative_to(form):
                     yield literal(rule, target, hides=False)
+
+
+def _host_path(session: Session, others: Sequence[str]) -> str | None:
+    """A bound workspace's path on the host, if the sandbox can have it there as well."""
+    path = str(session.workspace.host_path or "/")
+    shadows = any(within(path, each) for each in _SYSTEM) and not within(path, "/usr/src")
+    collides = any(within(path, each) or within(each, path) for each in others)
+    return None if is_reserved(path) or shadows or collides or not path.isprintable() else path
 
 
 def _follow(path: Path) -> list[Path]:
@@ -161,24 +215,30 @@ def _follow(path: Path) -> list[Path]:
     return [*links, real]
 
 
-def _overlaps(mount_rule: MountRule, target: str) -> bool:
-    return within(mount_rule.pattern.root, target) or within(target, mount_rule.pattern.root)
+def _overlaps(pattern: PathPattern, target: str) -> bool:
+    return within(pattern.root, target) or within(target, pattern.root)
 
 
-def _limits(mount_rules: Sequence[MountRule], targets: Sequence[str]) -> Iterator[str]:
-    outside = [
-        rule for rule in mount_rules if not any(within(rule.pattern.root, t) for t in targets)
-    ]
-    if named := _rules([rule for rule in outside if rule.hides or _overlaps(rule, "/tmp")]):
-        yield f"Mounts do not protect files in the image or in /tmp: {named}."
-    patterns = [rule for rule in mount_rules if not rule.is_literal]
-    if named := _rules([rule for rule in patterns if rule.pattern.wildcard]):
+def _limits(rules: BoundaryRules, copied: Sequence[str], direct: Sequence[str]) -> Iterator[str]:
+    def is_outside(pattern: PathPattern) -> bool:
+        return not any(within(pattern.root, target) for target in (*copied, *direct))
+
+    def is_mounted(pattern: PathPattern) -> bool:
+        return any(_overlaps(pattern, target) for target in direct)
+
+    in_tmp = [pattern for pattern in rules.edit_denied if _overlaps(pattern, "/tmp")]
+    if named := _rules(filter(is_outside, (*rules.read_denied, *in_tmp))):
+        yield f"Rules do not protect files in the image or in /tmp: {named}."
+    if named := _rules(pattern for pattern in rules.read_denied if pattern.wildcard):
         yield f"Wildcards skip dependency folders, .git and *.example files: {named}."
-    if named := _rules([rule for rule in patterns if not rule.hides]):
-        yield f"A program can create new files that match: {named}."
-    if any(rule.hides for rule in mount_rules):
-        yield "Masks do not hide git's history, or a renamed copy of a file."
+    patterns = [MountRule(each, hides=False) for each in filter(is_mounted, rules.edit_denied)]
+    if named := _rules(each.pattern for each in patterns if not each.is_literal):
+        yield f"In $HOME and sandbox.mounts, a program can create new files that match: {named}."
+    if rules.read_denied:
+        yield "Hiding a file does not hide git's history, or a renamed copy of the file."
+    if rules.secrets:
+        yield _FIXTURES
 
 
-def _rules(mount_rules: Sequence[MountRule]) -> str:
-    return ", ".join(dict.fromkeys(rule.pattern.rule for rule in mount_rules))
+def _rules(patterns: Iterable[PathPattern]) -> str:
+    return ", ".join(dict.fromkeys(pattern.rule for pattern in patterns))

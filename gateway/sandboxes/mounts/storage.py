@@ -30,7 +30,17 @@ class Storage:
         self.data_dir = data_dir.resolve()
         self._root = self.data_dir / _folder_name(gateway_id)
         self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for part in ("homes", "workspaces", "masks", "users", "links", "contents", "journals", "copies", "idle-copies"):
+        for part in (
+            "homes",
+            "workspaces",
+            "masks",
+            "users",
+            "links",
+            "contents",
+            "journals",
+            "copies",
+            "idle-copies",
+        ):
             (self._root / part).mkdir(exist_ok=True)
         for sealed in (False, True):
             folder = self.mask(is_dir=True, sealed=sealed)

@@ -37,5 +37,3 @@ class Activity:
             task = asyncio.current_task()
             if writes and not self.writers and not (task and task.cancelling()):
                 marks.set(0, unsettled=True)
-
-

@@ -77,6 +77,8 @@ class BaseTree:
 
     def scan(self, *, everything: bool) -> None:
         """The caller holds `lock`."""
+        if self.watch.pending and os.path.realpath(self.base.folder) != str(self.base.folder):
+            raise Unavailable("The workspace's folder, or one above it, has become a link.")
         try:
             changed = self.watch.scan(everything=everything)
         except TooManyFiles:

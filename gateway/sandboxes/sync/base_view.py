@@ -13,6 +13,7 @@ class BaseView:
     def __init__(self, trees: BaseTrees, bases: Sequence[Base]) -> None:
         self.bases = tuple(bases)
         self.tops = tuple(base.top for base in bases)
+        self.excluded = {path for base in bases for path in base.excluded}
         self._subscriptions = [trees.subscribe(base) for base in bases]
         self.trees = [subscription.tree for subscription in self._subscriptions]
 
@@ -59,7 +60,7 @@ class BaseView:
             yield path
 
     def unlisted_at(self, path: str) -> int | None:
-        """SCRATCH or CLOSED if the path is, or is inside, a folder whose contents are not listed."""
+        """SCRATCH or CLOSED if it is, or is inside, a folder whose contents are not listed."""
         while path not in self.tops and not (stamp := self.stamp(path)):
             path = path.rpartition("/")[0]
         state = None if path in self.tops else folder_state(stamp)

@@ -103,9 +103,13 @@ class Entering:
     @property
     def pending(self) -> bool:
         """It does not block."""
-        return bool(self.due or self.git_due or self._news or self._view.pending or self._git.pending)
+        return bool(
+            self.due or self.git_due or self._news or self._view.pending or self._git.pending
+        )
 
-    def notice(self, rules: Rules, *, everything: bool = False, landed: Collection[str] = ()) -> None:
+    def notice(
+        self, rules: Rules, *, everything: bool = False, landed: Collection[str] = ()
+    ) -> None:
         """Learns what changed in the bases, and judges it. Nothing is sent."""
         view, news, first = self._view, self._news, self.rules is None
         view.take_news(news, everything=everything)
@@ -140,7 +144,7 @@ class Entering:
         self._hidden = hidden
 
     def update(self, *, record_entries: bool) -> None:
-        """Sends what `notice` found. With `record_entries`, a command may be about to overwrite it."""
+        """Sends what `notice` found. With `record_entries`, a command may overwrite it."""
         agreement = self._agreement
         # The sandbox's own change to a path is taken first, unless the path must be hidden.
         due = [path for path in self.due if path not in agreement.ahead or self._must_go(path)]
@@ -189,9 +193,8 @@ class Entering:
             ours = [path for path in secrets if path in landed]
             visibility.fixtures = frozenset(self._git.fixtures(secrets, ours))
         for path in changed:
-            if folder_state(self._view.stamp(path)) == CLOSED:
-                visibility.unreadable.add(path)
-            elif path in self._view.tree_of(path).base.excluded and self._view.stamp(path):
+            stamp = self._view.stamp(path)
+            if folder_state(stamp) == CLOSED or (stamp and path in self._view.excluded):
                 visibility.unreadable.add(path)
         self.review(judged)
 

@@ -119,7 +119,7 @@ class CopyFolders:
             folder.path.rename(self._idle / f"{key}.{secrets.token_hex(4)}")
 
     def expired(self, workspace: Workspace | None = None) -> list[Path]:
-        """Idle copies to delete: all of the workspace's, if one is given. Nobody can inherit them."""
+        """Takes idle copies out of use, to be deleted: all of a workspace's, if one is given."""
         idle, doomed = self._newest_first(), []
         for place, (changed, path) in enumerate(idle):
             if workspace:

@@ -25,7 +25,9 @@ def resolve(path: str, base: Base, target_of: Callable[[str], str | None]) -> st
             continue
         followed += 1
         if target.startswith("/"):
-            tops = [top for top in (str(base.folder), base.top) if f"{target}/".startswith(f"{top}/")]
+            tops = [
+                top for top in (str(base.folder), base.top) if f"{target}/".startswith(f"{top}/")
+            ]
             if not tops:
                 return None
             real, target = base.top, target[len(tops[0]) :]

@@ -1,4 +1,4 @@
-"""Freezes changed paths: their bytes go into the content store, with those they replace. It blocks."""
+"""Freezes changed paths: their new and old bytes go into the content store. It blocks."""
 
 import hashlib
 import os

@@ -49,7 +49,7 @@ class Seeder:
                 folder: self._size(descent_to(folder), folder, room)
                 for folder in set(folders) - current
             }
-            chosen, left_out = [], []
+            chosen, left_out = list[str](), list[str]()
             for folder in sorted(sizes, key=sizes.__getitem__):
                 room -= sizes[folder]
                 (chosen if room >= 0 else left_out).append(folder)
@@ -100,7 +100,10 @@ class Seeder:
 
     def _hidden(self, rules: Rules, found: dict[str, os.stat_result]) -> set[str]:
         kinds = {path: stat.S_ISDIR(status.st_mode) for path, status in found.items()}
-        hidden, inodes = set(self.visibility.verdicts(rules, kinds)), self.visibility.hidden_inodes()
+        hidden, inodes = (
+            set(self.visibility.verdicts(rules, kinds)),
+            self.visibility.hidden_inodes(),
+        )
         inodes.update(found[path].st_ino for path in hidden)
         return hidden | {
             path

@@ -100,7 +100,9 @@ class Copies:
 
     async def may_have_changes(self, session_id: str) -> bool:
         if served := self._served.get(session_id):
-            return served.activity.marks.unsettled or bool(served.copy and served.copy.runner.unlisted)
+            return served.activity.marks.unsettled or bool(
+                served.copy and served.copy.runner.unlisted
+            )
 
         def stored() -> bool:
             with suppress(FileNotFoundError), closing(Marks(self._folders.of(session_id))) as marks:

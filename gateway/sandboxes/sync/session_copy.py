@@ -2,10 +2,9 @@
 
 import asyncio
 import errno
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine
 from concurrent.futures import Executor, Future
-from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
+from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -22,7 +21,7 @@ from gateway.sandboxes.channel import Runner
 from gateway.sandboxes.sync.activity import Activity
 from gateway.sandboxes.sync.base_tree import Base, BaseTrees
 from gateway.sandboxes.sync.entering import CopySettings
-from gateway.sandboxes.sync.folders import CopyFolder, Marks, inheritance_key
+from gateway.sandboxes.sync.folders import CopyFolder, inheritance_key
 from gateway.sandboxes.sync.link import CopyFailed
 from gateway.sandboxes.sync.memory import Memory, Table
 from gateway.sandboxes.sync.syncer import Scope, Syncer, Take
@@ -180,7 +179,7 @@ class SessionCopy:
         self._taker, handed_over = asyncio.current_task(), False
         try:
             take = await self._work(partial(self._freeze, scope))
-            taken = take and self.syncer and _Taken(self.syncer, take)
+            taken = _Taken(self.syncer, take) if take and self.syncer else None
             try:
                 yield taken
                 if taken and taken.state == "frozen" and not taken.snapshot.changes:

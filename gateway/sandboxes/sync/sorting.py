@@ -20,7 +20,7 @@ from gateway.sandboxes.trees.stamps import (
 
 # Why a path stays in the sandbox, as the model is told. Some reasons go without saying.
 SILENTLY = ""
-UNREADABLE = "the rules deny reading such files, so they are not saved outside it"
+UNREADABLE = "files that the rules deny reading are not saved"
 SPECIAL = "pipes, sockets and devices are not saved"
 TOO_DEEP = "their paths are too long"
 MARKER = "they would turn a folder of the workspace into a scratch folder"
@@ -72,7 +72,7 @@ class Sorter:
 
     def _stays(self, path: str, stamp: bytes, base: bytes, unlisted: int | None) -> str | None:
         state = folder_state(stamp)
-        if SCRATCH in (unlisted, state) or path in self.view.tree_of(path).base.excluded:
+        if SCRATCH in (unlisted, state) or path in self.view.excluded:
             return SILENTLY
         if state == CLOSED:
             return TOO_DEEP

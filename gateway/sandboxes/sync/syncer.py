@@ -98,7 +98,9 @@ class Syncer:
         entering.notice(rules)
         prefixes = tuple(f"{top}/" for top in view.tops)
         missing = {path for path in agreement.paths() if path.startswith(prefixes)}
-        agreement.moved |= {each for each in missing if agreement.of(each)[0] and not view.stamp(each)}
+        agreement.moved |= {
+            each for each in missing if agreement.of(each)[0] and not view.stamp(each)
+        }
         agreement.ahead.clear()
         self._absorb(self._link.changes(), missing)
         agreement.ahead |= {path: b"" for path in missing if agreement.of(path)[1]}
@@ -157,7 +159,9 @@ class Syncer:
             own = [scope.only, *self.view.folders_above(scope.only)]
             changed = {path: agreement.ahead[path] for path in own if path in agreement.ahead}
         tracked = self.git.tracked_in_copy
-        sorter = Sorter(self.view, agreement, visibility, rules, tracked, self._settings.kept_scratch)
+        sorter = Sorter(
+            self.view, agreement, visibility, rules, tracked, self._settings.kept_scratch
+        )
         paths = sorter.sort(changed, pre_judged=scope.pre_judged)
         self._require_within_limit(paths)
         freezer = Freezer(
@@ -216,7 +220,9 @@ class Syncer:
                 entering.due.discard(path)
         self._memory.save()
 
-    def _absorb(self, listing: Iterable[tuple[str, bytes]], missing: set[str] | None = None) -> bool:
+    def _absorb(
+        self, listing: Iterable[tuple[str, bytes]], missing: set[str] | None = None
+    ) -> bool:
         """`missing` is for a full listing, in which an agreed stamp means no change."""
         agreement, scratch, found = self.agreement, self.entering.copy_scratch, False
         ordinary = []

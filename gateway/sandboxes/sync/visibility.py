@@ -71,7 +71,7 @@ class Visibility:
         """What the rules say of each path, under any of its names. True marks a folder."""
         if not paths:
             return {}
-        aliases = {path: found for path in paths if (found := self.links.aliases(path))}
+        aliases = {path: names for path in paths if (names := self.links.aliases(path))}
         named = {**{each: paths[path] for path in aliases for each in aliases[path]}, **paths}
         files = [path for path, folder in named.items() if not folder]
         said = rules.hidden(files, [path for path, folder in named.items() if folder])
@@ -81,7 +81,9 @@ class Visibility:
             if rules.guards(path):  # Or a link with a secret's name could switch a hook off.
                 found = [verdict for verdict in found if verdict != "secret"]
             if found:
-                verdicts[path] = max([*found, verdicts.get(path, "secret")], key=_SEVERITY.__getitem__)
+                verdicts[path] = max(
+                    [*found, verdicts.get(path, "secret")], key=_SEVERITY.__getitem__
+                )
         return verdicts
 
     def hidden_inodes(self) -> set[int]:

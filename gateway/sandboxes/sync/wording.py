@@ -12,7 +12,7 @@ _NAMED = 5
 def notes(staying: Mapping[str, str], frozen: Frozen, set_id: Collection[str]) -> Iterator[str]:
     for reason in sorted(set(filter(None, staying.values()))):
         paths = [path for path, why in staying.items() if why == reason]
-        yield f"These stay in the sandbox and last only for this session, since {reason}: {_names(paths)}."
+        yield f"These last only in this session's sandbox, since {reason}: {_names(paths)}."
     if frozen.not_removed:
         yield (
             "Outside the sandbox, these folders were kept for the hidden files in them: "

@@ -4,10 +4,12 @@ import asyncio
 import json
 import secrets
 import traceback
+from contextlib import suppress
 from functools import partial
 
 from gateway.core.sessions import WORKSPACE_ROOT
 from gateway.sandboxes.channel import wire
+from gateway.sandboxes.trees.copy_server import CopyServer
 from tests.support.memory.file_tools import FileTools
 from tests.support.memory.shell import Shell
 from tests.support.memory.unsupported import Unsupported
@@ -36,6 +38,7 @@ class Runner:
         self._running = {}
         self._interrupted = set()
         self._stopped = None
+        self._copy = CopyServer(lambda top: str(files.target(top)))
 
     async def receive(self):
         return await self._sent.get()
@@ -47,7 +50,11 @@ class Runner:
             if kind == wire.HELLO:
                 self._outbox = wire.SendQueue(link)
             self._parts += body
-            if kind != wire.PART:
+            if kind != wire.PART and self._parts.startswith(wire.BATCH_MARK):
+                batch, self._parts = self._parts, b""
+                self._outbox.put_message(number, self._copy.answer(batch))
+                self._flush()
+            elif kind != wire.PART:
                 request, self._parts = json.loads(self._parts), b""
                 task = asyncio.create_task(self._answer(number, request))
                 self._answering.add(task)
@@ -57,6 +64,7 @@ class Runner:
         """No gateway can attach again, so the commands end too."""
         for task in (*self._answering, *self._running.values()):
             task.cancel()
+        self._copy.close()
         self._sent.put_nowait(b"")
 
     async def _answer(self, number, request):
@@ -64,7 +72,9 @@ class Runner:
             if not hasattr(self, f"_op_{request['op']}"):
                 raise Unsupported(f"the operation {request['op']}")
             reply = await getattr(self, f"_op_{request['op']}")(request | {"number": number})
-            self._outbox.put_message(number, wire.to_json(reply or {}))
+            self._outbox.put_message(
+                number, wire.to_json({**(reply or {}), "changed": self._copy.changed})
+            )
         except Exception as error:
             if not isinstance(error, Unsupported):
                 error = Unsupported(f"this request:\n{traceback.format_exc()}")
@@ -76,11 +86,16 @@ class Runner:
             self._sent.put_nowait(data)
 
     async def _op_hello(self, request):
-        own = {"runner_id": f"run_{secrets.token_hex(12)}", "landlock": True}
+        own = {"runner_id": f"run_{secrets.token_hex(12)}", "landlock": True, "syncs": True}
         return {"protocol": 1, **own, "orphan_timeout_s": None, "lost_mount": None}
 
     async def _op_configure(self, request):
         self._setup = request
+        if request["workspace_link"]:
+            with suppress(OSError):
+                link = self._files.entry(request["workspace_link"], write=True)
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(WORKSPACE_ROOT)
 
     async def _op_ping(self, request):
         pass
