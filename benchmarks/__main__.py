@@ -19,16 +19,24 @@ import psutil
 from benchmarks.bench import Bench
 from benchmarks.chart import chart
 from benchmarks.results import Result
-from benchmarks.rows import growth, latency, load, network, programs, replicas
+from benchmarks.rows import everyday, growth, latency, load, network, programs, replicas, scale
 from gateway.core.values import now
 from tests.support.images import ensure_image
+from tests.upgrade.recordings import CHECKOUT
+from tests.upgrade.source import MissingCommit
 
+_PRIVATE_COPY = [
+    *(scale.unchanged, everyday.edit, everyday.status, everyday.suite, everyday.build),
+    *(everyday.checkout, everyday.install, scale.copy, scale.memory, scale.large),
+]
 _USUAL = [
     *(latency.call, latency.files, growth.rules, growth.workspace, latency.start),
     *(load.concurrency, load.idle, load.soak, network.download, growth.history),
     replicas.replicas,
+    *_PRIVATE_COPY,
 ]
 ROWS = {row.__name__: row for row in (*_USUAL, programs.flood, programs.record)}
+_GROUPS = {"all": list(ROWS), "private-copy": [row.__name__ for row in _PRIVATE_COPY]}
 _CHARTED = ("call", "start")
 _PACKAGES = ("callgate", "docker", "llm-sandbox", "swe-rex")
 
@@ -42,19 +50,19 @@ def parse_arguments():
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("rows", nargs="*", metavar="ROW", help="or `all`; by default, all but flood and record")
+    groups = "or `all`, or `private-copy` for those beside the release"
+    add("rows", nargs="*", metavar="ROW", help=f"{groups}; by default, all but flood and record")
     add("--quick", action="store_true", help="small counts: checks results, but not targets")
     add("--out", type=Path, default=Path("benchmarks/results"), help="default: %(default)s")
     # /tmp is often in memory, where a commit would cost nothing.
     add("--scratch", type=Path, default=Path("/var/tmp"), help="on a disk; default: %(default)s")
     arguments = parser.parse_args()
-    if unknown := set(arguments.rows) - {*ROWS, "all"}:
+    if unknown := set(arguments.rows) - {*ROWS, *_GROUPS}:
         parser.error(f"no row is named {', '.join(sorted(unknown))}. Rows: {', '.join(ROWS)}")
     if not arguments.scratch.is_dir():
         parser.error(f"--scratch: {arguments.scratch} is not a directory")
-    if "all" in arguments.rows:
-        arguments.rows = list(ROWS)
-    arguments.rows = arguments.rows or [row.__name__ for row in _USUAL]
+    named = [row for name in arguments.rows for row in _GROUPS.get(name, [name])]
+    arguments.rows = named or [row.__name__ for row in _USUAL]
     return arguments
 
 
@@ -80,6 +88,8 @@ def measure(name, arguments):
     try:
         with Bench(arguments.scratch.resolve(), quick=arguments.quick) as bench:
             ROWS[name](bench, result)
+    except MissingCommit as error:
+        result.error = str(error)
     except Exception as error:
         traceback.print_exc()
         result.error = f"{type(error).__name__}: {error}"
@@ -106,6 +116,8 @@ def main():
     arguments = parse_arguments()
     # So that containers and servers are stopped as they are after Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # So that gateways run this checkout's code, even if the venv was made from another.
+    os.environ["PYTHONPATH"] = str(CHECKOUT)
     ensure_image()
     machine = describe_machine()
     if (busy := machine["busy_percent_before"]) > 10:

@@ -1,5 +1,6 @@
 """The fixture for one row (one benchmark). Everything that it starts stops when the row ends."""
 
+import re
 import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -28,9 +29,10 @@ class Bench(ExitStack):
     def size(self, full, quick):
         return quick if self.quick else full
 
-    def prepare(self, rules=TEN_RULES, hosts=(), **options):
+    def prepare(self, rules=TEN_RULES, hosts=(), settings=None, **options):
         """A gateway with the default config and a bound workspace, not yet started."""
-        settings = {"permissions": rules, "sandbox": {"network": {"allowedDomains": list(hosts)}}}
+        network = {"allowedDomains": list(hosts)}
+        settings = settings or {"permissions": rules, "sandbox": {"network": network}}
         gateway = Gateway(tempfile.mkdtemp(dir=self.folder), settings=settings, **options)
         self.callback(gateway.close)
         return gateway
@@ -69,6 +71,17 @@ def family(pid):
 
 def resident_mb(processes):
     return sum(process.memory_info().rss for process in processes) / MB
+
+
+def peak_mb(processes):
+    """The sum of the most that each has had resident, since it started or since `reset_peak`."""
+    statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in processes)
+    return sum(int(re.search(r"VmHWM:\s+(\d+)", status)[1]) for status in statuses) / 1024
+
+
+def reset_peak(processes):
+    for process in processes:
+        Path(f"/proc/{process.pid}/clear_refs").write_text("5")
 
 
 def cpu_seconds(processes):

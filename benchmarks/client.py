@@ -64,6 +64,12 @@ class Agent:
         expect(call["decision"]["verdict"], "allow")
         return call
 
+    def bash(self, command):
+        """Returns what it printed."""
+        result = self.call("Bash", command=command)["result"]
+        expect(result["exit_code"], 0)
+        return result["stdout"]
+
     def echo(self):
         """Returns the call's id."""
         command, printed = echo_command()

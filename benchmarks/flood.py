@@ -1,11 +1,10 @@
 """What 1 GB of output adds to the gateway's memory: python -m benchmarks.flood"""
 
-import re
 import sys
 import tempfile
 import time
-from pathlib import Path
 
+from benchmarks.bench import own_processes, peak_mb, reset_peak, resident_mb
 from tests.support.gateway import running_gateway
 
 TARGET_MB = 50
@@ -16,10 +15,6 @@ FLOODS = {
     # Live output is rate limited, so a slow flood is the one that sends the gateway the most.
     "random, in bursts": "for i in {1..512}; do head -c 2M /dev/urandom; sleep 0.03; done",
 }
-
-
-def megabytes(pid, field):
-    return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
 
 def flood(gateway, session, command):
@@ -35,15 +30,15 @@ def flood(gateway, session, command):
 
 def main():
     with tempfile.TemporaryDirectory() as folder, running_gateway(folder) as gateway:
-        session, pid = gateway.session(mode="bypassPermissions"), gateway.process.pid
+        session = gateway.session(mode="bypassPermissions")
         session.bash("true")
-        before = megabytes(pid, "VmRSS")
-        Path(f"/proc/{pid}/clear_refs").write_text("5")  # Resets the peak.
+        before = resident_mb(serving := own_processes(gateway)[:1])
+        reset_peak(serving)
         print(f"The gateway holds {before:.0f} MB before the first flood.")
         for name, command in FLOODS.items():
             began = time.monotonic()
             streamed = flood(gateway, session, command)
-            added = megabytes(pid, "VmHWM") - before
+            added = peak_mb(serving) - before
             print(
                 f"{name:22}{time.monotonic() - began:5.1f} s  {streamed / 2**20:5.1f} MB streamed"
                 f"  peak so far {added:+5.1f} MB",

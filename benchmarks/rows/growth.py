@@ -60,9 +60,11 @@ def workspace(bench, result):
     for package in large.workspace.iterdir():
         (package / "key.pem").write_text("secret")
     full, empty = Agent(bench.connect(large.start())), bench.agent(bench.gateway(rules=denying))
-    result.figures["first call, with the search for masks, ms"] = timed(full.echo)[0]
+    result.figures["first call, with the first copy, ms"] = timed(full.echo)[0]
     boundary = large.agent.get(f"/v1/sessions/{full.id}").json()["boundary"]
     expect(sum(path.endswith("/key.pem") for path in boundary["masked"]), count // 1000)
+    # The denied files are absent from the copy, and all the others are in it.
+    expect(int(full.bash("find . -type f | wc -l")), count)
     _compare(bench, result, ("no files", empty.echo), (f"{count:,} files", full.echo))
 
 

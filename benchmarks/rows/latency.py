@@ -1,6 +1,5 @@
 """One call at a time."""
 
-import itertools
 import time
 
 from benchmarks import peers
@@ -29,35 +28,20 @@ def call(bench, result):
 
 
 def files(bench, result):
-    """Read and Edit of a small file, beside the Bash call."""
+    """Read of a small file, beside the Bash call."""
     gateway = bench.prepare()
     filler = "".join(f"setting_{number} = {number}\n" for number in range(50))
-    for name in ("read.py", "edited.py"):
-        (gateway.workspace / name).write_text(f"{filler}version = 0\n")
-    agent, versions = bench.agent(gateway.start()), itertools.count(1)
+    (gateway.workspace / "read.py").write_text(f"{filler}version = 0\n")
+    agent = bench.agent(gateway.start())
 
     def read():
         content = agent.call("Read", file_path="/workspace/read.py")["result"]["content"]
         expect((content.count("setting_"), "version = 0" in content), (50, True))
 
-    def edit():
-        version = next(versions)
-        old, new = f"version = {version - 1}\n", f"version = {version}\n"
-        agent.call("Edit", file_path="/workspace/edited.py", old_string=old, new_string=new)
-        return new
-
-    def check_edit(new):
-        expect((gateway.workspace / "edited.py").read_text(), filler + new)
-
     count = bench.size(50, 10)
-    contenders = [
-        Contender("Bash", agent.echo, count),
-        Contender("Read", read, count),
-        Contender("Edit", edit, count, check_edit),
-    ]
+    contenders = [Contender("Bash", agent.echo, count), Contender("Read", read, count)]
     result.timings = in_turns(contenders, bench.size(10, 2))
     result.hold_ratio("Read", "Bash", "at most", 1)
-    result.hold_ratio("Edit", "Bash", "at most", 1)
 
 
 def start(bench, result):

@@ -5,13 +5,11 @@ import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from functools import partial
-from pathlib import Path
 
 import uvloop
 
-from benchmarks.bench import MB, own_processes, resident_mb
+from benchmarks.bench import MB, own_processes, peak_mb, reset_peak, resident_mb
 from benchmarks.client import Agent, expect
-from benchmarks.flood import megabytes
 from benchmarks.timing import Contender, Timing, in_turns, timed
 from gateway.core.network import PROXY_PORT
 from tests.sandboxes.egress.servers import Server, Site, issue_certificates
@@ -49,14 +47,14 @@ def download(bench, result):
     fetches = {name: partial(fetch, options) for name, options in ways.items()}
     quiet = in_turns([Contender("calls with no download", agent.echo)], bench.size(5, 1))
     result.timings |= quiet
-    before_mb = resident_mb(own_processes(gateway)[:1])
-    Path(f"/proc/{gateway.process.pid}/clear_refs").write_text("5")  # Resets the peak.
+    before_mb = resident_mb(serving := own_processes(gateway)[:1])
+    reset_peak(serving)
     for name in ("a tunnel with TLS", "TLS with a credential"):
         meanwhile = f"calls during {name}"
         downloading = partial(fetches[name], bench.size(1024, 32) * MB)
         result.timings[meanwhile] = _calls_during(downloading, agent)
         result.hold_ratio(meanwhile, *quiet, "at most", 3)
-    added_mb = megabytes(gateway.process.pid, "VmHWM") - before_mb
+    added_mb = peak_mb(serving) - before_mb
     result.hold("added to the gateway at its peak, MB", added_mb, "under", 50)
     _compare_rates(bench, result, {"the bare channel": _bare_channel(bench), **fetches})
 

@@ -28,8 +28,9 @@ import sqlalchemy as sa
 
 from tests.support.gateway import Gateway
 from tests.support.postgres import running_postgres
-from tests.upgrade.recordings import CHECKOUT, MIGRATIONS, RELEASES, extract
+from tests.upgrade.recordings import CHECKOUT, MIGRATIONS, RELEASES
 from tests.upgrade.scenario import CONFIG, SETTINGS, Scenario
+from tests.upgrade.source import require_code_from, unpack_commit
 
 _FAR_OFF = datetime(2100, 1, 1, tzinfo=UTC)
 # The database is saved as SQL. The others name this machine's folders, or are for its users, and a
@@ -44,8 +45,7 @@ def record(revision):
     commit = _output("git", "rev-parse", "--verify", f"{revision}^{{commit}}").decode().strip()
     with tempfile.TemporaryDirectory() as scratch, running_postgres() as postgres:
         source, draft = Path(scratch, "source"), Path(scratch, "draft")
-        with tarfile.open(fileobj=io.BytesIO(_output("git", "archive", commit))) as archive:
-            extract(archive, source)
+        unpack_commit(commit, source)
         version = tomllib.loads((source / "pyproject.toml").read_text())["project"]["version"]
         target = RELEASES / f"{version}-{commit[:7]}"
         if target.exists():
@@ -70,7 +70,7 @@ def _record_state(source, folder, saved, postgres):
     url = postgres.new_database() if postgres else None
     env = {"PYTHONPATH": str(source), **({"CALLGATE_DATABASE_URL": url} if url else {})}
     gateway = Gateway(folder, settings=SETTINGS, config=CONFIG, env=env, bind=False)
-    _require_code_from(source, gateway)
+    require_code_from(source, gateway)
     database = gateway.state_dir / "callgate.db"
     location = url.replace(":", "+psycopg:", 1) if url else f"sqlite:///{database}"
     engine = sa.create_engine(location, poolclass=sa.NullPool)
@@ -95,12 +95,6 @@ def _record_state(source, folder, saved, postgres):
     backup = (folder / "backup.db").read_bytes()
     (saved / "backup.db.gz").write_bytes(gzip.compress(backup, mtime=0))
     (saved / "state.tar.gz").write_bytes(gzip.compress(_packed(gateway.state_dir), mtime=0))
-
-
-def _require_code_from(source, gateway):
-    probe = [sys.executable, "-c", "import gateway; print(gateway.__file__)"]
-    found = subprocess.check_output(probe, cwd=gateway.folder, env=gateway.env, text=True)
-    assert Path(found.strip()).is_relative_to(source), f"this is not the release: {found}"
 
 
 def _postpone_approvals(engine):
