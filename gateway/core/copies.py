@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 
 from gateway.core.changes import FileChange, Snapshot
 from gateway.core.decisions import Decision
+from gateway.core.hook_runs import HookExit, HookRun
 from gateway.core.sessions import Session
 from gateway.core.tools.call import ToolCall
 
@@ -77,6 +78,9 @@ class Copy(Protocol):
 
     async def admit(self, paths: Collection[str]) -> None:
         """Lets in the files at or below `paths` that an ask rule kept out."""
+
+    async def run_hook(self, hook: HookRun) -> HookExit:
+        """Runs it with every guarded path as the base has it, since one may be its script."""
 
     def running(self, *, writes: bool) -> AbstractContextManager[int]:
         """Wraps a call's run and the taking of its changes. It gives the moment for `since`."""

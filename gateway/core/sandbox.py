@@ -9,6 +9,7 @@ from gateway.core.binding import FileState
 from gateway.core.boundary import Boundary
 from gateway.core.copies import Copy
 from gateway.core.effects import CopyProgress
+from gateway.core.hook_runs import HookExit, HookRun
 from gateway.core.sessions import Session, ShellState
 from gateway.core.tools.call import ToolCall, ToolResult
 from gateway.core.workspaces import Transfer
@@ -51,26 +52,6 @@ class Outcome:
     result: ToolResult
     # None if the call did not change the directory or the variables.
     shell: ShellState | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class HookRun:
-    """A hook's process: run from /workspace, with the starting environment plus `env`."""
-
-    argv: tuple[str, ...]
-    stdin: str
-    env: Mapping[str, str]
-    timeout_s: float
-    confine_to_reading: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class HookExit:
-    """`code` is None if the hook was killed at its timeout."""
-
-    code: int | None
-    stdout: str
-    stderr: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from gateway.core.sandbox import HookExit, HookRun
+from gateway.core.hook_runs import HookExit, HookRun
 from gateway.core.sessions import ShellState
 from tests.support.runner import UID
 

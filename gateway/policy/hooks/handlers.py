@@ -10,8 +10,10 @@ from contextlib import suppress
 
 import httpx
 
-from gateway.core.sandbox import HookRun, Sandboxes
+from gateway.core.hook_runs import HookRun
+from gateway.core.sandbox import Sandboxes
 from gateway.core.sessions import WORKSPACE_ROOT, Session
+from gateway.core.text import shorten, visible
 from gateway.core.values import JsonObject
 from gateway.policy.hooks.answers import HookReply
 from gateway.policy.hooks.definitions import CommandHandler, Hook, HttpHandler
@@ -40,13 +42,16 @@ class Handlers:
             return await self._post(handler, body)
         if hook.on_host:
             return await _run_on_host(handler, session, body)
-        environment = {"CLAUDE_PROJECT_DIR": WORKSPACE_ROOT}
+        # A cache beside a guarded script would count as a change to it.
+        environment = {"CLAUDE_PROJECT_DIR": WORKSPACE_ROOT, "PYTHONDONTWRITEBYTECODE": "1"}
         if hook.only_restricts:
             environment["HOME"] = "/tmp"  # Where it can still keep a log or a cache.
         argv = handler.argv(WORKSPACE_ROOT)
         run = HookRun(argv, body + "\n", environment, handler.timeout, hook.only_restricts)
         async with sandboxes.use(session) as sandbox:
-            ended = await sandbox.run_hook(run)
+            ended = await (sandbox.copy or sandbox).run_hook(run)
+        if ended.tampered is not None:
+            return _tampered(ended.tampered)
         if ended.code is None:
             return _timed_out(handler)
         return HookReply(ended.code, ended.stdout, ended.stderr)
@@ -97,6 +102,14 @@ async def _read_response(response: httpx.Response) -> HookReply:
     if text and not text.startswith("{"):
         return HookReply(None, failure="answered with something other than a JSON object")
     return HookReply(stdout=text)
+
+
+def _tampered(path: str) -> HookReply:
+    failure = (
+        f"cannot be trusted, because {visible(shorten(path, 200))} changed while it ran. Hooks "
+        "rely on protected paths and on those that a rule denies editing: stop what writes there"
+    )
+    return HookReply(None, failure=failure)
 
 
 def _timed_out(handler: CommandHandler | HttpHandler) -> HookReply:

@@ -7,7 +7,8 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from gateway.core.health import Finding
-from gateway.core.sandbox import HookRun, Sandbox
+from gateway.core.hook_runs import HookRun
+from gateway.core.sandbox import Sandbox
 from gateway.core.sessions import WORKSPACE_ROOT
 from gateway.core.text import visible
 from gateway.policy.hooks.definitions import CommandHandler, Hook

@@ -9,7 +9,15 @@ from gateway.core import path_pattern
 from gateway.core.bundled import SANDBOX_DIR
 from gateway.sandboxes.archives import entries, unpacking
 from gateway.sandboxes.channel import wire
-from gateway.sandboxes.trees import batches, copy_server, descent, scratch_names, stamps, tree_watch
+from gateway.sandboxes.trees import (
+    batches,
+    copy_server,
+    descent,
+    scratch_names,
+    stamps,
+    tree_watch,
+    tripwire,
+)
 
 # The loader reads exactly the bundle and leaves the first frame for the runner. It exits if no
 # bundle arrives.
@@ -39,7 +47,7 @@ def runner_bundle() -> bytes:
     files["runner"] = files.pop("runner.__init__")
     # The gateway and the runner share these modules. sandbox/runner has symlinks to them, but git
     # checks those out as stub files where symlinks are off, so the originals are read.
-    trees = (batches, copy_server, descent, scratch_names, stamps, tree_watch)
+    trees = (batches, copy_server, descent, scratch_names, stamps, tree_watch, tripwire)
     for module in (wire, entries, unpacking, path_pattern, *trees):
         shared = Path(str(module.__file__))
         files[f"runner.{shared.stem}"] = shared

@@ -8,7 +8,8 @@ from contextlib import contextmanager, suppress
 from gateway.core.binding import FileState
 from gateway.core.copies import Copy
 from gateway.core.errors import CallgateError, OutcomeUnknown, Unavailable
-from gateway.core.sandbox import Attempt, HookExit, HookRun, Outcome, OutputListener, Preview
+from gateway.core.hook_runs import HookExit, HookRun
+from gateway.core.sandbox import Attempt, Outcome, OutputListener, Preview
 from gateway.core.tools.builtin import DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS, TOOLS, action_of
 from gateway.core.tools.call import ToolCall
 from gateway.core.tools.spec import Action
@@ -46,6 +47,8 @@ class Runner:
         self.find_fixtures: Callable[[], frozenset[str]] = frozenset
         # The copy may have changes that have not been listed.
         self.unlisted = False
+        # How many calls, hooks and transfer steps that could write are running, and ever began.
+        self.writers = self.writers_begun = 0
         self._connection = connection
         self._welcome = welcome
         self._ping_timer: asyncio.TimerHandle | None = None
@@ -145,7 +148,8 @@ class Runner:
             "timeout_s": hook.timeout_s,
             "confined": hook.confine_to_reading,
         }
-        reply = await self._query(request, replies.HookEnded, hook.timeout_s + _GRACE_S)
+        with self._counted(writes=not hook.confine_to_reading):
+            reply = await self._query(request, replies.HookEnded, hook.timeout_s + _GRACE_S)
         self.unlisted |= reply.changed
         if reply.text is not None or reply.end == "interrupted":
             raise Unavailable("The sandbox could not run a hook.")
@@ -156,7 +160,9 @@ class Runner:
         request = _run_request(attempt, self.fixtures)
         is_bash = action_of(attempt.call.tool) is Action.SHELL
         timeout_s = request["timeout_s"] + _GRACE_S if is_bash else _LONGEST_ATTEMPT_S
-        outcome = await self._await_end(request, timeout_s, on_output)
+        reads = attempt.confine_to_reading or action_of(attempt.call.tool) is Action.READ
+        with self._counted(writes=not reads):
+            outcome = await self._await_end(request, timeout_s, on_output)
         if outcome is None:
             raise OutcomeUnknown(self._nonsense().detail)
         return outcome
@@ -164,7 +170,8 @@ class Runner:
     async def collect(self, attempt_id: str, on_output: OutputListener) -> Outcome | None:
         request = {"op": "collect", "id": attempt_id}
         try:
-            outcome = await self._await_end(request, _LONGEST_ATTEMPT_S, on_output)
+            with self._counted(writes=True):
+                outcome = await self._await_end(request, _LONGEST_ATTEMPT_S, on_output)
             self.unlisted = True  # It may have ended before this gateway first listed the copy.
             return outcome
         except Unavailable as error:
@@ -181,7 +188,8 @@ class Runner:
     def transfer(self) -> Iterator[RunnerTransfer]:
         async def step(request: JsonObject) -> Stepped:
             try:
-                return await self._query(request, Stepped, STEP_TIMEOUT_S + _GRACE_S)
+                with self._counted(writes=True):
+                    return await self._query(request, Stepped, STEP_TIMEOUT_S + _GRACE_S)
             finally:
                 self.unlisted = True
 
@@ -190,6 +198,15 @@ class Runner:
             yield transfer
         finally:
             self._connection.tell({"op": "end_transfer", "id": transfer.id})
+
+    @contextmanager
+    def _counted(self, *, writes: bool) -> Iterator[None]:
+        self.writers += writes
+        self.writers_begun += writes
+        try:
+            yield
+        finally:
+            self.writers -= writes
 
     async def exchange(self, batch: bytes) -> bytes:
         """Sends a request about the copy's files. The caller checks the reply."""

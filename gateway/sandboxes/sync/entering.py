@@ -84,6 +84,8 @@ class Entering:
         self.due: set[str] = set()
         self.git_due = True
         self.rules: Rules | None = None
+        # The paths that were judged since `Guards` last looked. None until it first does.
+        self.judged: set[str] | None = None
         self._view = view
         self._memory = memory
         self._agreement = agreement
@@ -188,6 +190,8 @@ class Entering:
     ) -> None:
         visibility, secrets = self.visibility, self.visibility.secrets()
         judged = visibility.judge(rules, changed)
+        if self.judged is not None:
+            self.judged |= judged
         if index_changed or secrets != visibility.secrets() or not judged.isdisjoint(secrets):
             secrets = visibility.secrets()
             ours = [path for path in secrets if path in landed]

@@ -72,6 +72,11 @@ class _Written(_Reply):
     stamps: list[_StampText | None] = []
 
 
+class _Found(_Reply):
+    findings: list[tuple[str, Annotated[str, Field(max_length=100)]]] = []
+    more: bool = False
+
+
 _SomeReply = TypeVar("_SomeReply", bound=_Reply)
 
 
@@ -143,6 +148,36 @@ class CopyLink:
                 yield from self._written(*sent.popleft())
         while sent:
             yield from self._written(*sent.popleft())
+
+    def set_tripwire(
+        self, folders: Iterable[str], files: Iterable[str], *, afresh: bool
+    ) -> dict[str, str]:
+        """Returns the state of each, and of all else in the folders. Parents are watched first."""
+        found: dict[str, str] = {}
+        for paths in (folders, files):
+            for batch in _by_size(sorted(paths)):
+                options = {"folders": paths is folders, "afresh": afresh}
+                self._findings(found, op="set_tripwire", paths=batch, **options)
+                afresh = False
+        return found
+
+    def touched(self) -> set[str]:
+        """What has set off the tripwire since the last answer."""
+        return set(self._findings({}, op="touched"))
+
+    def _findings(self, found: dict[str, str], **request: object) -> dict[str, str]:
+        more, count = True, len(found)
+        while more:
+            reply, _ = self._ask(_Found, **request)
+            request, more = {"op": "more_findings"}, reply.more
+            count += max(1000, len(reply.findings))
+            if count > 4 * self._max_files + 10_000:
+                raise _nonsense()
+            for path, state in reply.findings:
+                if not (f"{path}/" in self._prefixes or self._is_normal(path)):
+                    raise _nonsense()
+                found[path] = state
+        return found
 
     def _written(
         self, reply: Future[bytes], paths: list[str | None]

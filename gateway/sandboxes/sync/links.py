@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
 from gateway.sandboxes.sync.base_tree import Base
@@ -78,6 +78,26 @@ class Links:
                 reaching.setdefault(real, set()).add(link)
         before, self._reaching = self._reaching, {k: frozenset(v) for k, v in reaching.items()}
         return {real for real, _ in before.items() ^ self._reaching.items()}
+
+    def steps(self, path: str) -> list[str]:
+        """Every path that is looked up on the way to what `path` leads to."""
+        steps = []
+
+        def target_of(step: str) -> str | None:
+            steps.append(step)
+            return self.targets.get(step)
+
+        resolve(path, self._view.tree_of(path).base, target_of)
+        return steps
+
+    def passing_through(self, changed: Collection[str]) -> dict[str, tuple[str, ...]]:
+        """For each link among `changed`, the others that it would send somewhere else."""
+        links = {path for path in changed if path in self.targets}
+        found: dict[str, list[str]] = {}
+        for other in sorted(self.targets) if links else ():
+            for link in links.intersection(self.steps(other)) - {other}:
+                found.setdefault(link, []).append(other)
+        return {link: tuple(others) for link, others in found.items()}
 
     def aliases(self, path: str) -> tuple[str, ...]:
         """The other paths that lead to `path`, through one link or a chain of them."""

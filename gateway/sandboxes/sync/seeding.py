@@ -72,6 +72,17 @@ class Seeder:
         for _ in self.link.write(removals, watched=False):
             pass
 
+    def contents(self, rules: Rules, folder: str) -> dict[str, os.stat_result]:
+        """What seeding the folder would send now."""
+        with self.view.descents() as descent_to:
+            found = dict(self._walk(descent_to(folder), folder))
+        hidden, user = self._hidden(rules, found), self.view.tree_of(folder).base.user
+        return {
+            path: status
+            for path, status in found.items()
+            if path not in hidden and may(user, status, os.R_OK)
+        }
+
     def _send(self, rules: Rules, folders: list[str], descent_to: Callable[[str], Descent]) -> None:
         found = dict(item for each in folders for item in self._walk(descent_to(each), each))
         for path in self._hidden(rules, found):

@@ -16,12 +16,15 @@ from gateway.core.changes import Snapshot
 from gateway.core.copies import EntryRules, EntrySource
 from gateway.core.effects import CopyProgress
 from gateway.core.errors import CallgateError, Unavailable
+from gateway.core.hook_runs import HookExit, HookRun
 from gateway.core.sessions import Session
 from gateway.sandboxes.channel import Runner
+from gateway.sandboxes.sync import wording
 from gateway.sandboxes.sync.activity import Activity
 from gateway.sandboxes.sync.base_tree import Base, BaseTrees
 from gateway.sandboxes.sync.entering import CopySettings
 from gateway.sandboxes.sync.folders import CopyFolder, inheritance_key
+from gateway.sandboxes.sync.guards import Guards, Window
 from gateway.sandboxes.sync.link import CopyFailed
 from gateway.sandboxes.sync.memory import Memory, Table
 from gateway.sandboxes.sync.syncer import Scope, Syncer, Take
@@ -30,6 +33,7 @@ from gateway.store.contents import Contents
 
 log = structlog.get_logger()
 Result = TypeVar("Result")
+_GuardStep = Callable[[Guards, Window, Callable[[], None]], None]
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
@@ -160,6 +164,24 @@ class SessionCopy:
         if paths:
             await self.locked(admit)
 
+    async def run_hook(self, hook: HookRun) -> HookExit:
+        runner, window = self.runner, Window()
+        begun = runner.writers_begun + (not hook.confine_to_reading)
+        alone = not (runner.writers or await runner.background_processes())
+        try:
+            await self.locked(partial(self._guard, Guards.open, window))
+            if window.touched:
+                return HookExit(None, "", "", tampered=min(window.touched))
+            ended = await runner.run_hook(hook)
+            await self.locked(partial(self._guard, Guards.close, window))
+        finally:
+            if self.syncer:
+                self.syncer.guards.windows.discard(window)
+        # With nothing else running, whatever was touched was the hook's own work.
+        if window.touched and not (alone and runner.writers_begun == begun):
+            return HookExit(None, "", "", tampered=min(window.touched))
+        return ended
+
     async def poll(self, *, everything: bool = False) -> bool:
         """Lists the copy's changes, and returns whether there were new ones."""
 
@@ -285,6 +307,18 @@ class SessionCopy:
         if not during_call:
             syncer.agreement.entered.drop_all()
         syncer.update(rules, during_call=during_call, everything=everything)
+
+    def _guard(self, step: _GuardStep, window: Window, syncer: Syncer, rules: Rules) -> None:
+        guards = syncer.guards
+        if rules is not syncer.entering.rules:
+            self._update(syncer, rules)
+        step(guards, window, partial(self._update, syncer, rules))
+        restored, guards.restored = guards.restored, set()
+        if restored:
+            self.runner.unlisted = True
+            self.notices += [
+                note for note in wording.restored(restored) if note not in self.notices
+            ]
 
     def _list(self, syncer: Syncer, *, everything: bool = False) -> bool:
         self.runner.unlisted = False

@@ -65,6 +65,8 @@ class Sorter:
             result.leaving[path] = stamp
             if hidden and not (pre_judged and unlisted != CLOSED):
                 result.over_hidden.add(path)
+        if links := [path for path in result.leaving if path in self.visibility.links.targets]:
+            result.over_hidden |= self.visibility.hiding_links(self.rules).intersection(links)
         if not pre_judged:
             self._keep_unreadable(result)
         self._find_scratch(result)

@@ -12,6 +12,7 @@ from gateway.sandboxes.sync.base_tree import Base, BaseTrees, too_large
 from gateway.sandboxes.sync.base_view import BaseView
 from gateway.sandboxes.sync.entering import CopySettings, Entering
 from gateway.sandboxes.sync.git import FrozenRepositories, Repositories
+from gateway.sandboxes.sync.guards import Guards
 from gateway.sandboxes.sync.link import CopyLink, Exchange
 from gateway.sandboxes.sync.memory import Memory, Table
 from gateway.sandboxes.sync.outbound import Freezer, Frozen
@@ -73,6 +74,7 @@ class Syncer:
         self._link = link = CopyLink(exchange, view.tops, bases[0].max_files)
         self.git = Repositories(view.trees, trees, link, contents, memory, settings.fixture_memory)
         self.entering = Entering(view, link, memory, self.agreement, self.git, settings)
+        self.guards = Guards(view, link, self.agreement, self.entering)
         self._incoming: Table[list[str]] = memory.table("incoming")
         self._followed: set[str] = set()
 
@@ -281,6 +283,8 @@ class Syncer:
         files = tuple(change for change in every if change.path not in paths.scratch)
         links, rules = self.entering.visibility.links, self.entering.rules
         aliases = {each.path: found for each in files if (found := links.aliases(each.path))}
+        for link, others in links.passing_through([each.path for each in files]).items():
+            aliases[link] = (*aliases.get(link, ()), *others)
         assert rules is not None
         guarded = [c for c in files if any(map(rules.guards, (c.path, *aliases.get(c.path, ()))))]
         set_id = [each.path for each in files if _has_set_id(frozen.stamps[each.path])]

@@ -86,6 +86,17 @@ class Visibility:
                 )
         return verdicts
 
+    def hiding_links(self, rules: Rules) -> set[str]:
+        """The links through which a rule reaches a hidden path. Without one, it would enter."""
+        names = {
+            alias: is_folder(self._view.stamp(path))
+            for path in filter(self._by_rule, self._verdicts)
+            for alias in self.links.aliases(path)
+        }
+        files = [name for name, folder in names.items() if not folder]
+        said = rules.hidden(files, [name for name in names if names[name]]) if names else {}
+        return self.links.targets.keys() & {s for name in said for s in self.links.steps(name)}
+
     def hidden_inodes(self) -> set[int]:
         stamps = map(self._view.stamp, filter(self._by_rule, self._verdicts))
         return {status_of(stamp).inode for stamp in stamps if is_file(stamp)}

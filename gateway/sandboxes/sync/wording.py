@@ -22,6 +22,14 @@ def notes(staying: Mapping[str, str], frozen: Frozen, set_id: Collection[str]) -
         yield f"Set-id bits are not saved outside the sandbox: {_names(set_id)}."
 
 
+def restored(paths: Collection[str]) -> Iterator[str]:
+    if named := [path for path in paths if not path.endswith("/__pycache__")]:
+        yield (
+            "These are protected, or a rule denies editing them, so their changes in the sandbox "
+            f"were undone: {_names(named)}."
+        )
+
+
 def refusal(frozen: Frozen) -> str | None:
     if frozen.impossible:
         return f"The sandbox reported files below a link or a file: {_names(frozen.impossible)}."

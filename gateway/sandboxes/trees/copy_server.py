@@ -18,6 +18,7 @@ from .descent import Descent
 from .scratch_names import looks_like_scratch
 from .stamps import CLOSED, LISTED, SCRATCH, STAGING_PREFIX, is_folder, stamp_of, status_of
 from .tree_watch import TooManyFiles, TreeWatch
+from .tripwire import Tripwire
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW | os.O_CLOEXEC
 _DRAFT = f"{STAGING_PREFIX}incoming"
@@ -45,6 +46,9 @@ class CopyServer:
         # Changed paths that the gateway has yet to be told of.
         self._untold: list[str] = []
         self._descents: dict[str, Descent] = {}
+        self._tripwire = Tripwire()
+        # What the tripwire found, and the gateway has yet to be told.
+        self._findings: list[tuple[str, str]] = []
 
     @property
     def changed(self) -> bool:
@@ -52,6 +56,7 @@ class CopyServer:
         return any(watch.pending for watch in self._watches) or bool(self._untold)
 
     def close(self) -> None:
+        self._tripwire.clear()
         watches, self._watches = self._watches, []
         for watch in watches:
             watch.close()
@@ -156,6 +161,27 @@ class CopyServer:
                 self._watch_of(path).note(path, stamp or None)
             stamps.append(stamp if stamp is None else stamp.hex())
         return pack({"stamps": stamps})
+
+    def _set_tripwire(self, request: Mapping[str, Any], data: memoryview) -> bytes:
+        tripwire, self._findings = self._tripwire, []
+        if request["afresh"]:
+            tripwire.clear()
+        watch = tripwire.watch_folder if request["folders"] else tripwire.watch_file
+        for path in request["paths"]:
+            self._findings += watch(self._descent_of(f"{path}/"), path)
+        return self._more_findings(request, data)
+
+    def _touched(self, request: Mapping[str, Any], data: memoryview) -> bytes:
+        self._findings = [(path, "") for path in self._tripwire.touched(self._descent_of)]
+        return self._more_findings(request, data)
+
+    def _more_findings(self, request: Mapping[str, Any], data: memoryview) -> bytes:
+        count = size = 0
+        while count < len(self._findings) and size < PATHS_SIZE:
+            size += len(self._findings[count][0]) + PER_PATH
+            count += 1
+        told, self._findings = self._findings[:count], self._findings[count:]
+        return pack({"findings": told, "more": bool(self._findings)})
 
     def _watch_of(self, path: str) -> TreeWatch:
         for watch in self._watches:

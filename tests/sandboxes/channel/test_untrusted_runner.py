@@ -9,7 +9,8 @@ from contextlib import asynccontextmanager
 import pytest
 
 from gateway.core.errors import OutcomeUnknown, Unavailable
-from gateway.core.sandbox import Attempt, HookRun
+from gateway.core.hook_runs import HookRun
+from gateway.core.sandbox import Attempt
 from gateway.core.sessions import ShellState
 from gateway.core.tools.call import ToolCall
 from gateway.sandboxes.channel import TakenOver, rejoin_runner, replies, wire
