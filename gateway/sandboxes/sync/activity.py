@@ -12,6 +12,8 @@ class Activity:
     def __init__(self, marks: Marks) -> None:
         self.marks = marks
         self.calls = self.writers = 0
+        # When each running call that may write began.
+        self.writing_since: list[int] = []
         # When the last call that may write ended, by `time.monotonic`.
         self.last_write = time.monotonic()
         # When the calls that an earlier gateway left running began.
@@ -25,6 +27,7 @@ class Activity:
         self.writers += writes
         self.started.set()
         if writes:
+            self.writing_since.append(moment)
             marks.set(marks.began_ns or moment, unsettled=True)
         try:
             yield moment
@@ -32,6 +35,7 @@ class Activity:
             self.calls -= 1
             self.writers -= writes
             if writes:
+                self.writing_since.remove(moment)
                 self.last_write = time.monotonic()
             # A task is cancelled when the gateway stops, and leaves its call running.
             task = asyncio.current_task()

@@ -1,9 +1,9 @@
 """What a base and a copy last agreed on, and where each has moved on since. No I/O."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from gateway.sandboxes.sync.memory import Memory, Table
-from gateway.sandboxes.trees.stamps import STAMP_SIZE
+from gateway.sandboxes.trees.stamps import STAMP_SIZE, is_file, is_folder, is_link, status_of
 
 _NOTHING = bytes(STAMP_SIZE)
 
@@ -21,6 +21,9 @@ class Agreement:
         self.stale: Table[bool] = memory.table("stale")
         # When each of the user's saves entered the copy, while a command was running.
         self.entered: Table[int] = memory.table("entered")
+        # What a crash could leave half done: the base's stamps for the paths that are being sent,
+        # and the copy's for those of a change set that is recorded.
+        self.underway: Table[dict[str, bytes]] = memory.table("underway")
         # Paths that changed in the base, and have not entered the copy.
         self.moved: set[str] = set()
         # Paths that changed in the copy, with their new stamps, and have not been taken.
@@ -61,9 +64,46 @@ class Agreement:
         self.accept(path, copy)
         self.stale.put(path, True)
 
+    def behind(self) -> set[str]:
+        """The paths at which the copy is waiting for the base's version."""
+        return {*self.moved, *self.stale}
+
+    def recover_taken(self, in_base: Callable[[str], bytes]) -> None:
+        """After a crash, and before the copy is listed: a recorded set is not taken twice."""
+        for path, copy in self.underway.get("taken", {}).items():
+            if _is_copy_of(base := in_base(path), copy):
+                self.agree(path, base, copy)
+            else:
+                self.reject(path, copy)
+        self.underway.drop("taken")
+
+    def recover_sent(self) -> None:
+        """Once the copy is listed: what was sent to it does not pass for the sandbox's work."""
+        for path, base in self.underway.get("sent", {}).items():
+            if (copy := self.ahead.get(path)) is None:
+                continue
+            # A path may have been cleared for its new version, or a new file only just made.
+            before = self.of(path)[1]
+            cleared = not copy and is_folder(base) != is_folder(before)
+            begun = is_file(copy) and not (before or status_of(copy).size)
+            if _is_copy_of(copy, base) or cleared or begun:
+                self.reject(path, copy)
+        self.underway.drop("sent")
+
     def _record(self, path: str, base: bytes, copy: bytes) -> None:
         self.ahead.pop(path, None)
         if base or copy:
             self._stamps.put(path, (base or _NOTHING) + copy)
         else:
             self._stamps.drop(path)
+
+
+def _is_copy_of(one: bytes, other: bytes) -> bool:
+    """A file keeps its time as it enters or lands. Any write since would have set another."""
+    if not (one and other):
+        return one == other
+    if is_folder(one) or is_folder(other):
+        return is_folder(one) and is_folder(other)
+    first, second = status_of(one), status_of(other)
+    same = (first.size, first.mtime_ns) == (second.size, second.mtime_ns)
+    return same and is_link(one) == is_link(other) and not (first.mode ^ second.mode) & 0o377

@@ -13,6 +13,7 @@ class BaseView:
     def __init__(self, trees: BaseTrees, bases: Sequence[Base]) -> None:
         self.bases = tuple(bases)
         self.tops = tuple(base.top for base in bases)
+        self._prefixes = tuple(f"{top}/" for top in self.tops)
         self.excluded = {path for base in bases for path in base.excluded}
         self._subscriptions = [trees.subscribe(base) for base in bases]
         self.trees = [subscription.tree for subscription in self._subscriptions]
@@ -29,6 +30,10 @@ class BaseView:
         """Adds the paths that changed. What one base had is kept even if the next one fails."""
         for subscription in self._subscriptions:
             into |= subscription.take(everything=everything)
+
+    def covers(self, path: str) -> bool:
+        """False for a path of a base that the session used to have."""
+        return path.startswith(self._prefixes)
 
     def tree_of(self, path: str) -> BaseTree:
         for tree in self.trees:

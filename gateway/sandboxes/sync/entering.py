@@ -165,17 +165,17 @@ class Entering:
     def _send(self, due: list[str], record_entries: bool) -> None:
         agreement, view = self._agreement, self._view
         self._require_within_limit(due)
-        stamps = [stamp for path in due if self._inbound.enters(path, stamp := view.stamp(path))]
-        sizes = [status_of(stamp).size for stamp in stamps if not is_folder(stamp)]
+        due += self._inbound.clear_the_way(due)
+        enters = self._inbound.enters
+        stamps = {path: stamp if enters(path, stamp := view.stamp(path)) else b"" for path in due}
+        sizes = [status_of(each).size for each in stamps.values() if each and not is_folder(each)]
         self.meter.expect(len(sizes), sum(sizes))
         for path in agreement.moved.intersection(due) if record_entries else ():
             agreement.entered.put(path, time.time_ns())
-        # After a crash, what these paths hold in the copy must not pass for the sandbox's work.
-        incoming: Table[list[str]] = self._memory.table("incoming")
-        incoming.put("paths", due)
+        agreement.underway.put("sent", stamps)
         self._memory.save()
-        self._inbound.send(due)
-        incoming.drop("paths")
+        self._inbound.send(stamps)
+        agreement.underway.drop("sent")
         self._hidden = self.visibility.hidden()
 
     def _update_git(self) -> None:

@@ -44,6 +44,22 @@ class Inbound:
         copied = is_file(stamp) or is_link(stamp) or folder_state(stamp) == LISTED
         return copied and not self.visibility.hides(path)
 
+    def clear_the_way(self, paths: Collection[str]) -> list[str]:
+        """What stayed in a folder of the copy goes, if a file or link is to take its place."""
+        agreement = self.agreement
+        replaced = tuple(
+            f"{path}/"
+            for path in paths
+            if is_folder(agreement.of(path)[1]) and self._enters_as_file(path)
+        )
+        inside = [p for p in agreement.paths() if p.startswith(replaced)] if replaced else []
+        for path in filter(self._enters_as_file, self.scratch.intersection(paths)):
+            agreement.reject(path, b"")  # `_writes` removes it whole.
+        inside = [path for path in inside if path not in agreement.ahead]
+        for path in inside:
+            agreement.stale.put(path, True)
+        return inside
+
     def send(self, paths: Collection[str]) -> None:
         """A path that the sandbox has changed meanwhile is left as it is, and stays unsettled."""
         stamps = deque[bytes | None]()
@@ -55,6 +71,8 @@ class Inbound:
                 self.agreement.agree(path, base, written)
             elif not base and is_folder(kept := self.agreement.of(path)[1]):
                 self.agreement.agree(path, b"", kept)  # It holds files that only the sandbox has.
+            elif path not in self.agreement.stale:
+                self.agreement.moved.add(path)
 
     def _writes(self, paths: Collection[str], stamps: deque[bytes | None]) -> Iterator[Write]:
         """Appends to `stamps` the base's stamp for each write, or None for a scratch folder."""
@@ -67,9 +85,10 @@ class Inbound:
             and (is_folder(copy) or not self._enters(path))
         ]
         emptied = set(filter(self._gives_way, leaving))
-        for path in [each for each in self.scratch if each.rpartition("/")[0] in emptied]:
-            stamps.append(None)
-            yield Write("remove_tree", path, None)
+        for path in list(self.scratch):
+            if path.rpartition("/")[0] in emptied or (path in paths and self._enters_as_file(path)):
+                stamps.append(None)
+                yield Write("remove_tree", path, None)
         for path in reversed(leaving):
             if path in emptied and not self._enters(path):
                 stamps.append(b"")
@@ -85,6 +104,9 @@ class Inbound:
 
     def _enters(self, path: str) -> bool:
         return self.enters(path, self.view.stamp(path))
+
+    def _enters_as_file(self, path: str) -> bool:
+        return self._enters(path) and not is_folder(self.view.stamp(path))
 
     def _gives_way(self, path: str) -> bool:
         """Whether the copy's version goes. The sandbox's own stays, beside a hidden one."""

@@ -196,7 +196,10 @@ class SessionCopy:
     async def take(
         self, *, since: int | None = None, only: str | None = None, pre_judged: bool = False
     ) -> AsyncIterator[_Taken | None]:
-        scope = Scope(self.activity.earlier_ns if since == 0 else since, only, pre_judged)
+        since = self.activity.earlier_ns if since == 0 else since
+        if only is None:  # It also takes what the other running calls have written.
+            since = min(filter(None, (since, *self.activity.writing_since)), default=since)
+        scope = Scope(since, only, pre_judged)
         await self._lock.acquire()
         self._taker, handed_over = asyncio.current_task(), False
         try:
@@ -304,7 +307,7 @@ class SessionCopy:
         if rules is not syncer.entering.rules:
             self._check_key(rules)
         during_call = bool(self.activity.marks.began_ns)
-        if not during_call:
+        if not self.activity.marks.unsettled:  # A call's changes may be taken after it has ended.
             syncer.agreement.entered.drop_all()
         syncer.update(rules, during_call=during_call, everything=everything)
 

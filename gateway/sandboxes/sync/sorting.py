@@ -80,10 +80,17 @@ class Sorter:
             return TOO_DEEP
         if stamp and not (is_file(stamp) or is_link(stamp) or state == LISTED):
             return SPECIAL
-        folder, _, name = path.rpartition("/")
-        if stamp and name in MARKERS and not base and folder not in self.view.tops:
-            return MARKER if self._is_ordinary(folder) and not self.tracked([path]) else None
+        if stamp and any(marker in path for marker in MARKERS):
+            # A folder with such a name would come along with whatever is in it.
+            marking = any(map(self._would_mark, (path, *self.view.folders_above(path))))
+            return MARKER if marking else None
         return None
+
+    def _would_mark(self, path: str) -> bool:
+        folder, _, name = path.rpartition("/")
+        if name not in MARKERS or self.view.stamp(path) or folder in self.view.tops:
+            return False
+        return self._is_ordinary(folder) and not self.tracked([path])
 
     def _is_ordinary(self, folder: str) -> bool:
         listing = self.view.listing(folder)

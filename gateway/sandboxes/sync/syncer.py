@@ -14,7 +14,7 @@ from gateway.sandboxes.sync.entering import CopySettings, Entering
 from gateway.sandboxes.sync.git import FrozenRepositories, Repositories
 from gateway.sandboxes.sync.guards import Guards
 from gateway.sandboxes.sync.link import CopyLink, Exchange
-from gateway.sandboxes.sync.memory import Memory, Table
+from gateway.sandboxes.sync.memory import Memory
 from gateway.sandboxes.sync.outbound import Freezer, Frozen
 from gateway.sandboxes.sync.sorting import Sorted, Sorter
 from gateway.sandboxes.sync.visibility import Rules
@@ -75,7 +75,6 @@ class Syncer:
         self.git = Repositories(view.trees, trees, link, contents, memory, settings.fixture_memory)
         self.entering = Entering(view, link, memory, self.agreement, self.git, settings)
         self.guards = Guards(view, link, self.agreement, self.entering)
-        self._incoming: Table[list[str]] = memory.table("incoming")
         self._followed: set[str] = set()
 
     def close(self) -> None:
@@ -98,25 +97,23 @@ class Syncer:
         agreement, entering, view = self.agreement, self.entering, self.view
         self._link.open(view.bases)
         entering.notice(rules)
-        prefixes = tuple(f"{top}/" for top in view.tops)
-        missing = {path for path in agreement.paths() if path.startswith(prefixes)}
+        agreement.recover_taken(view.stamp)
+        missing = set(filter(view.covers, agreement.paths()))
         agreement.moved |= {
             each for each in missing if agreement.of(each)[0] and not view.stamp(each)
         }
         agreement.ahead.clear()
         self._absorb(self._link.changes(), missing)
         agreement.ahead |= {path: b"" for path in missing if agreement.of(path)[1]}
-        unsure = {*self._incoming.get("paths", ()), *agreement.stale}
-        for path, stamp in list(agreement.ahead.items()):
-            if reset or path in unsure:
-                agreement.reject(path, stamp)
+        agreement.recover_sent()
+        for path, stamp in list(agreement.ahead.items()) if reset else ():
+            agreement.reject(path, stamp)
         for path in agreement.only_in_copy() if inherited else ():
             agreement.stale.put(path, True)
-        self._incoming.drop("paths")
         if inherited:
             for path in [path for path in agreement.paths() if not agreement.of(path)[1]]:
                 agreement.stale.put(path, True)
-        entering.due |= agreement.moved | {p for p in agreement.stale if p.startswith(prefixes)}
+        entering.due |= set(filter(view.covers, agreement.behind()))
         self._git_ahead = self.git.attach(reset=reset)
         self._memory.save()
 
@@ -190,9 +187,10 @@ class Syncer:
 
     def recorded(self, take: Take, recorded: bool) -> None:
         if recorded:
-            self._incoming.put("paths", list(take.frozen.changes))
+            stamps = {path: take.frozen.stamps[path] for path in take.frozen.changes}
+            self.agreement.underway.put("taken", stamps)
         else:
-            self._incoming.drop("paths")
+            self.agreement.underway.drop("taken")
         if take.with_git:
             self.git.recorded(recorded)
         self._memory.save()
@@ -202,8 +200,8 @@ class Syncer:
         agreement, entering, frozen = self.agreement, self.entering, take.frozen
         for path in frozen.changes:
             agreement.reject(path, frozen.stamps[path])
-        entering.due |= {*frozen.changes, *agreement.moved}
-        self._incoming.drop("paths")
+        entering.due |= set(filter(self.view.covers, agreement.behind()))
+        agreement.underway.drop("taken")
         if take.with_git:
             self.git.settle(landed=landed)
             entering.git_due |= bool(self._git_ahead)
@@ -238,19 +236,25 @@ class Syncer:
                 if self._is_ordinary(path) and path not in self._followed:
                     ordinary.append(path)
                 elif not any(agreement.of(path)):
-                    agreement.ahead.pop(path, None)
+                    self._no_longer_ahead(path)
                     continue
             elif scratch:
                 scratch.discard(path)
             if missing is not None:
                 missing.discard(path)
             if stamp == agreement.of(path)[1] and (missing is not None or not is_file(stamp)):
-                agreement.ahead.pop(path, None)
+                self._no_longer_ahead(path)
             else:
                 agreement.ahead[path], found = stamp, True
         if ordinary:
             self._follow(ordinary, missing)
         return found
+
+    def _no_longer_ahead(self, path: str) -> None:
+        """The base's version may have been waiting for the sandbox's to be taken."""
+        self.agreement.ahead.pop(path, None)
+        if path in self.agreement.moved or path in self.agreement.stale:
+            self.entering.due.add(path)
 
     def _is_ordinary(self, folder: str) -> bool:
         """A sandbox cannot turn a folder of the base's into a scratch folder."""
@@ -325,7 +329,8 @@ def _holds(stamp: bytes, version: Version | None) -> bool:
     if not stamp or version is None:
         return not stamp and version is None
     if version.kind == "folder":
-        return folder_state(stamp) == LISTED
+        mode = status_of(stamp).mode & 0o777 | 0o700
+        return folder_state(stamp) == LISTED and mode == version.mode
     status, same_kind = status_of(stamp), is_link(stamp) == (version.kind == "link")
     same = (status.mode & 0o777, status.size) == (version.mode, version.size)
     return same_kind and same and status.mtime_ns == version.mtime_ns

@@ -16,7 +16,7 @@ from typing import Any
 from .batches import ANY, DATA_SIZE, PATHS_SIZE, PER_PATH, pack, unpack
 from .descent import Descent
 from .scratch_names import looks_like_scratch
-from .stamps import CLOSED, LISTED, SCRATCH, STAGING_PREFIX, is_folder, stamp_of, status_of
+from .stamps import CLOSED, LISTED, SCRATCH, STAGING_PREFIX, is_file, is_folder, stamp_of, status_of
 from .tree_watch import TooManyFiles, TreeWatch
 from .tripwire import Tripwire
 
@@ -49,6 +49,8 @@ class CopyServer:
         self._tripwire = Tripwire()
         # What the tripwire found, and the gateway has yet to be told.
         self._findings: list[tuple[str, str]] = []
+        # The inodes that lost one of their names to a write, which changed the others' stamps.
+        self._unlinked: set[int] = set()
 
     @property
     def changed(self) -> bool:
@@ -154,11 +156,13 @@ class CopyServer:
         """Gives each new stamp: "" if nothing is there, or None if the step was skipped."""
         stamps, start = [], 0
         for action, path, expected, mode, mtime_ns, offset, size in request["steps"]:
-            step = _Step(self._descent_of(path), path, mode, mtime_ns)
+            step = _Step(self._descent_of(path), path, mode, mtime_ns, self._unlinked)
             stamp = step.take(action, expected, offset, data[start : start + size])
             start += size
             if stamp is not None and request["watched"]:
                 self._watch_of(path).note(path, stamp or None)
+            elif action != "piece" and request["watched"]:  # No event may have told why.
+                self._watch_of(path).look_again(path.rpartition("/")[0])
             stamps.append(stamp if stamp is None else stamp.hex())
         return pack({"stamps": stamps})
 
@@ -204,7 +208,10 @@ class CopyServer:
 class _Step:
     """One write to the copy. It is skipped unless the path still has the expected stamp."""
 
-    def __init__(self, descent: Descent, path: str, mode: int, mtime_ns: int) -> None:
+    def __init__(
+        self, descent: Descent, path: str, mode: int, mtime_ns: int, unlinked: set[int]
+    ) -> None:
+        self._unlinked = unlinked
         self._descent = descent
         self._path = path
         self._mode = mode
@@ -235,10 +242,12 @@ class _Step:
         if action == "folder" and is_folder(now):
             os.chmod(name, self._mode, dir_fd=folder)
             return self._stamp()
-        if not _is_expected(now, expected) and (now or not action.startswith("remove")):
+        if not self._is_expected(now, expected) and (now or not action.startswith("remove")):
             if offset:
                 os.unlink(_DRAFT, dir_fd=folder)
             return None
+        if is_file(now) and os.lstat(name, dir_fd=folder).st_nlink > 1:
+            self._unlinked.add(status_of(now).inode)
         if is_folder(now) and action == "remove_tree":
             _remove_tree(f"/proc/self/fd/{folder}/{name}")
         elif is_folder(now):
@@ -257,6 +266,16 @@ class _Step:
         if action in ("file", "link"):
             os.replace(_DRAFT, name, src_dir_fd=folder, dst_dir_fd=folder)
         return self._stamp()
+
+    def _is_expected(self, now: bytes, expected: str) -> bool:
+        if expected == ANY or now.hex() == expected:
+            return True
+        if not (now and expected):
+            return False
+        found, wanted = status_of(now), status_of(bytes.fromhex(expected))
+        if is_folder(now):
+            return stat.S_ISDIR(wanted.mode)
+        return found.inode in self._unlinked and found._replace(ctime_ns=wanted.ctime_ns) == wanted
 
     def _stamp(self) -> bytes:
         try:
@@ -288,12 +307,6 @@ class _Step:
             raise
         finally:
             os.close(fd)
-
-
-def _is_expected(now: bytes, expected: str) -> bool:
-    if expected == ANY or now.hex() == expected:
-        return True
-    return is_folder(now) and bool(expected) and stat.S_ISDIR(status_of(bytes.fromhex(expected))[0])
 
 
 def _remove_tree(path: str) -> None:
