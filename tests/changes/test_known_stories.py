@@ -1,0 +1,66 @@
+"""Short stories that once broke a promise. `play` checks all of them, and then lets all settle."""
+
+import pytest
+
+from tests.changes.stories import play
+
+REST, BEGIN, TICK = ("rest",), ("begin", 0), ("tick", 0, False)
+ALLOW, DENY = ("end", 0, "allow"), ("end", 0, "deny")
+
+
+def user(action, path, detail=None):
+    return "user", (action, path, detail)
+
+
+def box(action, path, detail=None):
+    return "sandbox", 0, (action, path, detail)
+
+
+async def files_after(*story):
+    base = (await play(lambda _: story)).base
+    return {path: text for path, (kind, _, text) in base.items() if kind != "folder"}
+
+
+async def test_a_refused_hard_link_is_reverted_under_all_its_names():
+    story = user("write", "a", "1"), REST, box("hard_link", "b", "a"), box("append", "b", "2"), DENY
+    assert await files_after(*story) == {"a": "1"}
+
+
+async def test_a_save_enters_once_the_sandbox_has_taken_its_own_change_back():
+    story = box("write", "a", "1"), TICK, user("write", "a", "2"), TICK, box("remove", "a"), TICK
+    assert await files_after(*story) == {"a": "2"}
+
+
+@pytest.mark.parametrize("inside", [".env", "node_modules/x", "CACHEDIR.TAG"])
+async def test_a_saved_file_replaces_a_folder_of_what_stayed_in_the_sandbox(inside):
+    story = box("write", f"a/{inside}", "1"), REST, user("write", "a", "2")
+    assert await files_after(*story) == {"a": "2"}
+
+
+async def test_a_file_comes_back_when_the_folder_that_replaced_it_is_refused():
+    story = user("write", "a", "1"), REST, box("write", "a/.env", "2"), DENY
+    assert await files_after(*story) == {"a": "1"}
+
+
+async def test_a_folder_with_a_markers_name_makes_no_scratch_folder():
+    story = user("write", "src/a", "1"), REST, box("write", "src/CACHEDIR.TAG/x", "2"), ALLOW
+    assert await files_after(*story) == {"src/a": "1"}
+
+
+@pytest.mark.parametrize("kill", [("kill_gateway",), ("kill_sandbox", 0)])
+@pytest.mark.parametrize("moment", range(2))
+async def test_a_crash_while_a_save_enters_does_not_let_half_a_set_land(kill, moment):
+    both = box("write", "a", "1"), box("write", "b", "2"), user("write", "a", "3")
+    assert await files_after(BEGIN, *both, ("soon", moment, kill), TICK, ALLOW) == {"a": "3"}
+
+
+async def test_a_save_beats_a_call_whose_changes_another_call_takes():
+    story = BEGIN, user("write", "a", "1"), TICK, box("write", "a", "2"), BEGIN
+    assert await files_after(*story) == {"a": "1"}
+
+
+@pytest.mark.parametrize("moment", range(4, 8))
+async def test_a_folders_mode_enters_if_it_is_set_just_as_the_folder_lands(moment):
+    late = ("soon", moment, user("chmod", "a", 0o755))
+    story = box("write", "a/b", "1"), box("chmod", "a", 0o700), late, ALLOW
+    assert await files_after(*story) == {"a/b": "1"}
