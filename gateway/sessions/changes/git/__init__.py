@@ -1,22 +1,6 @@
-"""Applies a change set's repositories to the base."""
+"""Applies a change set's repositories to the base, under git's own locks. It blocks."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from gateway.sessions.changes.git.netting import combined
+from gateway.sessions.changes.git.update import Update, updating, without_changed
 
-from gateway.core.changes import Bases, NotApplied
-from gateway.core.repositories import RepositoryChange
-from gateway.store.contents import Contents
-
-
-class Update:
-    def commit(self) -> None:
-        """There is nothing to write."""
-
-
-@contextmanager
-def updating(
-    repositories: Sequence[RepositoryChange], bases: Bases, contents: Contents, change_set_id: str
-) -> Iterator[Update]:
-    if repositories:
-        raise NotApplied("Changes to a git repository cannot be applied.")
-    yield Update()
+__all__ = ["Update", "combined", "updating", "without_changed"]

@@ -1,0 +1,1 @@
+"""Git's files and formats. Nothing here runs git: that is never safe in a workspace."""
