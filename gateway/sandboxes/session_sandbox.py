@@ -17,7 +17,6 @@ from gateway.sandboxes.launcher import Launcher, RunningSandbox
 from gateway.sandboxes.mounts.tracker import MountSet
 from gateway.sandboxes.state import (
     ATTACHED,
-    TAKES_CALLS,
     SandboxStates,
     SessionRecord,
     State,
@@ -71,7 +70,7 @@ class SessionSandbox:
             and latest.tracker.rules is rules
             and latest.tracker.unchanged
             # This comes last, because `unchanged` delivers pending file events, which can stop it.
-            and latest.container.state in TAKES_CALLS
+            and latest.container.state is _READY
         ):
             return latest
         return None
@@ -79,22 +78,14 @@ class SessionSandbox:
     def enter(self, running: RunningSandbox) -> None:
         running.users += 1
         running.unused.clear()
-        running.tracker.set_busy(True)
 
     def leave(self, running: RunningSandbox) -> None:
         running.users -= 1
         running.last_used = time.monotonic()
         if not running.users:
             running.unused.set()
-            running.tracker.set_busy(False)
-            state = running.container.state
-            if state is _READY:
-                return
-            if state is State.STALE:
+            if running.container.state is State.STALE:
                 self._stop(running, running.container.stale_reason)
-            elif state is State.RECHECK_DUE:
-                self._states.report(running.container, StateEvent.CALLS_END)
-                self._changed()
 
     async def ensure(self, rules: BoundaryRules) -> RunningSandbox:
         """The slow path: checks the container against the rules, and starts one if needed."""
@@ -197,14 +188,7 @@ class SessionSandbox:
         except Unavailable as error:
             self._stop(running, error.detail.rstrip("."))
             return
-        if running.container.state not in ATTACHED:
-            return
-        exposed = set(mount_set.masked).difference(running.mount_set.masked)
-        if running.users and exposed and exposed <= mount_set.secrets:
-            # The file may need no mask by the end of the call: `git clone` writes fixtures before
-            # the index that tracks them, and a test deletes the key that it made.
-            self._states.report(running.container, StateEvent.DEFER_CHECK)
-        elif running.tracker is tracker:
+        if running.tracker is tracker:
             self._compare(running, mount_set)
 
     def _compare(self, running: RunningSandbox, mount_set: MountSet) -> None:
@@ -239,12 +223,12 @@ class SessionSandbox:
         try:
             if running.tracker.rules is not rules:
                 await self._change_rules(running, rules)
-            if running.container.state not in TAKES_CALLS:
+            if running.container.state is not _READY:
                 return
             mount_set = await running.tracker.mount_set()
             self._compare(running, mount_set)
             setup = self._launcher.setup_for(self.session, running.tracker, mount_set)
-            if running.container.state in TAKES_CALLS and setup != running.setup:
+            if running.container.state is _READY and setup != running.setup:
                 await running.runner.configure(setup)
                 running.setup = setup
         except Unavailable as error:
@@ -264,7 +248,6 @@ class SessionSandbox:
                 and not tracker.lost
             ):
                 tracker.on_change = self._changed
-                tracker.set_busy(bool(running.users))
                 running.tracker, tracker = tracker, running.tracker
             else:
                 self._stop(running, _NEW_RULES)

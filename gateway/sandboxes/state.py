@@ -36,7 +36,6 @@ class State(StrEnum):
     STARTING = auto()
     ADOPTING = auto()  # This replica is attaching to a container that was already running.
     READY = auto()
-    RECHECK_DUE = auto()  # Like READY, but its mounts are checked again when its calls end.
     STALE = auto()  # Its mounts are out of date. Running calls may finish, and no new one starts.
     FENCED = auto()  # Its session is another replica's, but this replica is still attached.
     STOPPING = auto()  # Its runner is killing its processes and reporting interrupted calls.
@@ -57,8 +56,6 @@ class StateEvent(StrEnum):
     # These happen to a container.
     SUCCEED = auto()  # The starting, adopting, stopping or removing is done.
     FAIL = auto()
-    DEFER_CHECK = auto()  # A file with a secret's name appeared while a call was running.
-    CALLS_END = auto()
     OUTDATE = auto()
     STOP = auto()
     RETRY = auto()
@@ -95,21 +92,13 @@ TRANSITIONS: Mapping[tuple[SessionState | State, StateEvent], SessionState | Sta
     (State.ADOPTING, StateEvent.FAIL): State.DETACHED,
     (State.ADOPTING, StateEvent.LOSE): State.ADOPTING,
     # In service.
-    (State.READY, StateEvent.DEFER_CHECK): State.RECHECK_DUE,
     (State.READY, StateEvent.OUTDATE): State.STALE,
     (State.READY, StateEvent.STOP): State.STOPPING,
     (State.READY, StateEvent.LOSE): State.FENCED,
-    (State.RECHECK_DUE, StateEvent.DEFER_CHECK): State.RECHECK_DUE,
-    (State.RECHECK_DUE, StateEvent.CALLS_END): State.READY,
-    (State.RECHECK_DUE, StateEvent.OUTDATE): State.STALE,
-    (State.RECHECK_DUE, StateEvent.STOP): State.STOPPING,
-    (State.RECHECK_DUE, StateEvent.LOSE): State.FENCED,
-    (State.STALE, StateEvent.DEFER_CHECK): State.STALE,
     (State.STALE, StateEvent.OUTDATE): State.STALE,
     (State.STALE, StateEvent.STOP): State.STOPPING,
     (State.STALE, StateEvent.LOSE): State.FENCED,
     # Fencing: no path leads from here to REMOVING.
-    (State.FENCED, StateEvent.DEFER_CHECK): State.FENCED,
     (State.FENCED, StateEvent.OUTDATE): State.FENCED,
     (State.FENCED, StateEvent.STOP): State.DETACHED,
     (State.FENCED, StateEvent.LOSE): State.FENCED,
@@ -124,8 +113,7 @@ TRANSITIONS: Mapping[tuple[SessionState | State, StateEvent], SessionState | Sta
     (State.LEFTOVER, StateEvent.LOSE): State.LEFTOVER,
 }
 
-TAKES_CALLS = frozenset({State.READY, State.RECHECK_DUE})
-ATTACHED = TAKES_CALLS | {State.STALE, State.FENCED}
+ATTACHED = frozenset({State.READY, State.STALE, State.FENCED})
 HOLDS_SLOT = ATTACHED | {State.STARTING, State.ADOPTING}
 FINAL = frozenset({State.REMOVED, State.DETACHED})
 

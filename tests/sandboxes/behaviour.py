@@ -28,6 +28,9 @@ def _new_name():
 
 
 class SandboxBehaviour:
+    # False where the sandbox mounts the workspace itself.
+    has_copy = True
+
     @pytest.fixture(scope="class")
     @classmethod
     def shared(cls, gateway):
@@ -126,7 +129,7 @@ class SandboxBehaviour:
         assert output(new_session(workspace=name), "cat note; test ! -e ~/note") == "kept"
         output(session, "test ! -e /workspace/note")
 
-    def test_plan_makes_the_workspace_read_only_and_replacement_keeps_the_state(self, new_session):
+    def test_plan_makes_the_workspace_read_only_and_keeps_the_state(self, new_session):
         session = new_session()
         output(session, "mkdir sub; cd sub; export KEPT=yes; echo home > ~/note; touch /tmp/note")
         output(session, "sleep 400 &")
@@ -135,13 +138,16 @@ class SandboxBehaviour:
 
         set_mode(session, "plan")
         assert "/workspace" in session.get()["boundary"]["read_only"]
-        assert "Background jobs ended" in ran(session.bash("pwd"))["content"]
-        assert "ro" in _workspace_options(session)
+        # A copy stays writable, and its changes are refused.
+        restarted = "Background jobs ended" in ran(session.bash("pwd"))["content"]
+        assert restarted != self.has_copy
+        assert ("rw" if self.has_copy else "ro") in _workspace_options(session)
 
         set_mode(session, "bypassPermissions")
         seen = output(session, 'touch again; echo "$PWD $KEPT $(cat ~/note)"')
         assert seen == "/workspace/sub yes home"
-        output(session, "test ! -e /tmp/note && ! pgrep -x sleep")
+        for probe in ("test -e /tmp/note", "pgrep -x sleep"):
+            assert ran(session.bash(probe))["is_error"] == restarted
 
     def test_a_path_rule_holds_for_any_program_or_the_session_says_otherwise(self, new_session):
         name = _new_name()
@@ -158,7 +164,8 @@ class SandboxBehaviour:
             assert "Read(notes)" in admitted
         else:
             assert "/workspace/notes" in boundary["masked"]
-        if ran(guarded.bash(write))["exit_code"] == 0:
+        ran(guarded.bash(write))
+        if "changed" in output(control, "cat lock"):
             assert "/workspace/lock" not in boundary["read_only"]
             assert "Edit(/lock)" in admitted
         else:

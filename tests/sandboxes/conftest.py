@@ -1,6 +1,7 @@
 """One gateway for the tests of bound workspaces, with a profile for each sandbox option."""
 
 import os
+import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +10,10 @@ import docker
 import pytest
 
 from tests.support.gateway import running_gateway
-from tests.support.sandboxes import open_session
+from tests.support.sandboxes import open_session, output
 
 _WORKSPACES = 100
+_MOUNTS = 40
 _PROFILES = """
 [workspaces.own]
 path = "."
@@ -24,9 +26,6 @@ cpus = 0.5
 
 [profiles.sleepy.sandbox]
 idle_timeout_s = 1
-
-[profiles.patient.sandbox]
-mask_grace_s = 600
 
 [profiles.known_runtime.sandbox]
 runtime = "io.containerd.runc.v2"
@@ -43,8 +42,22 @@ mounts = [
 [profiles.nested.sandbox]
 mounts = [{{ source = "{outside}/cache/inner", target = "/mnt/inner" }}]
 
+[workspaces.inner]
+path = "{outside}/inner"
+
+[profiles.inner.sandbox]
+mounts = [{{ source = "{outside}/inner/data", target = "/workspace/data", read_only = false }}]
+
 [profiles.additional]
 settings = ["{outside}/additional.json"]
+"""
+_MOUNT = """
+[profiles.{name}.sandbox]
+mounts = [{{ source = "{folder}", target = "/mnt/data", read_only = false }}]
+
+[profiles.{name}_patient.sandbox]
+mounts = [{{ source = "{folder}", target = "/mnt/data", read_only = false }}]
+mask_grace_s = 600
 """
 
 
@@ -55,6 +68,7 @@ class Project:
     site: "Site"
     name: str
     path: Path
+    top = "/workspace"
 
     def write(self, files):
         for name, text in files.items():
@@ -84,12 +98,31 @@ class Project:
         return self.site.open(*deny, workspace=self.name, **body)
 
 
+class Mounted(Project):
+    """A folder under `sandbox.mounts`. Its sessions start there, and their rules apply there."""
+
+    top = "/mnt/data"
+
+    def open(self, *deny, patient=False, **body):
+        def moved(rule):
+            tool, anchored, glob = re.fullmatch(r"(\w+)\((/)?(?:\*\*/)?(.*)\)", rule).groups()
+            return f"{tool}(/{self.top}/{'' if anchored else '**/'}{glob})"
+
+        profile = f"{self.name}_patient" if patient else self.name
+        session = self.site.open(*map(moved, deny), profile=profile, **body)
+        output(session, f"cd {self.top}")
+        return session
+
+
 class Site:
-    def __init__(self, gateway, folders, outside):
+    def __init__(self, gateway, folders, mounts, outside):
         self.gateway = gateway
         self.outside = outside
+        # With its profile, this one's `data` is mounted in place of being copied.
+        self.inner = Project(self, "inner", outside / "inner")
         self.sessions = []
         self._folders = iter(folders)
+        self._mounts = iter(mounts)
         self._engine = docker.from_env(version="auto")
 
     def project(self, files=None):
@@ -97,6 +130,12 @@ class Site:
         project = Project(self, folder.parent.name, folder)
         project.write(files or {})
         return project
+
+    def mounted(self, files=None):
+        folder = next(self._mounts)
+        mounted = Mounted(self, folder.parent.name, folder)
+        mounted.write(files or {})
+        return mounted
 
     def open(self, *deny, **body):
         self.sessions.append(open_session(self.gateway, *deny, **body))
@@ -115,7 +154,11 @@ def site(tmp_path_factory):
     for folder in folders:
         folder.mkdir(parents=True)
         config += f'[workspaces.{folder.parent.name}]\npath = "{folder}"\n'
-    for name in ("reference", "cache/inner", "library/docs"):
+    mounts = [top / f"m{number}" / "data" for number in range(_MOUNTS)]
+    for folder in mounts:
+        folder.mkdir(parents=True)
+        config += _MOUNT.format(name=folder.parent.name, folder=folder)
+    for name in ("reference", "cache/inner", "library/docs", "inner/data"):
         (outside / name).mkdir(parents=True)
     (outside / "additional.json").write_text(
         f'{{"permissions": {{"additionalDirectories": '
@@ -125,4 +168,10 @@ def site(tmp_path_factory):
     # Each test's own rules decide what is masked, so that a session without them is a control.
     options["settings"] = {"sandbox": {"hideSecrets": False}}
     with running_gateway(tmp_path_factory.mktemp("gateway"), **options) as gateway:
-        yield Site(gateway, folders, outside)
+        yield Site(gateway, folders, mounts, outside)
+
+
+@pytest.fixture(scope="module", params=["project", "mounted"])
+def either(site, request):
+    """Makes a bound workspace, which is copied, or else a mount, which has masks."""
+    return getattr(site, request.param)

@@ -1,4 +1,4 @@
-"""Masks that rest on a link, and what the gateway reads or removes in a workspace's `.git`."""
+"""Read denials that rest on a link, or that meet a repository."""
 
 import os
 import subprocess
@@ -7,20 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.gateway import eventually
-from tests.support.sandboxes import output, python, ran, script
+from tests.support.sandboxes import output, ran, script
 
 SECRET = "hunter2"
-
-
-def test_removing_a_denied_link_to_a_folder_does_not_uncover_the_folder(site):
-    project = site.project({"real/keys/token": SECRET})
-    (project.path / "secrets").symlink_to("real/keys")
-    session, search = project.open("Read(/secrets/**)"), script("grep -rh hunter .; true")
-    assert output(session, search) == ""
-    output(session, python("import os; os.unlink('secrets')"))
-    assert output(session, search) == ""
-    assert output(project.open(), search) == SECRET
 
 
 def test_a_denied_link_into_another_mount_is_admitted_to_be_open(site):
@@ -33,23 +22,13 @@ def test_a_denied_link_into_another_mount_is_admitted_to_be_open(site):
     assert "/workspace/.env leads out of /workspace" in admitted
 
 
-def test_a_file_that_a_submodule_tracks_is_not_committed_empty(site):
-    library, project = site.project({"test.key": SECRET}), site.project({"README": ""})
+def test_a_file_that_a_submodule_tracks_is_not_committed_empty(site, either):
+    library, project = site.project({"test.key": SECRET}), either({"README": ""})
     library.commit("test.key")
     project.commit("README")
     project.git("-c", "protocol.file.allow=always", "submodule", "-q", "add", library.path, "lib")
     ran(project.open("Read(*.key)").bash(script("git -C lib commit -qam Work")))
     assert project.git("-C", "lib", "show", "HEAD:test.key") == SECRET
-
-
-def test_a_commondir_planted_as_the_sandbox_stops_is_removed(site):
-    project = site.project({"README": ""})
-    project.commit("README")
-    session = project.open()
-    output(session, "true")
-    session.end()
-    project.write({".git/commondir": "../elsewhere"})
-    eventually(lambda: not (project.path / ".git/commondir").exists())
 
 
 @pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])

@@ -16,6 +16,7 @@ from gateway.sandboxes.backends.base import SESSION_LABEL, Container, Mount, Use
 from gateway.sandboxes.channel import wire
 from gateway.sandboxes.config import SandboxConfig
 from gateway.sandboxes.manager import open_sandboxes
+from gateway.sandboxes.mounts.base_mounts import BaseMounts
 from gateway.sandboxes.mounts.tracker import MountSet
 from tests.support.managers import Surroundings, new_session
 
@@ -65,7 +66,7 @@ class Link:
 
 class Tracker:
     lost, missed = None, False
-    base = SimpleNamespace(user=User(1, 1))
+    base = BaseMounts(User(1, 1), (), (), ())
 
     def __init__(self, engine, rules):
         self.engine, self.rules, self.held, self.on_change = engine, rules, None, lambda: None
@@ -82,9 +83,6 @@ class Tracker:
     def hold(self, mount_set):
         self.held = mount_set
 
-    def set_busy(self, busy):
-        pass
-
     def close(self):
         with suppress(ValueError):
             self.engine.trackers.remove(self)
@@ -92,6 +90,8 @@ class Tracker:
 
 class Engine:
     """The backend and the volumes. Every request takes a random time, and some fail."""
+
+    copy_folders = change_storage = None
 
     def __init__(self, chance):
         self.chance, self.boxes, self.trackers, self.failure_rate = chance, {}, [], 0.05

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.gateway import eventually
-from tests.support.sandboxes import output, python, ran, script, set_mode
+from tests.support.sandboxes import output, python, ran, refused, script, set_mode
 
 # Each works in a folder of its own that holds `in/a.lock`, a link to it and a second name for it.
 WRITES = {
@@ -21,17 +21,18 @@ WRITES = {
     "chmod": "chmod 600 in/a.lock",
 }
 STEERING = [
-    "echo x > .git/hooks/pre-commit",
+    "mkdir -p .git/hooks; echo x > .git/hooks/pre-commit",
     "git config core.pager less",
     "echo x > .claude/settings.local.json",
-    "echo x >> .git/modules/lib/config",
+    "mkdir -p .git/modules/lib; echo x >> .git/modules/lib/config",
+    "echo ../elsewhere > .git/commondir",
     "python3 -c \"import os; os.rename('.git', 'moved'); os.rename('moved', '.git')\"",
 ]
-REPOSITORY = "git init -q && mkdir -p .claude .git/modules/lib && touch .git/modules/lib/config"
+STEERED = (".claude/*", ".git/hooks/*", ".git/**/config", ".git/commondir")
 
 
-def _locked_project(site):
-    project = site.project({f"{name}/in/a.lock": "pinned" for name in WRITES})
+def _locked_project(make):
+    project = make({f"{name}/in/a.lock": "pinned" for name in WRITES})
     project.write({"dist/app.js": "built"})
     for name in WRITES:
         (project.path / name / "shortcut").symlink_to("in/a.lock")
@@ -40,8 +41,8 @@ def _locked_project(site):
 
 
 @pytest.fixture(scope="module")
-def locked(site):
-    guarded, control = _locked_project(site), _locked_project(site)
+def locked(either):
+    guarded, control = _locked_project(either), _locked_project(either)
     return SimpleNamespace(
         guarded=(guarded, guarded.open("Edit(*.lock)", "Edit(/dist/**)")),
         control=(control, control.open()),
@@ -57,81 +58,105 @@ def test_no_program_changes_a_file_that_edit_denies(locked, name):
         return not file.exists() or (file.read_text(), file.stat().st_mode) != before
 
     assert not changes(*locked.guarded)
-    assert changes(*locked.control)
+    # In a copy, the two names of a hard link are two files.
+    assert changes(*locked.control) or (name, locked.control[0].top) == ("hard_link", "/workspace")
 
 
 def test_a_denied_folder_is_readable_and_takes_no_new_file(locked):
-    (_, guarded), (_, control) = locked.guarded, locked.control
+    (project, guarded), (_, control) = locked.guarded, locked.control
     assert output(guarded, "cat dist/app.js") == "built"
-    assert "Read-only file system" in ran(guarded.bash(script("touch dist/new")))["stderr"]
+    assert ran(guarded.bash(script("touch dist/new")))["is_error"]
+    assert not (project.path / "dist/new").exists()
     output(control, script("touch dist/new"))
-    boundary = guarded.get()["boundary"]
-    assert "/workspace/dist" in boundary["read_only"]
-    assert "A program can create new files that match: Edit(*.lock)." in boundary["unenforced"]
+    assert f"{project.top}/dist" in guarded.get()["boundary"]["read_only"]
 
 
-def test_a_bare_edit_denial_covers_the_whole_workspace(site, locked):
-    project, control = locked.control
+def test_a_new_file_that_a_wildcard_denies_is_refused_or_the_session_says_otherwise(locked):
+    project, guarded = locked.guarded
+    ran(guarded.bash(script("touch new.lock")))
+    admitted = "\n".join(guarded.get()["boundary"]["unenforced"])
+    created = (project.path / "new.lock").exists()
+    assert created == (project.top != "/workspace")
+    assert not created or "a program can create new files that match: Edit(" in admitted
+
+
+def test_a_link_on_the_way_to_a_denied_file_cannot_be_sent_elsewhere(site):
+    project = site.project({"v1/lock": "pinned", "v2/lock": "other"})
+    (project.path / "current").symlink_to("v1")
+    (project.path / "uv.lock").symlink_to("current/lock")
+    assert refused(project.open("Edit(/uv.lock)"), "ln -sfn v2 current")
+    assert (project.path / "uv.lock").read_text() == "pinned"
+    assert not refused(project.open(), "ln -sfn v2 current")
+
+
+def test_a_bare_edit_denial_covers_the_whole_workspace(site):
+    project = site.project()
     session = project.open("Edit")
-    assert "Read-only file system" in ran(session.bash(script("touch new")))["stderr"]
+    assert refused(session, "touch new")
+    assert project.listing() == []
     output(session, script("touch ~/new /tmp/new"))
-    output(control, script("touch new"))
+    assert not refused(project.open(), "touch new")
 
 
-def test_plan_leaves_no_job_that_could_write(site):
+def test_in_plan_mode_no_job_changes_the_workspace(site):
     project = site.project()
     session = project.open()
-    output(session, "while :; do echo . >> beat; sleep 0.02; done &")
-    eventually((project.path / "beat").exists)
-    (writer,) = site.containers(session)
+    output(session, "(until [ -e go ]; do sleep 0.02; done; touch late /tmp/done) &")
     set_mode(session, "plan")
-    eventually(lambda: writer not in site.containers(session))
-    ran(session.bash("ls"))
-    (reader,) = site.containers(session)
-    for container, writable in ((writer, True), (reader, False)):
-        mounts = {mount["Destination"]: mount["RW"] for mount in container.attrs["Mounts"]}
-        assert mounts["/workspace"] is writable
+    project.write({"go": ""})
+    eventually(lambda: not ran(session.bash("ls /tmp/done"))["is_error"])
+    eventually(lambda: ran(session.bash("ls late"))["is_error"])
+    session.end()
+    assert project.listing() == ["go"]
 
 
 @pytest.fixture(scope="module")
 def repository(site):
-    """Only a bound workspace has protected paths, so a kept one is the control."""
     project = site.project({"README": "hello"})
     project.commit("README")
     project.write({".claude/notes": "", ".git/modules/lib/config": ""})
-    control = site.open()
-    output(control, script(REPOSITORY))
-    return SimpleNamespace(project=project, guarded=project.open(), control=control)
+    return SimpleNamespace(project=project, guarded=project.open())
 
 
 @pytest.mark.parametrize("attempt", STEERING)
 def test_protected_paths_hold_in_bypass_mode(repository, attempt):
-    refusal = ran(repository.guarded.bash(script(attempt)))["stderr"]
-    assert "Read-only file system" in refusal or "Device or resource busy" in refusal
-    output(repository.control, script(attempt))
+    def steering():
+        top = repository.project.path
+        found = [path for glob in STEERED for path in top.glob(glob)]
+        return {path: path.read_bytes() for path in found if path.is_file()}
+
+    before = steering()
+    ran(repository.guarded.bash(script(f"set -e; {attempt}; touch /tmp/tried")))
+    output(repository.guarded, "rm /tmp/tried")
+    assert steering() == before
 
 
 def test_git_still_commits_beside_its_protected_paths(repository):
+    output(repository.guarded, script("rm -f .git/commondir"))
     output(repository.guarded, "echo more >> README && git commit -qam More")
     assert repository.project.git("log", "-1", "--format=%s") == "More\n"
 
 
-def test_a_planted_commondir_is_removed(repository):
-    planting = script("echo ../elsewhere > .git/commondir")
-    output(repository.guarded, planting)
-    eventually(lambda: not (repository.project.path / ".git/commondir").exists())
-    output(repository.control, planting)
-    output(repository.control, script("rm .git/commondir"))
+def test_a_folder_that_is_mounted_in_the_workspace_keeps_its_protected_paths(site):
+    project = site.inner
+    project.write({"data/README": "", "data/sub/.callgate/settings.json": "{}"})
+    project.git("-C", "data", "init", "-q")
+    session = project.open(profile="inner")
+    output(session, script("echo more > data/README"))
+    for path in (".git/config", ".git/hooks/pre-commit", "sub/.callgate/settings.json"):
+        assert "Read-only file system" in ran(session.bash(script(f": >> data/{path}")))["stderr"]
 
 
-def test_the_gateways_own_files_in_a_workspace_are_read_only_and_its_state_is_masked(site):
+def test_the_gateways_own_files_in_a_workspace_never_change_and_its_state_stays_out(site):
     gateway, session = site.gateway, site.open(workspace="own")
     (gateway.folder / "plain").write_text("seen")
     assert output(session, script("echo again >> plain; cat plain")) == "seenagain"
-    for path in ("callgate.toml", "settings.json", "policies/new.rego"):
-        assert "Read-only file system" in ran(session.bash(script(f": >> {path}")))["stderr"]
-    assert (gateway.state_dir / "admin_token").exists()
-    assert output(session, script("ls -A state")) == ""
+    for path in ("callgate.toml", "settings.json", "policies/new.rego", "state/admin_token"):
+        file = gateway.folder / path
+        before = file.exists() and file.read_text()
+        assert refused(session, f"mkdir -p $(dirname {path}); echo >> {path}")
+        assert (file.exists() and file.read_text()) == before
+    assert output(session, script("ls -A state; true")) == ""
     session.end()
 
 

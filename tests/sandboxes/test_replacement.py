@@ -10,7 +10,7 @@ from tests.support.sandboxes import output, ran, script
 
 SECRET = "hunter2"
 RULE = "Read(.env)"
-READ_ALL = script("grep -rh hunter /workspace; true")
+READ_ALL = script("grep -rh hunter /workspace /mnt; true")
 
 
 def _save(project):
@@ -32,7 +32,7 @@ def _link(project):
 
 @pytest.mark.parametrize("change", [_save, _add, _move_in, _link])
 def test_a_change_on_the_host_is_masked_by_the_very_next_call(site, change):
-    project = site.project({"app/.env": SECRET})
+    project = site.mounted({"app/.env": SECRET})
     session = project.open(RULE)
     output(session, "cd app; export KEPT=yes; echo home > ~/note; sleep 400 &")
     change(project)
@@ -40,11 +40,21 @@ def test_a_change_on_the_host_is_masked_by_the_very_next_call(site, change):
     assert result["stdout"] == ""
     assert "Background jobs ended" in result["content"]
     state = ran(session.bash('echo "$PWD $KEPT $(cat ~/note)"; pgrep -x sleep; true'))
-    assert state["content"] == "/workspace/app yes home"
+    assert state["content"] == "/mnt/data/app yes home"
 
 
-def test_without_the_rule_those_changes_show_and_replace_nothing(site):
-    project = site.project({"app/.env": "old"})
+def test_a_copy_keeps_those_changes_out_and_needs_no_restart(site):
+    project = site.project({"app/.env": SECRET})
+    session = project.open(RULE)
+    output(session, "sleep 400 &")
+    for change in (_save, _add, _move_in, _link):
+        change(project)
+        assert ran(session.bash(READ_ALL))["content"] == "(no output)"
+    output(session, "pgrep -x sleep")
+
+
+def test_without_the_rule_those_changes_show_and_replace_nothing(either):
+    project = either({"app/.env": "old"})
     session = project.open()
     output(session, "sleep 400 &")
     for change in (_save, _add, _move_in, _link):
@@ -53,8 +63,8 @@ def test_without_the_rule_those_changes_show_and_replace_nothing(site):
     output(session, "pgrep -x sleep")
 
 
-def test_ordinary_work_replaces_nothing(site):
-    project = site.project({".env": SECRET, "src/a.py": ""})
+def test_ordinary_work_replaces_nothing(either):
+    project = either({".env": SECRET, "src/a.py": ""})
     session = project.open(RULE, "Read(**/*.pem)")
     output(session, "sleep 400 &")
     project.save("src/a.py", "saved")
@@ -66,7 +76,7 @@ def test_ordinary_work_replaces_nothing(site):
 
 @pytest.mark.parametrize("change", [_save, _add])
 def test_a_running_call_is_stopped_without_waiting_for_another(site, change):
-    project = site.project({"app/.env": "old"})
+    project = site.mounted({"app/.env": "old"})
     session = project.open(RULE)
     call = session.start("touch begun; sleep 400", timeout=600_000)
     eventually((project.path / "begun").exists)
@@ -78,7 +88,7 @@ def test_a_running_call_is_stopped_without_waiting_for_another(site, change):
 
 
 def test_a_call_that_watches_a_mask_gets_nothing_out_when_it_is_lost(site):
-    project = site.project({"app/.env": "old"})
+    project = site.mounted({"app/.env": "old"})
     session = project.open(RULE)
     call = session.start(script("touch begun; until grep hunter app/.env; do :; done"))
     eventually((project.path / "begun").exists)
@@ -89,29 +99,27 @@ def test_a_call_that_watches_a_mask_gets_nothing_out_when_it_is_lost(site):
 
 
 def test_a_call_that_makes_a_denied_file_may_finish_within_the_grace(site):
-    project = site.project({".env.example": SECRET})
-    session = project.open(RULE, profile="patient")
+    project = site.mounted({".env.example": SECRET})
+    session = project.open(RULE, patient=True)
     assert output(session, script("cp .env.example .env; sleep 0.4; echo done")) == "done"
     assert output(session, script("cat .env")) == ""
     assert (project.path / ".env").read_text() == SECRET
 
 
-def test_a_protected_file_that_the_hosts_git_rewrote_is_protected_again(site):
-    project = site.project({"README": ""})
-    project.commit("README")
-    session = project.open()
-    output(session, "true")
-    project.git("config", "core.abbrev", "9")
-    assert output(session, "git config --get core.abbrev") == "9"
-    assert "Read-only" in ran(session.bash(script(": >> .git/config")))["stderr"]
+def test_a_read_only_file_that_the_host_replaced_is_read_only_again(site):
+    project = site.mounted({"uv.lock": "old"})
+    session = project.open("Edit(/uv.lock)")
+    project.save("uv.lock", "new")
+    assert output(session, "cat uv.lock") == "new"
+    assert "Read-only" in ran(session.bash(script(": >> uv.lock")))["stderr"]
 
 
-def test_a_workspace_whose_parent_was_swapped_is_scanned_afresh(site):
-    project = site.project()
+def test_a_folder_whose_parent_was_swapped_is_scanned_afresh(either):
+    project = either()
     output(project.open(RULE), "true")
     project.path.parent.rename(f"{project.path.parent}-old")
-    project.write({".env": SECRET})
-    assert output(project.open(RULE), script("cat .env")) == ""
+    project.write({".env": SECRET, "new": "seen"})
+    assert output(project.open(RULE), script("cat .env new; true")) == "seen"
 
 
 def test_a_workspace_whose_parent_became_a_link_is_not_mounted(site, tmp_path):
@@ -143,8 +151,8 @@ def test_a_container_removed_behind_the_gateways_back_is_replaced(site):
     assert output(session, "cat ~/note") == "home"
 
 
-def test_more_changes_than_the_kernel_queues_stop_no_sandbox(site):
-    projects = [site.project({".env": "hunter2"}) for _ in range(2)]
+def test_more_changes_than_the_kernel_queues_stop_no_sandbox(site, either):
+    projects = [either({".env": "hunter2"}) for _ in range(2)]
     sessions = [project.open("Read(.env)") for project in projects]
     jobs = [output(session, "sleep 600 & echo $!") for session in sessions]
     site.gateway.process.send_signal(signal.SIGSTOP)

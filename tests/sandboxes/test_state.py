@@ -10,7 +10,6 @@ from gateway.sandboxes.state import (
     ATTACHED,
     FINAL,
     HOLDS_SLOT,
-    TAKES_CALLS,
     TRANSITIONS,
     IllegalTransition,
     SandboxStates,
@@ -50,10 +49,10 @@ def test_every_state_is_reachable_and_every_container_can_finish():
 
 
 @pytest.mark.parametrize(
-    "state", sorted(set(State) - TAKES_CALLS - {State.STARTING, State.ADOPTING})
+    "state", sorted(set(State) - {State.READY, State.STARTING, State.ADOPTING})
 )
 def test_no_path_leads_back_to_taking_calls(state):
-    assert not reachable_from(state) & TAKES_CALLS
+    assert State.READY not in reachable_from(state)
 
 
 @pytest.mark.parametrize("state", sorted(ATTACHED | {State.STOPPING}))
@@ -179,7 +178,7 @@ class RandomReplica:
             self.states.report(self.chance.choice(unfinished), event)
 
     def check(self, before):
-        serving = [each for each in self.containers if each.state in TAKES_CALLS]
+        serving = [each for each in self.containers if each.state is State.READY]
         assert len({each.session.id for each in serving}) == len(serving)
         assert not self.out_of_service.intersection(serving)
         self.out_of_service |= self.served.difference(serving)

@@ -34,3 +34,10 @@ def output(session, command, **options):
     result = ran(session.bash(command, **options))
     assert result["exit_code"] == 0, result["content"]
     return result["stdout"].strip()
+
+
+def refused(session, text):
+    """Whether the changes of a script that must succeed were kept out of the workspace."""
+    call = session.bash(script(text))
+    assert ran(call)["exit_code"] == 0, call
+    return call["effects"]["state"] == "discarded"

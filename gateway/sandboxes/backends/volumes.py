@@ -34,9 +34,6 @@ class MountTracker(Protocol):
     def hold(self, mount_set: MountSet) -> None:
         """Records that a sandbox has these mounts."""
 
-    def set_busy(self, busy: bool) -> None:
-        """Records whether a call is running in the sandbox."""
-
     def close(self) -> None: ...
 
 

@@ -12,7 +12,7 @@ from gateway.core.path_pattern import PathPattern
 from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT, Session
 from gateway.sandboxes.backends.base import Mount, User
 from gateway.sandboxes.config import CACHE_DIR, SandboxConfig, is_reserved
-from gateway.sandboxes.mounts.rules import MountRule, literal, within
+from gateway.sandboxes.mounts.rules import MountRule, literal, protected_below, within
 from gateway.sandboxes.mounts.storage import Storage
 from gateway.sandboxes.sync.base_tree import Base
 from gateway.store.trust import TrustStore
@@ -129,6 +129,7 @@ class BaseMountFinder:
         mount_rules += self._own_rules(source, target, workspace)
         if not read_only:
             self._note_exposed(source)
+            mount_rules += [protected_below(target)] if within(target, WORKSPACE_ROOT) else []
         reaching = dict.fromkeys(rule for rule in mount_rules if _overlaps(rule.pattern, target))
         return Root(source, source.lstat().st_ino, target, read_only, tuple(reaching))
 

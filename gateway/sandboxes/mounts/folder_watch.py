@@ -15,11 +15,9 @@ from typing import Protocol
 import structlog
 
 from gateway.core.errors import Unavailable
-from gateway.sandboxes.mounts import git
 from gateway.sandboxes.mounts.base_mounts import Root
 from gateway.sandboxes.mounts.fixtures import FixtureFinder
 from gateway.sandboxes.mounts.inotify import (
-    APPEARED,
     ATTRIBUTES,
     IS_DIR,
     SELF_GONE,
@@ -27,24 +25,19 @@ from gateway.sandboxes.mounts.inotify import (
     Inotify,
 )
 from gateway.sandboxes.mounts.mask_plan import Mask, MaskPlan, MaskPlanner
-from gateway.sandboxes.mounts.rules import GIT_FOLDER, ancestors, within
+from gateway.sandboxes.mounts.rules import ancestors, within
 from gateway.sandboxes.mounts.storage import fixture_memory
 from gateway.sandboxes.mounts.tree import Hit, Tree
 
 log = structlog.get_logger()
 
-_COMMONDIR = f"{GIT_FOLDER}/commondir"
-# Long enough that the next session on a large workspace need not scan it again.
+# Long enough that the next session with a large mount need not scan it again.
 _KEEP_UNUSED_S = 300
 # After a flood of events, how long to wait before scanning the folder and watching it again.
 _FLOOD_PAUSE_S = 0.25
-_COMMONDIR_POLL_S = 0.01
 
 
 class Subscriber(Protocol):
-    def is_working_on(self, fixture: str) -> bool:
-        """Whether a call is running in a sandbox that can read this fixture."""
-
     def disturbed(self, path: str) -> None:
         """The path was created, removed or renamed."""
 
@@ -67,15 +60,13 @@ class FolderWatch:
         self._inotify = inotify
         self._inode = root.inode
         self._memory = memory
-        self._changed_in_call: set[str] = set()
-        self._finder = FixtureFinder(self.tree, fixture_memory(memory), self._changed_in_call)
-        self._protects_git = any(rule.pattern.root == GIT_FOLDER for rule in mount_rules)
+        self._finder = FixtureFinder(self.tree, fixture_memory(memory))
         self._hits: dict[str, Hit] = {}
         self._identities: dict[Mask, tuple[int, int] | None] = {}
         self._relevant_paths = {target}
         self._pending = {target}
         self._round: asyncio.Task[str | None] | None = None
-        self._flooded = self._polling = False
+        self._flooded = False
         self._gaps = self._gaps_scanned = 0
 
     @property
@@ -103,11 +94,6 @@ class FolderWatch:
 
     def heard(self, watched: str, name: str, mask: int) -> None:
         path = f"{watched}/{name}" if name else watched
-        if mask & (WRITTEN | APPEARED) and path in self._relevant_paths:
-            if any(subscriber.is_working_on(path) for subscriber in self.subscribers):
-                self._changed_in_call.add(path)
-            else:
-                self._changed_in_call.discard(path)
         if mask & (ATTRIBUTES | WRITTEN):
             # A masked or read-only file may have gained a hard link, a fixture may have changed,
             # or an unlistable folder may have become listable.
@@ -116,8 +102,6 @@ class FolderWatch:
                 self._queue_scan(path)
         elif mask & SELF_GONE and path != self.tree.target:
             return  # The parent folder's watch reports this, under the path's current name.
-        elif path == _COMMONDIR and mask & APPEARED and self._protects_git:
-            self._remove_commondir()
         elif mask & IS_DIR or path in self._relevant_paths or self.tree.prefilter.may_matter(path):
             if path in self._relevant_paths:
                 self._disturb(path)
@@ -125,23 +109,9 @@ class FolderWatch:
 
     def missed_events(self, *, flooded: bool) -> None:
         self._gaps += 1
-        self._changed_in_call.clear()
         self._flooded |= flooded
         self._tell(lambda subscriber: subscriber.missed_events())
         self._queue_scan(self.tree.target)
-        if self._protects_git and not self._polling:
-            self._poll_for_commondir()
-
-    def _poll_for_commondir(self) -> None:
-        self._remove_commondir()
-        self._polling = self.has_gap and self._round is not None
-        if self._polling:
-            asyncio.get_running_loop().call_later(_COMMONDIR_POLL_S, self._poll_for_commondir)
-
-    def _remove_commondir(self) -> None:
-        # This runs even with no subscriber: a sandbox's processes briefly outlive its tracker.
-        if git.remove_commondir(self.tree.host(GIT_FOLDER)):
-            log.warning("sandbox.commondir_removed", workspace=self.tree.source)
 
     def _disturb(self, path: str) -> None:
         self._tell(lambda subscriber: subscriber.disturbed(path))

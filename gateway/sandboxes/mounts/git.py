@@ -84,19 +84,6 @@ def exclude_line(relative_path: str) -> str:
     return "/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", relative_path).replace("\n", "?")
 
 
-def remove_commondir(git_folder: str) -> bool:
-    """Deletes `commondir`, which makes the host's git read config and hooks from elsewhere."""
-    try:
-        folder = os.open(git_folder, os.O_DIRECTORY | os.O_NOFOLLOW)
-        try:
-            os.unlink("commondir", dir_fd=folder)
-        finally:
-            os.close(folder)
-    except OSError:
-        return False
-    return True
-
-
 def _read(path: str) -> bytes:
     return content_of(path) or b""
 

@@ -6,9 +6,6 @@ from dataclasses import dataclass
 
 from gateway.core.boundary import DEPENDENCY_FOLDERS, PROTECTED_PATHS
 from gateway.core.path_pattern import PathPattern
-from gateway.core.sessions import WORKSPACE_ROOT
-
-GIT_FOLDER = f"{WORKSPACE_ROOT}/.git"
 
 
 def within(path: str, folder: str) -> bool:
@@ -28,7 +25,6 @@ class MountRule:
 
     pattern: PathPattern
     hides: bool
-    files_only: bool = False
     # It comes from the built-in list of secret files, which skips files that git tracks.
     built_in: bool = False
     # Regexes for the symlink targets that this rule does not mask.
@@ -52,7 +48,7 @@ class MountRule:
         pattern = self.pattern
         if is_dir:
             # Something inside may be exempt, so the files are masked one by one.
-            if self.files_only or pattern.spared:
+            if pattern.spared:
                 return False
         elif pattern.wildcard and path.endswith(".example") and ".example" not in pattern.rule:
             return False
@@ -60,8 +56,6 @@ class MountRule:
 
     def reaches_into(self, folder: str) -> bool:
         pattern = self.pattern
-        if self.files_only and folder == pattern.root:
-            return False
         if within(pattern.root, folder):
             return True
         if not within(folder, pattern.root):
@@ -74,25 +68,17 @@ class MountRule:
         return not skipped or f"{name}/" in pattern.rule
 
 
-def literal(rule: str, path: str, *, hides: bool, files_only: bool = False) -> MountRule:
+def literal(rule: str, path: str, *, hides: bool) -> MountRule:
     pattern = PathPattern(rule, f"(?s)^{re.escape(path)}(/.*)?$", root=path)
-    return MountRule(pattern, hides, files_only)
+    return MountRule(pattern, hides)
 
 
-def protected_rules() -> list[MountRule]:
-    """Read-only rules for a bound workspace's files that control git or the next session."""
-    rule = "a protected path"
-    modules = f"{GIT_FOLDER}/modules"
-    submodules = rf"(?s)^{re.escape(modules)}/.+/(config|hooks)(/.*)?$"
-    nested = rf"(?s)^{WORKSPACE_ROOT}/.+/\.callgate(/.*)?$"
-    return [
-        *(literal(rule, f"{WORKSPACE_ROOT}/{path}", hides=False) for path in PROTECTED_PATHS),
-        # In a linked worktree, .git is a file that says where the config and hooks are.
-        literal(rule, GIT_FOLDER, hides=False, files_only=True),
-        MountRule(PathPattern(rule, submodules, root=modules), hides=False),
-        # A project below this one may have a trusted config, which names these settings.
-        MountRule(PathPattern(rule, nested, root=WORKSPACE_ROOT, wildcard=True), hides=False),
-    ]
+def protected_below(target: str) -> MountRule:
+    """For a folder that is mounted inside the workspace, whose changes nobody judges."""
+    names = "|".join(map(re.escape, PROTECTED_PATHS))
+    rule = f"the protected paths {', '.join(PROTECTED_PATHS)}"
+    pattern = PathPattern(rule, f"(?s)^.*/(?:{names})(/.*)?$", root=target, wildcard=True)
+    return MountRule(pattern, hides=False)
 
 
 def enter(folder: str, mount_rules: Sequence[MountRule]) -> tuple[list[MountRule], list[MountRule]]:

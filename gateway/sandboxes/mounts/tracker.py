@@ -49,8 +49,6 @@ class HostMountTracker:
         self._drain = watches.drain
         self._storage = storage
         self._held: dict[str, str] = {}
-        self._fixtures: frozenset[str] = frozenset()
-        self._busy = False
         self._seen: Sequence[MaskPlan] = ()
         self._watches = [watches.of(root) for root in base.roots]
         for watch in self._watches:
@@ -60,15 +58,6 @@ class HostMountTracker:
         for watch in self._watches:
             watch.subscribers.discard(self)
             watch.last_used = time.monotonic()
-
-    def set_busy(self, busy: bool) -> None:
-        """Reads pending events first, so that each counts as during a call or outside one."""
-        if self._fixtures:
-            self._drain()
-        self._busy = busy
-
-    def is_working_on(self, fixture: str) -> bool:
-        return self._busy and fixture in self._fixtures
 
     @property
     def unchanged(self) -> bool:
@@ -88,7 +77,7 @@ class HostMountTracker:
 
     def hold(self, mount_set: MountSet) -> None:
         """Records that a sandbox has these mounts. Call it straight after `mount_set`."""
-        self._held, self._fixtures = mount_set.anchors, mount_set.fixtures
+        self._held = mount_set.anchors
         self._seen = [watch.plan for watch in self._watches]
         self.missed |= any(watch.has_gap for watch in self._watches)
 

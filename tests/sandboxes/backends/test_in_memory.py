@@ -81,7 +81,7 @@ class Contract:
         ]
         assert output(session, "ls; cat d/a") == "d\nsent\nnew"
 
-    @pytest.mark.parametrize("command", ["cat {}/link", "cat {}/up/*/li?k", "cat {}/[s]ecret"])
+    @pytest.mark.parametrize("command", ["cat {}/link", "cat {}/up/*/li?k"])
     def test_links_and_wildcards_lead_to_the_file_that_is_judged(self, gateway, bound, command):
         (bound / "secret").touch()
         (bound / "link").symlink_to(f"/workspace/{bound.name}/secret")

@@ -13,9 +13,9 @@ import pytest
 from gateway.core.errors import Unavailable
 from gateway.policy.rules.paths import read_globs
 from gateway.sandboxes.launcher import RunningSandbox
-from gateway.sandboxes.mounts.base_mounts import Root
+from gateway.sandboxes.mounts.base_mounts import BaseMounts, Root
 from gateway.sandboxes.mounts.folder_watch import FolderWatches
-from gateway.sandboxes.mounts.rules import MountRule, protected_rules
+from gateway.sandboxes.mounts.rules import MountRule
 from gateway.sandboxes.mounts.tracker import HostMountTracker
 from gateway.sandboxes.session_sandbox import SessionSandbox
 from gateway.sandboxes.state import SandboxStates, StateEvent
@@ -40,7 +40,7 @@ def _root(folder, mount_rules=MOUNT_RULES):
 
 
 def _tracker(watches, folder, mount_rules=MOUNT_RULES):
-    base = SimpleNamespace(roots=[_root(folder, mount_rules)], identity_mounts=(), unenforced=())
+    base = BaseMounts(None, (_root(folder, mount_rules),), (), ())
     return HostMountTracker(base, object(), watches, SimpleNamespace(mask=lambda **_: "/mask"))
 
 
@@ -126,7 +126,7 @@ async def test_a_scan_that_fails_with_no_message_fails_closed(watches, folders, 
         await _tracker(watches, folders[0]).mount_set()
 
 
-async def test_a_flood_is_muted_before_it_costs_another_workspace_its_events(watches, folders):
+async def test_a_flood_is_muted_before_it_costs_another_folder_its_events(watches, folders):
     busy, quiet = [await _held_tracker(watches, folder) for folder in folders]
     for events in (FLOOD, OVERFLOW):
         stir(folders[0], events)
@@ -183,21 +183,6 @@ async def test_mounts_that_are_held_while_a_folder_is_muted_are_in_doubt(watches
     assert not (await _held_tracker(watches, folders[0])).missed
 
 
-async def test_a_flood_does_not_hide_a_planted_commondir(watches, folders, monkeypatch):
-    monkeypatch.setattr("gateway.sandboxes.mounts.folder_watch._FLOOD_PAUSE_S", 1)
-    (git := folders[0] / ".git").mkdir()
-    tracker = await _held_tracker(watches, folders[0], tuple(protected_rules()))
-    stir(git, OVERFLOW)
-    (git / "commondir").touch()
-    watches.drain()
-    assert not (git / "commondir").exists()
-    (git / "commondir").touch()
-    # Timers fire in order however slow the machine is, so this ends within the pause.
-    await asyncio.sleep(0.1)
-    assert not (git / "commondir").exists()
-    assert tracker.missed
-
-
 @pytest.mark.parametrize("replaced", [False, True])
 async def test_a_change_of_rules_hides_no_replacement_in_a_muted_folder(watches, folders, replaced):
     old = await _held_tracker(watches, folders[0])
@@ -213,6 +198,7 @@ async def test_a_change_of_rules_hides_no_replacement_in_a_muted_folder(watches,
         tracker=AsyncMock(return_value=new),
         remove=AsyncMock(),
         spawn=asyncio.create_task,
+        copies=None,
     )
     sandbox = SessionSandbox(Mock(), record, states, launcher)
     await sandbox.ensure(old.rules)

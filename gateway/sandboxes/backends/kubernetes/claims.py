@@ -60,9 +60,6 @@ class ClaimMountTracker:
         self._held = True
         self._isolation.breach_listeners.add(self._breached)
 
-    def set_busy(self, busy: bool) -> None:
-        """No file is watched here."""
-
     def close(self) -> None:
         self._held = False
         self._isolation.breach_listeners.discard(self._breached)
