@@ -9,9 +9,9 @@ import pytest
 from gateway.cli.presets import Preset, preset_settings
 from gateway.core.values import new_id
 from tests.support.archives import contents
-from tests.support.gateway import eventually, running_gateway
+from tests.support.gateway import running_gateway
 from tests.support.policy import save
-from tests.support.sandboxes import open_session, output, ran, script
+from tests.support.sandboxes import open_session, output, ran, refused, script
 
 SECRETS = (".env", ".npmrc", ".aws/credentials", "prod.env", "app/tls.key")
 _numbers = itertools.count()
@@ -169,9 +169,9 @@ def test_a_secret_named_link_hides_no_file_that_a_hook_may_need(project):
     assert output(session, "cat .claude/blocked.txt") == "forbidden"
 
 
-def test_the_settings_of_a_project_below_are_read_only_too(project):
+def test_the_settings_of_a_project_below_are_protected_too(project):
     save(project[0] / "sub/.callgate/settings.json", {})
-    assert ran(project[1]().bash(script("echo > sub/.callgate/settings.json")))["exit_code"] != 0
+    assert refused(project[1](), "echo > sub/.callgate/settings.json")
 
 
 def test_a_folder_of_a_larger_repository_keeps_its_fixtures(project):
@@ -191,13 +191,15 @@ def test_a_call_that_makes_such_files_is_not_cut_short_and_jobs_outlive_it(proje
     assert "running" in ran(session.call("BashOutput", bash_id=job))["content"]
 
 
-def test_a_secret_that_the_user_adds_stops_an_idle_sandboxs_jobs(gateway, project):
+def test_a_secret_that_the_user_adds_never_reaches_a_job(project):
     folder, opened = project
     session = opened()
-    session.bash("sleep 600", run_in_background=True)
+    watching = "until [ -e later/plain ]; do sleep 0.01; done; cat later/.env later/plain >/tmp/seen"
+    output(session, script(f"({watching}; touch /tmp/done) &>/dev/null &"))
     save(folder / "later/.env", "hunter2")
-    eventually(lambda: gateway.events(event="sandbox.stopped", session_id=session.id))
-    assert "hunter2" not in everything_seen(session)
+    save(folder / "later/plain", "plain")
+    waiting = script("until [ -e /tmp/done ]; do sleep 0.01; done; cat /tmp/seen")
+    assert output(session, waiting) == "plain"
 
 
 def test_an_agents_own_rule_does_not_uncover_what_a_secret_link_leads_to(project):
@@ -205,7 +207,7 @@ def test_an_agents_own_rule_does_not_uncover_what_a_secret_link_leads_to(project
     save(folder / "config/dev", "hunter2")
     (folder / "dev.env").symlink_to("config/dev")
     assert "hunter2" not in everything_seen(opened("Edit(/config/**)"))
-    (folder / "dev.env").unlink()
+    ran(opened().bash(script("rm -f dev.env")))
     assert "hunter2" not in everything_seen(opened())
     git(folder, "add", "config/dev")
     assert output(opened(), "cat config/dev") == "hunter2"

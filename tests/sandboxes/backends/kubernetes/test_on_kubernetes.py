@@ -13,4 +13,4 @@ def gateway(cluster, release, tmp_path_factory):
 
 
 class TestOnKubernetes(SandboxBehaviour):
-    pass
+    has_copy = False
