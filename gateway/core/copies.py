@@ -86,13 +86,13 @@ class Copy(Protocol):
         """Wraps a call's run and the taking of its changes. It gives the moment for `since`."""
 
     def take(
-        self, *, since: int | None = None, only: str | None = None, pre_judged: bool = False
+        self, *, since: int | None = None, only: str | None = None, pre_judged: Collection[str] = ()
     ) -> AbstractAsyncContextManager[Taken | None]:
         """Freezes the changes, one caller at a time. None if there are none, and no notes.
 
         A file that the user saved after the moment `since` makes it a conflict; 0 stands for a call
         that an earlier gateway started. With `only`, it takes just that file and its new folders.
-        `pre_judged` is for an upload, whose files land even if the sandbox may not read them.
+        `pre_judged` has an upload's files, which land even if the sandbox may not read them.
         """
 
 

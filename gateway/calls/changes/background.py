@@ -74,7 +74,7 @@ class BackgroundChanges:
     ) -> None:
         """`paths` were judged as the upload's. Anything that changed beside them is judged now."""
         origin = Origin(session, transfer_id=transfer_id, background=True)
-        claim = Claim(origin, unjudged=partial(_without, paths))
+        claim = Claim(origin, unjudged=partial(_without, paths), uploaded=frozenset(paths))
 
         async def land() -> Landing:
             return await self._committed(await self.lander.land(copy, claim, since=since))

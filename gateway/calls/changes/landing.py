@@ -55,6 +55,7 @@ class Claim:
     cannot_wait: Callable[[], str | None] = lambda: None
     # For an upload: leaves out of a snapshot what has been judged already.
     unjudged: Callable[[Snapshot], Snapshot] | None = None
+    uploaded: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,8 +70,7 @@ class Lander:
         """Raises Unavailable if the copy cannot be reached, and nothing was taken."""
         landing = None
         try:
-            pre_judged = claim.unjudged is not None
-            async with copy.take(since=since, only=only, pre_judged=pre_judged) as taken:
+            async with copy.take(since=since, only=only, pre_judged=claim.uploaded) as taken:
                 landing = Landing() if taken is None else await self._land(taken, claim)
         except CallgateError as error:
             if landing is None:

@@ -36,6 +36,8 @@ _EXPAND_TIMEOUT_S = 5
 _GRACE_S = 60
 # File tools wait for a free worker, so this is the bound for them too.
 _LONGEST_ATTEMPT_S = MAX_TIMEOUT_MS / 1000 + _GRACE_S
+# Long enough to list the largest copy while commands use up the sandbox's CPU limit.
+_SYNC_TIMEOUT_S = 300
 _STOP_TIMEOUT_S = 3
 _MAX_PING_INTERVAL_S = 30
 
@@ -212,7 +214,7 @@ class Runner:
         """Sends a request about the copy's files. The caller checks the reply."""
         self._require_working()
         try:
-            return await self._connection.exchange(batch, _LONGEST_ATTEMPT_S)
+            return await self._connection.exchange(batch, _SYNC_TIMEOUT_S)
         except OutcomeUnknown as error:
             raise Unavailable(error.detail) from None
 
@@ -290,9 +292,13 @@ class Runner:
         if self.ended:
             raise Unavailable(self.ended.detail)
 
+    def give_up(self, detail: str) -> None:
+        """Counts it as lost, so that its sandbox is replaced."""
+        self._connection.close("lost", detail)
+
     def _nonsense(self) -> Unavailable:
         detail = "The sandbox's runner sent a reply that does not fit the request."
-        self._connection.close("lost", detail)
+        self.give_up(detail)
         return Unavailable(detail)
 
 

@@ -196,7 +196,7 @@ class Entering:
             secrets = visibility.secrets()
             ours = [path for path in secrets if path in landed]
             visibility.fixtures = frozenset(self._git.fixtures(secrets, ours))
-        for path in changed:
+        for path in judged:
             stamp = self._view.stamp(path)
             if folder_state(stamp) == CLOSED or (stamp and path in self._view.excluded):
                 visibility.unreadable.add(path)

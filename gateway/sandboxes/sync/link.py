@@ -47,6 +47,14 @@ class CopyFailed(Unavailable):
     """The runner is well, but could not do it: its disk is full, or it has too many files."""
 
 
+class Overfull(CopyFailed):
+    """The copy has too many files for its runner to list."""
+
+
+class Nonsense(Unavailable):
+    """The runner cannot be believed, and must be replaced."""
+
+
 class Vanished(Exception):
     """A file was replaced or cut short while it was being read. The next listing has it again."""
 
@@ -56,7 +64,7 @@ class _Reply(BaseModel):
 
     error: str | None = None
     errno: int | None = None
-    largest: list[tuple[str, int]] = Field([], max_length=5)
+    largest: list[tuple[str, Annotated[int, Field(ge=0, lt=2**63)]]] = Field([], max_length=5)
 
 
 class _Listed(_Reply):
@@ -90,8 +98,8 @@ class CopyLink:
         self._prefixes = tuple(f"{top}/" for top in tops)
         self._max_files = max_files
 
-    def open(self, bases: Sequence[Base]) -> None:
-        """The next listing has every path."""
+    def open(self, bases: Sequence[Base], *, emptied: bool = False) -> None:
+        """The next listing has every path. An `emptied` copy first loses all that it holds."""
         self.git_files.clear()
         self._ask(
             _Reply,
@@ -99,6 +107,7 @@ class CopyLink:
             scratch_names={base.top: base.scratch_names for base in bases},
             excluded=[path for base in bases for path in base.excluded],
             max_files=self._max_files,
+            emptied=emptied,
         )
 
     def follow(self, folders: Iterable[str]) -> None:
@@ -244,7 +253,7 @@ def _parse(shape: type[_SomeReply], message: bytes) -> tuple[_SomeReply, memoryv
         raise _nonsense() from None
     if reply.largest:
         folders = ", ".join(f"{_quoted(path)} ({count:,})" for path, count in reply.largest)
-        raise CopyFailed(
+        raise Overfull(
             f"The sandbox's copy has more files than sandbox.max_files allows. The largest "
             f"folders are {folders}. Remove some, or keep them in /tmp or under sandbox.mounts."
         )
@@ -302,8 +311,8 @@ def _by_size(paths: Iterable[str]) -> Iterator[list[str]]:
         yield batch
 
 
-def _nonsense() -> Unavailable:
-    return Unavailable("The sandbox's runner sent a reply about its files that makes no sense.")
+def _nonsense() -> Nonsense:
+    return Nonsense("The sandbox's runner sent a reply about its files that makes no sense.")
 
 
 def _quoted(text: str) -> str:

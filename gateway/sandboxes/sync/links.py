@@ -2,7 +2,8 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Collection, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from gateway.sandboxes.sync.base_tree import Base
@@ -10,6 +11,8 @@ from gateway.sandboxes.sync.base_view import BaseView, read_link
 from gateway.sandboxes.trees.stamps import is_link
 
 _MAX_LINKS_FOLLOWED = 40
+# Folders that link to each other give a link any number of names.
+_MAX_CHAINED_NAMES = 100_000
 
 
 def resolve(path: str, base: Base, target_of: Callable[[str], str | None]) -> str | None:
@@ -56,8 +59,9 @@ class Links:
     def __init__(self, view: BaseView) -> None:
         self.targets: dict[str, str] = {}
         self._view = view
-        # For each real path, the links that lead to it.
+        # For each real path, every name of the links that lead to it, and of those that pass it.
         self._reaching: dict[str, frozenset[str]] = {}
+        self._passing: dict[str, set[str]] = {}
 
     def update(self, changed: Iterable[str]) -> set[str]:
         """Returns the real paths that have gained or lost a link."""
@@ -70,12 +74,17 @@ class Links:
                 self.targets.pop(link, None)
                 with suppress(OSError):  # It is no longer a link.
                     self.targets[link] = os.fsdecode(read_link(descent_to(link), link)[1])
+        ends = {k: resolve(k, view.tree_of(k).base, self.targets.get) for k in self.targets}
+        steps = {k: {s for s in self.steps(k) if not _is_below(f"{k}/", s)} for k in self.targets}
+        # A link to a folder above itself would give every file there a second path.
+        reals = {k: real for k, real in ends.items() if real and not _is_below(k, real)}
         reaching: dict[str, set[str]] = {}
-        for link in self.targets:
-            real = resolve(link, view.tree_of(link).base, self.targets.get)
-            # A link to a folder above itself would give every file there a second path.
-            if real and not link.startswith(f"{real}/"):
-                reaching.setdefault(real, set()).add(link)
+        self._passing = {}
+        for link, name in _names(self.targets, reals):
+            if link in reals:
+                reaching.setdefault(reals[link], set()).add(name)
+            for step in steps[link]:
+                self._passing.setdefault(step, set()).add(name)
         before, self._reaching = self._reaching, {k: frozenset(v) for k, v in reaching.items()}
         return {real for real, _ in before.items() ^ self._reaching.items()}
 
@@ -90,15 +99,6 @@ class Links:
         resolve(path, self._view.tree_of(path).base, target_of)
         return steps
 
-    def passing_through(self, changed: Collection[str]) -> dict[str, tuple[str, ...]]:
-        """For each link among `changed`, the others that it would send somewhere else."""
-        links = {path for path in changed if path in self.targets}
-        found: dict[str, list[str]] = {}
-        for other in sorted(self.targets) if links else ():
-            for link in links.intersection(self.steps(other)) - {other}:
-                found.setdefault(link, []).append(other)
-        return {link: tuple(others) for link, others in found.items()}
-
     def aliases(self, path: str) -> tuple[str, ...]:
         """The other paths that lead to `path`, through one link or a chain of them."""
         found: list[str] = []
@@ -107,3 +107,29 @@ class Links:
             found += (link + path[len(above) :] for link in self._reaching.get(above, ()))
             above = above.rpartition("/")[0]
         return tuple(sorted(found))
+
+    def steered_by(self, path: str) -> tuple[str, ...]:
+        """The other paths that lead somewhere else once a link at `path` is made or changed."""
+        return tuple(sorted({*self.aliases(path), *self._passing.get(path, ())}))
+
+
+def _names(links: Iterable[str], reals: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Each link with its own name, and then with those it has through links to folders above it."""
+    reaching: dict[str, list[str]] = {}
+    for link, real in reals.items():
+        reaching.setdefault(real, []).append(link)
+    waiting = deque[tuple[str, str, tuple[str, ...]]]((link, link, (link,)) for link in links)
+    room = _MAX_CHAINED_NAMES
+    while waiting:
+        link, name, chain = waiting.popleft()
+        yield link, name
+        above = chain[0]
+        while room > 0 and (above := above.rpartition("/")[0]):
+            for outer in reaching.get(above, ()):
+                if outer not in chain:
+                    waiting.append((link, outer + name[len(above) :], (outer, *chain)))
+                    room -= len(chain)
+
+
+def _is_below(path: str, folder: str) -> bool:
+    return path.startswith(f"{folder}/")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from gateway.core.changes import FileChange, Version
 from gateway.sandboxes.sync.agreement import Agreement
-from gateway.sandboxes.sync.base_tree import opened
+from gateway.sandboxes.sync.base_tree import may, opened
 from gateway.sandboxes.sync.base_view import BaseView, read_link
 from gateway.sandboxes.sync.inbound import GONE
 from gateway.sandboxes.sync.link import CopyLink, Vanished
@@ -19,6 +19,8 @@ from gateway.sandboxes.trees.stamps import is_file, is_folder, is_link, stamp_of
 from gateway.store.contents import Contents
 
 _MAX_LINK_BYTES = 4095
+# How much all files together may have grown since they were listed, beyond an eighth each.
+_GROWTH_BYTES = 1 << 20
 
 
 @dataclass(slots=True)
@@ -71,15 +73,17 @@ class Freezer:
                 continue
             frozen.stamps[path] = stamp
             yield path, Version("folder", status_of(stamp).mode & 0o777 | 0o700) if stamp else None
+        room = _GROWTH_BYTES
         for path, stamp, pieces in self.link.read(wanted):
             listed = paths.leaving[path]
             # It was checked against the limits at its listed size. A log may have grown a little.
             if not stamp or is_link(stamp) != is_link(listed) or is_file(stamp) != is_file(listed):
                 continue
             status = status_of(stamp)
-            limit = _MAX_LINK_BYTES if is_link(stamp) else 2 * status_of(listed).size + (1 << 20)
-            if status.size > limit:
+            growth = max(0, status.size - status_of(listed).size * 9 // 8)
+            if growth > room or (is_link(stamp) and status.size > _MAX_LINK_BYTES):
                 continue
+            room -= growth
             with suppress(Vanished):
                 digest, size = self.contents.add(pieces)
                 frozen.stamps[path] = stamp
@@ -128,7 +132,11 @@ class Freezer:
         if path in paths.scratch or path in paths.over_hidden:
             before, stamp = _described(listed), listed  # Its bytes are not to be read.
         else:
-            before, stamp = self._in_base(descent, path, listed, store=frozen.undoable)
+            try:
+                before, stamp = self._in_base(descent, path, listed, store=frozen.undoable)
+            except PermissionError:
+                paths.over_hidden.add(path)
+                before, stamp = _described(listed), listed
         if _is_same(before, after) and path not in paths.over_hidden:
             frozen.matching[path] = stamp
             return
@@ -156,6 +164,8 @@ class Freezer:
             with opened(descent, path) as (status, pieces):
                 if status.st_ino != status_of(listed).inode:  # It may be a file that is hidden.
                     return _described(listed), stamp_of(status)
+                if not may(self.view.tree_of(path).base.user, status, os.R_OK):
+                    raise PermissionError(path)
                 digest, size = self.contents.add(pieces) if store else _hashed(pieces)
                 return Version("file", status.st_mode & 0o777, digest, size), stamp_of(status)
         except OSError as error:

@@ -25,7 +25,8 @@ from gateway.sandboxes.sync.syncer import Syncer
 from gateway.store.contents import Contents
 
 # A thread spends most of its time waiting for a runner, and each copy uses one at a time.
-_THREADS = 128
+# They start on demand, and must outnumber sandboxes, or silent runners could hold them all.
+_THREADS = 16_384
 
 
 @dataclass(slots=True)

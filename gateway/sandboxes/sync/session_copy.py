@@ -25,7 +25,7 @@ from gateway.sandboxes.sync.base_tree import Base, BaseTrees
 from gateway.sandboxes.sync.entering import CopySettings
 from gateway.sandboxes.sync.folders import CopyFolder, inheritance_key
 from gateway.sandboxes.sync.guards import Guards, Window
-from gateway.sandboxes.sync.link import CopyFailed
+from gateway.sandboxes.sync.link import CopyFailed, Nonsense, Overfull
 from gateway.sandboxes.sync.memory import Memory, Table
 from gateway.sandboxes.sync.syncer import Scope, Syncer, Take
 from gateway.sandboxes.sync.visibility import Rules
@@ -35,6 +35,7 @@ log = structlog.get_logger()
 Result = TypeVar("Result")
 _GuardStep = Callable[[Guards, Window, Callable[[], None]], None]
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+_CANCELLED_WAIT_S = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,12 +48,20 @@ class SyncDeps:
     threads: Executor
     spawn: Callable[[Coroutine[Any, Any, Any]], asyncio.Task[Any]]
 
-    async def run(self, work: Callable[[], Result]) -> Result:
-        """A thread cannot be stopped, so a caller that is cancelled still waits for it."""
+    async def run(
+        self, work: Callable[[], Result], hurry: Callable[[], Awaitable[None]] | None = None
+    ) -> Result:
+        """A thread cannot be stopped, so a caller that is cancelled still waits for it.
+
+        If that takes long, `hurry` makes what the thread is waiting for fail.
+        """
         running = asyncio.get_running_loop().run_in_executor(self.threads, work)
         try:
             return await asyncio.shield(running)
         except asyncio.CancelledError:
+            await asyncio.wait([running], timeout=_CANCELLED_WAIT_S)
+            if hurry and not running.done():
+                await hurry()
             await asyncio.wait([running])
             running.exception()
             raise
@@ -123,6 +132,7 @@ class SessionCopy:
         self._memory: Memory | None = None
         self.is_attached = self._closed = False
         self._rules: tuple[EntryRules, Rules] | None = None
+        self._checked_key: str | None = None
         self._lock = asyncio.Lock()
         self._taker: asyncio.Task[Any] | None = None
         self._loop = asyncio.get_running_loop()
@@ -194,7 +204,7 @@ class SessionCopy:
 
     @asynccontextmanager
     async def take(
-        self, *, since: int | None = None, only: str | None = None, pre_judged: bool = False
+        self, *, since: int | None = None, only: str | None = None, pre_judged: Collection[str] = ()
     ) -> AsyncIterator[_Taken | None]:
         since = self.activity.earlier_ns if since == 0 else since
         if only is None:  # It also takes what the other running calls have written.
@@ -247,7 +257,15 @@ class SessionCopy:
         if self._closed:
             raise Unavailable("The sandbox was stopped.")
         rules = await self._current_rules()
-        return await self._deps.run(lambda: work(self._attach(rules), rules))
+        return await self._run(lambda: work(self._attach(rules), rules))
+
+    async def _run(self, work: Callable[[], Result]) -> Result:
+        try:
+            return await self._deps.run(work, self.runner.aclose)
+        except Nonsense as error:
+            self._folder.spoil()
+            self.runner.give_up(error.detail)
+            raise
 
     async def _settle(self, take: Take, *, landed: bool) -> None:
         def settle(syncer: Syncer, rules: Rules) -> None:
@@ -258,7 +276,7 @@ class SessionCopy:
 
         try:
             assert self.syncer and self._rules
-            await self._deps.run(partial(settle, self.syncer, self._rules[1]))
+            await self._run(partial(settle, self.syncer, self._rules[1]))
         except CallgateError as error:
             log.warning("copy.not_updated", session_id=self._session().id, reason=error.detail)
         finally:
@@ -276,6 +294,7 @@ class SessionCopy:
                 self.bases, deps.trees, exchange, self._memory, deps.contents, self._settings
             )
         if self.is_attached:
+            self._check_key(rules)
             return self.syncer
         session, boot_id = self._session(), _BOOT_ID.read_text()
         facts: Table[str] = self._memory.table("facts")
@@ -283,12 +302,17 @@ class SessionCopy:
         if inherited:
             self._memory.table("admitted").drop_all()
         # After a restart of the machine, a file that was never flushed may be empty or cut short.
-        self.syncer.attach(rules, reset=inherited or facts["boot"] != boot_id, inherited=inherited)
+        reset, emptied = inherited or facts["boot"] != boot_id, False
+        try:
+            self.syncer.attach(rules, reset=reset, inherited=inherited)
+        except Overfull as error:  # No command could run to remove them, and they cannot land.
+            self.syncer.attach(rules, reset=True, inherited=True, emptied=(emptied := True))
+            self.notices += () if inherited else [wording.made_afresh(error.detail)]
         self._check_key(rules)
         if facts.get("rules", rules.key) != rules.key:
             self.syncer.entering.seeder.withdraw(rules)
         self.syncer.update(rules, during_call=not inherited and bool(self.activity.earlier_ns))
-        if inherited:
+        if inherited or emptied:
             self.notices += self.syncer.seed(rules)
         for name, value in (("session", session.id), ("boot", boot_id), ("rules", rules.key)):
             facts.put(name, value)
@@ -300,12 +324,13 @@ class SessionCopy:
         return asyncio.run_coroutine_threadsafe(runner.exchange(message), self._loop)
 
     def _check_key(self, rules: Rules) -> None:
+        if rules.key == self._checked_key:
+            return
         if self._folder.key() != inheritance_key(self._session().workspace, self.bases, rules.key):
             self._folder.spoil()
+        self._checked_key = rules.key
 
     def _update(self, syncer: Syncer, rules: Rules, *, everything: bool = False) -> None:
-        if rules is not syncer.entering.rules:
-            self._check_key(rules)
         during_call = bool(self.activity.marks.began_ns)
         if not self.activity.marks.unsettled:  # A call's changes may be taken after it has ended.
             syncer.agreement.entered.drop_all()

@@ -50,7 +50,7 @@ class Sorter:
     # The names of a kept workspace's scratch folders, which are listed like any other.
     kept_scratch: Mapping[str, Collection[str]]
 
-    def sort(self, changed: Mapping[str, bytes], *, pre_judged: bool) -> Sorted:
+    def sort(self, changed: Mapping[str, bytes], *, pre_judged: Collection[str]) -> Sorted:
         result = Sorted()
         for path, stamp in changed.items():
             base = self.view.stamp(path)
@@ -63,18 +63,17 @@ class Sorter:
                 result.staying[path] = SILENTLY
                 continue
             result.leaving[path] = stamp
-            if hidden and not (pre_judged and unlisted != CLOSED):
+            if hidden and not (path in pre_judged and unlisted != CLOSED):
                 result.over_hidden.add(path)
         if links := [path for path in result.leaving if path in self.visibility.links.targets]:
             result.over_hidden |= self.visibility.hiding_links(self.rules).intersection(links)
-        if not pre_judged:
-            self._keep_unreadable(result)
+        self._keep_unreadable(result, pre_judged)
         self._find_scratch(result)
         return result
 
     def _stays(self, path: str, stamp: bytes, base: bytes, unlisted: int | None) -> str | None:
         state = folder_state(stamp)
-        if SCRATCH in (unlisted, state) or path in self.view.excluded:
+        if SCRATCH in (unlisted, state) or self._is_excluded(path):
             return SILENTLY
         if state == CLOSED:
             return TOO_DEEP
@@ -92,6 +91,10 @@ class Sorter:
             return False
         return self._is_ordinary(folder) and not self.tracked([path])
 
+    def _is_excluded(self, path: str) -> bool:
+        excluded = self.view.excluded
+        return bool(excluded) and not excluded.isdisjoint((path, *self.view.folders_above(path)))
+
     def _is_ordinary(self, folder: str) -> bool:
         listing = self.view.listing(folder)
         return bool(listing) and not self._is_scratch_in_base(folder)
@@ -107,12 +110,13 @@ class Sorter:
         special = not (is_file(base) or is_link(base) or is_folder(base))
         return special or self.visibility.hides(path)
 
-    def _keep_unreadable(self, result: Sorted) -> None:
+    def _keep_unreadable(self, result: Sorted, pre_judged: Collection[str]) -> None:
         """A new file that a rule would hide stays where it was made, unless git tracks it."""
         new = {
             path: is_folder(stamp)
             for path, stamp in result.leaving.items()
             if stamp and not (self.agreement.of(path)[0] and self.view.stamp(path))
+            if path not in pre_judged
         }
         verdicts = self.visibility.verdicts(self.rules, new)
         secrets = [path for path, verdict in verdicts.items() if verdict == "secret"]

@@ -1,10 +1,12 @@
 """One copy, for as long as one runner is attached to it. It blocks, one thread at a time."""
 
+import re
 import stat
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
-from gateway.core.changes import ChangeSet, Snapshot, Version
+from gateway.core.changes import ChangeSet, FileChange, Snapshot, Version
 from gateway.core.values import new_id
 from gateway.sandboxes.sync import wording
 from gateway.sandboxes.sync.agreement import Agreement
@@ -13,7 +15,8 @@ from gateway.sandboxes.sync.base_view import BaseView
 from gateway.sandboxes.sync.entering import CopySettings, Entering
 from gateway.sandboxes.sync.git import FrozenRepositories, Repositories
 from gateway.sandboxes.sync.guards import Guards
-from gateway.sandboxes.sync.link import CopyLink, Exchange
+from gateway.sandboxes.sync.link import CopyLink, Exchange, Nonsense
+from gateway.sandboxes.sync.links import Links
 from gateway.sandboxes.sync.memory import Memory
 from gateway.sandboxes.sync.outbound import Freezer, Frozen
 from gateway.sandboxes.sync.sorting import Sorted, Sorter
@@ -33,6 +36,8 @@ from gateway.store.contents import Contents
 _MB = 1 << 20
 # Adding up a whole base costs more than a small change does.
 _WORTH_CHECKING_BYTES = 50 * _MB
+# FAT and Windows shares drop the dots and spaces that end a name.
+_IGNORED_ENDS = re.compile(r"(?<=[^/. ])[. ]+(?=/|\Z)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +46,7 @@ class Scope:
 
     since: int | None = None
     only: str | None = None
-    pre_judged: bool = False
+    pre_judged: Collection[str] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +81,8 @@ class Syncer:
         self.entering = Entering(view, link, memory, self.agreement, self.git, settings)
         self.guards = Guards(view, link, self.agreement, self.entering)
         self._followed: set[str] = set()
+        self._seeds_judged_by: Rules | None = None
+        self._room = self._most_told = 4 * sum(base.max_files for base in bases) + 10_000
 
     def close(self) -> None:
         self.git.close()
@@ -89,13 +96,14 @@ class Syncer:
     def is_busy(self) -> bool:
         return self.git.is_busy()
 
-    def attach(self, rules: Rules, *, reset: bool, inherited: bool) -> None:
+    def attach(self, rules: Rules, *, reset: bool, inherited: bool, emptied: bool = False) -> None:
         """Lists both sides. With `reset`, the copy's untaken changes are dropped.
 
         An `inherited` copy is new to this session, and also loses what stayed in the sandbox.
         """
         agreement, entering, view = self.agreement, self.entering, self.view
-        self._link.open(view.bases)
+        self._link.open(view.bases, emptied=emptied)
+        entering.copy_scratch.clear()
         entering.notice(rules)
         agreement.recover_taken(view.stamp)
         missing = set(filter(view.covers, agreement.paths()))
@@ -130,8 +138,9 @@ class Syncer:
 
     def update(self, rules: Rules, *, during_call: bool, everything: bool = False) -> None:
         entering = self.entering
-        if entering.rules and entering.rules.key != rules.key:
+        if self._seeds_judged_by not in (None, rules):
             entering.seeder.withdraw(rules)
+        self._seeds_judged_by = rules
         entering.notice(rules, everything=everything)
         entering.update(record_entries=during_call)
 
@@ -227,6 +236,9 @@ class Syncer:
         agreement, scratch, found = self.agreement, self.entering.copy_scratch, False
         ordinary = []
         for path, stamp in listing:
+            self._room -= _weight(path)
+            if self._room < 0:
+                self._measure_room()
             if in_git_folder(path):
                 self._git_ahead.add(path)
                 found = True
@@ -255,6 +267,15 @@ class Syncer:
         self.agreement.ahead.pop(path, None)
         if path in self.agreement.moved or path in self.agreement.stale:
             self.entering.due.add(path)
+
+    def _measure_room(self) -> None:
+        """Bounds what the gateway remembers on the runner's word alone."""
+        agreement, scratch = self.agreement, self.entering.copy_scratch
+        git = self._git_ahead.union(self._link.git_files)
+        told = chain(agreement.ahead, agreement.only_in_copy(), git, scratch)
+        self._room = self._most_told - sum(map(_weight, told))
+        if self._room < self._most_told // 10:
+            raise Nonsense("The sandbox reported more files than sandbox.max_files allows.")
 
     def _is_ordinary(self, folder: str) -> bool:
         """A sandbox cannot turn a folder of the base's into a scratch folder."""
@@ -286,9 +307,7 @@ class Syncer:
         every = [frozen.changes[path] for path in sorted(frozen.changes)]
         files = tuple(change for change in every if change.path not in paths.scratch)
         links, rules = self.entering.visibility.links, self.entering.rules
-        aliases = {each.path: found for each in files if (found := links.aliases(each.path))}
-        for link, others in links.passing_through([each.path for each in files]).items():
-            aliases[link] = (*aliases.get(link, ()), *others)
+        aliases = {each.path: found for each in files if (found := _other_names(each, links))}
         assert rules is not None
         guarded = [c for c in files if any(map(rules.guards, (c.path, *aliases.get(c.path, ()))))]
         set_id = [each.path for each in files if _has_set_id(frozen.stamps[each.path])]
@@ -305,7 +324,7 @@ class Syncer:
         )
 
     def _require_within_limit(self, paths: Sorted) -> None:
-        sizes = {path: status_of(s).size for path, s in paths.leaving.items() if is_file(s)}
+        sizes = {path: status_of(s).size for path, s in paths.leaving.items() if s}
         added = sum(not self.view.stamp(path) for path, s in paths.leaving.items() if s)
         for tree in self.view.trees:
             top, settings = tree.base.top, self._settings
@@ -334,6 +353,17 @@ def _holds(stamp: bytes, version: Version | None) -> bool:
     status, same_kind = status_of(stamp), is_link(stamp) == (version.kind == "link")
     same = (status.mode & 0o777, status.size) == (version.mode, version.size)
     return same_kind and same and status.mtime_ns == version.mtime_ns
+
+
+def _other_names(change: FileChange, links: Links) -> tuple[str, ...]:
+    path, versions = change.path, (change.before, change.after)
+    is_link = any(each and each.kind == "link" for each in versions)
+    names = links.steered_by(path) if is_link else links.aliases(path)
+    return (*names, plain) if (plain := _IGNORED_ENDS.sub("", path)) != path else names
+
+
+def _weight(path: str) -> int:
+    return 1 + len(path) // 256
 
 
 def _has_set_id(stamp: bytes) -> bool:

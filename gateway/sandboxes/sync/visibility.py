@@ -98,7 +98,8 @@ class Visibility:
         return self.links.targets.keys() & {s for name in said for s in self.links.steps(name)}
 
     def hidden_inodes(self) -> set[int]:
-        stamps = map(self._view.stamp, filter(self._by_rule, self._verdicts))
+        paths = (*filter(self._by_rule, self._verdicts), *self._view.excluded)
+        stamps = map(self._view.stamp, paths)
         return {status_of(stamp).inode for stamp in stamps if is_file(stamp)}
 
     def find_hard_links(self, changed: Iterable[str]) -> set[str]:

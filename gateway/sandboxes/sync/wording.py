@@ -41,6 +41,10 @@ def refusal(frozen: Frozen) -> str | None:
     return None
 
 
+def made_afresh(cause: str) -> str:
+    return f"{cause} The copy was made afresh, without the changes that had not been applied."
+
+
 def _names(paths: Collection[str]) -> str:
     named = ", ".join(visible(shorten(shown(path), 200)) for path in sorted(paths)[:_NAMED])
     return named if len(paths) <= _NAMED else f"{named} and {len(paths) - _NAMED:,} more"

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import errno
 import os
-import shutil
 import stat
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -82,6 +81,9 @@ class CopyServer:
         self.close()
         self._scratch_names, self._followed, self._untold = request["scratch_names"], set(), []
         self._excluded = set(request["excluded"])
+        for top in self._scratch_names if request["emptied"] else ():
+            for name in os.listdir(self._locate(top)):
+                _remove_tree(os.path.join(self._locate(top), name))
         # A session may go past the limit for a while. Only what would land is held to it.
         limit = 2 * request["max_files"]
         self._watches = [
@@ -310,8 +312,16 @@ class _Step:
 
 
 def _remove_tree(path: str) -> None:
-    for folder, inside, _ in os.walk(path):
-        for name in ("", *inside):
-            if not os.path.islink(below := os.path.join(folder, name)):
-                os.chmod(below, 0o700)
-    shutil.rmtree(path)
+    """Leaves whatever is mounted in it, which is the user's own data and no copy."""
+    waiting = [(path, False)]
+    while waiting:
+        path, emptied = waiting.pop()
+        try:
+            # A mount point refuses with EBUSY, even if it is not empty.
+            (os.rmdir if stat.S_ISDIR(os.lstat(path).st_mode) else os.unlink)(path)
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EBUSY, errno.ENOENT):
+                raise
+            if error.errno == errno.ENOTEMPTY and not emptied:
+                os.chmod(path, 0o700)
+                waiting += [(path, True), *((f"{path}/{k}", False) for k in os.listdir(path))]

@@ -174,12 +174,16 @@ class TreeWatch:
                 folder = waiting.pop()
                 if folder not in self._due:
                     continue
+                before = self.count
                 inside = self._list(descent, folder) if folder in self.folders else []
                 self._due.discard(folder)
                 self._due.update(inside)
                 waiting += inside
-                if self.count > self._max_files:
+                if self.count > max(self._max_files, before):
                     raise TooManyFiles
+        # Not sooner, since a folder that was still due may have been emptied.
+        if self.count > self._max_files:
+            raise TooManyFiles
 
     def _list(self, descent: Descent, folder: str) -> list[str]:
         """Returns the folders in it that must be listed too."""

@@ -7,6 +7,9 @@ from collections.abc import Iterable, Sequence
 from gateway.core.changes import STAGING_PREFIX, Bases, FileChange, NotApplied, locate, shown
 from gateway.core.text import shorten, visible
 
+# FAT and Windows shares also know `.git` by its short name, and with dots or spaces after it.
+_GIT_NAMES = (".git", "git~1")
+
 
 def parent_of(path: str) -> str:
     return path.rpartition("/")[0]
@@ -41,7 +44,9 @@ def check_path(path: str, bases: Bases) -> None:
         not sound
         or path in bases
         or any(
-            part in ("", ".", "..", ".git") or part.startswith(STAGING_PREFIX)
+            part in ("", ".", "..")
+            or part.rstrip(". ") in _GIT_NAMES
+            or part.startswith(STAGING_PREFIX)
             for part in folded(rest).split("/")
         )
     ):
