@@ -38,7 +38,9 @@ class Runner:
         self._running = {}
         self._interrupted = set()
         self._stopped = None
-        self._copy = CopyServer(lambda top: str(files.target(top)))
+        self.locate = files.target
+        # A test may put a dishonest one in its place.
+        self.copy_server = CopyServer(lambda top: str(files.target(top)))
 
     async def receive(self):
         return await self._sent.get()
@@ -52,8 +54,9 @@ class Runner:
             self._parts += body
             if kind != wire.PART and self._parts.startswith(wire.BATCH_MARK):
                 batch, self._parts = self._parts, b""
-                self._outbox.put_message(number, self._copy.answer(batch))
-                self._flush()
+                if (reply := self.copy_server.answer(batch)) is not None:
+                    self._outbox.put_message(number, reply)
+                    self._flush()
             elif kind != wire.PART:
                 request, self._parts = json.loads(self._parts), b""
                 task = asyncio.create_task(self._answer(number, request))
@@ -64,7 +67,7 @@ class Runner:
         """No gateway can attach again, so the commands end too."""
         for task in (*self._answering, *self._running.values()):
             task.cancel()
-        self._copy.close()
+        self.copy_server.close()
         self._sent.put_nowait(b"")
 
     async def _answer(self, number, request):
@@ -73,7 +76,7 @@ class Runner:
                 raise Unsupported(f"the operation {request['op']}")
             reply = await getattr(self, f"_op_{request['op']}")(request | {"number": number})
             self._outbox.put_message(
-                number, wire.to_json({**(reply or {}), "changed": self._copy.changed})
+                number, wire.to_json({**(reply or {}), "changed": self.copy_server.changed})
             )
         except Exception as error:
             if not isinstance(error, Unsupported):
