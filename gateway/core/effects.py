@@ -1,5 +1,6 @@
 """What a call changed, and the answers of the diff and undo routes."""
 
+from datetime import datetime
 from typing import Literal
 
 from pydantic import Field
@@ -45,6 +46,15 @@ class Undone(Frozen):
     id: str = Field(description="The undo's own id. Undo that to get the changes back.")
     effects: Effects | None = Field(description="What the undo changed; null if nothing.")
     skipped: tuple[str, ...] = Field((), description="What had changed since, and was left alone.")
+
+
+class ChangeSetView(Frozen):
+    id: str = Field(description="The diff and undo routes of a call take this id too.")
+    session_id: str
+    call_id: str | None = Field(description="Null for an undo or an upload.")
+    undoes: tuple[str, ...] = Field(description="For an undo: the change sets that it reverted.")
+    created_at: datetime
+    effects: Effects
 
 
 class CopyProgress(Frozen):

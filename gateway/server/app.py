@@ -19,7 +19,10 @@ from gateway.calls.aftermath import AftermathDeps
 from gateway.calls.approvals.grants import Grants
 from gateway.calls.approvals.service import Approvals
 from gateway.calls.approvals.webhook.service import Webhook, open_webhook
+from gateway.calls.changes.history import ChangeHistory
+from gateway.calls.changes.retention import UndoRetention
 from gateway.calls.changes.service import Changes
+from gateway.calls.changes.undo import Undos
 from gateway.calls.closing import SessionCloser
 from gateway.calls.executors import Executors
 from gateway.calls.history.retention import forget_calls_ended_before
@@ -48,7 +51,7 @@ from gateway.server.tasks import in_background, repeating
 from gateway.sessions.quotas import Quotas
 from gateway.sessions.registry import SessionRegistry
 from gateway.sessions.service import Sessions
-from gateway.sessions.workspaces.service import Workspaces
+from gateway.sessions.workspaces.service import DELETED_TOPIC, Workspaces
 from gateway.sessions.workspaces.transfers import Transfers
 from gateway.store.database import Database, open_database
 from gateway.store.engine import database_location, is_sqlite
@@ -104,6 +107,10 @@ async def open_gateway(
         )
         interval_s = max(1, min(_LONGEST_BETWEEN_PRUNINGS_S, shortest_s / 4))
         await stack.enter_async_context(repeating(partial(_forget_old, services), interval_s))
+        if services.undos is not None:
+            retention = UndoRetention(config.undo, services.undos.journal)
+            stack.enter_context(resources.database.signals.listen(DELETED_TOPIC, retention.hasten))
+            await stack.enter_async_context(repeating(retention.enforce_if_due, retention.check_s))
         yield services
 
 
@@ -262,6 +269,7 @@ def _wire(stack: AsyncExitStack, config: Config, redactor: Redactor, using: _Res
             changes.background if changes else None,
         ),
         calls=calls,
+        undos=_undos(changes, sessions, using.policy, redactor),
         approvals=transitions.approvals,
         grants=grants,
         authorizer=authorizer,
@@ -291,6 +299,15 @@ def _changes(
     stack.push_async_callback(changes.journal.tasks.aclose)
     using.sandboxes.on_changes(changes.background.noticed)
     return changes
+
+
+def _undos(
+    changes: Changes | None, sessions: Sessions, policy: PolicyEngine, redactor: Redactor
+) -> Undos | None:
+    if changes is None:
+        return None
+    history = ChangeHistory(changes.journal, sessions.registry, policy, redactor)
+    return Undos(changes.journal, history, changes.lander.judge, sessions.still_offered)
 
 
 def _tokens(config: Config, database: Database, redactor: Redactor) -> Tokens:

@@ -12,6 +12,8 @@ from pathlib import Path
 import docker
 
 from gateway.calls.approvals.service import Approvals
+from gateway.calls.changes.journal import Journal
+from gateway.calls.changes.landing import Lander
 from gateway.calls.ledger import Ledger
 from gateway.calls.pipeline import CallPipeline
 from gateway.calls.transitions import Transitions
@@ -26,6 +28,11 @@ STEPS = {
     "recheck": (CallAuthorizer, "recheck"),
     "start": (Transitions, "start"),
     "run": (CallPipeline, "_send"),
+    "take": (Lander, "land"),
+    "journal": (Journal, "begin"),
+    "hold-changes": (Transitions, "hold_changes"),
+    "journal-approved": (Journal, "begin_approved"),
+    "apply": (Journal, "apply"),
     "end": (Transitions, "end"),
 }
 TRAP = Path("trap.json")

@@ -10,7 +10,7 @@ from gateway.core.calls import OPEN, UNCERTAIN
 from gateway.core.events import CALLS_FORGOTTEN, Event
 from gateway.core.values import id_floor
 from gateway.store.database import Database
-from gateway.store.tables import approvals, calls, sessions
+from gateway.store.tables import approvals, calls, change_sets, sessions
 from gateway.store.transaction import Transaction
 
 # Small enough that calls sharing a commit with a batch do not notice it.
@@ -25,6 +25,9 @@ async def forget_calls_ended_before(database: Database, cutoff: datetime) -> Non
             calls.c.id < id_floor("call", cutoff),
             calls.c.ended_at < cutoff,
             calls.c.status.not_in(OPEN | UNCERTAIN),
+            ~select(change_sets.c.id)
+            .where(change_sets.c.call_id == calls.c.id, change_sets.c.state == "pending")
+            .exists(),
         )
         .limit(_BATCH)
     )
@@ -44,6 +47,16 @@ async def forget_calls_ended_before(database: Database, cutoff: datetime) -> Non
 
     while await database.write(forget_batch) == _BATCH:
         pass
+    expired = (change_sets.c.stored.is_(None), change_sets.c.created_at < cutoff)
+
+    def forget_sets(transaction: Transaction) -> None:
+        # The approval of a set that no call made stands under the set's own id.
+        unclaimed = approvals.c.call_id.in_(select(change_sets.c.id).where(*expired))
+        transaction.connection.execute(delete(approvals).where(unclaimed))
+        transaction.connection.execute(delete(change_sets).where(*expired))
+
+    await database.write(forget_sets)
+    has_changes = select(change_sets.c.id).where(change_sets.c.session_id == sessions.c.id).exists()
     has_calls = select(calls.c.id).where(calls.c.session_id == sessions.c.id).exists()
-    empty_sessions = delete(sessions).where(sessions.c.ended_at < cutoff, ~has_calls)
+    empty_sessions = delete(sessions).where(sessions.c.ended_at < cutoff, ~has_calls, ~has_changes)
     await database.write(lambda transaction: transaction.connection.execute(empty_sessions))

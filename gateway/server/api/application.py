@@ -4,7 +4,17 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from gateway.server.api import approvals, audit, calls, health, mcp, sessions, tokens, workspaces
+from gateway.server.api import (
+    approvals,
+    audit,
+    calls,
+    changes,
+    health,
+    mcp,
+    sessions,
+    tokens,
+    workspaces,
+)
 from gateway.server.api.problems import answer_with_problems
 from gateway.server.api.services import Services
 
@@ -28,7 +38,7 @@ def create_application(services: Services) -> FastAPI:
     app.state.services = services
     answer_with_problems(app)
     # Routes are tried in order, so the busiest comes first.
-    for module in (calls, sessions, approvals, tokens, workspaces, audit, health):
+    for module in (calls, sessions, approvals, changes, tokens, workspaces, audit, health):
         app.include_router(module.router)
     app.include_router(health.probes)
     app.include_router(audit.scrapes)

@@ -79,3 +79,17 @@ class TokenRequest(BaseModel):
     name: Name
     role: Role
     tenant: Name = DEFAULT_TENANT
+
+
+class NewUndo(BaseModel):
+    model_config = _strict({})
+
+    skip_changed: bool = Field(
+        False, description="Leave alone what has changed since, and undo the rest."
+    )
+
+
+class NewSessionUndo(NewUndo):
+    to: str | None = Field(
+        None, pattern=ID_PATTERN, description="A call's id: undo only what came after it."
+    )

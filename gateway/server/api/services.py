@@ -9,6 +9,7 @@ from gateway.audit.log import AuditLog
 from gateway.audit.telemetry.metrics import Metrics
 from gateway.calls.approvals.grants import Grants
 from gateway.calls.approvals.service import Approvals
+from gateway.calls.changes.undo import Undos
 from gateway.calls.closing import SessionCloser
 from gateway.calls.service import Calls
 from gateway.core.health import Finding
@@ -41,6 +42,8 @@ class Services:
     workspaces: Workspaces
     transfers: Transfers
     calls: Calls
+    # None where sandboxes write straight to their workspaces.
+    undos: Undos | None
     approvals: Approvals
     grants: Grants
     authorizer: CallAuthorizer

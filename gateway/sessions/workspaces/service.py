@@ -20,10 +20,12 @@ from gateway.sessions.workspaces.config import KeptWorkspacesConfig
 from gateway.sessions.workspaces.resolve import find_workspace
 from gateway.store.database import AnyRow, Database
 from gateway.store.paging import matching, open_to
-from gateway.store.tables import grants, sessions, workspaces
+from gateway.store.tables import change_sets, grants, sessions, workspaces
 from gateway.store.transaction import Transaction
 
 log = structlog.get_logger()
+# Signalled when a kept workspace is deleted.
+DELETED_TOPIC = "workspace.deleted"
 
 _OPEN_SESSIONS = (
     select(func.count())
@@ -127,5 +129,13 @@ def _mark(row: AnyRow, actor: str | None, transaction: Transaction) -> None:
         .where(grants.c.tenant == row.tenant, grants.c.workspace_identity == row.name)
         .returning(grants.c.id)
     ).all()
+    # Nor may an undo put this one's files there.
+    kept_here = matching(change_sets, tenant=row.tenant, workspace=row.name)
+    kept_here.append(change_sets.c.host_path.is_(None))
+    is_open = change_sets.c.state.in_(("pending", "applying"))
+    if connection.scalar(select(change_sets.c.id).where(*kept_here, is_open).limit(1)):
+        raise Conflict(f"Changes to {row.name} are being applied. Try again.")
+    connection.execute(update(change_sets).where(*kept_here).values(stored=None))
+    transaction.signal(DELETED_TOPIC)
     details = {"workspace": row.name, "fresh": row.fresh, "grant_ids": list(grant_ids)}
     transaction.record(Event("workspace.deleted", row.tenant, actor, details=details))

@@ -1,0 +1,122 @@
+"""Finds the change sets that a principal may see, and shows them as diffs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import or_, select
+
+from gateway.audit.redaction import Redactor
+from gateway.calls.changes.journal import Journal
+from gateway.calls.changes.ledger import effects_in
+from gateway.calls.changes.netting import net_of
+from gateway.calls.changes.record import ChangeRecord
+from gateway.core.copies import EntrySource
+from gateway.core.effects import ChangeSetView, Diff
+from gateway.core.errors import InvalidInput, NotFound
+from gateway.core.identity import Principal, Role
+from gateway.core.sessions import Session
+from gateway.core.values import Page
+from gateway.sessions.changes.diffs import render_diff
+from gateway.sessions.registry import SessionRegistry
+from gateway.store.database import AnyRow
+from gateway.store.paging import Window, made_by, matching
+from gateway.store.tables import calls, change_sets
+
+_LANDED = ("applied", "undone")
+_LISTED = [column for column in change_sets.c if column.name != "stored"]
+
+
+@dataclass(frozen=True, slots=True)
+class ChangeHistory:
+    journal: Journal
+    sessions: SessionRegistry
+    entry: EntrySource
+    redactor: Redactor
+
+    async def list(
+        self, principal: Principal, window: Window, session_id: str | None
+    ) -> Page[ChangeSetView]:
+        query = select(*_LISTED).where(
+            made_by(principal, change_sets),
+            change_sets.c.effects.is_not(None),
+            *matching(change_sets, session_id=session_id),
+            *([change_sets.c.id < window.after] if window.after else []),
+        )
+        newest = query.order_by(change_sets.c.id.desc()).limit(window.limit + 1)
+        rows = await self.journal.ledger.database.rows(newest)
+        items = [_view(row) for row in rows[: window.limit]]
+        return Page(items=items, next=items[-1].id if len(rows) > len(items) else None)
+
+    async def of_call(self, principal: Principal, call_id: str) -> Sequence[ChangeRecord]:
+        """`call_id` may also be the id of one set, such as an undo."""
+        named = or_(change_sets.c.call_id == call_id, change_sets.c.id == call_id)
+        records = await self.journal.ledger.find(named, made_by(principal, change_sets))
+        if not records:
+            call = select(calls.c.id).where(calls.c.id == call_id, made_by(principal, calls))
+            if await self.journal.ledger.database.row(call) is None:
+                raise NotFound(f"There is no call {call_id}.")
+        return records
+
+    async def of_session(
+        self, principal: Principal, session_id: str, after: str | None = None
+    ) -> Sequence[ChangeRecord]:
+        """The sets that have landed, undone ones and undos included."""
+        await self.sessions.view(principal, session_id)
+        wanted = [change_sets.c.session_id == session_id, change_sets.c.state.in_(_LANDED)]
+        wanted.append(change_sets.c.effects.is_not(None))
+        if after is not None:
+            call = await self.journal.ledger.database.row(
+                select(calls.c.created_at, calls.c.ended_at).where(
+                    calls.c.id == after, calls.c.session_id == session_id
+                )
+            )
+            if call is None:
+                raise InvalidInput("to", f"the session has no call {after}")
+            since = change_sets.c.applied_at > (call.ended_at or call.created_at)
+            wanted.append(
+                or_(change_sets.c.call_id > after, change_sets.c.call_id.is_(None) & since)
+            )
+        return await self.journal.ledger.find(*wanted)
+
+    async def call_diff(self, principal: Principal, call_id: str) -> Diff:
+        """It shows the same sets as the call's `effects`."""
+        records = await self.of_call(principal, call_id)
+        for states in (("pending", "applying", "applied"), ("undone",), ("discarded",)):
+            if chosen := [each for each in records if each.state in states]:
+                return await self._diff(principal, chosen)
+        return await self._diff(principal, ())
+
+    async def session_diff(self, principal: Principal, session_id: str) -> Diff:
+        return await self._diff(principal, await self.of_session(principal, session_id))
+
+    async def session_for(self, principal: Principal, session_id: str) -> Session:
+        """As the policy should see it. An approver makes no calls, so it stands for the agent."""
+        session = self.sessions.open.get(session_id) or await self.sessions.stored(session_id)
+        if principal.role is Role.AGENT:
+            return session.as_seen_by(principal.name)
+        return session.as_seen_by(session.agents[0]) if session.agents else session
+
+    async def _diff(self, principal: Principal, records: Sequence[ChangeRecord]) -> Diff:
+        if not records:
+            return Diff(changes=(), diff="")
+        tasks, contents = self.journal.tasks, self.journal.storage.contents
+        net = (await tasks.blocking(net_of, [each.kept for each in records], "")).stored
+        rules = await self.entry.entry_rules(
+            await self.session_for(principal, records[0].session_id)
+        )
+        hidden = await rules.hidden([each.path for each in net.changes.files], ())
+        # An approver decides whether a file under an ask rule may be read, and so may read it.
+        readable = ("ask",) if principal.role in (Role.APPROVER, Role.ADMIN) else ()
+        withheld = {*net.over_hidden, *(at for at, why in hidden.items() if why not in readable)}
+        diff = await tasks.blocking(render_diff, net.changes, contents, withheld=withheld)
+        deciding = principal.role is Role.APPROVER and records[-1].state == "pending"
+        if deciding or principal.role in (Role.AGENT, Role.ADMIN):
+            return diff
+        return diff.model_copy(update={"diff": await tasks.blocking(self.redactor.text, diff.diff)})
+
+
+def _view(row: AnyRow) -> ChangeSetView:
+    undoes = [set_id for set_id, mark in (row.marks or {}).items() if mark == "undone"]
+    return ChangeSetView.model_validate(
+        {**row._asdict(), "undoes": undoes, "effects": effects_in(row)}
+    )

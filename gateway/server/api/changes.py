@@ -1,0 +1,72 @@
+"""Routes to list change sets, to show them as diffs, and to undo them."""
+
+from typing import Annotated
+
+from fastapi import Query
+
+from gateway.calls.changes.undo import Undos
+from gateway.core.effects import ChangeSetView, Diff, Undone
+from gateway.core.errors import Conflict
+from gateway.core.values import Page
+from gateway.server.api.auth import (
+    ID_PATTERN,
+    AsAgentOrApprover,
+    AsAnyone,
+    Caller,
+    guarded_router,
+)
+from gateway.server.api.bodies import Id, IdFilter, NewSessionUndo, NewUndo
+from gateway.server.api.problems import documented
+from gateway.store.paging import Window
+
+router = guarded_router("Changes")
+
+
+def _undos(caller: Caller) -> Undos:
+    if caller.services.undos is None:
+        raise Conflict(
+            "On this sandbox backend, calls write straight to their workspace. "
+            "Their changes are not recorded, so there is no diff and no undo."
+        )
+    return caller.services.undos
+
+
+@router.get("/changes", responses=documented(409))
+async def list_changes(
+    caller: AsAnyone,
+    session_id: IdFilter = None,
+    after: Annotated[str | None, Query(pattern=ID_PATTERN, description="A page's `next`.")] = None,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+) -> Page[ChangeSetView]:
+    """Change sets, newest first."""
+    return await _undos(caller).history.list(caller.principal, Window(after, limit), session_id)
+
+
+@router.get("/calls/{call_id}/diff", responses=documented(409))
+async def get_call_diff(caller: AsAnyone, call_id: Id) -> Diff:
+    """What a call changed, or tried to. It also takes the id of an undo or another change set."""
+    return await _undos(caller).history.call_diff(caller.principal, call_id)
+
+
+@router.get("/sessions/{session_id}/diff", responses=documented(409))
+async def get_session_diff(caller: AsAnyone, session_id: Id) -> Diff:
+    """The net change that the session has made, even if it has ended."""
+    return await _undos(caller).history.session_diff(caller.principal, session_id)
+
+
+@router.post("/calls/{call_id}/undo", responses=documented(409))
+async def undo_call(caller: AsAgentOrApprover, call_id: Id, body: NewUndo | None = None) -> Undone:
+    """Reverts a call's files and refs, or an undo's. A 409's `paths` names what changed since."""
+    skip_changed = body is not None and body.skip_changed
+    return await _undos(caller).undo_call(caller.principal, call_id, skip_changed=skip_changed)
+
+
+@router.post("/sessions/{session_id}/undo", responses=documented(409))
+async def undo_session(
+    caller: AsAgentOrApprover, session_id: Id, body: NewSessionUndo | None = None
+) -> Undone:
+    """Reverts the session, or all that came after one of its calls, even if it has ended."""
+    body = body or NewSessionUndo()
+    return await _undos(caller).undo_session(
+        caller.principal, session_id, body.to, skip_changed=body.skip_changed
+    )
