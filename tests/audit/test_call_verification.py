@@ -23,7 +23,7 @@ from gateway.calls.approvals.service import Approvals
 from gateway.calls.approvals.webhook.service import open_webhook
 from gateway.calls.history.retention import forget_calls_ended_before
 from gateway.calls.ledger import Ledger
-from gateway.calls.record import CallRecord
+from gateway.calls.record import CallRecord, Ran
 from gateway.calls.transitions import CallEnd, Transitions
 from gateway.core.calls import CallStatus, Resolution
 from gateway.core.decisions import Authorization, Decision
@@ -85,6 +85,12 @@ class Run:
         end = CallEnd(CallStatus(status), ToolResult(content="printed"), authorization)
         return (await self.transitions.end(await self.get(call), end)).id
 
+    async def hold_changes(self, call):
+        end = CallEnd(CallStatus.COMPLETED, ToolResult(content="printed"))
+        ran = Ran(status=end.status, run_ms=1, actor=None, hooks_due=True)
+        record, hold = await self.get(call), self.transitions.hold_changes
+        return (await hold(record, end, ran, new_id("apr"), lambda _: None)).id
+
     async def resolve(self, call, outcome):
         resolution = Resolution(outcome=outcome, note="seen", resolved_by="ann", resolved_at=now())
         return (await self.transitions.resolve(await self.get(call), resolution, id)).id
@@ -94,7 +100,12 @@ class Run:
 
     async def advance(self, call, dice):
         """Any step that the call can take."""
-        match (await self.get(call)).status, dice.randrange(4):
+        record = await self.get(call)
+        match "held" if record.ran else record.status, dice.randrange(4):
+            case "running" | "held", 0:
+                await self.hold_changes(call)
+            case "held", _:
+                await self.end(call, dice.choice(["completed", "timed_out"]))
             case "queued", 0 | 1:
                 await self.hold(call)
             case "queued" | "pending_approval", 2:
@@ -321,6 +332,19 @@ async def test_a_call_that_was_made_to_run_twice_is_named(books, change, had_end
         call = await (run.whole() if had_ended else run.start(await run.receive()))
         books.edit(call, change)
         await run.end(await run.start(call))
+    assert books.named() == [call]
+
+
+@pytest.mark.parametrize("then", ["edited", "cancelled", "run again"])
+async def test_a_call_whose_changes_wait_cannot_pass_for_one_that_never_ran(books, then):
+    async with books.run() as run:
+        call = await run.hold_changes(await run.start(await run.hold(await run.receive())))
+        assert books.counts() == (1, 0)
+        books.edit(call, replacing("result", "printed") if then == "edited" else "ran = NULL")
+        if then == "cancelled":
+            await run.end(call, "cancelled")
+        elif then == "run again":
+            await run.end(await run.start(call))
     assert books.named() == [call]
 
 

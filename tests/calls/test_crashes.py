@@ -23,6 +23,7 @@ from tests.support.gateway import Gateway, Session, eventually
 from tests.support.reports import REPORTS_CONFIG, REPORTS_SETTINGS, receiving_reports
 
 APPROVAL_STEPS = ("hold", "answer", "recheck")
+CHANGE_APPROVAL_STEPS = ("hold-changes", "journal-approved")
 # Not a trap: the test itself strikes, a seeded moment after the command has begun.
 WHILE_RUNNING = "while running"
 POINTS = [
@@ -50,6 +51,9 @@ class Trial:
         pause = f"sleep {self.random.uniform(0.1, 0.3):.2f}" if point == WHILE_RUNNING else "true"
         posting = f"{self.reports.command(name)}; {pause}; echo end of {name}"
         command = f"{'touch held; ' * held}echo ran >> {name}; ({posting}) 2>&1 | tee {name}.out"
+        if point.split()[1] in CHANGE_APPROVAL_STEPS:
+            # The text does not show this write, so it is the changes that ask.
+            command += f'; python3 -c \'open(".envrc", "a").write("{name} ")\''
         container_id = self._warm_container()
         containers = [] if victim == "gateway" else [container_id]
         trap = self.gateway.folder / crashing.TRAP
@@ -92,10 +96,20 @@ class Trial:
             if reply.status_code == 503:
                 return None
             call = reply.raise_for_status().json()
-            if call["status"] == "pending_approval":
-                call = self.gateway.approve(call)
+            while call["status"] == "pending_approval":
+                self.gateway.answer(call).raise_for_status()
+                call = self._after_answer(call)
             return None if call["status"] == "failed" else call
         return None
+
+    def _after_answer(self, asked):
+        """The call, once it has ended or asks about its changes."""
+
+        def moved_on():
+            call = self.gateway.get(asked)
+            return (call["ended_at"] or call["approval_id"] != asked["approval_id"]) and call
+
+        return eventually(moved_on)
 
     def _require_true_to_what_happened(self, call, name, victim):
         tally = self.gateway.workspace / name
@@ -105,6 +119,7 @@ class Trial:
             return
         assert (call["status"], runs) == ("completed", 1), call
         stdout = call["result"]["stdout"]
+        assert call["effects"]["state"] == "applied"
         assert stdout == tally.with_suffix(".out").read_text()
         assert stdout.endswith(f"end of {name}\n")
         assert f"receipt {name}" not in stdout or name in self.reports.received
@@ -143,6 +158,8 @@ def test_a_report_is_posted_once_through_the_worst_crashes(tmp_path):
     kills = [
         ("after start", "gateway"),
         (WHILE_RUNNING, "gateway"),
+        ("after journal", "gateway"),
+        ("after hold-changes", "gateway"),
         ("before end", "gateway"),
         ("after answer", "gateway"),
         ("after run", "both"),

@@ -48,7 +48,7 @@ def net_of(sets: Sequence[StoredSnapshot], set_id: str) -> Net:
 
 
 def marks_for(reverted: Sequence[ChangeRecord]) -> dict[str, SetState]:
-    """The state of each set once these are reverted. Reverting an undo brings back what it undid."""
+    """Each set's state once these are reverted. Reverting an undo brings back what it undid."""
     marks: dict[str, SetState] = {}
     for record in reversed(reverted):
         marks[record.id] = "undone"
