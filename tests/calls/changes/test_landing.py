@@ -54,7 +54,7 @@ def test_changes_that_ask_are_in_neither_place_until_they_are_approved(gateway, 
     assert approval["scopes"] == {"once": []}
     assert gateway.answer(call, scope="session").status_code == 422
     ended = gateway.approve(call)
-    assert (ended["status"], ended["result"]["content"]) == ("completed", "ran\n")
+    assert (ended["status"], ended["result"]["content"]) == ("completed", "ran")
     assert (changed(ended)[0], files_in(base)) == ("applied", {"a.ask": "wanted\n"})
     assert session.bash("cat a.ask; echo $KEPT")["result"]["stdout"] == "wanted\nyes\n"
 
@@ -146,7 +146,7 @@ def test_held_changes_survive_a_restart_and_meet_the_rules_of_that_time(serve, t
         assert "Edit(b.ask)" in gateway.approve(denied)["result"]["content"]
         assert files_in(gateway.workspace) == {"a.ask": "1\n"}
         later = Session(gateway, gateway.agent, session.id).bash("ls")
-        assert later["result"]["content"] == "a.ask\n"
+        assert later["result"]["content"] == "a.ask"
         assert gateway.cli("audit", "verify").returncode == 0
 
 
