@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from gateway.calls.changes.record import ChangeRecord, SetState, StoredSnapshot
 from gateway.core.changes import ChangeSet, FileChange
-from gateway.core.repositories import RepositoryChange
+from gateway.core.repositories import ConfigChange, RefChange, RepositoryChange
 from gateway.sessions.changes.git import combined
 
 
@@ -15,7 +15,7 @@ class Net:
     stored: StoredSnapshot
     # Paths that someone else changed between two of the sets. Reverting would lose that work.
     interleaved_paths: frozenset[str]
-    # The same for refs, by the working tree of their repository.
+    # The same for refs, by the git folder of their repository.
     interleaved_refs: dict[str, list[str]]
 
 
@@ -60,7 +60,7 @@ def marks_for(reverted: Sequence[ChangeRecord]) -> dict[str, SetState]:
 def _not_taken_back(repositories: Sequence[RepositoryChange]) -> list[RepositoryChange]:
     stacks: defaultdict[str, list[RepositoryChange]] = defaultdict(list)
     for change in repositories:
-        stack = stacks[change.worktree]
+        stack = stacks[change.git_folder]
         if stack and stack[-1].inverse() == change:
             stack.pop()
         else:
@@ -69,11 +69,16 @@ def _not_taken_back(repositories: Sequence[RepositoryChange]) -> list[Repository
 
 
 def _interleaved_refs(repositories: Sequence[RepositoryChange]) -> dict[str, list[str]]:
-    left_at: dict[tuple[str, str], str | None] = {}
+    """Config keys count too, and so do the refs that a change rests on without moving them."""
+    left_at: defaultdict[str, dict[str, object]] = defaultdict(dict)
     found: dict[str, list[str]] = {}
     for change in repositories:
-        for ref in change.refs:
-            if left_at.get((change.worktree, ref.name), ref.old) != ref.old:
-                found.setdefault(change.worktree, []).append(ref.name)
-            left_at[change.worktree, ref.name] = ref.new
+        if change.fate == "created":
+            left_at.pop(change.git_folder, None)
+        values = left_at[change.git_folder]
+        steps: Sequence[RefChange | ConfigChange] = (*change.premises, *change.refs, *change.config)
+        for step in steps:
+            if values.get(step.name, step.old) != step.old:
+                found.setdefault(change.git_folder, []).append(step.name)
+        values.update((step.name, step.new) for step in steps)
     return found

@@ -3,7 +3,7 @@
 A note stays in its set's row until the commit of the result that carries it.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from sqlalchemy import bindparam, update
 
@@ -30,9 +30,8 @@ class UntoldNotes:
         """Each note, by the id of its set."""
         return self._by_session.pop(session_id, {})
 
-    def keep_only(self, session_ids: Collection[str]) -> None:
-        for gone in self._by_session.keys() - session_ids:
-            del self._by_session[gone]
+    def clear(self) -> None:
+        self._by_session.clear()
 
 
 def latest(notes: Iterable[str]) -> list[str]:

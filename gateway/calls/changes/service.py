@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
 
+import structlog
 from sqlalchemy import select
 
 from gateway.calls.approvals.service import Approvals
@@ -16,6 +17,7 @@ from gateway.calls.changes.ledger import ChangeLedger
 from gateway.calls.changes.notes import UntoldNotes
 from gateway.calls.changes.record import ChangeRecord
 from gateway.calls.changes.tasks import ChangeTasks
+from gateway.core.calls import CallStatus
 from gateway.core.changes import NotApplied
 from gateway.core.copies import ChangeJudge, EntrySource
 from gateway.core.sandbox import Sandboxes
@@ -25,8 +27,10 @@ from gateway.sessions.ownership import owned_under
 from gateway.sessions.registry import SessionRegistry
 from gateway.store.contents import ChangeStorage
 from gateway.store.database import Database
-from gateway.store.tables import change_sets, sessions
+from gateway.store.tables import calls, change_sets, sessions
 from gateway.store.transaction import Transaction
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +65,13 @@ class Changes:
         are adopted, so that no copy is compared with a half-written base.
         """
         for record in await self._unattended("applying"):
-            settled = await self.journal.apply(record)
+            try:
+                settled = await self.journal.apply(record)
+            except Exception:
+                # One set must not keep the gateway from starting. The next start tries it again.
+                log.exception("changes.not_recovered", change_set=record.id)
+                self.journal.in_hand.add(record.id)
+                continue
             if isinstance(settled.error, NotApplied) and settled.error.may_pass:
                 self._retry(record)
             else:
@@ -70,7 +80,7 @@ class Changes:
     async def resume(self) -> None:
         """Once the sessions are loaded: waits for background sets' answers, and recalls notes."""
         for record in await self._unattended("pending"):
-            if record.background:
+            if record.background or not await self._holds_its_call(record):
                 self.background.await_answer(record)
         notes, untold = self.journal.notes, change_sets.c.note.is_not(None)
 
@@ -94,7 +104,12 @@ class Changes:
     async def abandon_all(self) -> None:
         await self.journal.tasks.abandon_all()
         self.journal.in_hand.clear()
-        self.journal.notes.keep_only(())
+        self.journal.notes.clear()
+
+    async def _holds_its_call(self, record: ChangeRecord) -> bool:
+        """False if an internal error ended the call, which withdrew the approval."""
+        waiting = calls.c.id == record.call_id, calls.c.status == CallStatus.PENDING_APPROVAL
+        return await self.journal.ledger.database.row(select(calls.c.id).where(*waiting)) is not None
 
     async def _unattended(self, state: str) -> list[ChangeRecord]:
         """It goes through the writer, so that the list is ordered with this process's own sets."""

@@ -96,7 +96,8 @@ class Undos:
             if not (changed := set(found) - skipped):
                 break
             skipped = skipped | changed
-        whole = [each for each in undo.repositories if each.worktree not in net.interleaved_refs]
+        left_out = set(map(outermost, net.interleaved_refs))
+        whole = [each for each in undo.repositories if outermost(each.git_folder) not in left_out]
         repositories, refs = without_changed(tuple(whole), bases, storage.contents)
         refs += [name for names in net.interleaved_refs.values() for name in names]
         undo = replace(undo, repositories=repositories)
