@@ -109,7 +109,9 @@ class Changes:
     async def _holds_its_call(self, record: ChangeRecord) -> bool:
         """False if an internal error ended the call, which withdrew the approval."""
         waiting = calls.c.id == record.call_id, calls.c.status == CallStatus.PENDING_APPROVAL
-        return await self.journal.ledger.database.row(select(calls.c.id).where(*waiting)) is not None
+        return (
+            await self.journal.ledger.database.row(select(calls.c.id).where(*waiting)) is not None
+        )
 
     async def _unattended(self, state: str) -> list[ChangeRecord]:
         """It goes through the writer, so that the list is ordered with this process's own sets."""

@@ -18,6 +18,7 @@ from gateway.core.errors import CallgateError, Conflict, Forbidden, Unavailable
 from gateway.core.identity import Principal, Role
 from gateway.core.sessions import Session
 from gateway.core.text import encodable, visible
+from gateway.sandboxes.git.places import outermost
 from gateway.sessions.changes import events
 from gateway.sessions.changes.diffs import effects_of
 from gateway.sessions.changes.git import without_changed
