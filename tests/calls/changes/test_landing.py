@@ -133,6 +133,7 @@ def test_an_upload_lands_and_can_be_undone(gateway):
     assert session.bash("ls")["result"]["stdout"] == ""
 
 
+@pytest.mark.slow
 def test_held_changes_survive_a_restart_and_meet_the_rules_of_that_time(serve, tmp_path):
     with serve(tmp_path, settings=SETTINGS, policies=POLICIES) as gateway:
         session = gateway.session()
@@ -150,6 +151,7 @@ def test_held_changes_survive_a_restart_and_meet_the_rules_of_that_time(serve, t
         assert gateway.cli("audit", "verify").returncode == 0
 
 
+@pytest.mark.slow
 def test_an_approval_that_expires_discards_the_changes(serve, tmp_path):
     config = "[approvals]\ntimeout_s = 0.2\n"
     with serve(tmp_path, settings=SETTINGS, policies=POLICIES, config=config) as gateway:
@@ -158,6 +160,7 @@ def test_an_approval_that_expires_discards_the_changes(serve, tmp_path):
         assert "nobody answered in time" in call["result"]["content"]
 
 
+@pytest.mark.slow
 def test_a_host_hook_finds_the_changes_in_the_base_and_hears_of_a_refusal(serve, tmp_path):
     seen, script = tmp_path / "seen", tmp_path / "hook.py"
     script.write_text(

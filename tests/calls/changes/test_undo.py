@@ -112,6 +112,7 @@ def test_any_undo_of_the_latest_change_restores_the_files_exactly(gateway, sessi
     assert files_in(base) == {}
 
 
+@pytest.mark.slow
 def test_a_diff_withholds_what_its_reader_may_not_read(serve, tmp_path):
     with serve(tmp_path, settings=SETTINGS) as gateway:
         call = gateway.session().bash("echo one > denied; echo two > asked; echo three > open")
