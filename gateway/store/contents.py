@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import secrets
+import tempfile
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -63,6 +64,11 @@ class Contents:
                     write_all(fd, content)
                     os.replace(draft, self.path(digest))
         return digest
+
+    def temporary(self) -> BinaryIO:
+        """A file with no name, on the store's disk: /tmp may be small, or held in memory."""
+        os.makedirs(self._folder, 0o700, exist_ok=True)
+        return tempfile.TemporaryFile(dir=self._folder, prefix=_DRAFT)
 
     def path(self, digest: str) -> str:
         if not _DIGEST.fullmatch(digest):

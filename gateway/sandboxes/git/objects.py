@@ -205,6 +205,13 @@ class ObjectStore(ExitStack):
                 if name.endswith(".idx") and name not in self._packs:
                     self._open_pack(folder / "pack", name)
 
+    def include(self, name: str, pack: BinaryIO, index_file: BinaryIO) -> None:
+        """It takes over the files."""
+        self.enter_context(pack)
+        index = PackIndex(index_file, self.id_size)
+        self.callback(index.close)
+        self._packs[name] = Pack(pack, index, Budget())
+
     def kind(self, object_id: bytes) -> int | None:
         """None if it lacks the object."""
         for pack in self._packs.values():
@@ -236,11 +243,10 @@ class ObjectStore(ExitStack):
     def _open_pack(self, folder: Spot, name: str) -> None:
         if (data := (folder / f"{name.removesuffix('.idx')}.pack").open()) is None:
             return
-        self.enter_context(data)
         if file := (folder / name).open():
-            index = PackIndex(file, self.id_size)
-            self.callback(index.close)
-            self._packs[name] = Pack(data, index, Budget())
+            self.include(name, data, file)
+        else:
+            data.close()
 
     def _loose(self, object_id: bytes) -> BinaryIO | None:
         for folder, descent in zip(self._folders, self._descents, strict=True):
@@ -270,6 +276,10 @@ def with_alternates(objects: Spot) -> list[Spot]:
 def loose_name(object_id: bytes) -> str:
     text = object_id.hex()
     return f"{text[:2]}/{text[2:]}"
+
+
+def lfs_name(digest: str) -> str:
+    return f"lfs/objects/{digest[:2]}/{digest[2:4]}/{digest}"
 
 
 def loose_object(compressed: Iterable[bytes]) -> GitObject:

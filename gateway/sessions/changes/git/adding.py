@@ -10,7 +10,7 @@ from itertools import chain
 from gateway.core.repositories import NewObjects
 from gateway.sandboxes.git.folders import Spot, pieces_of
 from gateway.sandboxes.git.index import hasher
-from gateway.sandboxes.git.objects import Budget, ObjectStore, Pack, PackIndex, loose_name
+from gateway.sandboxes.git.objects import Budget, ObjectStore, Pack, PackIndex, lfs_name, loose_name
 from gateway.sandboxes.git.places import Place
 from gateway.sessions.changes.git.writer import GitWriter
 from gateway.store.contents import Contents
@@ -40,7 +40,7 @@ def add_objects(
             )
 
     for digest in added.lfs:
-        copy(digest, f"lfs/objects/{digest[:2]}/{digest[2:4]}/{digest}")
+        copy(digest, lfs_name(digest))
     index = PackIndex(contents.open(added.pack_index), store.id_size)
     try:
         with contents.open(added.pack) as file:

@@ -1,0 +1,139 @@
+"""Brings the bases' repositories into the copy. It blocks."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from gateway.core.changes import Bases
+from gateway.sandboxes.git.errors import Malformed
+from gateway.sandboxes.git.places import in_sandbox, outermost
+from gateway.sandboxes.sync.base_tree import BaseTree, BaseTrees, Subscription
+from gateway.sandboxes.sync.git.base_folders import BaseFolder, Finder, dot_gits
+from gateway.sandboxes.sync.git.copy_folders import CopyFolder, CopyLayout, remove_trees
+from gateway.sandboxes.sync.git.hidden import Hidden
+from gateway.sandboxes.sync.git.ledger import Ledger, Repair
+from gateway.sandboxes.sync.git.mirror import Mirror
+from gateway.sandboxes.sync.git.object_mirror import ObjectMirror
+from gateway.sandboxes.sync.link import CopyLink
+
+
+class Inbound:
+    """It works on one outermost `.git` at a time, with the git folders inside it."""
+
+    def __init__(
+        self, trees: Sequence[BaseTree], all_trees: BaseTrees, bases: Bases, link: CopyLink, ledger: Ledger
+    ) -> None:
+        self._trees, self._all_trees, self._bases = trees, all_trees, bases
+        self._link, self._ledger = link, ledger
+        self.hidden = Hidden()
+        # Why each of the base's git folders that is not in the copy cannot be.
+        self.unusable: dict[str, str] = {}
+        # When the user changed each of the copy's git files that has entered since the first copy.
+        self.entered: dict[str, int] = {}
+        self.due: set[str] = set()
+        self._all_are_due = True
+        self._objects: dict[str, ObjectMirror] = {}
+        # Watches the git folder of each `.git` file that names one outside the bases.
+        self._outside: dict[str, Subscription] = {}
+
+    def close(self) -> None:
+        while self._outside:
+            self._outside.popitem()[1].close()
+
+    @property
+    def pending(self) -> bool:
+        return bool(self.due) or any(each.pending for each in tuple(self._outside.values()))
+
+    def doubt(self, paths: Collection[str]) -> None:
+        """These paths of the copy have changed."""
+        for objects in self._objects.values():
+            objects.doubt(paths)
+
+    def forget(self, path: str) -> None:
+        self._ledger.forget(path)
+        self._ledger.repairs.drop(path)
+        self._objects.pop(path, None)
+
+    def bring_in(self, changed: Collection[str], hidden: Collection[str] | None) -> None:
+        if hidden is not None:
+            self.hidden, self._all_are_due = Hidden(hidden), True
+        self._all_are_due |= any(path.endswith("/.git") for path in changed)
+        self.due |= {outermost(path) for path in (*changed, *self._ledger.repairs) if "/.git/" in f"{path}/"}
+        self.due |= {path for path, each in self._outside.items() if each.pending and each.take()}
+        if self._all_are_due:
+            self.due.update(map(outermost, self._ledger.folders), *map(dot_gits, self._trees))
+            self._all_are_due = False
+        if not self.due:
+            return
+        found = {dot_git: self._find(dot_git) for dot_git in sorted(self.due)}
+        self._remove_others(found)
+        layout = CopyLayout(self._link, self._ledger.folders)
+        for dot_git, family in found.items():
+            finished = [self._mirror(each, layout) for each in family]
+            if all(finished):
+                for each in family:
+                    if not each.main and each.path in self._objects:
+                        self._objects[each.path].remove_stale()
+                self.due.discard(dot_git)
+
+    def _find(self, dot_git: str) -> list[BaseFolder]:
+        tree = next((t for t in self._trees if dot_git.startswith(f"{t.base.top}/")), None)
+        if tree is None:
+            return []
+        finder = Finder(self._bases, tree, self.hidden)
+        family = finder.under(dot_git) if tree.watch.stamp(dot_git) or self._ledger.folder(dot_git) else []
+        self.unusable = {p: why for p, why in self.unusable.items() if outermost(p) != dot_git}
+        self.unusable |= finder.unusable
+        common = str(family[0].place.common) if family else None
+        if common is None or in_sandbox(self._bases, common):
+            if dot_git in self._outside:
+                self._outside.pop(dot_git).close()
+        elif dot_git not in self._outside:
+            outside = replace(tree.base, folder=Path(common), top=common, scratch_names=None, excluded=frozenset())
+            self._outside[dot_git] = self._all_trees.subscribe(outside)
+            self._outside[dot_git].take()
+        return family
+
+    def _remove_others(self, found: dict[str, list[BaseFolder]]) -> None:
+        """Removes what the base no longer has, or never took."""
+        ledger, link = self._ledger, self._link
+        wanted = {each.path for family in found.values() for each in family}
+        known, gone = ledger.folders, set[str]()
+        checkouts = [each.checkout for family in found.values() for each in family]
+        checkouts += [each.checkout for path, each in known.items() if outermost(path) not in found]
+        git_files = {f"{checkout}/.git" for checkout in checkouts if checkout}
+        for path in {*known, *ledger.repairs} - wanted:
+            if "/.git/" in f"{path}/" and outermost(path) not in found:
+                continue
+            if path not in git_files or path in known:
+                gone.add(path)
+            if (folder := known.get(path)) and folder.checkout:
+                gone |= {f"{folder.checkout}/.git"} - git_files - wanted
+        remove_trees(link, [path for path in gone if path in link.git_files])
+        for path in (gone | git_files) - wanted:
+            self.forget(path)
+
+    def _mirror(self, base: BaseFolder, layout: CopyLayout) -> bool:
+        ledger, store = self._ledger, base.main or base.path
+        if ledger.folder(base.path) is None:
+            ledger.repair(base.path, Repair.REBUILD)
+        repair = Repair(ledger.repairs.get(base.path, 0))
+        copy = layout.folders.get(base.path) or CopyFolder(base.path)
+        mirror = Mirror(base, copy, self._link, ledger, self.hidden, repair)
+        if mirror.must_wait():
+            return False
+        if store not in self._objects:
+            self._objects[store] = ObjectMirror(self._link, store, ledger.objects(store))
+        if repair:
+            self._objects[store].doubt()
+            ledger.save()
+        try:
+            return mirror.run(self._objects[store])
+        except (Malformed, PermissionError) as error:
+            denied = isinstance(error, PermissionError)
+            self.unusable[base.path] = "its files cannot be read" if denied else str(error)
+            remove_trees(self._link, [base.path])
+            self.forget(base.path)
+            return True
+        finally:
+            self.entered |= mirror.entered

@@ -1,0 +1,235 @@
+"""What the sync asks about git, and when."""
+
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gateway.core.changes import FileChange
+from gateway.core.repositories import RepositoryChange
+from gateway.sandboxes.git.places import outermost, spot_of
+from gateway.sandboxes.git.tracking import tracked
+from gateway.sandboxes.sync.base_tree import BaseTree, BaseTrees
+from gateway.sandboxes.sync.git.base_folders import worktree_of
+from gateway.sandboxes.sync.git.checkouts import matching_head
+from gateway.sandboxes.sync.git.copy_folders import CopyLayout, StillChanging, is_live_lock
+from gateway.sandboxes.sync.git.findings import repository_in
+from gateway.sandboxes.sync.git.fixtures import fixtures_among
+from gateway.sandboxes.sync.git.freezing import Sources
+from gateway.sandboxes.sync.git.inbound import Inbound
+from gateway.sandboxes.sync.git.ledger import Ledger, Repair
+from gateway.sandboxes.sync.git.outbound import Frozen, Outbound, Settlement
+from gateway.sandboxes.sync.link import CopyLink
+from gateway.sandboxes.sync.memory import Memory
+from gateway.store.contents import Contents
+
+_MOST_TOLD = 10
+
+
+@dataclass(frozen=True, slots=True)
+class FrozenRepositories:
+    changes: tuple[RepositoryChange, ...] = ()
+    # These three are as in `Snapshot`.
+    notes: tuple[str, ...] = ()
+    concerns: tuple[str, ...] = ()
+    refusal: str | None = None
+
+
+class Repositories:
+    """The repositories of one copy, for as long as one runner is attached. It blocks.
+
+    It has charge of every path for which `in_git_folder` is true. One thread at a time calls it,
+    apart from `pending`. Methods raise Unavailable or OSError, and may then be called again.
+    """
+
+    def __init__(
+        self,
+        trees: Sequence[BaseTree],
+        all_trees: BaseTrees,
+        link: CopyLink,
+        contents: Contents,
+        memory: Memory,
+        fixture_memory: Mapping[str, Path],
+    ) -> None:
+        """`fixture_memory` has, for each base's top, the file that remembers its fixtures."""
+        self._link, self._contents, self._fixture_memory = link, contents, fixture_memory
+        self._bases = {tree.base.top: tree.base.folder for tree in trees}
+        self._roots = {top: spot_of(self._bases, top) for top in self._bases}
+        self._ledger = Ledger(memory)
+        self._inbound = Inbound(trees, all_trees, self._bases, link, self._ledger)
+        self._frozen = Frozen()
+        # The last freeze met a git command at work, and took nothing.
+        self._interrupted = False
+
+    def close(self) -> None:
+        """Stops watching what lies outside the bases."""
+        self._inbound.close()
+
+    @property
+    def pending(self) -> bool:
+        """Whether `bring_in` has work although no base changed. It does not block."""
+        return self._inbound.pending
+
+    def attach(self, *, reset: bool) -> set[str]:
+        """Called first, once both sides are listed. Returns the copy's paths with untaken changes.
+
+        With `reset`, the copy's own changes are dropped at the next `bring_in`.
+        """
+        ledger = self._ledger
+        for path in ledger.in_flight:
+            ledger.repair(path, Repair.REVERT)
+        ledger.in_flight.drop_all()
+        known = ledger.folders
+        layout = CopyLayout(self._link, known)
+        if reset:
+            ledger.told.drop_all()
+            for path in (*known, *layout.folders, *layout.git_files):
+                ledger.repair(path, Repair.REBUILD)
+            return set()
+        stamps = {f"{each.checkout}/.git": each.git_file for each in known.values() if each.checkout}
+        changed = {path for path, _ in stamps.items() ^ layout.git_files.items()}
+        changed |= known.keys() ^ layout.folders.keys()
+        for path, folder in layout.folders.items():
+            changed.update(f"{path}/{name}" for name in folder.changed(ledger.files(path)))
+        return changed
+
+    def fixtures(self, secrets: Collection[str], landed: Collection[str]) -> set[str]:
+        """Those of the base's secret-named files that may enter, because git tracks them.
+
+        `landed` are the ones that this copy has just changed.
+        """
+        found: set[str] = set()
+        for top, root in self._roots.items():
+            files = {p: root / p[len(top) + 1 :] for p in secrets if p.startswith(f"{top}/")}
+            if top in self._fixture_memory:
+                found |= fixtures_among(files, landed, self._fixture_memory[top])
+        return found
+
+    def tracked_in_base(self, folders: Collection[str]) -> set[str]:
+        """Those that hold something which the base's git tracks."""
+        paths = {
+            f"{root}{path[len(top) :]}": path
+            for top, root in self._roots.items()
+            for path in folders
+            if path.startswith(f"{top}/")
+        }
+        return {paths[location] for location in tracked(paths)}
+
+    def bring_in(self, changed: Collection[str], hidden: Collection[str] | None) -> None:
+        """Brings the copy's repositories up to date, just after its files.
+
+        `changed` are the base's git paths that changed. `hidden` is None if it is as before, or
+        else has every file and folder of the base that the copy lacks.
+        """
+        self._inbound.bring_in(changed, hidden)
+
+    def is_busy(self) -> bool:
+        """Whether the last listing shows a git command half done."""
+        listed = self._link.git_files
+        return any(is_live_lock(path, listed[path]) for path in listed if path.endswith(".lock"))
+
+    def freeze(self, changed: Collection[str], since: int | None) -> FrozenRepositories:
+        """`changed` are the copy's git paths that changed since the last `settle`."""
+        inbound, ledger, frozen = self._inbound, self._ledger, Frozen()
+        if changed or self._interrupted:
+            inbound.doubt(changed)
+            inbound.due |= {outermost(path) for path in changed if "/.git/" in f"{path}/"}
+            sources = Sources(self._bases, self._link, ledger, self._contents, inbound.hidden)
+            try:
+                frozen, self._interrupted = Outbound(sources, inbound.entered, since).freeze(), False
+            except StillChanging:
+                self._interrupted = True
+        for path, why in inbound.unusable.items():
+            frozen.notes[f"unusable {path} {why}"] = (
+                f"Git does not work in the sandbox for {repository_in(worktree_of(path, ''))}, "
+                f"because {why}. Its files are synced as usual."
+            )
+        self._frozen = frozen
+        notes = [*frozen.warnings, *(v for k, v in frozen.notes.items() if k not in ledger.told)]
+        return FrozenRepositories(
+            tuple(frozen.changes), _first(notes), _first(frozen.concerns), frozen.refusal
+        )
+
+    def tracked_in_copy(self, paths: Collection[str]) -> set[str]:
+        """After `freeze`: the files that the copy's git tracks, and folders that hold any."""
+        indexes, found, others = self._frozen.indexes, set[str](), list[str]()
+        for worktree, inside in self._by_worktree(paths).items():
+            if worktree in indexes:
+                tracks, start = indexes[worktree].tracks, len(worktree) + 1
+                found.update(path for path in inside if tracks(os.fsencode(path[start:])))
+            else:
+                others += inside
+        return found | self.tracked_in_base(others)
+
+    def checked_out(self, files: Sequence[FileChange]) -> set[str]:
+        """After `freeze`: the paths that now match the copy's HEAD commit, deletions included."""
+        by_path, found = {file.path: file for file in files}, set[str]()
+        repositories, changes = self._repositories(), self._frozen.changes
+        for worktree, inside in self._by_worktree(by_path).items():
+            if worktree:
+                own = [by_path[path] for path in inside]
+                found.update(matching_head(own, repositories[worktree], changes, self._bases, self._contents))
+        return found
+
+    def recorded(self, recorded: bool) -> None:
+        """Whether, after a crash from now on, what was frozen should give way to the base."""
+        self._ledger.in_flight.drop_all()
+        for path in self._frozen_paths() if recorded else ():
+            self._ledger.in_flight.put(path, True)
+
+    def settle(self, *, landed: bool) -> None:
+        """What was frozen is now in the base, or else the next `bring_in` must revert it."""
+        ledger, frozen = self._ledger, self._frozen
+        ledger.in_flight.drop_all()
+        if landed and not frozen.refusal:
+            for path, settlement in frozen.settlements.items():
+                self._agree(path, settlement)
+        else:
+            for path in self._frozen_paths():
+                ledger.repair(path, Repair.REVERT)
+        for path in frozen.damaged:
+            ledger.repair(path, Repair.REBUILD)
+        for key in frozen.notes:
+            ledger.told.put(key, True)
+        self._inbound.due |= set(map(outermost, (*frozen.settlements, *frozen.damaged)))
+        self._frozen = Frozen()
+
+    def _agree(self, path: str, settlement: Settlement) -> None:
+        ledger = self._ledger
+        if settlement.folder is None or settlement.is_new:
+            for each in [each for each in ledger.folders if f"{each}/".startswith(f"{path}/")]:
+                self._inbound.forget(each)
+        if settlement.folder is not None:
+            ledger.note_folder(path, settlement.folder)
+            ledger.own_config.put(path, settlement.own_config)
+            for name, agreed in settlement.files.items():
+                ledger.agree(path, name, agreed)
+
+    def _frozen_paths(self) -> set[str]:
+        settlements = self._frozen.settlements
+        folders = [each.folder for each in settlements.values() if each.folder]
+        return {*settlements, *(f"{each.checkout}/.git" for each in folders if each.checkout)}
+
+    def _repositories(self) -> dict[str, RepositoryChange]:
+        """By working tree, changed or not."""
+        unchanged = [
+            RepositoryChange(worktree_of(path, each.checkout), folder=path, main=each.main or None)
+            for path, each in self._ledger.folders.items()
+        ]
+        return {each.worktree: each for each in (*unchanged, *self._frozen.changes)}
+
+    def _by_worktree(self, paths: Iterable[str]) -> dict[str, list[str]]:
+        """Paths in no repository are under the empty string."""
+        worktrees, found = self._repositories(), dict[str, list[str]]()
+        for path in paths:
+            above = path.rpartition("/")[0]
+            while above and above not in worktrees:
+                above = above.rpartition("/")[0]
+            found.setdefault(above, []).append(path)
+        return found
+
+
+def _first(sentences: Sequence[str]) -> tuple[str, ...]:
+    distinct = list(dict.fromkeys(sentences))
+    more = len(distinct) - _MOST_TOLD
+    return (*distinct[:_MOST_TOLD], *([f"There are {more:,} more of these."] if more > 0 else ()))
