@@ -115,7 +115,7 @@ def _compressed(index: Index) -> bytes:
     entries, before, flags_at = bytearray(), b"", STAT_BYTES + index.id_size
     for number in range(index.size):
         raw, name = index.raw(number), index.name(number)
-        kept = len(os.path.commonprefix((before, name)))
+        kept = len(os.path.commonprefix((before, name)))  # noqa: RUF071
         dropped = len(before) - kept
         count = [dropped & 0x7F]
         while dropped := dropped >> 7:

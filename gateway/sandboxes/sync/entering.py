@@ -181,8 +181,7 @@ class Entering:
     def _update_git(self) -> None:
         lacking = self._hidden
         if lacking != self._told_git or self.git_due or self._git.pending:
-            files = {path for path in lacking if not is_folder(self._view.stamp(path))}
-            self._git.bring_in(self._git_news, None if lacking == self._told_git else files)
+            self._git.bring_in(self._git_news, None if lacking == self._told_git else lacking)
             self._git_news, self._told_git, self.git_due = set(), lacking, False
 
     def _judge(

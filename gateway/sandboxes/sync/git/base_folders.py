@@ -37,7 +37,7 @@ class BaseFolder:
 
     def files(self) -> dict[str, os.stat_result]:
         """Those that enter the copy, apart from objects."""
-        found = {}
+        found: dict[str, os.stat_result] = {}
         for folder in {self.place.own, self.place.common}:
             for top, status in folder.listing().items():
                 if not stat.S_ISDIR(status.st_mode):
@@ -68,7 +68,9 @@ def worktree_of(git_folder: str, checkout: str) -> str:
 
 def dot_gits(tree: BaseTree) -> list[str]:
     folders = tuple(tree.watch.folders.items())
-    return [f"{path}/.git" for path, names in folders if ".git" in names and not in_git_folder(path)]
+    return [
+        f"{path}/.git" for path, names in folders if ".git" in names and not in_git_folder(path)
+    ]
 
 
 class Finder:

@@ -37,7 +37,9 @@ def matching_head(
         id_size = related[0].id_size if repository.fate == "created" else place.id_size
         with ObjectStore(place / "objects", id_size) as store:
             for added in (added for each in related for added in each.objects):
-                store.include(added.pack, contents.open(added.pack), contents.open(added.pack_index))
+                store.include(
+                    added.pack, contents.open(added.pack), contents.open(added.pack_index)
+                )
 
             def head(refs: dict[str, str | None]) -> _Commit:
                 value = refs.get("HEAD") or place.ref("HEAD")
@@ -61,7 +63,9 @@ class _Commit:
         self._store = store
         self._trees: dict[bytes, dict[bytes, tuple[int, bytes]]] = {}
         found = store.read(bytes.fromhex(commit)) if commit else None
-        self._root = commit_links(found[1], store.id_size)[0] if found and found[0] == COMMIT else b""
+        self._root = (
+            commit_links(found[1], store.id_size)[0] if found and found[0] == COMMIT else b""
+        )
 
     def entry(self, path: bytes) -> tuple[int, bytes] | None:
         """Its mode and id."""

@@ -14,7 +14,12 @@ _UNREMARKABLE = ("lfs.",)
 
 
 def config_changes(
-    agreed: Config, copy: Config, base: Config | None, own: Config, findings: Findings, contents: Contents
+    agreed: Config,
+    copy: Config,
+    base: Config | None,
+    own: Config,
+    findings: Findings,
+    contents: Contents,
 ) -> Iterator[ConfigChange]:
     """`base` is None for a new repository. `own` gains the settings that stay in the sandbox."""
     is_new, base = base is None, base or {}
@@ -27,8 +32,8 @@ def config_changes(
             own[key] = values
             if not key.startswith(_UNREMARKABLE):
                 findings.notes[f"config {findings.worktree} {key}"] = (
-                    f"The git setting {quoted(without_passwords(key))} applies only in the sandbox. "
-                    "It was not copied to the user's repository."
+                    f"The git setting {quoted(without_passwords(key))} applies only in the "
+                    "sandbox. It was not copied to the user's repository."
                 )
             continue
         # If the sandbox had its own value, that says nothing about what the base had.
@@ -39,10 +44,13 @@ def config_changes(
             continue
         if config_rules.redirects(key, new, base):
             findings.concerns.append(
-                f"Git's {quoted(key)} in {findings.repository} would change to {quoted(', '.join(new))}."
+                f"Git's {quoted(key)} in {findings.repository} would change to "
+                f"{quoted(', '.join(new))}."
             )
         in_full = config_rules.with_passwords(key, new, base, gone)
-        yield ConfigChange(key, old, new, _secret(base.get(key, ()), contents), _secret(in_full, contents))
+        yield ConfigChange(
+            key, old, new, _secret(base.get(key, ()), contents), _secret(in_full, contents)
+        )
 
 
 def _plain(values: Sequence[str]) -> tuple[str, ...]:
@@ -50,4 +58,8 @@ def _plain(values: Sequence[str]) -> tuple[str, ...]:
 
 
 def _secret(values: Sequence[str], contents: Contents) -> str | None:
-    return None if _plain(values) == tuple(values) else contents.add_bytes(os.fsencode("\n".join(values)))
+    return (
+        None
+        if _plain(values) == tuple(values)
+        else contents.add_bytes(os.fsencode("\n".join(values)))
+    )

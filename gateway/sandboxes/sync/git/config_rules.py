@@ -18,11 +18,11 @@ IN_EVERY_COPY: Config = {
 WORKTREE_KEY = "core.worktree"
 
 # A section that git does not define may hold anything, such as a tool's API token.
-_ENTERING_SECTIONS = frozenset(
-    "add advice alias am apply author bisect blame branch checkout clean color column commit "
-    "committer core diff extensions fetch filter format gitflow grep i18n include index init lfs "
-    "log mailmap merge notes pull push rebase remote remotes rerere revert stash status submodule "
-    "tag url user versionsort worktree".split()
+_ENTERING_SECTIONS = re.compile(
+    r"add|advice|alias|am|apply|author|bisect|blame|branch|checkout|clean|color|column|commit"
+    r"|committer|core|diff|extensions|fetch|filter|format|gitflow|grep|i18n|include|index|init|lfs"
+    r"|log|mailmap|merge|notes|pull|push|rebase|remote|remotes|rerere|revert|stash|status"
+    r"|submodule|tag|url|user|versionsort|worktree"
 )
 # Secrets, and what works only with the user's keys, network or programs.
 _STAYING_NAMES = re.compile(
@@ -73,7 +73,9 @@ def entering(config: Config) -> Config:
     for key, values in config.items():
         section, name = key.partition(".")[0], key.rpartition(".")[2]
         named_freely = section in ("alias", "remotes")
-        if section not in _ENTERING_SECTIONS or (_STAYING_NAMES.search(name) and not named_freely):
+        if not _ENTERING_SECTIONS.fullmatch(section) or (
+            _STAYING_NAMES.search(name) and not named_freely
+        ):
             continue
         if section == "include":
             # Only a file of the working tree, such as a `.gitconfig` that a team shares.

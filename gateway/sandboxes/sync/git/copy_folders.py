@@ -37,7 +37,9 @@ class CopyFolder:
     def changed(self, agreed: Mapping[str, Agreed]) -> dict[str, Stamp]:
         """The files of some kind that are not as agreed, with b"" for those that are gone."""
         files = {
-            name: stamp for name, stamp in self.stamps.items() if not is_folder(stamp) and kind_of(name)
+            name: stamp
+            for name, stamp in self.stamps.items()
+            if not is_folder(stamp) and kind_of(name)
         }
         changed = {name: b"" for name in agreed if name not in files}
         return changed | {n: s for n, s in files.items() if n not in agreed or agreed[n].copy != s}
@@ -48,7 +50,9 @@ class CopyFolder:
 
 
 def is_live_lock(path: str, stamp: Stamp) -> bool:
-    return path.endswith(".lock") and abs(time.time_ns() - status_of(stamp).ctime_ns) < _LIVE_LOCK_NS
+    return (
+        path.endswith(".lock") and abs(time.time_ns() - status_of(stamp).ctime_ns) < _LIVE_LOCK_NS
+    )
 
 
 class CopyLayout:
@@ -117,7 +121,9 @@ def read_files(link: CopyLink, listed: Mapping[str, Stamp]) -> dict[str, bytes]:
     return found
 
 
-def write_files(link: CopyLink, top: str, writes: Iterable[Write]) -> Iterator[tuple[str, Stamp | None]]:
+def write_files(
+    link: CopyLink, top: str, writes: Iterable[Write]
+) -> Iterator[tuple[str, Stamp | None]]:
     """Like `CopyLink.write`. It first makes each missing folder from `top` down."""
     made: set[str] = set()
 

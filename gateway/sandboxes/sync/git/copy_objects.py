@@ -6,7 +6,15 @@ from functools import cached_property
 from typing import BinaryIO
 
 from gateway.sandboxes.git.errors import Malformed, TooLarge
-from gateway.sandboxes.git.objects import Budget, GitObject, Pack, PackIndex, lfs_name, loose_name, loose_object
+from gateway.sandboxes.git.objects import (
+    Budget,
+    GitObject,
+    Pack,
+    PackIndex,
+    lfs_name,
+    loose_name,
+    loose_object,
+)
 from gateway.sandboxes.sync.link import CopyLink
 from gateway.sandboxes.trees.stamps import is_file, status_of
 from gateway.store.contents import Contents
@@ -18,7 +26,12 @@ class CopyObjects(ExitStack):
     """The objects of one repository in the copy. A pack is fetched only if it is needed."""
 
     def __init__(
-        self, link: CopyLink, path: str, from_base: Collection[str], id_size: int, contents: Contents
+        self,
+        link: CopyLink,
+        path: str,
+        from_base: Collection[str],
+        id_size: int,
+        contents: Contents,
     ) -> None:
         super().__init__()
         self._link, self._path, self._from_base = link, path, from_base
@@ -26,7 +39,9 @@ class CopyObjects(ExitStack):
         self._packs: dict[str, Pack] = {}
         self._budget = Budget()
 
-    def read(self, ids: Iterable[bytes]) -> Iterator[tuple[bytes, GitObject, tuple[Pack, int] | None]]:
+    def read(
+        self, ids: Iterable[bytes]
+    ) -> Iterator[tuple[bytes, GitObject, tuple[Pack, int] | None]]:
         """Those that it has, each with its place if it is packed. Each is read before the next."""
         loose = {}
         for object_id in ids:
@@ -43,7 +58,9 @@ class CopyObjects(ExitStack):
 
     def store_lfs(self, names: Iterable[str]) -> Iterator[str]:
         """Those that the copy has. An LFS object's name is its digest."""
-        for path, stamp, pieces in self._link.read(f"{self._path}/{lfs_name(each)}" for each in names):
+        for path, stamp, pieces in self._link.read(
+            f"{self._path}/{lfs_name(each)}" for each in names
+        ):
             if is_file(stamp):
                 self._budget.spend(status_of(stamp).size)
                 if not path.endswith(digest := self._contents.add(pieces)[0]):
@@ -86,5 +103,3 @@ class CopyObjects(ExitStack):
             file.seek(0)
             stack.pop_all()
             return file
-
-

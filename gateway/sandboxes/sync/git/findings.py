@@ -30,7 +30,9 @@ class Findings:
 
 
 def repository_in(worktree: str) -> str:
-    return "the repository" if worktree == WORKSPACE_ROOT else f"the repository at {quoted(worktree)}"
+    return (
+        "the repository" if worktree == WORKSPACE_ROOT else f"the repository at {quoted(worktree)}"
+    )
 
 
 def quoted(text: str) -> str:

@@ -7,8 +7,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gateway.core.changes import Bases
-from gateway.core.repositories import ConfigChange, NewObjects, PartChange, RefChange, RepositoryChange
-from gateway.sandboxes.git.config import Config, id_size_of, is_partial, parse_config, require_supported
+from gateway.core.repositories import (
+    ConfigChange,
+    NewObjects,
+    PartChange,
+    RefChange,
+    RepositoryChange,
+)
+from gateway.sandboxes.git.config import (
+    Config,
+    id_size_of,
+    is_partial,
+    parse_config,
+    require_supported,
+)
 from gateway.sandboxes.git.errors import Malformed
 from gateway.sandboxes.git.index import Index
 from gateway.sandboxes.git.index_files import parse_index
@@ -32,7 +44,9 @@ from gateway.sandboxes.trees.stamps import is_file, is_folder, stamp_of
 from gateway.store.contents import Contents
 
 # Other state, such as a commit message, may only happen to mention an object.
-_NAMES_OBJECTS = re.compile(r"(?:MERGE|CHERRY_PICK|REVERT|REBASE)_HEAD|.*/(?:onto|orig-head|autostash)")
+_NAMES_OBJECTS = re.compile(
+    r"(?:MERGE|CHERRY_PICK|REVERT|REBASE)_HEAD|.*/(?:onto|orig-head|autostash)"
+)
 _HOLDS_TEXT = re.compile(r".*(?:MSG|/message[^/]*|/patch|/msg|/\d+)|info/.*|shallow")
 
 
@@ -56,14 +70,23 @@ class Refs:
         return parse_packed(self._files.get("packed-refs", b""))
 
     def get(self, name: str) -> str | None:
-        return parse_ref(self._files[name], self._id_size) if name in self._files else self.packed.get(name)
+        return (
+            parse_ref(self._files[name], self._id_size)
+            if name in self._files
+            else self.packed.get(name)
+        )
 
 
 class FolderFreeze:
     """`base` is None if the folder is new. `main` is given for a linked worktree's."""
 
     def __init__(
-        self, copy: CopyFolder, base: Place | None, main: "FolderFreeze | None", worktree: str, sources: Sources
+        self,
+        copy: CopyFolder,
+        base: Place | None,
+        main: "FolderFreeze | None",
+        worktree: str,
+        sources: Sources,
     ) -> None:
         self.copy, self.base, self.findings = copy, base, Findings(worktree)
         self._main, self._sources = main or self, sources
@@ -102,14 +125,19 @@ class FolderFreeze:
         for name, content in self._files.items():
             value = self._index_value if name == "index" else value_of(name, content)
             old = self._agreed.get(name)
-            found[name] = Agreed(old.base if old and old.value == value else UNKNOWN, self.changed[name], value)
+            found[name] = Agreed(
+                old.base if old and old.value == value else UNKNOWN, self.changed[name], value
+            )
         return found
 
     @cached_property
     def _files(self) -> dict[str, bytes]:
         path = self.copy.path
         listed = {f"{path}/{name}": stamp for name, stamp in self.changed.items() if stamp}
-        return {name[len(path) + 1 :]: each for name, each in read_files(self._sources.link, listed).items()}
+        return {
+            name[len(path) + 1 :]: each
+            for name, each in read_files(self._sources.link, listed).items()
+        }
 
     def _named(self, kind: Kind) -> list[str]:
         return sorted(name for name in self.changed if kind_of(name) == kind)
@@ -140,14 +168,17 @@ class FolderFreeze:
                 is_hook = name.startswith("hooks")
                 what = "Changes to git's hooks" if is_hook else f"Changes to git's {name}"
                 self.findings.notes[f"{what} {self.copy.path}"] = (
-                    f"{what} apply only in the sandbox. They were not copied to the user's repository."
+                    f"{what} apply only in the sandbox. They were not copied to the user's "
+                    "repository."
                 )
 
     def _require_whole(self) -> None:
         """Git itself never deletes these, so their loss is no wish to delete history."""
         stamps = self.copy.stamps
         folders = () if self._main is not self else ("objects", "refs")
-        lost = [name for name in ("config", "index", "packed-refs") if self.changed.get(name) == b""]
+        lost = [
+            name for name in ("config", "index", "packed-refs") if self.changed.get(name) == b""
+        ]
         if lost or "HEAD" not in stamps or not all(is_folder(stamps.get(name)) for name in folders):
             raise Malformed("files that git needs are missing")
         if not all(is_file(stamp) for stamp in self.changed.values() if stamp):
@@ -160,14 +191,18 @@ class FolderFreeze:
         if id_size_of(self._config) != self._id_size:
             raise Malformed("its object format was changed")
         agreed = parse_config(self._agreed["config"].value) if "config" in self._agreed else {}
-        base, contents = self.base and self.base.config, self._sources.contents
-        return tuple(config_changes(agreed, self._config, base, self.own_config, self.findings, contents))
+        base, contents = self.base.config if self.base else None, self._sources.contents
+        return tuple(
+            config_changes(agreed, self._config, base, self.own_config, self.findings, contents)
+        )
 
     def _ref_changes(self) -> Iterator[RefChange]:
         names, findings = set(self._named("ref")), self.findings
         if "packed-refs" in self.changed:
             names.update(name for name, _ in self._old.packed.items() ^ self._new.packed.items())
-        in_use = self.base.branches_in_use_outside(self._sources.bases) if self.base and names else ()
+        in_use = (
+            self.base.branches_in_use_outside(self._sources.bases) if self.base and names else ()
+        )
         for name in sorted(names):
             old, new = self._old.get(name), self._new.get(name)
             if old == new:
@@ -179,9 +214,13 @@ class FolderFreeze:
                     "not move, and nothing was applied. Use another branch."
                 )
             if name.startswith("refs/replace/") and new:
-                findings.concerns.append(f"{quoted(name)} would make git show one object as another.")
+                findings.concerns.append(
+                    f"{quoted(name)} would make git show one object as another."
+                )
             yield RefChange(name, old, new)
-        if self._new.get("HEAD") is None or (self.changed.get(STASH_LOG) == b"" and self._new.get("refs/stash")):
+        if self._new.get("HEAD") is None or (
+            self.changed.get(STASH_LOG) == b"" and self._new.get("refs/stash")
+        ):
             raise Malformed("files that git needs are missing")
 
     def _check_ref(self, name: str, value: str | None) -> None:
@@ -225,8 +264,14 @@ class FolderFreeze:
             return ()
         agreed, sources = self._agreed.get("index"), self._sources
         self.index = parse_index(self._files["index"], self._id_size, self._sibling)
-        status, base = read_index(self.base, self._id_size) if self.base else (None, Index(b"", 0, self._id_size))
-        self._index_value, changes = IndexChanges(sources.hidden, self.findings, sources.contents).between(
+        status, base = (
+            read_index(self.base, self._id_size)
+            if self.base
+            else (None, Index(b"", 0, self._id_size))
+        )
+        self._index_value, changes = IndexChanges(
+            sources.hidden, self.findings, sources.contents
+        ).between(
             IndexValue(*agreed.value) if agreed else IndexValue(0, ()),
             base,
             bool(agreed and status and agreed.base == stamp_of(status)),
@@ -253,13 +298,17 @@ class FolderFreeze:
 
     def _premises(self, change: RepositoryChange) -> tuple[RefChange, ...]:
         heads = {target_of(refs.get("HEAD")) for refs in (self._old, self._new)} - {None}
-        moved = {ref.name for ref in change.refs} | {log.name.removeprefix("logs/") for log in change.reflogs}
+        moved = {ref.name for ref in change.refs} | {
+            log.name.removeprefix("logs/") for log in change.reflogs
+        }
         unfinished = any(not is_shared(e.name) and e.name not in INCIDENTAL for e in change.state)
         if not (change.index or unfinished or moved & {"HEAD", *heads}):
             return ()
         names = {"HEAD", *(name for name in heads if name and self._main is self)}
         names -= {ref.name for ref in change.refs}
-        return tuple(RefChange(name, self._old.get(name), self._old.get(name)) for name in sorted(names))
+        return tuple(
+            RefChange(name, self._old.get(name), self._old.get(name)) for name in sorted(names)
+        )
 
     def _objects(self) -> tuple[NewObjects, ...]:
         main, sources, wants = self._main, self._sources, self.findings.wants
@@ -272,16 +321,24 @@ class FolderFreeze:
         shallow = was_shallow
         if "shallow" in main.changed:
             shallow = set(self._ids(content := main._files.get("shallow", b"")))
-            if len(content) != len(shallow) * (2 * id_size + 1) or content.count(b"\n") != len(shallow):
+            if len(content) != len(shallow) * (2 * id_size + 1) or content.count(b"\n") != len(
+                shallow
+            ):
                 raise Malformed("its list of shallow commits is damaged")
         with Packer(copy, main.base, id_size, sources.contents) as packer:
             for commit in was_shallow - shallow:
                 wants += (Want(each, COMMIT) for each in packer.parents_in_base(commit) or ())
-            if any(any(map(packer.base_has, packer.parents_in_base(e) or ())) for e in shallow - was_shallow):
+            if any(
+                any(map(packer.base_has, packer.parents_in_base(e) or ()))
+                for e in shallow - was_shallow
+            ):
                 self.findings.concerns.append(
-                    f"Git would cut short the history of {self.findings.repository}, and later prune it."
+                    f"Git would cut short the history of {self.findings.repository}, and later "
+                    "prune it."
                 )
-            partial = is_partial({k: v for k, v in self._config.items() if k not in main.own_config})
+            partial = is_partial(
+                {k: v for k, v in self._config.items() if k not in main.own_config}
+            )
             added = packer.collect(wants, self._head_in_base(), shallow, partial)
         return (added,) if added else ()
 

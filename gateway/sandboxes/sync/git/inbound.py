@@ -21,7 +21,12 @@ class Inbound:
     """It works on one outermost `.git` at a time, with the git folders inside it."""
 
     def __init__(
-        self, trees: Sequence[BaseTree], all_trees: BaseTrees, bases: Bases, link: CopyLink, ledger: Ledger
+        self,
+        trees: Sequence[BaseTree],
+        all_trees: BaseTrees,
+        bases: Bases,
+        link: CopyLink,
+        ledger: Ledger,
     ) -> None:
         self._trees, self._all_trees, self._bases = trees, all_trees, bases
         self._link, self._ledger = link, ledger
@@ -58,7 +63,9 @@ class Inbound:
         if hidden is not None:
             self.hidden, self._all_are_due = Hidden(hidden), True
         self._all_are_due |= any(path.endswith("/.git") for path in changed)
-        self.due |= {outermost(path) for path in (*changed, *self._ledger.repairs) if "/.git/" in f"{path}/"}
+        self.due |= {
+            outermost(path) for path in (*changed, *self._ledger.repairs) if "/.git/" in f"{path}/"
+        }
         self.due |= {path for path, each in self._outside.items() if each.pending and each.take()}
         if self._all_are_due:
             self.due.update(map(outermost, self._ledger.folders), *map(dot_gits, self._trees))
@@ -81,7 +88,11 @@ class Inbound:
         if tree is None:
             return []
         finder = Finder(self._bases, tree, self.hidden)
-        family = finder.under(dot_git) if tree.watch.stamp(dot_git) or self._ledger.folder(dot_git) else []
+        family = (
+            finder.under(dot_git)
+            if tree.watch.stamp(dot_git) or self._ledger.folder(dot_git)
+            else []
+        )
         self.unusable = {p: why for p, why in self.unusable.items() if outermost(p) != dot_git}
         self.unusable |= finder.unusable
         common = str(family[0].place.common) if family else None
@@ -89,7 +100,9 @@ class Inbound:
             if dot_git in self._outside:
                 self._outside.pop(dot_git).close()
         elif dot_git not in self._outside:
-            outside = replace(tree.base, folder=Path(common), top=common, scratch_names=None, excluded=frozenset())
+            outside = replace(
+                tree.base, folder=Path(common), top=common, scratch_names=None, excluded=frozenset()
+            )
             self._outside[dot_git] = self._all_trees.subscribe(outside)
             self._outside[dot_git].take()
         return family

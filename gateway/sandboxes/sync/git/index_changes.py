@@ -69,7 +69,9 @@ class IndexChanges:
 
     def _note_hidden(self, path: str, *, removed: bool) -> None:
         if removed:
-            self._findings.concerns.append(f"Git would stop tracking the hidden file {quoted(path)}.")
+            self._findings.concerns.append(
+                f"Git would stop tracking the hidden file {quoted(path)}."
+            )
         else:
             self._findings.refusal = (
                 f"This changes what git has for {quoted(path)}, which is hidden from the sandbox, "
@@ -87,7 +89,9 @@ class IndexChanges:
                 raise Malformed("its index is damaged")
             require_safe(entry.name[:-1] if entry.is_folder else entry.name, entry.mode)
             if kind := _KINDS[entry.mode]:
-                self._findings.wants.append(Want(entry.id, kind, optional=bool(entry.flags & INTENT_TO_ADD)))
+                self._findings.wants.append(
+                    Want(entry.id, kind, optional=bool(entry.flags & INTENT_TO_ADD))
+                )
             # A sparse checkout gains files that it overlooks whenever it switches branches.
             had = old[0].flags if old else SKIP_WORKTREE
             if entry.flags & _OVERLOOKING & ~had:

@@ -75,7 +75,9 @@ class Mirror:
         if known.checkout and self._link.git_files.get(f"{known.checkout}/.git") != known.git_file:
             return True
         names = [name for name in self._changed if kind_of(name) not in ("inward", "made")]
-        return self._copy.is_locked or bool(names and not (names == ["index"] and self._refreshed()))
+        return self._copy.is_locked or bool(
+            names and not (names == ["index"] and self._refreshed())
+        )
 
     def run(self, objects: ObjectMirror) -> bool:
         """False if it must run again. Raises Malformed."""
@@ -119,7 +121,9 @@ class Mirror:
             if name == "index":
                 if not unchanged or self._hides_otherwise():
                     yield from self._index()
-            elif (not unchanged or name == "config") and (content := self._read(name, status)) is not None:
+            elif (not unchanged or name == "config") and (
+                content := self._read(name, status)
+            ) is not None:
                 yield name, self._compared(name, content, status)
         yield from ((name, self._compared(name, text)) for name, text in self._made().items())
 
@@ -136,7 +140,11 @@ class Mirror:
             return content
         config = config_rules.entering(parse_config(content))
         if name == "config":
-            own = {} if self._repair is Repair.REBUILD else self._ledger.own_config.get(self._path, {})
+            own = (
+                {}
+                if self._repair is Repair.REBUILD
+                else self._ledger.own_config.get(self._path, {})
+            )
             config = config_rules.with_own(config | self._settings(), own)
         else:
             config = {k: v for k, v in config.items() if k not in config_rules.IN_EVERY_COPY}
@@ -151,7 +159,10 @@ class Mirror:
     def _made(self) -> dict[str, bytes]:
         made = {MARKER: _MARKER_TEXT}
         if self._base.main:
-            made |= {"commondir": b"../..\n", "gitdir": os.fsencode(f"{self._base.registered}/.git\n")}
+            made |= {
+                "commondir": b"../..\n",
+                "gitdir": os.fsencode(f"{self._base.registered}/.git\n"),
+            }
         return made
 
     def _hides_otherwise(self) -> bool:
@@ -190,11 +201,17 @@ class Mirror:
         staying = {*files, *self._made()}
         spared = () if self._repair is Repair.REBUILD else ("inward",)
         gone = [name for name in self._agreed if name not in staying]
-        gone += [n for n in self._changed if n not in staying and kind_of(n) not in spared and n not in self._agreed]
+        gone += [
+            n
+            for n in self._changed
+            if n not in staying and kind_of(n) not in spared and n not in self._agreed
+        ]
         due = {name: each for name, each in wanted.items() if each.content is not None}
         for name, each in wanted.items():
             if name not in due:
-                ledger.agree(path, name, Agreed(_settled(each), self._agreed[name].copy, each.value))
+                ledger.agree(
+                    path, name, Agreed(_settled(each), self._agreed[name].copy, each.value)
+                )
         if gone or due:
             # After a crash, what was written must not pass for the sandbox's work.
             ledger.repair(path, Repair.REVERT)
@@ -234,7 +251,9 @@ class Mirror:
 
     def _remove(self, names: list[str]) -> bool:
         path, whole = self._path, True
-        stale_locks = [name for name in self._copy.stamps if self._repair and name.endswith(".lock")]
+        stale_locks = [
+            name for name in self._copy.stamps if self._repair and name.endswith(".lock")
+        ]
         writes = [Write("remove", f"{path}/{n}", self._expected(n)) for n in (*names, *stale_locks)]
         for removed, stamp in self._link.write(writes):
             whole &= stamp is not None
@@ -274,4 +293,6 @@ def _stamps(files: dict[str, os.stat_result]) -> dict[str, bytes]:
 
 def _settled(wanted: Wanted) -> bytes:
     status = wanted.status
-    return stamp_of(status) if status and time.time_ns() - status.st_ctime_ns > _TICK_NS else UNKNOWN
+    return (
+        stamp_of(status) if status and time.time_ns() - status.st_ctime_ns > _TICK_NS else UNKNOWN
+    )

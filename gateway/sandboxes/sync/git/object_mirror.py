@@ -19,7 +19,7 @@ from gateway.sandboxes.trees.stamps import is_file, status_of
 _FOLDER = re.compile(r"objects/(?:[0-9a-f]{2}|pack)|lfs/objects(?:/[0-9a-f]{2}){1,2}")
 _FILE = re.compile(r"[0-9a-f]{38,64}|[\w-]+\.(?:pack|idx|rev|promisor)")
 _READ_ONLY = 0o444
-# Git touches a pack whenever it finds an object there, which is no reason to send a large one again.
+# Git touches a pack whenever it finds an object there, so a large one is not sent again for that.
 _RESENT_BYTES = 8 << 20
 # A folder that changed this recently could change again and keep its time.
 _RECENT_NS = 50_000_000
@@ -95,7 +95,9 @@ class ObjectMirror:
         if stamp == known:
             return True
         # With no record of it, the sandbox made it, and it has landed since.
-        if (known is None and name.startswith("objects/") and _is_read_only(stamp)) or (known and _only_touched(known, stamp)):
+        if (known is None and name.startswith("objects/") and _is_read_only(stamp)) or (
+            known and _only_touched(known, stamp)
+        ):
             self._sent.put(name, stamp)
             return True
         return False
@@ -136,7 +138,9 @@ def _folders(base: BaseFolder) -> Iterator[tuple[str, Spot, int]]:
 
 def _files_in(folder: Spot) -> list[str]:
     with unless_absent(), folder.entered() as fd, os.scandir(fd) as entries:
-        return [e.name for e in entries if _FILE.fullmatch(e.name) and e.is_file(follow_symlinks=False)]
+        return [
+            e.name for e in entries if _FILE.fullmatch(e.name) and e.is_file(follow_symlinks=False)
+        ]
     return []
 
 
@@ -146,4 +150,8 @@ def _is_read_only(stamp: Stamp) -> bool:
 
 def _only_touched(known: Stamp, stamp: Stamp) -> bool:
     old, new = status_of(known), status_of(stamp)
-    return new.size > _RESENT_BYTES and (old.mode, old.size, old.inode) == (new.mode, new.size, new.inode)
+    return new.size > _RESENT_BYTES and (old.mode, old.size, old.inode) == (
+        new.mode,
+        new.size,
+        new.inode,
+    )

@@ -9,14 +9,13 @@ from gateway.core.repositories import RepositoryChange
 from gateway.sandboxes.git.config import Config
 from gateway.sandboxes.git.errors import Malformed, TooLarge
 from gateway.sandboxes.git.index import Index
-from gateway.sandboxes.git.names import MARKER, kind_of
+from gateway.sandboxes.git.names import MARKER
 from gateway.sandboxes.git.places import outermost, place_of, spot_of
 from gateway.sandboxes.sync.git.base_folders import worktree_of
 from gateway.sandboxes.sync.git.copy_folders import CopyFolder, CopyLayout, StillChanging
 from gateway.sandboxes.sync.git.findings import quoted, repository_in
 from gateway.sandboxes.sync.git.freezing import FolderFreeze, Sources
-from gateway.sandboxes.sync.git.ledger import Agreed, Folder, Repair
-from gateway.sandboxes.trees.scratch_names import in_git_folder
+from gateway.sandboxes.sync.git.ledger import Agreed, Folder
 
 _SHELF = "callgate-removed"
 
@@ -96,7 +95,9 @@ class Outbound:
         worktree = worktree_of(path, checkout or (known.checkout if known else ""))
         freeze = FolderFreeze(copy, base, self._accepted.get(copy.main), worktree, self._sources)
         outline = _outline(path, worktree, copy.main, known)
-        outline = replace(outline, new_checkout=checkout or None, fate="kept" if known else "created")
+        outline = replace(
+            outline, new_checkout=checkout or None, fate="kept" if known else "created"
+        )
         try:
             change = freeze.freeze(outline)
         except TooLarge as error:
@@ -112,16 +113,20 @@ class Outbound:
         else:
             self._accept(freeze, change, known, checkout)
 
-    def _accept(self, freeze: FolderFreeze, change: RepositoryChange, known: Folder | None, checkout: str) -> None:
+    def _accept(
+        self, freeze: FolderFreeze, change: RepositoryChange, known: Folder | None, checkout: str
+    ) -> None:
         frozen, findings, path = self._frozen, freeze.findings, freeze.copy.path
         self._accepted[path] = freeze
         stamp = self._layout.git_files.get(f"{checkout}/.git", b"") if checkout else b""
         folder = Folder(freeze.copy.main, checkout, stamp)
         if freeze.changed or folder != known:
-            frozen.settlements[path] = Settlement(folder, freeze.agreements(), freeze.own_config, not known)
+            frozen.settlements[path] = Settlement(
+                folder, freeze.agreements(), freeze.own_config, not known
+            )
         if change:
             frozen.changes.append(change)
-            names = [each.name for each in (*change.refs, *change.index)]
+            names = [ref.name for ref in change.refs] + [part.name for part in change.index]
             for name in names if self._since is not None else ():
                 # A git command that had read the old one may have written over the user's.
                 if self._entered.get(f"{path}/{name}", -1) > (self._since or 0):

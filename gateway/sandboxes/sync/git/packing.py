@@ -25,20 +25,16 @@ from gateway.sandboxes.git.objects import (
     COMMIT,
     TAG,
     TREE,
-    Budget,
     GitObject,
     ObjectStore,
     Pack,
-    PackIndex,
     lfs_name,
-    loose_object,
 )
 from gateway.sandboxes.git.places import Place
 from gateway.sandboxes.sync.git import object_checks as checks
 from gateway.sandboxes.sync.git.copy_folders import StillChanging
 from gateway.sandboxes.sync.git.copy_objects import CopyObjects
-from gateway.sandboxes.sync.link import CopyLink, Vanished
-from gateway.sandboxes.trees.stamps import is_file, status_of
+from gateway.sandboxes.sync.link import Vanished
 from gateway.store.contents import Contents
 
 _MAX_OBJECTS = 2_000_000
@@ -58,11 +54,13 @@ class Want(NamedTuple):
 class Packer(ExitStack):
     """`base` is None for a new repository. Methods raise Malformed or StillChanging."""
 
-    def __init__(self, copy: CopyObjects, base: Place | None, id_size: int, contents: Contents) -> None:
+    def __init__(
+        self, copy: CopyObjects, base: Place | None, id_size: int, contents: Contents
+    ) -> None:
         super().__init__()
         self._copy, self._id_size, self._contents = self.enter_context(copy), id_size, contents
         self._place = base
-        self._base = base and self.enter_context(ObjectStore(base / "objects", id_size))
+        self._base = self.enter_context(ObjectStore(base / "objects", id_size)) if base else None
         self._kinds: dict[bytes, int] = {}
         self._needs: set[bytes] = set()
         self._lfs: set[str] = set()
@@ -76,7 +74,11 @@ class Packer(ExitStack):
 
     def parents_in_base(self, commit: bytes) -> list[bytes] | None:
         found = self._base.read(commit) if self._base else None
-        return checks.commit_links(found[1], self._id_size)[1] if found and found[0] == COMMIT else None
+        return (
+            checks.commit_links(found[1], self._id_size)[1]
+            if found and found[0] == COMMIT
+            else None
+        )
 
     def base_has(self, object_id: bytes) -> bool:
         return self._base is not None and self._base.has(object_id)
@@ -203,7 +205,9 @@ class Packer(ExitStack):
         digest, index = self._contents.add(pack())[0], io.BytesIO()
         write_pack_index_v2(index, sorted(entries), hashed.digest())
         place, add = self._place, self._contents.add_bytes
-        lfs = [name for name in sorted(self._lfs) if not (place and (place / lfs_name(name)).status())]
+        lfs = [
+            name for name in sorted(self._lfs) if not (place and (place / lfs_name(name)).status())
+        ]
         needs = add(b"".join(sorted(self._needs)))
         stored_lfs = tuple(self._copy.store_lfs(lfs))
         return NewObjects(digest, add(index.getvalue()), needs, self._promisor, stored_lfs)
@@ -222,7 +226,10 @@ class Packer(ExitStack):
             else:
                 # These very bytes were verified, so a clone keeps its deltas.
                 header = self._header(REF_DELTA if base else entry.kind, base, entry.size)
-                yield object_id, chain([header], _range(pack.fd, entry.start, pack.ends[entry.start]))
+                yield (
+                    object_id,
+                    chain([header], _range(pack.fd, entry.start, pack.ends[entry.start])),
+                )
 
     def _entry(self, found: GitObject) -> Iterator[bytes]:
         stream = zlib.compressobj(1)

@@ -86,7 +86,9 @@ class Repositories:
             for path in (*known, *layout.folders, *layout.git_files):
                 ledger.repair(path, Repair.REBUILD)
             return set()
-        stamps = {f"{each.checkout}/.git": each.git_file for each in known.values() if each.checkout}
+        stamps = {
+            f"{each.checkout}/.git": each.git_file for each in known.values() if each.checkout
+        }
         changed = {path for path, _ in stamps.items() ^ layout.git_files.items()}
         changed |= known.keys() ^ layout.folders.keys()
         for path, folder in layout.folders.items():
@@ -136,7 +138,10 @@ class Repositories:
             inbound.due |= {outermost(path) for path in changed if "/.git/" in f"{path}/"}
             sources = Sources(self._bases, self._link, ledger, self._contents, inbound.hidden)
             try:
-                frozen, self._interrupted = Outbound(sources, inbound.entered, since).freeze(), False
+                frozen, self._interrupted = (
+                    Outbound(sources, inbound.entered, since).freeze(),
+                    False,
+                )
             except StillChanging:
                 self._interrupted = True
         for path, why in inbound.unusable.items():
@@ -168,7 +173,9 @@ class Repositories:
         for worktree, inside in self._by_worktree(by_path).items():
             if worktree:
                 own = [by_path[path] for path in inside]
-                found.update(matching_head(own, repositories[worktree], changes, self._bases, self._contents))
+                found.update(
+                    matching_head(own, repositories[worktree], changes, self._bases, self._contents)
+                )
         return found
 
     def recorded(self, recorded: bool) -> None:

@@ -9,7 +9,6 @@ _TO_DO = re.compile(
     rb"|[presfdltmu])[ \t].*|break|b|noop)?\r?"
 )
 _STRATEGY = rb"(?:ort|recursive|resolve|octopus|ours|subtree)"
-_ANY = re.compile(rb".*")
 _HARMLESS_LINES = {
     "git-rebase-todo": _TO_DO,
     "todo": _TO_DO,
@@ -20,24 +19,22 @@ _HARMLESS_LINES = {
     "opts": re.compile(
         rb"(?:\[options\]|\t(?:strategy = %b|(?!strategy )[a-z-]+ = [\w=-]+))?" % _STRATEGY
     ),
-    **dict.fromkeys(
-        "abort-safety allow_rerere_autoupdate amend author-script autostash cdate_is_adate "
-        "current-fixups dirtyindex done drop_redundant_commits end final-commit "
-        "git-rebase-todo.backup head head-name ignore_date info interactive keep "
-        "keep_redundant_commits last message message-fixup message-squash messageid msg msgnum next "
-        "no-reschedule-failed-exec onto orig-head original-commit patch patch-merge-index quiet "
-        "quoted-cr applying rebasing refs-to-delete rerere-autoupdate reschedule-failed-exec "
-        "rewritten rewritten-list rewritten-pending scissors sign signoff squash-onto stopped-sha "
-        "threeway update-refs utf8 verbose".split(),
-        _ANY,
-    ),
 }
+_ONLY_DATA = re.compile(
+    r"\d+|abort-safety|allow_rerere_autoupdate|amend|applying|author-script|autostash"
+    r"|cdate_is_adate|current-fixups|dirtyindex|done|(?:drop|keep)_redundant_commits|end"
+    r"|final-commit|git-rebase-todo\.backup|head|head-name|ignore_date|info|interactive|keep|last"
+    r"|message(?:-fixup|-squash|id)?|msg|msgnum|next|(?:no-)?reschedule-failed-exec|onto|orig-head"
+    r"|original-commit|patch|patch-merge-index|quiet|quoted-cr|rebasing|refs-to-delete"
+    r"|rerere-autoupdate|rewritten(?:-list|-pending)?|scissors|sign|signoff|squash-onto"
+    r"|stopped-sha|threeway|update-refs|utf8|verbose"
+)
 
 
 def may_run_programs(name: str, old: bytes, new: bytes) -> bool:
-    """Only lines that the base does not have yet count. A file that git is not known to write does."""
+    """Only lines that the base lacks count. A file that git is not known to write always does."""
     folder, _, file = name.partition("/")
-    if folder not in PROGRESS_FOLDERS or file.isdigit():
+    if folder not in PROGRESS_FOLDERS or _ONLY_DATA.fullmatch(file):
         return False
     if (harmless := _HARMLESS_LINES.get(file)) is None:
         return True

@@ -89,7 +89,7 @@ class Edit:
         return found if IndexEdit(*self._index_inputs).empties else [*found, "index"]
 
     def files(
-        self, worktree: Spot, has: Callable[[bytes], bool]
+        self, worktree: Spot, has: Callable[[bytes], bool], resuming: bool
     ) -> Iterator[tuple[str, bytes | None]]:
         """Each name with its new content or None, in an order that a crash may interrupt."""
         place, deleted = self.place, [name for name, new in self._refs.items() if new is None]
@@ -105,7 +105,7 @@ class Edit:
             yield "index", self._index.content(worktree)
         for name in dict.fromkeys(log.name for log in self.change.reflogs):
             if name.removeprefix("logs/") not in gone:
-                yield name, self._reflog(name, has) or None
+                yield name, self._reflog(name, has, resuming or self.is_done) or None
         for name in sorted(self._refs, reverse=True):
             if value := self._refs[name]:
                 yield name, os.fsencode(f"{value}\n")
@@ -162,7 +162,7 @@ class Edit:
         loose = (f"refs/{name}" for name, _ in (self.place / "refs").files())
         names = {name for name in (*loose, *self.place.packed) if not name.endswith(".lock")}
         names = new | {name for name in names if self._refs.get(name, name)}
-        found = []
+        found: list[str] = []
         for name in names:
             above = name
             while above := above.rpartition("/")[0]:
@@ -170,7 +170,7 @@ class Edit:
                     found += new & {name, above}
         return found
 
-    def _reflog(self, name: str, has: Callable[[bytes], bool]) -> bytes:
+    def _reflog(self, name: str, has: Callable[[bytes], bool], may_be_done: bool) -> bytes:
         """Lines only come and go, so nothing that the user's git has logged meanwhile is lost."""
         lines, added = lines_of((self.place / name).read() or b""), list[bytes]()
         for step in self.change.reflogs:
@@ -181,7 +181,7 @@ class Edit:
                         del among[len(among) - 1 - among[::-1].index(line)]
                 added += lines_of(self._contents.read(step.new)) if step.new else ()
         added = [line for line in added if self._is_whole(line, has)]
-        return b"".join(lines if lines[-len(added) :] == added else lines + added)
+        return b"".join(lines if may_be_done and lines[-len(added) :] == added else lines + added)
 
     def _is_whole(self, line: bytes, has: Callable[[bytes], bool]) -> bool:
         try:

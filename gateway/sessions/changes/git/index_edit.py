@@ -30,7 +30,7 @@ class IndexEdit:
         new: dict[bytes, tuple[Entry, ...]] = {}
         for step in steps:
             before, after = (
-                by_name(parse_index(digest and contents.read(digest) or None, id_size))
+                by_name(parse_index((digest and contents.read(digest)) or None, id_size))
                 for digest in (step.old, step.new)
             )
             for name in before.keys() | after.keys():
@@ -91,7 +91,7 @@ class IndexEdit:
         )
 
     def _racy(self, files: "_Files") -> Iterator[int]:
-        """Git distrusts entries as new as the index itself. A newer index must not vouch for them."""
+        """Git distrusts entries as new as their index. A newer one must not vouch for them."""
         if self._status is None:
             return
         written_ns, index = self._status.st_mtime_ns, self._index

@@ -148,7 +148,7 @@ class Moves:
             self._writer.remove_if_empty(shelf)
 
     def _turn(self, change: RepositoryChange) -> tuple[int, int]:
-        """A base's own `.git` holds what is set aside, so it is the first to come and last to go."""
+        """A base's own `.git` holds what is set aside, so it comes first and goes last."""
         depth = change.git_folder.count("/")
         if change.git_folder.removesuffix("/.git") in self._bases:
             return (0 if change in self.arriving else 3), 0

@@ -99,7 +99,8 @@ class Update(ExitStack):
 
     def _drafted(self, edit: Edit) -> Iterator[tuple[Spot, Spot | None, Spot]]:
         change, place = edit.change, edit.place
-        files = list(edit.files(spot_of(self._bases, change.worktree), self._store(edit).has))
+        worktree = spot_of(self._bases, change.worktree)
+        files = list(edit.files(worktree, self._store(edit).has, self._writer.is_resuming))
         config = dict(files).get("config") or (place / "config").read() or b""
         for name, content in (*files, *self._moves.back_pointers(change, config)):
             home = _home(place, name)

@@ -31,6 +31,8 @@ class GitWriter:
     def __init__(self, change_set_id: str) -> None:
         key = hashlib.sha256(change_set_id.encode()).hexdigest()[:20]
         self.prefix = f"{STAGING_PREFIX}git-{key}-"
+        # It found a lock that an earlier try left.
+        self.is_resuming = False
         self._signature = f"Callgate is applying {change_set_id}\n".encode()
         self._as_root = os.geteuid() == 0
         self._homes: set[Spot] = set()
@@ -84,7 +86,10 @@ class GitWriter:
         if home not in self._signed:
             self._signed[home] = self.spare_name(home)
             self._create(self._signed[home], [self._signature], 0o664)
-        while not self._try_lock(self._signed[home], lock) and lock.read() != self._signature:
+        while not self._try_lock(self._signed[home], lock):
+            if lock.read() == self._signature:
+                self.is_resuming = True
+                break
             if time.monotonic() > self._deadline:
                 raise NotApplied(
                     f"Another git command holds {visible(lock.name)} outside the sandbox. If none "
