@@ -6,9 +6,10 @@ from enum import StrEnum
 from typing import NamedTuple
 
 import pydantic_core
+from pydantic import ValidationError
 
 from gateway.audit.keys import Keyring
-from gateway.core.errors import InvalidInput
+from gateway.core.errors import CallgateError, InvalidInput
 from gateway.core.events import Event
 from gateway.core.values import Frozen, JsonObject
 
@@ -38,6 +39,13 @@ class RecordedEvent(Frozen):
     seq: int
     prev: str
     mac: str
+
+    @classmethod
+    def parse(cls, line: str) -> "RecordedEvent":
+        try:
+            return cls.model_validate_json(line)
+        except ValidationError:
+            raise CallgateError("An event is damaged. `callgate audit verify` names it.") from None
 
 
 class Head(NamedTuple):

@@ -3,7 +3,7 @@
 import hashlib
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from pydantic_core import from_json
 from sqlalchemy import Connection, select
@@ -11,6 +11,7 @@ from sqlalchemy import Connection, select
 from gateway.audit.chain import VERSION, Head, is_signed, sign_line, timestamp
 from gateway.audit.filters import EventFilter
 from gateway.audit.keys import Keyring
+from gateway.audit.path_history import evidence_for
 from gateway.audit.query import conditions
 from gateway.audit.report import Discrepancy, Extents, Report, SavedHeads, summarise
 from gateway.audit.verification import CHANGED, MISSING, Verification
@@ -30,9 +31,8 @@ def export(
     """Verifies the whole log first, so that the signed trailer never endorses a tampered one."""
     verification = Verification(connection, keyring)
     report = verification.run()
-    query = select(events.c.line).where(*conditions(wanted))
     digest, count = hashlib.sha256(), 0
-    for line in connection.scalars(query.order_by(events.c.writer, events.c.seq)):
+    for line in _lines(connection, wanted):
         text = f"{line if report.ok else visible(str(line))}\n"
         digest.update(text.encode())
         write(text)
@@ -49,6 +49,16 @@ def export(
     }
     write(f"{sign_line(keyring, trailer)[0]}\n")
     return report
+
+
+def _lines(connection: Connection, wanted: EventFilter) -> Iterator[str]:
+    """In chain order. A path's export also holds the events that say who approved each change."""
+    query = select(events.c.line).order_by(events.c.writer, events.c.seq)
+    if wanted.path is None:
+        yield from connection.scalars(query.where(*conditions(wanted)))
+        return
+    for writer, seq in sorted(evidence_for(connection, wanted)):
+        yield from connection.scalars(query.where(events.c.writer == writer, events.c.seq == seq))
 
 
 def verify_export(lines: Iterable[str], keyring: Keyring, heads: Sequence[Head] = ()) -> Report:

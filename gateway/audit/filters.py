@@ -27,9 +27,11 @@ class EventFilter:
     decided_by: str | None = None
     since: datetime | None = None
     until: datetime | None = None
+    # A glob. It asks for the history of the paths that match.
+    path: str | None = None
 
     def __post_init__(self) -> None:
-        for name in COLUMNS:
+        for name in (*COLUMNS, "path"):
             if not (getattr(self, name) or "").isprintable():
                 raise InvalidInput(name, "holds a character that cannot be printed")
 

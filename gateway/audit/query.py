@@ -1,13 +1,14 @@
 """Queries the audit log in time order. Keyset pagination makes every page equally cheap."""
 
-import json
 import re
+from collections.abc import Sequence
+from typing import Any
 
-from sqlalchemy import BigInteger, ColumnElement, Connection, select, tuple_, type_coerce
+from sqlalchemy import BigInteger, ColumnElement, Connection, Select, select, tuple_, type_coerce
 
 from gateway.audit.filters import COLUMNS, EventFilter
+from gateway.audit.pages import EventPage
 from gateway.core.errors import InvalidInput
-from gateway.core.values import Page
 from gateway.store.paging import Window, matching
 from gateway.store.tables import events
 
@@ -29,22 +30,26 @@ def conditions(wanted: EventFilter) -> list[ColumnElement[bool]]:
     return found + matching(events, **exact)
 
 
-def read_events(connection: Connection, wanted: EventFilter, window: Window) -> Page[str]:
+def read_events(connection: Connection, wanted: EventFilter, window: Window) -> EventPage:
     """The events' lines, exactly as they were signed."""
-    order = [column.desc() if window.newest_first else column for column in _PLACE]
-    query = select(events.c.line, *_PLACE).order_by(*order).limit(window.limit + 1)
-    if window.after is not None:
-        # First, since SQLite seeks by the first bound on a column and only filters by the others.
-        query = query.where(*_beyond(window.after, window.newest_first))
-    rows = connection.execute(query.where(*conditions(wanted))).all()
+    query = in_order(window).where(*conditions(wanted)).limit(window.limit + 1)
+    rows = connection.execute(query).all()
     shown = rows[: window.limit]
-    cursor = "-".join(map(str, shown[-1][1:])) if len(rows) > len(shown) else None
-    return Page(items=[row.line for row in shown], next=cursor)
+    cursor = cursor_of(shown[-1]) if len(rows) > len(shown) else None
+    return EventPage(items=[row.line for row in shown], next=cursor)
 
 
-def page_json(page: Page[str]) -> str:
-    """The lines go in unparsed, so each can still be checked against its MAC."""
-    return f'{{"items":[{",".join(page.items)}],"next":{json.dumps(page.next)}}}'
+def in_order(window: Window) -> Select[Any]:
+    order = [column.desc() if window.newest_first else column for column in _PLACE]
+    query = select(events.c.line, *_PLACE).order_by(*order)
+    if window.after is None:
+        return query
+    # First, since SQLite seeks by the first bound on a column and only filters by the others.
+    return query.where(*_beyond(window.after, window.newest_first))
+
+
+def cursor_of(row: Sequence[Any]) -> str:
+    return "-".join(map(str, row[1:]))
 
 
 def _beyond(cursor: str, newest_first: bool) -> list[ColumnElement[bool]]:

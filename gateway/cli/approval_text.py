@@ -10,13 +10,22 @@ from collections.abc import Iterator
 from rich.cells import chop_cells
 from rich.text import Text
 
+from gateway.cli.diff_text import brief
 from gateway.core.api_models import Approval
+from gateway.core.calls import Call
+from gateway.core.patches import classified
 from gateway.core.text import shorten, visible
 from gateway.core.tools.builtin import TOOLS, action_of
 from gateway.core.tools.spec import Action
 
 _BAR = "│ "
-_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan", "\\": "yellow"}
+_DIFF_STYLES = {
+    "added": "green",
+    "removed": "red",
+    "hunk": "cyan",
+    "note": "yellow",
+    "header": "bold",
+}
 _MAX_PARTS = 10
 _SCREEN_LINES = 15
 
@@ -49,11 +58,21 @@ def describe(approval: Approval, width: int) -> Text:
     return Text("\n").join(lines)
 
 
+def waiting_notice(call: Call) -> str:
+    """What a call waits for, and how to answer it from another terminal."""
+    if call.effects is not None and call.effects.state == "pending":
+        lines = [brief(call.effects), "Waiting for approval of these changes:"]
+    else:
+        assert call.decision is not None
+        lines = [f"Waiting for approval: {visible(call.decision.reason)}"]
+    commands = (f"  callgate approvals {verb} {call.approval_id}" for verb in ("show", "allow"))
+    return "\n".join([*lines, *commands])
+
+
 def _body(approval: Approval) -> Iterator[tuple[str, str]]:
     given = dict(approval.input)
     if approval.diff is not None:
-        for line in approval.diff.removesuffix("\n").split("\n"):
-            yield line, _DIFF_STYLES.get(line[:1], "")
+        yield from ((line, _DIFF_STYLES.get(kind, "")) for kind, line in classified(approval.diff))
         return
     is_long = action_of(approval.tool) in (Action.SHELL, Action.EXIT_PLAN)
     main = TOOLS[approval.tool].main_field if is_long else None

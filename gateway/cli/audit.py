@@ -1,17 +1,26 @@
 """`callgate audit`. The commands can read the database directly, with the gateway stopped."""
 
 import sys
+from collections.abc import Iterator
 from functools import partial
-from itertools import islice
 from typing import Annotated
 
 import typer
 
-from gateway.audit.chain import Head
+from gateway.audit.chain import Head, to_json
 from gateway.audit.filters import EventFilter, parse_moment
 from gateway.audit.keys import load_keyring
+from gateway.audit.pages import EventPage
 from gateway.audit.report import Report
-from gateway.cli.event_feed import PAGE, describe, every_line, last_lines, open_database, open_feed
+from gateway.cli.event_feed import (
+    PAGE,
+    describe,
+    describe_change,
+    every_page,
+    last_lines,
+    open_database,
+    open_feed,
+)
 from gateway.cli.options import AsJson, ConfigFile, StateDir, Token, Url
 from gateway.cli.output import print_json, say
 from gateway.core.text import visible
@@ -26,6 +35,9 @@ _Until = Annotated[str | None, typer.Option(metavar="WHEN", help=_WHEN)]
 _Event = Annotated[str | None, typer.Option(metavar="NAME", help="Such as call.ended or 'call.*'.")]
 _Call = Annotated[str | None, typer.Option("--call", "--call-id", metavar="ID")]
 _Session = Annotated[str | None, typer.Option("--session", "--session-id", metavar="ID")]
+_Path = Annotated[
+    str | None, typer.Option(metavar="GLOB", help="Who changed these files, and who approved it.")
+]
 _Name = Annotated[str | None, typer.Option(metavar="NAME")]
 
 
@@ -62,6 +74,7 @@ def query(
     decided_by: _Name = None,
     since: Since = None,
     until: _Until = None,
+    path: _Path = None,
     limit: Annotated[int | None, typer.Option(min=1, max=2**62, help="Default: all.")] = None,
     newest_first: Annotated[bool, typer.Option("--newest-first")] = False,
     as_json: AsJson = False,
@@ -72,19 +85,36 @@ def query(
 ) -> None:
     """List the events that match, oldest first."""
     period = parse_moment("--since", since), parse_moment("--until", until)
-    wanted = EventFilter(event, tenant, principal, session, call, decided_by, *period)
-    count = 0
+    wanted = EventFilter(event, tenant, principal, session, call, decided_by, *period, path)
     with open_feed(config_file, state_dir, url, token) as feed:
-        found = islice(every_line(feed, wanted, newest_first=newest_first), limit)
-        for count, line in enumerate(found, 1):
-            if as_json:
-                print('{"items": [' if count == 1 else ",", visible(line), sep="\n", end="")
-            else:
-                print(describe(line))
-    if as_json:
-        print("\n]}" if count else '{"items": []}')
-    elif not count:
-        say("No event matches.")
+        pages = every_page(feed, wanted, newest_first=newest_first, limit=limit)
+        if as_json:
+            _print_as_json(pages, with_changes=path is not None)
+            return
+        found = False
+        for page in pages:
+            changes = page.changes
+            for text in (
+                map(describe, page.items) if changes is None else map(describe_change, changes)
+            ):
+                found = True
+                print(text)
+    if not found:
+        say("No event matches." if path is None else "No change to such a path is in the log.")
+
+
+def _print_as_json(pages: Iterator[EventPage], *, with_changes: bool) -> None:
+    """Prints events as they come, since there may be millions."""
+    opened, changes = False, []
+    for page in pages:
+        changes += [to_json(each.model_dump()) for each in page.changes or ()]
+        for line in page.items:
+            print("," if opened else '{"items": [', visible(line), sep="\n", end="")
+            opened = True
+    print("\n]" if opened else '{"items": []', end="")
+    if with_changes:
+        print(', "changes": [', ",\n".join(changes), "]", sep="\n", end="")
+    print("}")
 
 
 @app.command("export")
@@ -97,6 +127,7 @@ def export_events(
     decided_by: _Name = None,
     since: Since = None,
     until: _Until = None,
+    path: _Path = None,
     _as_json: Annotated[bool, typer.Option("--json", help="Ignored: always JSON Lines.")] = False,
     config_file: ConfigFile = None,
     state_dir: StateDir = None,
@@ -105,7 +136,7 @@ def export_events(
     from gateway.audit.export import export
 
     period = parse_moment("--since", since), parse_moment("--until", until)
-    wanted = EventFilter(event, tenant, principal, session, call, decided_by, *period)
+    wanted = EventFilter(event, tenant, principal, session, call, decided_by, *period, path)
     config = load_config(config_file, state_dir=state_dir)
     with open_database(config) as connection:
         keyring = load_keyring(config.audit, config.state_dir)

@@ -6,12 +6,15 @@ from typing import Annotated, Literal
 import typer
 
 from gateway.cli.check import print_decision
+from gateway.cli.diff_text import brief
 from gateway.cli.options import AsJson, StateDir, Token, Url
 from gateway.cli.output import out, print_json, print_table, relay, say, status, summary
 from gateway.cli.remote import connect
 from gateway.core.calls import Call, CallStatus
+from gateway.core.effects import Effects
 from gateway.core.identity import Role
 from gateway.core.text import visible
+from gateway.core.values import JsonObject
 
 app = typer.Typer(
     help="Look up calls, and resolve those whose outcome is unknown.", no_args_is_help=True
@@ -45,11 +48,19 @@ def list_calls(
             status(item["status"]),
             item["tool"],
             summary(item["input"]),
+            _changes(item.get("effects")),
             item["key"] or "",
         )
         for item in page["items"]
     )
-    print_table(("Call", "Status", "Tool", "Input", "Key"), rows, "No call matches.")
+    print_table(("Call", "Status", "Tool", "Input", "Changes", "Key"), rows, "No call matches.")
+
+
+def _changes(effects: JsonObject | None) -> str:
+    if effects is None:
+        return ""
+    extent = Effects.model_validate(effects).extent()
+    return extent if effects["state"] == "applied" else f"{extent}, {effects['state']}"
 
 
 @app.command()
@@ -73,6 +84,8 @@ def show(
     if call.decision:
         out.print()
         print_decision(call.decision)
+    if call.effects:
+        out.print(f"\n{brief(call.effects, 20)}")
     if call.result:
         relay(f"\n{call.result.content}\n")
 

@@ -1,5 +1,6 @@
 """Reads and formats audit events, from the local database or a remote gateway."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -9,23 +10,21 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pydantic import ValidationError
-
 from gateway.audit.chain import RecordedEvent, timestamp, to_json
 from gateway.audit.filters import EventFilter
+from gateway.audit.pages import EventPage, PathChange
 from gateway.cli.output import summary
 from gateway.cli.remote import Remote, connect
-from gateway.core.errors import CallgateError
 from gateway.core.identity import Role
+from gateway.core.patches import quoted
 from gateway.core.text import shorten, visible
-from gateway.core.values import Page
 from gateway.server.config import Config, load_config
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
 # Takes a filter, a page's `next`, a limit, and whether the newest come first.
-Feed = Callable[[EventFilter, str | None, int, bool], Page[str]]
+Feed = Callable[[EventFilter, str | None, int, bool], EventPage]
 
 PAGE = 1000
 _POLL_S = 0.5
@@ -66,28 +65,32 @@ def open_feed(
 
 def _from_database(
     config: Config, wanted: EventFilter, after: str | None, limit: int, newest_first: bool
-) -> Page[str]:
-    from gateway.audit.query import read_events
+) -> EventPage:
+    from gateway.audit.search import search
     from gateway.store.paging import Window
 
     with open_database(config) as connection:
-        return read_events(connection, wanted, Window(after, limit, newest_first))
+        return search(connection, wanted, Window(after, limit, newest_first))
 
 
 def _from_gateway(
     remote: Remote, wanted: EventFilter, after: str | None, limit: int, newest_first: bool
-) -> Page[str]:
+) -> EventPage:
     paging = {"after": after, "limit": limit, "newest_first": newest_first}
     page = remote.request("GET", "/v1/audit", params=wanted.given() | paging)
-    return Page(items=list(map(to_json, page["items"])), next=page["next"])
+    return EventPage.model_validate({**page, "items": list(map(to_json, page["items"]))})
 
 
-def every_line(feed: Feed, wanted: EventFilter, *, newest_first: bool = False) -> Iterator[str]:
-    after = None
+def every_page(
+    feed: Feed, wanted: EventFilter, *, newest_first: bool = False, limit: int | None = None
+) -> Iterator[EventPage]:
+    """Pages that hold at most `limit` events in all."""
+    after, left = None, sys.maxsize if limit is None else limit
     while True:
-        page = feed(wanted, after, PAGE, newest_first)
-        yield from page.items
-        if (after := page.next) is None:
+        page = feed(wanted, after, min(PAGE, left), newest_first)
+        yield page
+        left -= len(page.items)
+        if (after := page.next) is None or not left:
             return
 
 
@@ -100,7 +103,8 @@ def last_lines(feed: Feed, wanted: EventFilter, count: int, *, follow: bool) -> 
     while follow:
         time.sleep(_POLL_S)
         since = max(shown)[0] - _OVERLAP if shown else None
-        for line in every_line(feed, replace(wanted, since=since)):
+        pages = every_page(feed, replace(wanted, since=since))
+        for line in (line for page in pages for line in page.items):
             position = _position(line)
             if position not in shown and (floor is None or position > floor):
                 shown.add(position)
@@ -108,25 +112,20 @@ def last_lines(feed: Feed, wanted: EventFilter, count: int, *, follow: bool) -> 
         shown = {position for position in shown if since is None or position[0] >= since}
 
 
-def _read(line: str) -> RecordedEvent:
-    try:
-        return RecordedEvent.model_validate_json(line)
-    except ValidationError:
-        raise CallgateError("An event is damaged. `callgate audit verify` names it.") from None
-
-
 def _position(line: str) -> tuple[datetime, int, int]:
-    event = _read(line)
+    event = RecordedEvent.parse(line)
     return event.timestamp, event.writer, event.seq
 
 
 def describe(line: str) -> str:
     """A one-line, human-readable summary of an event."""
-    event = _read(line)
+    event = RecordedEvent.parse(line)
     details = event.details
     words = [str(details[name]) for name in _SHOWN_DETAILS if details.get(name) is not None]
     if isinstance(details.get("input"), dict):
         words.append(summary(details["input"]))
+    if files := details.get("files") if event.event.startswith("changes.") else None:
+        words.append(f"[{', '.join(file['path'] for file in files[:10])}]")
     if details.get("exit_code"):
         words.append(f"exit {details['exit_code']}")
     by = f" (decided by {event.decided_by})" if event.decided_by else ""
@@ -134,4 +133,18 @@ def describe(line: str) -> str:
     return visible(
         f"{timestamp(event.timestamp)[:23]}Z  {event.event:<18}  {about}  "
         f"{event.principal or '-'}  {shorten(' '.join(words), 300)}{by}"
+    )
+
+
+def describe_change(change: PathChange) -> str:
+    """A line each for what happened to the path, who did it, and who or what allowed it."""
+    what = f"{change.state:<9}  {change.kind:<8}  {quoted(change.path)}"
+    who = f"{change.principal or '-'} in {change.workspace}, {change.session_id or '-'}"
+    return "\n    ".join(
+        visible(line)
+        for line in (
+            f"{timestamp(change.timestamp)[:19]}Z  {what}",
+            f"{who}, {change.call_id or change.change_set}",
+            shorten(change.basis, 300),
+        )
     )

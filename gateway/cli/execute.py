@@ -7,8 +7,11 @@ from typing import Annotated
 
 import typer
 
+from gateway.cli.approval_text import waiting_notice
+from gateway.cli.copy_meter import CopyMeter
+from gateway.cli.diff_text import brief
 from gateway.cli.options import AsJson, StateDir, Token, Url
-from gateway.cli.output import print_json, relay, say
+from gateway.cli.output import err, print_json, relay, say
 from gateway.cli.remote import Remote, connect
 from gateway.cli.sessions import InMode, InSession, InWorkspace, role_for, session_for
 from gateway.core.calls import Call, CallStatus
@@ -18,6 +21,7 @@ from gateway.core.values import JsonObject
 Key = Annotated[str | None, typer.Option("--key", help="An idempotency key: run at most once.")]
 # The same codes that `timeout` and `docker run` use.
 EXIT_TIMED_OUT, EXIT_NOT_RUN, EXIT_DENIED = 124, 125, 126
+_POLL_S = 30
 
 
 def exec_command(
@@ -43,16 +47,22 @@ def exec_command(
     with (
         connect(role_for(mode), state_dir, url, token) as remote,
         session_for(remote, session, workspace, mode) as session_id,
+        CopyMeter(remote, session_id) as meter,
     ):
         call = _send(remote, session_id, "Bash", bash, key)
+        waiter = _Waiter(remote, meter)
+        call = waiter.decided(call)
         if not as_json:
-            _relay_output(remote, call)
-        call = _until_ended(remote, call)
+            waiter.relay_output(call)
+        call = waiter.ended(call)
     assert call.result is not None
     if as_json:
         print_json(call)
-    elif call.status is not CallStatus.COMPLETED or call.result.blocked_hosts:
-        say(_without_output(call))
+    else:
+        refused = call.effects is not None and call.effects.state == "discarded"
+        if call.status is not CallStatus.COMPLETED or call.result.blocked_hosts or refused:
+            say(_without_output(call))
+        _show_effects(call)
     raise typer.Exit(_exit_code(call))
 
 
@@ -73,13 +83,15 @@ def call_tool(
     with (
         connect(role_for(mode), state_dir, url, token) as remote,
         session_for(remote, session, workspace, mode) as session_id,
+        CopyMeter(remote, session_id) as meter,
     ):
-        call = _until_ended(remote, _send(remote, session_id, tool, parsed, key))
+        call = _Waiter(remote, meter).ended(_send(remote, session_id, tool, parsed, key))
     assert call.result is not None
     if as_json:
         print_json(call)
     else:
         relay(call.result.content.removesuffix("\n") + "\n")
+        _show_effects(call)
     raise typer.Exit(_exit_code(call))
 
 
@@ -94,7 +106,6 @@ def parse_input(text: str) -> JsonObject:
 
 
 def _send(remote: Remote, session: str, tool: str, tool_input: JsonObject, key: str | None) -> Call:
-    """Sends the call, and returns once it has a decision."""
     reply = remote.request(
         "POST",
         f"/v1/sessions/{session}/calls",
@@ -102,39 +113,62 @@ def _send(remote: Remote, session: str, tool: str, tool_input: JsonObject, key: 
         content=json.dumps({"tool": tool, "input": tool_input}),
         headers={} if key is None else {"Idempotency-Key": key.encode()},
     )
-    call = Call.model_validate(reply)
-    while call.status is CallStatus.QUEUED:
-        call = _poll(remote, call, 0.2)
-    if call.status is CallStatus.PENDING_APPROVAL and call.decision is not None:
-        say(f"Waiting for approval: {call.decision.reason}")
-        say(f"  callgate approvals allow {call.approval_id}")
-    return call
+    return Call.model_validate(reply)
 
 
-def _poll(remote: Remote, call: Call, wait_s: float) -> Call:
-    reply = remote.request("GET", f"/v1/calls/{call.id}", params={"wait": wait_s})
-    return Call.model_validate({**reply, "replayed": call.replayed})
+class _Waiter:
+    """Follows one call, and says what it waits for."""
+
+    def __init__(self, remote: Remote, meter: CopyMeter) -> None:
+        self._remote = remote
+        self._meter = meter
+        self._announced: str | None = None
+
+    def decided(self, call: Call) -> Call:
+        while call.status is CallStatus.QUEUED:
+            call = self._poll(call, 0.2)
+        self._announce(call)
+        return call
+
+    def ended(self, call: Call) -> Call:
+        call = self.decided(call)
+        while not call.ended:
+            call = self._poll(call, _POLL_S)
+            self._announce(call)
+        return call
+
+    def relay_output(self, call: Call) -> None:
+        streams = {"stdout": sys.stdout, "stderr": sys.stderr}
+        with self._remote.http.stream("GET", f"/v1/calls/{call.id}/output") as reply:
+            event = ""
+            for line in reply.iter_lines():
+                field, _, value = line.partition(": ")
+                if field == "event":
+                    event = value
+                elif field == "data" and event in streams:
+                    self._meter.stop()
+                    chunk = json.loads(value)
+                    if chunk["skipped"]:
+                        say(f"[{chunk['skipped']} characters of output skipped]")
+                    relay(chunk["text"], streams[event])
+
+    def _poll(self, call: Call, wait_s: float) -> Call:
+        reply = self._remote.request("GET", f"/v1/calls/{call.id}", params={"wait": wait_s})
+        return Call.model_validate({**reply, "replayed": call.replayed})
+
+    def _announce(self, call: Call) -> None:
+        if call.status is not CallStatus.PENDING_APPROVAL or call.approval_id == self._announced:
+            return
+        self._announced = call.approval_id
+        self._meter.stop()
+        say(waiting_notice(call))
+        self._meter.start()
 
 
-def _until_ended(remote: Remote, call: Call) -> Call:
-    while not call.ended:
-        call = _poll(remote, call, 30)
-    return call
-
-
-def _relay_output(remote: Remote, call: Call) -> None:
-    streams = {"stdout": sys.stdout, "stderr": sys.stderr}
-    with remote.http.stream("GET", f"/v1/calls/{call.id}/output") as reply:
-        event = ""
-        for line in reply.iter_lines():
-            field, _, value = line.partition(": ")
-            if field == "event":
-                event = value
-            elif field == "data" and event in streams:
-                chunk = json.loads(value)
-                if chunk["skipped"]:
-                    say(f"[{chunk['skipped']} characters of output skipped]")
-                relay(chunk["text"], streams[event])
+def _show_effects(call: Call) -> None:
+    """Only to a person, so that a script gets the command's own stderr and no more."""
+    if call.effects is not None and sys.stderr.isatty():
+        err.print(brief(call.effects), style="dim")
 
 
 def _without_output(call: Call) -> str:

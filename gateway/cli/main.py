@@ -11,6 +11,7 @@ from gateway.cli import (
     approvals,
     audit,
     calls,
+    changes,
     check,
     connect,
     db,
@@ -41,6 +42,8 @@ app.command()(serve.serve)
 app.command("exec")(execute.exec_command)
 app.command("call")(execute.call_tool)
 app.command()(check.check)
+app.command()(changes.diff)
+app.command()(changes.undo)
 app.command()(agent)
 app.command()(doctor.doctor)
 app.command("connect")(connect.connect_client)
@@ -82,7 +85,8 @@ def main() -> None:
         app()
     except CallgateError as error:
         if "--json" in sys.argv:
-            print_json({"error": error.detail})
+            paths = {"paths": error.context["paths"]} if "paths" in error.context else {}
+            print_json({"error": error.detail, **paths})
         say(f"callgate: {error.detail}")
         # `exec` and `call` pass on the command's exit code, so their own failures use 125.
         sys.exit(execute.EXIT_NOT_RUN if {"exec", "call"} & set(sys.argv[1:4]) else 1)

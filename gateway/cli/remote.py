@@ -43,7 +43,9 @@ def raise_problem(reply: httpx.Response) -> None:
         reply.read()
         is_problem = reply.headers.get("content-type") == "application/problem+json"
         fallback = f"{reply.url} answered {reply.status_code}. Is that a Callgate gateway?"
-        raise CallgateError(reply.json()["detail"] if is_problem else fallback)
+        problem = reply.json() if is_problem else {"detail": fallback}
+        context = {"paths": problem["paths"]} if "paths" in problem else {}
+        raise CallgateError(problem["detail"], **context)
 
 
 @contextmanager

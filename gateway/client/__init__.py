@@ -5,6 +5,7 @@ from gateway.client.blocking import Callgate, Session
 from gateway.core.api_models import Approval, SessionView
 from gateway.core.calls import Call, CallStatus
 from gateway.core.decisions import Decision
+from gateway.core.effects import Diff, Effects, Undone
 from gateway.core.errors import (
     CallgateError,
     Conflict,
@@ -30,6 +31,8 @@ __all__ = [
     "CallgateError",
     "Conflict",
     "Decision",
+    "Diff",
+    "Effects",
     "Forbidden",
     "InvalidInput",
     "Mode",
@@ -42,4 +45,5 @@ __all__ = [
     "ToolResult",
     "Unauthenticated",
     "Unavailable",
+    "Undone",
 ]

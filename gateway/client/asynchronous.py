@@ -16,6 +16,7 @@ from gateway.client.wire import Flow, Notify, Pause, Step, Value, Wire
 from gateway.core.api_models import Answer, Approval, SessionContext, SessionView
 from gateway.core.calls import Call
 from gateway.core.decisions import Decision
+from gateway.core.effects import Diff, Undone
 from gateway.core.errors import CallgateError
 from gateway.core.values import JsonObject
 
@@ -93,6 +94,14 @@ class AsyncCallgate:
 
     async def cancel(self, call_id: str) -> Call:
         return await self._run(flows.cancel(self._wire, call_id))
+
+    async def diff(self, of: Call | Undone | str) -> Diff:
+        return await self._run(flows.diff(self._wire, of))
+
+    async def undo(
+        self, of: Call | Undone | str, *, to: Call | str | None = None, skip_changed: bool = False
+    ) -> Undone:
+        return await self._run(flows.undo(self._wire, of, to, skip_changed))
 
     async def approvals(self, session_id: str | None = None) -> list[Approval]:
         return await self._run(flows.pending_approvals(self._wire, session_id))
@@ -183,6 +192,12 @@ class AsyncSession:
 
     async def describe(self) -> SessionView:
         return await self._run(flows.get_session(self._flows.wire, self.id))
+
+    async def diff(self) -> Diff:
+        return await self._run(flows.diff(self._flows.wire, self.id))
+
+    async def undo(self, *, to: Call | str | None = None, skip_changed: bool = False) -> Undone:
+        return await self._run(flows.undo(self._flows.wire, self.id, to, skip_changed))
 
     async def set_mode(self, mode: str) -> SessionView:
         return await self._run(self._flows.set_mode(mode))

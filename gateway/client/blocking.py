@@ -15,6 +15,7 @@ from gateway.client.wire import Flow, Notify, Pause, Step, Value, Wire
 from gateway.core.api_models import Answer, Approval, SessionContext, SessionView
 from gateway.core.calls import Call
 from gateway.core.decisions import Decision
+from gateway.core.effects import Diff, Undone
 from gateway.core.errors import CallgateError
 from gateway.core.values import JsonObject
 
@@ -95,6 +96,20 @@ class Callgate:
 
     def cancel(self, call_id: str) -> Call:
         return self._run(flows.cancel(self._wire, call_id))
+
+    def diff(self, of: Call | Undone | str) -> Diff:
+        """What a call, an undo or a session changed. A session is given by its id."""
+        return self._run(flows.diff(self._wire, of))
+
+    def undo(
+        self, of: Call | Undone | str, *, to: Call | str | None = None, skip_changed: bool = False
+    ) -> Undone:
+        """Reverts a call, an undo or a session; with `to`, all of a session after that call.
+
+        If files have changed since, it raises Conflict with `context["paths"]`, unless told to
+        skip them.
+        """
+        return self._run(flows.undo(self._wire, of, to, skip_changed))
 
     def approvals(self, session_id: str | None = None) -> list[Approval]:
         """The pending approvals.
@@ -195,6 +210,14 @@ class Session:
 
     def describe(self) -> SessionView:
         return self._run(flows.get_session(self._flows.wire, self.id))
+
+    def diff(self) -> Diff:
+        """All that the session has changed."""
+        return self._run(flows.diff(self._flows.wire, self.id))
+
+    def undo(self, *, to: Call | str | None = None, skip_changed: bool = False) -> Undone:
+        """Reverts the whole session, or all that came after the call `to`."""
+        return self._run(flows.undo(self._flows.wire, self.id, to, skip_changed))
 
     def set_mode(self, mode: str) -> SessionView:
         return self._run(self._flows.set_mode(mode))

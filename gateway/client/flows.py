@@ -9,10 +9,11 @@ from functools import partial
 from typing import Any, Literal
 
 from gateway.client import formats
-from gateway.client.wire import Flow, Notify, Wire, outcome_unknown, path_of
+from gateway.client.wire import Flow, Notify, Wire, change_path, outcome_unknown, path_of
 from gateway.core.api_models import Answer, Approval, SessionContext, SessionView
 from gateway.core.calls import Call, CallStatus
 from gateway.core.decisions import Decision
+from gateway.core.effects import Diff, Undone
 from gateway.core.errors import (
     CallgateError,
     InvalidInput,
@@ -63,6 +64,22 @@ def find_call(wire: Wire, key: str) -> Flow[Call | None]:
 def cancel(wire: Wire, call_id: str) -> Flow[Call]:
     reply = yield from wire.request("POST", path_of("calls", call_id, "cancel"))
     return Call.model_validate(reply)
+
+
+def diff(wire: Wire, of: Call | Undone | str) -> Flow[Diff]:
+    return Diff.model_validate((yield from wire.request("GET", change_path(_id_of(of), "diff"))))
+
+
+def undo(
+    wire: Wire, of: Call | Undone | str, to: Call | str | None, skip_changed: bool
+) -> Flow[Undone]:
+    body = {"skip_changed": skip_changed, **({} if to is None else {"to": _id_of(to)})}
+    reply = yield from wire.request("POST", change_path(_id_of(of), "undo"), body)
+    return Undone.model_validate(reply)
+
+
+def _id_of(item: Call | Undone | str) -> str:
+    return item if isinstance(item, str) else item.id
 
 
 def wait(wire: Wire, call: Call, on_approval: OnApproval | None) -> Flow[Call]:

@@ -59,6 +59,11 @@ def path_of(*segments: str) -> str:
     return "/v1/" + "/".join(quote(each, safe="").replace(".", "%2E") for each in segments)
 
 
+def change_path(changer_id: str, action: str) -> str:
+    """The diff or undo route of a session, a call or an undo."""
+    return path_of("sessions" if changer_id.startswith("ses_") else "calls", changer_id, action)
+
+
 class Wire:
     def __init__(self, address: Address, retry_s: float) -> None:
         self.address = address

@@ -34,6 +34,12 @@ class Effects(Frozen):
     changes: tuple[Change, ...] = Field(description=f"The first {MAX_LISTED_CHANGES} of them.")
     refs: tuple[MovedRef, ...] = ()
 
+    def extent(self) -> str:
+        """Such as "2 files and 1 ref"."""
+        counts = {"file": self.count, "ref": len(self.refs)}
+        parts = [f"{n:,} {noun}{'' if n == 1 else 's'}" for noun, n in counts.items() if n]
+        return " and ".join(parts) or "git's state"
+
 
 class Diff(Frozen):
     changes: tuple[Change, ...]

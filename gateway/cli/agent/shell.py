@@ -13,6 +13,7 @@ from gateway.cli.agent.history import SavedHistory
 from gateway.cli.agent.runs import Run, Runs
 from gateway.cli.agent.screen import Terminal
 from gateway.cli.agent.slash_commands import run_command
+from gateway.cli.copy_meter import CopyMeter
 from gateway.cli.output import err, relay, say
 from gateway.cli.remote import Remote
 from gateway.client import (
@@ -68,6 +69,7 @@ class AgentShell:
         run, enter = self._run, self._resources.enter_async_context
         gate = await enter(_client_for(self._gateway))
         session = await self._session(gate, modes)
+        self._terminal.meter = CopyMeter(self._gateway, session.id)
         key = os.environ.get("OPENAI_API_KEY", "").strip() or "none"
         model = await enter(AsyncOpenAI(base_url=run.base_url, api_key=key))
         conversation = Conversation(gate, session, model, self._history, self._terminal)

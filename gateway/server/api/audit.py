@@ -6,13 +6,12 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from sqlalchemy import func, select
 
-from gateway.audit.chain import RecordedEvent
 from gateway.audit.filters import EventFilter, parse_moment
-from gateway.audit.query import page_json, read_events
+from gateway.audit.pages import AuditPage
+from gateway.audit.search import search
 from gateway.audit.telemetry.metrics import CONTENT_TYPE
 from gateway.core.calls import OPEN, UNCERTAIN
 from gateway.core.errors import NotFound, Unavailable
-from gateway.core.values import Page
 from gateway.server.api.auth import AsApproverOrAuditor, Paging, guarded_router
 from gateway.server.api.services import services_of
 from gateway.store.tables import calls
@@ -24,6 +23,10 @@ _Text = Annotated[str | None, Query(max_length=200)]
 _Moment = Annotated[
     str | None, Query(max_length=50, description="An ISO 8601 time, or an age such as `7d`.")
 ]
+_Glob = Annotated[
+    str | None,
+    Query(max_length=4096, description="A glob, such as `src/**`: who changed those files."),
+]
 _UNSETTLED = sorted(OPEN | UNCERTAIN)
 _COUNT_UNSETTLED = (
     select(calls.c.status, func.count())
@@ -32,7 +35,7 @@ _COUNT_UNSETTLED = (
 )
 
 
-@router.get("/audit", response_model=Page[RecordedEvent])
+@router.get("/audit", response_model=AuditPage)
 async def list_events(
     caller: AsApproverOrAuditor,
     window: Paging,
@@ -44,6 +47,7 @@ async def list_events(
     tenant: _Text = None,
     since: _Moment = None,
     until: _Moment = None,
+    path: _Glob = None,
 ) -> Response:
     """Oldest first. `event` may end in `*`. `since` is inclusive and `until` is not."""
     if tenant is not None and not caller.principal.sees(tenant):
@@ -57,9 +61,10 @@ async def list_events(
         decided_by=decided_by,
         since=parse_moment("since", since),
         until=parse_moment("until", until),
+        path=path,
     )
     body = await caller.services.database.read(
-        lambda connection: page_json(read_events(connection, wanted, window))
+        lambda connection: search(connection, wanted, window).as_json()
     )
     return Response(body, media_type="application/json")
 

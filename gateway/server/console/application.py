@@ -15,7 +15,16 @@ from gateway.core.errors import CallgateError, Unauthenticated
 from gateway.server.api.problems import status_of
 from gateway.server.console.auth import ROOT, validate_request
 from gateway.server.console.own_api import ApiError
-from gateway.server.console.pages import approvals, audit, calls, check, sessions, sign_in, updates
+from gateway.server.console.pages import (
+    approvals,
+    audit,
+    calls,
+    changes,
+    check,
+    sessions,
+    sign_in,
+    updates,
+)
 from gateway.server.console.rendering import STATIC, render
 
 _HEADERS = {
@@ -42,7 +51,7 @@ def with_console(gateway: FastAPI) -> FastAPI:
     )
     console.state.gateway = gateway
     console.state.services = gateway.state.services
-    for module in (updates, sign_in, approvals, calls, sessions, audit, check):
+    for module in (updates, sign_in, approvals, calls, changes, sessions, audit, check):
         console.include_router(module.router)
     console.mount("/static", StaticFiles(directory=STATIC))
     for kind in (CallgateError, ApiError, RequestValidationError, HTTPException, Exception):

@@ -1,5 +1,6 @@
 """Calls the gateway's /v1 routes as the signed-in user, so the API enforces roles and tenants."""
 
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import httpx
@@ -13,10 +14,12 @@ View = TypeVar("View", bound=BaseModel)
 class ApiError(Exception):
     """The API returned an error response."""
 
-    def __init__(self, status: int, detail: str) -> None:
+    def __init__(self, status: int, detail: str, paths: Sequence[str] = ()) -> None:
         super().__init__(detail)
         self.status = status
         self.detail = detail
+        # What stands in the way of an undo.
+        self.paths = paths
 
 
 class OwnApi:
@@ -37,5 +40,6 @@ class OwnApi:
     async def _send(self, method: str, path: str, **options: Any) -> bytes:
         reply = await self._client.request(method, f"/v1{path}", **options)
         if reply.is_error:
-            raise ApiError(reply.status_code, reply.json()["detail"])
+            problem = reply.json()
+            raise ApiError(reply.status_code, problem["detail"], problem.get("paths", ()))
         return reply.content

@@ -14,8 +14,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from gateway.core.calls import UNCERTAIN
+from gateway.core.patches import quoted
 from gateway.core.text import shorten
 from gateway.server.console.auth import ROOT
+from gateway.server.console.patch import lay_out_patch
 from gateway.server.console.subject import gist, lay_out
 from gateway.server.console.text import shown, spelt_out
 
@@ -58,12 +60,15 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(link=link, lay_out=lay_out, UNCERTAIN=UNCERTAIN)
+_templates.globals.update(
+    link=link, lay_out=lay_out, lay_out_patch=lay_out_patch, UNCERTAIN=UNCERTAIN
+)
 _templates.filters.update(
     shown=shown,
     prose=_prose,
     moment=_moment,
     gist=gist,
+    quoted=quoted,
     shorten=shorten,
     json=lambda value: json.dumps(value, indent=2, ensure_ascii=False),
 )

@@ -1,12 +1,13 @@
 """Untrusted text as HTML in which every character can be seen. No I/O."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from markupsafe import Markup, escape
 
 from gateway.core.decisions import Part
+from gateway.core.patches import LineKind, classified
 from gateway.core.text import hidden_in as hidden_characters
 
 # Beyond this many, invisible characters are still spelt out, but as plain text with no <span>.
@@ -14,7 +15,6 @@ _MAX_STYLED = 5000
 _MAX_MARKS = 2000
 # A decision lists no more parts than this.
 _MAX_PARTS = 100
-_DIFF_KINDS = {"+": "added", "-": "removed", "@": "hunk", "\\": "note"}
 
 
 def hidden_in(text: str) -> set[str]:
@@ -73,17 +73,17 @@ def _pattern(text: str) -> str:
 
 
 def coloured_diff(diff: str) -> Markup:
-    runs = groupby(_diff_lines(diff), key=lambda line: line[0])
-    block = Markup('<span class="%s">%s\n</span>')
-    return Markup().join(
-        block % (kind, shown("\n".join(text for _, text in lines))) for kind, lines in runs
+    """The `---` and `+++` lines are left out, since they only repeat the file's name."""
+    return coloured_lines(
+        (kind, line)
+        for kind, line in classified(diff)
+        if kind != "header" or not line.startswith(("--- ", "+++ ", "index "))
     )
 
 
-def _diff_lines(diff: str) -> Iterator[tuple[str, str]]:
-    """The two file headers are left out. Inside a hunk, `+++` is a line of the file."""
-    in_hunks = False
-    for line in diff.removesuffix("\n").split("\n"):
-        in_hunks = in_hunks or line.startswith("@@")
-        if in_hunks or not line.startswith(("--- ", "+++ ")):
-            yield _DIFF_KINDS.get(line[:1], "context"), line
+def coloured_lines(lines: Iterable[tuple[LineKind, str]]) -> Markup:
+    block = Markup('<span class="%s">%s\n</span>')
+    return Markup().join(
+        block % (kind, shown("\n".join(text for _, text in run)))
+        for kind, run in groupby(lines, key=lambda line: line[0])
+    )

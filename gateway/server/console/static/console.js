@@ -94,6 +94,27 @@ async function refresh() {
   const fresh = all("[data-live]", new DOMParser().parseFromString(html, "text/html"));
   lists.forEach((list, index) => reconcile(list, fresh[index]));
   showTimes();
+  watchDiffs();
+}
+
+// A diff is fetched when it first comes into view. If that fails, the list of paths stays.
+const diffs = new IntersectionObserver((entries) => {
+  for (const { target, isIntersecting } of entries) {
+    if (isIntersecting && target.dataset.diff) showDiff(target).catch(() => {});
+  }
+});
+
+async function showDiff(place) {
+  const address = place.dataset.diff;
+  delete place.dataset.diff;
+  diffs.unobserve(place);
+  const html = await (await load(address)).text();
+  const patch = new DOMParser().parseFromString(html, "text/html").querySelector(".patch");
+  if (patch) place.replaceChildren(patch);
+}
+
+function watchDiffs() {
+  for (const place of all("[data-diff]")) diffs.observe(place);
 }
 
 function showCounts(pulse) {
@@ -158,5 +179,6 @@ function onKey(event) {
 document.addEventListener("keydown", onKey);
 setInterval(() => showTimes("time[data-style=relative]"), 1_000);
 showTimes();
+watchDiffs();
 arm(document);
 follow();
