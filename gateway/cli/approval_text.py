@@ -11,6 +11,7 @@ from rich.cells import chop_cells
 from rich.text import Text
 
 from gateway.cli.diff_text import brief
+from gateway.cli.output import summary
 from gateway.core.api_models import Approval
 from gateway.core.calls import Call
 from gateway.core.patches import classified
@@ -72,6 +73,8 @@ def waiting_notice(call: Call) -> str:
 def _body(approval: Approval) -> Iterator[tuple[str, str]]:
     given = dict(approval.input)
     if approval.diff is not None:
+        if approval.change_set_id and given:
+            yield f"It ran: {summary(given, 1000)}", "dim"
         yield from ((line, _DIFF_STYLES.get(kind, "")) for kind, line in classified(approval.diff))
         return
     is_long = action_of(approval.tool) in (Action.SHELL, Action.EXIT_PLAN)

@@ -87,7 +87,7 @@ def allow(
     url: Url = None,
     token: Token = None,
 ) -> None:
-    """Let a call run."""
+    """Let a call run, or let the changes that it made land."""
     answer = {"verdict": "allow", "scope": scope, "wider": wider, "reason": reason}
     with connect(Role.APPROVER, state_dir, url, token) as remote:
         _answer(remote, approval, answer, as_json)
@@ -102,7 +102,7 @@ def deny(
     url: Url = None,
     token: Token = None,
 ) -> None:
-    """Refuse a call."""
+    """Refuse a call, or discard the changes that it made."""
     with connect(Role.APPROVER, state_dir, url, token) as remote:
         _answer(remote, approval, {"verdict": "deny", "reason": reason}, as_json)
 
@@ -113,7 +113,8 @@ def _answer(remote: Remote, approval_id: str, answer: JsonObject, as_json: bool)
     if as_json:
         print_json(approval)
         return
-    say(f"{approval.status.title()}: {approval.tool} {summary(approval.input)}")
+    whose = "the changes of " if approval.change_set_id else ""
+    say(f"{approval.status.title()}: {whose}{approval.tool} {summary(approval.input)}")
     if (scope := answer.get("scope", "once")) != "once":
         rules = approval.wider_rules if answer["wider"] else approval.scopes[scope]
         say(f"Granted for the {scope}: {', '.join(rules)}")

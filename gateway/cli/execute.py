@@ -3,8 +3,11 @@
 import json
 import shlex
 import sys
+import threading
+from contextlib import suppress
 from typing import Annotated
 
+import httpx
 import typer
 
 from gateway.cli.approval_text import waiting_notice
@@ -15,13 +18,14 @@ from gateway.cli.output import err, print_json, relay, say
 from gateway.cli.remote import Remote, connect
 from gateway.cli.sessions import InMode, InSession, InWorkspace, role_for, session_for
 from gateway.core.calls import Call, CallStatus
-from gateway.core.errors import InvalidInput
+from gateway.core.errors import CallgateError, InvalidInput
 from gateway.core.values import JsonObject
 
 Key = Annotated[str | None, typer.Option("--key", help="An idempotency key: run at most once.")]
 # The same codes that `timeout` and `docker run` use.
 EXIT_TIMED_OUT, EXIT_NOT_RUN, EXIT_DENIED = 124, 125, 126
-_POLL_S = 30
+# Short, because a long poll does not return when what a call changed starts to wait for approval.
+_POLL_S = 1
 
 
 def exec_command(
@@ -59,7 +63,10 @@ def exec_command(
     if as_json:
         print_json(call)
     else:
-        refused = call.effects is not None and call.effects.state == "discarded"
+        # A command can succeed, and its changes still fail to land.
+        refused = (call.result.is_error and not call.result.exit_code) or (
+            call.effects is not None and call.effects.state == "discarded"
+        )
         if call.status is not CallStatus.COMPLETED or call.result.blocked_hosts or refused:
             say(_without_output(call))
         _show_effects(call)
@@ -138,6 +145,9 @@ class _Waiter:
         return call
 
     def relay_output(self, call: Call) -> None:
+        """The stream stays open while the call's changes wait, so a thread watches for that."""
+        if not call.ended:
+            threading.Thread(target=self._watch, args=[call], daemon=True).start()
         streams = {"stdout": sys.stdout, "stderr": sys.stderr}
         with self._remote.http.stream("GET", f"/v1/calls/{call.id}/output") as reply:
             event = ""
@@ -152,6 +162,11 @@ class _Waiter:
                         say(f"[{chunk['skipped']} characters of output skipped]")
                     relay(chunk["text"], streams[event])
 
+    def _watch(self, call: Call) -> None:
+        # The main thread reports failures. httpx raises RuntimeError once its client is closed.
+        with suppress(CallgateError, httpx.HTTPError, RuntimeError):
+            self.ended(call)
+
     def _poll(self, call: Call, wait_s: float) -> Call:
         reply = self._remote.request("GET", f"/v1/calls/{call.id}", params={"wait": wait_s})
         return Call.model_validate({**reply, "replayed": call.replayed})
@@ -162,7 +177,8 @@ class _Waiter:
         self._announced = call.approval_id
         self._meter.stop()
         say(waiting_notice(call))
-        self._meter.start()
+        if call.effects is None:
+            self._meter.start()
 
 
 def _show_effects(call: Call) -> None:

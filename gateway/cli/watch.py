@@ -160,9 +160,10 @@ def watching_own_gateway(url: str, token: str, log: "LogStream") -> Iterator[Non
 
 def _choices(approval: Approval) -> dict[str, tuple[str, Answer]]:
     """Maps each key to its label and the answer that it sends."""
+    yes, no = ("apply the changes", "discard them") if approval.change_set_id else ("allow once", "refuse")
     choices = {
-        "y": ("allow once", Answer(verdict="allow")),
-        "n": ("refuse", Answer(verdict="deny")),
+        "y": (yes, Answer(verdict="allow")),
+        "n": (no, Answer(verdict="deny")),
     }
     offers = ((False, approval.scopes.get("session")), (True, approval.wider_rules))
     for wider, rules in offers:

@@ -32,8 +32,9 @@ Scope = Literal["once", "session", "workspace"]
 KEY_HEADER = "Idempotency-Key"
 # Shorter than the idle timeouts of common proxies.
 _POLL_S = 25
-# Short, because a long poll does not return when a queued call starts to wait for approval.
-_QUEUED_POLL_S = 1
+# Short, because a long poll does not return when a call, or what it changed, starts to wait for
+# approval.
+_WATCHING_POLL_S = 1
 
 
 def bash_input(command: str, timeout_s: float | None) -> JsonObject:
@@ -90,7 +91,7 @@ def wait(wire: Wire, call: Call, on_approval: OnApproval | None) -> Flow[Call]:
             if needs_approval and on_approval and call.approval_id != announced:
                 announced = call.approval_id
                 yield Notify(partial(on_approval, call))
-            call = yield from _poll(wire, call)
+            call = yield from _poll(wire, call, watching=on_approval is not None)
     except GeneratorExit:
         raise
     except BaseException as error:
@@ -102,8 +103,8 @@ def wait(wire: Wire, call: Call, on_approval: OnApproval | None) -> Flow[Call]:
     return call.model_copy(update={"replayed": replayed})
 
 
-def _poll(wire: Wire, call: Call) -> Flow[Call]:
-    wait_s = _QUEUED_POLL_S if call.status is CallStatus.QUEUED else _POLL_S
+def _poll(wire: Wire, call: Call, *, watching: bool) -> Flow[Call]:
+    wait_s = _WATCHING_POLL_S if watching or call.status is CallStatus.QUEUED else _POLL_S
     try:
         return (yield from get_call(wire, call.id, wait_s))
     except (Unavailable, OverCapacity) as error:

@@ -11,6 +11,7 @@ from gateway.server.console.own_api import ApiError
 from gateway.server.console.rendering import render, see
 
 router = APIRouter()
+_KINDS = {"ses": "session", "call": "call", "undo": "undo"}
 
 
 @router.get("/changes/{changer_id}")
@@ -45,7 +46,7 @@ async def undo(
 
 
 async def _subject(visitor: Visitor, changer_id: str, session: str | None) -> dict[str, object]:
-    kind = {"ses": "session", "call": "call"}.get(changer_id.partition("_")[0], "undo")
+    kind = _KINDS.get(changer_id.partition("_")[0], "change set")
     diff = await visitor.api.get(Diff, _route(changer_id, "diff"))
     call = await visitor.api.get(Call, f"/calls/{changer_id}") if kind == "call" else None
     session = call.session_id if call else changer_id if kind == "session" else session
