@@ -160,7 +160,11 @@ def watching_own_gateway(url: str, token: str, log: "LogStream") -> Iterator[Non
 
 def _choices(approval: Approval) -> dict[str, tuple[str, Answer]]:
     """Maps each key to its label and the answer that it sends."""
-    yes, no = ("apply the changes", "discard them") if approval.change_set_id else ("allow once", "refuse")
+    yes, no = (
+        ("apply the changes", "discard them")
+        if approval.change_set_id
+        else ("allow once", "refuse")
+    )
     choices = {
         "y": (yes, Answer(verdict="allow")),
         "n": (no, Answer(verdict="deny")),

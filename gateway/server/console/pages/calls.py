@@ -25,6 +25,9 @@ async def review(request: Request, visitor: SignedIn, after: IdFilter = None) ->
 
 @router.get("/calls/{call_id}")
 async def call(request: Request, visitor: SignedIn, call_id: Id) -> Response:
+    if call_id.startswith("chg_"):
+        # The approval of changes that no call is known to have made names their change set.
+        return see(f"/changes/{call_id}")
     found = await visitor.api.get(Call, f"/calls/{call_id}")
     traffic = await read_traffic(visitor, [found])
     events = await events_for(visitor, call_id=call_id, limit=100)
