@@ -19,7 +19,7 @@ from gateway.core.identity import Role
 from gateway.core.patches import quoted
 from gateway.core.text import visible
 
-_ID = re.compile(r"(call|ses|undo|chg)_[0-9a-f]+")
+_ID = re.compile(r"(call|ses|chg)_[0-9a-f]+")
 _WHICH = "A call, an undo or a session. Default: the latest call that changed something."
 _MAX_LISTED = 20
 

@@ -1,5 +1,6 @@
 """Sends long output through the user's pager, as git does."""
 
+import io
 import os
 import shutil
 import signal
@@ -30,6 +31,7 @@ def page(lines: Iterable[str], *, use_pager: bool) -> None:
 
 def write(text: str) -> None:
     """As UTF-8 whatever the locale, since a patch must keep its bytes."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    sys.stdout.write(text)
     sys.stdout.flush()
-    sys.stdout.buffer.write(text.encode())
-    sys.stdout.buffer.flush()

@@ -127,3 +127,19 @@ def test_an_open_page_closes_when_its_token_is_revoked(gateway, session, console
     gateway.admin.delete(f"/v1/tokens/{token['id']}").raise_for_status()
     session.bash("touch unseen")
     expect(console.get_by_role("heading", name="Sign in to Callgate")).to_be_visible()
+
+
+def test_a_diff_loads_when_its_call_is_opened_and_undo_reverts_it(gateway, session, console):
+    call = gateway.approve(session.bash("echo in-chromium > undone-in-chromium"))
+    fetched = []
+    console.on("request", lambda request: "/changes/" in request.url and fetched.append(request))
+    console.goto(f"{gateway.url}/console/sessions/{session.id}")
+    entry = console.locator(f"#{call['id']}")
+    expect(entry.locator(".tally")).to_have_text("1 file")
+    assert fetched == []
+    entry.locator("summary").first.click()
+    entry.locator(".effects").scroll_into_view_if_needed()
+    expect(entry.locator(".patch .added")).to_have_text("+in-chromium")
+    entry.get_by_role("button", name="Undo").click()
+    expect(console.get_by_role("button", name="Undo this undo")).to_be_visible()
+    assert not (gateway.workspace / "undone-in-chromium").exists()

@@ -1,17 +1,34 @@
 """The diff of a call, an undo or a session, and the form that undoes it."""
 
+from dataclasses import dataclass
+
 from fastapi import APIRouter, Request, Response
 
 from gateway.client.wire import change_path
 from gateway.core.calls import Call
-from gateway.core.effects import Diff, Undone
-from gateway.server.api.bodies import Id, IdFilter
+from gateway.core.effects import ChangeSetView, Diff, Effects, Undone
+from gateway.core.values import Page
+from gateway.server.api.bodies import Id
 from gateway.server.console.auth import Fields, SignedIn, Visitor
 from gateway.server.console.own_api import ApiError
 from gateway.server.console.rendering import render, see
 
 router = APIRouter()
-_KINDS = {"ses": "session", "call": "call", "undo": "undo"}
+
+
+@dataclass(frozen=True, slots=True)
+class Changer:
+    """Whatever made the changes on the page."""
+
+    id: str
+    kind: str
+    session_id: str | None
+    effects: Effects | None = None
+    call: Call | None = None
+
+    @property
+    def can_be_undone(self) -> bool:
+        return self.effects.state == "applied" if self.effects else self.kind == "session"
 
 
 @router.get("/changes/{changer_id}")
@@ -19,38 +36,47 @@ async def changes(
     request: Request,
     visitor: SignedIn,
     changer_id: Id,
-    session: IdFilter = None,
     brief: bool = False,
     done: bool = False,
     skipped: int = 0,
 ) -> Response:
-    """`session` is the way back from an undo's page. Other pages load the `brief` diff."""
-    values = await _subject(visitor, changer_id, session)
-    return await render(request, "changes", brief=brief, done=done, skipped=skipped, **values)
+    """Other pages load the `brief` diff."""
+    return await _page(request, visitor, changer_id, 200, brief=brief, done=done, skipped=skipped)
 
 
 @router.post("/changes/{changer_id}")
-async def undo(
-    request: Request, visitor: SignedIn, changer_id: Id, form: Fields, session: IdFilter = None
-) -> Response:
+async def undo(request: Request, visitor: SignedIn, changer_id: Id, form: Fields) -> Response:
     body = {"skip_changed": "skip_changed" in form}
     try:
         undone = await visitor.api.post(Undone, _route(changer_id, "undo"), body)
     except ApiError as refusal:
-        values = await _subject(visitor, changer_id, session)
-        return await render(request, "changes", refusal.status, refusal=refusal, **values)
+        return await _page(request, visitor, changer_id, refusal.status, refusal=refusal)
     if undone.effects is None:
-        values = await _subject(visitor, changer_id, session)
-        return await render(request, "changes", unchanged=undone, **values)
-    return see(f"/changes/{undone.id}", session=session, done=1, skipped=len(undone.skipped))
+        return await _page(request, visitor, changer_id, 200, unchanged=undone)
+    return see(f"/changes/{undone.id}", done=1, skipped=len(undone.skipped))
 
 
-async def _subject(visitor: Visitor, changer_id: str, session: str | None) -> dict[str, object]:
-    kind = _KINDS.get(changer_id.partition("_")[0], "change set")
+async def _page(
+    request: Request, visitor: Visitor, changer_id: str, status: int, **values: object
+) -> Response:
     diff = await visitor.api.get(Diff, _route(changer_id, "diff"))
-    call = await visitor.api.get(Call, f"/calls/{changer_id}") if kind == "call" else None
-    session = call.session_id if call else changer_id if kind == "session" else session
-    return {"id": changer_id, "kind": kind, "diff": diff, "call": call, "session_id": session}
+    changer = await _changer(visitor, changer_id)
+    return await render(request, "changes", status, changer=changer, diff=diff, **values)
+
+
+async def _changer(visitor: Visitor, changer_id: str) -> Changer:
+    if changer_id.startswith("ses_"):
+        return Changer(changer_id, "session", changer_id)
+    if changer_id.startswith("call_"):
+        call = await visitor.api.get(Call, f"/calls/{changer_id}")
+        return Changer(call.id, "call", call.session_id, call.effects, call)
+    # The list goes by id, newest first, so this page starts at the set itself.
+    page = await visitor.api.get(Page[ChangeSetView], "/changes", after=f"{changer_id}0", limit=1)
+    for each in page.items:
+        if each.id == changer_id:
+            kind = "undo" if each.undoes else "change set"
+            return Changer(each.id, kind, each.session_id, each.effects)
+    return Changer(changer_id, "change set", None)
 
 
 def _route(changer_id: str, action: str) -> str:

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Request, Response
 
 from gateway.core.api_models import SessionView
 from gateway.core.calls import Call
+from gateway.core.effects import ChangeSetView
 from gateway.core.values import Page
 from gateway.server.api.bodies import Id, IdFilter
 from gateway.server.console.auth import SignedIn, Visitor
@@ -52,7 +53,31 @@ async def timeline(
         Page[Call], "/calls", session_id=session_id, after=after, limit=_PAGE, newest_first=True
     )
     traffic = await read_traffic(visitor, page.items)
-    return await render(request, "timeline", session=session, page=page, traffic=traffic)
+    sets = await _sets_without_a_call(visitor, session_id, page, after)
+    entries: list[Call | ChangeSetView] = [*page.items, *(sets or ())]
+    entries.sort(key=lambda entry: entry.created_at, reverse=True)
+    values = {"page": page, "entries": entries, "records_changes": sets is not None}
+    return await render(request, "timeline", session=session, traffic=traffic, **values)
+
+
+async def _sets_without_a_call(
+    visitor: Visitor, session_id: str, calls: Page[Call], after: str | None
+) -> list[ChangeSetView] | None:
+    """Those of the page's period, such as undos. None on a backend that records no changes."""
+    # After its prefix, every id sorts by age.
+    start = after and f"chg_{after.partition('_')[2]}"
+    try:
+        page = await visitor.api.get(
+            Page[ChangeSetView], "/changes", session_id=session_id, after=start, limit=4 * _PAGE
+        )
+    except ApiError:
+        return None
+    return [
+        each
+        for each in page.items
+        if each.call_id is None
+        and (calls.next is None or each.created_at >= calls.items[-1].created_at)
+    ]
 
 
 async def read_traffic(visitor: Visitor, calls: Sequence[Call]) -> Traffic:
