@@ -39,7 +39,7 @@ def read_events(connection: Connection, wanted: EventFilter, window: Window) -> 
     return EventPage(items=[row.line for row in shown], next=cursor)
 
 
-def in_order(window: Window) -> Select[Any]:
+def in_order(window: Window) -> Select[Any, int, Any, Any]:
     order = [column.desc() if window.newest_first else column for column in _PLACE]
     query = select(events.c.line, *_PLACE).order_by(*order)
     if window.after is None:
