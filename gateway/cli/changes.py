@@ -43,7 +43,11 @@ def diff(
     """Show what a call or a session changed. Piped, it is a patch for `git apply`."""
     paths = list(words or ())
     with connect(Role.ADMIN, state_dir, url, token) as remote:
-        which = paths.pop(0) if paths and _ID.fullmatch(paths[0]) else _latest(remote)
+        which = (
+            paths.pop(0)
+            if paths and _ID.fullmatch(paths[0])
+            else _latest(remote, "applied", "pending")
+        )
         found = Diff.model_validate(remote.request("GET", change_path(which, "diff")))
     if paths:
         found = diff_text.narrowed(found, paths)
@@ -87,7 +91,9 @@ def undo(
     with connect(Role.ADMIN, state_dir, url, token) as remote:
         if which is None:
             which = (
-                remote.request("GET", f"/v1/calls/{to}")["session_id"] if to else _latest(remote)
+                remote.request("GET", f"/v1/calls/{to}")["session_id"]
+                if to
+                else _latest(remote, "applied")
             )
         try:
             undone = Undone.model_validate(
@@ -114,10 +120,10 @@ def undo(
         out.print(f"To get the changes back: callgate undo {undone.id}")
 
 
-def _latest(remote: Remote) -> str:
+def _latest(remote: Remote, *states: str) -> str:
     """Skips what is undone already, so that each `undo` goes one call further back."""
     for item in remote.items("/v1/changes", limit=20):
-        if item["call_id"] and not item["undoes"] and item["effects"]["state"] == "applied":
+        if item["call_id"] and item["effects"]["state"] in states:
             if sys.stderr.isatty():
                 call = remote.request("GET", f"/v1/calls/{item['call_id']}")
                 say(visible(f"{call['id']}: {call['tool']} {summary(call['input'], 80)}"))

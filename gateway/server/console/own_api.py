@@ -26,7 +26,7 @@ class OwnApi:
     def __init__(self, client: httpx.AsyncClient) -> None:
         self._client = client
 
-    async def get(self, view: type[View], path: str, **query: Any) -> View:
+    async def get(self, view: type[View], path: str, /, **query: Any) -> View:
         """A parameter that is None or empty is left out."""
         given = {name: value for name, value in query.items() if value not in (None, "")}
         return view.model_validate_json(await self._send("GET", path, params=given))

@@ -27,7 +27,7 @@ STATIC = Path(__file__).with_name("static")
 _QUOTED_PART = re.compile(r"(?:^|(?<=; ))`([^`]+)`(?=: )")
 
 
-def link(path: str, **query: Any) -> str:
+def link(path: str, /, **query: Any) -> str:
     given = urlencode({name: value for name, value in query.items() if value})
     return f"{ROOT}{path}?{given}".removesuffix("?")
 
@@ -84,5 +84,5 @@ async def render(request: Request, name: str, status: int = 200, /, **values: An
     return HTMLResponse(await asyncio.to_thread(fill), status)
 
 
-def see(path: str, **query: Any) -> RedirectResponse:
+def see(path: str, /, **query: Any) -> RedirectResponse:
     return RedirectResponse(link(path, **query), 303)

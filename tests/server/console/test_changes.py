@@ -26,7 +26,7 @@ def test_a_call_is_undone_from_the_timeline_and_the_undo_is_undone(gateway, sess
     assert (words(undo.select_one("button")), original.select("form")) == ("Undo this undo", [])
     approver.submit(f"/changes/{undo['id']}")
     assert (gateway.workspace / "<b>").exists()
-    rows = approver.page("/record", path="<b>").select(".row")
+    rows = approver.page("/record?path=<b>").select(".row")
     assert [words(row.select_one(".badge")) for row in rows] == ["Landed", "Undone", "Landed"]
     assert "approver approved the call" in words(rows[-1])
 
