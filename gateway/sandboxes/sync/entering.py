@@ -7,10 +7,10 @@ from pathlib import Path
 
 from gateway.core.effects import CopyProgress
 from gateway.sandboxes.sync.agreement import Agreement
-from gateway.sandboxes.sync.base_tree import too_large
 from gateway.sandboxes.sync.base_view import BaseView
 from gateway.sandboxes.sync.git import Repositories
 from gateway.sandboxes.sync.inbound import Inbound
+from gateway.sandboxes.sync.limits import Limits
 from gateway.sandboxes.sync.link import CopyLink
 from gateway.sandboxes.sync.memory import Memory, Table
 from gateway.sandboxes.sync.seeding import Seeder
@@ -77,6 +77,7 @@ class Entering:
     ) -> None:
         self.visibility = Visibility(view, memory.table("admitted"))
         self.meter = Meter()
+        self.limits = Limits(view, settings.max_bytes)
         # The scratch folders of the bases, and those of the copy.
         self.base_scratch: set[str] = set()
         self.copy_scratch: set[str] = set()
@@ -100,7 +101,6 @@ class Entering:
         self._git_news: set[str] = set()
         self._hidden: set[str] = set()
         self._told_git: set[str] | None = None
-        self._sized = False
 
     @property
     def pending(self) -> bool:
@@ -164,7 +164,7 @@ class Entering:
 
     def _send(self, due: list[str], record_entries: bool) -> None:
         agreement, view = self._agreement, self._view
-        self._require_within_limit(due)
+        self.limits.check_entering(due)
         due += self._inbound.clear_the_way(due)
         enters = self._inbound.enters
         stamps = {path: stamp if enters(path, stamp := view.stamp(path)) else b"" for path in due}
@@ -215,14 +215,3 @@ class Entering:
             changed, index_changed = set(tracked), False
             view.take_news(changed)
             self._news |= changed
-
-    def _require_within_limit(self, due: list[str]) -> None:
-        stamps = map(self._view.stamp, due)
-        if self._sized and sum(status_of(each).size for each in stamps if each) < _BULK_BYTES:
-            return
-        for tree in self._view.trees:
-            if sum(size for _, size in tree.sizes()) > self._settings.max_bytes:
-                limit = f"more than {self._settings.max_bytes // _MB:,} MB (sandbox.max_copy_mb)"
-                sizes = ((folder, size / _MB) for folder, size in tree.sizes())
-                raise too_large(tree.base.top, limit, sizes, "{:,.0f} MB")
-        self._sized = True

@@ -10,7 +10,7 @@ from gateway.core.changes import ChangeSet, FileChange, Snapshot, Version
 from gateway.core.values import new_id
 from gateway.sandboxes.sync import wording
 from gateway.sandboxes.sync.agreement import Agreement
-from gateway.sandboxes.sync.base_tree import Base, BaseTrees, too_large
+from gateway.sandboxes.sync.base_tree import Base, BaseTrees
 from gateway.sandboxes.sync.base_view import BaseView
 from gateway.sandboxes.sync.entering import CopySettings, Entering
 from gateway.sandboxes.sync.git import FrozenRepositories, Repositories
@@ -33,9 +33,6 @@ from gateway.sandboxes.trees.stamps import (
 )
 from gateway.store.contents import Contents
 
-_MB = 1 << 20
-# Adding up a whole base costs more than a small change does.
-_WORTH_CHECKING_BYTES = 50 * _MB
 # FAT and Windows shares drop the dots and spaces that end a name.
 _IGNORED_ENDS = re.compile(r"(?<=[^/. ])[. ]+(?=/|\Z)")
 
@@ -171,7 +168,7 @@ class Syncer:
             self.view, agreement, visibility, rules, tracked, self._settings.kept_scratch
         )
         paths = sorter.sort(changed, pre_judged=scope.pre_judged)
-        self._require_within_limit(paths)
+        self.entering.limits.check_leaving(paths.leaving)
         freezer = Freezer(
             self.view,
             self._link,
@@ -322,25 +319,6 @@ class Syncer:
             concerns=git.concerns,
             scratch=tuple(change for change in every if change.path in paths.scratch),
         )
-
-    def _require_within_limit(self, paths: Sorted) -> None:
-        sizes = {path: status_of(s).size for path, s in paths.leaving.items() if s}
-        added = sum(not self.view.stamp(path) for path, s in paths.leaving.items() if s)
-        for tree in self.view.trees:
-            top, settings = tree.base.top, self._settings
-            own = {path: size for path, size in sizes.items() if path.startswith(f"{top}/")}
-            if added and tree.watch.count + added > tree.base.max_files:
-                counts = ((path.rpartition("/")[0], 1) for path in own)
-                limit = f"more than {tree.base.max_files:,} files (sandbox.max_files)"
-                raise too_large(top, limit, counts, "{:,} new files")
-            if sum(own.values()) < min(_WORTH_CHECKING_BYTES, settings.max_bytes // 100):
-                continue
-            replaced = (stamp for path in paths.leaving if is_file(stamp := self.view.stamp(path)))
-            kept = sum(size for _, size in tree.sizes()) - sum(status_of(s).size for s in replaced)
-            if max(kept, 0) + sum(own.values()) > settings.max_bytes:
-                amounts = ((path.rpartition("/")[0], size / _MB) for path, size in own.items())
-                limit = f"more than {settings.max_bytes // _MB:,} MB (sandbox.max_copy_mb)"
-                raise too_large(top, limit, amounts, "{:,.0f} MB changed")
 
 
 def _holds(stamp: bytes, version: Version | None) -> bool:

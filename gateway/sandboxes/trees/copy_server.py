@@ -109,7 +109,11 @@ class CopyServer:
     def _list(self, request: Mapping[str, Any], data: memoryview) -> bytes:
         if request["scan"]:
             for watch in self._watches:
+                first = not watch.count
                 self._untold += watch.scan(everything=request["everything"])
+                for path in watch.strays if first else ():  # From a crash, or the last session.
+                    _remove_tree(watch.location + path[len(watch.top) :])
+                watch.strays.clear()
         entries, size = [], 0
         while self._untold and size < PATHS_SIZE:
             path = self._untold.pop()

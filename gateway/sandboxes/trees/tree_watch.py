@@ -59,6 +59,8 @@ class TreeWatch:
         self._max_files = max_files
         self._repair = repair
         self.count = 0
+        # With `repair`, the paths that were left out for having a temporary file's name.
+        self.strays: set[str] = set()
         self._due = {top}
         self._changed: set[str] = set()
         self._scanning = False
@@ -240,6 +242,8 @@ class TreeWatch:
         recent_from_ns = time.time_ns() - _TICK_NS
         for name in names:
             if name.startswith(STAGING_PREFIX):
+                if self._repair:
+                    self.strays.add(f"{folder}/{name}")
                 continue
             try:
                 status = os.stat(name, dir_fd=fd, follow_symlinks=False)
