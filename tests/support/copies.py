@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import subprocess
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from tests.support.memory.commands import COMMANDS
 from tests.support.sandboxes import ran
 
 ORDINARY_USER = 1234
+_HOST = {"NAME": "Host", "EMAIL": "host@example.test"}
 
 
 def write(folder, files):
@@ -47,8 +49,22 @@ def hand_over(folder):
     """Gives it to an ordinary user, unless the tests already run as one."""
     if os.geteuid() == 0:
         for above, folders, files in os.walk(folder):
-            for name in ("", *folders, *files):
-                os.lchown(os.path.join(above, name), ORDINARY_USER, ORDINARY_USER)
+            for path in (os.path.join(above, name) for name in ("", *folders, *files)):
+                if os.lstat(path).st_uid == 0:
+                    os.lchown(path, ORDINARY_USER, ORDINARY_USER)
+
+
+def git(folder, *arguments):
+    """The user's own git, with none of this machine's settings."""
+    options = ["safe.directory=*", "protocol.file.allow=always", "init.defaultBranch=main"]
+    env = {**os.environ, "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_SYSTEM": os.devnull}
+    env |= {f"GIT_{who}_{k}": v for who in ("AUTHOR", "COMMITTER") for k, v in _HOST.items()}
+    command = ["git", *(word for each in options for word in ("-c", each)), *map(str, arguments)]
+    # Git refuses to open some repositories of another user's, whatever the options say.
+    env["SUDO_UID"] = str(ORDINARY_USER)
+    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.strip()
 
 
 def rules(**permissions):
@@ -67,6 +83,19 @@ class Project:
 
     def read(self):
         return read(self.path)
+
+    def git(self, *arguments):
+        printed = git(self.path, *arguments)
+        hand_over(self.path)
+        return printed
+
+    def commit(self, files=None):
+        """Makes it a repository, if it is not one yet."""
+        self.write(files or {})
+        self.git("init", "-q")
+        self.git("add", "-A")
+        self.git("commit", "-qm", "By the user")
+        return self
 
     def open(self, **body):
         """By default it asks only what no mode allows unasked."""

@@ -38,6 +38,7 @@ class Runner:
         self._running = {}
         self._interrupted = set()
         self._stopped = None
+        self._loop = asyncio.get_running_loop()
         self.locate = files.target
         # A test may put a dishonest one in its place.
         self.copy_server = CopyServer(lambda top: str(files.target(top)))
@@ -62,6 +63,10 @@ class Runner:
                 task = asyncio.create_task(self._answer(number, request))
                 self._answering.add(task)
                 task.add_done_callback(self._answering.discard)
+
+    def kill(self):
+        """As if its container were killed. Any thread may call it."""
+        self._loop.call_soon_threadsafe(self.close)
 
     def close(self):
         """No gateway can attach again, so the commands end too."""
