@@ -117,7 +117,8 @@ class TestScratchFolders:
         session = projects.gateway.session(**body, **rules(deny=["Edit(.venv/x.pth)"]))
         assert changed(program(session, kept | {".venv/x.pth": "3"})) == {"a": "added"}
         session.end()
-        assert read(copy_of(later := projects.gateway.session(**body))) == kept
+        later = projects.gateway.session(**body)
+        assert read(copy_of(later)) == kept
         later.end()
 
 

@@ -18,7 +18,7 @@ def watching(folder, max_files=1000, **options):
 
 
 def walked(folder):
-    paths = (Path(above, name) for above, *names in os.walk(folder) for name in sum(names, []))
+    paths = (Path(above, name) for above, a, b in os.walk(folder) for name in a + b)
     return {f"/top/{path.relative_to(folder)}": stamp_of(path.lstat()) for path in paths}
 
 
