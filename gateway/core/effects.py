@@ -57,6 +57,8 @@ class Undone(Frozen):
 class ChangeSetView(Frozen):
     id: str = Field(description="The diff and undo routes of a call take this id too.")
     session_id: str
+    tenant: str
+    principal: str
     call_id: str | None = Field(description="Null for an undo or an upload.")
     undoes: tuple[str, ...] = Field(description="For an undo: the change sets that it reverted.")
     created_at: datetime

@@ -25,6 +25,5 @@ def test_a_resent_key_runs_no_hook_and_starts_no_sandbox(serve, tmp_path):
         first = send_all(warm)
         with ThreadPoolExecutor(8) as threads:
             assert list(threads.map(send_all, [warm, cold] * 8)) == [first] * 16
-        warm.bash("true")
-        assert (gateway.workspace / "hooks").read_text() == "before\nasked\n"
+        assert warm.bash("cat hooks")["result"]["stdout"] == "before\nasked\n"
         assert len(gateway.containers()) == 1

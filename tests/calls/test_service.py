@@ -167,8 +167,9 @@ def test_a_lost_container_needs_review_and_only_a_person_runs_it_again(gateway):
 def test_ending_a_session_cancels_what_waits_and_interrupts_what_runs(gateway):
     session = gateway.session()
     held, running = session.bash("touch never"), session.start("echo x >> begun; sleep 400")
-    eventually(lambda: tally(gateway, "begun"))
+    eventually(lambda: not session.call("Read", file_path="begun")["result"]["is_error"])
     session.end()
+    assert tally(gateway, "begun") == 1
     assert [gateway.ended(each)["status"] for each in (held, running)] == [
         "cancelled",
         "interrupted",

@@ -1,6 +1,7 @@
 """Diffs and undo, over HTTP."""
 
 import random
+import subprocess
 
 import pytest
 
@@ -146,3 +147,27 @@ def test_past_the_limit_the_oldest_sets_expire_but_never_a_pending_one(serve, tm
         eventually(lambda: diff(gateway.admin, old).status_code == 409)
         undone(gateway.admin, new)
         assert changed(gateway.approve(pending))[0] == "applied"
+
+
+@pytest.mark.docker
+def test_undo_reverts_commits_but_never_one_that_the_user_made_between_them(serve, tmp_path):
+    def git(*words):
+        command = ["git", "-C", tmp_path / "workspace", *words]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+    (tmp_path / "workspace").mkdir()
+    git("init", "-b", "main")
+    for key, value in (("user.name", "Ann"), ("user.email", "ann@example.com")):
+        git("config", key, value)
+    git("commit", "--allow-empty", "-m", "first")
+    with serve(tmp_path, settings=SETTINGS) as gateway:
+        session = gateway.session()
+        first = session.bash("echo 1 > a && git add a && git commit -qm agent")
+        assert [ref["name"] for ref in first["effects"]["refs"]] == ["refs/heads/main"]
+        undone(gateway.approver, undone(gateway.approver, first))
+        git("commit", "--allow-empty", "-m", "user")
+        session.bash("echo 2 > b && git add b && git commit -qm later")
+        assert undo(gateway.approver, session).json()["paths"] == ["refs/heads/main"]
+        assert undone(gateway.approver, session, to=first["id"])["effects"]["count"] == 1
+        assert git("log", "--format=%s").split() == ["user", "agent", "first"]
+        assert git("status", "--porcelain") == ""

@@ -37,7 +37,7 @@ def test_an_approved_call_is_told_from_start_to_end_in_the_record_and_the_log(ga
     story = events(gateway.approver, call_id=call["id"])
     assert [event["event"] for event in story] == [
         *("call.received", "call.decided", "approval.requested", "approval.decided"),
-        *("call.decided", "call.started", "call.ended"),
+        *("call.decided", "call.started", "changes.judged", "changes.applied", "call.ended"),
     ]
     assert set(story[0]) == set(RecordedEvent.model_fields) > set(COLUMNS)
     assert story[4]["details"]["stages"]["confirmation"] == "allow"
