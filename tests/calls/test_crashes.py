@@ -82,7 +82,7 @@ class Trial:
         return self.gateway.containers()[0].id
 
     def _strike(self, name, containers, victim):
-        eventually((self.gateway.workspace / name).exists)
+        eventually(lambda: name in self.reports.received)
         time.sleep(self.random.uniform(0, 0.15))
         if victim != "container":
             self.gateway.kill()
@@ -129,6 +129,8 @@ class Trial:
         assert set(self.reports.counts.values()) == {1}
         for tally in gateway.workspace.glob("report-*[0-9]"):
             assert tally.read_text() in ("ran\n", "")
+        if (approved := gateway.workspace / ".envrc").exists():
+            assert set(Counter(approved.read_text().split()).values()) == {1}
         for call in self.acknowledged:
             assert {**gateway.get(call), "replayed": call["replayed"]} == call
         still_open = {"status": ["queued", "pending_approval", "running"]}

@@ -150,7 +150,7 @@ def test_a_lost_container_needs_review_and_only_a_person_runs_it_again(gateway):
     session = gateway.session()
     command = "echo x >> lost; [ $(wc -l < lost) = 2 ] || sleep 400"
     call = session.start(command, key="lost")
-    eventually(lambda: tally(gateway, "lost"))
+    eventually(lambda: not session.call("Read", file_path="lost")["result"]["is_error"])
     for container in gateway.containers():
         if container.attrs["Labels"]["callgate.session"] == session.id:
             container.kill()
