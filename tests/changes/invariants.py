@@ -88,3 +88,8 @@ def secrets_in(base):
     """The secret texts that still have a hidden name."""
     texts = "".join(text for path, (_, _, text) in base.items() if is_secret(path))
     return set(SECRET_TEXT.findall(texts.encode()))
+
+
+def without_set_id(tree):
+    """No change set has such bits, so neither has an undo."""
+    return {path: (kind, mode & 0o777, text) for path, (kind, mode, text) in tree.items()}

@@ -12,7 +12,7 @@ from gateway.core.errors import Unavailable
 from gateway.core.values import new_id
 from tests.changes import invariants
 from tests.changes.edits import differences, is_within, perform, read_tree, text_of
-from tests.changes.invariants import SECRET_TEXT, as_copied
+from tests.changes.invariants import SECRET_TEXT, as_copied, without_set_id
 from tests.changes.rig import TOP, Box, NameRules, Rig, relative
 
 
@@ -31,6 +31,9 @@ class Agent:
     indirect: set = field(default_factory=set)
     # Paths whose version stayed in the sandbox, for a reason that may since have passed.
     stayed: set = field(default_factory=set)
+    # Paths that changed in the base since the last rest, and those of them that a crash followed.
+    news: set = field(default_factory=set)
+    unsure: set = field(default_factory=set)
     # While a call runs: when it began, and what the user has saved since.
     call: ExitStack | None = None
     since: int | None = None
@@ -147,7 +150,7 @@ class Simulation:
             applied = self._apply(changes.inverse(new_id("chg")))
             if untouched:
                 assert applied, "an undo failed although nothing had changed since"
-                apart = differences(_undoable(before), _undoable(self.base))
+                apart = differences(without_set_id(before), without_set_id(self.base))
                 assert not apart, f"the undo did not restore the base: {apart}"
 
     async def inherit(self, who):
@@ -180,10 +183,13 @@ class Simulation:
             lingering = [
                 path
                 for path, entry in copy.items()
-                if self.rig.rules.hides(path) and entry[0] == "file" and path not in agent.replaced
+                if self.rig.rules.hides(path)
+                and entry[0] == "file"
+                and path not in agent.replaced
+                and not invariants.in_scratch(path, copy)
             ]
             assert not lingering, f"hidden files are in the copy: {lingering}"
-            agent.made.clear()
+            agent.made, agent.news, agent.unsure = {}, set(), set()
 
     # Landing, as `gateway.calls.changes.landing` does it.
 
@@ -248,6 +254,8 @@ class Simulation:
 
     async def _recover(self):
         while self.rig.is_dead or any(agent.box.is_dead for agent in self.agents):
+            for agent in self.agents:
+                agent.unsure |= agent.news
             interrupted = [agent for agent in self.agents if agent.box.is_dead]
             if self.rig.is_dead:
                 for agent in self.agents:
@@ -291,6 +299,7 @@ class Simulation:
     def _note_outside_changes(self, changed, agents):
         for agent in agents:
             agent.disturbed = True
+            agent.news.update(changed)
             self._note_what_may_stay(agent)
             for path, (_, new) in changed.items():
                 if agent.owed.get(path, "nothing") == as_copied(new):
@@ -329,7 +338,8 @@ class Simulation:
         copy, hides = read_tree(agent.box.tree), self._hidden()
         for path, entry in agent.owed.items():
             taken = entry == as_copied(listed.get(path, self.base.get(path)))
-            if not (taken or path in agent.indirect):
+            # A file that entered just before a crash, and was then removed, enters again.
+            if not (taken or path in agent.indirect or (not entry and path in agent.unsure)):
                 with_it = {**copy, path: entry} if entry else copy
                 is_folder = "folder" in (entry or ()) or "folder" in self.base.get(path, ())
                 stays = path in agent.stayed or invariants.may_stay(path, with_it, self.base, hides)
@@ -356,7 +366,3 @@ class Simulation:
             return None
         content = self.rig.contents.read(version.digest) if version.digest else b""
         return version.kind, version.mode, text_of(content)
-
-
-def _undoable(tree):
-    return {path: (kind, mode & 0o777, text) for path, (kind, mode, text) in tree.items()}
