@@ -25,10 +25,10 @@ def is_within(path, folder):
 
 
 def read_tree(top, prefix=""):
-    """For each path: its kind, its mode, and its text or target. `.git` is left out."""
+    """For each path: its kind, its mode, and its text or target. `.git` and this are left out."""
     tree = {}
     for entry in os.scandir(top):
-        if entry.name == ".git":
+        if entry.name in (".git", "act.py", "edits.py"):
             continue
         path, mode = prefix + entry.name, entry.stat(follow_symlinks=False).st_mode
         if stat.S_ISDIR(mode):

@@ -79,7 +79,7 @@ class Project:
         for name in ("act.py", "edits.py"):
             shutil.copy(Path(edits.__file__).with_name(name), self.base / USERS_OWN)
         self.shell(
-            "git init -q -b main && git config user.name User && git config user.email u@example.com"
+            "git init -q -b main && git config user.name U && git config user.email u@example.com"
             " && git add -A && git commit -qm first"
         ).check_returncode()
 

@@ -141,6 +141,9 @@ class Box:
         self._require_life()
         return reply
 
+    async def aclose(self):
+        self.is_dead = True
+
     def _require_life(self):
         self.rig.moment()
         if self.is_dead or self.rig.is_dead:

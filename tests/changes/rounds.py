@@ -180,7 +180,7 @@ class Rounds:
         self.session = self.gateway.session()
 
     def second_session(self):
-        """Both write one file. Whichever lands first, the other is told, or replaces what it saw."""
+        """Both write one file. The later one is refused, unless it began after the other landed."""
         other, before, path = self.gateway.session(), self.project.state(), self._free_path()
         plans = [[("write", path, f"<{n}>"), ("write", f"{path}-{n}", "")] for n in range(2)]
         calls = [self._start(plans[0], pause_s=0.1), self._start(plans[1], session=other)]

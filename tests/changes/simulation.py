@@ -336,13 +336,14 @@ class Simulation:
     def _require_whole(self, agent, changes):
         listed = {relative(change.path): self._entry(change.after) for change in changes.files}
         copy, hides = read_tree(agent.box.tree), self._hidden()
+        kept = {path: entry for path, entry in self.base.items() if listed.get(path, entry)}
         for path, entry in agent.owed.items():
             taken = entry == as_copied(listed.get(path, self.base.get(path)))
             # A file that entered just before a crash, and was then removed, enters again.
             if not (taken or path in agent.indirect or (not entry and path in agent.unsure)):
                 with_it = {**copy, path: entry} if entry else copy
                 is_folder = "folder" in (entry or ()) or "folder" in self.base.get(path, ())
-                stays = path in agent.stayed or invariants.may_stay(path, with_it, self.base, hides)
+                stays = path in agent.stayed or invariants.may_stay(path, with_it, kept, hides)
                 assert stays or (is_folder and agent.disturbed), f"{path!r} lost {entry}, unsaid"
 
     def _require_as_listed(self, changes, actual):

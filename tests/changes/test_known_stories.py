@@ -26,6 +26,11 @@ async def test_a_refused_hard_link_is_reverted_under_all_its_names():
     assert await files_after(*story) == {"a": "1"}
 
 
+async def test_removing_a_files_other_name_is_no_save():
+    linked = user("write", "a/a", "1"), user("hard_link", "b/b", "a/a"), REST, user("remove", "b")
+    assert await files_after(*linked, BEGIN, box("write", "a/a", "2"), ALLOW) == {"a/a": "2"}
+
+
 async def test_a_save_enters_once_the_sandbox_has_taken_its_own_change_back():
     story = box("write", "a", "1"), TICK, user("write", "a", "2"), TICK, box("remove", "a"), TICK
     assert await files_after(*story) == {"a": "2"}

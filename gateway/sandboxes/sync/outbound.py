@@ -146,7 +146,7 @@ class Freezer:
         if only_folders or path in paths.scratch or self.hides(path):
             return
         saved_meanwhile = since is not None and self.agreement.entered.get(path, 0) > since
-        if stamp != agreed or path in self.agreement.moved or saved_meanwhile:
+        if not _is_unwritten(stamp, agreed) or path in self.agreement.moved or saved_meanwhile:
             frozen.conflicts.add(path)
         if stamp != listed:  # No event told of it.
             self.view.tree_of(path).look_again(path.rpartition("/")[0])
@@ -224,6 +224,13 @@ def _is_same(before: Version | None, after: Version | None) -> bool:
     assured = 0o700 if before.kind == "folder" else 0o400
     same = before.kind == after.kind and before.digest == after.digest
     return same and before.mode | assured == after.mode | assured
+
+
+def _is_unwritten(now: bytes, then: bytes) -> bool:
+    """Removing a file's other name changes its ctime, and raises no event in its own folder."""
+    if not (now and then):
+        return now == then
+    return status_of(now)._replace(ctime_ns=0) == status_of(then)._replace(ctime_ns=0)
 
 
 def _hashed(pieces: Iterable[bytes]) -> tuple[str, int]:
