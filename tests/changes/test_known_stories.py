@@ -47,6 +47,29 @@ async def test_a_file_comes_back_when_the_folder_that_replaced_it_is_refused():
     assert await files_after(*story) == {"a": "1"}
 
 
+async def test_a_folder_that_came_back_for_a_save_is_still_followed():
+    both = box("write", "x", "2"), user("write", "x/y/new", "3"), ALLOW, box("remove", "x")
+    assert await files_after(user("write", "x/y/old", "1"), REST, *both) == {}
+
+
+async def test_a_removed_folder_that_a_save_brings_back_keeps_its_mode():
+    private = user("folder", "a"), user("chmod", "a", 0o700), REST
+    story = *private, box("remove", "a"), user("write", "a/new", "1"), TICK, ALLOW
+    assert (await play(lambda _: story)).base["a"] == ("folder", 0o700, "")
+
+
+async def test_a_scratch_folder_is_followed_once_the_user_saves_in_it():
+    scratch = user("folder", "a"), box("write", "a/CACHEDIR.TAG", "1"), REST
+    story = (
+        *scratch,
+        user("write", "a/b/c", "2"),
+        TICK,
+        user("remove", "a/b"),
+        ("deny_reading", "b"),
+    )
+    await files_after(*story)
+
+
 async def test_a_folder_with_a_markers_name_makes_no_scratch_folder():
     story = user("write", "src/a", "1"), REST, box("write", "src/CACHEDIR.TAG/x", "2"), ALLOW
     assert await files_after(*story) == {"src/a": "1"}

@@ -165,7 +165,7 @@ class Entering:
     def _send(self, due: list[str], record_entries: bool) -> None:
         agreement, view = self._agreement, self._view
         self.limits.check_entering(due)
-        due += self._inbound.clear_the_way(due)
+        due += self._inbound.along_with(due)
         enters = self._inbound.enters
         stamps = {path: stamp if enters(path, stamp := view.stamp(path)) else b"" for path in due}
         sizes = [status_of(each).size for each in stamps.values() if each and not is_folder(each)]

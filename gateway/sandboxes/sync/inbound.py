@@ -44,7 +44,20 @@ class Inbound:
         copied = is_file(stamp) or is_link(stamp) or folder_state(stamp) == LISTED
         return copied and not self.visibility.hides(path)
 
-    def clear_the_way(self, paths: Collection[str]) -> list[str]:
+    def along_with(self, paths: Collection[str]) -> list[str]:
+        """The other paths that must be sent for these to enter."""
+        return [*self._missing_folders(paths), *self._in_the_way(paths)]
+
+    def _missing_folders(self, paths: Collection[str]) -> set[str]:
+        agreement, missing = self.agreement, set[str]()
+        for folder in {path.rpartition("/")[0] for path in paths if self._enters(path)}:
+            for each in self.view.folders_above(f"{folder}/"):
+                if each in missing or each in agreement.ahead or is_folder(agreement.of(each)[1]):
+                    break
+                missing.add(each)
+        return missing
+
+    def _in_the_way(self, paths: Collection[str]) -> list[str]:
         """What stayed in a folder of the copy goes, if a file or link is to take its place."""
         agreement = self.agreement
         replaced = tuple(

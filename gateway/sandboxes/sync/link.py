@@ -30,7 +30,7 @@ _StampText = Annotated[str, Field(pattern=rf"^(?:[0-9a-f]{{{2 * STAMP_SIZE}}})?$
 
 
 class Write(NamedTuple):
-    """One step of `CopyLink.write`. Missing folders above `path` are created."""
+    """One step of `CopyLink.write`. Missing folders are made only in scratch folders and `.git`."""
 
     # `remove` takes a folder only if it is empty.
     action: Literal["file", "link", "folder", "remove", "remove_tree"]

@@ -139,6 +139,8 @@ class Syncer:
             entering.seeder.withdraw(rules)
         self._seeds_judged_by = rules
         entering.notice(rules, everything=everything)
+        if entering.due and (ordinary := self._no_longer_scratch()):
+            self._follow(ordinary)
         entering.update(record_entries=during_call)
 
     def admit(self, paths: Iterable[str]) -> None:
@@ -206,6 +208,9 @@ class Syncer:
         agreement, entering, frozen = self.agreement, self.entering, take.frozen
         for path in frozen.changes:
             agreement.reject(path, frozen.stamps[path])
+        for path in () if landed else frozen.matching:
+            if self.view.stamp(path) and not frozen.stamps[path]:  # A folder that the base kept.
+                agreement.reject(path, b"")
         entering.due |= set(filter(self.view.covers, agreement.behind()))
         agreement.underway.drop("taken")
         if take.with_git:
@@ -278,6 +283,9 @@ class Syncer:
         """A sandbox cannot turn a folder of the base's into a scratch folder."""
         return folder_state(self.view.stamp(folder)) == LISTED and bool(self.view.listing(folder))
 
+    def _no_longer_scratch(self) -> set[str]:
+        return set(filter(self._is_ordinary, self.entering.copy_scratch - self._followed))
+
     def _follow(self, folders: Collection[str], missing: set[str] | None = None) -> None:
         self._link.follow(folders)
         self._followed.update(folders)
@@ -286,7 +294,7 @@ class Syncer:
     def _all_changed(self, rules: Rules, *, git_changed: bool) -> dict[str, bytes]:
         """Includes what stayed in the sandbox until git came to track it."""
         agreement, scratch = self.agreement, self.entering.copy_scratch
-        unfollowed = {path for path in scratch - self._followed if self._is_ordinary(path)}
+        unfollowed = self._no_longer_scratch()
         if git_changed and (others := scratch - self._followed):
             unfollowed |= self.git.tracked_in_copy(others)
         if unfollowed:

@@ -14,7 +14,7 @@ from typing import Any
 
 from .batches import ANY, DATA_SIZE, PATHS_SIZE, PER_PATH, pack, unpack
 from .descent import Descent
-from .scratch_names import looks_like_scratch
+from .scratch_names import in_git_folder, looks_like_scratch
 from .stamps import CLOSED, LISTED, SCRATCH, STAGING_PREFIX, is_file, is_folder, stamp_of, status_of
 from .tree_watch import TooManyFiles, TreeWatch
 from .tripwire import Tripwire
@@ -163,7 +163,9 @@ class CopyServer:
         stamps, start = [], 0
         for action, path, expected, mode, mtime_ns, offset, size in request["steps"]:
             step = _Step(self._descent_of(path), path, mode, mtime_ns, self._unlinked)
-            stamp = step.take(action, expected, offset, data[start : start + size])
+            # Or a folder that the sandbox removed would come back, with a mode that nobody chose.
+            create = in_git_folder(path) or not request["watched"]
+            stamp = step.take(action, expected, offset, data[start : start + size], create=create)
             start += size
             if stamp is not None and request["watched"]:
                 self._watch_of(path).note(path, stamp or None)
@@ -223,10 +225,13 @@ class _Step:
         self._mode = mode
         self._times = (mtime_ns, mtime_ns)
 
-    def take(self, action: str, expected: str, offset: int, content: memoryview) -> bytes | None:
+    def take(
+        self, action: str, expected: str, offset: int, content: memoryview, *, create: bool
+    ) -> bytes | None:
         removes = action.startswith("remove")
         try:
-            self._folder, self._name = self._descent.parent(self._path, create=not removes)
+            create = create and not removes
+            self._folder, self._name = self._descent.parent(self._path, create=create)
             try:
                 return self._take(action, expected, offset, content)
             except PermissionError:  # A command made the folder read-only.

@@ -116,8 +116,15 @@ class TreeWatch:
 
     def note(self, path: str, stamp: bytes | None) -> None:
         """Records a change that the scanning thread made itself, so that no scan reports it."""
-        folder, _, name = path.rpartition("/")
-        listing = self.folders.setdefault(folder, {})
+        above, _, name = path.rpartition("/")
+        folder = above
+        if folder not in self.folders and stamp is None:
+            return
+        while above not in self.folders:  # It was made on the way, and the next scan lists it.
+            self.folders[above] = {}
+            above = above.rpartition("/")[0]
+            self._due.add(above)
+        listing = self.folders[folder]
         self.count += (stamp is not None) - (name in listing)
         self._recent.get(folder, {}).pop(name, None)
         if stamp is None:
