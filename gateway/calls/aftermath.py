@@ -13,6 +13,7 @@ from sqlalchemy import select
 
 from gateway.calls.changes import wording
 from gateway.calls.changes.asking import CANCELLED
+from gateway.calls.changes.git_hint import found_no_repository, hints_for
 from gateway.calls.changes.journal import Entry
 from gateway.calls.changes.landing import Claim, Landing
 from gateway.calls.changes.notes import latest, mark_told
@@ -129,7 +130,9 @@ class Aftermath:
         record, deps = self._record, self._deps
         untold = deps.changes.journal.notes.take(record.session_id) if deps.changes else {}
         self._told.update(untold)
-        notices = deps.sandboxes.take_notices(record.session_id)
+        notices = [*deps.sandboxes.take_notices(record.session_id)]
+        if found_no_repository(self._end.result):
+            notices += await hints_for((await self._session()).workspace)
         result = self._end.result.with_notes(
             *_allowed(record).notes, *notices, *latest(untold.values())
         )

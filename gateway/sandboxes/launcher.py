@@ -30,6 +30,7 @@ from gateway.sandboxes.backends.base import (
 from gateway.sandboxes.backends.volumes import MountTracker, Volumes
 from gateway.sandboxes.channel import Runner, RunnerSetup, TakenOver, rejoin_runner, start_runner
 from gateway.sandboxes.config import CACHE_DIR, SandboxConfig
+from gateway.sandboxes.git.config import edited
 from gateway.sandboxes.mounts.tracker import MountSet
 from gateway.sandboxes.state import (
     ContainerRecord,
@@ -128,15 +129,13 @@ class Launcher:
             },
             files={
                 **self._connections.sandbox_files(),
-                "gitconfig": _GIT_CONFIG,
+                "gitconfig": _git_config(session.principal),
                 "git-excludes": excludes.encode(errors="replace"),
             },
             read_denied=tracker.rules.read_denied,
             secrets=tracker.rules.secrets,
             unsearched=tracker.rules.unsearched,
             watched_mounts=(*mount_set.masked, *mount_set.read_only),
-            git_name=session.principal,
-            git_email=_email(session.principal),
             workspace_link=tracker.base.workspace_link,
             workspace_mount=tracker.base.workspace_mount,
             memory_mb=config.memory_mb,
@@ -301,6 +300,8 @@ class Launcher:
         await asyncio.gather(*map(self.remove_unused, self._states.leftovers()))
 
 
-def _email(principal: str) -> str:
+def _git_config(principal: str) -> bytes:
+    """The principal is the author only where a repository names none."""
     address = re.sub(r"[^\w.@+-]+", "-", principal)
-    return address if "@" in address else f"{address}@callgate.invalid"
+    email = address if "@" in address else f"{address}@callgate.invalid"
+    return edited(_GIT_CONFIG, {"user.name": [principal], "user.email": [email]})

@@ -8,8 +8,6 @@ from tests.support.runner import started_box
 SETUP = {
     "env": {"FROM_SETUP": "yes"},
     "files": {"ca.pem": b"public\n"},
-    "git_name": "ada",
-    "git_email": "ada@example.test",
     "read_denied": [
         PathPattern("Read(*.secret)", r"^/workspace/.*\.secret$", (r"^.*/sample\.secret$",))
     ],

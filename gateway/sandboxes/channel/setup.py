@@ -22,8 +22,6 @@ class RunnerSetup:
     unsearched: Mapping[str, Unsearched] = field(default_factory=dict)
     # If one of these stops being a mount point, the runner kills everything and takes no more work.
     watched_mounts: Sequence[str] = ()
-    git_name: str | None = None
-    git_email: str | None = None
     # The workspace's path on the host, if the sandbox has it as a link, or else as a second mount.
     workspace_link: str | None = None
     workspace_mount: str | None = None
@@ -35,15 +33,9 @@ class RunnerSetup:
     orphan_timeout_s: float = 900
 
     def as_request(self) -> JsonObject:
-        identity = {
-            f"GIT_{role}_{part}": value
-            for role in ("AUTHOR", "COMMITTER")
-            for part, value in (("NAME", self.git_name), ("EMAIL", self.git_email))
-            if value
-        }
         return {
             "op": "configure",
-            "env": {**identity, **self.env},
+            "env": dict(self.env),
             "home": SANDBOX_HOME,
             "files": {
                 f"{SANDBOX_FILES_DIR}/{name}": b64encode(content).decode()

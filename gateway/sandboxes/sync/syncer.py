@@ -324,7 +324,7 @@ class Syncer:
             over_hidden=frozenset(paths.over_hidden.intersection(frozen.changes)),
             checked_out=frozenset(self.git.checked_out(guarded) if guarded else ()),
             aliases=aliases,
-            concerns=git.concerns,
+            concerns=(*git.concerns, *self.git.concerns_about(files)),
             scratch=tuple(change for change in every if change.path in paths.scratch),
         )
 

@@ -12,7 +12,7 @@ from gateway.core.tools.call import ToolCall
 from gateway.core.workspaces import Listed, PathAuthorizer, Transfer, TransferredFile
 from gateway.sandboxes.archives.entries import folders_above, problem_with
 from gateway.sandboxes.archives.packing import Tally
-from gateway.sandboxes.mounts import git
+from gateway.sandboxes.git.tracking import tracked_by
 from gateway.sessions.workspaces.config import TransfersConfig
 from gateway.sessions.workspaces.download import CHUNK
 
@@ -154,7 +154,7 @@ async def _tracked(entries: Sequence[Numbered], transfer: Transfer) -> Collectio
     for number, entry in entries:
         if entry.path == ".git/index" and entry.size <= _MAX_INDEX_BYTES:
             index = await _content(transfer, number, entry)
-            return await asyncio.to_thread(git.entries_in, index, paths)
+            return await asyncio.to_thread(tracked_by, index, paths)
     return ()
 
 

@@ -13,6 +13,7 @@ from gateway.sandboxes.sync.base_tree import BaseTree, BaseTrees
 from gateway.sandboxes.sync.git.base_folders import worktree_of
 from gateway.sandboxes.sync.git.checkouts import matching_head
 from gateway.sandboxes.sync.git.copy_folders import CopyLayout, StillChanging, is_live_lock
+from gateway.sandboxes.sync.git.embedded import embedded_repositories
 from gateway.sandboxes.sync.git.findings import repository_in
 from gateway.sandboxes.sync.git.fixtures import fixtures_among
 from gateway.sandboxes.sync.git.freezing import Sources
@@ -177,6 +178,10 @@ class Repositories:
                     matching_head(own, repositories[worktree], changes, self._bases, self._contents)
                 )
         return found
+
+    def concerns_about(self, files: Sequence[FileChange]) -> tuple[str, ...]:
+        """Why these plain files could make the user's git run a program."""
+        return _first(list(embedded_repositories(files, self._bases, self._contents)))
 
     def recorded(self, recorded: bool) -> None:
         """Whether, after a crash from now on, what was frozen should give way to the base."""

@@ -28,6 +28,7 @@ class IndexEdit:
     ) -> None:
         old: dict[bytes, tuple[Entry, ...]] = {}
         new: dict[bytes, tuple[Entry, ...]] = {}
+        self.conflicts = False
         for step in steps:
             before, after = (
                 by_name(parse_index((digest and contents.read(digest)) or None, id_size))
@@ -35,11 +36,12 @@ class IndexEdit:
             )
             for name in before.keys() | after.keys():
                 old.setdefault(name, before.get(name, ()))
+                # Somebody else staged it between two steps, and reverting both would lose that.
+                self.conflicts |= name in new and new[name] != before.get(name, ())
                 new[name] = after.get(name, ())
         self._status, self._index = read_index(place, id_size)
         # Those that the index does not have yet, with the numbers of the entries that they replace.
         self.due: dict[bytes, tuple[range, tuple[Entry, ...]]] = {}
-        self.conflicts = False
         for name in sorted(new):
             numbers = self._index.numbers(name)
             found = tuple(map(self._index.entry, numbers))
