@@ -5,7 +5,7 @@ _LIBRARY = "git init -q lib; cd lib; echo 1 > l; git add l; git commit -qm lib"
 _IGNORE = "echo /lib >> .git/info/exclude"
 _SUBMODULE = [_IGNORE, _LIBRARY, "git submodule -q add ./lib sub", "git commit -qm sub"]
 _REMOTE = [_IGNORE, "git clone -q . lib; git -C lib remote remove origin", "git remote add up lib"]
-_LFS = ["git lfs install --local", "git lfs track '*.bin'", "seq 5000 > art.bin; git add ."]
+_LFS = ["git lfs track '*.bin'", "seq 5000 > art.bin; git add ."]
 
 
 def _fails(command):
@@ -91,7 +91,10 @@ SEQUENCES = {
         "git bisect good",
         "git bisect reset",
     ],
-    "gc": ["echo 3 > a; git commit -qam third; git gc -q --prune=now", "git branch -D side"],
+    "gc": [
+        "echo 3 > a; git commit -qam third; git -c gc.reflogExpire=never -c gc.reflogExpireUnreachable=never gc -q --prune=now",
+        "git branch -D side",
+    ],
     "pack refs": ["git pack-refs --all", "git branch -f side HEAD", "git branch -D clash"],
     "plumbing": [
         "echo 1 | git hash-object -w --stdin > id",

@@ -26,7 +26,7 @@ GIT_ENV = {
     **{f"GIT_{role}_EMAIL": "ada@example.com" for role in ("AUTHOR", "COMMITTER")},
     "GIT_EDITOR": "true",
     "GIT_CONFIG_PARAMETERS": "'init.defaultBranch=main' 'protocol.file.allow=always' "
-    "'safe.directory=*'",
+    "'safe.directory=*' 'filter.lfs.process=git-lfs filter-process'",
 }
 _HOST_ENV = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", **GIT_ENV}
 
@@ -70,9 +70,12 @@ def run(folder, script, *, check=True):
     return done.stdout
 
 
-def described(folder):
+def described(folder, *other_names):
     """Its files, and all that git says about each repository in it, `git fsck` included."""
-    return run(folder, _DESCRIBE).replace(str(folder), "TOP")
+    text = run(folder, _DESCRIBE)
+    for name in (folder, *other_names):
+        text = text.replace(str(name), "TOP")
+    return text
 
 
 class Workbench:

@@ -152,6 +152,8 @@ class Entering:
         due = [path for path in self.due if path not in agreement.ahead or self._must_go(path)]
         try:
             if due:
+                hidden = None if self._hidden == self._told_git else self._hidden
+                self._git.clear_the_way(self._git_news, hidden)
                 self._send(due, record_entries)
             self.due.clear()
             self._update_git()

@@ -1,6 +1,5 @@
 """The index and the config are read and written as real git does."""
 
-
 import random
 import zlib
 
@@ -15,9 +14,13 @@ from tests.support.repositories import run
 
 
 def random_entries(chance, id_size):
-    names = {b"%b/%d" % (b"d" * chance.randint(1, 300), n % 40) for n in range(chance.randrange(300))}
+    names = {
+        b"%b/%d" % (b"d" * chance.randint(1, 300), n % 40) for n in range(chance.randrange(300))
+    }
     flags = (0, 0, SKIP_WORKTREE)
-    return {Entry(n, 0o100644, chance.randbytes(id_size), chance.choice(flags)) for n in sorted(names)}
+    return {
+        Entry(n, 0o100644, chance.randbytes(id_size), chance.choice(flags)) for n in sorted(names)
+    }
 
 
 @pytest.mark.parametrize("compact", [False, True])

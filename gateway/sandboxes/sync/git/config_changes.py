@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 
+from gateway.core.changes import Bases
 from gateway.core.repositories import ConfigChange
 from gateway.sandboxes.git.config import Config, without_passwords
 from gateway.sandboxes.sync.git import config_rules
@@ -20,6 +21,7 @@ def config_changes(
     own: Config,
     findings: Findings,
     contents: Contents,
+    bound: Bases,
 ) -> Iterator[ConfigChange]:
     """`base` is None for a new repository. `own` gains the settings that stay in the sandbox."""
     is_new, base = base is None, base or {}
@@ -40,6 +42,8 @@ def config_changes(
         old = _plain((agreed if own.pop(key, None) is None else base).get(key, ()))
         if (new := _plain(values)) != values:
             own[key] = values
+        if key.endswith("url"):
+            new = tuple(each if each in old else _on_this_machine(each, bound) for each in new)
         if old == new:
             continue
         if config_rules.redirects(key, new, base):
@@ -51,6 +55,14 @@ def config_changes(
         yield ConfigChange(
             key, old, new, _secret(base.get(key, ()), contents), _secret(in_full, contents)
         )
+
+
+def _on_this_machine(url: str, bound: Bases) -> str:
+    """A path in the workspace, spelled so that it works on both sides."""
+    for top, folder in bound.items():
+        if f"{url}/".startswith(f"{top}/"):
+            return f"{folder}{url[len(top) :]}"
+    return url
 
 
 def _plain(values: Sequence[str]) -> tuple[str, ...]:

@@ -57,6 +57,8 @@ class Sources:
     ledger: Ledger
     contents: Contents
     hidden: Hidden
+    # The bases that the sandbox also sees at their own paths.
+    bound: Bases
 
 
 class Refs:
@@ -193,7 +195,15 @@ class FolderFreeze:
         agreed = parse_config(self._agreed["config"].value) if "config" in self._agreed else {}
         base, contents = self.base.config if self.base else None, self._sources.contents
         return tuple(
-            config_changes(agreed, self._config, base, self.own_config, self.findings, contents)
+            config_changes(
+                agreed,
+                self._config,
+                base,
+                self.own_config,
+                self.findings,
+                contents,
+                self._sources.bound,
+            )
         )
 
     def _ref_changes(self) -> Iterator[RefChange]:

@@ -59,17 +59,13 @@ class Inbound:
         self._ledger.repairs.drop(path)
         self._objects.pop(path, None)
 
+    def clear_the_way(self, changed: Collection[str], hidden: Collection[str] | None) -> None:
+        self._note(changed, hidden)
+        if self.due:
+            self._remove_others({dot_git: self._find(dot_git) for dot_git in self.due})
+
     def bring_in(self, changed: Collection[str], hidden: Collection[str] | None) -> None:
-        if hidden is not None:
-            self.hidden, self._all_are_due = Hidden(hidden), True
-        self._all_are_due |= any(path.endswith("/.git") for path in changed)
-        self.due |= {
-            outermost(path) for path in (*changed, *self._ledger.repairs) if "/.git/" in f"{path}/"
-        }
-        self.due |= {path for path, each in self._outside.items() if each.pending and each.take()}
-        if self._all_are_due:
-            self.due.update(map(outermost, self._ledger.folders), *map(dot_gits, self._trees))
-            self._all_are_due = False
+        self._note(changed, hidden)
         if not self.due:
             return
         found = {dot_git: self._find(dot_git) for dot_git in sorted(self.due)}
@@ -82,6 +78,18 @@ class Inbound:
                     if not each.main and each.path in self._objects:
                         self._objects[each.path].remove_stale()
                 self.due.discard(dot_git)
+
+    def _note(self, changed: Collection[str], hidden: Collection[str] | None) -> None:
+        if hidden is not None:
+            self.hidden, self._all_are_due = Hidden(hidden), True
+        self._all_are_due |= any(path.endswith("/.git") for path in changed)
+        self.due |= {
+            outermost(path) for path in (*changed, *self._ledger.repairs) if "/.git/" in f"{path}/"
+        }
+        self.due |= {path for path, each in self._outside.items() if each.pending and each.take()}
+        if self._all_are_due:
+            self.due.update(map(outermost, self._ledger.folders), *map(dot_gits, self._trees))
+            self._all_are_due = False
 
     def _find(self, dot_git: str) -> list[BaseFolder]:
         tree = next((t for t in self._trees if dot_git.startswith(f"{t.base.top}/")), None)

@@ -55,6 +55,7 @@ class Repositories:
         """`fixture_memory` has, for each base's top, the file that remembers its fixtures."""
         self._link, self._contents, self._fixture_memory = link, contents, fixture_memory
         self._bases = {tree.base.top: tree.base.folder for tree in trees}
+        self._bound = {t.base.top: t.base.folder for t in trees if t.base.scratch_names is not None}
         self._roots = {top: spot_of(self._bases, top) for top in self._bases}
         self._ledger = Ledger(memory)
         self._inbound = Inbound(trees, all_trees, self._bases, link, self._ledger)
@@ -118,6 +119,10 @@ class Repositories:
         }
         return {paths[location] for location in tracked(paths)}
 
+    def clear_the_way(self, changed: Collection[str], hidden: Collection[str] | None) -> None:
+        """Just before the files: removes each `.git` that must go, so that its folder can too."""
+        self._inbound.clear_the_way(changed, hidden)
+
     def bring_in(self, changed: Collection[str], hidden: Collection[str] | None) -> None:
         """Brings the copy's repositories up to date, just after its files.
 
@@ -137,7 +142,9 @@ class Repositories:
         if changed or self._interrupted:
             inbound.doubt(changed)
             inbound.due |= {outermost(path) for path in changed if "/.git/" in f"{path}/"}
-            sources = Sources(self._bases, self._link, ledger, self._contents, inbound.hidden)
+            sources = Sources(
+                self._bases, self._link, ledger, self._contents, inbound.hidden, self._bound
+            )
             try:
                 frozen, self._interrupted = (
                     Outbound(sources, inbound.entered, since).freeze(),

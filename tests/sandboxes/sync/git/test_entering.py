@@ -25,7 +25,17 @@ LIBRARY = "git init -q lib; (cd lib; echo 1 > l; git add l; git commit -qm lib)"
         f"mkdir ../up; cd ../up; {HISTORY} git clone -q --bare . ../b; cd ../b;"
         "git worktree add -q ../base side",
     ],
-    ids="v4 split sparse sha256 alternates shallow partial linked linked-to-bare".split(),
+    ids=[
+        "v4",
+        "split",
+        "sparse",
+        "sha256",
+        "alternates",
+        "shallow",
+        "partial",
+        "linked",
+        "linked-to-bare",
+    ],
 )
 def test_a_commit_lands_in_each_layout(setup, bench_for):
     bench = bench_for(setup)
@@ -56,7 +66,7 @@ def test_the_users_commands_enter(bench):
     ):
         bench.host(script)
         bench.update()
-        assert described(bench.copy) == described(bench.base), script
+        assert described(bench.copy, bench.base) == described(bench.base), script
     assert bench.call("git status") is None
 
 
@@ -108,7 +118,7 @@ def test_the_users_other_worktrees_are_out_of_reach(bench_for):
     ("setup", "kept", "why"),
     [
         ("git init -q; git config extensions.refStorage reftable", False, "reftable"),
-        ("git init -q ../up; echo \"gitdir: $PWD/../up/.git\" > .git", False, "does not name"),
+        ('git init -q ../up; echo "gitdir: $PWD/../up/.git" > .git', False, "does not name"),
         ("git init -q ../up; ln -s ../up/.git .git", False, "neither a folder"),
         ("git init -q --bare plain; echo 'gitdir: plain' > .git", False, "not inside a .git"),
         (f"mkdir ../up; cd ../up; {HISTORY} git worktree add -q ../base side", True, "outside"),
@@ -174,19 +184,19 @@ def test_a_new_gateway_takes_what_the_last_one_left(bench):
     bench.attach()
     bench.call("true")
     assert bench.host("git log -1 --format=%s") == "third\n"
-    assert described(bench.copy) == described(bench.base)
+    assert described(bench.copy, bench.base) == described(bench.base)
 
 
 def test_a_recorded_change_gives_way_to_the_base_after_a_crash(bench):
     bench.syncer.recorded(bench.freeze(f"git branch x; git rm -q a; {LIBRARY}"), True)
     bench.attach()
     assert bench.call("true") is None
-    assert described(bench.copy) == described(bench.base)
+    assert described(bench.copy, bench.base) == described(bench.base)
 
 
 def test_a_later_session_inherits_nothing_of_the_sandboxs_own(bench):
     bench.call("git config alias.x status; mkdir -p .git/hooks; touch .git/hooks/pre-commit")
     bench.look(f"git commit -q --allow-empty -m x; {LIBRARY}; touch .git/index.lock")
     bench.attach(reset=True)
-    assert described(bench.copy) == described(bench.base)
+    assert described(bench.copy, bench.base) == described(bench.base)
     assert bench.look("git config alias.x || ls .git/hooks 2>/dev/null || git fsck") == ""

@@ -21,7 +21,7 @@ def _tree(*entries):
 
 def _index(name):
     return (
-        'python3 -c "import hashlib; d = open(\'.git/index\', \'rb\').read()[:-20]'
+        "python3 -c \"import hashlib; d = open('.git/index', 'rb').read()[:-20]"
         f".replace(b'src/c', b'{name}'); "
         "open('.git/index', 'wb').write(d + hashlib.sha1(d).digest())\""
     )
@@ -72,7 +72,7 @@ def test_damage_removes_no_history_and_the_copy_heals(damage, bench):
     assert not (bench.base / "src").exists()
     bench.undo(snapshot.changes)
     assert described(bench.base) == before
-    assert described(bench.copy) == before
+    assert described(bench.copy, bench.base) == before
 
 
 def test_a_denied_commit_leaves_no_trace(bench):
@@ -80,7 +80,7 @@ def test_a_denied_commit_leaves_no_trace(bench):
     script = f"echo 3 > a; git commit -qam x; git worktree add -q w; git merge clash || {LIBRARY}"
     bench.call(script, allow=False)
     assert bench.host("find .git/objects") == objects
-    assert described(bench.copy) == described(bench.base) == before
+    assert described(bench.copy, bench.base) == described(bench.base) == before
 
 
 def test_a_held_commit_lands_after_its_copy_is_gone(bench):
@@ -131,13 +131,17 @@ def test_the_users_git_wins_a_race(ours, theirs, bench, tmp_path):
             bench.writer.apply(take.snapshot.changes, bench.bases)
         bench.syncer.settle(bench.rules, take, landed=False)
     bench.update()
-    assert described(bench.copy) == described(bench.base) == described(tmp_path / "native")
+    assert (
+        described(bench.copy, bench.base) == described(bench.base) == described(tmp_path / "native")
+    )
 
 
 def test_a_refresh_or_another_branch_is_no_conflict(bench):
-    bench.call("echo 3 > a; git commit -qam x", meanwhile="touch b; git status; git branch y; git gc -q")
+    bench.call(
+        "echo 3 > a; git commit -qam x", meanwhile="touch b; git status; git branch y; git gc -q"
+    )
     assert bench.landed
-    assert described(bench.copy) == described(bench.base)
+    assert described(bench.copy, bench.base) == described(bench.base)
 
 
 @pytest.mark.parametrize("where", [".", "lib"])

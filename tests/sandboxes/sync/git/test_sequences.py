@@ -28,4 +28,4 @@ def test_it_ends_as_natively_and_undo_retraces_it(name, bench, tmp_path):
     for changes in reversed(landed):
         bench.undo(changes)
     assert described(bench.base) == first
-    assert described(bench.copy) == first
+    assert described(bench.copy, bench.base) == first

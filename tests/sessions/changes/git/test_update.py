@@ -128,4 +128,4 @@ def test_a_whole_session_is_undone_and_redone_at_once(name, bench):
     undo = bench.undo(net_of(sets, "chg_net").stored.changes)
     assert described(bench.base) == first
     bench.undo(undo)
-    assert described(bench.base) == described(bench.copy) == last
+    assert described(bench.base) == described(bench.copy, bench.base) == last
