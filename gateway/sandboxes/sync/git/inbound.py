@@ -11,7 +11,7 @@ from gateway.sandboxes.sync.base_tree import BaseTree, BaseTrees, Subscription
 from gateway.sandboxes.sync.git.base_folders import BaseFolder, Finder, dot_gits
 from gateway.sandboxes.sync.git.copy_folders import CopyFolder, CopyLayout, remove_trees
 from gateway.sandboxes.sync.git.hidden import Hidden
-from gateway.sandboxes.sync.git.ledger import Ledger, Repair
+from gateway.sandboxes.sync.git.ledger import Folder, Ledger, Repair
 from gateway.sandboxes.sync.git.mirror import Mirror
 from gateway.sandboxes.sync.git.object_mirror import ObjectMirror
 from gateway.sandboxes.sync.link import CopyLink
@@ -119,6 +119,8 @@ class Inbound:
         """Removes what the base no longer has, or never took."""
         ledger, link = self._ledger, self._link
         wanted = {each.path for family in found.values() for each in family}
+        for each in (each for family in found.values() for each in family):
+            self._unlink_if_moved(each)
         known, gone = ledger.folders, set[str]()
         checkouts = [each.checkout for family in found.values() for each in family]
         checkouts += [each.checkout for path, each in known.items() if outermost(path) not in found]
@@ -133,6 +135,14 @@ class Inbound:
         remove_trees(link, [path for path in gone if path in link.git_files])
         for path in (gone | git_files) - wanted:
             self.forget(path)
+
+    def _unlink_if_moved(self, base: BaseFolder) -> None:
+        known = self._ledger.folder(base.path)
+        if known and known.checkout not in ("", base.checkout):
+            git_file = f"{known.checkout}/.git"
+            if self._link.git_files.get(git_file) == known.git_file:
+                remove_trees(self._link, [git_file])
+                self._ledger.note_folder(base.path, Folder(known.main))
 
     def _mirror(self, base: BaseFolder, layout: CopyLayout) -> bool:
         ledger, store = self._ledger, base.main or base.path

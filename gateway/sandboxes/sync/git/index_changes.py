@@ -44,12 +44,15 @@ class IndexChanges:
             if copy.fingerprint not in (agreed.fingerprint, before.fingerprint):
                 self._findings.conflict("the index")
             return agreed._replace(fingerprint=copy.fingerprint), ()
-        fingerprint, names = agreed.fingerprint, set()
+        fingerprint, names, latest = agreed.fingerprint, set(), b""
         for pair in differences(before, copy):
             for sign, entry in zip((-1, 1), pair, strict=True):
                 if entry:
                     fingerprint += sign * checksum(entry)
                     names.add(entry.name)
+                    if entry.name < latest:
+                        raise Malformed("its index is out of order")
+                    latest = entry.name
         gone, come = list[Entry](), list[Entry]()
         overlooked = frozenset(agreed.overlooked)
         for name in sorted(names):

@@ -273,9 +273,7 @@ class Mirror:
 
     def _link_checkout(self) -> bool:
         base, known, link = self._base, self._known, self._link
-        old, new = f"{known.checkout}/.git", f"{base.checkout}/.git"
-        if known.checkout not in ("", base.checkout) and link.git_files.get(old) == known.git_file:
-            remove_trees(link, [old])
+        new = f"{base.checkout}/.git"
         stamp = link.git_files.get(new) if base.checkout else b""
         if base.checkout and (known.checkout, known.git_file) != (base.checkout, stamp):
             remove_trees(link, [new] if is_folder(stamp) else [])

@@ -62,7 +62,10 @@ class Outbound:
     def freeze(self) -> Frozen:
         """Raises StillChanging."""
         frozen, layout = self._frozen, self._layout
-        checkouts = layout.checkouts(self._sources.bases)
+        checkouts = {
+            tree: None if self._sources.hidden.covers(tree) else named
+            for tree, named in layout.checkouts(self._sources.bases).items()
+        }
         for path in sorted({*self._known, *layout.folders}):
             if path in self._sources.ledger.repairs or _inside(path, self._closed):
                 self._closed.append(path)

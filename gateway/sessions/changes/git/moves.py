@@ -11,7 +11,7 @@ from gateway.core.changes import Bases
 from gateway.core.repositories import RepositoryChange
 from gateway.sandboxes.git.config import edited
 from gateway.sandboxes.git.folders import Spot
-from gateway.sandboxes.git.places import Place, named_folder, place_of, spot_of
+from gateway.sandboxes.git.places import Place, named_folder, outermost, place_of, spot_of
 from gateway.sessions.changes.git.writer import GitWriter
 
 _LEAVING = ("removed", "set_aside")
@@ -96,13 +96,17 @@ class Moves:
             yield "gitdir", os.fsencode(f"{checkout}/.git\n")
 
     def draft_git_files(self) -> list[tuple[Spot, Spot]]:
+        """It also makes the folder for each new `.git`, so that `make` cannot fail on a link."""
         drafts = []
         for change in self._changes:
+            if change in self.arriving:
+                self._writer.make_folder(spot_of(self._bases, outermost(change.git_folder)).parent)
             if change.new_checkout and change.new_checkout != change.old_checkout:
                 checkout, named = (
                     spot_of(self._bases, change.new_checkout),
                     str(self._target(change)),
                 )
+                self._writer.make_folder(checkout)
                 named = named if change.main else os.path.relpath(named, str(checkout))
                 content = os.fsencode(f"gitdir: {named}\n")
                 drafts.append(

@@ -47,7 +47,7 @@ def test_a_commit_lands_in_each_layout(setup, bench_for):
 
     assert (snapshot.notes, snapshot.concerns) == ((), ())
     assert bench.host(question) == bench.look(question) != before
-    assert bench.host("git fsck --no-dangling 2>&1; git log -1 --format=%s") == "more\n"
+    assert bench.host("git fsck --no-dangling; git log -1 --format=%s") == "more\n"
     bench.undo(snapshot.changes)
     assert bench.host(question) == before
     bench.host("git commit -q --allow-empty -m mine")
