@@ -99,13 +99,15 @@ def test_while_docker_is_away_nothing_runs(tmp_path_factory):
 def survive_a_full_disk(gateway, disk_full):
     session = gateway.session()
     acknowledged = session.bash("echo before")
-    running = session.start("until [ -e go ]; do sleep 0.05; done; touch done; echo during")
+    running = session.start("until [ -e /tmp/go ]; do sleep 0.05; done; touch done; echo during")
+    [container] = gateway.containers()
     with disk_full:
         require_refused(gateway, session)
-        (gateway.workspace / "go").touch()
-        eventually((gateway.workspace / "done").exists)
+        container.exec_run("touch /tmp/go")
+        eventually(lambda: container.exec_run("test -e /workspace/done").exit_code == 0)
         assert gateway.get(acknowledged) == acknowledged
     assert gateway.ended(running)["result"]["stdout"] == "during\n"
+    eventually((gateway.workspace / "done").exists)
     require_recovered(gateway, session)
     assert gateway.cli("audit", "verify").returncode == 0
 

@@ -150,6 +150,7 @@ class SessionSandbox:
             return running.mount_set.fixtures.union(copy.fixtures if copy else ())
 
         runner.find_fixtures = find_fixtures
+        runner.find_withheld = lambda: copy.withheld if copy else frozenset()
         running.runner.report_end_to(self._disconnected)
         running.tracker.on_change = self._changed
         if running.runner.ended or not running.tracker.unchanged:

@@ -17,6 +17,8 @@ class Denials:
         self._secrets = _patterns(request["secrets"])
         # Files that look like secrets by name, but stay visible because git tracks them.
         self._fixtures = frozenset(request["fixtures"])
+        # Files that an ask rule keeps out of the copy. A model cannot ask for what it cannot find.
+        self.withheld: list[str] = request["withheld"]
 
     def hides(self, path: str) -> bool:
         rules = self._rules if path in self._fixtures else (*self._rules, *self._secrets)

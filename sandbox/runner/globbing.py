@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from glob import iglob
-from itertools import islice
+from itertools import chain, islice
 
 from runner import Json, ToolError
 from runner.denials import Denials
@@ -31,9 +31,10 @@ def glob(request: Json) -> Json:
     with opened(root) as fd:
         if not is_folder(fd):
             raise ToolError(f"{root} is a file. Give Glob a folder as `path`.")
+        withheld = ((0.0, path) for path in denials.withheld if _reaches(root, patterns, path))
         found = (
             (-modified, path)
-            for modified, path in _walk(fd, root.rstrip("/"), patterns)
+            for modified, path in chain(_walk(fd, root.rstrip("/"), patterns), withheld)
             if not denials.hides(path)
         )
         newest = [path for _, path in heapq.nsmallest(_MAX_LISTED + 1, found)]
@@ -119,17 +120,32 @@ def _walk(folder: int, path: str, patterns: Patterns) -> Iterator[tuple[float, s
 
 
 def _descend(folder: int, path: str, name: str, patterns: Patterns) -> Iterator[tuple[float, str]]:
-    below = {
-        parts if parts[0] == "**" else parts[1:]
-        for parts in patterns
-        if len(parts) > 1 and (parts[0] == name or (name != ".git" and _matches(name, parts[0])))
-    }
-    if below:
+    if below := _inside(name, patterns):
         fd = os.open(name, _FOLDER, dir_fd=folder)
         try:
             yield from _walk(fd, f"{path}/{name}", below)
         finally:
             os.close(fd)
+
+
+def _inside(folder_name: str, patterns: Patterns) -> Patterns:
+    return {
+        parts if parts[0] == "**" else parts[1:]
+        for parts in patterns
+        if len(parts) > 1
+        if parts[0] == folder_name or (folder_name != ".git" and _matches(folder_name, parts[0]))
+    }
+
+
+def _reaches(root: str, patterns: Patterns, path: str) -> bool:
+    """Whether `_walk` would find the file if it were there."""
+    top = f"{root.rstrip('/')}/"
+    if not path.startswith(top):
+        return False
+    *folders, name = path[len(top) :].split("/")
+    for folder in folders:
+        patterns = _inside(folder, _with_skipped_stars(patterns))
+    return any(len(each) == 1 and _matches(name, each[0]) for each in _with_skipped_stars(patterns))
 
 
 def _matches(name: str, part: str) -> bool:

@@ -8,6 +8,7 @@ import io
 import os
 import re
 from binascii import b2a_base64
+from itertools import chain
 
 from runner import Json, ToolError
 from runner.denials import Denials
@@ -47,12 +48,15 @@ def read(request: Json) -> Json:
 
 def _listing(path: str, fd: int, denials: Denials) -> Json:
     with os.scandir(fd) as entries:
+        present = ((each.name, each.is_dir(follow_symlinks=False)) for each in entries)
+        withheld = map(os.path.split, denials.withheld)
+        every = chain(present, ((name, False) for folder, name in withheld if folder == path))
         names = heapq.nsmallest(
             _MAX_LISTED + 1,
             (
-                entry.name + "/" * entry.is_dir(follow_symlinks=False)
-                for entry in entries
-                if not denials.hides(os.path.join(path, entry.name))
+                name + "/" * is_dir
+                for name, is_dir in every
+                if not denials.hides(os.path.join(path, name))
             ),
         )
     cut = len(names) > _MAX_LISTED

@@ -43,6 +43,11 @@ def test_glob_of_a_parent_folder_leaves_out_only_what_its_own_rules_name(session
     assert found(call) == set(FILES) - {"noglob/a", "shy/a"}
 
 
+def test_glob_finds_a_file_under_an_ask_rule_only_where_the_pattern_matches(session):
+    assert found(session.call("Glob", pattern="*/*.note", path="tree")) == {"open/b.note"}
+    assert found(session.call("Glob", pattern="*.note", path="tree")) == set()
+
+
 def test_the_model_learns_of_ask_rules_but_not_whether_their_files_match(session):
     hit, miss = (
         session.call("Grep", pattern=word, glob="*.note")["result"] for word in ("needle", "hay")

@@ -9,7 +9,7 @@ from gateway.policy.compiled_settings import join_layers
 from gateway.policy.settings.files import load_settings
 from tests.support.gateway import Gateway, eventually
 from tests.support.policy import operator_files, policy_of, save, session_in
-from tests.support.sandboxes import open_session, output, ran, script
+from tests.support.sandboxes import open_session, output, ran, refused, script
 
 
 def hook(command, matcher="Bash", **fields):
@@ -76,7 +76,8 @@ def test_no_agent_edits_those_files(session):
     assert (
         session.call("Write", file_path=".callgate/settings.json", content="")["status"] == "denied"
     )
-    assert ran(session.bash(script("rm .callgate/policies/policy.rego")))["exit_code"] != 0
+    assert refused(session, "rm .callgate/policies/policy.rego")
+    assert not ran(session.bash("ls .callgate/policies/policy.rego"))["is_error"]
 
 
 def test_an_edit_of_its_rego_applies_at_once(gateway, session):

@@ -99,13 +99,13 @@ def test_a_timeout_or_a_cancel_stops_a_loop_and_keeps_its_output(gateway, sessio
         call = session.bash(loop, timeout=1000)
     else:
         call = session.start(loop)
-        eventually(beat.exists)
+        eventually(lambda: not session.call("Read", file_path=status)["result"]["is_error"])
         gateway.agent.post(f"/v1/calls/{call['id']}/cancel").raise_for_status()
     call = gateway.ended(call)
     assert (call["status"], call["result"]["stdout"]) == (status, "begun\n")
     size = beat.stat().st_size
     time.sleep(0.2)
-    assert beat.stat().st_size == size
+    assert int(session.bash(f"wc -c < {status}")["result"]["stdout"]) == size
 
 
 def test_a_removed_directory_leads_back_to_the_workspace(session):

@@ -42,8 +42,14 @@ mounts = [
 [profiles.nested.sandbox]
 mounts = [{{ source = "{outside}/cache/inner", target = "/mnt/inner" }}]
 
+[workspaces.bare]
+path = "{outside}/bare"
+
 [workspaces.inner]
 path = "{outside}/inner"
+
+[profiles.inner]
+settings = ["{outside}/inner.json"]
 
 [profiles.inner.sandbox]
 mounts = [{{ source = "{outside}/inner/data", target = "/workspace/data", read_only = false }}]
@@ -109,7 +115,7 @@ class Mounted(Project):
             return f"{tool}(/{self.top}/{'' if anchored else '**/'}{glob})"
 
         profile = f"{self.name}_patient" if patient else self.name
-        session = self.site.open(*map(moved, deny), profile=profile, **body)
+        session = self.site.open(*map(moved, deny), profile=profile, workspace="bare", **body)
         output(session, f"cd {self.top}")
         return session
 
@@ -158,12 +164,13 @@ def site(tmp_path_factory):
     for folder in mounts:
         folder.mkdir(parents=True)
         config += _MOUNT.format(name=folder.parent.name, folder=folder)
-    for name in ("reference", "cache/inner", "library/docs", "inner/data"):
+    for name in ("reference", "cache/inner", "library/docs", "inner/data", "bare"):
         (outside / name).mkdir(parents=True)
     (outside / "additional.json").write_text(
         f'{{"permissions": {{"additionalDirectories": '
         f'["{outside}/library", "{outside}/library/docs", "{outside}/absent"]}}}}'
     )
+    (outside / "inner.json").write_text('{"sandbox": {"hideSecrets": true}}')
     options = {"config": config, "bind": False, "env": {"ONLY_THE_GATEWAYS": "hunter2"}}
     # Each test's own rules decide what is masked, so that a session without them is a control.
     options["settings"] = {"sandbox": {"hideSecrets": False}}

@@ -76,6 +76,8 @@ class TestReplicas:
         live, gone, template = new_session(), new_session(), new_session()
         await bash(busy, live, "touch /tmp/mark ~/mark")
         await marked(busy, gone)
+        if storage := busy.change_storage:  # Nothing here lands a copy's changes.
+            (storage.base_of(gone.workspace) / "mark").write_text("files")
         await busy.abandon(gone.id)
         busy.take_session(template, fresh_workspace=True)
         [spare] = busy._pool.spares

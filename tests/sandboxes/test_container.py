@@ -22,7 +22,7 @@ def owned(site):
 
 
 def test_the_engine_was_asked_for_a_hardened_container(site, owned):
-    _, session = owned
+    project, session = owned
     output(session, "true")
     (container,) = site.containers(session)
     host = container.attrs["HostConfig"]
@@ -41,8 +41,10 @@ def test_the_engine_was_asked_for_a_hardened_container(site, owned):
     }
     assert {key: host[key] for key in wanted} == wanted
     assert host["LogConfig"]["Type"] == "none"
-    writable = {mount["Destination"] for mount in container.attrs["Mounts"] if mount["RW"]}
-    assert writable == {"/workspace", "/workspace/.git", "/home/agent"}
+    mounts = container.attrs["Mounts"]
+    writable = {mount["Destination"] for mount in mounts if mount["RW"]}
+    assert writable == {"/workspace", "/home/agent", "/var/cache/callgate"}
+    assert not any(mount["Source"].startswith(str(project.path)) for mount in mounts)
 
 
 def test_a_command_has_a_seccomp_filter_and_nothing_of_the_gateway(site, owned):

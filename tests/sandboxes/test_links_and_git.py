@@ -17,7 +17,7 @@ def test_a_denied_link_into_another_mount_is_admitted_to_be_open(site):
     (site.outside / "library/shared-env").write_text(SECRET)
     (project.path / ".env").symlink_to(site.outside / "library/shared-env")
     session = project.open("Read(.env)", profile="additional")
-    assert output(session, script("cat .env")) == SECRET
+    assert output(session, script(f"cat .env {site.outside}/library/shared-env")) == SECRET
     admitted = "\n".join(session.get()["boundary"]["unenforced"])
     assert "/workspace/.env leads out of /workspace" in admitted
 
@@ -40,7 +40,6 @@ def test_closing_a_folder_does_not_uncover_a_denied_files_other_name(tmp_path, l
     link(work / ".env", work / "real/thing")
     planning = f"""
 import os, pathlib
-from gateway.sandboxes.mounts.fixtures import FixtureFinder
 from gateway.sandboxes.mounts.rules import literal
 from gateway.sandboxes.mounts.mask_plan import MaskPlanner
 from gateway.sandboxes.mounts.tree import Tree
@@ -48,8 +47,7 @@ rules = [literal("Read(/.env)", "/workspace/.env", hides=True)]
 tree = Tree({str(work)!r}, "/workspace", rules, lambda *_: None)
 for mode in (0o755, 0, 0o755):
     os.chmod({str(work / "real")!r}, mode)
-    finder = FixtureFinder(tree, None)
-    planner = MaskPlanner(finder, pathlib.Path({str(tmp_path / "links")!r}), set())
+    planner = MaskPlanner(tree, pathlib.Path({str(tmp_path / "links")!r}), set())
     masks = planner.plan(tree.scan("/workspace")).masks
     print(any(mask.hides and mask.path.startswith("/workspace/real") for mask in masks))
 """

@@ -151,7 +151,7 @@ def test_rules_for_absent_paths_leave_nothing_on_the_host(site):
 
 def test_too_many_masks_run_nothing(site):
     mounted = site.mounted({f"many/{number}.pem": "" for number in range(4001)})
-    session = site.open("Read(//mnt/data/**/*.pem)", profile=mounted.name)
+    session = site.open("Read(//mnt/data/**/*.pem)", profile=mounted.name, workspace="bare")
     refused = session.post("Bash", command="touch /mnt/data/ran")
     assert refused.status_code == 503
     assert "deny their folders instead" in refused.json()["detail"]

@@ -137,11 +137,14 @@ def test_git_still_commits_beside_its_protected_paths(repository):
     assert repository.project.git("log", "-1", "--format=%s") == "More\n"
 
 
-def test_a_folder_that_is_mounted_in_the_workspace_keeps_its_protected_paths(site):
+def test_a_folder_that_is_mounted_in_the_workspace_keeps_its_secrets_and_protected_paths(site):
     project = site.inner
     project.write({"data/README": "", "data/sub/.callgate/settings.json": "{}"})
+    project.write({"data/tests/key.pem": "fixture", "data/.env": "hunter2"})
     project.git("-C", "data", "init", "-q")
+    project.git("-C", "data", "add", "tests")
     session = project.open(profile="inner")
+    assert output(session, script("cat data/.env data/tests/key.pem")) == "fixture"
     output(session, script("echo more > data/README"))
     for path in (".git/config", ".git/hooks/pre-commit", "sub/.callgate/settings.json"):
         assert "Read-only file system" in ran(session.bash(script(f": >> data/{path}")))["stderr"]

@@ -194,7 +194,7 @@ def test_a_call_that_makes_such_files_is_not_cut_short_and_jobs_outlive_it(proje
 def test_a_secret_that_the_user_adds_never_reaches_a_job(project):
     folder, opened = project
     session = opened()
-    watching = "until [ -e later/plain ]; do sleep 0.01; done; cat later/.env later/plain >/tmp/seen"
+    watching = "until [ -e later/plain ]; do sleep 0.01; done; cat later/.env later/p* >/tmp/seen"
     output(session, script(f"({watching}; touch /tmp/done) &>/dev/null &"))
     save(folder / "later/.env", "hunter2")
     save(folder / "later/plain", "plain")

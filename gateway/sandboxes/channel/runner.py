@@ -4,6 +4,7 @@ import asyncio
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from heapq import nlargest
 
 from gateway.core.binding import FileState
 from gateway.core.copies import Copy
@@ -40,13 +41,15 @@ _LONGEST_ATTEMPT_S = MAX_TIMEOUT_MS / 1000 + _GRACE_S
 _SYNC_TIMEOUT_S = 300
 _STOP_TIMEOUT_S = 3
 _MAX_PING_INTERVAL_S = 30
+_MAX_WITHHELD = 10_000
 
 
 class Runner:
     def __init__(self, connection: Channel, welcome: replies.Welcome) -> None:
-        # `SessionSandbox` sets these two.
+        # `SessionSandbox` sets these three.
         self.copy: Copy | None = None
         self.find_fixtures: Callable[[], frozenset[str]] = frozenset
+        self.find_withheld: Callable[[], frozenset[str]] = frozenset
         # The copy may have changes that have not been listed.
         self.unlisted = False
         # How many calls, hooks and transfer steps that could write are running, and ever began.
@@ -159,7 +162,7 @@ class Runner:
 
     async def run(self, attempt: Attempt, on_output: OutputListener) -> Outcome:
         self._require_working()
-        request = _run_request(attempt, self.fixtures)
+        request = _run_request(attempt, self.fixtures, self.find_withheld())
         is_bash = action_of(attempt.call.tool) is Action.SHELL
         timeout_s = request["timeout_s"] + _GRACE_S if is_bash else _LONGEST_ATTEMPT_S
         reads = attempt.confine_to_reading or action_of(attempt.call.tool) is Action.READ
@@ -371,7 +374,9 @@ async def _greet(connection: Channel, epoch: int, timeout_s: float) -> replies.W
     return await connection.ask({"op": "hello", "epoch": epoch}, replies.Welcome, timeout_s)
 
 
-def _run_request(attempt: Attempt, fixtures: frozenset[str]) -> JsonObject:
+def _run_request(
+    attempt: Attempt, fixtures: frozenset[str], withheld: frozenset[str]
+) -> JsonObject:
     tool, given = attempt.call.tool, attempt.call.input
     spec = TOOLS.get(tool)
     if spec is None or spec.runs_in != "sandbox":
@@ -389,6 +394,9 @@ def _run_request(attempt: Attempt, fixtures: frozenset[str]) -> JsonObject:
         raise Unavailable(f"No path was judged for this {tool} call.")
     if spec.searches or "list_folder" in given:
         request |= {"searches": True, "fixtures": list(fixtures)}
+        below = f"{attempt.target}/"
+        named = () if spec.searches == "contents" else withheld
+        request["withheld"] = nlargest(_MAX_WITHHELD, named, lambda path: path.startswith(below))
     if spec.action is Action.EDIT:
         request["edits"] = True
     return request | {"target": attempt.target, "timeout_s": _FILE_TOOL_TIMEOUT_S}

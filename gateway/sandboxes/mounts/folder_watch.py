@@ -16,7 +16,6 @@ import structlog
 
 from gateway.core.errors import Unavailable
 from gateway.sandboxes.mounts.base_mounts import Root
-from gateway.sandboxes.mounts.fixtures import FixtureFinder
 from gateway.sandboxes.mounts.inotify import (
     ATTRIBUTES,
     IS_DIR,
@@ -26,7 +25,6 @@ from gateway.sandboxes.mounts.inotify import (
 )
 from gateway.sandboxes.mounts.mask_plan import Mask, MaskPlan, MaskPlanner
 from gateway.sandboxes.mounts.rules import ancestors, within
-from gateway.sandboxes.mounts.storage import fixture_memory
 from gateway.sandboxes.mounts.tree import Hit, Tree
 
 log = structlog.get_logger()
@@ -60,7 +58,6 @@ class FolderWatch:
         self._inotify = inotify
         self._inode = root.inode
         self._memory = memory
-        self._finder = FixtureFinder(self.tree, fixture_memory(memory))
         self._hits: dict[str, Hit] = {}
         self._identities: dict[Mask, tuple[int, int] | None] = {}
         self._relevant_paths = {target}
@@ -178,7 +175,7 @@ class FolderWatch:
         if hits == self._hits and paths.isdisjoint(self._relevant_paths):
             return self.plan, []
         self._hits = hits
-        plan = MaskPlanner(self._finder, self._memory, self._relevant_paths).plan(hits)
+        plan = MaskPlanner(tree, self._memory, self._relevant_paths).plan(hits)
         before = self._identities
         self._identities = {mask: self._identity(mask) for mask in plan.masks}
         return plan, [mask.path for mask, was in before.items() if was != self._identity(mask)]

@@ -1,18 +1,19 @@
 """Decides which paths need a mask, given the paths that a scan matched. It blocks."""
 
 import json
-import posixpath
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from gateway.core.errors import Unavailable
-from gateway.sandboxes.mounts import git
-from gateway.sandboxes.mounts.fixtures import FixtureFinder
+from gateway.sandboxes.git.fixtures import fixtures_among
+from gateway.sandboxes.git.folders import Spot
+from gateway.sandboxes.git.tracking import tracked
 from gateway.sandboxes.mounts.rules import MountRule, ancestors, within
-from gateway.sandboxes.mounts.storage import write_atomically
-from gateway.sandboxes.mounts.tree import Hit
+from gateway.sandboxes.mounts.storage import fixture_memory, write_atomically
+from gateway.sandboxes.mounts.tree import Hit, Tree
 
 # Past this limit no sandbox starts (fail closed). If the extra masks were left out instead, a flood
 # of decoy files could push a real secret past the limit.
@@ -49,9 +50,8 @@ class MaskPlan:
 class MaskPlanner:
     """Makes one plan, and adds to `relevant_paths` each path whose change would alter it."""
 
-    def __init__(self, finder: FixtureFinder, link_memory: Path, relevant_paths: set[str]) -> None:
-        self._tree = finder.tree
-        self._finder = finder
+    def __init__(self, tree: Tree, link_memory: Path, relevant_paths: set[str]) -> None:
+        self._tree = tree
         self._link_memory = link_memory
         self._relevant_paths = relevant_paths
         self._hides: dict[str, bool] = {}
@@ -79,9 +79,7 @@ class MaskPlanner:
         self._note_missing()
         masks = self._masks(unlistable)
         self._check_count(len(masks))
-        excludes = (
-            git.exclude_line(self._in_repository(mask.path)[1]) for mask in masks if mask.hides
-        )
+        excludes = (exclude_line(self._in_repository(mask.path)) for mask in masks if mask.hides)
         secrets = frozenset(
             path
             for path, hit in hits.items()
@@ -105,8 +103,18 @@ class MaskPlanner:
             if path != real:
                 self._watch(real)
         files = {real for real in leads_to.values() if tree.kind(real) != "folder"}
-        hidden = files - self._finder.among(files, self._watch)
+        hidden = files - self._fixtures_among(files)
         return frozenset(path for path, real in leads_to.items() if real not in hidden)
+
+    def _fixtures_among(self, paths: Collection[str]) -> set[str]:
+        tree = self._tree
+        for path in paths:
+            self._watch(path)
+            tree.watch_writes(path)
+            for folder in ancestors(path, tree.target):
+                self._watch(f"{folder}/.git/index")
+        files = {path: Spot(tree.source, path[len(tree.target) :]) for path in paths}
+        return fixtures_among(files, (), fixture_memory(self._link_memory))
 
     def _check_count(self, count: int) -> None:
         if count > MAX_MASKS:
@@ -158,7 +166,7 @@ class MaskPlanner:
                 if within(path, self._tree.target) and mount_rule.follows_link_to(path)
             }
             if mount_rule.built_in and targets:
-                targets -= self._finder.among(targets, self._watch)
+                targets -= self._fixtures_among(targets)
             for path in sorted(targets):
                 self._add_mask(path, hides=mount_rule.hides)
         if known != before:
@@ -217,7 +225,7 @@ class MaskPlanner:
 
     def _masks(self, unlistable: set[str]) -> tuple[Mask, ...]:
         masks: dict[str, Mask] = {}
-        target, tracked = self._tree.target, self._find_tracked()
+        target, in_git = self._tree.target, self._find_tracked()
         for path, hides in sorted(self._hides.items()):
             folders = list(ancestors(path, target))
             above = [self._hides[folder] for folder in folders if folder in self._hides]
@@ -226,9 +234,9 @@ class MaskPlanner:
             is_dir = path in unlistable or self._tree.kind(path) == "folder"
             if not hides:
                 masks[path] = Mask(path, "read_only", is_dir)
-            elif path in unlistable or path in tracked:
+            elif path in unlistable or path in in_git:
                 masks[path] = Mask(path, "sealed", is_dir)
-                if path in tracked:
+                if path in in_git:
                     self._unenforced.append(f"{path} is tracked by git, so `git show` reveals it.")
             else:
                 masks[path] = Mask(path, "empty", is_dir)
@@ -238,31 +246,21 @@ class MaskPlanner:
                     masks[folder] = Mask(folder, "pinned", is_dir=True)
         return tuple(masks[path] for path in sorted(masks))
 
-    def _in_repository(self, path: str) -> tuple[str, str]:
-        """The root of the nearest repository, or else of the tree, and the path relative to it."""
+    def _in_repository(self, path: str) -> str:
+        """Relative to the root of the nearest repository, or else of the tree."""
         folders = ancestors(path, self._tree.target)
         top = next((up for up in folders if self._tree.kind(f"{up}/.git")), self._tree.target)
-        return top, path[len(top) + 1 :]
+        return path[len(top) + 1 :]
 
     def _find_tracked(self) -> set[str]:
         """Hidden paths that git tracks. They are sealed, or git would commit the empty mask."""
-        hidden: dict[str, set[str]] = {}
-        for path in filter(self._hides.get, self._hides):
-            top, relative = self._in_repository(path)
-            hidden.setdefault(top, set()).add(relative)
-        return {
-            f"{top}/{relative}"
-            for top, wanted in hidden.items()
-            if (folder := self._git_folder(top))
-            for relative in git.entries_under(self._tree.host(folder), wanted)
-        }
+        hidden = {self._tree.host(path): path for path in filter(self._hides.get, self._hides)}
+        return {hidden[location] for location in tracked(hidden)}
 
-    def _git_folder(self, top: str) -> str | None:
-        tree, path = self._tree, f"{top}/.git"
-        if tree.kind(path) == "file" and (named := git.named_folder(tree.host(path))):
-            path = posixpath.normpath(posixpath.join(top, named))
-        inside = within(path, tree.target) and tree.resolve(path) == path
-        return path if inside and tree.kind(path) == "folder" else None
+
+def exclude_line(relative_path: str) -> str:
+    """A line of an excludes file that matches just this path."""
+    return "/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", relative_path).replace("\n", "?")
 
 
 def _key(mount_rule: MountRule) -> str:

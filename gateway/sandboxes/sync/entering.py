@@ -84,6 +84,8 @@ class Entering:
         # Paths to compare with what the copy has, at the next `update`.
         self.due: set[str] = set()
         self.git_due = True
+        # The files that only an ask rule keeps out. Any thread may read it.
+        self.withheld: frozenset[str] = frozenset()
         self.rules: Rules | None = None
         # The paths that were judged since `Guards` last looked. None until it first does.
         self.judged: set[str] | None = None
@@ -144,6 +146,7 @@ class Entering:
         hidden = visibility.hidden()
         self.due |= hidden ^ self._hidden
         self._hidden = hidden
+        self.withheld = frozenset(filter(visibility.asks, hidden))
 
     def update(self, *, record_entries: bool) -> None:
         """Sends what `notice` found. With `record_entries`, a command may overwrite it."""

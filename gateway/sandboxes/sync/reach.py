@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from gateway.core.text import shorten, visible
+from gateway.sandboxes.sync.links import resolve
 from gateway.sandboxes.sync.syncer import Syncer
 from gateway.sandboxes.sync.visibility import Rules
 from gateway.sandboxes.trees.scratch_names import in_git_folder
@@ -36,6 +37,12 @@ def reach_of(syncer: Syncer, rules: Rules) -> Reach:
     ]
     if len(tracked) > _TRACKED_NAMED:
         unenforced.append(f"So are {len(tracked) - _TRACKED_NAMED:,} more hidden paths.")
+    targets = syncer.entering.visibility.links.targets
+    for link in filter(targets.__contains__, masked):
+        base = view.tree_of(link).base
+        if resolve(link, base, targets.get) is None:
+            named = visible(shorten(link, 200))
+            unenforced.append(f"{named} leads out of {base.top}, where its rule does not follow.")
     read_only = sorted(set(_outermost(guarded)).difference(masked))
     return Reach(_as_text(masked), _as_text(read_only), tuple(unenforced))
 

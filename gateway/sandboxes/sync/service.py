@@ -147,7 +147,7 @@ class Copies:
 
     async def aclose(self) -> None:
         await asyncio.gather(*map(self.forget, tuple(self._served)))
-        await self._deps.run(partial(self._deps.trees.close_unused, at_once=True))
+        await asyncio.to_thread(self._deps.trees.close_unused, at_once=True)
         self._threads.shutdown(wait=False)
 
     def _settings(self, bases: tuple[Base, ...], config: SandboxConfig) -> CopySettings:

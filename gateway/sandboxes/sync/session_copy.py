@@ -150,6 +150,10 @@ class SessionCopy:
         return self.syncer.entering.visibility.fixtures if self.syncer else frozenset()
 
     @property
+    def withheld(self) -> frozenset[str]:
+        return self.syncer.entering.withheld if self.syncer else frozenset()
+
+    @property
     def progress(self) -> CopyProgress | None:
         return self.syncer.entering.meter.progress if self.syncer else None
 

@@ -46,6 +46,9 @@ class Visibility:
     def secrets(self) -> list[str]:
         return [path for path, verdict in self._verdicts.items() if verdict == "secret"]
 
+    def asks(self, path: str) -> bool:
+        return self._verdicts.get(path) == "ask"
+
     def is_admitted(self, path: str) -> bool:
         while self._admitted and path:
             if path in self._admitted:

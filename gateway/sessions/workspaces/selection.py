@@ -23,7 +23,7 @@ _JUDGED_AT_ONCE = 200
 # About as much as one Write holds.
 _MAX_CONTENT_BYTES = 10_000_000
 _MAX_INDEX_BYTES = 64 * 2**20
-_PROTECTED = "a mount in the sandbox masks or protects it"
+_PROTECTED = "the sandbox's boundary masks or protects it"
 _UNREAD = "it is larger than a Write may be, so hooks and Rego cannot read it"
 _IN_PARTS = "Transfer a part at a time, with `path`."
 
@@ -48,7 +48,7 @@ class Selection:
     transfer_id: str
     # False for an admin, whose transfer needs no allow rule: only a deny or ask rule stops it.
     by_agent: bool
-    # Paths that the sandbox masks and, for an upload, those that it mounts read-only.
+    # Paths that are hidden from the sandbox and, for an upload, those that it cannot change.
     protected: frozenset[str]
     # Files that are named like secrets but are tracked by git, and so are not treated as secrets.
     fixtures: frozenset[str]
@@ -92,6 +92,15 @@ class Selection:
                     self.skipped.append(number)
                 else:
                     self._settle(number, entry, reason)
+
+    async def name_hidden(self, folder: str) -> None:
+        """For a download: the sandbox's copy lacks hidden files, so it could not list them."""
+        hidden = sorted(path for path in self.protected if path.startswith(f"{folder}/"))
+        for start in range(0, len(hidden), _JUDGED_AT_ONCE):
+            page = hidden[start : start + _JUDGED_AT_ONCE]
+            reasons = await self._refusals([self._file(path, "", as_tool=False) for path in page])
+            for path, reason in zip(page, reasons, strict=True):
+                self.tally.leave_out(path[len(folder) + 1 :], reason or _PROTECTED)
 
     def _file(self, path: str, content: str, *, as_tool: bool) -> TransferredFile:
         written = {"content": content} if self.tool == "Write" else {}
@@ -148,7 +157,7 @@ def _pages(entries: Sequence[Numbered], with_content: bool) -> Iterator[list[Num
 async def _tracked(entries: Sequence[Numbered], transfer: Transfer) -> Collection[str]:
     """The paths that the archive's own git index tracks.
 
-    The index is untrusted, but a secret that it falsely lists is still masked once written.
+    The index is untrusted, but a secret that it falsely lists is still hidden once written.
     """
     paths = {entry.path for _, entry in entries}
     for number, entry in entries:

@@ -136,7 +136,10 @@ class Transfers:
             selection = await self._selection(principal, session, "Read", record.id, sandbox)
             if reason := await selection.refusal(target):
                 raise Forbidden(f"{visible(target)} cannot be downloaded: {reason}.")
-            await selection.choose(await transfer.open_path(target), transfer)
+            folder = await transfer.open_path(target)
+            await selection.choose(folder, transfer)
+            if folder == target:
+                await selection.name_hidden(folder)
             summary = await asyncio.to_thread(selection.tally.summary)
             await record.start(selection, summary)
             yield await prepare(transfer, selection.kept, summary)

@@ -5,13 +5,15 @@ import tracemalloc
 
 import pytest
 
-from gateway.sandboxes.mounts.git import entries_under, exclude_line
+from gateway.sandboxes.git.tracking import tracked, tracked_by
+from gateway.sandboxes.mounts.mask_plan import exclude_line
 
 NAMES = ["a", "dir/a b", "dir/sub/é*[x]?", "dir/sub/longer-" + "n" * 200, "#hash", "!bang", "end "]
 
 
 def tracked_among(git_folder, wanted):
-    return set(entries_under(git_folder, wanted))
+    top = os.path.dirname(git_folder)
+    return {path[len(top) + 1 :] for path in tracked([f"{top}/{name}" for name in wanted])}
 
 
 def _git(folder, *arguments):
@@ -33,8 +35,8 @@ def test_the_index_is_read_as_git_wrote_it(tmp_path, version, hashing):
     if version > 2:
         _git(tmp_path, "update-index", "--skip-worktree", "a")
     _git(tmp_path, "update-index", f"--index-version={version}")
-    tracked = {*NAMES, "dir", "dir/sub"}
-    assert tracked_among(f"{tmp_path}/.git", {*tracked, "untracked", "di"}) == tracked
+    known = {*NAMES, "dir", "dir/sub"}
+    assert tracked_among(f"{tmp_path}/.git", {*known, "untracked", "di"}) == known
     assert tracked_among(f"{tmp_path}/.git", {"di"}) == set()
 
 
@@ -62,14 +64,14 @@ def test_an_exclude_line_matches_just_its_path(tmp_path):
     assert left.split("\0") == ["dir/sub/éxxx", "untracked", ""]
 
 
-def test_an_index_of_deep_paths_cannot_fill_the_gateways_memory(tmp_path):
+def test_an_index_of_deep_paths_cannot_fill_the_gateways_memory():
     """Each of these 4 KB names has 2,000 folders, which together take 4 MB."""
-    entries = (bytes(62) + (b"%03d" % number + b"/a" * 2040) for number in range(60))
+    entries = (bytes(60) + (4083).to_bytes(2) + b"%03d" % n + b"/a" * 2040 for n in range(60))
     padded = b"".join(entry + bytes(8 - len(entry) % 8) for entry in entries)
-    (tmp_path / "index").write_bytes(b"DIRC" + (2).to_bytes(4) + (60).to_bytes(4) + padded)
+    index = b"DIRC" + (2).to_bytes(4) + (60).to_bytes(4) + padded + bytes(20)
     tracemalloc.start()
     try:
-        assert tracked_among(str(tmp_path), {"059/a", "060"}) == {"059/a"}
+        assert tracked_by(index, {"059/a", "060"}) == {"059/a"}
         assert tracemalloc.get_traced_memory()[1] < 10 * len(padded)
     finally:
         tracemalloc.stop()

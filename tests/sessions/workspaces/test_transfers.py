@@ -2,6 +2,7 @@ import gzip
 import hashlib
 import io
 import json
+import os
 import random
 import subprocess
 import tarfile
@@ -9,7 +10,7 @@ import tarfile
 import pytest
 
 from gateway.core.values import new_id
-from tests.support.archives import HOSTILE, contents, folder, hard_link, link, member, snapshot, tar
+from tests.support.archives import HOSTILE, contents, folder, hard_link, link, member, tar
 from tests.support.gateway import eventually, running_gateway
 from tests.support.sandboxes import output, script, set_mode
 
@@ -226,10 +227,12 @@ def test_plan_mode_takes_no_upload(gateway):
 
 
 def test_a_download_leaves_out_and_names_what_may_not_be_read(gateway):
-    session = new_session(gateway)
+    session = gateway.session(workspace="withheld", mode="bypassPermissions")
     made = "mkdir vault; ln -s /etc/passwd out; mkfifo pipe; echo x > 'a b,c.log'; echo fine > fine"
-    output(session, script(f"{made}; echo secret > twin; echo secret | tee vault/key db.dump"))
-    session.bash(script("echo secret > twin; ln twin .env"))
+    output(session, script(f"{made}; echo secret | tee vault/key db.dump"))
+    [base] = gateway.state_dir.glob("sandboxes/*/workspaces/*withheld*")
+    (base / ".env").write_text("secret")
+    (base / "twin").hardlink_to(base / ".env")
     reply = download(session)
     assert contents(reply.content) == {"fine": b"fine\n"}
     assert reply.headers["callgate-left-out"] == ".env,a%20b%2Cc.log,db.dump,out,pipe,twin,vault"
@@ -311,9 +314,10 @@ def test_the_commands_push_pull_list_and_delete(gateway, tmp_path):
     assert "Left out .env: " in pushed.stderr and "Pushed 1 file, 8 bytes." in pushed.stderr
 
     session = gateway.session(workspace="demo", mode="bypassPermissions")
-    output(session, script("mkdir .git; touch .git/config $'\\e[2J.log'"))
+    output(session, script("git init -q; touch $'\\e[2J.log'"))
     pulled = gateway.cli("workspace", "pull", "demo", copy)
-    assert snapshot(copy) == {".git": None, "src": None, "src/a.py": b"src/a.py"}
+    assert (copy / "src/a.py").read_bytes() == b"src/a.py"
+    assert sorted(os.listdir(copy)) == [".git", "src"] and not (copy / ".git/config").exists()
     assert "Left out .git/config" in pulled.stderr and "Left out \\x1b[2J.log" in pulled.stderr
     assert "\ndemo " in gateway.cli("workspace", "list").stdout
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gateway.core.changes import FileChange
 from gateway.core.repositories import RepositoryChange
+from gateway.sandboxes.git.fixtures import fixtures_among
 from gateway.sandboxes.git.places import outermost, spot_of
 from gateway.sandboxes.git.tracking import tracked
 from gateway.sandboxes.sync.base_tree import BaseTree, BaseTrees
@@ -15,7 +16,6 @@ from gateway.sandboxes.sync.git.checkouts import matching_head
 from gateway.sandboxes.sync.git.copy_folders import CopyLayout, StillChanging, is_live_lock
 from gateway.sandboxes.sync.git.embedded import embedded_repositories
 from gateway.sandboxes.sync.git.findings import repository_in
-from gateway.sandboxes.sync.git.fixtures import fixtures_among
 from gateway.sandboxes.sync.git.freezing import Sources
 from gateway.sandboxes.sync.git.inbound import Inbound
 from gateway.sandboxes.sync.git.ledger import Ledger, Repair

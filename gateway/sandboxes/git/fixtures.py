@@ -1,6 +1,6 @@
 """Finds fixtures: files with a secret's name that git tracks. It blocks.
 
-A fixture enters the copy, because its content could be read from git anyway.
+A fixture is not hidden, because its content could be read from git anyway.
 
 A sandbox can change the index, so being listed there is not proof enough. Git must hold the file's
 exact bytes, which a sandbox cannot arrange for a file that it has not read. Two kinds of edit keep
