@@ -69,5 +69,7 @@ def test_an_agent_finds_and_fixes_a_bug_and_is_kept_from_deleting_the_source(tmp
             "approval.decided",
             "call.decided",
             "call.started",
+            "changes.judged",
+            "changes.applied",
             "call.ended",
         ]
