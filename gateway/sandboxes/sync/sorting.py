@@ -24,6 +24,7 @@ UNREADABLE = "files that the rules deny reading are not saved"
 SPECIAL = "pipes, sockets and devices are not saved"
 TOO_DEEP = "their paths are too long"
 MARKER = "they would turn a folder of the workspace into a scratch folder"
+UNMARKING = "a scratch folder keeps its marker until it is empty"
 ESCAPING = "links that lead out of the workspace are not saved"
 
 
@@ -159,3 +160,19 @@ class Sorter:
         tracked = self.tracked(set(tops.values())) if tops else set()
         result.scratch = {path for path, top in tops.items() if top not in tracked}
         result.scratch -= result.over_hidden
+        for path in [path for path in result.scratch if self._unmarks(path, tops[path], result)]:
+            del result.leaving[path]
+            result.scratch.discard(path)
+            result.staying[path] = UNMARKING
+
+    def _unmarks(self, path: str, top: str, result: Sorted) -> bool:
+        """Whether it would leave files that nobody was asked about in an ordinary folder."""
+        folder, _, name = path.rpartition("/")
+        if folder != top or name not in MARKERS or result.leaving[path]:
+            return False
+        if top.rpartition("/")[2] in self.kept_scratch[self.view.tree_of(top).base.top]:
+            return False
+        left = {
+            each for each in self.view.listing(top) if result.leaving.get(f"{top}/{each}", True)
+        }
+        return bool(left) or any(s for k, s in result.leaving.items() if k.startswith(f"{top}/"))

@@ -121,6 +121,30 @@ class TestScratchFolders:
         assert read(copy_of(later)) == kept
         later.end()
 
+    def test_in_a_kept_workspace_one_does_not_become_ordinary_with_files_in_it(self, projects):
+        body = {"workspace": "kept-marker", "mode": "bypassPermissions"}
+        session, files = projects.gateway.session(**body), {"x/CACHEDIR.TAG": "", "x/unjudged": ""}
+        program(session, files)
+        assert "keeps its marker" in program(session, {"x/CACHEDIR.TAG": None})["result"]["content"]
+        session.end()
+        later = projects.gateway.session(**body, **rules(deny=["Read(notes)"]))
+        assert read(copy_of(later)) == files
+        assert changed(program(later, lambda copy: shutil.rmtree(copy / "x"))) == {}
+        later.end()
+        last = projects.gateway.session(**body)
+        assert read(copy_of(last)) == {}
+        last.end()
+
+    def test_one_that_git_tracks_is_ordinary(self, projects):
+        project = projects.new().commit({"a/node_modules/x": "1"})
+        project.write({"b/node_modules/x": "1"})
+        session, both = project.open(), {"a/node_modules/x": "2", "b/node_modules/x": "2"}
+        assert changed(program(session, both)) == {"a/node_modules/x": "modified"}
+        project.commit()
+        assert read(copy_of(session)) == project.read()
+        call = program(session, {"b/node_modules/x": "3"})
+        assert changed(call) == {"b/node_modules/x": "modified"}
+
 
 class TestLimits:
     @pytest.mark.parametrize(
