@@ -205,6 +205,7 @@ class Entering:
             if folder_state(stamp) == CLOSED or (stamp and path in self._view.excluded):
                 visibility.unreadable.add(path)
         self.review(judged)
+        visibility.relinked.clear()
 
     def _follow_tracked(self, changed: set[str], index_changed: bool) -> None:
         """A folder in which git tracks something is no scratch folder, whatever its name."""

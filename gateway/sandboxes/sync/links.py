@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 
+from gateway.core.errors import Unavailable
+from gateway.core.text import shorten, visible
 from gateway.sandboxes.sync.base_tree import Base
 from gateway.sandboxes.sync.base_view import BaseView, read_link
 from gateway.sandboxes.trees.stamps import is_link
@@ -107,6 +109,20 @@ class Links:
             found += (link + path[len(above) :] for link in self._reaching.get(above, ()))
             above = above.rpartition("/")[0]
         return tuple(sorted(found))
+
+    def aliases_of(self, paths: Iterable[str]) -> dict[str, tuple[str, ...]]:
+        """For those that have any. Raises Unavailable, since links multiply the paths to judge."""
+        found, room = {}, 4 * sum(base.max_files for base in self._view.bases)
+        for path in paths if self._reaching else ():
+            if names := self.aliases(path):
+                found[path], room = names, room - len(names)
+            if room < 0:
+                link = visible(shorten(names[0], 200))
+                raise Unavailable(
+                    "Symbolic links give the workspace's files more names than sandbox.max_files "
+                    f"allows, such as {link}. Remove some of the links."
+                )
+        return found
 
     def steered_by(self, path: str) -> tuple[str, ...]:
         """The other paths that lead somewhere else once a link at `path` is made or changed."""

@@ -31,6 +31,8 @@ class Visibility:
         self.fixtures: frozenset[str] = frozenset()
         # Paths that the gateway, or the sandbox's user, could not read when it last tried.
         self.unreadable: set[str] = set()
+        # Real paths that gained or lost a link. Each `judge` covers them until this is cleared.
+        self.relinked: set[str] = set()
         self._view = view
         self._admitted = admitted
         self._verdicts: dict[str, Hiding] = {}
@@ -59,7 +61,8 @@ class Visibility:
     def judge(self, rules: Rules, paths: Collection[str]) -> set[str]:
         """Judges changed paths afresh. Returns them, and those that a changed link reaches."""
         view, paths = self._view, set(paths)
-        for real in self.links.update(paths):
+        self.relinked |= self.links.update(paths)
+        for real in self.relinked:
             paths.add(real)
             paths.update(path for path, _ in view.below(real) if not in_git_folder(path))
         present = {path: is_folder(stamp) for path in paths if (stamp := view.stamp(path))}
@@ -74,7 +77,7 @@ class Visibility:
         """What the rules say of each path, under any of its names. True marks a folder."""
         if not paths:
             return {}
-        aliases = {path: names for path in paths if (names := self.links.aliases(path))}
+        aliases = self.links.aliases_of(paths)
         named = {**{each: paths[path] for path in aliases for each in aliases[path]}, **paths}
         files = [path for path, folder in named.items() if not folder]
         said = rules.hidden(files, [path for path, folder in named.items() if folder])

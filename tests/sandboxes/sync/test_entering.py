@@ -3,9 +3,12 @@
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import AsyncMock
 
 import pytest
 
+from gateway.core.errors import Unavailable
+from gateway.policy.entry_rules import SessionEntryRules
 from gateway.sandboxes.sync.inbound import Inbound
 from tests.support.bases import Link
 from tests.support.copies import changed, copy_of, hand_over, program, read, refusal, rules, write
@@ -115,6 +118,17 @@ def test_a_file_is_protected_if_any_of_its_names_is(projects, links, writes):
     refusal(program(session, writes))
     assert project.read() == files
     assert changed(program(session, {"own/settings.json": "new", "b": Link("own")}))
+
+
+def test_a_link_made_while_the_policy_cannot_answer_still_hides_its_target(projects, monkeypatch):
+    project = projects.new({"store/key": "secret"})
+    session = project.open(**rules(deny=["Read(secrets/key)"]))
+    assert read(copy_of(session)) == {"store/key": "secret"}
+    with monkeypatch.context() as outage:
+        outage.setattr(SessionEntryRules, "hidden", AsyncMock(side_effect=Unavailable("Down.")))
+        project.write({"secrets": Link("store")})
+        assert session.post("Bash", command="true").status_code == 503
+    assert read(copy_of(session)) == {"secrets": Link("store")}
 
 
 def test_hard_links_neither_show_a_hidden_file_nor_change_a_protected_one(projects):

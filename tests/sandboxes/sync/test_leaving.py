@@ -178,6 +178,15 @@ class TestLimits:
         assert changed(calls[0])
         assert "sandbox.max_copy_mb" in refusal(calls[-1])
 
+    def test_links_cannot_multiply_the_paths_to_judge_without_end(self, projects):
+        project = projects.new({f"src/{number}": "" for number in range(20)})
+        session, links = project.open(profile="limited"), [f"l{number}" for number in range(20)]
+        program(session, dict.fromkeys(links, Link("src")))
+        assert "Remove some of the links" in session.post("Bash", command="true").text
+        project.write(dict.fromkeys(links))
+        assert changed(program(session, {"src/0": "new"})) == {"src/0": "modified"}
+        assert read(copy_of(session)) == project.read()
+
     def test_a_copy_too_full_to_list_is_made_afresh_with_its_next_sandbox(self, projects):
         project = projects.new({"src/a": "1", ".venv/lib": "2"})
         session = project.open(profile="limited")
