@@ -106,6 +106,7 @@ class CopyLink:
             op="open",
             scratch_names={base.top: base.scratch_names for base in bases},
             excluded=[path for base in bases for path in base.excluded],
+            mounted=[path for base in bases for path in base.mounted],
             max_files=self._max_files,
             emptied=emptied,
         )

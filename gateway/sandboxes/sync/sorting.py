@@ -22,7 +22,7 @@ from gateway.sandboxes.trees.stamps import (
 SILENTLY = ""
 UNREADABLE = "files that the rules deny reading are not saved"
 SPECIAL = "pipes, sockets and devices are not saved"
-TOO_DEEP = "their paths are too long"
+TOO_DEEP = "they are mounts that were moved, or their paths are too long"
 MARKER = "they would turn a folder of the workspace into a scratch folder"
 UNMARKING = "a scratch folder keeps its marker until it is empty"
 ESCAPING = "links that lead out of the workspace are not saved"

@@ -28,6 +28,7 @@ _IN_THE_WAY = (
     errno.EEXIST,
     errno.EISDIR,
     errno.ENOTEMPTY,
+    errno.EBUSY,
     errno.ENOENT,
 )
 
@@ -41,6 +42,8 @@ class CopyServer:
         # By top. None where scratch folders are listed like any other.
         self._scratch_names: dict[str, Sequence[str] | None] = {}
         self._excluded: set[str] = set()
+        # The device and inode of each direct mount, which moves if a folder above it is renamed.
+        self._mounts: set[tuple[int, int]] = set()
         self._followed: set[str] = set()
         # Changed paths that the gateway has yet to be told of.
         self._untold: list[str] = []
@@ -81,6 +84,9 @@ class CopyServer:
         self.close()
         self._scratch_names, self._followed, self._untold = request["scratch_names"], set(), []
         self._excluded = set(request["excluded"])
+        for path in request["mounted"] if not self._mounts else ():
+            status = os.lstat(self._locate(path))
+            self._mounts.add((status.st_dev, status.st_ino))
         for top in self._scratch_names if request["emptied"] else ():
             for name in os.listdir(self._locate(top)):
                 _remove_tree(os.path.join(self._locate(top), name))
@@ -93,7 +99,7 @@ class CopyServer:
         return pack({})
 
     def _treat(self, path: str, status: os.stat_result, inside: Sequence[str]) -> int:
-        if path in self._excluded:
+        if path in self._excluded or (status.st_dev, status.st_ino) in self._mounts:
             return CLOSED
         names = self._scratch_names[self._watch_of(path).top]
         if names is None or path in self._followed:
@@ -240,7 +246,7 @@ class _Step:
         except OSError as error:
             if error.errno not in _IN_THE_WAY:
                 raise
-            return b"" if removes and error.errno != errno.ENOTEMPTY else None
+            return b"" if removes and error.errno not in (errno.ENOTEMPTY, errno.EBUSY) else None
 
     def _take(self, action: str, expected: str, offset: int, content: memoryview) -> bytes | None:
         folder, name = self._folder, self._name
