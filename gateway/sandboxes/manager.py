@@ -137,8 +137,7 @@ class SandboxManager:
             return
         async with self.use(session):
             if copy := self._copies.of(session.id):
-                await copy.runner.end_processes("The session ended.")
-                await copy.poll(everything=True)
+                await copy.last_look()
             yield copy
 
     def is_running(self, session_id: str) -> bool:

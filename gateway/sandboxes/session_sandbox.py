@@ -339,6 +339,8 @@ class SessionSandboxes:
         """Removes an ended session's container and home. Its copy may be kept for another."""
         self._states.end(session_id)
         if sandbox := self._by_id.pop(session_id, None):
+            if self._launcher.copies:
+                await self._launcher.copies.seal(sandbox.session)
             await sandbox.close("its session ended")
         if copies := self._launcher.copies:
             await copies.forget(session_id)

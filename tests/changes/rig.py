@@ -134,6 +134,9 @@ class Box:
             )
         return self._copy
 
+    async def end_processes(self, reason):
+        """Its commands are the test's own steps."""
+
     async def exchange(self, message):
         self._require_life()
         self.rig.sent(message)

@@ -129,7 +129,7 @@ class Simulation:
     async def tick(self, who, everything):
         """What the gateway does twice a second while a call or a job runs."""
         await self.agents[who].box.copy.update()
-        await self.agents[who].box.copy.poll(everything=everything)
+        await self.agents[who].box.copy.recheck(1_000_000 if everything else 0)
 
     async def end(self, who, verdict):
         """With no call running, it takes a job's changes."""
@@ -156,8 +156,9 @@ class Simulation:
     async def inherit(self, who):
         """The session ends, and a new one gets its copy."""
         box = self.agents[who].box
-        await box.copy.poll(everything=True)
+        await box.copy.recheck(1_000_000)
         await self.end(who, "allow")
+        await box.copy.seal()
         await box.replace()
         box.session.id = new_id("ses")
         self.agents[who] = agent = Agent(box)
@@ -171,12 +172,12 @@ class Simulation:
         """Everybody stops, so that all that is under way can finish."""
         self._soon.clear()
         for who, agent in enumerate(self.agents):
-            await agent.box.copy.poll(everything=True)
+            await agent.box.copy.recheck(1_000_000)
             agent.indirect.clear()
             await self.end(who, "allow")
             await self.rig.idle()
         for agent in self.agents:
-            await agent.box.copy.poll(everything=True)
+            await agent.box.copy.recheck(1_000_000)
             copy = read_tree(agent.box.tree)
             invariants.require_converged(self.base, copy, self._hidden(), agent.stayed)
             invariants.require_tidy({**self.base, **copy})

@@ -1,6 +1,6 @@
 """What a base and a copy last agreed on, and where each has moved on since. No I/O."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from gateway.sandboxes.sync.memory import Memory, Table
 from gateway.sandboxes.trees.stamps import STAMP_SIZE, is_file, is_folder, is_link, status_of
@@ -49,6 +49,19 @@ class Agreement:
 
     def only_in_copy(self) -> list[str]:
         return [path for path, both in self._stamps.items() if both.startswith(_NOTHING)]
+
+    def one_sided(self) -> list[str]:
+        """The paths that only the base has, or only the copy."""
+        stamps = self._stamps.items()
+        return [p for p, both in stamps if len(both) == STAMP_SIZE or both.startswith(_NOTHING)]
+
+    def differing(self, base: Mapping[str, bytes]) -> set[str]:
+        """Given all that the bases hold: the paths at which that is not what was agreed."""
+        stamps = self._stamps
+        found = {
+            path for path, stamp in base.items() if not stamps.get(path, b"").startswith(stamp)
+        }
+        return found | {path for path in stamps.keys() - base.keys() if self.of(path)[0]}
 
     def agree(self, path: str, base: bytes, copy: bytes) -> None:
         self._record(path, base, copy)

@@ -1,6 +1,7 @@
 """Keeps a copy in step between the ends of calls: while one runs, and while jobs outlive theirs."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
 
@@ -18,9 +19,10 @@ _LONGEST_WAIT_S = 10
 # How long recovery has to claim the changes of a call that an earlier gateway left running.
 _RECOVERY_S = 5
 _RETRY_S = 15
-# Listing everything waits for this much idleness, and takes at most a fiftieth of the time.
+# After this much idleness all files are listed again, so few at a time that no call waits long.
 _IDLE_S = 3
-_IDLE_TO_SCAN_RATIO = 50
+_FILES_A_TICK = 2000
+_BETWEEN_ROUNDS_S = 30
 
 
 class Background:
@@ -29,7 +31,8 @@ class Background:
         self._activity = copy.activity
         self._take_changes = take_changes
         self._first_change: float | None = None
-        self._last_change = self._next_scan = 0.0
+        self._last_change = self._next_round = self._round_for = 0.0
+        self._unchecked = 0
         self._not_before = time.monotonic() + (_RECOVERY_S if copy.activity.earlier_ns else 0)
 
     async def run(self) -> None:
@@ -66,7 +69,7 @@ class Background:
             await self._take_when_quiet()
             return True
         self._first_change = None
-        if not await self._scan_when_idle() or jobs or copy.has_changes:
+        if not await self._recheck() or jobs or copy.has_changes:
             return True
         if not activity.writers and activity.last_write == last_write:
             activity.marks.set(0, unsettled=False)
@@ -83,14 +86,18 @@ class Background:
             if self._copy.has_changes:  # They could not land. Freezing them again costs as much.
                 self._not_before = time.monotonic() + _RETRY_S
 
-    async def _scan_when_idle(self) -> bool:
-        """Finds the changes that raise no event. Returns False if it is not yet time."""
-        began = time.monotonic()
-        if began < max(self._next_scan, self._activity.last_write + _IDLE_S):
+    async def _recheck(self) -> bool:
+        """Looks for changes that raise no event. Returns whether all files have had their turn."""
+        activity, syncer, now = self._activity, self._copy.syncer, time.monotonic()
+        if activity.calls or not syncer or now < activity.last_write + _IDLE_S:
             return False
-        if self._activity.calls:
-            return False
-        await self._copy.poll(everything=True)
-        took = time.monotonic() - began
-        self._next_scan = time.monotonic() + max(_IDLE_S, took * _IDLE_TO_SCAN_RATIO)
-        return True
+        if self._round_for != activity.last_write or now > self._next_round:
+            # Each folder counts once more than its files.
+            self._unchecked = 2 * sum(tree.watch.count for tree in syncer.view.trees) + 1
+            self._round_for, self._next_round = activity.last_write, math.inf
+        if self._unchecked > 0:
+            await self._copy.recheck(_FILES_A_TICK)
+            self._unchecked -= _FILES_A_TICK
+            if self._unchecked <= 0:
+                self._next_round = time.monotonic() + _BETWEEN_ROUNDS_S
+        return self._unchecked <= 0

@@ -54,10 +54,9 @@ class Subscription:
         """It does not block. The order matters: a scan ends only after it has delivered."""
         return self.tree.watch.pending or self.tree.lock.locked() or bool(self.news)
 
-    def take(self, *, everything: bool = False) -> set[str]:
-        """With `everything`, each folder is listed again, to find what raised no event."""
+    def take(self) -> set[str]:
         with self.tree.lock:
-            self.tree.scan(everything=everything)
+            self.tree.scan()
             news, self.news = self.news, set()
             return news
 
@@ -75,12 +74,12 @@ class BaseTree:
         self.last_used = time.monotonic()
         self._followed: set[str] = set()
 
-    def scan(self, *, everything: bool) -> None:
+    def scan(self) -> None:
         """The caller holds `lock`."""
         if self.watch.pending and os.path.realpath(self.base.folder) != str(self.base.folder):
             raise Unavailable("The workspace's folder, or one above it, has become a link.")
         try:
-            changed = self.watch.scan(everything=everything)
+            changed = self.watch.scan()
         except TooManyFiles:
             counts = ((folder, len(names)) for folder, names in self.watch.folders.items())
             limit = f"more than {self.base.max_files:,} files (sandbox.max_files)"
@@ -101,6 +100,10 @@ class BaseTree:
     def look_again(self, folder: str) -> None:
         with self.lock:
             self.watch.look_again(folder)
+
+    def look_again_in_turn(self, files: int) -> None:
+        with self.lock:
+            self.watch.look_again_in_turn(files)
 
     def sizes(self) -> Iterator[tuple[str, int]]:
         """The bytes directly in each folder."""

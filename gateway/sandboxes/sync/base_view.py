@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 from gateway.sandboxes.sync.base_tree import Base, BaseTree, BaseTrees
 from gateway.sandboxes.trees.descent import Descent
+from gateway.sandboxes.trees.scratch_names import in_git_folder
 from gateway.sandboxes.trees.stamps import CLOSED, SCRATCH, folder_state
 
 
@@ -26,10 +27,10 @@ class BaseView:
     def pending(self) -> bool:
         return any(subscription.pending for subscription in self._subscriptions)
 
-    def take_news(self, into: set[str], *, everything: bool = False) -> None:
+    def take_news(self, into: set[str]) -> None:
         """Adds the paths that changed. What one base had is kept even if the next one fails."""
         for subscription in self._subscriptions:
-            into |= subscription.take(everything=everything)
+            into |= subscription.take()
 
     def covers(self, path: str) -> bool:
         """False for a path of a base that the session used to have."""
@@ -55,6 +56,26 @@ class BaseView:
     def entries(self) -> Iterator[tuple[str, bytes]]:
         for tree in self.trees:
             yield from tree.watch.entries()
+
+    def everything(self) -> tuple[dict[str, bytes], set[str]]:
+        """The stamp of every path outside `.git`, and the paths in it. It is quick."""
+        stamps: dict[str, bytes] = {}
+        git: set[str] = set()
+        for tree in self.trees:
+            for folder, listing in tuple(tree.watch.folders.items()):
+                paths = [f"{folder}/{name}" for name in listing]
+                if in_git_folder(folder):
+                    git.update(paths)
+                    continue
+                stamps.update(zip(paths, listing.values(), strict=True))
+                if "/.git" in "".join(paths).lower():
+                    git.update(filter(in_git_folder, paths))
+        for path in git.intersection(stamps):
+            del stamps[path]
+        return stamps, git
+
+    def folders(self) -> set[str]:
+        return {folder for tree in self.trees for folder in tuple(tree.watch.folders)}
 
     def below(self, folder: str) -> Iterator[tuple[str, bytes]]:
         return self.tree_of(folder).watch.entries(folder)

@@ -16,7 +16,14 @@ from gateway.sandboxes.sync.memory import Memory, Table
 from gateway.sandboxes.sync.seeding import Seeder
 from gateway.sandboxes.sync.visibility import Rules, Visibility
 from gateway.sandboxes.trees.scratch_names import in_git_folder
-from gateway.sandboxes.trees.stamps import CLOSED, SCRATCH, folder_state, is_folder, status_of
+from gateway.sandboxes.trees.stamps import (
+    CLOSED,
+    SCRATCH,
+    folder_state,
+    is_folder,
+    not_files,
+    status_of,
+)
 
 _MB = 1 << 20
 # Less than this enters too quickly for anybody to be shown its progress.
@@ -111,38 +118,33 @@ class Entering:
             self.due or self.git_due or self._news or self._view.pending or self._git.pending
         )
 
-    def notice(
-        self, rules: Rules, *, everything: bool = False, landed: Collection[str] = ()
-    ) -> None:
+    def notice(self, rules: Rules, *, landed: Collection[str] = ()) -> None:
         """Learns what changed in the bases, and judges it. Nothing is sent."""
         view, news, first = self._view, self._news, self.rules is None
-        view.take_news(news, everything=everything)
-        if first:
-            news.update(path for path, _ in view.entries())
+        view.take_news(news)
         if not (news or rules is not self.rules or self._git.pending):
             return
-        in_git = set(filter(in_git_folder, news))
-        index_changed = self._git.pending or any(path.endswith("/index") for path in in_git)
-        self._follow_tracked(news - in_git, index_changed)
-        in_git = set(filter(in_git_folder, news))
-        changed = news - in_git
+        index_changed = self._git.pending or any(path.endswith("/index") for path in news)
+        self._follow_tracked(view.folders() if first else news, index_changed)
         if first:
-            of = self._agreement.of
-            self._agreement.moved |= {path for path in changed if view.stamp(path) != of(path)[0]}
+            stamps, in_git = view.everything()
+            moved = set(filter(view.covers, self._agreement.differing(stamps)))
         else:
-            self._agreement.moved |= changed
-        if rules is not self.rules and not first:
-            changed.update(path for path, _ in view.entries() if not in_git_folder(path))
-        self._judge(rules, changed, index_changed, landed)
-        self.due |= self._agreement.moved & changed
+            in_git = set(filter(in_git_folder, news))
+            moved = news - in_git
+            stamps = view.everything()[0] if rules is not self.rules else {}
+        self._agreement.moved |= moved
+        stamps.update((path, view.stamp(path)) for path in moved if path not in stamps)
+        self._judge(rules, stamps, index_changed or first, landed)
+        self.due.update(filter(stamps.__contains__, self._agreement.moved))
         self._git_news |= in_git
         self.git_due |= bool(in_git)
         self.rules, self._news = rules, set()
 
-    def review(self, changed: Collection[str] = ()) -> None:
+    def review(self, changed: Mapping[str, bytes] | None = None) -> None:
         """Finds what has become hidden or visible."""
         visibility = self.visibility
-        visibility.find_hard_links(changed)
+        visibility.find_hard_links(changed or {})
         hidden = visibility.hidden()
         self.due |= hidden ^ self._hidden
         self._hidden = hidden
@@ -190,20 +192,22 @@ class Entering:
             self._git_news, self._told_git, self.git_due = set(), lacking, False
 
     def _judge(
-        self, rules: Rules, changed: set[str], index_changed: bool, landed: Collection[str]
+        self, rules: Rules, changed: dict[str, bytes], index_changed: bool, landed: Collection[str]
     ) -> None:
         visibility, secrets = self.visibility, self.visibility.secrets()
         judged = visibility.judge(rules, changed)
         if self.judged is not None:
-            self.judged |= judged
-        if index_changed or secrets != visibility.secrets() or not judged.isdisjoint(secrets):
+            self.judged.update(judged)
+        if (
+            index_changed
+            or secrets != visibility.secrets()
+            or any(map(judged.__contains__, secrets))
+        ):
             secrets = visibility.secrets()
             ours = [path for path in secrets if path in landed]
             visibility.fixtures = frozenset(self._git.fixtures(secrets, ours))
-        for path in judged:
-            stamp = self._view.stamp(path)
-            if folder_state(stamp) == CLOSED or (stamp and path in self._view.excluded):
-                visibility.unreadable.add(path)
+        closed = (path for path in not_files(judged) if folder_state(judged[path]) == CLOSED)
+        visibility.unreadable.update(closed, filter(judged.get, self._view.excluded))
         self.review(judged)
         visibility.relinked.clear()
 

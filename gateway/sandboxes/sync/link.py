@@ -72,6 +72,10 @@ class _Listed(_Reply):
     more: bool = False
 
 
+class _Clock(_Reply):
+    now_ns: int = Field(0, ge=0, lt=2**63)
+
+
 class _Read(_Reply):
     files: list[tuple[_StampText, Annotated[int, Field(ge=0)]]] = []
 
@@ -97,19 +101,33 @@ class CopyLink:
         self._exchange = exchange
         self._prefixes = tuple(f"{top}/" for top in tops)
         self._max_files = max_files
+        self._opening: Future[bytes] | None = None
 
-    def open(self, bases: Sequence[Base], *, emptied: bool = False) -> None:
-        """The next listing has every path. An `emptied` copy first loses all that it holds."""
+    def open(self, bases: Sequence[Base], *, emptied: bool = False, sealed_ns: int = 0) -> None:
+        """The next listing has every path. An `emptied` copy first loses all that it holds.
+
+        If nothing has changed since `sealed_ns`, it has only git's paths and the unlisted folders.
+        """
         self.git_files.clear()
-        self._ask(
-            _Reply,
-            op="open",
-            scratch_names={base.top: base.scratch_names for base in bases},
-            excluded=[path for base in bases for path in base.excluded],
-            mounted=[path for base in bases for path in base.mounted],
-            max_files=self._max_files,
-            emptied=emptied,
-        )
+        request = {
+            "op": "open",
+            "scratch_names": {base.top: base.scratch_names for base in bases},
+            "excluded": [path for base in bases for path in base.excluded],
+            "mounted": [path for base in bases for path in base.mounted],
+            "max_files": self._max_files,
+            "emptied": emptied,
+            "unchanged_since_ns": sealed_ns,
+        }
+        # The caller has work of its own to do while the runner lists the copy.
+        self._opening = self._exchange(pack(request))
+
+    def recheck(self, files: int) -> None:
+        """Has the next listing look again at this many files, in turn, for unnoticed changes."""
+        self._ask(_Reply, op="recheck", files=files)
+
+    def clock(self) -> int:
+        """The time by which the copy's files are stamped, in nanoseconds."""
+        return self._ask(_Clock, op="clock")[0].now_ns
 
     def follow(self, folders: Iterable[str]) -> None:
         """From now on these are listed, although they look like scratch folders."""
@@ -223,6 +241,9 @@ class CopyLink:
             offset += len(piece)
 
     def _ask(self, shape: type[_SomeReply], **request: object) -> tuple[_SomeReply, memoryview]:
+        opening, self._opening = self._opening, None
+        if opening:
+            _parse(_Reply, opening.result())
         return _parse(shape, self._exchange(pack(request)).result())
 
     def _noted(self, path: str, stamp: Stamp) -> Stamp:

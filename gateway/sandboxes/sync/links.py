@@ -5,12 +5,13 @@ import posixpath
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 
 from gateway.core.errors import Unavailable
 from gateway.core.text import shorten, visible
 from gateway.sandboxes.sync.base_tree import Base
 from gateway.sandboxes.sync.base_view import BaseView, read_link
-from gateway.sandboxes.trees.stamps import is_link
+from gateway.sandboxes.trees.stamps import is_link, not_files
 
 _MAX_LINKS_FOLLOWED = 40
 # Folders that link to each other give a link any number of names.
@@ -65,10 +66,11 @@ class Links:
         self._reaching: dict[str, frozenset[str]] = {}
         self._passing: dict[str, set[str]] = {}
 
-    def update(self, changed: Iterable[str]) -> set[str]:
+    def update(self, changed: Mapping[str, bytes]) -> set[str]:
         """Returns the real paths that have gained or lost a link."""
         view = self._view
-        links = [path for path in changed if path in self.targets or is_link(view.stamp(path))]
+        links = {path for path in not_files(changed) if is_link(changed[path])}
+        links |= self.targets.keys() & changed.keys()
         if not links:
             return set()
         with view.descents() as descent_to:
@@ -113,9 +115,12 @@ class Links:
     def aliases_of(self, paths: Iterable[str]) -> dict[str, tuple[str, ...]]:
         """For those that have any. Raises Unavailable, since links multiply the paths to judge."""
         found, room = {}, 4 * sum(base.max_files for base in self._view.bases)
+        is_reached = cache(lambda folder: bool(self.aliases(folder)))
         for path in paths if self._reaching else ():
-            if names := self.aliases(path):
-                found[path], room = names, room - len(names)
+            if path not in self._reaching and not is_reached(path.rpartition("/")[0]):
+                continue
+            found[path] = names = self.aliases(path)
+            room -= len(names)
             if room < 0:
                 link = visible(shorten(names[0], 200))
                 raise Unavailable(

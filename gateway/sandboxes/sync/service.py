@@ -27,6 +27,7 @@ from gateway.store.contents import Contents
 # A thread spends most of its time waiting for a runner, and each copy uses one at a time.
 # They start on demand, and must outnumber sandboxes, or silent runners could hold them all.
 _THREADS = 16_384
+_SEAL_S = 3
 
 
 @dataclass(slots=True)
@@ -120,9 +121,14 @@ class Copies:
                 await asyncio.wait([served.closing])
             served.activity.marks.close()
 
+    async def seal(self, session: Session) -> None:
+        """Prepares an ended session's copy for `retire`, unless its runner is slow to answer."""
+        if (copy := self.of(session.id)) and _is_inheritable(session):
+            await asyncio.wait([self._deps.spawn(copy.seal())], timeout=_SEAL_S)
+
     async def retire(self, session: Session) -> None:
         """Keeps an ended session's copy for a later one, if one could use it."""
-        if not (session.workspace.fresh or session.runs_server):
+        if _is_inheritable(session):
             await self._deps.run(partial(self._folders.retire, session.id))
 
     async def reach(
@@ -159,6 +165,10 @@ class Copies:
             seed_bytes=config.scratch_seed_mb << 20,
             undo_bytes=self._undo_bytes,
         )
+
+
+def _is_inheritable(session: Session) -> bool:
+    return not (session.workspace.fresh or session.runs_server)
 
 
 async def _awaited(work: Awaitable[None]) -> None:

@@ -196,15 +196,30 @@ class SessionCopy:
             return HookExit(None, "", "", tampered=min(window.touched))
         return ended
 
-    async def poll(self, *, everything: bool = False) -> bool:
+    async def poll(self) -> bool:
         """Lists the copy's changes, and returns whether there were new ones."""
+        return await self.locked(lambda syncer, rules: self._list(syncer))
 
-        def poll(syncer: Syncer, rules: Rules) -> bool:
-            if everything:
-                self._update(syncer, rules, everything=True)
-            return self._list(syncer, everything=everything)
+    async def recheck(self, files: int) -> None:
+        """Looks again at some files of each side, in turn, for changes that raised no event."""
 
-        return await self.locked(poll)
+        def recheck(syncer: Syncer, rules: Rules) -> None:
+            syncer.recheck(files)
+            self._update(syncer, rules)
+            self._list(syncer)
+
+        await self.locked(recheck)
+
+    async def last_look(self) -> None:
+        """For a session that is ending: kills its processes, and lists the whole copy."""
+        await self.runner.end_processes("The session ended.")
+        await self.locked(lambda syncer, rules: self._list(syncer, everything=True))
+
+    async def seal(self) -> None:
+        """Spares the session that inherits the copy from checking every file of it."""
+        if self.is_attached:
+            await self.runner.end_processes("The session ended.")
+            await self.locked(lambda syncer, rules: syncer.seal())
 
     @asynccontextmanager
     async def take(
@@ -334,11 +349,11 @@ class SessionCopy:
             self._folder.spoil()
         self._checked_key = rules.key
 
-    def _update(self, syncer: Syncer, rules: Rules, *, everything: bool = False) -> None:
+    def _update(self, syncer: Syncer, rules: Rules) -> None:
         during_call = bool(self.activity.marks.began_ns)
         if not self.activity.marks.unsettled:  # A call's changes may be taken after it has ended.
             syncer.agreement.entered.drop_all()
-        syncer.update(rules, during_call=during_call, everything=everything)
+        syncer.update(rules, during_call=during_call)
 
     def _guard(self, step: _GuardStep, window: Window, syncer: Syncer, rules: Rules) -> None:
         guards = syncer.guards

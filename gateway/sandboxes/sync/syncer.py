@@ -17,7 +17,7 @@ from gateway.sandboxes.sync.git import FrozenRepositories, Repositories
 from gateway.sandboxes.sync.guards import Guards
 from gateway.sandboxes.sync.link import CopyLink, Exchange, Nonsense
 from gateway.sandboxes.sync.links import Links
-from gateway.sandboxes.sync.memory import Memory
+from gateway.sandboxes.sync.memory import Memory, Table
 from gateway.sandboxes.sync.outbound import Freezer, Frozen
 from gateway.sandboxes.sync.sorting import Sorted, Sorter
 from gateway.sandboxes.sync.visibility import Rules
@@ -79,6 +79,7 @@ class Syncer:
         self.guards = Guards(view, link, self.agreement, self.entering)
         self._followed: set[str] = set()
         self._mounted = {path for base in bases for path in base.mounted}
+        self._seal: Table[int] = memory.table("seal")
         self._seeds_judged_by: Rules | None = None
         self._room = self._most_told = 4 * sum(base.max_files for base in bases) + 10_000
 
@@ -100,25 +101,22 @@ class Syncer:
         An `inherited` copy is new to this session, and also loses what stayed in the sandbox.
         """
         agreement, entering, view = self.agreement, self.entering, self.view
-        self._link.open(view.bases, emptied=emptied)
+        sealed_ns = self._seal.get("at_ns", 0)
+        self._seal.drop_all()
+        self._memory.save()
+        self._link.open(view.bases, emptied=emptied, sealed_ns=0 if emptied else sealed_ns)
         entering.copy_scratch.clear()
         entering.notice(rules)
         agreement.recover_taken(view.stamp)
-        missing = set(filter(view.covers, agreement.paths()))
-        agreement.moved |= {
-            each for each in missing if agreement.of(each)[0] and not view.stamp(each)
-        }
+        missing = set() if sealed_ns and not emptied else {*filter(view.covers, agreement.paths())}
         agreement.ahead.clear()
         self._absorb(self._link.changes(), missing)
         agreement.ahead |= {path: b"" for path in missing if agreement.of(path)[1]}
         agreement.recover_sent()
         for path, stamp in list(agreement.ahead.items()) if reset else ():
             agreement.reject(path, stamp)
-        for path in agreement.only_in_copy() if inherited else ():
+        for path in agreement.one_sided() if inherited else ():
             agreement.stale.put(path, True)
-        if inherited:
-            for path in [path for path in agreement.paths() if not agreement.of(path)[1]]:
-                agreement.stale.put(path, True)
         entering.due |= set(filter(view.covers, agreement.behind()))
         self._git_ahead = self.git.attach(reset=reset)
         self._memory.save()
@@ -134,12 +132,12 @@ class Syncer:
             entering.meter.reset()
             self._memory.save()
 
-    def update(self, rules: Rules, *, during_call: bool, everything: bool = False) -> None:
+    def update(self, rules: Rules, *, during_call: bool) -> None:
         entering = self.entering
         if self._seeds_judged_by not in (None, rules):
             entering.seeder.withdraw(rules)
         self._seeds_judged_by = rules
-        entering.notice(rules, everything=everything)
+        entering.notice(rules)
         if entering.due and (ordinary := self._no_longer_scratch()):
             self._follow(ordinary)
         entering.update(record_entries=during_call)
@@ -153,6 +151,20 @@ class Syncer:
     def poll(self, *, everything: bool = False) -> bool:
         """Lists the copy's changes. Returns whether there were new ones."""
         return self._absorb(self._link.changes(everything=everything))
+
+    def recheck(self, files: int) -> None:
+        """Has the next `update` and `poll` look again at this many files, on each side."""
+        self._link.recheck(files)
+        for tree in self.view.trees:
+            tree.look_again_in_turn(files)
+
+    def seal(self) -> None:
+        """For a copy in which no process is left: lets the next runner trust what is agreed."""
+        now_ns = self._link.clock()
+        self.poll()
+        if not (self.has_changes or self.agreement.underway):
+            self._seal.put("at_ns", now_ns)
+            self._memory.save()
 
     def freeze(self, rules: Rules, scope: Scope) -> Take | None:
         """Takes what the last `poll` found. None if it all comes to nothing."""

@@ -1,6 +1,6 @@
 """Which of the bases' paths may enter a session's copy. It blocks."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from os import stat
@@ -10,7 +10,7 @@ from gateway.sandboxes.sync.base_view import BaseView
 from gateway.sandboxes.sync.links import Links
 from gateway.sandboxes.sync.memory import Table
 from gateway.sandboxes.trees.scratch_names import in_git_folder
-from gateway.sandboxes.trees.stamps import is_file, is_folder, status_of
+from gateway.sandboxes.trees.stamps import inode_of, is_file, is_folder, not_files, status_of
 
 _SEVERITY: Mapping[Hiding, int] = {"secret": 0, "ask": 1, "deny": 2}
 
@@ -58,20 +58,24 @@ class Visibility:
             path = path.rpartition("/")[0]
         return False
 
-    def judge(self, rules: Rules, paths: Collection[str]) -> set[str]:
+    def judge(self, rules: Rules, stamps: dict[str, bytes]) -> dict[str, bytes]:
         """Judges changed paths afresh. Returns them, and those that a changed link reaches."""
-        view, paths = self._view, set(paths)
-        self.relinked |= self.links.update(paths)
+        view = self._view
+        self.relinked |= self.links.update(stamps)
         for real in self.relinked:
-            paths.add(real)
-            paths.update(path for path, _ in view.below(real) if not in_git_folder(path))
-        present = {path: is_folder(stamp) for path in paths if (stamp := view.stamp(path))}
+            stamps[real] = view.stamp(real)
+            stamps.update(each for each in view.below(real) if not in_git_folder(each[0]))
+        present = dict.fromkeys(stamps, False)
+        for path in not_files(stamps):
+            present[path] = is_folder(stamps[path])
+            if not stamps[path]:
+                del present[path]
         verdicts = self.verdicts(rules, present)
-        for path in paths.intersection(self._verdicts):
+        for path in self._verdicts.keys() & stamps.keys():
             del self._verdicts[path]
         self._verdicts |= verdicts
-        self.unreadable -= paths
-        return paths
+        self.unreadable -= stamps.keys() & self.unreadable
+        return stamps
 
     def verdicts(self, rules: Rules, paths: Mapping[str, bool]) -> dict[str, Hiding]:
         """What the rules say of each path, under any of its names. True marks a folder."""
@@ -108,13 +112,14 @@ class Visibility:
         stamps = map(self._view.stamp, paths)
         return {status_of(stamp).inode for stamp in stamps if is_file(stamp)}
 
-    def find_hard_links(self, changed: Iterable[str]) -> set[str]:
+    def find_hard_links(self, changed: Mapping[str, bytes]) -> set[str]:
         """Hides the changed files that are hard links to hidden ones. Returns what that altered."""
         view, before = self._view, self._linked
         inodes = self.hidden_inodes()
+        suspects = (path for path, stamp in changed.items() if inode_of(stamp) in inodes)
         self._linked = set()
         with view.descents() as descent_to:
-            for path in {*changed, *before} if inodes else ():
+            for path in {*suspects, *before} if inodes else ():
                 stamp = view.stamp(path)
                 if is_file(stamp) and status_of(stamp).inode in inodes and not self._by_rule(path):
                     # With one name only, it is on another file system and the number is chance.

@@ -8,6 +8,7 @@ from __future__ import annotations
 import errno
 import os
 import stat
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -96,7 +97,18 @@ class CopyServer:
             TreeWatch(self._locate(top), top, self._treat, limit, repair=True)
             for top in self._scratch_names
         ]
+        for watch in self._watches if request["unchanged_since_ns"] else ():
+            self._untold += watch.sketch(request["unchanged_since_ns"])
+            _remove_strays(watch)
         return pack({})
+
+    def _recheck(self, request: Mapping[str, Any], data: memoryview) -> bytes:
+        for watch in self._watches:
+            watch.look_again_in_turn(request["files"])
+        return pack({})
+
+    def _clock(self, request: Mapping[str, Any], data: memoryview) -> bytes:
+        return pack({"now_ns": time.time_ns()})
 
     def _treat(self, path: str, status: os.stat_result, inside: Sequence[str]) -> int:
         if path in self._excluded or (status.st_dev, status.st_ino) in self._mounts:
@@ -117,8 +129,8 @@ class CopyServer:
             for watch in self._watches:
                 first = not watch.count
                 self._untold += watch.scan(everything=request["everything"])
-                for path in watch.strays if first else ():  # From a crash, or the last session.
-                    _remove_tree(watch.location + path[len(watch.top) :])
+                if first:
+                    _remove_strays(watch)
                 watch.strays.clear()
         entries, size = [], 0
         while self._untold and size < PATHS_SIZE:
@@ -324,6 +336,12 @@ class _Step:
             raise
         finally:
             os.close(fd)
+
+
+def _remove_strays(watch: TreeWatch) -> None:
+    """Temporary files from a crash, or from the last session."""
+    for path in watch.strays:
+        _remove_tree(watch.location + path[len(watch.top) :])
 
 
 def _remove_tree(path: str) -> None:

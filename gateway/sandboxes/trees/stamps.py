@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import stat
 import struct
+from collections.abc import Mapping
 from typing import NamedTuple
 
 # The same as `core.changes.STAGING_PREFIX`. Files with such names are never listed.
@@ -40,6 +41,16 @@ def stamp_of(status: os.stat_result, folder_state: int = LISTED) -> bytes:
     return _STAMP.pack(mode, status.st_size, mtime_ns, status.st_ctime_ns, status.st_ino)
 
 
+def sketch_of(entry: os.DirEntry[str]) -> bytes:
+    """What a listing tells without a system call: the inode, and whether it is a folder."""
+    mode = stat.S_IFDIR if entry.is_dir(follow_symlinks=False) else 0
+    return _STAMP.pack(mode, 0, 0, 0, entry.inode())
+
+
+def inode_of(stamp: bytes) -> int:
+    return int.from_bytes(stamp[-8:], "little")
+
+
 def status_of(stamp: bytes) -> Status:
     return Status._make(_STAMP.unpack(stamp))
 
@@ -54,6 +65,12 @@ def is_file(stamp: bytes | None) -> bool:
 
 def is_link(stamp: bytes | None) -> bool:
     return bool(stamp and stamp[1] >> 4 == stat.S_IFLNK >> 12)
+
+
+def not_files(stamps: Mapping[str, bytes]) -> list[str]:
+    """The paths that hold anything but a regular file, or nothing. Most of a tree is skipped."""
+    regular = stat.S_IFREG >> 12
+    return [path for path, stamp in stamps.items() if not stamp or stamp[1] >> 4 != regular]
 
 
 def folder_state(stamp: bytes | None) -> int | None:

@@ -19,7 +19,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from .descent import Descent
-from .stamps import CLOSED, LISTED, STAGING_PREFIX, is_folder, stamp_of, status_of
+from .scratch_names import in_git_folder
+from .stamps import (
+    CLOSED,
+    LISTED,
+    STAGING_PREFIX,
+    folder_state,
+    inode_of,
+    is_folder,
+    sketch_of,
+    stamp_of,
+    status_of,
+)
 
 # Given a folder's path, status and names, says whether it is LISTED, SCRATCH or CLOSED.
 Treatment = Callable[[str, os.stat_result, Sequence[str]], int]
@@ -69,7 +80,10 @@ class TreeWatch:
         # The checksums of files that were written within a tick of being listed, by folder.
         self._recent: dict[str, dict[str, int]] = {}
         self._wait_until_ns = 0
-        self._saw_hard_link = False
+        self._saw_hard_link = self._sketching = False
+        self._sketched_ns = 0
+        # The folders that `look_again_in_turn` has yet to reach.
+        self._turn: list[str] = []
         self._fd: int = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
 
     def close(self) -> None:
@@ -113,6 +127,28 @@ class TreeWatch:
     def look_again(self, folder: str) -> None:
         """For a folder that `treat` would now answer differently about."""
         self._due.add(folder)
+
+    def look_again_in_turn(self, files: int) -> None:
+        """Has the next scan list about this many files again, so that all are listed in the end."""
+        for _ in range(len(self.folders)):
+            if files <= 0:
+                return
+            self._turn = self._turn or sorted(self.folders, reverse=True)
+            self._due.add(folder := self._turn.pop())
+            files -= len(self.folders.get(folder, ())) + 1
+
+    def sketch(self, unchanged_since_ns: int) -> set[str]:
+        """A first scan that is several times quicker, for a tree whose contents are known.
+
+        Outside `.git` it reads only names. It returns the paths in `.git`, and the folders that are
+        not listed. Later scans report any file that changed after the given time.
+        """
+        self._sketched_ns, self._sketching = unchanged_since_ns, True
+        try:
+            found = self.scan()
+        finally:
+            self._sketching = False
+        return {path for path in found if in_git_folder(path) or folder_state(self.stamp(path))}
 
     def note(self, path: str, stamp: bytes | None) -> None:
         """Records a change that the scanning thread made itself, so that no scan reports it."""
@@ -206,7 +242,10 @@ class TreeWatch:
                 state = CLOSED
             else:
                 state = self._treat(folder, status, names)
-            inside = self._compare(folder, fd, names if state == LISTED else ())
+            if self._sketching and state == LISTED and not in_git_folder(folder):
+                inside = self._sketch(folder, fd)
+            else:
+                inside = self._compare(folder, fd, names if state == LISTED else ())
         except OSError as error:
             if folder == self.top or (error.errno not in _GONE and self._repair):
                 raise
@@ -243,6 +282,18 @@ class TreeWatch:
             self._unwatched.discard(folder)
             self._watched[watch] = folder
 
+    def _sketch(self, folder: str, fd: int) -> list[str]:
+        with os.scandir(fd) as entries:
+            listing = {entry.name: sketch_of(entry) for entry in entries}
+        # These need their stamps, or to be told apart.
+        if ".git" in map(str.lower, listing) or STAGING_PREFIX in "/".join(listing):
+            return self._compare(folder, fd, list(listing))
+        inside = [f"{folder}/{name}" for name, stamp in listing.items() if stamp[1]]
+        self.folders.update((path, {}) for path in inside)
+        self.folders[folder] = listing
+        self.count += len(listing)
+        return inside
+
     def _compare(self, folder: str, fd: int, names: Sequence[str]) -> list[str]:
         old, new, inside = self.folders[folder], {}, []
         were_recent, recent = self._recent.get(folder, {}), {}
@@ -268,6 +319,8 @@ class TreeWatch:
                     known = None
                 if status.st_ctime_ns > recent_from_ns:
                     recent[name] = checksum
+            if known and not known[1] and status.st_ctime_ns < self._sketched_ns:
+                known = stamp if inode_of(known) == status.st_ino else None
             if stamp == known:
                 new[name] = known
                 continue
