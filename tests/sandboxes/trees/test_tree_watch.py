@@ -2,6 +2,7 @@ import os
 import random
 import shutil
 import struct
+import time
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -161,3 +162,38 @@ def test_in_a_copy_a_shut_folder_is_opened_and_never_passes_for_a_deletion(own_f
         (own_folder / "shut").chmod(0)
         assert watch.scan() == {"/top/shut"}
         assert watch.stamp("/top/shut/file")
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_after_a_sketch_it_reports_every_change_and_nothing_else(tmp_path, seed):
+    chance, top = random.Random(seed), tmp_path / "top"
+    top.mkdir()
+    for _ in range(60):
+        random_step(chance, top, tmp_path / "outside")
+    write(top, {".git/HEAD": "ref", "still/file": "as it was"})
+    time.sleep(0.02)
+    sealed_ns = time.time_ns()
+    time.sleep(0.02)
+    with watching(top) as watch:
+        assert watch.sketch(sealed_ns) == {"/top/.git", "/top/.git/HEAD"}
+        before = walked(top)
+        for _ in range(12):
+            random_step(chance, top, tmp_path / "outside")
+        (top / "still/new").touch()
+        after, reported = walked(top), watch.scan()
+    assert {path for path, _ in before.items() ^ after.items()} <= reported
+    assert "/top/still/file" not in reported
+
+
+def test_looking_again_in_turn_reaches_every_folder(tmp_path):
+    top = tmp_path / "top"
+    write(top, {f"{folder}/file": "old" for folder in "abcd"})
+    with watching(top) as watch:
+        watch.scan()
+        for folder in "abcd":  # A write through a link that is then removed raises no event here.
+            os.link(top / folder / "file", tmp_path / "link")
+            (tmp_path / "link").write_text("changed")
+            (tmp_path / "link").unlink()
+        found = [watch.look_again_in_turn(2) or watch.scan() for _ in range(5)]
+    assert set().union(*found) == {f"/top/{folder}/file" for folder in "abcd"}
+    assert max(map(len, found)) == 1
