@@ -48,9 +48,10 @@ def diff(
             if paths and _ID.fullmatch(paths[0])
             else _latest(remote, "applied", "pending")
         )
-        found = Diff.model_validate(remote.request("GET", change_path(which, "diff")))
-    if paths:
-        found = diff_text.narrowed(found, paths)
+        # A name that is not UTF-8 cannot go in a URL, but a wildcard matches each odd byte.
+        globs = [path.encode(errors="replace").decode() for path in paths]
+        reply = remote.request("GET", change_path(which, "diff"), params={"path": globs})
+    found = Diff.model_validate(reply)
     terminal = sys.stdout.isatty()
     colour = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     if as_json:
@@ -66,7 +67,9 @@ def diff(
     else:
         write(found.diff)
     if found.truncated and not (as_json or name_only or name_status):
-        say("This diff leaves some changes out. --name-status lists every path.")
+        say(
+            "This diff leaves some changes out. Name the paths that you want to see."
+        )
     elif paths and not (found.changes or as_json):
         say(f"{which} changed no path that matches {' or '.join(map(quoted, paths))}.")
 

@@ -1,9 +1,8 @@
 """Formats diffs and effects for the terminal."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from gateway.core.effects import Change, Diff, Effects, MovedRef
-from gateway.core.globs import PathGlob
 from gateway.core.patches import FilePatch, classified, quoted, split_patch
 from gateway.core.text import visible
 
@@ -17,21 +16,6 @@ _OUTCOMES = {
     "undone": "Undone since: changes to",
 }
 _MIN_BAR = 10
-
-
-def narrowed(diff: Diff, paths: Sequence[str]) -> Diff:
-    """Only the files that match one of the globs."""
-    globs = list(map(PathGlob, paths))
-
-    def wanted(*names: str) -> bool:
-        return any(glob.matches(name) for glob in globs for name in names)
-
-    files = split_patch(diff.diff)[1]
-    return Diff(
-        changes=tuple(change for change in diff.changes if wanted(change.path)),
-        diff="".join(each.text for each in files if wanted(each.old_path, each.path)),
-        truncated=diff.truncated,
-    )
 
 
 def for_terminal(diff: str, *, colour: bool) -> Iterator[str]:

@@ -30,13 +30,6 @@ def test_stat_counts_lines_that_look_like_headers(diff_of):
     ]
 
 
-def test_paths_narrow_the_patch_and_the_list(diff_of):
-    whole = diff_of({}, {"src/a.py": b"1\n", "src/b.txt": b"2\n", "c": b"3\n"})
-    assert diff_text.narrowed(whole, ["*.py", "./c"]) == diff_of(
-        {}, {"src/a.py": b"1\n", "c": b"3\n"}
-    )
-
-
 def test_nothing_in_a_diff_can_drive_the_terminal(diff_of):
     diff = diff_of({}, {"\x1b[2J": "\x1b[1A\rhidden\u202e\x9b\n".encode()})
     lines = [

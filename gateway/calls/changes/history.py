@@ -1,7 +1,7 @@
 """Finds the change sets that a principal may see, and shows them as diffs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import or_, select
 
@@ -10,9 +10,11 @@ from gateway.calls.changes.journal import Journal
 from gateway.calls.changes.ledger import effects_in
 from gateway.calls.changes.netting import net_of
 from gateway.calls.changes.record import ChangeRecord
+from gateway.core.changes import ChangeSet, shown
 from gateway.core.copies import EntrySource
 from gateway.core.effects import ChangeSetView, Diff
 from gateway.core.errors import InvalidInput, NotFound
+from gateway.core.globs import PathGlob
 from gateway.core.identity import Principal, Role
 from gateway.core.sessions import Session
 from gateway.core.values import Page
@@ -78,16 +80,20 @@ class ChangeHistory:
             )
         return await self.journal.ledger.find(*wanted)
 
-    async def call_diff(self, principal: Principal, call_id: str) -> Diff:
+    async def call_diff(
+        self, principal: Principal, call_id: str, globs: Sequence[str] = ()
+    ) -> Diff:
         """It shows the same sets as the call's `effects`."""
         records = await self.of_call(principal, call_id)
         for states in (("pending", "applying", "applied"), ("undone",), ("discarded",)):
             if chosen := [each for each in records if each.state in states]:
-                return await self._diff(principal, chosen)
-        return await self._diff(principal, ())
+                return await self._diff(principal, chosen, globs)
+        return await self._diff(principal, (), globs)
 
-    async def session_diff(self, principal: Principal, session_id: str) -> Diff:
-        return await self._diff(principal, await self.of_session(principal, session_id))
+    async def session_diff(
+        self, principal: Principal, session_id: str, globs: Sequence[str] = ()
+    ) -> Diff:
+        return await self._diff(principal, await self.of_session(principal, session_id), globs)
 
     async def session_for(self, principal: Principal, session_id: str) -> Session:
         """As the policy should see it. An approver makes no calls, so it stands for the agent."""
@@ -96,23 +102,32 @@ class ChangeHistory:
             return session.as_seen_by(principal.name)
         return session.as_seen_by(session.agents[0]) if session.agents else session
 
-    async def _diff(self, principal: Principal, records: Sequence[ChangeRecord]) -> Diff:
+    async def _diff(
+        self, principal: Principal, records: Sequence[ChangeRecord], globs: Sequence[str]
+    ) -> Diff:
         if not records:
             return Diff(changes=(), diff="")
         tasks, contents = self.journal.tasks, self.journal.storage.contents
         net = (await tasks.blocking(net_of, [each.kept for each in records], "")).stored
+        changes = await tasks.blocking(_narrowed, net.changes, globs) if globs else net.changes
         rules = await self.entry.entry_rules(
             await self.session_for(principal, records[0].session_id)
         )
-        hidden = await rules.hidden([each.path for each in net.changes.files], ())
+        hidden = await rules.hidden([each.path for each in changes.files], ())
         # An approver decides whether a file under an ask rule may be read, and so may read it.
         readable = ("ask",) if principal.role in (Role.APPROVER, Role.ADMIN) else ()
         withheld = {*net.over_hidden, *(at for at, why in hidden.items() if why not in readable)}
-        diff = await tasks.blocking(render_diff, net.changes, contents, withheld=withheld)
+        diff = await tasks.blocking(render_diff, changes, contents, withheld=withheld)
         deciding = principal.role is Role.APPROVER and records[-1].state == "pending"
         if deciding or principal.role in (Role.AGENT, Role.ADMIN):
             return diff
         return diff.model_copy(update={"diff": await tasks.blocking(self.redactor.text, diff.diff)})
+
+
+def _narrowed(changes: ChangeSet, globs: Sequence[str]) -> ChangeSet:
+    wanted = list(map(PathGlob, globs))
+    files = (c for c in changes.listed() if any(glob.matches(shown(c.path)) for glob in wanted))
+    return replace(changes, files=tuple(files), repositories=())
 
 
 def _view(row: AnyRow) -> ChangeSetView:

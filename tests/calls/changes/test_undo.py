@@ -27,6 +27,14 @@ def test_a_call_is_undone_and_the_undo_is_undone_in_turn(gateway, session, base)
     assert (files_in(base), changed(gateway.get(call))[0]) == ({"a": "old\n"}, "undone")
 
 
+def test_globs_narrow_a_diff(gateway, session, base):
+    call = session.bash("mkdir src; echo 1 > src/a.py; echo 2 > src/b.txt; echo 3 > c")
+    for route in (f"/v1/calls/{call['id']}/diff", f"/v1/sessions/{session.id}/diff"):
+        found = gateway.approver.get(route, params={"path": ["*.py", "./c"]}).json()
+        assert [each["path"] for each in found["changes"]] == ["c", "src/a.py"]
+        assert "+1\n" in found["diff"] and "b.txt" not in found["diff"]
+
+
 def test_a_file_that_changed_since_stops_an_undo_unless_it_is_skipped(gateway, session, base):
     call = session.bash("mkdir d; echo 1 > d/a; echo 2 > b")
     (base / "d/a").write_text("the user's")
