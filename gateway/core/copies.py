@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from gateway.core.binding import FileState
 from gateway.core.changes import FileChange, Snapshot
 from gateway.core.decisions import Decision
 from gateway.core.hook_runs import HookExit, HookRun
@@ -78,6 +79,9 @@ class Copy(Protocol):
 
     async def admit(self, paths: Collection[str]) -> None:
         """Lets in the files at or below `paths` that an ask rule kept out."""
+
+    async def inspect_withheld(self, paths: Collection[str]) -> Mapping[str, FileState]:
+        """The base's state of those that an ask rule keeps out."""
 
     async def run_hook(self, hook: HookRun) -> HookExit:
         """Runs it with every guarded path as the base has it, since one may be its script."""

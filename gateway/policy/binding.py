@@ -133,6 +133,9 @@ async def _files(sandbox: Sandbox, uses: list[Use]) -> tuple[NamedFile, ...]:
                 found.setdefault(names[0], (names[-1], use))
     deep = ("remove", "overwrite")
     states = await sandbox.inspect([(real, use in deep) for real, use in found.values()])
+    reals = [real for real, _ in found.values()]
+    withheld = await sandbox.copy.inspect_withheld(reals) if sandbox.copy else {}
+    states = [withheld.get(real, state) for real, state in zip(reals, states, strict=True)]
     files = []
     for (path, (real, use)), state in zip(found.items(), states, strict=True):
         if use == "append":

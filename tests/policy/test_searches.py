@@ -67,6 +67,16 @@ def test_an_approved_search_sees_what_it_asked_for(gateway, session, tool, given
     assert found(gateway.approve(session.call(tool, **given))) == {name}
 
 
+def test_an_approval_is_bound_to_a_file_that_an_ask_rule_keeps_out(gateway):
+    note, session = gateway.workspace / "bound.note", gateway.session()
+    note.write_text("old")
+    stale = session.bash("cat bound.note")
+    note.write_text("new")
+    assert "bound.note changed" in gateway.approve(stale)["result"]["content"]
+    for call in [session.bash("cat bound.note") for _ in range(2)]:
+        assert gateway.approve(call)["result"]["stdout"] == "new"
+
+
 def test_every_match_of_a_commands_glob_is_judged_up_to_the_limit(gateway, session):
     crowd = gateway.workspace / "crowd"
     crowd.mkdir()

@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeVar
 
 import structlog
 
+from gateway.core.binding import FileState
 from gateway.core.changes import Snapshot
 from gateway.core.copies import EntryRules, EntrySource
 from gateway.core.effects import CopyProgress
@@ -29,6 +30,7 @@ from gateway.sandboxes.sync.link import CopyFailed, Nonsense, Overfull
 from gateway.sandboxes.sync.memory import Memory, Table
 from gateway.sandboxes.sync.syncer import Scope, Syncer, Take
 from gateway.sandboxes.sync.visibility import Rules
+from gateway.sandboxes.sync.withheld import states_in_base
 from gateway.store.contents import Contents
 
 log = structlog.get_logger()
@@ -177,6 +179,11 @@ class SessionCopy:
 
         if paths:
             await self.locked(admit)
+
+    async def inspect_withheld(self, paths: Collection[str]) -> dict[str, FileState]:
+        if not (wanted := sorted(self.withheld.intersection(paths))):
+            return {}
+        return await self.locked(lambda syncer, _: states_in_base(syncer.view, wanted))
 
     async def run_hook(self, hook: HookRun) -> HookExit:
         runner, window = self.runner, Window()
