@@ -32,6 +32,9 @@ class EntryRules(Protocol):
     def guards(self, path: str) -> bool:
         """Whether the path is protected, or under a deny `Edit` rule of the settings."""
 
+    def hooks_need(self, path: str) -> bool:
+        """Whether there are hooks, and the path is guarded by something other than the session."""
+
 
 class EntrySource(Protocol):
     async def entry_rules(self, session: Session) -> EntryRules:

@@ -112,6 +112,9 @@ class SessionEntryRules:
     def guards(self, path: str) -> bool:
         return bool(self._protected.fullmatch(path)) or self._paths.edit_denied.matches(path)
 
+    def hooks_need(self, path: str) -> bool:
+        return any(re.fullmatch(regex, path) for regex in self._paths.hooks_files)
+
     async def asked(self, paths: Sequence[str]) -> list[str]:
         """Those of `paths`, files or folders, that are themselves under an ask about reading."""
         rules = self._paths.read_asked

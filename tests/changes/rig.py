@@ -45,6 +45,8 @@ class NameRules:
     def guards(self, path):
         return False
 
+    hooks_need = guards
+
 
 class Rig:
     def __init__(self, folder, moment, sent):

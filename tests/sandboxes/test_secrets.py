@@ -98,7 +98,8 @@ def test_adding_a_secret_to_git_reveals_nothing(project):
     session = opened()
     forged = "git update-index --add --cacheinfo 100644,$(git rev-parse @:tests/key.pem),prod.env"
     output(session, script(f"git add -f .env; {forged}; git commit -qm x"))
-    output(session, script("cd app; git init -q; git add -f tls.key"))
+    nested = "git update-index --add --cacheinfo 100644,$(git hash-object -w /dev/null),tls.key"
+    output(session, script(f"cd app; git init -q; {nested}"))
     for each in (session, opened()):
         assert "hunter2" not in everything_seen(each)
         assert each.call("Read", file_path=".env")["status"] == "denied"

@@ -26,6 +26,8 @@ class FixedEntryRules:
     def guards(self, path):
         return False
 
+    hooks_need = guards
+
 
 class Surroundings:
     """Fixed rules, and no way out."""

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.gateway import Gateway, eventually
+from tests.support.images import ensure_image
 from tests.support.sandboxes import open_session, output, ran, refused
 from tests.upgrade.recordings import RELEASES
 from tests.upgrade.source import MissingCommit, require_code_from, unpack_commit
@@ -19,7 +20,8 @@ def test_its_result_is_collected_and_then_it_is_replaced(tmp_path, release):
         unpack_commit(json.loads((release / "release.json").read_bytes())["commit"], source)
     except MissingCommit as error:
         pytest.skip(str(error))
-    gateway = Gateway(tmp_path / "gateway", env={"PYTHONPATH": str(source)})
+    config = f'[sandbox]\nimage = "{ensure_image()}"\n'  # Or the release would build its own.
+    gateway = Gateway(tmp_path / "gateway", config=config, env={"PYTHONPATH": str(source)})
     require_code_from(source, gateway)
     try:
         session = open_session(gateway.start())

@@ -16,6 +16,7 @@ class BaseView:
         self.tops = tuple(base.top for base in bases)
         self._prefixes = tuple(f"{top}/" for top in self.tops)
         self.excluded = {path for base in bases for path in base.excluded}
+        self.mounted = {path for base in bases for path in base.mounted}
         self._subscriptions = [trees.subscribe(base) for base in bases]
         self.trees = [subscription.tree for subscription in self._subscriptions]
 

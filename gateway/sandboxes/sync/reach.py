@@ -22,8 +22,7 @@ class Reach:
 def reach_of(syncer: Syncer, rules: Rules) -> Reach:
     syncer.entering.notice(rules)
     view = syncer.view
-    direct = {path for base in view.bases for path in base.mounted}
-    masked = _outermost(syncer.entering.visibility.hidden() - direct)
+    masked = _outermost(syncer.entering.visibility.hidden() - view.mounted)
     guarded = {
         path
         for path, _ in view.entries()

@@ -79,6 +79,7 @@ def rules_for_threads(rules: EntryRules) -> Rules:
         rules.key,
         lambda *paths: asyncio.run_coroutine_threadsafe(rules.hidden(*paths), loop).result(),
         rules.guards,
+        rules.hooks_need,
     )
 
 

@@ -78,7 +78,6 @@ class Syncer:
         self.entering = Entering(view, link, memory, self.agreement, self.git, settings)
         self.guards = Guards(view, link, self.agreement, self.entering)
         self._followed: set[str] = set()
-        self._mounted = {path for base in bases for path in base.mounted}
         self._seal: Table[int] = memory.table("seal")
         self._seeds_judged_by: Rules | None = None
         self._room = self._most_told = 4 * sum(base.max_files for base in bases) + 10_000
@@ -254,7 +253,7 @@ class Syncer:
             self._room -= _weight(path)
             if self._room < 0:
                 self._measure_room()
-            if path in self._mounted:
+            if path in self.view.mounted:
                 continue
             if in_git_folder(path):
                 self._git_ahead.add(path)

@@ -22,6 +22,7 @@ class Rules:
     key: str
     hidden: Callable[[Sequence[str], Sequence[str]], Mapping[str, Hiding]]
     guards: Callable[[str], bool]
+    hooks_need: Callable[[str], bool] = lambda path: False
 
 
 class Visibility:
@@ -88,7 +89,7 @@ class Visibility:
         verdicts = {path: verdict for path, verdict in said.items() if path in paths}
         for path, others in aliases.items():
             found = [said[each] for each in others if each in said]
-            if rules.guards(path):  # Or a link with a secret's name could switch a hook off.
+            if found and rules.hooks_need(path):  # Or a secret-named link could switch one off.
                 found = [verdict for verdict in found if verdict != "secret"]
             if found:
                 verdicts[path] = max(
