@@ -44,18 +44,20 @@ def test_a_spare_serves_one_new_session_with_a_fresh_workspace(tmp_path):
         assert gateway.containers() == []
 
 
-def test_a_spare_has_the_masks_that_are_needed_when_it_is_used(tmp_path):
+def test_a_spare_hides_what_is_denied_when_it_is_used(tmp_path):
     with running_gateway(tmp_path, config="[sandbox]\npool_size = 1") as gateway:
         session = _take_warm_sandbox(gateway, "Read(token)")
         (gateway.workspace / "token").write_text("hunter2")
-        assert output(session, script("cat token")) == ""
+        assert output(session, script("cat token; true")) == ""
         assert output(open_session(gateway), "cat token") == "hunter2"
 
 
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory):
-    options = {"config": "[sandbox]\nmax_live = 2", "policies": {"diary.rego": REGO}}
-    with running_gateway(tmp_path_factory.mktemp("lifetime"), **options) as gateway:
+    mounts = '[profiles.mounted.sandbox]\nmounts = [{ source = "data", target = "/mnt/data" }]'
+    (folder := tmp_path_factory.mktemp("lifetime")).joinpath("data").mkdir()
+    options = {"config": f"[sandbox]\nmax_live = 2\n{mounts}", "policies": {"diary.rego": REGO}}
+    with running_gateway(folder, **options) as gateway:
         yield gateway
 
 
@@ -73,7 +75,7 @@ def test_a_rule_added_to_the_settings_reaches_a_running_sandbox(gateway):
     session = open_session(gateway)
     output(session, "true")
     gateway.change_settings({"permissions": {"deny": ["Read(/token)"]}})
-    assert output(session, script("cat token")) == ""
+    assert output(session, script("cat token; true")) == ""
     gateway.change_settings({})
     assert output(session, script("cat token")) == "hunter2"
     session.end()
@@ -92,15 +94,18 @@ def test_sandboxes_past_the_limit_are_refused_until_one_ends(gateway):
     waiting.end()
 
 
-def test_a_mask_lost_while_the_gateway_was_down_is_put_back(gateway):
-    (gateway.workspace / ".env").write_text("old")
-    session = open_session(gateway, "Read(.env)")
+def test_a_denied_file_that_was_replaced_while_the_gateway_was_down_stays_hidden(gateway):
+    folders = gateway.workspace, gateway.folder / "data"
+    for folder in folders:
+        (folder / ".env").write_text("old")
+    session = open_session(gateway, "Read(.env)", "Read(//mnt/data/.env)", profile="mounted")
     output(session, "true")
     gateway.kill()
-    (gateway.workspace / "draft").write_text("hunter2")
-    (gateway.workspace / "draft").replace(gateway.workspace / ".env")
+    for folder in folders:
+        (folder / "draft").write_text("hunter2")
+        (folder / "draft").replace(folder / ".env")
     gateway.start()
-    assert output(session, script("cat .env")) == ""
+    assert output(session, script("cat .env; cat /mnt/data/.env")) == ""
     session.end()
 
 
