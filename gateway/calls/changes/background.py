@@ -179,11 +179,17 @@ def _without(uploaded: Collection[str], snapshot: Snapshot) -> Snapshot:
         while (path := path.rpartition("/")[0]) and path not in folders:
             folders.add(path)
     changes = snapshot.changes
+    # The upload was judged by each path's own name, and as if it named a plain file.
+    doubted = snapshot.over_hidden.union(snapshot.aliases)
     files = tuple(
         each
         for each in changes.files
-        if each.path not in known
-        and not (each.path in folders and each.after and each.after.kind == "folder")
+        if each.path in doubted
+        or (each.after and each.after.kind == "link")
+        or not (
+            each.path in known
+            or (each.path in folders and each.after and each.after.kind == "folder")
+        )
     )
     repositories = tuple(
         each for each in changes.repositories if f"{each.worktree}/.git" not in folders

@@ -5,9 +5,10 @@ import os
 import stat
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gateway.core.boundary import BoundaryRules
+from gateway.core.sessions import WORKSPACE_ROOT
 from gateway.sandboxes.backends.base import Mount
 from gateway.sandboxes.mounts.base_mounts import BaseMounts, Root
 from gateway.sandboxes.mounts.folder_watch import FolderWatches
@@ -110,6 +111,11 @@ class HostMountTracker:
                     masked.append(mask.path)
                 elif mask.how == "read_only":
                     read_only.append(mask.path)
+        for target, mount in list(mounts.items()) if self.base.workspace_mount else ():
+            # What is mounted inside the workspace is at its host path too, with the same masks.
+            if target.startswith(f"{WORKSPACE_ROOT}/"):
+                twin = f"{self.base.workspace_mount}{target.removeprefix(WORKSPACE_ROOT)}"
+                mounts[twin] = replace(mount, target=twin)
         return MountSet(
             mounts=tuple(mounts.values()),
             masked=tuple(masked),
