@@ -29,6 +29,9 @@ mounts = [
     {{ source = "{top}/cache", target = "/workspace/assets/raw", read_only = false }},
 ]
 
+[profiles.inner.sandbox]
+mounts = [{{ source = "{mounted}/data", target = "/workspace/data", read_only = false }}]
+
 [profiles.library]
 settings = ["{top}/library.json"]
 """
@@ -105,6 +108,14 @@ def test_a_mount_inside_the_workspace_is_direct_and_no_sync_empties_it(open_sess
     output(session, "true")
     assert read(places["top"] / "cache") == {"kept": "1"}
     assert not (places["linked"] / "moved").exists()
+
+
+def test_a_mount_inside_the_workspace_is_at_the_hosts_path_too(open_session, places):
+    write(data := places["mounted"] / "data", {"set": "1", ".env": "secret"})
+    hand_over(data)
+    session = open_session(workspace="mounted", profile="inner")
+    assert output(session, script(f"cd {data}; cat set .env; printf 2 > new")) == "1"
+    assert read(data)["new"] == "2"
 
 
 def test_a_kept_workspaces_venv_works_in_the_next_session(gateway, open_session):

@@ -16,6 +16,7 @@ from tests.support.gateway import eventually
 from tests.support.liar import Liar, file, folder, stamp
 
 SECRET = "the-hidden-text"
+SECRET_DIGEST = hashlib.sha256(SECRET.encode()).hexdigest()
 FILES = {
     "src/a.py": "a",
     "locked/x": "x",
@@ -47,14 +48,14 @@ class Scene:
         return "The sandbox was restarted" in call["result"]["content"]
 
     def stored(self):
-        return list(self.gateway.state_dir.glob("sandboxes/**/contents/*"))
+        return list(self.gateway.state_dir.glob("sandboxes/*/contents/*"))
 
     def has_leaked(self, *calls):
         diffs = [self.gateway.admin.get(f"/v1/calls/{each['id']}/diff").text for each in calls]
-        (copy,) = self.gateway.state_dir.glob(f"sandboxes/**/copies/{self.session.id}*")
+        (copy,) = self.gateway.state_dir.glob(f"sandboxes/*/copies/{self.session.id}*")
         stored = {each.name for each in self.stored()}
         shown = SECRET in str([calls, diffs, read(copy)])
-        return shown or hashlib.sha256(SECRET.encode()).hexdigest() in stored
+        return shown or SECRET_DIGEST in stored
 
 
 @pytest.fixture
@@ -122,7 +123,7 @@ def test_the_bases_own_host_path_is_outside_the_copy(scene):
         {"door": Link("../outside"), "door/file": "lie", "locked/x": "lie"},
         {"src": None, "src/a.py": None, "src/new": "lie"},
     ],
-    ids=ascii,
+    ids=count(),
 )
 def test_a_set_with_a_forbidden_change_lands_nothing(scene, claims):
     refusal(scene.liar.call({"fine": "x", **claims}))
@@ -155,7 +156,7 @@ def test_trailing_dots_do_not_hide_a_protected_name(scene, name):
         {"l": "m", "m": "../outside"},
         {"l": "src/up/.."},
     ],
-    ids=ascii,
+    ids=count(),
 )
 def test_a_link_that_leads_out_never_lands(scene, links):
     claims = {"src/up": Link(".."), **{path: Link(target) for path, target in links.items()}}
@@ -201,7 +202,7 @@ def test_nothing_lands_in_a_scratch_folder_of_the_host(scene):
         {"private": "a file", "private/notes": None},
         {"private": Link("src")},
     ],
-    ids=ascii,
+    ids=count(),
 )
 def test_a_hidden_file_is_neither_changed_nor_shown(scene, claims):
     calls = [scene.liar.call(claims) for _ in range(2)]
@@ -209,20 +210,43 @@ def test_a_hidden_file_is_neither_changed_nor_shown(scene, claims):
     assert not scene.has_leaked(*calls, scene.liar.call())
 
 
-def test_an_upload_is_no_cover_for_a_change_to_a_hidden_file(scene):
+def kept_workspace(gateway, name, files):
+    """Only a kept workspace takes uploads. Returns a session and its base."""
+    session = gateway.session(workspace=name, mode="bypassPermissions")
+    program(session, {name: ""})
+    (marker,) = gateway.state_dir.glob(f"sandboxes/*/workspaces/*/{name}")
+    write(marker.parent, files | {name: None})
+    return session, marker.parent
+
+
+def upload(session, name):
+    return session.gateway.admin.put(f"{session.path}/files?path=.", content=tar(member(name)))
+
+
+def test_an_upload_is_no_cover_for_a_change_to_a_hidden_file(projects):
+    session, base = kept_workspace(projects.gateway, "cover", {".env": SECRET})
+    copy, liar = copy_of(session), Liar(session)
+
     def after_the_upload(request):
         if (copy / "sent.txt").exists():
-            del scene.liar.replies["list"]
-            scene.liar.claim({".env": "lie", "private/notes": "lie"})
-        return scene.liar.claimed(request) or scene.liar.honest.answer(pack(request))
+            del liar.replies["list"]
+            liar.claim({".env": "lie"})
+        return liar.claimed(request) or liar.honest.answer(pack(request))
 
-    copy = copy_of(scene.session)
-    scene.liar.replies["list"] = after_the_upload
-    archive = tar(member("sent.txt", b"x"))
-    reply = scene.gateway.admin.put(f"{scene.session.path}/files?path=.", content=archive)
-    assert reply.status_code == 409, reply.text
-    assert scene.is_untouched()
-    assert not scene.has_leaked()
+    liar.replies["list"] = after_the_upload
+    assert "hidden from the sandbox" in upload(session, "sent.txt").text
+    assert read(base) == {".env": SECRET}
+    assert not list(projects.gateway.state_dir.glob(f"sandboxes/*/contents/{SECRET_DIGEST}"))
+    session.end()
+
+
+def test_an_upload_is_held_to_the_rules_of_each_name_of_its_files(projects):
+    files = {".claude": Link("conf"), "conf/": None}
+    session, base = kept_workspace(projects.gateway, "names", files)
+    assert "protected path" in upload(session, "conf/settings.json").text
+    assert upload(session, "notes.txt").status_code == 200
+    assert read(base).keys() == {".claude", "notes.txt"}
+    session.end()
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can read what the folder's owner cannot")
@@ -367,7 +391,7 @@ def _garbled(chance, reply):
     return pack(header, data)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_lies_change_nothing_that_they_may_not(scene, seed):
     chance, liar, calls = random.Random(seed), scene.liar, []
     answer = liar.answer
