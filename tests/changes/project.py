@@ -3,13 +3,12 @@
 import json
 import os
 import shutil
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.core.calls import OPEN
 from gateway.core.text import encodable
-from tests.changes import edits, invariants
+from tests.changes import edits, invariants, repositories
 from tests.changes.edits import differences, is_secret, is_within, read_tree
 from tests.support.gateway import eventually
 
@@ -37,8 +36,6 @@ _FIRST = {
     "a/a": "first",
     f"{USERS_OWN}/.env": "<secret 0>",
 }
-_GIT_STATE = "git for-each-ref; cat .git/HEAD; git ls-files --stage"
-_GIT_ENVIRONMENT = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
 
 def is_fair_game(path):
@@ -59,11 +56,10 @@ def tree_from(output):
 class State:
     files: dict
     # Refs, HEAD and the index.
-    git: str
+    git: dict
 
     def refs(self):
-        fields = (line.split() for line in self.git.splitlines() if "\trefs/" in line)
-        return {name: target for target, _, name in fields}
+        return {name: value for name, value in self.git.items() if name.startswith("refs/")}
 
 
 class Project:
@@ -78,18 +74,13 @@ class Project:
             self.edit(("write", path, text))
         for name in ("act.py", "edits.py"):
             shutil.copy(Path(edits.__file__).with_name(name), self.base / USERS_OWN)
-        self.shell(
-            "git init -q -b main && git config user.name U && git config user.email u@example.com"
-            " && git add -A && git commit -qm first"
-        ).check_returncode()
+        self.shell(repositories.CREATE).check_returncode()
 
     def edit(self, edit):
         edits.perform(self.base, edit)
 
     def shell(self, command):
-        environment = {**os.environ, **_GIT_ENVIRONMENT}
-        options = {"capture_output": True, "text": True, "env": environment, "cwd": self.base}
-        return subprocess.run(["sh", "-c", command], errors="replace", **options)
+        return repositories.shell(self.base, command)
 
     def files(self):
         def whole():
@@ -101,7 +92,7 @@ class Project:
         return eventually(whole)
 
     def state(self):
-        return State(self.files(), self.shell(_GIT_STATE).stdout)
+        return State(self.files(), repositories.read_repository(self.base))
 
     def settled(self, call):
         """The call, once it has ended or waits for a person."""
@@ -135,7 +126,7 @@ class Project:
 
     def require_sound(self, session):
         """The copy has what the base has, files and repository, and both are tidy and whole."""
-        look = session.bash(f"{command_for()}; {_GIT_STATE}; git fsck --no-dangling >&2")
+        look = session.bash(f"{command_for()}; {repositories.DESCRIBE}; git fsck --no-dangling >&2")
         assert look["status"] == "completed", look
         self.require_no_secret(json.dumps(look).encode(), "the copy")
         assert not look["result"]["is_error"], look["result"]
@@ -143,16 +134,13 @@ class Project:
         copy, hides = tree_from(output), self.hides()
         self.stayed |= {p for p in copy if invariants.may_stay(p, copy, state.files, hides)}
         invariants.require_converged(state.files, copy, hides, self.stayed)
-        assert output.partition("\n")[2].strip() == state.git.strip(), "the repositories differ"
-        in_git = [str(path) for path in (self.base / ".git").rglob("*")]
-        invariants.require_tidy([*state.files, *copy, *in_git])
-        assert not [path for path in in_git if path.endswith(".lock")]
+        assert repositories.parse(output.partition("\n")[2]) == state.git, "the repositories differ"
+        invariants.require_tidy([*state.files, *copy])
         assert "<forbidden" not in str(state.files), "a denied change landed"
         assert "<forbidden" not in str(copy), "a denied change is still in the copy"
-        fsck = self.shell("git fsck --no-dangling")
-        assert fsck.returncode == 0, fsck.stdout + fsck.stderr
+        repositories.require_intact(self.base)
 
-    def require_truthful(self, before, sets, *, ignoring=(), refs=True):
+    def require_truthful(self, before, sets, *, ignoring=()):
         """What changed since `before` is what the applied sets list."""
         after = self.state()
         applied = [each["effects"] for each in sets if each["effects"]["state"] == "applied"]
@@ -167,8 +155,8 @@ class Project:
         for path in map(encodable, ignoring):
             listed.pop(path, None)
             actual.pop(path, None)
-        moved = {name for name in differences(before.refs(), after.refs()) if refs}
-        named = {ref["name"] for each in applied for ref in each["refs"] if refs} - {"HEAD"}
+        moved = set(differences(before.refs(), after.refs()))
+        named = {ref["name"] for each in applied for ref in each["refs"]} - {"HEAD"}
         if len(applied) > 1:  # One set may take back what another did.
             assert actual.keys() <= listed.keys() and moved <= named, (actual, listed, moved, named)
         else:

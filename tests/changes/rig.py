@@ -54,6 +54,7 @@ class Rig:
         self.folder, self.moment, self.sent = folder, moment, sent
         self.base = folder.resolve() / "base"
         self.base.mkdir(parents=True)
+        self.bases = {TOP: self.base}
         self.contents = Contents(folder / "contents")
         self.writer = BaseWriter(ChangeStorage(self.contents, folder / "journals", None))
         self.rules = NameRules()

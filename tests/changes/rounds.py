@@ -12,22 +12,10 @@ import docker
 from tests.changes import invariants
 from tests.changes.edits import SCRATCH_NAME, differences, is_within, random_edit
 from tests.changes.project import USERS_OWN, command_for, is_fair_game, tree_from
+from tests.changes.repositories import COMMANDS
 from tests.support.changes import undo, undone
 from tests.support.gateway import eventually
 
-_GIT_COMMANDS = (
-    "git add -A && git commit -qm {name}",
-    "git add -A && git commit -qm {name}",
-    "git add -A",
-    "git switch -qc {name} && git add -A && git commit -qm {name}",
-    "git add -A && git commit -q --amend -m {name}",
-    "git stash -q",
-    "git stash pop -q",
-    "git reset -q --hard",
-    "git switch -qf main",
-    "git tag -am {name} {name}",
-    "git gc -q --prune=now",
-)
 _FORBIDDEN = ("locked/file", "locked/new", ".claude/settings.json", "x.deny", f"{USERS_OWN}/.env")
 ROUNDS = (
     *("edit", "tools", "contest", "in_parallel", "job", "forbid", "ask", "git", "git_race"),
@@ -234,7 +222,7 @@ class Rounds:
         return f"file-{next(self._numbers)}"
 
     def _git_command(self):
-        return self.chance.choice(_GIT_COMMANDS).format(name=f"n{next(self._numbers)}")
+        return self.chance.choice(COMMANDS).format(name=f"n{next(self._numbers)}")
 
     def _random_edit(self, author, may_touch, names=()):
         files, text = self.project.files(), self._text(author)

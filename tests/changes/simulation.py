@@ -13,7 +13,7 @@ from gateway.core.values import new_id
 from tests.changes import invariants
 from tests.changes.edits import differences, is_within, perform, read_tree, text_of
 from tests.changes.invariants import SECRET_TEXT, as_copied, without_set_id
-from tests.changes.rig import TOP, Box, NameRules, Rig, relative
+from tests.changes.rig import Box, NameRules, Rig, relative
 
 
 @dataclass
@@ -67,10 +67,13 @@ class Simulation:
                 agent.call.close()
         await self.rig.aclose()
 
+    def perform(self, top, edit):
+        perform(top, edit)
+
     # Steps that can also happen in the middle of another.
 
     def user(self, edit):
-        perform(self.rig.base, edit)
+        self.perform(self.rig.base, edit)
         before, self.base = self.base, read_tree(self.rig.base)
         self._note_outside_changes(differences(before, self.base), self.agents)
         # Once a text has had no hidden name, it is no longer a secret.
@@ -83,7 +86,7 @@ class Simulation:
         if agent.box.is_dead:
             return
         before = read_tree(agent.box.tree)
-        perform(agent.box.tree, edit)
+        self.perform(agent.box.tree, edit)
         agent.made.setdefault(edit[1], set())
         agent.box.unlisted |= agent.box.server.changed
         for path, (old, new) in differences(before, read_tree(agent.box.tree)).items():
@@ -143,11 +146,13 @@ class Simulation:
         if self._waiting:
             self._apply(self._waiting.pop(0))
 
-    def undo(self, back):
+    def undo(self, back, exact=True):
         if back < len(self.landed):
             changes, before, after = self.landed[-1 - back]
-            untouched = self.base == after
-            applied = self._apply(changes.inverse(new_id("chg")))
+            untouched, undo = exact and self.base == after, changes.inverse(new_id("chg"))
+            # The user may have made one of its changes just before it landed.
+            untouched &= all(before.get(p) != after.get(p) for p in _paths_of(changes))
+            applied = not self.rig.writer.changed_since(undo, self.rig.bases) and self._apply(undo)
             if untouched:
                 assert applied, "an undo failed although nothing had changed since"
                 apart = differences(without_set_id(before), without_set_id(self.base))
@@ -215,9 +220,8 @@ class Simulation:
                 if verdict == "wait":
                     return
                 self._land(agent, taken, verdict)
-        for path in {relative(change.path) for change in changes.files}:
-            if interruptions == self._interruptions:
-                agent.made.pop(path, None)
+        for path in _paths_of(changes) if interruptions == self._interruptions else ():
+            agent.made.pop(path, None)
         for path in owed.keys() - agent.indirect:
             agent.owed.pop(path, None)
 
@@ -242,14 +246,14 @@ class Simulation:
     def _apply(self, changes, author=None):
         before, applied = self.base, True
         try:
-            self.rig.writer.apply(changes, {TOP: self.rig.base})
+            self.rig.writer.apply(changes, self.rig.bases)
         except ChangedMeanwhile:
             applied = False
         self.base = read_tree(self.rig.base)
         actual = differences(before, self.base)
         self._require_as_listed(changes if applied else ChangeSet(""), actual)
         self._note_outside_changes(actual, [each for each in self.agents if each is not author])
-        if applied and actual:
+        if applied and changes:
             self.landed.append((changes, before, self.base))
         return applied
 
@@ -257,7 +261,7 @@ class Simulation:
         while self.rig.is_dead or any(agent.box.is_dead for agent in self.agents):
             for agent in self.agents:
                 agent.unsure |= agent.news
-            interrupted = [agent for agent in self.agents if agent.box.is_dead]
+            self._moment()
             if self.rig.is_dead:
                 for agent in self.agents:
                     if agent.call:
@@ -270,13 +274,14 @@ class Simulation:
                 if applying := self._applying:
                     self._applying = None
                     self._apply(*applying)
-            for agent in interrupted:
-                await agent.box.replace()
+            for agent in self.agents:
+                if agent.box.is_dead:
+                    await agent.box.replace()
 
     def _moment(self):
         for each in list(self._soon):
             each[0] -= 1
-            if each[0] < 0 and not self.rig.is_dead:
+            if each[0] < 0:
                 self._soon.remove(each)
                 self._interruptions += 1
                 getattr(self, each[1][0])(*each[1][1:])
@@ -368,3 +373,7 @@ class Simulation:
             return None
         content = self.rig.contents.read(version.digest) if version.digest else b""
         return version.kind, version.mode, text_of(content)
+
+
+def _paths_of(changes):
+    return {relative(change.path) for change in changes.files}

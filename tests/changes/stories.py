@@ -13,6 +13,8 @@ from tests.changes.edits import (
     random_edit,
     read_tree,
 )
+from tests.changes.git_simulation import GitSimulation
+from tests.changes.repositories import COMMANDS
 from tests.changes.simulation import Simulation
 
 _ODDS = {
@@ -37,15 +39,24 @@ def make_up(seed, length, simulation):
     odds = {action: usual * chance.choice([0.1, 1, 1, 2]) for action, usual in _ODDS.items()}
     names = [name for name in (*SECRET_NAMES, SCRATCH_NAME, MARKER_NAME) if chance.random() < 0.4]
 
+    with_git = isinstance(simulation, GitSimulation)
+    if with_git:  # Git would put hidden files in its objects.
+        names, odds["deny_reading"] = [], 0
+
+    def edit(tree, text):
+        if with_git and chance.random() < 0.45:
+            return "git", "", chance.choice(COMMANDS).format(name=f"n{next(numbers)}")
+        return random_edit(chance, tree, text, names=names)
+
     def step(action, who):
         if action == "user":
-            verb, path, detail = random_edit(chance, simulation.base, "", names=names)
+            verb, path, detail = edit(simulation.base, "")
             if detail == "":
                 detail = f"<{'secret' if is_secret(path) else 'user'} {next(numbers)}>"
             return action, (verb, path, detail)
         if action == "sandbox":
             tree = read_tree(simulation.agents[who].box.tree)
-            return action, who, random_edit(chance, tree, f"<box {next(numbers)}>", names=names)
+            return action, who, edit(tree, f"<box {next(numbers)}>")
         if action == "soon":
             interruption = chance.choice(["user", "user", "sandbox", "kill"])
             return action, chance.randrange(8), step(interruption, who)
@@ -64,10 +75,10 @@ def make_up(seed, length, simulation):
         yield step(chance.choices(list(odds), list(odds.values()))[0], int(chance.random() < 0.15))
 
 
-async def play(steps_for, played=None):
+async def play(steps_for, played=None, kind=Simulation):
     """`steps_for` is given the simulation. Each step is appended to `played` as it starts."""
     with tempfile.TemporaryDirectory() as folder:
-        simulation = Simulation(Path(folder))
+        simulation = kind(Path(folder))
         try:
             await simulation.play(("rest",))
             for step in steps_for(simulation):
@@ -79,21 +90,21 @@ async def play(steps_for, played=None):
         return simulation
 
 
-async def failure_of(story):
+async def failure_of(story, kind):
     try:
-        await play(lambda _: story)
+        await play(lambda _: story, kind=kind)
     except Exception as error:
         return error
     return None
 
 
-async def shrink(story):
+async def shrink(story, kind):
     size = len(story) // 2
     while size:
         before = len(story)
         for end in range(len(story), 0, -size):
             shorter = story[: max(0, end - size)] + story[end:]
-            if await failure_of(shorter):
+            if await failure_of(shorter, kind):
                 story = shorter
         size = size // 2 if size > 1 else int(len(story) < before)
     return story

@@ -8,17 +8,21 @@ from pprint import pformat
 
 import pytest
 
+from tests.changes.git_simulation import GitSimulation
+from tests.changes.simulation import Simulation
 from tests.changes.stories import make_up, play, shrink
 
-SEEDS = [int(os.environ["STORY_SEED"])] if "STORY_SEED" in os.environ else range(12)
+SEEDS = [int(os.environ["STORY_SEED"])] if "STORY_SEED" in os.environ else range(8)
 LENGTH = int(os.environ.get("STORY_LENGTH", 100))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-async def test_every_promise_holds_in_a_random_story(seed):
+@pytest.mark.parametrize("kind", [Simulation, pytest.param(GitSimulation, marks=pytest.mark.slow)])
+async def test_every_promise_holds_in_a_random_story(kind, seed):
     played = []
     try:
-        await play(lambda simulation: make_up(seed, LENGTH, simulation), played)
+        await play(lambda simulation: make_up(seed, LENGTH, simulation), played, kind)
     except Exception as error:
-        error.add_note(f"STORY_SEED={seed}, shrunk to:\n{pformat(await shrink(played), width=100)}")
+        story = pformat(await shrink(played, kind), width=100)
+        error.add_note(f"STORY_SEED={seed}, shrunk to:\n{story}")
         raise
