@@ -36,7 +36,10 @@ class GitSimulation(Simulation):
             changes, _, files = self.landed[-1 - back]
             before, after = self._around[changes.id]
             exact = (self.base, read_repository(self.rig.base)) == (files, after)
-            super().undo(back, exact=exact and bool(differences(before, after)))
+            moved = differences(before, after)
+            exact &= all(ref.name in moved for each in changes.repositories for ref in each.refs)
+            exact &= bool(moved or not changes.repositories)
+            super().undo(back, exact)
             if exact and self.landed[-1][0] is not changes:
                 apart = differences(before, read_repository(self.rig.base))
                 assert not apart, f"the undo did not restore the repository: {apart}"

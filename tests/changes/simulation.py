@@ -34,6 +34,8 @@ class Agent:
     # Paths that changed in the base since the last rest, and those of them that a crash followed.
     news: set = field(default_factory=set)
     unsure: set = field(default_factory=set)
+    # The ctime of each file of the copy whose change was refused.
+    refused: dict = field(default_factory=dict)
     # While a call runs: when it began, and what the user has saved since.
     call: ExitStack | None = None
     since: int | None = None
@@ -219,6 +221,8 @@ class Simulation:
                     self._require_own_work(agent, changes)
                 if verdict == "wait":
                     return
+                if verdict != "allow" and interruptions == self._interruptions:
+                    agent.refused = _ctimes(agent.box.tree, changes)
                 self._land(agent, taken, verdict)
         for path in _paths_of(changes) if interruptions == self._interruptions else ():
             agent.made.pop(path, None)
@@ -324,6 +328,8 @@ class Simulation:
         assert not leaked, f"a secret left the base: {leaked}"
 
     def _require_own_work(self, agent, changes):
+        again = agent.refused.items() & _ctimes(agent.box.tree, changes).items()
+        assert not again, f"refused changes were taken again: {again}"
         for change in changes.files:
             path = relative(change.path)
             old, new = self._entry(change.before), self._entry(change.after)
@@ -373,6 +379,11 @@ class Simulation:
             return None
         content = self.rig.contents.read(version.digest) if version.digest else b""
         return version.kind, version.mode, text_of(content)
+
+
+def _ctimes(top, changes):
+    files = [relative(c.path) for c in changes.files if c.after and c.after.kind == "file"]
+    return {path: (top / path).lstat().st_ctime_ns for path in files if (top / path).exists()}
 
 
 def _paths_of(changes):
