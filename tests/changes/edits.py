@@ -45,7 +45,7 @@ def read_tree(top, prefix=""):
 
 
 def text_of(content):
-    if len(content) < len(_PADDING):
+    if len(content) < 4000:
         return content.decode(errors="replace")
     return content.replace(_PADDING, b"")[:4000].decode() + f"[{zlib.crc32(content)}]"
 

@@ -20,6 +20,7 @@ _FORBIDDEN = ("locked/file", "locked/new", ".claude/settings.json", "x.deny", f"
 ROUNDS = (
     *("edit", "tools", "contest", "in_parallel", "job", "forbid", "ask", "git", "git_race"),
     *("undo", "undo_late", "undo_session", "second_session", "kill_gateway", "kill_sandbox"),
+    "large_file",
 )
 
 
@@ -49,6 +50,15 @@ class Rounds:
         if call["status"] == "completed":
             self._require_landed(call)
         return call
+
+    def large_file(self):
+        """It crosses the channel in pieces, in each direction."""
+        path = self._free_path()
+        self.project.edit(("fill", path, self._text("user")))
+        edits = [("append", path, self._text("box"))]
+        self._require_landed(self.project.settled(self._start(edits)))
+        self.project.require_sound(self.session)
+        self.project.edit(("remove", path, None))
 
     def tools(self):
         before, path, text = self.project.state(), self._free_path(), self._text("box")

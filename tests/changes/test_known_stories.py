@@ -82,6 +82,22 @@ async def test_a_crash_while_a_save_enters_does_not_let_half_a_set_land(kill, mo
     assert await files_after(BEGIN, *both, ("soon", moment, kill), TICK, ALLOW) == {"a": "3"}
 
 
+@pytest.mark.parametrize("moment", [4, 5])
+async def test_a_refused_set_is_not_taken_again_after_a_crash(moment):
+    story = box("write", "a", "1"), ("soon", moment + 1, ("kill_gateway",)), DENY
+    assert await files_after(*story) == {}
+
+
+async def test_a_file_that_entered_just_before_a_crash_is_not_the_sandboxs_work():
+    crash = user("write", "a", "1"), ("soon", 1, ("kill_gateway",)), TICK
+    assert await files_after(*crash, user("remove", "a")) == {}
+
+
+async def test_a_large_file_that_cannot_enter_yet_leaves_no_draft():
+    both = box("write", "a/b", "1"), user("fill", "a", "2"), TICK, user("remove", "a")
+    assert await files_after(user("folder", "a"), REST, *both) == {"a/b": "1"}
+
+
 async def test_a_save_beats_a_call_whose_changes_another_call_takes():
     story = BEGIN, user("write", "a", "1"), TICK, box("write", "a", "2"), BEGIN
     assert await files_after(*story) == {"a": "1"}

@@ -103,7 +103,9 @@ class SendQueue:
         self._lanes[lane].append(encode(kind, self.link, number, body))
 
     def put_message(self, number: int, body: bytes) -> None:
-        if len(body) <= MAX_BODY:
+        # Batches must arrive in order, since one may hold the end of a file that another began.
+        waits = body.startswith(BATCH_MARK) and self._lanes[1]
+        if len(body) <= MAX_BODY and not waits:
             self.put(MESSAGE, number, body)
             return
         for start in range(0, len(body), MAX_BODY):

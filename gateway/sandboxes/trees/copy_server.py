@@ -280,6 +280,8 @@ class _Step:
         if is_folder(now) and action == "remove_tree":
             _remove_tree(f"/proc/self/fd/{folder}/{name}")
         elif is_folder(now):
+            if offset and os.listdir(f"/proc/self/fd/{folder}/{name}"):
+                self._remove_draft()  # The next line fails.
             os.rmdir(name, dir_fd=folder)
         elif now and action not in ("file", "link"):
             os.unlink(name, dir_fd=folder)

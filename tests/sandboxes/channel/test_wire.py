@@ -81,3 +81,12 @@ def test_a_short_frame_overtakes_a_long_message_and_proxy_traffic():
     outbox.put_message(3, b"{}")
     frames = wire.Decoder().feed(b"".join(iter(outbox.take, b"")))
     assert [frame[0] for frame in frames] == [wire.MESSAGE, wire.PART, wire.LAST_PART, wire.DATA]
+
+
+def test_a_short_batch_does_not_overtake_a_long_one():
+    queue = wire.SendQueue(1)
+    queue.put_message(1, wire.BATCH_MARK + bytes(2 * wire.MAX_BODY))
+    queue.put_message(2, wire.BATCH_MARK)
+    queue.put_message(3, b"{}")
+    frames = wire.Decoder().feed(b"".join(iter(queue.take, b"")))
+    assert [number for _, _, number, _ in frames] == [3, 1, 1, 1, 2]
