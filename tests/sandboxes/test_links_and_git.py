@@ -17,7 +17,7 @@ def test_a_denied_link_into_another_mount_is_admitted_to_be_open(site):
     (site.outside / "library/shared-env").write_text(SECRET)
     (project.path / ".env").symlink_to(site.outside / "library/shared-env")
     session = project.open("Read(.env)", profile="additional")
-    assert output(session, script(f"cat .env {site.outside}/library/shared-env")) == SECRET
+    assert output(session, script(f"cat .env; cat {site.outside}/library/shared-env")) == SECRET
     admitted = "\n".join(session.get()["boundary"]["unenforced"])
     assert "/workspace/.env leads out of /workspace" in admitted
 

@@ -80,11 +80,12 @@ def test_a_running_call_is_stopped_without_waiting_for_another(site, change):
     session = project.open(RULE)
     call = session.start("touch begun; sleep 400", timeout=600_000)
     eventually((project.path / "begun").exists)
+    (container,) = site.containers(session)
     change(project)
     ended = site.gateway.ended(call)
     assert ended["status"] == "interrupted"
     assert ".env" in ended["result"]["content"]
-    eventually(lambda: not site.containers(session))
+    eventually(lambda: container not in site.containers(session))
 
 
 def test_a_call_that_watches_a_mask_gets_nothing_out_when_it_is_lost(site):

@@ -6,7 +6,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -73,9 +73,15 @@ class BaseTree:
         self.subscribers: set[Subscription] = set()
         self.last_used = time.monotonic()
         self._followed: set[str] = set()
+        self._inode: int | None = None
 
     def scan(self) -> None:
         """The caller holds `lock`."""
+        with suppress(OSError):  # No event tells that a folder above the base was swapped.
+            if self._inode != (inode := os.stat(self.base.folder).st_ino):
+                self._inode = inode
+                for folder in self.watch.folders:
+                    self.watch.look_again(folder)
         if self.watch.pending and os.path.realpath(self.base.folder) != str(self.base.folder):
             raise Unavailable("The workspace's folder, or one above it, has become a link.")
         try:
