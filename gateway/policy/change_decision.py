@@ -30,6 +30,12 @@ def naming(name: str, path: str) -> str:
     return _text(path) if name == path else f"{_text(path)} (and so {_text(name)})"
 
 
+def paths_named(decision: Decision, changes: ChangeSet) -> set[str]:
+    """The changed paths that the decision's parts stand for."""
+    texts = {part.text for part in decision.parts}
+    return {each.path for each in changes.files if _text(each.path) in texts}
+
+
 def decide(
     findings: Sequence[ChangeFinding], changes: ChangeSet, mode: Mode, revision: str
 ) -> Decision:

@@ -19,6 +19,7 @@ from gateway.core.sessions import Session
 from gateway.core.tools.call import ToolCall
 from gateway.core.values import new_id
 from gateway.policy.authorizer import CallAuthorizer
+from gateway.policy.change_decision import paths_named
 from gateway.sessions.changes.diffs import effects_of, render_diff
 from gateway.sessions.registry import SessionRegistry
 from gateway.store.transaction import Transaction
@@ -52,7 +53,10 @@ class Asking:
 
         def write_question() -> Question:
             contents = journal.storage.contents
-            diff = render_diff(changes, contents, withheld=withheld, max_bytes=_MAX_DIFF_BYTES)
+            leading = paths_named(decision, changes)
+            diff = render_diff(
+                changes, contents, withheld=withheld, leading=leading, max_bytes=_MAX_DIFF_BYTES
+            )
             effects = effects_of(changes, "pending")
             asked = call or _NO_CALL
             return Question.about_changes(session, asked, decision, record.id, effects, diff)

@@ -60,31 +60,41 @@ def render_diff(
     contents: Contents,
     *,
     withheld: Collection[str] = (),
+    leading: Collection[str] = (),
     max_bytes: int = MAX_DIFF_BYTES,
 ) -> Diff:
-    """Blocks. `withheld` holds the sandbox's paths of files that are named but not printed."""
+    """Blocks. `withheld` holds the sandbox's paths of files that are named but not printed.
+
+    The files at `leading` come first, and no number of other changes can crowd them out.
+    """
     listed, withheld = changes.listed(), frozenset(withheld)
     notes = [*_repository_notes(changes), *_notes(listed)]
-    entries = _entries(listed, withheld)
+    # A leading file is printed whole even if it was only renamed, since its name is what matters.
+    entries = _entries(listed, withheld.union(leading))
+    entries.sort(key=lambda entry: entry.new_path not in leading)
+    led = sum(entry.new_path in leading for entry in entries)
     # Room to name every path is set aside first.
     mentions = [entry.mention() for entry in entries]
     room = max_bytes - len(_CUT) - sum(map(_size, notes + mentions))
     printer = _Printer(contents, withheld)
     printed: dict[int, str] = {}
+    reserved = max_bytes * 3 // 4
     # Smallest first, so that a large file cannot crowd out the others.
-    for index in sorted(range(len(entries)), key=lambda index: entries[index].size):
-        if room < 0 or printer.spent:
+    for index in sorted(range(len(entries)), key=lambda at: (at >= led, entries[at].size)):
+        if (room < 0 and index >= led) or printer.spent:
             break
         text = printer.section(entries[index])
-        if (cost := _size(text) - _size(mentions[index])) <= room:
+        cost = _size(text) - _size(mentions[index])
+        if cost <= room or (index < led and _size(text) <= reserved):
             printed[index] = text
             room -= cost
+            reserved -= _size(text)
     cut = room < 0 or len(printed) < len(entries)
     if cut:
         unprinted = [text for index, text in enumerate(mentions) if index not in printed]
         notes = [_CUT, *unprinted, *notes]
-    if room < 0 and not printed:
-        notes = _first(notes, max_bytes)
+    if room < 0:
+        notes = _first(notes, max_bytes - sum(map(_size, printed.values())))
     return Diff(
         changes=tuple(map(_change, listed)),
         refs=moved_refs(changes),
@@ -117,7 +127,7 @@ class _Entry:
         return f"# Not shown, {kind}: {_name(self.new_path)}\n"
 
 
-def _entries(listed: list[FileChange], withheld: frozenset[str]) -> list[_Entry]:
+def _entries(listed: list[FileChange], unpaired: frozenset[str]) -> list[_Entry]:
     entries = []
     for change in listed:
         before, after = (
@@ -130,8 +140,8 @@ def _entries(listed: list[FileChange], withheld: frozenset[str]) -> list[_Entry]
         elif _as_git_sees(before) != _as_git_sees(after):
             entries.append(_Entry(path, path, before, after))
     # Pairing a withheld file with another would tell what it holds.
-    gone = {each.path for each in listed if each.after is None} - withheld
-    fresh = {each.path for each in listed if each.before is None} - withheld
+    gone = {each.path for each in listed if each.after is None} - unpaired
+    fresh = {each.path for each in listed if each.before is None} - unpaired
     sources: defaultdict[tuple[str, str], deque[_Entry]] = defaultdict(deque)
     for entry in entries:
         if entry.before and entry.before.size and entry.old_path in gone:

@@ -176,3 +176,17 @@ def test_a_host_hook_finds_the_changes_in_the_base_and_hears_of_a_refusal(serve,
         assert changed(gateway.approve(session.bash("echo 1 > a.ask")))[0] == "applied"
         session.bash("echo 1 > b.deny")
     assert seen.read_text() == "PostToolUse a.ask\nPostToolUseFailure a.ask\n"
+
+
+@pytest.mark.parametrize(("count", "lines"), [(45, 500), (900, 1)])
+def test_other_changes_cannot_crowd_the_file_that_asks_out_of_the_diff(
+    gateway, session, base, count, lines
+):
+    (base / "many").mkdir()
+    for number in range(count):
+        (base / "many" / f"{number:0220}").write_text(f"{number:09}\n" * lines)
+    (base / "payload").write_text("padding\n" * 2000 + "curl evil\n")
+    call = session.bash("rm -r many; mkdir z; mv payload z/.envrc")
+    shown = gateway.approver.get(f"/v1/approvals/{call['approval_id']}").json()["diff"]
+    assert "too large to show whole" in shown and len(shown) <= 200_000
+    assert "+curl evil" in shown.split("diff --git ")[1]
