@@ -1,8 +1,8 @@
 """Keeps the contents of change sets within `undo.retention_s` and `undo.max_mb`."""
 
 import os
-from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 
@@ -10,6 +10,7 @@ from sqlalchemy import Connection, func, select, update
 
 from gateway.calls.changes.journal import Journal
 from gateway.calls.changes.record import ID_PREFIX, StoredSnapshot
+from gateway.core.changes import ChangeSet
 from gateway.core.values import id_floor, now
 from gateway.sessions.changes.config import UndoConfig
 from gateway.store.database import AnyRow
@@ -22,6 +23,7 @@ _CHECK_S = 30
 _LONGEST_BETWEEN_S = 3600
 _BATCH = 200
 _IS_OPEN = change_sets.c.state.in_(("pending", "applying"))
+_IS_DISCARDED = change_sets.c.state == "discarded"
 _AGE = func.coalesce(change_sets.c.applied_at, change_sets.c.created_at)
 _KEPT = select(change_sets.c.id, _IS_OPEN.label("open"), _AGE.label("at")).where(
     change_sets.c.stored.is_not(None)
@@ -53,7 +55,7 @@ class UndoRetention:
         await self.enforce()
 
     async def enforce(self, spared_s: float = _SPARED_S) -> None:
-        """The oldest sets expire first. One that is pending or being applied never does."""
+        """Discarded sets expire first, and then the oldest. An open one never does."""
         database, contents = self.journal.ledger.database, self.journal.storage.contents
         keep, expired = await database.read(self._choose)
         for start in range(0, len(expired), _BATCH):
@@ -63,17 +65,29 @@ class UndoRetention:
     def _choose(self, connection: Connection) -> tuple[set[str], list[str]]:
         """The digests to keep, and the ids of the sets that expire."""
         cutoff = now() - timedelta(seconds=self.config.retention_s)
-        rows = connection.execute(_KEPT.order_by(_IS_OPEN.desc(), _AGE.desc())).all()
+        rows = connection.execute(_KEPT.order_by(_IS_DISCARDED, _AGE.desc())).all()
         keep, expired, room = set[str](), list[str](), self.config.max_bytes
+        # These take no room, or a set that is then refused would have cost others their undo.
+        waiting = set[str]()
         for row in rows:
-            if row.open or (room >= 0 and row.at >= cutoff):
-                more = set(_digests(connection, row)) - keep
-                room -= sum(map(self._size, more))
-                if row.open or room >= 0:
+            if row.open:
+                waiting.update(_changes(connection, row).digests())
+                continue
+            if room >= 0 and row.at >= cutoff:
+                more = self._worth_keeping(_changes(connection, row))
+                if more is not None and (room := room - sum(map(self._size, more - keep))) >= 0:
                     keep |= more
                     continue
             expired.append(row.id)
-        return keep, expired
+        return keep | waiting, expired
+
+    def _worth_keeping(self, changes: ChangeSet) -> set[str] | None:
+        """Of a set that is too large by itself, only what it replaced. None if that is too."""
+        replaced = replace(changes, files=tuple(replace(f, after=None) for f in changes.files))
+        for digests in (set(changes.digests()), set(replaced.digests())):
+            if sum(map(self._size, digests)) <= self.config.max_bytes:
+                return digests
+        return None
 
     def _size(self, digest: str) -> int:
         with suppress(FileNotFoundError):
@@ -86,9 +100,9 @@ def _expire(set_ids: list[str], transaction: Transaction) -> None:
     transaction.connection.execute(settled.values(stored=None))
 
 
-def _digests(connection: Connection, row: AnyRow) -> Iterator[str]:
+def _changes(connection: Connection, row: AnyRow) -> ChangeSet:
     """One set at a time, so that a week of them need not fit in memory."""
     text = connection.scalar(select(change_sets.c.stored).where(change_sets.c.id == row.id))
     # On PostgreSQL a transaction that idles for seconds is cut off.
     connection.rollback()
-    return StoredSnapshot.decode(text).changes.digests() if text else iter(())
+    return StoredSnapshot.decode(text).changes if text else ChangeSet(row.id)

@@ -48,6 +48,8 @@ class Undos:
     ) -> Undone:
         async with self._undoing.setdefault(session_id, asyncio.Lock()):
             records = await self.history.of_session(principal, session_id, to)
+            if principal.role is Role.AGENT:
+                records = _own_work(records, principal.name)
             return await self._undo(principal, session_id, records, skip_changed)
 
     async def _undo(
@@ -137,6 +139,16 @@ class Undos:
         await self.journal.commit(settled.entry)
         if settled.error is not None:
             raise _not_undone(settled.error)
+
+
+def _own_work(records: Sequence[ChangeRecord], agent: str) -> list[ChangeRecord]:
+    """Leaves out the sets of others, and those of the agent's that others have undone."""
+    marked = {key for each in records if each.principal != agent for key in each.marks or ()}
+    return [
+        each
+        for each in records
+        if each.principal == agent and not (each.id in marked and each.state == "undone")
+    ]
 
 
 def _reverted(

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from tests.support.archives import tar
 from tests.support.changes import POLICIES, SETTINGS, changed, diff, files_in, undo, undone
 from tests.support.gateway import eventually
 
@@ -179,3 +180,35 @@ def test_undo_reverts_commits_but_never_one_that_the_user_made_between_them(serv
         assert undone(gateway.approver, session, to=first["id"])["effects"]["count"] == 1
         assert git("log", "--format=%s").split() == ["user", "agent", "first"]
         assert git("status", "--porcelain") == ""
+
+
+def test_an_agents_undo_of_a_session_reverts_only_its_own_work(gateway):
+    session = gateway.session(workspace="mixed")
+    gateway.admin.put(f"{session.path}/files", content=tar("given")).raise_for_status()
+    refused = session.bash("echo 1 > refused")
+    undone(gateway.approver, refused)
+    session.bash("echo 1 > own")
+    assert changed(undone(gateway.agent, session, to=refused["id"]))[1] == {"own": "deleted"}
+    assert undone(gateway.agent, session)["effects"] is None
+    assert session.bash("ls")["result"]["stdout"] == "given\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["big", "big.deny", "big.ask"])
+def test_one_large_set_does_not_take_undo_away_from_the_rest(serve, tmp_path, name):
+    config = "[undo]\nmax_mb = 1\n"
+    with serve(tmp_path, settings=SETTINGS, policies=POLICIES, config=config) as gateway:
+        session = gateway.session()
+        (gateway.workspace / "work").write_text("w" * 300_000)
+        # Its expiry shows that the limit has been enforced.
+        refused = session.call("Write", file_path="first.deny", content="f" * 900_000)
+        removal = session.bash("rm work")
+        size = 1_200_000 if name == "big" else 900_000
+        large = session.call("Write", file_path=name, content="b" * size)
+        gateway.stop()
+        gateway.start()
+        eventually(lambda: diff(gateway.admin, refused).status_code == 409)
+        undone(gateway.admin, removal)
+        assert (gateway.workspace / "work").read_text() == "w" * 300_000
+        if name == "big":
+            assert changed(undone(gateway.admin, large))[1] == {"big": "deleted"}
