@@ -2,10 +2,12 @@
 
 import pytest
 
+from tests.changes.git_simulation import GitSimulation
 from tests.changes.stories import play
 
 REST, BEGIN, TICK = ("rest",), ("begin", 0), ("tick", 0, False)
 ALLOW, DENY = ("end", 0, "allow"), ("end", 0, "deny")
+COMMIT = "touch a && git add -A && git commit -qm work"
 
 
 def user(action, path, detail=None):
@@ -16,8 +18,8 @@ def box(action, path, detail=None):
     return "sandbox", 0, (action, path, detail)
 
 
-async def files_after(*story):
-    base = (await play(lambda _: story)).base
+async def files_after(*story, **options):
+    base = (await play(lambda _: story, **options)).base
     return {path: text for path, (kind, _, text) in base.items() if kind != "folder"}
 
 
@@ -108,3 +110,9 @@ async def test_a_folders_mode_enters_if_it_is_set_just_as_the_folder_lands(momen
     late = ("soon", moment, user("chmod", "a", 0o755))
     story = box("write", "a/b", "1"), box("chmod", "a", 0o700), late, ALLOW
     assert await files_after(*story) == {"a/b": "1"}
+
+
+async def test_a_crash_while_a_branch_enters_does_not_let_files_land_without_their_commit():
+    crash = ("soon", 1, ("kill_gateway",)), ("soon", 2, box("git", "", COMMIT))
+    story = BEGIN, user("git", "", "git branch side"), *crash, TICK, ALLOW
+    assert await files_after(*story, kind=GitSimulation) == {}

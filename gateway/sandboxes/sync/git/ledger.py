@@ -52,6 +52,11 @@ class Ledger:
         self.repairs: Table[int] = memory.table("git_repairs")
         # The paths to revert if the gateway dies before it learns whether their changes landed.
         self.in_flight: Table[bool] = memory.table("git_in_flight")
+        # For each folder, the files that the latest freeze took or the latest mirror wrote, with
+        # their stamps if those are known. A revert after a crash is meant for these alone.
+        self.revertible: Table[dict[str, bytes | bool]] = memory.table("git_revertible")
+        # Folders in which such a revert took later work of the sandbox's too.
+        self.overtaken: Table[bool] = memory.table("git_overtaken")
         # Settings that were made in the sandbox and stay there.
         self.own_config: Table[Config] = memory.table("git_own_config")
         self.told: Table[bool] = memory.table("git_told")
@@ -88,6 +93,7 @@ class Ledger:
         self._files(folder).drop_all()
         self.objects(folder).drop_all()
         self.own_config.drop(folder)
+        self.revertible.drop(folder)
 
     def _files(self, folder: str) -> Table[tuple[Any, ...]]:
         return self._memory.table(f"git_files {folder}")

@@ -215,6 +215,9 @@ class Mirror:
         if gone or due:
             # After a crash, what was written must not pass for the sandbox's work.
             ledger.repair(path, Repair.REVERT)
+            if self._repair is not Repair.REBUILD:
+                earlier = ledger.revertible.get(path, {}) if self._repair else {}
+                ledger.revertible.put(path, earlier | dict.fromkeys((*gone, *due), True))
             ledger.save()
         # A loose ref may go only once packed-refs has it.
         whole = self._send({n: due.pop(n) for n in ("packed-refs",) if n in due})

@@ -8,6 +8,7 @@ from pathlib import Path
 from gateway.core.changes import FileChange
 from gateway.core.repositories import RepositoryChange
 from gateway.sandboxes.git.fixtures import fixtures_among
+from gateway.sandboxes.git.names import kind_of
 from gateway.sandboxes.git.places import outermost, spot_of
 from gateway.sandboxes.git.tracking import tracked
 from gateway.sandboxes.sync.base_tree import BaseTree, BaseTrees
@@ -25,6 +26,10 @@ from gateway.sandboxes.sync.memory import Memory
 from gateway.store.contents import Contents
 
 _MOST_TOLD = 10
+_OVERTAKEN = (
+    "The sync was interrupted while git was at work, so the sandbox's repository was put back as "
+    "the user has it. Check its state, then redo your change."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +90,7 @@ class Repositories:
         layout = CopyLayout(self._link, known)
         if reset:
             ledger.told.drop_all()
+            ledger.overtaken.drop_all()
             for path in (*known, *layout.folders, *layout.git_files):
                 ledger.repair(path, Repair.REBUILD)
             return set()
@@ -94,8 +100,15 @@ class Repositories:
         changed = {path for path, _ in stamps.items() ^ layout.git_files.items()}
         changed |= known.keys() ^ layout.folders.keys()
         for path, folder in layout.folders.items():
-            changed.update(f"{path}/{name}" for name in folder.changed(ledger.files(path)))
-        return changed
+            names = folder.changed(ledger.files(path))
+            changed.update(f"{path}/{name}" for name in names)
+            if ledger.repairs.get(path) == Repair.REVERT and any(
+                ledger.revertible.get(path, {}).get(name) not in (True, stamp)
+                for name, stamp in names.items()
+                if kind_of(name) not in ("inward", "made")
+            ):
+                ledger.overtaken.put(path, True)
+        return changed | ledger.overtaken.keys()
 
     def fixtures(self, secrets: Collection[str], landed: Collection[str]) -> set[str]:
         """Those of the base's secret-named files that may enter, because git tracks them.
@@ -157,6 +170,11 @@ class Repositories:
                 f"Git does not work in the sandbox for {repository_in(worktree_of(path, ''))}, "
                 f"because {why}. Its files are synced as usual."
             )
+        for path, settlement in frozen.settlements.items():
+            files = settlement.files.items()
+            ledger.revertible.put(path, {name: each.copy if each else b"" for name, each in files})
+        if ledger.overtaken:  # Or the files would land without what git did with them.
+            frozen.refusal = frozen.refusal or _OVERTAKEN
         self._frozen = frozen
         notes = [*frozen.warnings, *(v for k, v in frozen.notes.items() if k not in ledger.told)]
         return FrozenRepositories(
@@ -200,6 +218,7 @@ class Repositories:
         """What was frozen is now in the base, or else the next `bring_in` must revert it."""
         ledger, frozen = self._ledger, self._frozen
         ledger.in_flight.drop_all()
+        ledger.overtaken.drop_all()
         if landed and not frozen.refusal:
             for path, settlement in frozen.settlements.items():
                 self._agree(path, settlement)
