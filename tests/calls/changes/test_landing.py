@@ -186,7 +186,7 @@ def test_other_changes_cannot_crowd_the_file_that_asks_out_of_the_diff(
     for number in range(count):
         (base / "many" / f"{number:0220}").write_text(f"{number:09}\n" * lines)
     (base / "payload").write_text("padding\n" * 2000 + "curl evil\n")
-    call = session.bash("rm -r many; mkdir z; mv payload z/.envrc")
+    call = session.bash("rm -r many; mkdir z; cat payload > z/.envrc; rm payload")
     shown = gateway.approver.get(f"/v1/approvals/{call['approval_id']}").json()["diff"]
     assert "too large to show whole" in shown and len(shown) <= 200_000
     assert "+curl evil" in shown.split("diff --git ")[1]
