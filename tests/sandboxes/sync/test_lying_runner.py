@@ -272,7 +272,12 @@ def test_what_is_withheld_never_lands(scene):
     assert program(scene.session, {"locked/x": "lie", "new": "x"})["effects"] is None
     scene.session.end()
     assert scene.is_untouched()
-    assert read(copy_of(scene.project.open(**RULES)))["locked/x"] == "x"
+    # The next session inherits the spoilt copy, and whatever it finds there is still judged.
+    later = scene.project.open(**RULES)
+    refusal(program(later, lambda copy: (copy / "locked/x").touch()))
+    assert read(copy_of(later))["locked/x"] == "x"
+    later.end()
+    assert scene.project.read()["locked/x"] == "x"
 
 
 def test_what_lands_is_what_was_approved_whatever_is_read_later(scene):
