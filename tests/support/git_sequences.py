@@ -103,8 +103,8 @@ SEQUENCES = {
     ],
     "many objects": ["for n in $(seq 150); do echo $n > src/$n; done; git add .; git commit -qm n"],
     "hook": [
-        "mkdir -p .git/hooks; printf '#!/bin/sh\\necho ran >> ran\\n' > .git/hooks/pre-commit",
-        "chmod +x .git/hooks/pre-commit",
+        "printf '#!/bin/sh\\necho ran >> ran\\n' > check",
+        "printf 'hooks:\\n\\tinstall -D check .git/hooks/pre-commit\\n' > Makefile; make -s",
         "git commit -q --allow-empty -m one",
         "git commit -q --allow-empty -m two",
     ],

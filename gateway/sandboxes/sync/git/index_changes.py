@@ -12,6 +12,7 @@ from gateway.sandboxes.git.index import (
     STAGE,
     Entry,
     Index,
+    by_name,
     checksum,
     differences,
 )
@@ -44,21 +45,19 @@ class IndexChanges:
             if copy.fingerprint not in (agreed.fingerprint, before.fingerprint):
                 self._findings.conflict("the index")
             return agreed._replace(fingerprint=copy.fingerprint), ()
-        fingerprint, names, latest = agreed.fingerprint, set(), b""
-        for pair in differences(before, copy):
-            for sign, entry in zip((-1, 1), pair, strict=True):
-                if entry:
-                    fingerprint += sign * checksum(entry)
-                    names.add(entry.name)
-                    if entry.name < latest:
-                        raise Malformed("its index is out of order")
-                    latest = entry.name
+        pairs = list(differences(before, copy))
+        went, came = ([entry for pair in pairs if (entry := pair[side])] for side in (0, 1))
+        fingerprint = agreed.fingerprint - sum(map(checksum, went)) + sum(map(checksum, came))
+        olds, news = by_name(went), by_name(came)
         gone, come = list[Entry](), list[Entry]()
         overlooked = frozenset(agreed.overlooked)
-        for name in sorted(names):
-            old, new = base.at(name), copy.at(name)
+        for name in sorted({*olds, *news}):
+            old, new = olds.get(name, ()), news.get(name, ())
             path = f"{self._findings.worktree}/{os.fsdecode(name)}"
-            if name in overlooked or self._hidden.covers(path):
+            is_hidden = name in overlooked or self._hidden.covers(path)
+            if is_hidden or any(entry.flags & STAGE for entry in old + new):
+                old, new = base.at(name), copy.at(name)
+            if is_hidden:
                 if _unmarked(old) == _unmarked(new):
                     continue
                 self._note_hidden(path, removed=not new)
