@@ -80,7 +80,7 @@ SEQUENCES = {
         "git checkout -q --theirs a; git add a",
         "git cherry-pick --continue",
     ],
-    "revert": ["git revert HEAD", "git revert -n HEAD", "git revert --continue"],
+    "revert": ["git merge -q side", "git revert side", "git revert -n HEAD~2", "git revert --continue"],
     "am": [
         _fails("git format-patch --stdout main..clash | git am -q3"),
         "echo both > a; git add a",

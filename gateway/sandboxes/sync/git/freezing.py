@@ -38,6 +38,7 @@ from gateway.sandboxes.sync.git.index_changes import IndexChanges
 from gateway.sandboxes.sync.git.ledger import UNKNOWN, Agreed, IndexValue, Ledger
 from gateway.sandboxes.sync.git.mirror import value_of
 from gateway.sandboxes.sync.git.packing import Packer, Want
+from gateway.sandboxes.sync.git.ref_changes import Refs, ref_changes
 from gateway.sandboxes.sync.git.state_rules import may_run_programs
 from gateway.sandboxes.sync.link import CopyLink
 from gateway.sandboxes.trees.stamps import is_file, is_folder, stamp_of
@@ -59,24 +60,6 @@ class Sources:
     hidden: Hidden
     # The bases that the sandbox also sees at their own paths.
     bound: Bases
-
-
-class Refs:
-    """The refs that some files of a git folder spell out."""
-
-    def __init__(self, files: Mapping[str, bytes], id_size: int) -> None:
-        self._files, self._id_size = files, id_size
-
-    @cached_property
-    def packed(self) -> dict[str, str]:
-        return parse_packed(self._files.get("packed-refs", b""))
-
-    def get(self, name: str) -> str | None:
-        return (
-            parse_ref(self._files[name], self._id_size)
-            if name in self._files
-            else self.packed.get(name)
-        )
 
 
 class FolderFreeze:
@@ -207,46 +190,15 @@ class FolderFreeze:
         )
 
     def _ref_changes(self) -> Iterator[RefChange]:
-        names, findings = set(self._named("ref")), self.findings
+        stash_is_lost = self.changed.get(STASH_LOG) == b"" and self._new.get("refs/stash")
+        if self._new.get("HEAD") is None or stash_is_lost:
+            raise Malformed("files that git needs are missing")
+        names = set(self._named("ref"))
         if "packed-refs" in self.changed:
             names.update(name for name, _ in self._old.packed.items() ^ self._new.packed.items())
-        in_use = (
-            self.base.branches_in_use_outside(self._sources.bases) if self.base and names else ()
-        )
-        for name in sorted(names):
-            old, new = self._old.get(name), self._new.get(name)
-            if old == new:
-                continue
-            self._check_ref(name, new)
-            if name in in_use:
-                findings.refusal = (
-                    f"{quoted(name)} is checked out in another worktree of the user's, so it must "
-                    "not move, and nothing was applied. Use another branch."
-                )
-            if name.startswith("refs/replace/") and new:
-                findings.concerns.append(
-                    f"{quoted(name)} would make git show one object as another."
-                )
-            yield RefChange(name, old, new)
-        if self._new.get("HEAD") is None or (
-            self.changed.get(STASH_LOG) == b"" and self._new.get("refs/stash")
-        ):
-            raise Malformed("files that git needs are missing")
-
-    def _check_ref(self, name: str, value: str | None) -> None:
-        if name != "HEAD" and not is_ref_name(name):
-            raise Malformed("a ref has a name that git does not allow")
-        if value is None:
-            if is_file(self.copy.stamps.get(f"logs/{name}")):
-                raise Malformed("a ref's file is missing")
-        elif target := target_of(value):
-            if target == name or (name == "HEAD" and not target.startswith("refs/heads/")):
-                raise Malformed("a ref is damaged")
-        elif len(value) != 2 * self._id_size:
-            raise Malformed("a ref is damaged")
-        else:
-            is_branch = name in ("HEAD", "refs/stash") or name.startswith("refs/heads/")
-            self.findings.wants.append(Want(bytes.fromhex(value), COMMIT if is_branch else None))
+        base, bases = self.base, self._sources.bases
+        in_use = base.branches_in_use_outside(bases) if base and names else ()
+        return ref_changes(names, self._old, self._new, self.copy, in_use, self.findings)
 
     def _state_changes(self) -> Iterator[PartChange]:
         findings = self.findings

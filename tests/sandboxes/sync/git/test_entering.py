@@ -1,6 +1,7 @@
 """What the copy gets of the user's repositories."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -24,18 +25,10 @@ LIBRARY = "git init -q lib; (cd lib; echo 1 > l; git add l; git commit -qm lib)"
         f"mkdir ../up; cd ../up; {HISTORY} git worktree add -q ../base side",
         f"mkdir ../up; cd ../up; {HISTORY} git clone -q --bare . ../b; cd ../b;"
         "git worktree add -q ../base side",
+        f"mkdir ../up; cd ../up; {HISTORY} git init -q ..; cd ..; rmdir base;"
+        "git submodule -q add ./up base",
     ],
-    ids=[
-        "v4",
-        "split",
-        "sparse",
-        "sha256",
-        "alternates",
-        "shallow",
-        "partial",
-        "linked",
-        "linked-to-bare",
-    ],
+    ids=["v4", "split", "sparse", "sha256", "shared", "shallow", "partial", "linked", "bare", "sub"],
 )
 def test_a_commit_lands_in_each_layout(setup, bench_for):
     bench = bench_for(setup)
@@ -68,6 +61,20 @@ def test_the_users_commands_enter(bench):
         bench.update()
         assert described(bench.copy, bench.base) == described(bench.base), script
     assert bench.call("git status") is None
+
+
+def test_the_copy_is_never_broken_while_the_users_git_is_at_work(bench):
+    work = """for n in $(seq 12); do
+        echo $n > src/c; git commit -qam $n; git branch -f b$((n % 3)); git tag t$n
+        [ $((n % 2)) = 0 ] || git gc -q --prune=now
+    done"""
+    with ThreadPoolExecutor() as threads:
+        user = threads.submit(bench.host, work)
+        while not user.done():
+            bench.look("git fsck --connectivity-only; git rev-parse HEAD side clash")
+        user.result()
+    assert bench.call("git status") is None
+    assert described(bench.copy) == described(bench.base)
 
 
 def test_secrets_in_the_config_do_not_enter(bench_for):

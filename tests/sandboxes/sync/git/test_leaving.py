@@ -98,6 +98,14 @@ def test_after_a_gc_only_what_the_base_lacks_is_added(bench):
     assert int(bench.host(count)) == before + 3
 
 
+@pytest.mark.parametrize("options", ["--filter=blob:none", "--filter=tree:0", "--sparse"])
+def test_a_partial_clone_lands(options, bench):
+    bench.host("git config uploadpack.allowFilter true")
+    snapshot = bench.call(f"git clone -q {options} file://{bench.base} lib")
+    assert not snapshot.concerns
+    assert bench.host("cd lib; git fsck; git status --porcelain; git show HEAD~:a") == "1\n"
+
+
 def test_a_clone_keeps_its_deltas(bench, tmp_path):
     commits = "for n in $(seq 40); do seq $n 3000 > f; git add f; git commit -qm $n; done"
     bench.host(f"git init -q ../up; cd ../up; {commits}; git gc -q")
