@@ -80,7 +80,12 @@ SEQUENCES = {
         "git checkout -q --theirs a; git add a",
         "git cherry-pick --continue",
     ],
-    "revert": ["git merge -q side", "git revert side", "git revert -n HEAD~2", "git revert --continue"],
+    "revert": [
+        "git merge -q side",
+        "git revert side",
+        "git revert -n HEAD~2",
+        "git revert --continue",
+    ],
     "am": [
         _fails("git format-patch --stdout main..clash | git am -q3"),
         "echo both > a; git add a",
@@ -92,7 +97,8 @@ SEQUENCES = {
         "git bisect reset",
     ],
     "gc": [
-        "echo 3 > a; git commit -qam third; git -c gc.reflogExpire=never -c gc.reflogExpireUnreachable=never gc -q --prune=now",
+        "echo 3 > a; git commit -qam third;"
+        "git -c gc.reflogExpire=never -c gc.reflogExpireUnreachable=never gc -q --prune=now",
         "git branch -D side",
     ],
     "pack refs": ["git pack-refs --all", "git branch -f side HEAD", "git branch -D clash"],

@@ -18,8 +18,9 @@ def found_no_repository(result: ToolResult) -> bool:
 
 
 async def hints_for(workspace: Workspace) -> list[str]:
-    folder = workspace.host_path
-    return [_HINT] if folder and await asyncio.to_thread(_is_inside_a_repository, folder) else []
+    if (folder := workspace.host_path) is None:
+        return []
+    return [_HINT] if await asyncio.to_thread(_is_inside_a_repository, folder) else []
 
 
 def _is_inside_a_repository(folder: Path) -> bool:

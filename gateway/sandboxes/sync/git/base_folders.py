@@ -66,6 +66,10 @@ def worktree_of(git_folder: str, checkout: str) -> str:
     return checkout or git_folder.removesuffix("/.git")
 
 
+def reason_for(error: Malformed | PermissionError) -> str:
+    return "its files cannot be read" if isinstance(error, PermissionError) else str(error)
+
+
 def dot_gits(tree: BaseTree) -> list[str]:
     folders = tuple(tree.watch.folders.items())
     return [
@@ -82,10 +86,10 @@ class Finder:
     def under(self, dot_git: str) -> list[BaseFolder]:
         """A repository first, then its linked worktrees and submodules."""
         spot = spot_of(self._bases, dot_git)
-        status, named = spot.status(), named_folder(spot)
-        if status is None or self._hidden.covers(dot_git):
-            return []
         try:
+            if self._hidden.covers(dot_git) or (status := spot.status()) is None:
+                return []
+            named = named_folder(spot)
             if named and (inside := in_sandbox(self._bases, named)):
                 if in_git_folder(inside):
                     return []
@@ -95,8 +99,8 @@ class Finder:
             if named and not self._is_bound:
                 raise Malformed("its .git file names a folder outside the workspace")
             folder = BaseFolder(dot_git, place_of(self._bases, dot_git), self._tree)
-        except Malformed as error:
-            self.unusable[dot_git] = str(error)
+        except (Malformed, PermissionError) as error:
+            self.unusable[dot_git] = reason_for(error)
             return []
         return list(self._family(folder, 0))
 
@@ -111,8 +115,7 @@ class Finder:
                 return
             inner = [*self._modules(folder, "modules", depth), *self._worktrees(folder)]
         except (Malformed, PermissionError) as error:
-            denied = isinstance(error, PermissionError)
-            self.unusable[folder.path] = "its files cannot be read" if denied else str(error)
+            self.unusable[folder.path] = reason_for(error)
             return
         yield folder
         for each in inner:

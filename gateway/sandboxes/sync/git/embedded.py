@@ -80,7 +80,7 @@ class _Folder:
         if any(after.kind != "file" or after.size > _MAX_CONFIG_BYTES for after in afters):
             return False
         with suppress(Malformed):
-            texts = [self._contents.read(after.digest) for after in afters]
+            texts: list[bytes | None] = [self._contents.read(after.digest) for after in afters]
             return all(
                 text is not None
                 and all(

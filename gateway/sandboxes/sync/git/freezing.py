@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -24,10 +24,10 @@ from gateway.sandboxes.git.config import (
 from gateway.sandboxes.git.errors import Malformed
 from gateway.sandboxes.git.index import Index
 from gateway.sandboxes.git.index_files import parse_index
-from gateway.sandboxes.git.names import INCIDENTAL, STASH_LOG, Kind, is_ref_name, is_shared, kind_of
+from gateway.sandboxes.git.names import INCIDENTAL, STASH_LOG, Kind, is_shared, kind_of
 from gateway.sandboxes.git.objects import COMMIT
 from gateway.sandboxes.git.places import Place
-from gateway.sandboxes.git.refs import ids_in_reflog, lines_of, parse_packed, parse_ref, target_of
+from gateway.sandboxes.git.refs import ids_in_reflog, lines_of, target_of
 from gateway.sandboxes.git.tracking import read_index
 from gateway.sandboxes.sync.git.config_changes import config_changes
 from gateway.sandboxes.sync.git.copy_folders import CopyFolder, read_files

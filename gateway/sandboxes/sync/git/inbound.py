@@ -8,7 +8,7 @@ from gateway.core.changes import Bases
 from gateway.sandboxes.git.errors import Malformed
 from gateway.sandboxes.git.places import in_sandbox, outermost
 from gateway.sandboxes.sync.base_tree import BaseTree, BaseTrees, Subscription
-from gateway.sandboxes.sync.git.base_folders import BaseFolder, Finder, dot_gits
+from gateway.sandboxes.sync.git.base_folders import BaseFolder, Finder, dot_gits, reason_for
 from gateway.sandboxes.sync.git.copy_folders import CopyFolder, CopyLayout, remove_trees
 from gateway.sandboxes.sync.git.hidden import Hidden
 from gateway.sandboxes.sync.git.ledger import Folder, Ledger, Repair
@@ -161,8 +161,7 @@ class Inbound:
         try:
             return mirror.run(self._objects[store])
         except (Malformed, PermissionError) as error:
-            denied = isinstance(error, PermissionError)
-            self.unusable[base.path] = "its files cannot be read" if denied else str(error)
+            self.unusable[base.path] = reason_for(error)
             remove_trees(self._link, [base.path])
             self.forget(base.path)
             return True

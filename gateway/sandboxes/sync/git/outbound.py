@@ -11,7 +11,7 @@ from gateway.sandboxes.git.errors import Malformed, TooLarge
 from gateway.sandboxes.git.index import Index
 from gateway.sandboxes.git.names import MARKER
 from gateway.sandboxes.git.places import outermost, place_of, spot_of
-from gateway.sandboxes.sync.git.base_folders import worktree_of
+from gateway.sandboxes.sync.git.base_folders import reason_for, worktree_of
 from gateway.sandboxes.sync.git.copy_folders import CopyFolder, CopyLayout, StillChanging
 from gateway.sandboxes.sync.git.findings import quoted, repository_in
 from gateway.sandboxes.sync.git.freezing import FolderFreeze, Sources
@@ -94,14 +94,16 @@ class Outbound:
         if copy is None or (known is None and not self._may_be_created(copy, checkout)):
             self._closed.append(path)
             return
-        base = place_of(self._sources.bases, path, copy.main or None) if known else None
         worktree = worktree_of(path, checkout or (known.checkout if known else ""))
-        freeze = FolderFreeze(copy, base, self._accepted.get(copy.main), worktree, self._sources)
         outline = _outline(path, worktree, copy.main, known)
         outline = replace(
             outline, new_checkout=checkout or None, fate="kept" if known else "created"
         )
         try:
+            base = place_of(self._sources.bases, path, copy.main or None) if known else None
+            freeze = FolderFreeze(
+                copy, base, self._accepted.get(copy.main), worktree, self._sources
+            )
             change = freeze.freeze(outline)
         except TooLarge as error:
             self._frozen.refusal = (
@@ -109,10 +111,10 @@ class Outbound:
             )
             self._frozen.settlements[path] = Settlement(known)
             self._closed.append(path)
-        except Malformed as error:
+        except (Malformed, PermissionError) as error:
             if copy.is_locked:
                 raise StillChanging from None
-            self._damaged(path, known, str(error))
+            self._damaged(path, known, reason_for(error))
         else:
             self._accept(freeze, change, known, checkout)
 

@@ -33,7 +33,12 @@ class Refs:
 
 
 def ref_changes(
-    names: Collection[str], old: Refs, new: Refs, copy: CopyFolder, in_use: Collection[str], findings: Findings
+    names: Collection[str],
+    old: Refs,
+    new: Refs,
+    copy: CopyFolder,
+    in_use: Collection[str],
+    findings: Findings,
 ) -> Iterator[RefChange]:
     """`in_use` are the branches of the user's other worktrees."""
     for name in sorted(names):

@@ -28,7 +28,18 @@ LIBRARY = "git init -q lib; (cd lib; echo 1 > l; git add l; git commit -qm lib)"
         f"mkdir ../up; cd ../up; {HISTORY} git init -q ..; cd ..; rmdir base;"
         "git submodule -q add ./up base",
     ],
-    ids=["v4", "split", "sparse", "sha256", "shared", "shallow", "partial", "linked", "bare", "sub"],
+    ids=[
+        "v4",
+        "split",
+        "sparse",
+        "sha256",
+        "shared",
+        "shallow",
+        "partial",
+        "linked",
+        "bare",
+        "sub",
+    ],
 )
 def test_a_commit_lands_in_each_layout(setup, bench_for):
     bench = bench_for(setup)
@@ -65,7 +76,7 @@ def test_the_users_commands_enter(bench):
 
 def test_the_copy_is_never_broken_while_the_users_git_is_at_work(bench):
     work = """for n in $(seq 12); do
-        echo $n > src/c; git commit -qam $n; git branch -f b$((n % 3)); git tag t$n
+        echo $n >> src/c; git commit -qam $n; git branch -f b$((n % 3)); git tag t$n
         [ $((n % 2)) = 0 ] || git gc -q --prune=now
     done"""
     with ThreadPoolExecutor() as threads:
