@@ -13,6 +13,7 @@ from gateway.core.sessions import Session
 from gateway.core.values import JsonObject
 from gateway.policy.compiled_paths import CompiledPaths, add_asked
 from gateway.policy.compiled_settings import CompiledSettings
+from gateway.policy.editor_files import originals
 from gateway.policy.input import pathless_input
 from gateway.policy.opa import OpaRuntime
 from gateway.policy.opa.bundle import digest
@@ -94,6 +95,22 @@ class SessionEntryRules:
     withheld: set[str] = field(default_factory=set)
 
     async def hidden(self, files: Sequence[str], folders: Sequence[str]) -> Mapping[str, Hiding]:
+        """An editor's swap or backup file is hidden if its original would be."""
+        found = await self._hidden_by_name(files, folders)
+        for run in runs(files, _PATHS_PER_RUN):
+            pairs = list(originals(run))
+            said = await self._hidden_by_name([name for _, name in pairs], ()) if pairs else {}
+            for path, original in pairs:
+                if (why := said.get(original)) and found.setdefault(path, why) != why:
+                    found[path] = "deny"
+            await asyncio.sleep(0)
+        asked = (path for path in found if found[path] == "ask" and path == for_opa(path))
+        self.withheld.update(islice(asked, _WITHHELD_KEPT - len(self.withheld)))
+        return found
+
+    async def _hidden_by_name(
+        self, files: Sequence[str], folders: Sequence[str]
+    ) -> dict[str, Hiding]:
         if len(files) + len(folders) <= _INLINE_PATHS:
             found = self._paths.hidden(files, folders)
         else:
@@ -105,8 +122,6 @@ class SessionEntryRules:
                 add_asked(found, [path for path in said if said[path] == "ask"])
                 found |= {path: "deny" for path in said if said[path] == "deny"}
                 await asyncio.sleep(0)
-        asked = (path for path in found if found[path] == "ask" and path == for_opa(path))
-        self.withheld.update(islice(asked, _WITHHELD_KEPT - len(self.withheld)))
         return found
 
     def guards(self, path: str) -> bool:
@@ -168,20 +183,24 @@ class EntryRulesCache:
                 )
                 for runtime, kind in kinds.items()
             )
-            key = digest(ascii(owner))[:32]
+            key = digest(ascii((owner, [_seen(each, session) for each in kinds])))[:32]
             rules = SessionEntryRules(key, paths, paths.guard("protected"), rego)
             self._in_use[identity] = rules
         return rules
 
 
 def _kind(runtime: OpaRuntime, session: Session) -> tuple[str, Hashable]:
+    period = runtime.path_rules["reads"].volatile and time.monotonic() // _VOLATILE_S
+    return runtime.revision, (_seen(runtime, session), period)
+
+
+def _seen(runtime: OpaRuntime, session: Session) -> Hashable:
+    """What the rules about reading can see of the session."""
     rules = runtime.path_rules["reads"]
-    seen = (
+    return (
         rules.see("principal") and session.principal,
         rules.see("session", "id") and session.id,
         rules.see("session", "tenant") and session.tenant,
         rules.see("session", "workspace") and session.workspace.name,
         rules.see("session", "mode") and session.mode,
-        rules.volatile and time.monotonic() // _VOLATILE_S,
     )
-    return runtime.revision, seen
