@@ -19,6 +19,8 @@ class Agreement:
         self._stamps: Table[bytes] = memory.table("stamps")
         # Paths whose version in the copy must give way to the base's, even after a crash.
         self.stale: Table[bool] = memory.table("stale")
+        # Paths that both sides have, where the copy's version is one that never landed.
+        self._apart: Table[bool] = memory.table("apart")
         # When each of the user's saves entered the copy, while a command was running.
         self.entered: Table[int] = memory.table("entered")
         # What a crash could leave half done: the base's stamps for the paths that are being sent,
@@ -50,10 +52,13 @@ class Agreement:
     def only_in_copy(self) -> list[str]:
         return [path for path, both in self._stamps.items() if both.startswith(_NOTHING)]
 
-    def one_sided(self) -> list[str]:
-        """The paths that only the base has, or only the copy."""
+    def unlike(self) -> list[str]:
+        """The paths at which the two sides were left to differ."""
         stamps = self._stamps.items()
-        return [p for p, both in stamps if len(both) == STAMP_SIZE or both.startswith(_NOTHING)]
+        one_sided = (
+            p for p, both in stamps if len(both) == STAMP_SIZE or both.startswith(_NOTHING)
+        )
+        return [*one_sided, *self._apart]
 
     def differing(self, base: Mapping[str, bytes]) -> set[str]:
         """Given all that the bases hold: the paths at which that is not what was agreed."""
@@ -67,10 +72,13 @@ class Agreement:
         self._record(path, base, copy)
         self.moved.discard(path)
         self.stale.drop(path)
+        self._apart.drop(path)
 
     def accept(self, path: str, copy: bytes) -> None:
         """The copy's version is no longer a change to take, and the base is not to have it."""
-        self._record(path, self.of(path)[0], copy)
+        self._record(path, base := self.of(path)[0], copy)
+        if base and copy:
+            self._apart.put(path, True)
 
     def reject(self, path: str, copy: bytes) -> None:
         """The copy's version is to be replaced by the base's."""

@@ -60,6 +60,10 @@ class Subscription:
             news, self.news = self.news, set()
             return news
 
+    def has_news_of(self, path: str) -> bool:
+        with self.tree.lock:
+            return path in self.news or self.tree.watch.will_report(path)
+
     def close(self) -> None:
         self.tree.subscribers.discard(self)
         self.tree.last_used = time.monotonic()

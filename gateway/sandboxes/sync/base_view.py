@@ -33,6 +33,10 @@ class BaseView:
         for subscription in self._subscriptions:
             into |= subscription.take()
 
+    def has_news_of(self, path: str) -> bool:
+        """Sessions share listings, so a stamp that was just read may be of an unjudged file."""
+        return any(subscription.has_news_of(path) for subscription in self._subscriptions)
+
     def covers(self, path: str) -> bool:
         """False for a path of a base that the session used to have."""
         return path.startswith(self._prefixes)

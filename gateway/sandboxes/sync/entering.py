@@ -82,7 +82,7 @@ class Entering:
         git: Repositories,
         settings: CopySettings,
     ) -> None:
-        self.visibility = Visibility(view, memory.table("admitted"))
+        self.visibility = Visibility(view, memory)
         self.meter = Meter()
         self.limits = Limits(view, settings.max_bytes)
         # The scratch folders of the bases, and those of the copy.

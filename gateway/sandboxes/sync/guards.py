@@ -218,6 +218,6 @@ class Guards:
                 user = self._view.tree_of(path).base.user
                 with suppress(OSError):  # It has just changed, and the next try has it.
                     for now, write in entry_of(descent_to(path), path, None, is_link(listed), user):
-                        if now.st_ino == status_of(listed).inode:  # Or else it was not judged.
+                        if self._entering.visibility.was_judged(path, listed, now):
                             stamps[path] = stamp_of(now)
                             yield write

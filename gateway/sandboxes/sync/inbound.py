@@ -137,8 +137,8 @@ class Inbound:
         user = self.view.tree_of(path).base.user
         try:
             for status, write in entry_of(descent, path, expected, is_link(listed), user):
-                if status.st_ino != status_of(listed).inode:
-                    return  # What was judged is no longer there.
+                if not self.visibility.was_judged(path, listed, status):
+                    return  # The next listing has it.
                 stamps.append(stamp_of(status))
                 self.sent(status.st_size)
                 yield write

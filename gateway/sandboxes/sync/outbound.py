@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -12,8 +12,9 @@ from gateway.sandboxes.sync.base_tree import may, opened
 from gateway.sandboxes.sync.base_view import BaseView, read_link
 from gateway.sandboxes.sync.inbound import GONE
 from gateway.sandboxes.sync.link import CopyLink, Vanished
-from gateway.sandboxes.sync.links import Links, resolve, stays_inside
+from gateway.sandboxes.sync.links import resolve, stays_inside
 from gateway.sandboxes.sync.sorting import ESCAPING, Sorted
+from gateway.sandboxes.sync.visibility import Visibility
 from gateway.sandboxes.trees.descent import Descent
 from gateway.sandboxes.trees.stamps import is_file, is_folder, is_link, stamp_of, status_of
 from gateway.store.contents import Contents
@@ -46,9 +47,8 @@ class Freezer:
     view: BaseView
     link: CopyLink
     agreement: Agreement
-    links: Links
+    visibility: Visibility
     contents: Contents
-    hides: Callable[[str], bool]
     undo_bytes: int
 
     def freeze(self, paths: Sorted, since: int | None) -> Frozen:
@@ -96,6 +96,7 @@ class Freezer:
     def _keep_escaping_links(
         self, versions: dict[str, Version | None], paths: Sorted, frozen: Frozen
     ) -> None:
+        links = self.visibility.links.targets
         new = {
             path: os.fsdecode(self.contents.read(version.digest))
             for path, version in versions.items()
@@ -103,11 +104,11 @@ class Freezer:
         }
 
         def target_of(path: str) -> str | None:
-            return new.get(path) if path in versions else self.links.targets.get(path)
+            return new.get(path) if path in versions else links.get(path)
 
         def is_safe(path: str, target: str) -> bool:
             base = self.view.tree_of(path).base
-            if path in paths.scratch or target == self.links.targets.get(path):
+            if path in paths.scratch or target == links.get(path):
                 return True
             return stays_inside(path, target, base) and resolve(path, base, target_of) is not None
 
@@ -133,7 +134,7 @@ class Freezer:
             before, stamp = _described(listed), listed  # Its bytes are not to be read.
         else:
             try:
-                before, stamp = self._in_base(descent, path, listed, store=frozen.undoable)
+                before, stamp = self._in_base(descent, path, listed, frozen)
             except PermissionError:
                 paths.over_hidden.add(path)
                 before, stamp = _described(listed), listed
@@ -143,7 +144,7 @@ class Freezer:
         frozen.changes[path] = FileChange(path, before, after)
         agreed = self.agreement.of(path)[0]
         only_folders = all(each is None or each.kind == "folder" for each in (before, after))
-        if only_folders or path in paths.scratch or self.hides(path):
+        if only_folders or path in paths.scratch or self.visibility.hides(path):
             return
         saved_meanwhile = since is not None and self.agreement.entered.get(path, 0) > since
         if not _is_unwritten(stamp, agreed) or path in self.agreement.moved or saved_meanwhile:
@@ -152,7 +153,7 @@ class Freezer:
             self.view.tree_of(path).look_again(path.rpartition("/")[0])
 
     def _in_base(
-        self, descent: Descent, path: str, listed: bytes, *, store: bool
+        self, descent: Descent, path: str, listed: bytes, frozen: Frozen
     ) -> tuple[Version | None, bytes]:
         try:
             if is_link(listed):
@@ -162,11 +163,12 @@ class Freezer:
             if not is_file(listed):
                 return _described(listed), listed
             with opened(descent, path) as (status, pieces):
-                if status.st_ino != status_of(listed).inode:  # It may be a file that is hidden.
+                if not self.visibility.was_judged(path, listed, status):  # It may be hidden.
+                    frozen.conflicts.add(path)
                     return _described(listed), stamp_of(status)
                 if not may(self.view.tree_of(path).base.user, status, os.R_OK):
                     raise PermissionError(path)
-                digest, size = self.contents.add(pieces) if store else _hashed(pieces)
+                digest, size = self.contents.add(pieces) if frozen.undoable else _hashed(pieces)
                 return Version("file", status.st_mode & 0o777, digest, size), stamp_of(status)
         except OSError as error:
             if error.errno not in GONE:
@@ -182,7 +184,7 @@ class Freezer:
                 continue
             inside = (f"{path}/{name}" for name in self.view.listing(path) if name != ".git")
             left = [each for each in inside if each not in frozen.changes]
-            hidden = any(self.hides(each) or each in frozen.not_removed for each in left)
+            hidden = any(self.visibility.hides(each) or each in frozen.not_removed for each in left)
             if left and change.after:
                 (paths.over_hidden if hidden else frozen.conflicts).add(path)
             elif left:

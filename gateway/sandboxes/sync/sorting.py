@@ -90,7 +90,7 @@ class Sorter:
         folder, _, name = path.rpartition("/")
         if name not in MARKERS or self.view.stamp(path) or folder in self.view.tops:
             return False
-        return self._is_ordinary(folder) and not self.tracked([path])
+        return self._is_ordinary(folder)
 
     def _is_excluded(self, path: str) -> bool:
         excluded = self.view.excluded
@@ -145,6 +145,8 @@ class Sorter:
             above, _, name = folder.rpartition("/")
             if names is None or (found := outermost(above)):
                 return None if names is None else found
+            if (base := view.stamp(folder)) and not is_folder(base):
+                return None  # It replaces a file, which must be judged and kept for an undo.
             marked = not MARKERS.isdisjoint(view.listing(folder)) or any(
                 result.leaving.get(f"{folder}/{marker}") for marker in MARKERS
             )
@@ -160,10 +162,16 @@ class Sorter:
         tracked = self.tracked(set(tops.values())) if tops else set()
         result.scratch = {path for path, top in tops.items() if top not in tracked}
         result.scratch -= result.over_hidden
-        for path in [path for path in result.scratch if self._unmarks(path, tops[path], result)]:
+        staying = {p: UNMARKING for p in result.scratch if self._unmarks(p, tops[p], result)}
+        staying |= {p: SILENTLY for p in result.scratch if self._is_guarded_by_link(p)}
+        for path in staying:
             del result.leaving[path]
-            result.scratch.discard(path)
-            result.staying[path] = UNMARKING
+        result.scratch.difference_update(staying)
+        result.staying |= staying
+
+    def _is_guarded_by_link(self, path: str) -> bool:
+        """The judge is given a scratch folder's paths without their other names."""
+        return any(map(self.rules.guards, self.visibility.links.steered_by(path)))
 
     def _unmarks(self, path: str, top: str, result: Sorted) -> bool:
         """Whether it would leave files that nobody was asked about in an ordinary folder."""

@@ -114,7 +114,7 @@ class Syncer:
         agreement.recover_sent()
         for path, stamp in list(agreement.ahead.items()) if reset else ():
             agreement.reject(path, stamp)
-        for path in agreement.one_sided() if inherited else ():
+        for path in agreement.unlike() if inherited else ():
             agreement.stale.put(path, True)
         entering.due |= set(filter(view.covers, agreement.behind()))
         self._git_ahead = self.git.attach(reset=reset)
@@ -187,9 +187,8 @@ class Syncer:
             self.view,
             self._link,
             agreement,
-            visibility.links,
+            visibility,
             self._contents,
-            visibility.hides,
             self._settings.undo_bytes,
         )
         frozen = freezer.freeze(paths, scope.since)
@@ -229,8 +228,8 @@ class Syncer:
             self.git.settle(landed=landed)
             entering.git_due |= bool(self._git_ahead)
             self._git_ahead = set()
-        if landed and take.paths.asked:
-            self.admit(take.paths.asked)
+        if landed:
+            entering.visibility.note_landed(frozen.changes.values(), take.paths.asked)
         entering.notice(rules, landed=frozen.changes if landed else ())
         for path, change in frozen.changes.items():
             base, kept = self.view.stamp(path), path in take.paths.scratch
@@ -240,6 +239,7 @@ class Syncer:
                     entering.due.discard(path)
             elif kept or (landed and is_folder(base) and not change.after):
                 agreement.agree(path, base, frozen.stamps[path])
+                agreement.accept(path, frozen.stamps[path])
                 entering.due.discard(path)
         self._memory.save()
 

@@ -1,14 +1,15 @@
 """Which of the bases' paths may enter a session's copy. It blocks."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from os import stat
+from os import stat, stat_result
 
+from gateway.core.changes import FileChange
 from gateway.core.copies import Hiding
 from gateway.sandboxes.sync.base_view import BaseView
 from gateway.sandboxes.sync.links import Links
-from gateway.sandboxes.sync.memory import Table
+from gateway.sandboxes.sync.memory import Memory, Table
 from gateway.sandboxes.trees.scratch_names import in_git_folder
 from gateway.sandboxes.trees.stamps import inode_of, is_file, is_folder, not_files, status_of
 
@@ -26,7 +27,7 @@ class Rules:
 
 
 class Visibility:
-    def __init__(self, view: BaseView, admitted: Table[bool]) -> None:
+    def __init__(self, view: BaseView, memory: Memory) -> None:
         self.links = Links(view)
         # Secret-named files that git tracks.
         self.fixtures: frozenset[str] = frozenset()
@@ -35,13 +36,24 @@ class Visibility:
         # Real paths that gained or lost a link. Each `judge` covers them until this is cleared.
         self.relinked: set[str] = set()
         self._view = view
-        self._admitted = admitted
+        self._admitted: Table[bool] = memory.table("admitted")
+        # The size and time of each file that the sandbox itself made under an ask rule.
+        self._own: Table[tuple[int, int]] = memory.table("own")
         self._verdicts: dict[str, Hiding] = {}
         # Files that are hard links to hidden ones.
         self._linked: set[str] = set()
 
     def hides(self, path: str) -> bool:
         return self._by_rule(path) or path in self._linked or path in self.unreadable
+
+    def was_judged(self, path: str, listed: bytes, opened: stat_result) -> bool:
+        """Whether the file that was just opened is the one that was found to be visible."""
+        then = status_of(listed)
+        if opened.st_ino != then.inode or self._view.has_news_of(path):
+            return False
+        # A fixture, or the sandbox's own file, is visible only for what it held then.
+        by_content = path in self._verdicts and not self.is_admitted(path)
+        return not by_content or (opened.st_size, opened.st_mtime_ns) == (then.size, then.mtime_ns)
 
     def hidden(self) -> set[str]:
         return {*filter(self._by_rule, self._verdicts), *self._linked, *self.unreadable}
@@ -58,6 +70,14 @@ class Visibility:
                 return True
             path = path.rpartition("/")[0]
         return False
+
+    def note_landed(self, changes: Iterable[FileChange], asked: Collection[str]) -> None:
+        """The sandbox keeps what it wrote under an ask rule, until somebody else writes there."""
+        for change in changes:
+            if change.after and (change.path in asked or change.path in self._own):
+                self._own.put(change.path, (change.after.size, change.after.mtime_ns))
+            else:
+                self._own.drop(change.path)
 
     def judge(self, rules: Rules, stamps: dict[str, bytes]) -> dict[str, bytes]:
         """Judges changed paths afresh. Returns them, and those that a changed link reaches."""
@@ -135,4 +155,12 @@ class Visibility:
         verdict = self._verdicts.get(path)
         if verdict == "secret":
             return path not in self.fixtures
-        return verdict == "deny" or (verdict == "ask" and not self.is_admitted(path))
+        if verdict == "ask":
+            return not (self.is_admitted(path) or self._is_own(path))
+        return verdict == "deny"
+
+    def _is_own(self, path: str) -> bool:
+        if path not in self._own or not (stamp := self._view.stamp(path)):
+            return False
+        status = status_of(stamp)
+        return self._own[path] == (status.size, status.mtime_ns)

@@ -108,6 +108,10 @@ class TreeWatch:
             or self._unwatched
         )
 
+    def will_report(self, path: str) -> bool:
+        """Whether a scan that failed has listed a change to it."""
+        return path in self._changed
+
     def stamp(self, path: str) -> bytes | None:
         folder, _, name = path.rpartition("/")
         listing = self.folders.get(folder)

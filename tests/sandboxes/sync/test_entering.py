@@ -52,6 +52,43 @@ def test_a_file_under_an_ask_rule_enters_once_an_approved_call_names_it(projects
     assert read(copy_of(session)) == {"hr/pay": "1", "open": "3"}
 
 
+def test_making_a_file_under_an_ask_rule_lets_in_only_the_sandboxs_own_version(projects):
+    project = projects.new({"hr/": None})
+    session = project.open(**rules(ask=["Read(hr/**)"]))
+    program(session, {"hr/pay": "mine", "hr/2030": "mine", "hr/notes": "mine"})
+    program(session, {"hr/2030": None, "hr/notes": "mine again"})
+    assert read(copy_of(session)) == {"hr/pay": "mine", "hr/notes": "mine again"}
+    project.write({"hr/pay": "the user's", "hr/2030/pay": "the user's"})
+    assert read(copy_of(session)) == {"hr/notes": "mine again"}
+
+
+def test_an_editors_swap_and_backup_files_are_hidden_with_their_original(projects):
+    forms = ("{}~", ".{}.swp", "#{}#", "{}.bak", "{}.~2~", "{}.tmp.41.1700", "{}___jb_tmp___")
+    hidden = [f"a/{form.format(name)}" for form in forms for name in ("prod.env", "pay.csv")]
+    others = {form.format("open"): "1" for form in forms}
+    project = projects.new(dict.fromkeys([*hidden, ".npmrc.swp"], "secret") | others)
+    assert read(copy_of(project.open(**rules(deny=["Read(pay.csv)"])))) == others
+
+
+def test_what_another_sessions_listing_finds_is_judged_before_it_enters(projects, monkeypatch):
+    project = projects.new({".env": "secret"})
+    copy = copy_of(session := project.open())
+    send, entered = Inbound.send, []
+
+    def save_meanwhile(inbound, paths):
+        project.write({".env": "new secret"})
+        with (tree := inbound.view.trees[0]).lock:
+            tree.scan()
+        send(inbound, paths)
+        entered.append(read(copy))
+
+    monkeypatch.setattr(Inbound, "send", save_meanwhile)
+    project.write({".env": None})
+    copy_of(session)
+    assert entered
+    assert not any(entered)
+
+
 @pytest.mark.slow
 def test_rego_keeps_files_out_and_a_new_policy_takes_them_from_a_live_copy(serve, tmp_path):
     files = {"a.board": "1", "b.plan": "2", ".venv/c.plan": "3", ".venv/d.board": "", ".venv/e": ""}

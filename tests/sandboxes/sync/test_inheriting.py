@@ -46,6 +46,33 @@ def test_it_inherits_none_of_the_last_sessions_leftovers(projects):
     assert changed(program(second, {"src/b": "2"})) == {"src/b": "added"}
 
 
+def test_it_gets_the_bases_version_of_what_was_replaced_only_in_the_sandbox(projects):
+    project = projects.new({"file": "1", "link": Link("file"), "folder": "2"})
+    outside = dict.fromkeys(["file", "link"], Link("/etc"))
+    program(first := project.open(), outside | {"folder": None, "folder/CACHEDIR.TAG": ""})
+    leave_cache(first)
+    assert has_cache(second := project.open())
+    assert read(copy_of(second)) == project.read()
+
+
+@pytest.mark.slow
+def test_a_session_to_which_rego_gives_other_answers_inherits_nothing(serve, tmp_path):
+    rego = """package callgate.custom
+
+deny contains "not in this mode" if {
+	input.session.mode == "default"
+	some path in input.reads
+	endswith(path, ".board")
+}
+"""
+    write(tmp_path / "workspace", {".venv/a.board": "1"})
+    with serve(tmp_path, policies={"board.rego": rego}) as gateway:
+        first = gateway.session(mode="bypassPermissions")
+        assert read(copy_of(first))
+        first.end()
+        assert read(copy_of(gateway.session(mode="default"))) == {}
+
+
 def test_other_rules_and_other_workspaces_inherit_nothing(projects):
     project = projects.new()
     leave_cache(project.open())

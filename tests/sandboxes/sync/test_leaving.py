@@ -5,7 +5,17 @@ import shutil
 import pytest
 
 from tests.support.bases import Link
-from tests.support.copies import changed, copy_of, program, read, refusal, rules, runner_of, write
+from tests.support.copies import (
+    changed,
+    copy_of,
+    git,
+    program,
+    read,
+    refusal,
+    rules,
+    runner_of,
+    write,
+)
 from tests.support.gateway import eventually
 
 
@@ -135,13 +145,40 @@ class TestScratchFolders:
         assert read(copy_of(last)) == {}
         last.end()
 
+    def test_in_a_kept_workspace_one_does_not_replace_a_file_unjudged(self, projects):
+        session = projects.gateway.session(workspace="kept-file", mode="bypassPermissions")
+        program(session, {"notes": "1"})
+        call = program(session, {"notes": None, "notes/CACHEDIR.TAG": ""})
+        assert changed(call)["notes"] == "modified"
+        session.end()
+
+    def test_in_a_kept_workspace_a_rule_reaches_into_one_through_a_link(self, projects):
+        body = {"workspace": "kept-link", "mode": "bypassPermissions"}
+        files = {"node_modules/tool/run": "1", "locked": Link("node_modules/tool")}
+        program(free := projects.gateway.session(**body), files)
+        bound = projects.gateway.session(**body, **rules(deny=["Edit(locked/**)"]))
+        program(bound, {"locked/run": "2"})
+        bound.end()
+        assert read(copy_of(free)) == files
+        free.end()
+
+    def test_a_marker_that_git_tracks_for_now_cannot_make_one_either(self, projects):
+        project = projects.new().commit({"src/a": "1"})
+
+        def mark(copy):
+            write(copy, {"src/CACHEDIR.TAG": ""})
+            git(copy, "add", "src")
+
+        program(project.open(), mark)
+        assert project.read() == {"src/a": "1"}
+
     def test_one_that_git_tracks_is_ordinary(self, projects):
         project = projects.new().commit({"a/node_modules/x": "1"})
         project.write({"b/node_modules/x": "1"})
         session, both = project.open(), {"a/node_modules/x": "2", "b/node_modules/x": "2"}
         assert changed(program(session, both)) == {"a/node_modules/x": "modified"}
         project.commit()
-        assert read(copy_of(session)) == project.read()
+        eventually(lambda: read(copy_of(session)) == project.read())
         call = program(session, {"b/node_modules/x": "3"})
         assert changed(call) == {"b/node_modules/x": "modified"}
 
