@@ -5,6 +5,7 @@ Each starts with the base and its copies at rest. Its checks hold however its ra
 
 import itertools
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import docker
@@ -14,13 +15,13 @@ from tests.changes.edits import SCRATCH_NAME, differences, is_within, random_edi
 from tests.changes.project import USERS_OWN, command_for, is_fair_game, tree_from
 from tests.changes.repositories import COMMANDS
 from tests.support.changes import undo, undone
-from tests.support.gateway import eventually
+from tests.support.gateway import PATIENCE_S, eventually
 
 _FORBIDDEN = ("locked/file", "locked/new", ".claude/settings.json", "x.deny", f"{USERS_OWN}/.env")
 ROUNDS = (
     *("edit", "tools", "contest", "in_parallel", "job", "forbid", "ask", "git", "git_race"),
     *("undo", "undo_late", "undo_session", "second_session", "kill_gateway", "kill_sandbox"),
-    "large_file",
+    *("kill_while_landing", "large_file"),
 )
 
 
@@ -192,6 +193,45 @@ class Rounds:
 
     def kill_gateway(self):
         self.edit(during=lambda: self._kill_gateway(within_s=0.2))
+
+    def kill_while_landing(self):
+        """A commit of many files, or its undo, is cut short while it is being applied."""
+        before, folder, in_undo = (
+            self.project.state(),
+            self._free_path(),
+            self.chance.random() < 0.5,
+        )
+        then = (
+            f"mkdir {folder}; seq -f {folder}/%g 60 | xargs touch; git add -A; git commit -qm many"
+        )
+        steps, call = self.chance.randint(1, 3), self._start([], then=then)
+        if in_undo:
+            call = self.project.settled(call)
+            self.log("undo")
+            after, sender = self.project.state(), ThreadPoolExecutor(1)
+            sender.submit(undo, self.gateway.approver, call)
+            sender.shutdown(wait=False)
+        self._await_landing(folder, steps, going=in_undo)
+        self._kill_gateway(within_s=0.01)
+        if in_undo:
+            self._require_state(before)
+            assert self.gateway.get(call)["effects"]["state"] == "undone"
+            undone(self.gateway.approver, self.project.new_sets()[0])
+            self._require_state(after)
+        else:
+            assert self.project.settled(call)["effects"]["state"] == "applied"
+            self.project.require_truthful(before, self.project.new_sets())
+            assert self.project.shell("git log -1 --format=%s").stdout == "many\n"
+        assert len(list((self.project.base / folder).iterdir())) == 60
+        self.project.edit(("remove", folder, None))
+
+    def _await_landing(self, folder, steps, *, going):
+        """Until the folder's first, middle or last file has come or gone."""
+        file = self.project.base / folder / ("1", "4", "9")[steps - 1]
+        deadline = time.monotonic() + PATIENCE_S
+        while file.exists() == going:
+            assert time.monotonic() < deadline, "nothing landed"
+            time.sleep(0.0005)
 
     def kill_sandbox(self):
         def kill():

@@ -1,6 +1,7 @@
 """Makes up stories for the simulation, plays them, and shrinks those that fail."""
 
 import itertools
+import os
 import random
 import tempfile
 from pathlib import Path
@@ -87,6 +88,8 @@ async def play(steps_for, played=None, kind=Simulation):
             await simulation.play(("rest",))
         finally:
             await simulation.aclose()
+            for inside, _, _ in os.walk(folder):  # Or only root could remove it.
+                os.chmod(inside, 0o700)
         return simulation
 
 

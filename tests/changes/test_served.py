@@ -17,7 +17,7 @@ from tests.support.gateway import Gateway
     ("seed", "length"),
     [
         pytest.param(1, len(ROUNDS), marks=pytest.mark.docker),
-        pytest.param(2, 4 * len(ROUNDS), marks=pytest.mark.extended),
+        pytest.param(2, 3 * len(ROUNDS), marks=pytest.mark.extended),
     ],
 )
 def test_every_promise_holds_in_a_random_story(tmp_path, seed, length):

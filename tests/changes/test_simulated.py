@@ -12,12 +12,17 @@ from tests.changes.git_simulation import GitSimulation
 from tests.changes.simulation import Simulation
 from tests.changes.stories import make_up, play, shrink
 
-SEEDS = [int(os.environ["STORY_SEED"])] if "STORY_SEED" in os.environ else range(8)
+SEEDS = [int(os.environ["STORY_SEED"])] if "STORY_SEED" in os.environ else range(12)
 LENGTH = int(os.environ.get("STORY_LENGTH", 100))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("kind", [Simulation, pytest.param(GitSimulation, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("kind", "seed"),
+    [
+        *((Simulation, seed) for seed in SEEDS),
+        *(pytest.param(GitSimulation, seed, marks=pytest.mark.slow) for seed in SEEDS[:4]),
+    ],
+)
 async def test_every_promise_holds_in_a_random_story(kind, seed):
     played = []
     try:

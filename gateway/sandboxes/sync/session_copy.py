@@ -338,7 +338,8 @@ class SessionCopy:
         self._check_key(rules)
         if facts.get("rules", rules.key) != rules.key:
             self.syncer.entering.seeder.withdraw(rules)
-        self.syncer.update(rules, during_call=not inherited and bool(self.activity.earlier_ns))
+        running = bool(self.activity.earlier_ns or self.activity.writers)
+        self.syncer.update(rules, during_call=not inherited and running)
         if inherited or emptied:
             self.notices += self.syncer.seed(rules)
         for name, value in (("session", session.id), ("boot", boot_id), ("rules", rules.key)):
