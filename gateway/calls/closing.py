@@ -2,14 +2,19 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import structlog
 
 from gateway.calls.approvals.grants import Grants
 from gateway.calls.changes.service import Changes
 from gateway.calls.service import Calls
+from gateway.core.errors import CallgateError
 from gateway.core.sandbox import Sandboxes
 from gateway.core.sessions import Session
 from gateway.sessions.registry import SessionRegistry
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,16 +25,34 @@ class SessionCloser:
     sandboxes: Sandboxes
     close_connections: Callable[[str], None]
     changes: Changes | None
+    # By session id.
+    underway: dict[str, asyncio.Task[None]] = field(default_factory=dict)
 
-    async def close(self, session: Session, actor: str | None) -> None:
-        """`actor` is None if the gateway ends it. It finishes even if the caller is cancelled."""
-        await asyncio.shield(self._close(session, actor))
+    async def close(self, session: Session, actor: str | None, *, last_try: bool = False) -> None:
+        """`actor` is None if the gateway ends it. It finishes even if the caller is cancelled.
 
-    async def _close(self, session: Session, actor: str | None) -> None:
-        await self.registry.end(session, actor)
+        If its last changes cannot land, it stays `closing` in the registry, unless `last_try`.
+        """
+        if (task := self.underway.get(session.id)) is None:
+            task = asyncio.create_task(self._close(session, actor, last_try))
+            self.underway[session.id] = task
+            task.add_done_callback(lambda _: self.underway.pop(session.id))
+        await asyncio.shield(task)
+
+    async def _close(self, session: Session, actor: str | None, last_try: bool) -> None:
+        await self.registry.end(session, actor, closing=self.changes is not None)
         self.close_connections(session.id)
         await self.calls.stop_all_in(session.id, actor)
         await self.grants.end_with(session.id)
         if self.changes is not None:
-            await self.changes.background.land_last(session)
+            try:
+                await self.changes.background.land_last(session)
+            except Exception as error:
+                why = error.detail if isinstance(error, CallgateError) else repr(error)
+                if not last_try:
+                    log.warning("changes.not_landed", session_id=session.id, reason=why)
+                    return
+                log.error("changes.lost", session_id=session.id, reason=why)
         await self.sandboxes.release(session)
+        if self.changes is not None:
+            await self.registry.closed(session.id)

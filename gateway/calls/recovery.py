@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from gateway.calls.closing import SessionCloser
 from gateway.calls.service import Calls
 from gateway.core.errors import CallgateError
 from gateway.core.sessions import Session
+from gateway.core.values import now
 from gateway.sandboxes.manager import SandboxManager
 from gateway.sessions.ownership import claim_orphans, not_open
 from gateway.sessions.service import Sessions
@@ -23,6 +25,9 @@ if TYPE_CHECKING:
     from gateway.store.lease import Lease
 
 log = structlog.get_logger()
+CLOSE_AGAIN_S = 60
+# How long an ended session's copy is kept for changes that cannot land.
+_CLOSE_WITHIN = timedelta(days=1)
 
 
 @dataclass(slots=True)
@@ -36,6 +41,7 @@ class Recovery:
     changes: Changes | None
     # True while this process's view may differ from the database, until the next `_catch_up`.
     _behind: bool = field(default=False, init=False)
+    _taking_over: asyncio.Lock = field(default_factory=asyncio.Lock, init=False)
 
     async def alone(self) -> None:
         """Recovers once, at the start of a gateway that has no replicas."""
@@ -44,7 +50,8 @@ class Recovery:
         await registry.load()
         for session in tuple(registry.open.values()):
             await self._keep_if_offered(session)
-        await self.sandboxes.sweep(registry.open)
+        closing = {each.session.id: each.session for each in await registry.closing()}
+        await self.sandboxes.sweep({**registry.open, **closing})
         await self._resume()
 
     async def among_replicas(self, lease: "Lease") -> None:
@@ -52,7 +59,8 @@ class Recovery:
         with self.database.signals.listen(IN_DOUBT_TOPIC, self._doubt):
             while not self.calls.supervisor.draining:
                 try:
-                    await self._take_turn(lease)
+                    async with self._taking_over:
+                        await self._take_turn(lease)
                 except CallgateError as error:
                     log.warning("replica.takeover_postponed", reason=error.detail)
                 except Exception:
@@ -62,6 +70,19 @@ class Recovery:
     async def sweep(self) -> None:
         """Removes the containers and homes of ended sessions, which a lost replica left behind."""
         await self.sandboxes.sweep(self.sessions.registry.open, partial(not_open, self.database))
+
+    async def close_again(self) -> None:
+        """Lands the last changes of ended sessions, after a crash, an outage or a full disk."""
+        # Their copies must not be compared with a base that a lost replica left half written.
+        async with self._taking_over:
+            left = () if self._behind else await self.sessions.registry.closing()
+            due = [each for each in left if each.session.id not in self.closer.underway]
+        for each in due:
+            session = each.session
+            overdue = now() - each.ended_at > _CLOSE_WITHIN
+            await self.sandboxes.adopt(session, each.epoch)
+            last_try = overdue or not self.sessions.still_offered(session)
+            await self.closer.close(session, None, last_try=last_try)
 
     def _doubt(self) -> None:
         self._behind = True
@@ -105,7 +126,7 @@ class Recovery:
     async def _keep_if_offered(self, session: Session) -> bool:
         offered = self.sessions.still_offered(session)
         if not offered:
-            await self.closer.close(session, None)
+            await self.closer.close(session, None, last_try=True)
         return offered
 
     async def _give_up(self) -> None:

@@ -149,7 +149,8 @@ class Sandboxes(Protocol):
     def last_changes(self, session: Session) -> AbstractAsyncContextManager[Copy | None]:
         """For a session that is ending: ends its processes, so that their changes can be taken.
 
-        None if the copy is known to have none. Raises Unavailable.
+        None if the copy is known to have none. Raises Unavailable. After any error the sandbox is
+        stopped, and the copy is kept for another try.
         """
 
     async def release(self, session: Session) -> None:

@@ -135,10 +135,15 @@ class SandboxManager:
         if not (self._copies and await self._copies.may_have_changes(session.id)):
             yield None
             return
-        async with self.use(session):
-            if copy := self._copies.of(session.id):
-                await copy.last_look()
-            yield copy
+        try:
+            async with self.use(session):
+                if copy := self._copies.of(session.id):
+                    await copy.last_look()
+                yield copy
+        except Exception:
+            if sandbox := self._sandboxes.get(session.id):
+                sandbox.stop("its session ended")
+            raise
 
     def is_running(self, session_id: str) -> bool:
         sandbox = self._sandboxes.get(session_id)

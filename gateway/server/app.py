@@ -28,7 +28,7 @@ from gateway.calls.executors import Executors
 from gateway.calls.history.retention import forget_calls_ended_before
 from gateway.calls.ledger import Ledger
 from gateway.calls.pipeline import PipelineDeps
-from gateway.calls.recovery import Recovery
+from gateway.calls.recovery import CLOSE_AGAIN_S, Recovery
 from gateway.calls.service import Calls
 from gateway.calls.supervisor import Supervisor
 from gateway.calls.transitions import Transitions
@@ -349,9 +349,10 @@ async def _recover(stack: AsyncExitStack, services: Services, using: _Resources)
     )
     if using.lease is None:
         await recovery.alone()
-        return
-    await stack.enter_async_context(in_background(recovery.among_replicas(using.lease)))
-    await stack.enter_async_context(repeating(recovery.sweep, _BETWEEN_SWEEPS_S))
+    else:
+        await stack.enter_async_context(in_background(recovery.among_replicas(using.lease)))
+        await stack.enter_async_context(repeating(recovery.sweep, _BETWEEN_SWEEPS_S))
+    await stack.enter_async_context(repeating(recovery.close_again, CLOSE_AGAIN_S))
 
 
 async def _forget_old(services: Services) -> None:

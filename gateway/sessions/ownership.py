@@ -20,6 +20,7 @@ _IS_OPEN = sessions.c.ended_at.is_(None)
 _NEEDS_OWNER = sessions.c.id.in_(
     union(
         select(sessions.c.id).where(_IS_OPEN),
+        select(sessions.c.id).where(sessions.c.closing),
         select(calls.c.session_id).where(calls.c.status.in_(OPEN)),
         select(change_sets.c.session_id).where(change_sets.c.state.in_(("pending", "applying"))),
     )
@@ -96,6 +97,6 @@ async def find_owner(
 
 
 async def not_open(database: Database, session_ids: Collection[str]) -> set[str]:
-    """Those of `session_ids` that no replica has open."""
-    rows = await database.rows(select(sessions.c.id).where(_IS_OPEN))
+    """Those of `session_ids` that no replica has open, or has yet to finish closing."""
+    rows = await database.rows(select(sessions.c.id).where(or_(_IS_OPEN, sessions.c.closing)))
     return set(session_ids).difference(row.id for row in rows)

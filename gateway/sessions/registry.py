@@ -1,7 +1,7 @@
 """The open sessions that this gateway owns, stored in the database and cached in memory."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
@@ -29,6 +29,15 @@ _UPDATE = update(sessions).where(sessions.c.id == bindparam("session_id"), _IS_O
 
 class _NameTaken(Exception):
     """Raised to roll back the transaction, and with it any workspace made for the session."""
+
+
+@dataclass(frozen=True, slots=True)
+class Closing:
+    """An ended session whose last changes have yet to land."""
+
+    session: Session
+    epoch: int
+    ended_at: datetime
 
 
 class SessionRegistry:
@@ -167,15 +176,31 @@ class SessionRegistry:
 
         transaction.after_commit(remember)
 
-    async def end(self, session: Session, actor: str | None) -> None:
+    async def end(self, session: Session, actor: str | None, *, closing: bool = False) -> None:
+        """With `closing`, its copy and its workspace are kept until `closed`."""
+
         def end(transaction: Transaction) -> None:
-            ending = {"session_id": session.id, "name": None, "ended_at": now()}
+            ending = {"session_id": session.id, "name": None, "ended_at": now(), "closing": closing}
             if transaction.connection.execute(_UPDATE, ending).rowcount:
                 note_use(transaction, session.workspace)
                 transaction.record(_event("session.ended", session, actor))
                 transaction.after_commit(lambda: self._forget(session.id))
 
         await self._database.write(end)
+
+    async def closed(self, session_id: str) -> None:
+        done = update(sessions).where(sessions.c.id == session_id).values(closing=False)
+        await self._database.write(lambda transaction: transaction.connection.execute(done))
+
+    async def closing(self) -> Sequence[Closing]:
+        """Those that this gateway owns."""
+        query = select(sessions).where(sessions.c.closing)
+
+        def find(transaction: Transaction) -> Sequence[Closing]:
+            rows = transaction.connection.execute(query.where(owned_under(transaction)))
+            return [Closing(session_from(row), row.epoch, row.ended_at) for row in rows]
+
+        return await self._database.write(find) if await self._database.row(query) else []
 
     def _remember(self, session: Session) -> None:
         self._open[session.id] = session

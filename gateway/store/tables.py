@@ -14,6 +14,7 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    false,
 )
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -113,6 +114,9 @@ sessions = Table(
     Column("ended_at", Moment),
     # The agents who may work in it.
     Column("agents", Document, nullable=False, server_default="[]"),
+    # It has ended, but its copy may hold changes that have yet to land.
+    Column("closing", Boolean, nullable=False, server_default=false()),
+    Index("sessions_closing", "closing"),
     Index("sessions_by_end", "ended_at", "tenant"),
     Index("sessions_by_name", "name", "tenant", "principal", unique=True),
 )

@@ -6,7 +6,6 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-import structlog
 from sqlalchemy import Connection, select
 
 from gateway.calls.changes.journal import Journal
@@ -18,14 +17,13 @@ from gateway.core.changes import Snapshot
 from gateway.core.copies import Copy
 from gateway.core.decisions import Authorization
 from gateway.core.effects import Effects
-from gateway.core.errors import CallgateError, Conflict, OutcomeUnknown
+from gateway.core.errors import Conflict, OutcomeUnknown, Unavailable
 from gateway.core.sandbox import Sandboxes
 from gateway.core.sessions import Session
 from gateway.core.values import new_id
 from gateway.sessions.registry import SessionRegistry
 from gateway.store.tables import calls
 
-log = structlog.get_logger()
 # Shell text that may leave a process behind.
 _DETACHES = re.compile(r"(?<![&>|<])&(?![&>])|\b(nohup|setsid|disown|coproc|tmux|screen)\b")
 # How many of a session's calls are searched for the one that started a job.
@@ -54,15 +52,17 @@ class BackgroundChanges:
         self._due[session.id] = True
 
     async def land_last(self, session: Session) -> None:
-        """For a session that has ended. Whatever waits for approval is discarded."""
+        """For a session that has ended. Whatever waits for approval is discarded.
+
+        Raises a CallgateError if changes may still be in the copy.
+        """
         await self.journal.tasks.finish(session.id)
         try:
             async with self.sandboxes.last_changes(session) as copy:
                 if copy is not None and (left := (await self._land(session, copy)).left):
-                    log.error("changes.lost", session_id=session.id, reason=left)
-        except CallgateError as error:
-            log.error("changes.lost", session_id=session.id, reason=error.detail)
-        self.journal.notes.take(session.id)
+                    raise Unavailable(left)
+        finally:
+            self.journal.notes.take(session.id)
 
     async def before_upload(self, session: Session, copy: Copy) -> None:
         """So that earlier changes are not taken for part of the upload."""

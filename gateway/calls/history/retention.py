@@ -58,5 +58,7 @@ async def forget_calls_ended_before(database: Database, cutoff: datetime) -> Non
     await database.write(forget_sets)
     has_changes = select(change_sets.c.id).where(change_sets.c.session_id == sessions.c.id).exists()
     has_calls = select(calls.c.id).where(calls.c.session_id == sessions.c.id).exists()
-    empty_sessions = delete(sessions).where(sessions.c.ended_at < cutoff, ~has_calls, ~has_changes)
+    empty_sessions = delete(sessions).where(
+        sessions.c.ended_at < cutoff, ~sessions.c.closing, ~has_calls, ~has_changes
+    )
     await database.write(lambda transaction: transaction.connection.execute(empty_sessions))

@@ -133,7 +133,14 @@ def _mark(row: AnyRow, actor: str | None, transaction: Transaction) -> None:
     kept_here = matching(change_sets, tenant=row.tenant, workspace=row.name)
     kept_here.append(change_sets.c.host_path.is_(None))
     is_open = change_sets.c.state.in_(("pending", "applying"))
-    if connection.scalar(select(change_sets.c.id).where(*kept_here, is_open).limit(1)):
+    ended_here = matching(sessions, tenant=row.tenant, workspace=row.name)
+    unlanded = (
+        select(change_sets.c.id).where(*kept_here, is_open),
+        select(sessions.c.id).where(
+            *ended_here, sessions.c.host_path.is_(None), sessions.c.closing
+        ),
+    )
+    if any(connection.scalar(query.limit(1)) for query in unlanded):
         raise Conflict(f"Changes to {row.name} are being applied. Try again.")
     connection.execute(update(change_sets).where(*kept_here).values(stored=None))
     transaction.signal(DELETED_TOPIC)

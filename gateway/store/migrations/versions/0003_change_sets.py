@@ -10,6 +10,10 @@ down_revision = "0002"
 def upgrade() -> None:
     op.add_column("calls", sa.Column("effects", sa.JSON(), nullable=True))
     op.add_column("calls", sa.Column("ran", sa.JSON(), nullable=True))
+    op.add_column(
+        "sessions", sa.Column("closing", sa.Boolean(), nullable=False, server_default=sa.false())
+    )
+    op.create_index("sessions_closing", "sessions", ["closing"])
     op.create_table(
         "change_sets",
         sa.Column("id", sa.Text(), primary_key=True),

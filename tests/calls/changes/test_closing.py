@@ -1,0 +1,54 @@
+"""A session's last changes, when they cannot land as it ends."""
+
+import pytest
+
+from gateway.core.changes import NotApplied
+from gateway.core.errors import Unavailable
+from gateway.policy.change_authorizer import ChangeAuthorizer
+from gateway.server import app
+from gateway.sessions.changes.apply import BaseWriter
+from tests.support.changes import SETTINGS, files_in
+from tests.support.gateway import eventually
+
+pytestmark = pytest.mark.slow
+FULL_DISK = BaseWriter, "apply", NotApplied("The disk is full.", may_pass=True)
+NO_JUDGE = ChangeAuthorizer, "judge", Unavailable("The policy engine is down.")
+
+
+def end_during(fault, patching, session):
+    owner, method, error = fault
+
+    def failing(*_):
+        raise error
+
+    patching.setattr(owner, method, failing)
+    assert "will be tried again" in session.bash("echo 1 > a")["result"]["content"]
+    session.end()
+
+
+@pytest.mark.parametrize("fault", [FULL_DISK, NO_JUDGE])
+def test_they_land_once_the_fault_has_passed(serve, tmp_path, monkeypatch, fault):
+    monkeypatch.setattr(app, "CLOSE_AGAIN_S", 0.3)
+    with serve(tmp_path, settings=SETTINGS) as gateway:
+        with monkeypatch.context() as patching:
+            end_during(fault, patching, session := gateway.session())
+            assert list(gateway.state_dir.glob(f"sandboxes/**/homes/{session.id}*"))
+            assert files_in(gateway.workspace) == {}
+        eventually(lambda: files_in(gateway.workspace) == {"a": "1\n"})
+        eventually(lambda: not list(gateway.state_dir.glob(f"sandboxes/**/homes/{session.id}*")))
+
+
+def test_they_land_after_a_restart_and_keep_their_workspace_until_then(
+    serve, tmp_path, monkeypatch, database_url
+):
+    monkeypatch.setattr(app, "CLOSE_AGAIN_S", 0.3)
+    with serve(tmp_path, settings=SETTINGS, config=f'database_url = "{database_url}"\n') as gateway:
+        with monkeypatch.context() as patching:
+            end_during(NO_JUDGE, patching, gateway.session(workspace="kept"))
+            assert gateway.admin.delete("/v1/workspaces/kept").status_code == 409
+            gateway.stop()
+        gateway.start()
+        later = gateway.session(workspace="kept")
+        eventually(lambda: later.bash("cat a")["result"]["stdout"] == "1\n")
+        later.end()
+        eventually(lambda: gateway.admin.delete("/v1/workspaces/kept").is_success)
