@@ -22,6 +22,7 @@ import structlog
 from gateway.calls import results
 from gateway.calls.aftermath import Aftermath, AftermathDeps
 from gateway.calls.approvals.diffs import diff_of
+from gateway.calls.checking import CallCheck
 from gateway.calls.executors import Executor, Executors
 from gateway.calls.ledger import Superseded
 from gateway.calls.output import OutputFeed
@@ -31,18 +32,15 @@ from gateway.core.calls import OPEN, CallStatus
 from gateway.core.decisions import Authorization, Stage
 from gateway.core.errors import CallgateError, NotFound, OutcomeUnknown, Unavailable
 from gateway.core.sandbox import KEY_VARIABLE, Attempt, Outcome
-from gateway.core.sessions import Session, ShellState
+from gateway.core.sessions import Session
 from gateway.core.tools.builtin import action_of
 from gateway.core.tools.spec import Action
 from gateway.policy.authorizer import CallAuthorizer, CallContext
 from gateway.sandboxes.egress.notices import CallRefusals
 
 Value = TypeVar("Value")
-Authorized = tuple[CallContext, Authorization]
 log = structlog.get_logger()
 _DATABASE_RETRY_S = 0.5
-# A hook that edits the settings each time that it runs would otherwise keep its call going round.
-_MAX_REAUTHORIZATIONS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,33 +75,24 @@ class CallPipeline:
         self.answerable = asyncio.Event()
         self._deps = deps
         self._transitions = deps.transitions
-        self._early: tuple[Session, asyncio.Task[Authorized | None]] | None = None
+        self._check = CallCheck(deps.authorizer, deps.transitions.sessions, record)
         # An allow that the ledger does not have yet. It is stored even if the call cannot start.
         self._unstored: Authorization | None = None
-        self._reauthorizations = 0
         self._executor: Executor | None = None
         self._interrupted_by: str | None = None
         self._dispatched = record.status is CallStatus.RUNNING or record.ran is not None
         self._aftermath = Aftermath(deps.aftermath)
 
     async def claim(self, session: Session) -> CallRecord | None:
-        """Stores a new call. If an earlier call holds its idempotency key, returns that instead.
-
-        Authorization starts meanwhile, so that OPA and the disk work at the same time.
-        """
-        session = session.as_seen_by(self.record.principal)
-        early = asyncio.create_task(self._authorize_early(session))
-        # Its error is not always wanted, and asyncio would log one that nobody retrieved.
-        early.add_done_callback(lambda task: task.cancelled() or task.exception())
+        """Stores a new call. If an earlier call holds its idempotency key, returns that instead."""
+        self._check.begin(session)
+        stored = None
         try:
             stored = await self._transitions.ledger.claim(self.record)
-            if stored is not self.record:
-                return stored
-            self._early = session, early
-            return None
         finally:
-            if self._early is None:
-                early.cancel()
+            if stored is not self.record:
+                self._check.close()
+        return None if stored is self.record else stored
 
     async def run(self) -> CallRecord:
         """Cancelling this leaves the ledger as it is, for the next gateway to continue from."""
@@ -120,8 +109,7 @@ class CallPipeline:
             self.close()
 
     def close(self) -> None:
-        if self._early:
-            self._early[1].cancel()
+        self._check.close()
         self.output.close()
         self.answerable.set()
 
@@ -155,7 +143,7 @@ class CallPipeline:
     # 1. The permission check.
 
     async def _decide(self) -> None:
-        context, authorization = await self._authorize()
+        context, authorization = await self._check.authorize()
         self.timings = authorization.timings
         match authorization.decision.verdict:
             case "allow":
@@ -164,24 +152,6 @@ class CallPipeline:
                 await self._request_approval(context, authorization)
             case _:
                 await self._deny(authorization)
-
-    async def _authorize(self) -> Authorized:
-        session = await self._session()
-        if self._early:
-            (started_in, early), self._early = self._early, None
-            if started_in != session:
-                early.cancel()
-            elif authorized := await early:
-                return authorized
-        context = await self._context(session)
-        return context, await self._deps.authorizer.authorize(context)
-
-    async def _authorize_early(self, session: Session) -> Authorized | None:
-        """The call may yet turn out to be a repeat, so nothing with a side effect happens here."""
-        context = await self._context(session)
-        if self._deps.authorizer.has_side_effects(context):
-            return None
-        return context, await self._deps.authorizer.authorize(context)
 
     # 2. A person's approval, if the check asked for it.
 
@@ -211,13 +181,12 @@ class CallPipeline:
             update={"decision": decision, "decided_by": approval.decided_by}
         )
         # It runs in the directory, and with the variables, that the approver was shown.
-        session = await self._session(shell)
+        session = await self._check.session(shell)
         if verdict != "allow":
             await self._deny(answered)
             return
         async with self._deps.edit_lock(session, answered):
-            context = await self._context(session)
-            rechecked = await self._deps.authorizer.recheck(context, answered)
+            context, rechecked = await self._check.recheck(session, answered)
             if rechecked.decision.verdict == "allow":
                 await self._execute(context, rechecked)
             else:
@@ -230,7 +199,8 @@ class CallPipeline:
         await self._deps.until_owner()
         session = await self._transitions.sessions.current(self.record.session_id)
         async with self._deps.executors.for_tool(session, allowed.call.tool) as executor:
-            if not await self._still_holds(context):
+            if not await self._check.still_holds(context):
+                self._unstored = None
                 return  # Its status is unchanged, so `run` authorizes it again.
             await self._aftermath.admit(executor.copy, allowed)
             self.record = await self._transitions.start(self.record, allowed, executor.runner_id)
@@ -244,18 +214,6 @@ class CallPipeline:
                 end = await self._watch(executor, self._send(executor, attempt))
                 await self._aftermath.take(self.record, executor.copy, end)
         await self._finish(executor)
-
-    async def _still_holds(self, context: CallContext) -> bool:
-        """The mode or the policy may have changed while hooks ran or a sandbox started."""
-        same_policy = await self._deps.authorizer.is_current(context)
-        session = await self._transitions.sessions.current(self.record.session_id)
-        if same_policy and session.mode is context.session.mode:
-            return True
-        self._reauthorizations += 1
-        if self._reauthorizations > _MAX_REAUTHORIZATIONS:
-            raise Unavailable("The mode or the policy kept changing while the call was checked.")
-        self._unstored = None
-        return False
 
     async def _send(self, executor: Executor, attempt: Attempt) -> Outcome:
         self._dispatched = True
@@ -346,13 +304,6 @@ class CallPipeline:
         self.record = await self._retrying(lambda: self._transitions.end(self.record, end))
 
     # What every stage uses.
-
-    async def _session(self, shell: ShellState | None = None) -> Session:
-        session = await self._transitions.sessions.current(self.record.session_id)
-        return session.as_seen_by(self.record.principal, shell)
-
-    async def _context(self, session: Session) -> CallContext:
-        return await self._deps.authorizer.context(session, self.record.as_sent, self.record.id)
 
     async def _reload(self) -> None:
         self.record = await self._retrying(lambda: self._transitions.ledger.get(self.record.id))
