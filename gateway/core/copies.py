@@ -1,6 +1,6 @@
 """The private copy: what may enter it, and how its changes are taken out to be judged."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass
 from typing import Literal, Protocol
@@ -88,6 +88,9 @@ class Copy(Protocol):
 
     async def run_hook(self, hook: HookRun) -> HookExit:
         """Runs it with every guarded path as the base has it, since one may be its script."""
+
+    async def alone_from_now(self, *, own_writes: int) -> Callable[[], bool]:
+        """Its result says if nothing could have written since, besides the caller's own steps."""
 
     def running(self, *, writes: bool) -> AbstractContextManager[int]:
         """Wraps a call's run and the taking of its changes. It gives the moment for `since`."""

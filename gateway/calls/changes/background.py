@@ -21,6 +21,7 @@ from gateway.core.errors import Conflict, OutcomeUnknown, Unavailable
 from gateway.core.sandbox import Sandboxes
 from gateway.core.sessions import Session
 from gateway.core.values import new_id
+from gateway.core.workspaces import Transfer
 from gateway.sessions.registry import SessionRegistry
 from gateway.store.tables import calls
 
@@ -64,22 +65,35 @@ class BackgroundChanges:
         finally:
             self.journal.notes.take(session.id)
 
-    async def before_upload(self, session: Session, copy: Copy) -> None:
-        """So that earlier changes are not taken for part of the upload."""
-        if copy.changed:
-            await asyncio.shield(self.journal.tasks.spawn(session.id, self._land(session, copy)))
-
     async def land_upload(
-        self, session: Session, copy: Copy, since: int, transfer_id: str, paths: Collection[str]
+        self,
+        session: Session,
+        sender: Session,
+        copy: Copy,
+        transfer: Transfer,
+        transfer_id: str,
+        paths: Collection[str],
     ) -> None:
-        """`paths` were judged as the upload's. Anything that changed beside them is judged now."""
-        origin = Origin(session, transfer_id=transfer_id, background=True)
-        claim = Claim(origin, unjudged=partial(_without, paths), uploaded=frozenset(paths))
+        """`paths` were judged as the upload's. Anything that changed beside them is judged now.
 
-        async def land() -> Landing:
+        So are they, if a job or a call could have altered them.
+        """
+        spawn = partial(self.journal.tasks.spawn, session.id)
+        if copy.changed:  # So that earlier changes are not taken for part of the upload.
+            await asyncio.shield(spawn(self._land(session, copy)))
+        alone = await copy.alone_from_now(own_writes=1)
+        claim = Claim(
+            Origin(sender, transfer_id=transfer_id, background=True),
+            unjudged=lambda snapshot: _without(paths, snapshot) if alone() else snapshot,
+            uploaded=frozenset(paths),
+        )
+
+        async def land(since: int) -> Landing:
             return await self._committed(await self.lander.land(copy, claim, since=since))
 
-        landing = await asyncio.shield(self.journal.tasks.spawn(session.id, land()))
+        with copy.running(writes=True) as since:
+            await transfer.write()
+            landing = await asyncio.shield(spawn(land(since)))
         if landing.left is not None:
             raise OutcomeUnknown(f"{landing.left} Send the archive again.")
         if landing.failed:

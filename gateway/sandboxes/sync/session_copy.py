@@ -186,10 +186,15 @@ class SessionCopy:
             return {}
         return await self.locked(lambda syncer, _: states_in_base(syncer.view, wanted))
 
+    async def alone_from_now(self, *, own_writes: int) -> Callable[[], bool]:
+        runner = self.runner
+        begun = runner.writers_begun + own_writes
+        alone = not (runner.writers or await runner.background_processes())
+        return lambda: alone and runner.writers_begun == begun
+
     async def run_hook(self, hook: HookRun) -> HookExit:
         runner, window = self.runner, Window()
-        begun = runner.writers_begun + (not hook.confine_to_reading)
-        alone = not (runner.writers or await runner.background_processes())
+        alone = await self.alone_from_now(own_writes=not hook.confine_to_reading)
         try:
             await self.locked(partial(self._guard, Guards.open, window))
             if window.touched:
@@ -200,7 +205,7 @@ class SessionCopy:
             if self.syncer:
                 self.syncer.guards.windows.discard(window)
         # With nothing else running, whatever was touched was the hook's own work.
-        if window.touched and not (alone and runner.writers_begun == begun):
+        if window.touched and not alone():
             return HookExit(None, "", "", tampered=min(window.touched))
         return ended
 

@@ -32,12 +32,16 @@ _PATHS_RECORDED = 100
 
 
 class UploadLander(Protocol):
-    """Brings an upload from a sandbox's copy into the workspace."""
-
-    async def before_upload(self, session: Session, copy: Copy) -> None: ...
+    """Writes an upload to a sandbox's copy, and brings it from there into the workspace."""
 
     async def land_upload(
-        self, session: Session, copy: Copy, since: int, transfer_id: str, paths: Collection[str]
+        self,
+        session: Session,
+        sender: Session,
+        copy: Copy,
+        transfer: Transfer,
+        transfer_id: str,
+        paths: Collection[str],
     ) -> None: ...
 
 
@@ -155,11 +159,8 @@ class Transfers:
     ) -> None:
         if copy is None or self.lander is None:
             await transfer.write()
-            return
-        await self.lander.before_upload(session, copy)
-        with copy.running(writes=True) as since:
-            await transfer.write()
-            await self.lander.land_upload(sender, copy, since, transfer_id, paths)
+        else:
+            await self.lander.land_upload(session, sender, copy, transfer, transfer_id, paths)
 
     @asynccontextmanager
     async def _recorded(

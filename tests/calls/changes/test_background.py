@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.archives import tar
 from tests.support.changes import POLICIES, SETTINGS, changed, files_in
 from tests.support.gateway import eventually
 
@@ -74,3 +75,15 @@ def test_a_call_that_lost_its_sandbox_has_its_changes_judged(gateway, session, b
     ended = gateway.ended(call)
     assert (ended["status"], changed(ended)) == ("needs_review", ("applied", {"partial": "added"}))
     assert files_in(base) == {"partial": "1\n"}
+
+
+def test_an_upload_is_judged_like_any_change_while_a_job_could_alter_it(gateway):
+    session = gateway.session(workspace="raced")
+    overwrite = "until [ -e x.deny ]; do :; done; echo job > x.deny"
+    session.bash(overwrite, run_in_background=True)
+    refused = gateway.admin.put(f"{session.path}/files", content=tar("x.deny"))
+    assert refused.status_code == 409 and "x.deny is off limits" in refused.json()["detail"]
+    session.bash("sleep 60", run_in_background=True)
+    gateway.admin.put(f"{session.path}/files", content=tar("plain")).raise_for_status()
+    assert session.bash("ls")["result"]["stdout"] == "plain\n"
+    session.end()
