@@ -80,10 +80,10 @@ class Asking:
         journal = self.journal
         journal.in_hand.add(record.id)
         approval = await self._outcome(record, stop)
-        record = replace(record, decided_by=approval.decided_by)
         session = self.sessions.open.get(record.session_id)
         if approval.status is ApprovalStatus.DENIED:
-            return await journal.closing(record, "discarded", answer_reason(approval))
+            refused = replace(record, decided_by=approval.decided_by)
+            return await journal.closing(refused, "discarded", answer_reason(approval))
         if session is None or approval.answer is None:
             unanswered = _EXPIRED if approval.status is ApprovalStatus.EXPIRED else CANCELLED
             why = SESSION_ENDED if session is None else unanswered
@@ -98,8 +98,7 @@ class Asking:
         except CallgateError as error:
             return await journal.closing(record, "discarded", error.detail)
         if decision.verdict == "deny":
-            denied = replace(record, decided_by=None)
-            return await journal.closing(denied, "discarded", wording.denial(decision))
+            return await journal.closing(record, "discarded", wording.denial(decision))
         allowed = decision.confirmed("allow", answer_reason(approval))
         record = await journal.begin_approved(record, allowed, approval.decided_by)
         return await journal.apply(record, until=stop)

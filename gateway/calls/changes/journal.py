@@ -132,7 +132,9 @@ class Journal:
             if record.changes:
                 await (write() if until is None else patiently(write, until))
         except (ChangedMeanwhile, NotApplied) as error:
-            return replace(await self.closing(record, "discarded", error.detail), error=error)
+            # Whoever approved it did not decide this.
+            failed = replace(record, decided_by=None)
+            return replace(await self.closing(failed, "discarded", error.detail), error=error)
         return await self.closing(record, "applied")
 
     async def closing(

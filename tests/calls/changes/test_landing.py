@@ -190,3 +190,11 @@ def test_other_changes_cannot_crowd_the_file_that_asks_out_of_the_diff(
     shown = gateway.approver.get(f"/v1/approvals/{call['approval_id']}").json()["diff"]
     assert "too large to show whole" in shown and len(shown) <= 200_000
     assert "+curl evil" in shown.split("diff --git ")[1]
+
+
+def test_the_log_does_not_say_that_an_approver_refused_what_they_allowed(gateway, session, base):
+    call = session.bash("echo 1 > overtaken.ask")
+    (base / "overtaken.ask").write_text("the user's\n")
+    assert changed(gateway.approve(call))[0] == "discarded"
+    told = gateway.cli("audit", "query", "--path", "overtaken.ask").stdout
+    assert "discarded" in told and "Refused by" not in told
