@@ -11,7 +11,7 @@ import pytest
 
 from gateway.core.changes import STAGING_PREFIX, ChangedMeanwhile, FileChange, NotApplied
 from gateway.core.repositories import RepositoryChange
-from gateway.sessions.changes.writing import attempt, renames
+from gateway.sessions.changes.writing import attempt, renames, tree
 from gateway.sessions.changes.writing.swaps import Swaps
 from tests.support.bases import Base, File, Folder, Link, random_tree, set_of, whole
 
@@ -331,3 +331,12 @@ def test_scratch_follows_no_link_and_keeps_the_rest(tmp_path):
         outside.first,
         whole({".venv/a": link, ".venv/b": "3"}),
     )
+
+
+@pytest.mark.parametrize("added", [{"LOCKED/new": "x"}, {"NOTES": "1"}], ids=str)
+def test_where_case_is_ignored_no_path_is_reached_by_another_spelling(tmp_path, monkeypatch, added):
+    base = Base(tmp_path, {"locked/a": "1", "notes": "1"})
+    monkeypatch.setattr(tree, "name_of", lambda path: path.rpartition("/")[2].lower())
+    with pytest.raises(ChangedMeanwhile):
+        base.apply(base.changes(added, before={}))
+    assert base.read() == base.first

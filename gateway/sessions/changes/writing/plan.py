@@ -3,11 +3,13 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from gateway.core.changes import ChangedMeanwhile, FileChange, NotApplied, Version
 from gateway.sessions.changes.writing.paths import (
     check_path,
     folded,
+    name_of,
     named,
     parent_of,
     parents_first,
@@ -70,6 +72,7 @@ class Survey:
             raise NotApplied("The change set lists a path twice.")
         self.plan = Plan()
         self._tree, self._strict = tree, strict
+        self._names = cache(lambda folder: frozenset(tree.names(folder)))
         self._conflicts: set[str] = set()
         self._removals: list[Step] = []
         # The anchor for what is put in each folder. None if nothing can be.
@@ -94,6 +97,9 @@ class Survey:
     def _add(self, change: FileChange) -> bool:
         path, before, after = change.path, change.before, change.after
         found = None if self._only_respelt(change) else self._tree.version(path)
+        if found and not before and self._is_another_spelling(path):
+            self._anchors[path] = None
+            return False
         if is_folder(found) and is_folder(after):
             return self._keep_folder(change, found)
         if same(found, after):
@@ -152,6 +158,12 @@ class Survey:
                     anchor = each if self._tree.is_folder(each) else None
             self._anchors[each] = anchor
         return anchor
+
+    def _is_another_spelling(self, path: str) -> bool:
+        """Where case is ignored, a new `LOCKED` would be `locked`, which was never judged."""
+        return folded(path) not in self._deleted and name_of(path) not in self._names(
+            parent_of(path)
+        )
 
     def _only_respelt(self, change: FileChange) -> bool:
         """Where case is ignored, `README` renamed to `readme` seems to be there already."""
