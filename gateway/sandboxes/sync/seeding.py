@@ -16,6 +16,7 @@ from gateway.sandboxes.sync.link import CopyLink, Write
 from gateway.sandboxes.sync.memory import Table
 from gateway.sandboxes.sync.visibility import Rules, Visibility
 from gateway.sandboxes.trees.descent import Descent
+from gateway.sandboxes.trees.scratch_names import in_git_folder
 from gateway.sandboxes.trees.tree_watch import MAX_FOLDER_PATH
 
 # What a file costs beyond its bytes, so that a great many empty ones count too.
@@ -151,7 +152,8 @@ class Seeder:
                     if files or entry.is_dir(follow_symlinks=False):
                         found.append((f"{folder}/{entry.name}", entry.stat(follow_symlinks=False)))
             for path, status in found:
-                if path in base.excluded or len(path) > MAX_FOLDER_PATH:
+                # A repository's config may hold a password.
+                if path in base.excluded or len(path) > MAX_FOLDER_PATH or in_git_folder(path):
                     continue
                 if stat.S_ISDIR(status.st_mode) and may(base.user, status, os.R_OK | os.X_OK):
                     waiting.append(path)

@@ -95,6 +95,12 @@ class TestScratchFolders:
         session.end()
         assert project.read() == files
 
+    def test_a_repository_in_one_is_seeded_without_its_git_folder(self, projects):
+        config = '[remote "origin"]\nurl = https://me:password@example.test/tool\n'
+        project = projects.new({".venv/src/tool/a": "1", ".venv/src/tool/.git/config": config})
+        seeded = copy_of(project.open()) / ".venv/src/tool"
+        assert [path.name for path in seeded.iterdir()] == ["a"]
+
     def test_new_ones_stay_but_other_build_products_land(self, projects):
         made = {"__pycache__/a": "", "env/pyvenv.cfg": "", "env/lib": "", "build/report.pdf": ""}
         assert changed(program(projects.new().open(), made)) == {"build/report.pdf": "added"}
