@@ -35,6 +35,8 @@ class Agent:
     saved_meanwhile: set = field(default_factory=set)
     # Whether anything has happened that could make its next change set conflict.
     disturbed: bool = True
+    # Whether it has edited anything that has not been taken.
+    untaken: bool = False
 
 
 class Promises:

@@ -56,7 +56,7 @@ class Simulation(Promises):
             return
         before = read_tree(agent.box.tree)
         self.perform(agent.box.tree, edit)
-        agent.made.setdefault(edit[1], set())
+        agent.untaken = True
         agent.box.unlisted |= agent.box.server.changed
         for path, (old, new) in differences(before, read_tree(agent.box.tree)).items():
             agent.replaced.setdefault(path, set()).add(as_copied(old))
@@ -93,7 +93,7 @@ class Simulation(Promises):
                 await self._take(agent, "allow", agent.since and since)
         else:
             await agent.box.copy.update()
-            agent.disturbed = bool(agent.disturbed and agent.made)
+            agent.disturbed &= agent.untaken
             agent.disturbed |= interruptions != self._interruptions
             agent.call = ExitStack()
             agent.since = agent.call.enter_context(agent.box.copy.running(writes=True))
@@ -193,6 +193,7 @@ class Simulation(Promises):
                 self._land(agent, taken, verdict)
         for path in paths_of(changes) if interruptions == self._interruptions else ():
             agent.made.pop(path, None)
+        agent.untaken = bool(agent.indirect) or interruptions != self._interruptions
         for path in owed.keys() - agent.indirect:
             agent.owed.pop(path, None)
 
@@ -200,7 +201,7 @@ class Simulation(Promises):
         changes = taken.snapshot.changes
         for change in changes.files:
             agent.owed.pop(relative(change.path), None)
-        agent.disturbed |= verdict != "allow" and bool(agent.made)
+        agent.disturbed |= verdict != "allow"
         if verdict == "ask":
             self._waiting.append(changes)
         self._applying = (changes, agent) if verdict == "allow" else None

@@ -21,6 +21,7 @@ from tests.changes.simulation import Simulation
 _ODDS = {
     "user": 20,
     "sandbox": 25,
+    "call": 8,
     "begin": 10,
     "end": 14,
     "tick": 6,
@@ -72,8 +73,14 @@ def make_up(seed, length, simulation):
             "deny_reading": [chance.choice([None, None, "b"])],
         }.get(action, [])
 
-    for _ in range(length):
-        yield step(chance.choices(list(odds), list(odds.values()))[0], int(chance.random() < 0.15))
+    def actions():
+        while True:
+            action, who = chance.choices(list(odds), list(odds.values()))[0], chance.random() < 0.15
+            # Most real calls are like this, with nothing else in between.
+            for each in ("begin", "sandbox", "sandbox", "end") if action == "call" else (action,):
+                yield each, int(who)
+
+    return itertools.starmap(step, itertools.islice(actions(), length))
 
 
 async def play(steps_for, played=None, kind=Simulation):
