@@ -16,7 +16,15 @@ from gateway.sandboxes.sync.links import resolve, stays_inside
 from gateway.sandboxes.sync.sorting import ESCAPING, Sorted
 from gateway.sandboxes.sync.visibility import Visibility
 from gateway.sandboxes.trees.descent import Descent
-from gateway.sandboxes.trees.stamps import is_file, is_folder, is_link, stamp_of, status_of
+from gateway.sandboxes.trees.stamps import (
+    SCRATCH,
+    folder_state,
+    is_file,
+    is_folder,
+    is_link,
+    stamp_of,
+    status_of,
+)
 from gateway.store.contents import Contents
 
 _MAX_LINK_BYTES = 4095
@@ -35,6 +43,8 @@ class Frozen:
     conflicts: set[str] = field(default_factory=set)
     # Folders that the sandbox removed, and that hold files which it could not see.
     not_removed: set[str] = field(default_factory=set)
+    # Folders that it replaced with a file or link, and that hold the user's scratch folders.
+    over_scratch: set[str] = field(default_factory=set)
     # Paths below something that is not a folder, which no honest runner reports.
     impossible: set[str] = field(default_factory=set)
     undoable: bool = True
@@ -177,6 +187,7 @@ class Freezer:
 
     def _spare_folders(self, paths: Sorted, frozen: Frozen) -> None:
         """A folder stays in the base while it holds something that the sandbox did not remove."""
+        for_scratch = set[str]()
         for path, change in sorted(frozen.changes.items(), reverse=True):
             if not change.before or change.before.kind != "folder":
                 continue
@@ -185,12 +196,19 @@ class Freezer:
             inside = (f"{path}/{name}" for name in self.view.listing(path) if name != ".git")
             left = [each for each in inside if each not in frozen.changes]
             hidden = any(self.visibility.hides(each) or each in frozen.not_removed for each in left)
+            # What the sandbox could not have removed, as against what the user has just saved.
+            lasting = all(each in for_scratch or self._is_scratch(each) for each in left)
             if left and change.after:
-                (paths.over_hidden if hidden else frozen.conflicts).add(path)
+                taken = frozen.over_scratch if lasting else frozen.conflicts
+                (paths.over_hidden if hidden else taken).add(path)
             elif left:
+                for_scratch.update([path] if lasting else ())
                 del frozen.changes[path]
                 frozen.matching[path] = self.view.stamp(path)
                 frozen.not_removed.update([path] if hidden else ())
+
+    def _is_scratch(self, path: str) -> bool:
+        return folder_state(self.view.stamp(path)) == SCRATCH
 
     def _add_parents(self, frozen: Frozen) -> None:
         """Adds the folders that are only in the copy and now get something to hold."""

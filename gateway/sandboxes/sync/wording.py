@@ -38,6 +38,11 @@ def refusal(frozen: Frozen) -> str | None:
             f"Somebody else changed {_names(frozen.conflicts)} meanwhile, and their version was "
             "kept. Read it again, then redo your change."
         )
+    if frozen.over_scratch:
+        return (
+            f"No file or link can replace {_names(frozen.over_scratch)}, since the user has a "
+            "dependency or cache folder there. Use another name, or ask them to remove it."
+        )
     return None
 
 
