@@ -57,9 +57,9 @@ class GitSimulation(Simulation):
     def _land(self, agent, taken, verdict):
         top = agent.box.tree
         work, self._untaken[top] = self._untaken[top], {}
-        undisturbed, landed = not self._soon, len(self.landed)
+        landed = len(self.landed)
         super()._land(agent, taken, verdict)
-        if undisturbed and len(self.landed) > landed:
+        if self._interruptions == self._interruptions_before_take and len(self.landed) > landed:
             now, copy = read_repository(self.rig.base), read_repository(top)
             lost = {name: new for name, (old, new) in work.items() if old != new != now.get(name)}
             assert not lost, f"a set landed without its changes to git: {lost}, {copy}"

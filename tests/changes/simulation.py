@@ -22,7 +22,7 @@ class Simulation(Promises):
         self.agents = [Agent(Box(self.rig)), Agent(Box(self.rig))]
         self.landed = []
         self._waiting, self._applying, self._soon = [], None, []
-        self._interruptions = 0
+        self._interruptions = self._interruptions_before_take = 0
 
     async def play(self, step):
         action, *arguments = step
@@ -130,6 +130,7 @@ class Simulation(Promises):
     async def inherit(self, who):
         """The session ends, and a new one gets its copy."""
         box = self.agents[who].box
+        self._soon = [each for each in self._soon if each[1][0] != "sandbox"]  # Jobs have ended.
         await box.copy.recheck(1_000_000)
         await self.end(who, "allow")
         await box.copy.seal()
@@ -170,13 +171,15 @@ class Simulation(Promises):
 
     async def _take(self, agent, verdict, since):
         interruptions, owed = self._interruptions, dict(agent.owed)
+        self._interruptions_before_take = interruptions
         self._note_what_may_stay(agent)
         await agent.box.copy.update()
         async with agent.box.copy.take(since=since) as taken:
             changes = taken.snapshot.changes if taken else ChangeSet("")
             refusal = taken and taken.snapshot.refusal
             if interruptions == self._interruptions:
-                assert not refusal or agent.disturbed, f"refused for nothing: {refusal}"
+                blames_the_user = "meanwhile" in (refusal or "") and not taken.snapshot.over_hidden
+                assert agent.disturbed or not blames_the_user, f"refused for nothing: {refusal}"
                 if not (refusal or (taken and taken.snapshot.over_hidden)):
                     self._require_whole(agent, changes)
             if taken:

@@ -44,6 +44,11 @@ async def test_a_saved_file_replaces_a_folder_of_what_stayed_in_the_sandbox(insi
     assert await files_after(*story) == {"a": "2"}
 
 
+async def test_a_saved_file_replaces_a_folder_that_has_just_got_a_scratch_folder():
+    story = user("folder", "a"), REST, box("folder", "a/node_modules"), user("write", "a", "1")
+    assert await files_after(*story, TICK) == {"a": "1"}
+
+
 async def test_a_file_comes_back_when_the_folder_that_replaced_it_is_refused():
     story = user("write", "a", "1"), REST, box("write", "a/.env", "2"), DENY
     assert await files_after(*story) == {"a": "1"}
@@ -70,6 +75,11 @@ async def test_a_scratch_folder_is_followed_once_the_user_saves_in_it():
         ("deny_reading", "b"),
     )
     await files_after(*story)
+
+
+async def test_nobody_is_blamed_when_a_file_cannot_replace_a_folder_of_scratch():
+    story = user("write", "a/b/node_modules/x", "1"), BEGIN, box("write", "a", "2"), ALLOW
+    assert await files_after(*story) == {"a/b/node_modules/x": "1"}
 
 
 async def test_a_folder_with_a_markers_name_makes_no_scratch_folder():

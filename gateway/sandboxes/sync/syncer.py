@@ -265,6 +265,8 @@ class Syncer:
                     ordinary.append(path)
                 elif not any(agreement.of(path)):
                     self._no_longer_ahead(path)
+                    # It may be what kept a file from replacing a folder above it.
+                    self.entering.due |= agreement.moved.intersection(self.view.folders_above(path))
                     continue
             elif scratch:
                 scratch.discard(path)
