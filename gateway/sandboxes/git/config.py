@@ -5,12 +5,14 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from gateway.sandboxes.git.errors import Malformed
+from gateway.sandboxes.git.errors import Malformed, TooLarge
 
 # The values of each key, spelled as `git config --list` does.
 Config = dict[str, tuple[str, ...]]
 
 _MAX_BYTES = 4 << 20
+# Each key repeats its section's name.
+_MAX_SECTION_LENGTH, _MAX_SETTINGS = 2048, 50_000
 _TOKEN = re.compile(
     r"""[ \t\r]*+(?:
       \[(?P<section>[A-Za-z0-9.-]++)(?:[ \t]++"(?P<sub>(?:[^"\\\n]|\\.)*+)")?\]
@@ -116,6 +118,7 @@ def _lines(content: bytes) -> Iterator[_Line]:
     if len(content) > _MAX_BYTES or b"\0" in content:
         raise Malformed("its config is damaged")
     text, at, section = os.fsdecode(content).removeprefix("\ufeff"), 0, ""
+    settings = 0
     if text and not text.endswith("\n"):
         text += "\n"
     while at < len(text):
@@ -126,8 +129,12 @@ def _lines(content: bytes) -> Iterator[_Line]:
             section = token["section"].lower()
             if token["sub"] is not None:
                 section += "." + re.sub(r"\\(.)", r"\1", token["sub"])
+            if len(section) > _MAX_SECTION_LENGTH:
+                raise TooLarge(f"a name in its config is over {_MAX_SECTION_LENGTH:,} characters")
             yield _Line(token[0], section, is_header=True)
         elif token["key"] and section:
+            if (settings := settings + 1) > _MAX_SETTINGS:
+                raise TooLarge(f"its config has over {_MAX_SETTINGS:,} settings")
             value = "true" if token["value"] is None else _unquoted(token["value"])
             yield _Line(token[0], section, f"{section}.{token['key'].lower()}", value)
         else:
@@ -139,7 +146,7 @@ def _unquoted(text: str) -> str:
     space, quoted = "", False
     for part in _VALUE_PART.findall(text):
         if part[0] in " \t\r" and not quoted:
-            space += part if any(parts) else ""
+            space += part if parts else ""
             continue
         if part == '"':
             quoted, part = not quoted, ""
@@ -147,7 +154,8 @@ def _unquoted(text: str) -> str:
             if part[-1] not in _ESCAPES:
                 raise Malformed("its config is damaged")
             part = _ESCAPES[part[-1]]
-        parts.append(space + part)
+        if space or part:
+            parts.append(space + part)
         space = ""
     return "".join(parts)
 

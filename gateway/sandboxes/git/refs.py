@@ -9,7 +9,8 @@ from gateway.sandboxes.git.names import is_ref_name
 
 SYMBOLIC = "ref: "
 _PACKED = re.compile(rb"([0-9a-f]{40}|[0-9a-f]{64}) ([^\n]+)\n(?:\^[0-9a-f]+\n)?")
-_REFLOG_LINE = re.compile(rb"([0-9a-f]+) ([0-9a-f]+) [^\0\n]*> \d+ [+-]\d{4}(?:\t[^\0\n]*)?\n")
+# Without the look ahead, a line with no end would be searched again from each `>`.
+_REFLOG_LINE = re.compile(rb"(?=[^\0\n]*+\n\Z)([0-9a-f]+) ([0-9a-f]+) .*> \d+ [+-]\d{4}(?:\t.*)?\n")
 
 
 def parse_ref(content: bytes, id_size: int) -> str:
@@ -29,9 +30,12 @@ def target_of(value: str | None) -> str | None:
 def parse_packed(content: bytes) -> dict[str, str]:
     if content.startswith(b"#"):
         content = content.partition(b"\n")[2]
-    if _PACKED.sub(b"", content):
-        raise Malformed("packed-refs is damaged")
-    return {os.fsdecode(name): value.decode() for value, name in _PACKED.findall(content)}
+    found, at = {}, 0
+    while at < len(content):
+        if not (ref := _PACKED.match(content, at)):
+            raise Malformed("packed-refs is damaged")
+        found[os.fsdecode(ref[2])], at = ref[1].decode(), ref.end()
+    return found
 
 
 def packed_without(content: bytes, names: Collection[str]) -> bytes:

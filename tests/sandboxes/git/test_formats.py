@@ -10,6 +10,7 @@ from gateway.sandboxes.git.errors import Malformed
 from gateway.sandboxes.git.index import SKIP_WORKTREE, Entry, Index, checksum, differences
 from gateway.sandboxes.git.index_files import index_file, parse_index
 from gateway.sandboxes.git.objects import loose_object
+from gateway.sandboxes.git.refs import ids_in_reflog, parse_packed
 from tests.support.repositories import run
 
 
@@ -95,3 +96,20 @@ def test_no_value_can_set_another_key(tmp_path):
     content = edited(b"[a]\n\tkept = 1\n[b]\n\tgone = 1", {'a.x"]\\.k': values, "b.gone": ()})
     assert listed_by_git(tmp_path, content) == {"a.kept": ("1",), 'a.x"]\\.k': tuple(values)}
     assert b"[b]" not in content
+
+
+@pytest.mark.parametrize(
+    ("parse", "start", "repeated"),
+    [
+        (parse_packed, b"", b"a" * 40 + b" "),
+        (lambda line: ids_in_reflog(line, 20), b"a a ", b"> 1 +0000\t"),
+        (parse_config, b"[a]\nb = ", b'"" '),
+        (parse_config, b'[a "%b"]\n' % (b"b" * 5000), b"c\n"),
+        (parse_config, b"[a]\n", b"c\n"),
+    ],
+    ids=["packed refs", "reflog", "empty quotes", "long section", "many keys"],
+)
+def test_text_that_is_made_to_be_slow_is_refused(parse, start, repeated):
+    """Each would take hours if the work grew with the square of its length."""
+    with pytest.raises(Malformed):
+        parse(start + repeated * (2_000_000 // len(repeated)) + (b"\\x" * (b"=" in start)))
