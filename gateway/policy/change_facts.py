@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from gateway.core.changes import ChangeSet, FileChange, Snapshot, shown
+from gateway.core.repositories import RepositoryChange
 from gateway.core.sessions import WORKSPACE_ROOT
 from gateway.core.values import JsonObject
 from gateway.policy.compiled_paths import CompiledPaths
@@ -51,6 +52,8 @@ def change_facts(snapshot: Snapshot, rules: CompiledPaths) -> ChangeFacts:
         for run in runs(pairs, _PATHS_PER_RUN)
         for suspect in _suspects(run, changes, snapshot, rules)
     ]
+    for repository in snapshot.changes.repositories:
+        suspects += _denied_in_git(repository, rules)
     suspects.sort(key=lambda each: not each.may_be_denied)
     return ChangeFacts(listed, dict(sorted(names.items())), suspects)
 
@@ -82,6 +85,20 @@ def _below(link: str, rules: CompiledPaths) -> Iterator[str]:
     named = (*rules.trusted, *(pattern.root for pattern, _ in entries))
     yield from dict.fromkeys(path for path in named if path.startswith(f"{link}/"))
     yield from reached_through(link)
+
+
+def _denied_in_git(change: RepositoryChange, rules: CompiledPaths) -> list[Suspect]:
+    """Only a deny rule judges git's files by name. The guards would stop `git remote add`."""
+    names = [each.name for each in change.refs] + [e.name for e in (*change.index, *change.state)]
+    names += ["config"] if change.config else []
+    # A rule about what is in a folder covers its coming and going too, and its logs.
+    names = names if names and change.fate == "kept" else [*names, "HEAD"]
+    folders = {change.git_folder, f"{change.worktree}/.git", change.main or change.git_folder}
+    for run in runs(names, _PATHS_PER_RUN):
+        if denied := rules.edit_denied.matching([f"{at}/{name}" for at in folders for name in run]):
+            path = min(denied)
+            return [Suspect(path, path, True, {"name": for_opa(path)})]
+    return []
 
 
 def _suspects(

@@ -11,7 +11,7 @@ from gateway.core.bundled import POLICIES_DIR
 from gateway.core.changes import ChangeSet, FileChange, Snapshot, Version
 from gateway.core.copies import Approved
 from gateway.core.errors import Unavailable
-from gateway.core.repositories import RefChange, RepositoryChange
+from gateway.core.repositories import PartChange, RefChange, RepositoryChange
 from gateway.core.sessions import Mode
 from gateway.policy.change_authorizer import ChangeAuthorizer
 from tests.support.policy import bash, operator_files, policy_of, save, session_in, tool, write
@@ -170,6 +170,32 @@ async def test_with_no_rules_only_files_that_steer_the_host_are_stopped(
         decision = await plain.decide(path, mode=mode)
         assert decision.verdict == verdict, ascii(path)
         assert decision.model_dump_json()
+
+
+@pytest.mark.parametrize(
+    ("rule", "denied"),
+    [
+        ("Edit(.git/**)", "commit staging nested submodule"),
+        ("Edit(.git)", "commit staging nested submodule"),
+        ("Edit(.git/refs/heads/main)", "commit"),
+        ("Edit(lib/**)", "nested submodule"),
+        ("Edit(src/**)", ""),
+        ("Edit(logs/**)", ""),
+    ],
+)
+async def test_a_deny_rule_for_edit_covers_what_git_changes(plain, rule, denied):
+    moved = (RefChange("refs/heads/main", None, "a" * 40),)
+    logged = (PartChange("logs/HEAD", None, "a"),)
+    repositories = {
+        "commit": RepositoryChange("/workspace", moved, reflogs=logged),
+        "staging": RepositoryChange("/workspace", index=(PartChange("index", None, "a"),)),
+        "nested": RepositoryChange("/workspace/lib", fate="set_aside"),
+        "submodule": RepositoryChange("/workspace/lib", moved, "/workspace/.git/modules/x"),
+    }
+    for name, repository in repositories.items():
+        changed = Snapshot(ChangeSet("chg_1", (), (repository,)), {})
+        verdict = await plain.verdict(changed, deny=[rule])
+        assert verdict == ("deny" if name in denied.split() else "allow"), name
 
 
 async def test_a_denial_names_the_path_and_the_rule_and_outweighs_asks(plain):
