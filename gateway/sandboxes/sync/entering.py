@@ -139,6 +139,9 @@ class Entering:
         self.due.update(filter(stamps.__contains__, self._agreement.moved))
         self._git_news |= in_git
         self.git_due |= bool(in_git)
+        if rules is not self.rules:
+            self._git.obey(rules)
+            self.git_due = True
         self.rules, self._news = rules, set()
 
     def review(self, changed: Mapping[str, bytes] | None = None) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from gateway.core.changes import Bases
@@ -13,6 +13,7 @@ from gateway.sandboxes.git.names import FOLDERS, is_shared, kind_of
 from gateway.sandboxes.git.objects import with_alternates
 from gateway.sandboxes.git.places import Place, in_sandbox, named_folder, place_of, spot_of
 from gateway.sandboxes.sync.base_tree import BaseTree, may
+from gateway.sandboxes.sync.git.denials import Denials
 from gateway.sandboxes.sync.git.hidden import Hidden
 from gateway.sandboxes.trees.scratch_names import in_git_folder
 
@@ -25,6 +26,7 @@ class BaseFolder:
     path: str
     place: Place
     tree: BaseTree
+    denials: Denials
     # As in the ledger's `Folder`.
     main: str = ""
     checkout: str = ""
@@ -47,7 +49,12 @@ class BaseFolder:
                 else:
                     continue
                 found |= {name: each for name, each in listed if self._enters(folder, name, each)}
-        return found
+        spare = self.denied(name for name in found if kind_of(name) in ("inward", "reflog"))
+        return {name: status for name, status in found.items() if name not in spare}
+
+    def denied(self, names: Iterable[str]) -> set[str]:
+        paths = self.denials.among([f"{self.path}/{name}" for name in names])
+        return {path[len(self.path) + 1 :] for path in paths}
 
     def _enters(self, folder: Spot, name: str, status: os.stat_result) -> bool:
         kind, place = kind_of(name), self.place
@@ -78,7 +85,8 @@ def dot_gits(tree: BaseTree) -> list[str]:
 
 
 class Finder:
-    def __init__(self, bases: Bases, tree: BaseTree, hidden: Hidden) -> None:
+    def __init__(self, bases: Bases, tree: BaseTree, hidden: Hidden, denials: Denials) -> None:
+        self._denials = denials
         self._bases, self._tree, self._hidden = bases, tree, hidden
         # Why each git folder that was left out cannot enter.
         self.unusable: dict[str, str] = {}
@@ -98,7 +106,7 @@ class Finder:
                 raise Malformed("its .git is neither a folder nor a file that names one")
             if named and not self._is_bound:
                 raise Malformed("its .git file names a folder outside the workspace")
-            folder = BaseFolder(dot_git, place_of(self._bases, dot_git), self._tree)
+            folder = BaseFolder(dot_git, place_of(self._bases, dot_git), self._tree, self._denials)
         except (Malformed, PermissionError) as error:
             self.unusable[dot_git] = reason_for(error)
             return []
@@ -123,6 +131,8 @@ class Finder:
 
     def _require_usable(self, folder: BaseFolder) -> None:
         place = folder.place
+        if self._denials.among([folder.path, f"{folder.path}/objects"], folders=True):
+            raise Malformed("a rule denies reading its git folder")
         for spot in (place.own, place.common):
             status = spot.status()
             if status is None or not may(self._tree.base.user, status, os.R_OK | os.X_OK):
@@ -151,7 +161,9 @@ class Finder:
                 checkout = self._checkout(place)[1]
             except Malformed:
                 checkout = ""
-            yield BaseFolder(f"{folder.path}/{name}", place, self._tree, checkout=checkout)
+            yield BaseFolder(
+                f"{folder.path}/{name}", place, self._tree, self._denials, checkout=checkout
+            )
             return
         for inside, status in sorted(listing.items()):
             if stat.S_ISDIR(status.st_mode):
@@ -166,7 +178,9 @@ class Finder:
             is_gone = registered and not spot_of(self._bases, f"{registered}/.git").status()
             if place.own != folder.place.own and (checkout or is_gone):
                 path = f"{folder.path}/worktrees/{name}"
-                yield BaseFolder(path, place, self._tree, folder.path, checkout, registered)
+                yield BaseFolder(
+                    path, place, self._tree, self._denials, folder.path, checkout, registered
+                )
 
     def _checkout(self, place: Place) -> tuple[str, str]:
         """The working tree that it names, and the same again if that one names it back."""

@@ -19,13 +19,18 @@ def config_changes(
     copy: Config,
     base: Config | None,
     own: Config,
+    added_urls: Config,
     findings: Findings,
     contents: Contents,
     bound: Bases,
 ) -> Iterator[ConfigChange]:
-    """`base` is None for a new repository. `own` gains the settings that stay in the sandbox."""
+    """`base` is None for a new repository. `own` gains the settings that stay in the sandbox.
+
+    `added_urls` gains those of new remotes.
+    """
     is_new, base = base is None, base or {}
     gone = [key for key in agreed if key not in copy]
+    with_password = [key for key in gone if _plain(had := base.get(key, ())) != had]
     for key in (*gone, *copy):
         values = copy.get(key, ())
         if values == agreed.get(key) or key == config_rules.WORKTREE_KEY:
@@ -43,15 +48,17 @@ def config_changes(
         if (new := _plain(values)) != values:
             own[key] = values
         if key.endswith("url"):
-            new = tuple(each if each in old else _on_this_machine(each, bound) for each in new)
+            same = set(old)
+            new = tuple(each if each in same else _on_this_machine(each, bound) for each in new)
         if old == new:
             continue
-        if config_rules.redirects(key, new, base):
-            findings.concerns.append(
-                f"Git's {quoted(key)} in {findings.repository} would change to "
-                f"{quoted(', '.join(new))}."
-            )
-        in_full = config_rules.with_passwords(key, new, base, gone)
+        if not config_rules.redirects(key, new, base):
+            if key not in base and key.endswith(".url"):
+                added_urls[key] = new
+        elif new or added_urls.get(key) != old:
+            fate = f"change to {quoted(', '.join(new))}" if new else "be removed"
+            findings.concerns.append(f"Git's {quoted(key)} in {findings.repository} would {fate}.")
+        in_full = config_rules.with_passwords(key, new, base, with_password)
         yield ConfigChange(
             key, old, new, _secret(base.get(key, ()), contents), _secret(in_full, contents)
         )

@@ -29,6 +29,7 @@ _STAYING_NAMES = re.compile(
     r"pass|token|secret|key|auth(?!or)|credential|cookie|header|proxy|sshcommand|sign(?!off)"
     r"|fsmonitor|editor|pager|storage|^worktree$"
 )
+_FORMAT = re.compile(r"core\.(?:repositoryformatversion|filemode|symlinks)|extensions\.\w+")
 _PLAIN = r"[^\0-\x20\x7f]"
 _BOOLEAN = "true|false"
 _REMOTE = rf"\.|(?![-.~])(?:(?![:/]){_PLAIN})+"
@@ -85,6 +86,11 @@ def entering(config: Config) -> Config:
     return kept
 
 
+def format_of(config: Config) -> Config:
+    """What git cannot read the repository without."""
+    return {key: values for key, values in config.items() if _FORMAT.fullmatch(key)}
+
+
 def with_own(config: Config, own: Config) -> Config:
     """A password that the sandbox added to a URL lasts only while the base has that URL."""
     kept = {
@@ -105,12 +111,20 @@ def may_leave(key: str, values: Sequence[str], *, is_new: bool) -> bool:
 
 
 def redirects(key: str, new: Sequence[str], base: Config) -> bool:
-    """Whether the user's next fetch or push under a name they know would go somewhere else."""
+    """Whether a command that the user is used to could then reach somewhere else.
+
+    Removing a URL counts, or a later call could add another under the same name.
+    """
     section, _, name = key.rpartition(".")
-    known = [url for part in ("url", "pushurl") for url in base.get(f"{section}.{part}", ())]
-    if name not in ("url", "pushurl") or not known:
+    if not base or tuple(new) == tuple(map(without_passwords, base.get(key, ()))):
         return False
-    return bool(new) and tuple(new) != tuple(map(without_passwords, base.get(key, ())))
+    if name in ("url", "pushurl"):
+        known = f"{section}.url" in base or f"{section}.pushurl" in base
+        return known and (bool(new) or section.startswith("remote."))
+    if name in ("remote", "pushremote"):
+        return (key in base or name == "pushremote") and not set(new) <= {".", "origin"}
+    # Git fetches from a promisor by itself, and then takes missing objects for no damage.
+    return name in ("pushdefault", "promisor", "partialclonefilter")
 
 
 def with_passwords(key: str, urls: Sequence[str], base: Config, gone: Sequence[str]) -> list[str]:
@@ -124,6 +138,7 @@ def with_passwords(key: str, urls: Sequence[str], base: Config, gone: Sequence[s
         without_passwords(server[0]): server[0]
         for url in base.get(key, ())
         if (server := re.match(r"[^/]+://[^/]+/", url))
+        and without_passwords(server[0]) != server[0]
     }
     found = []
     for url in urls:

@@ -17,7 +17,8 @@ from gateway.sandboxes.sync.git.findings import quoted
 from gateway.store.contents import Contents
 
 # Case is ignored, as some file systems ignore it.
-_PART = re.compile(r"(?i)/(head|objects|refs|config|commondir|hooks(?:/[^/]+(?<!\.sample))?)\Z")
+# A path may match twice, since the folder may itself be named `hooks`.
+_PART = re.compile(r"(?i)/(?=(head|objects|refs|config|commondir|hooks(?:/[^/]+(?<!\.sample))?)\Z)")
 _MAX_CONFIG_BYTES = 1 << 20
 
 
@@ -27,7 +28,7 @@ def embedded_repositories(
     """A concern for each."""
     changed: dict[str, dict[str, list[FileChange]]] = {}
     for file in files:
-        if part := _PART.search(file.path):
+        for part in _PART.finditer(file.path):
             names = changed.setdefault(file.path[: part.start()], {})
             names.setdefault(part[1].lower(), []).append(file)
     for folder, parts in changed.items():

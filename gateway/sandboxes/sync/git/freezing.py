@@ -36,7 +36,7 @@ from gateway.sandboxes.sync.git.findings import Findings, quoted
 from gateway.sandboxes.sync.git.hidden import Hidden
 from gateway.sandboxes.sync.git.index_changes import IndexChanges
 from gateway.sandboxes.sync.git.ledger import UNKNOWN, Agreed, IndexValue, Ledger
-from gateway.sandboxes.sync.git.mirror import value_of
+from gateway.sandboxes.sync.git.mirror import as_it_enters, value_of
 from gateway.sandboxes.sync.git.packing import Packer, Want
 from gateway.sandboxes.sync.git.ref_changes import Refs, ref_changes
 from gateway.sandboxes.sync.git.state_rules import may_run_programs
@@ -177,17 +177,21 @@ class FolderFreeze:
             raise Malformed("its object format was changed")
         agreed = parse_config(self._agreed["config"].value) if "config" in self._agreed else {}
         base, contents = self.base.config if self.base else None, self._sources.contents
-        return tuple(
+        added_urls = dict(self._sources.ledger.added_urls.get(self.copy.path, {}))
+        changes = tuple(
             config_changes(
                 agreed,
                 self._config,
                 base,
                 self.own_config,
+                added_urls,
                 self.findings,
                 contents,
                 self._sources.bound,
             )
         )
+        self._sources.ledger.added_urls.put(self.copy.path, added_urls)
+        return changes
 
     def _ref_changes(self) -> Iterator[RefChange]:
         stash_is_lost = self.changed.get(STASH_LOG) == b"" and self._new.get("refs/stash")
@@ -232,7 +236,7 @@ class FolderFreeze:
             else (None, Index(b"", 0, self._id_size))
         )
         self._index_value, changes = IndexChanges(
-            sources.hidden, self.findings, sources.contents
+            sources.hidden, self.findings, sources.contents, is_new=self.base is None
         ).between(
             IndexValue(*agreed.value) if agreed else IndexValue(0, ()),
             base,
@@ -249,10 +253,13 @@ class FolderFreeze:
                 yield PartChange(name, self._stored(old), None)
         for name in self._named("reflog"):
             if name in self._files and self._new.get(name.removeprefix("logs/")):
-                known, added = Counter(lines_of(self._in_base(name) or b"")), []
-                for line in lines_of(self._files[name]):
-                    known[line] -= 1
-                    if known[line] < 0:
+                known, added = Counter(lines_of(as_it_enters(name, self._in_base(name) or b""))), []
+                lines = self._files[name]
+                for line, plain in zip(
+                    lines_of(lines), lines_of(as_it_enters(name, lines)), strict=True
+                ):
+                    known[plain] -= 1
+                    if known[plain] < 0:
                         added.append(line)
                 if added:
                     self._want_logged(added)

@@ -10,6 +10,7 @@ from gateway.sandboxes.git.places import in_sandbox, outermost
 from gateway.sandboxes.sync.base_tree import BaseTree, BaseTrees, Subscription
 from gateway.sandboxes.sync.git.base_folders import BaseFolder, Finder, dot_gits, reason_for
 from gateway.sandboxes.sync.git.copy_folders import CopyFolder, CopyLayout, remove_trees
+from gateway.sandboxes.sync.git.denials import Denials
 from gateway.sandboxes.sync.git.hidden import Hidden
 from gateway.sandboxes.sync.git.ledger import Folder, Ledger, Repair
 from gateway.sandboxes.sync.git.mirror import Mirror
@@ -31,6 +32,7 @@ class Inbound:
         self._trees, self._all_trees, self._bases = trees, all_trees, bases
         self._link, self._ledger = link, ledger
         self.hidden = Hidden()
+        self._denials = Denials()
         # Why each of the base's git folders that is not in the copy cannot be.
         self.unusable: dict[str, str] = {}
         # When the user changed each of the copy's git files that has entered since the first copy.
@@ -48,6 +50,9 @@ class Inbound:
     @property
     def pending(self) -> bool:
         return bool(self.due) or any(each.pending for each in tuple(self._outside.values()))
+
+    def obey(self, denials: Denials) -> None:
+        self._denials, self._all_are_due = denials, True
 
     def doubt(self, paths: Collection[str]) -> None:
         """These paths of the copy have changed."""
@@ -95,7 +100,7 @@ class Inbound:
         tree = next((t for t in self._trees if dot_git.startswith(f"{t.base.top}/")), None)
         if tree is None:
             return []
-        finder = Finder(self._bases, tree, self.hidden)
+        finder = Finder(self._bases, tree, self.hidden, self._denials)
         family = (
             finder.under(dot_git)
             if tree.watch.stamp(dot_git) or self._ledger.folder(dot_git)

@@ -33,7 +33,10 @@ _KNOWN_FLAGS = _OVERLOOKING | STAGE | INTENT_TO_ADD
 class IndexChanges:
     """The base's own index stands in for the agreed one, which is too large to remember."""
 
-    def __init__(self, hidden: Hidden, findings: Findings, contents: Contents) -> None:
+    def __init__(
+        self, hidden: Hidden, findings: Findings, contents: Contents, *, is_new: bool
+    ) -> None:
+        self._is_new = is_new
         self._hidden, self._findings, self._contents = hidden, findings, contents
 
     def between(
@@ -51,6 +54,10 @@ class IndexChanges:
         olds, news = by_name(went), by_name(came)
         gone, come = list[Entry](), list[Entry]()
         overlooked = frozenset(agreed.overlooked)
+        # A sparse checkout gains files that it overlooks whenever it switches branches.
+        may_skip = any(entry.flags & SKIP_WORKTREE for entry in came) and (
+            self._is_new or any(entry.flags & SKIP_WORKTREE for entry in base)
+        )
         for name in sorted({*olds, *news}):
             old, new = olds.get(name, ()), news.get(name, ())
             path = f"{self._findings.worktree}/{os.fsdecode(name)}"
@@ -61,7 +68,7 @@ class IndexChanges:
                 if _unmarked(old) == _unmarked(new):
                     continue
                 self._note_hidden(path, removed=not new)
-            self._check(path, old, new)
+            self._check(path, old[0].flags if old else SKIP_WORKTREE if may_skip else 0, new)
             gone += old
             come += new
         value = agreed._replace(fingerprint=fingerprint)
@@ -80,7 +87,8 @@ class IndexChanges:
                 "so nothing was applied. Ask the user to run the command."
             )
 
-    def _check(self, path: str, old: tuple[Entry, ...], new: tuple[Entry, ...]) -> None:
+    def _check(self, path: str, had: int, new: tuple[Entry, ...]) -> None:
+        """`had` are the flags that need no approval."""
         stages = [entry.flags & STAGE for entry in new]
         if stages != sorted(set(stages)) or (len(stages) > 1 and not stages[0]):
             raise Malformed("its index is damaged")
@@ -94,8 +102,6 @@ class IndexChanges:
                 self._findings.wants.append(
                     Want(entry.id, kind, optional=bool(entry.flags & INTENT_TO_ADD))
                 )
-            # A sparse checkout gains files that it overlooks whenever it switches branches.
-            had = old[0].flags if old else SKIP_WORKTREE
             if entry.flags & _OVERLOOKING & ~had:
                 self._findings.concerns.append(f"Git would overlook changes to {quoted(path)}.")
 

@@ -59,6 +59,8 @@ class Ledger:
         self.overtaken: Table[bool] = memory.table("git_overtaken")
         # Settings that were made in the sandbox and stay there.
         self.own_config: Table[Config] = memory.table("git_own_config")
+        # The URLs that the sandbox added, which it may remove again without asking.
+        self.added_urls: Table[Config] = memory.table("git_added_urls")
         self.told: Table[bool] = memory.table("git_told")
 
     @property

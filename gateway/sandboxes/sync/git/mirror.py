@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from gateway.sandboxes.git.config import Config, edited, parse_config
+from gateway.sandboxes.git.config import Config, edited, parse_config, without_passwords
 from gateway.sandboxes.git.errors import Malformed
 from gateway.sandboxes.git.index_files import index_file, parse_index
 from gateway.sandboxes.git.names import MARKER, PROGRESS_FOLDERS, kind_of
@@ -47,6 +47,13 @@ class Wanted(NamedTuple):
 def value_of(name: str, content: bytes) -> Any:
     kept_whole = kind_of(name) in ("ref", "packed", "config")
     return content if kept_whole else hashlib.sha256(content).hexdigest()
+
+
+def as_it_enters(name: str, content: bytes) -> bytes:
+    """`git pull URL` logs the URL as it was typed."""
+    if b"://" in content and (name == "FETCH_HEAD" or kind_of(name) == "reflog"):
+        return os.fsencode(without_passwords(os.fsdecode(content)))
+    return content
 
 
 class Mirror:
@@ -137,8 +144,10 @@ class Mirror:
         spot = self._base.place / name
         content = spot.read_link() if stat.S_ISLNK(status.st_mode) else spot.read()
         if content is None or name not in ("config", "config.worktree"):
-            return content
+            return content and as_it_enters(name, content)
         config = config_rules.entering(parse_config(content))
+        if self._base.denied([name]):
+            config = config_rules.format_of(config)
         if name == "config":
             own = (
                 {}

@@ -153,7 +153,8 @@ class Outbound:
         ):
             return True
         spot = spot_of(bases, path) if path == outermost(path) else place_of(bases, path).own
-        if spot.status() is None and not self._sources.hidden.covers(path):
+        taken = spot.status() or self._sources.hidden.covers(path) or self._is_in_unseen(path)
+        if not taken:
             return True
         if copy.main:
             self._frozen.refusal = (
@@ -163,6 +164,14 @@ class Outbound:
             self._frozen.settlements[path] = Settlement(Folder(copy.main, checkout))
         else:
             self._stays(path, "the user has a git folder of their own there")
+        return False
+
+    def _is_in_unseen(self, path: str) -> bool:
+        """Whether the base has a git folder around it that the copy lacks, such as a hidden one."""
+        top = outermost(path)
+        while len(path := path.rpartition("/")[0]) > len(top) and path not in self._accepted:
+            if (place_of(self._sources.bases, path).own / "HEAD").status():
+                return True
         return False
 
     def _set_aside(self, path: str, known: Folder) -> None:

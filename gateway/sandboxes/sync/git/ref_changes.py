@@ -58,6 +58,11 @@ def ref_changes(
             )
         if name.startswith("refs/replace/") and after:
             findings.concerns.append(f"{quoted(name)} would make git show one object as another.")
+        target = target_of(after)
+        if target and name != "HEAD" and target.split("/")[1] != name.split("/")[1]:
+            findings.concerns.append(
+                f"Git would move {quoted(target)} whenever it updates {quoted(name)}."
+            )
         yield RefChange(name, before, after)
 
 

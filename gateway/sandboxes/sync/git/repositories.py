@@ -15,6 +15,7 @@ from gateway.sandboxes.sync.base_tree import BaseTree, BaseTrees
 from gateway.sandboxes.sync.git.base_folders import worktree_of
 from gateway.sandboxes.sync.git.checkouts import matching_head
 from gateway.sandboxes.sync.git.copy_folders import CopyLayout, StillChanging, is_live_lock
+from gateway.sandboxes.sync.git.denials import Denials
 from gateway.sandboxes.sync.git.embedded import embedded_repositories
 from gateway.sandboxes.sync.git.findings import repository_in
 from gateway.sandboxes.sync.git.freezing import Sources
@@ -23,6 +24,7 @@ from gateway.sandboxes.sync.git.ledger import Ledger, Repair
 from gateway.sandboxes.sync.git.outbound import Frozen, Outbound, Settlement
 from gateway.sandboxes.sync.link import CopyLink
 from gateway.sandboxes.sync.memory import Memory
+from gateway.sandboxes.sync.visibility import Rules
 from gateway.store.contents import Contents
 
 _MOST_TOLD = 10
@@ -90,6 +92,7 @@ class Repositories:
         layout = CopyLayout(self._link, known)
         if reset:
             ledger.told.drop_all()
+            ledger.added_urls.drop_all()
             ledger.overtaken.drop_all()
             for path in (*known, *layout.folders, *layout.git_files):
                 ledger.repair(path, Repair.REBUILD)
@@ -109,6 +112,10 @@ class Repositories:
             ):
                 ledger.overtaken.put(path, True)
         return changed | ledger.overtaken.keys()
+
+    def obey(self, rules: Rules) -> None:
+        """From the next `bring_in` on."""
+        self._inbound.obey(Denials(rules))
 
     def fixtures(self, secrets: Collection[str], landed: Collection[str]) -> set[str]:
         """Those of the base's secret-named files that may enter, because git tracks them.

@@ -107,6 +107,41 @@ def test_secrets_in_the_config_do_not_enter(bench_for):
     )
 
 
+def test_a_password_that_git_has_logged_does_not_enter(bench):
+    bench.host(
+        "git config url.$PWD.insteadOf https://ada:SECRET@example.com/a; git reset -q --hard @~;"
+        "git pull -q https://ada:SECRET@example.com/a side; grep -q SECRET .git/logs/HEAD;"
+        "sed -i 's, of .*, of https://example.com/a?token=SECRET,' .git/FETCH_HEAD"
+    )
+    before = bench.host("cat .git/logs/HEAD")
+    assert bench.look("grep -rl SECRET . || true") == ""
+    bench.call("git commit -q --allow-empty -m 'see https://example.com/?a'")
+    bench.call("git commit -q --allow-empty -m next")
+    assert bench.host("head -n -2 .git/logs/HEAD") == before
+
+
+def test_denied_files_of_a_git_folder_do_not_enter(bench_for):
+    bench = bench_for(
+        HISTORY + "git remote add SECRET x; mkdir -p .git/hooks; echo SECRET > .git/hooks/mine;"
+        "git commit -q --allow-empty -m SECRET; git reset -q HEAD~"
+    )
+    bench.update()
+    bench.hide(".git/config", ".git/hooks/mine", ".git/logs/HEAD", ".git/logs/refs/heads/main")
+    assert bench.look("grep -rl SECRET . || true") == ""
+    bench.call("echo 3 > a; git commit -qam third")
+    assert bench.host("git log -1 --format=%s; git remote; cat .git/hooks/mine") == (
+        "third\nSECRET\nSECRET\n"
+    )
+    assert "SECRET" in bench.host("git reflog")
+
+
+def test_a_repository_whose_objects_are_denied_does_not_enter(bench):
+    bench.hide(".git/objects")
+    assert bench.look("ls -A") == "a\nb\nsrc\n"
+    assert "a rule denies" in bench.call("echo 3 > a").notes[0]
+    assert bench.host("git status --porcelain") == " M a\n"
+
+
 def test_the_users_hooks_run_in_the_sandbox(bench_for):
     hook = "printf '#!/bin/sh\\necho ran\\n' > hook; chmod +x hook; mkdir -p .git/hooks"
     bench = bench_for(f"{HISTORY} {hook}; ln -s ../../hook .git/hooks/pre-commit")
@@ -180,6 +215,15 @@ def test_a_hidden_repository_does_not_enter(hidden, bench):
     bench.host(LIBRARY)
     assert bench.look("find . -name .git") == "./.git\n"
     assert bench.call("git status") is None
+
+
+def test_nothing_is_created_in_the_git_folder_of_a_hidden_submodule(bench):
+    bench.hide("lib", "lib/l")
+    bench.host(f"(cd ..; {LIBRARY}); git submodule -q add $PWD/../lib lib")
+    before = bench.host("find .git/modules")
+    inside = ".git/modules/lib/refs/heads/x"
+    bench.call(f"git init -q x; mkdir -p $(dirname {inside}); mv x/.git {inside}")
+    assert bench.host("find .git/modules") == before
 
 
 def test_a_secret_name_enters_only_if_git_holds_its_bytes(bench):

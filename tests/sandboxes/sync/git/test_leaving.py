@@ -175,6 +175,14 @@ def test_what_runs_programs_works_only_in_the_sandbox(where, bench):
     [
         "git remote set-url origin https://other.example/a",
         "git remote set-url --push origin https://other.example/a",
+        "git remote remove origin",
+        "git remote rename origin old",
+        "git remote add x https://other.example/a; git config remote.pushDefault x",
+        "git remote add x https://other.example/a; git config branch.main.pushRemote x",
+        "git remote add x https://other.example/a; git config remote.x.promisor true",
+        "git symbolic-ref refs/remotes/origin/main refs/heads/main",
+        "git init -q --bare src/hooks; git -C src/hooks config core.pager evil",
+        f"git update-index --add --cacheinfo 100644,{BLOB},n; git update-index --skip-worktree n",
         "GIT_SEQUENCE_EDITOR='sed -i -e 1ibreak -e \"1ix evil\"' git rebase -qi HEAD~",
         "git rebase -q clash || echo ../evil > .git/rebase-merge/strategy",
         "git replace HEAD side",
@@ -188,6 +196,20 @@ def test_what_runs_programs_works_only_in_the_sandbox(where, bench):
 def test_it_asks(script, bench_for):
     bench = bench_for(HISTORY + "git remote add origin https://example.com/a")
     assert len(bench.call(script, allow=False).concerns) == 1
+
+
+def test_only_what_redirects_the_users_push_asks(bench_for):
+    bench = bench_for(
+        HISTORY
+        + "git remote add origin https://example.com/a; git config branch.main.remote origin;"
+        "git config remote.origin.pushurl nowhere"
+    )
+    assert not bench.call(
+        "git remote add x https://other.example/a; git config branch.side.remote x;"
+        "git update-ref refs/remotes/x/main HEAD; git remote set-head x main"
+    ).concerns
+    for change in ("--unset remote.origin.pushurl", "branch.main.remote x"):
+        assert bench.call(f"git config {change}", allow=False).concerns
 
 
 def test_a_harmless_bare_repository_does_not_ask(bench):
