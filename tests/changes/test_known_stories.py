@@ -82,6 +82,12 @@ async def test_nobody_is_blamed_when_a_file_cannot_replace_a_folder_of_scratch()
     assert await files_after(*story) == {"a/b/node_modules/x": "1"}
 
 
+async def test_nobody_is_blamed_when_a_hidden_file_is_where_a_folder_would_be():
+    linked = user("write", ".env", "1"), user("hard_link", "a", ".env"), box("write", "a/.env", "2")
+    story = *linked, DENY, BEGIN, box("write", "a/b/.env/c", "3"), ALLOW
+    assert await files_after(*story) == {".env": "1", "a": "1"}
+
+
 async def test_a_folder_with_a_markers_name_makes_no_scratch_folder():
     story = user("write", "src/a", "1"), REST, box("write", "src/CACHEDIR.TAG/x", "2"), ALLOW
     assert await files_after(*story) == {"src/a": "1"}

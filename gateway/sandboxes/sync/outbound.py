@@ -72,7 +72,7 @@ class Freezer:
             for path, after in sorted(versions.items()):
                 self._compare(descent_to(path), path, after, paths, frozen, since)
         self._spare_folders(paths, frozen)
-        self._add_parents(frozen)
+        self._add_parents(paths, frozen)
         return frozen
 
     def _read(self, paths: Sorted, frozen: Frozen) -> Iterator[tuple[str, Version | None]]:
@@ -210,7 +210,7 @@ class Freezer:
     def _is_scratch(self, path: str) -> bool:
         return folder_state(self.view.stamp(path)) == SCRATCH
 
-    def _add_parents(self, frozen: Frozen) -> None:
+    def _add_parents(self, paths: Sorted, frozen: Frozen) -> None:
         """Adds the folders that are only in the copy and now get something to hold."""
         changes = frozen.changes
         for path in [path for path, change in changes.items() if change.after]:
@@ -223,6 +223,8 @@ class Freezer:
                     mode = status_of(stamp).mode & 0o777 | 0o700 if is_folder(stamp) else 0o755
                     changes[folder] = FileChange(folder, None, Version("folder", mode))
                     continue
+                elif not is_folder(base) and self.visibility.hides(folder):
+                    paths.over_hidden.add(path)
                 elif not is_folder(base):
                     frozen.conflicts.add(folder)
                 break
