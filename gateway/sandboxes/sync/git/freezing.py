@@ -21,7 +21,7 @@ from gateway.sandboxes.git.config import (
     parse_config,
     require_supported,
 )
-from gateway.sandboxes.git.errors import Malformed
+from gateway.sandboxes.git.errors import Malformed, TooLarge
 from gateway.sandboxes.git.index import Index
 from gateway.sandboxes.git.index_files import parse_index
 from gateway.sandboxes.git.names import INCIDENTAL, STASH_LOG, Kind, is_shared, kind_of
@@ -49,6 +49,8 @@ _NAMES_OBJECTS = re.compile(
     r"(?:MERGE|CHERRY_PICK|REVERT|REBASE)_HEAD|.*/(?:onto|orig-head|autostash)"
 )
 _HOLDS_TEXT = re.compile(r".*(?:MSG|/message[^/]*|/patch|/msg|/\d+)|info/.*|shallow")
+# A line costs memory however short it is.
+_MAX_LINES = 2_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,10 +121,11 @@ class FolderFreeze:
     def _files(self) -> dict[str, bytes]:
         path = self.copy.path
         listed = {f"{path}/{name}": stamp for name, stamp in self.changed.items() if stamp}
-        return {
-            name[len(path) + 1 :]: each
-            for name, each in read_files(self._sources.link, listed).items()
-        }
+        read = read_files(self._sources.link, listed)
+        files = {name[len(path) + 1 :]: each for name, each in read.items()}
+        if sum(each.count(b"\n") for name, each in files.items() if name != "index") > _MAX_LINES:
+            raise TooLarge(f"its refs and logs have over {_MAX_LINES:,} lines")
+        return files
 
     def _named(self, kind: Kind) -> list[str]:
         return sorted(name for name in self.changed if kind_of(name) == kind)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
@@ -94,8 +95,8 @@ class Edit:
         """Each name with its new content or None, in an order that a crash may interrupt."""
         place, deleted = self.place, [name for name, new in self._refs.items() if new is None]
         if not place.packed.keys().isdisjoint(deleted):
-            yield "packed-refs", packed_without((place / "packed-refs").read() or b"", deleted)
-        gone = [ref.name for ref in self.change.refs if ref.new is None]
+            yield "packed-refs", packed_without((place / "packed-refs").read() or b"", set(deleted))
+        gone = dict.fromkeys(ref.name for ref in self.change.refs if ref.new is None)
         yield from ((name, None) for name in deleted)
         yield from ((f"logs/{name}", None) for name in gone)
         if self._config:
@@ -103,7 +104,7 @@ class Edit:
         yield from self._state.items()
         if self._index and self._index.due:
             yield "index", self._index.content(worktree)
-        for name in dict.fromkeys(log.name for log in self.change.reflogs):
+        for name in self._logs:
             if name.removeprefix("logs/") not in gone:
                 yield name, self._reflog(name, has, resuming or self.is_done) or None
         for name in sorted(self._refs, reverse=True):
@@ -115,6 +116,13 @@ class Edit:
         return {
             ref.name: ref.new for ref in self.change.refs if self.place.ref(ref.name) != ref.new
         }
+
+    @cached_property
+    def _logs(self) -> dict[str, list[PartChange]]:
+        steps: dict[str, list[PartChange]] = {}
+        for step in self.change.reflogs:
+            steps.setdefault(step.name, []).append(step)
+        return steps
 
     @cached_property
     def _state(self) -> dict[str, bytes | None]:
@@ -173,13 +181,12 @@ class Edit:
     def _reflog(self, name: str, has: Callable[[bytes], bool], may_be_done: bool) -> bytes:
         """Lines only come and go, so nothing that the user's git has logged meanwhile is lost."""
         lines, added = lines_of((self.place / name).read() or b""), list[bytes]()
-        for step in self.change.reflogs:
-            if step.name == name:
-                for line in reversed(lines_of(self._contents.read(step.old)) if step.old else ()):
-                    among = added if line in added else lines
-                    if line in among:
-                        del among[len(among) - 1 - among[::-1].index(line)]
-                added += lines_of(self._contents.read(step.new)) if step.new else ()
+        for step in self._logs[name]:
+            if step.old:
+                going = Counter(lines_of(self._contents.read(step.old)))
+                added = _without(added, going)
+                lines = _without(lines, going)
+            added += lines_of(self._contents.read(step.new)) if step.new else ()
         added = [line for line in added if self._is_whole(line, has)]
         return b"".join(lines if may_be_done and lines[-len(added) :] == added else lines + added)
 
@@ -188,3 +195,14 @@ class Edit:
             return all(map(has, ids_in_reflog(line, self.change.id_size)))
         except Malformed:
             return True  # The user's own git wrote it, and an undo is putting it back.
+
+
+def _without(lines: list[bytes], going: Counter[bytes]) -> list[bytes]:
+    """The last of equal lines goes first. `going` is left with those that were not there."""
+    kept = []
+    for line in reversed(lines):
+        if going[line]:
+            going[line] -= 1
+        else:
+            kept.append(line)
+    return kept[::-1]

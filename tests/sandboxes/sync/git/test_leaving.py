@@ -75,6 +75,10 @@ def test_damage_removes_no_history_and_the_copy_heals(damage, bench):
     assert described(bench.copy, bench.base) == before
 
 
+def test_a_flood_of_lines_is_refused(bench):
+    assert "too large" in bench.call("yes '' | head -n 2000001 >> .git/logs/HEAD").refusal
+
+
 def test_a_denied_commit_leaves_no_trace(bench):
     before, objects = described(bench.base), bench.host("find .git/objects")
     script = f"echo 3 > a; git commit -qam x; git worktree add -q w; git merge clash || {LIBRARY}"
