@@ -67,9 +67,7 @@ def diff(
     else:
         write(found.diff)
     if found.truncated and not (as_json or name_only or name_status):
-        say(
-            "This diff leaves some changes out. Name the paths that you want to see."
-        )
+        say("This diff leaves some changes out. Name the paths that you want to see.")
     elif paths and not (found.changes or as_json):
         say(f"{which} changed no path that matches {' or '.join(map(quoted, paths))}.")
 

@@ -102,6 +102,7 @@ class CopyLink:
         self._prefixes = tuple(f"{top}/" for top in tops)
         self._max_files = max_files
         self._opening: Future[bytes] | None = None
+        self._sent_ahead: tuple[bytes, Future[bytes]] | None = None
 
     def open(self, bases: Sequence[Base], *, emptied: bool = False, sealed_ns: int = 0) -> None:
         """The next listing has every path. An `emptied` copy first loses all that it holds.
@@ -134,11 +135,20 @@ class CopyLink:
         for batch in _by_size(sorted(folders)):
             self._ask(_Reply, op="follow", paths=batch)
 
-    def changes(self, *, everything: bool = False) -> Iterator[tuple[str, Stamp]]:
-        """The paths that changed since the last listing. Writes through this link do not count."""
+    def changes(
+        self, *, everything: bool = False, to_read: str | None = None
+    ) -> Iterator[tuple[str, Stamp]]:
+        """The paths that changed since the last listing. Writes through this link do not count.
+
+        If `to_read` is the next file to be read, and the only one, that saves a round trip.
+        """
         scan, more, count = True, True, 0
         while more:
-            listed, _ = self._ask(_Listed, op="list", scan=scan, everything=everything)
+            reply = self._send(op="list", scan=scan, everything=everything)
+            if scan and to_read and self._is_normal(to_read):
+                request = pack({"op": "read", "paths": [to_read], "offset": 0})
+                self._sent_ahead = request, self._exchange(request)
+            listed, _ = _parse(_Listed, reply.result())
             scan, more, count = False, listed.more, count + max(1000, len(listed.entries))
             # Every file may have been removed, and as many added.
             if count > 4 * self._max_files + 10_000:
@@ -168,6 +178,7 @@ class CopyLink:
         Nothing is sent until this is iterated. Scratch folders are not `watched`.
         """
         sent: deque[tuple[Future[bytes], list[str | None]]] = deque()
+        self._sent_ahead = None
         for steps, data in _batches(writes):
             request = pack({"op": "write", "steps": steps, "watched": watched}, *data)
             paths = [None if step[0] == "piece" else step[1] for step in steps]
@@ -241,10 +252,14 @@ class CopyLink:
             offset += len(piece)
 
     def _ask(self, shape: type[_SomeReply], **request: object) -> tuple[_SomeReply, memoryview]:
+        return _parse(shape, self._send(**request).result())
+
+    def _send(self, **request: object) -> Future[bytes]:
         opening, self._opening = self._opening, None
         if opening:
             _parse(_Reply, opening.result())
-        return _parse(shape, self._exchange(pack(request)).result())
+        message, ahead, self._sent_ahead = pack(request), self._sent_ahead, None
+        return ahead[1] if ahead and ahead[0] == message else self._exchange(message)
 
     def _noted(self, path: str, stamp: Stamp) -> Stamp:
         if in_git_folder(path):

@@ -381,17 +381,19 @@ class SessionCopy:
                 note for note in wording.restored(restored) if note not in self.notices
             ]
 
-    def _list(self, syncer: Syncer, *, everything: bool = False) -> bool:
+    def _list(
+        self, syncer: Syncer, *, everything: bool = False, to_read: str | None = None
+    ) -> bool:
         self.runner.unlisted = False
         try:
-            return syncer.poll(everything=everything)
+            return syncer.poll(everything=everything, to_read=to_read)
         except CallgateError:
             self.runner.unlisted = True
             self._folder.spoil()
             raise
 
     def _freeze(self, scope: Scope, syncer: Syncer, rules: Rules) -> Take | None:
-        self._list(syncer)
+        self._list(syncer, to_read=scope.only)
         # Whichever command ends last takes what git is in the middle of.
         if not syncer.has_changes or (self.activity.writers > 1 and syncer.is_busy):
             return None

@@ -147,9 +147,9 @@ class Syncer:
         self._memory.save()
         self.entering.review()
 
-    def poll(self, *, everything: bool = False) -> bool:
+    def poll(self, *, everything: bool = False, to_read: str | None = None) -> bool:
         """Lists the copy's changes. Returns whether there were new ones."""
-        return self._absorb(self._link.changes(everything=everything))
+        return self._absorb(self._link.changes(everything=everything, to_read=to_read))
 
     def recheck(self, files: int) -> None:
         """Has the next `update` and `poll` look again at this many files, on each side."""

@@ -9,6 +9,7 @@ import pytest
 
 from gateway.core.changes import STAGING_PREFIX, ChangedMeanwhile, NotApplied
 from gateway.sessions.changes.writing import renames
+from gateway.sessions.changes.writing.journal import Journal
 from gateway.sessions.changes.writing.swaps import Swaps
 from tests.support.bases import Base, File, Folder, Link, whole
 
@@ -204,3 +205,19 @@ def test_a_full_disk_at_any_step_leaves_the_base_as_it_was(tmp_path):
         base.apply(changes)
         assert base.read() == whole(AFTER)
     assert refusals > 20
+
+
+def test_a_set_lands_after_a_power_cut_that_kept_its_staged_files_and_lost_its_journal(tmp_path):
+    base = Base(tmp_path, {"edited": "old"})
+    changes = base.changes({"edited": "new", "folder/added": "added"})
+    if (child := os.fork()) == 0:
+        Journal.mark = lambda *arguments, **options: os._exit(9)
+        try:
+            base.apply(changes)
+        finally:
+            os._exit(1)
+    os.waitpid(child, 0)
+    assert any(STAGING_PREFIX in path for path in base.read())
+    base.writer.forget(changes.id)
+    base.apply(changes)
+    assert base.read() == whole({"edited": "new", "folder/added": "added"})

@@ -115,11 +115,17 @@ class Attempt:
                         journal.mark(Phase.COMMITTING)
                 git.commit()
                 committed = bool(changes.repositories)
-            journal.mark(Phase.LANDED)
+            # If a power cut takes this mark, the files themselves show which steps were taken.
+            journal.mark(Phase.LANDED, flush=bool(changes.repositories) or self._tidies_folders)
         finally:
             if committed:
                 # Refs have moved, so the files stay even if the journal cannot say so.
                 journal.phase = Phase.LANDED
+
+    @property
+    def _tidies_folders(self) -> bool:
+        plan = self._journal.plan
+        return bool(plan.folders_to_remove or plan.folder_modes or self._tree.unlocked)
 
     def _tidy(self) -> None:
         plan = self._journal.plan
@@ -128,9 +134,9 @@ class Attempt:
         for path in plan.folders_to_remove:
             if self._tree.is_folder(path):
                 self._tree.remove(path)
-        self._tree.flush()
         # Tidying files again is harmless. Folders may have been made or changed since by the user.
-        once = bool(plan.folders_to_remove or plan.folder_modes or self._tree.unlocked)
+        if once := self._tidies_folders:
+            self._tree.flush()
         self._tree.set_modes(plan.folder_modes)
         self._journal.mark(Phase.DONE, flush=once)
 

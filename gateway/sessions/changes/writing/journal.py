@@ -40,6 +40,8 @@ class Journal:
         self.phase: Phase | None = None
         self.plan = Plan()
         self.unlocked: dict[str, int] = {}
+        # Whether the file's name is known to be safe from a power cut.
+        self._listed = False
 
     def load(self) -> None:
         try:
@@ -63,6 +65,7 @@ class Journal:
                 self.plan = Plan(steps, record["remove"], record["modes"])
 
     def note_plan(self, plan: Plan) -> None:
+        """It is flushed with the next mark. Until then nothing of the user's has been moved."""
         steps = [
             (step.path, _fields(step.before), _fields(step.after), step.anchor)
             for step in plan.steps
@@ -72,17 +75,18 @@ class Journal:
 
     def note_unlocked(self, path: str, mode: int) -> None:
         self._append({"unlocked": path, "mode": mode})
+        self._flush()
 
     def mark(self, phase: Phase, *, flush: bool = True) -> None:
         with _opened(self._path, os.O_WRONLY) as fd:
             os.write(fd, phase.value)
-            if flush:
-                getattr(os, "fdatasync", os.fsync)(fd)
+        if flush:
+            self._flush()
         self.phase = phase
 
     def remove(self) -> None:
         self._path.unlink(missing_ok=True)
-        self.phase, self.plan, self.unlocked = None, Plan(), {}
+        self.phase, self.plan, self.unlocked, self._listed = None, Plan(), {}, False
 
     def _append(self, record: dict[str, Any]) -> None:
         new = self.phase is None
@@ -90,9 +94,13 @@ class Journal:
             self.phase = self.phase or Phase.STAGING
             start = Phase.STAGING.value if new else b""
             write_all(fd, start + b"\n" + json.dumps(record).encode())
-            os.fsync(fd)
-        if new:
+
+    def _flush(self) -> None:
+        with _opened(self._path, os.O_WRONLY) as fd:
+            getattr(os, "fdatasync", os.fsync)(fd)
+        if not self._listed:
             flush_path(self._path.parent)
+            self._listed = True
 
 
 @contextmanager

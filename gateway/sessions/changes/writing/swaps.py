@@ -10,6 +10,7 @@ import itertools
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from gateway.core.changes import STAGING_PREFIX, NotApplied, Version
 from gateway.sessions.changes.writing import renames
@@ -29,7 +30,12 @@ class Swaps:
         self._prefix = f"{STAGING_PREFIX}{key}-"
 
     def stage(self, step: Step, version: Version, *, flush: bool = True) -> None:
-        stage(self._tree, self._contents, self._slot(step), step.path, version, flush=flush)
+        make = partial(stage, self._tree, self._contents, self._slot(step), step.path, version)
+        try:
+            make(flush=flush)
+        except FileExistsError:  # A power cut kept what was staged, and lost the journal.
+            self.discard(step)
+            make(flush=flush)
 
     def take(self, step: Step) -> bool:
         """Takes a step that was just staged. False if the path did not hold `before`."""
