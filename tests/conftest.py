@@ -4,6 +4,7 @@ import tempfile
 
 import pytest
 
+from tests.support.conda import conda_prefix
 from tests.support.gateway import running_gateway
 from tests.support.images import ensure_image
 from tests.support.memory.unsupported import fail_if_anything_was_unsupported
@@ -62,6 +63,14 @@ def gateway(serve, tmp_path_factory):
 def sandbox_image():
     """A fixture that reaches Docker in its own way asks for this, which marks its tests."""
     return ensure_image()
+
+
+@pytest.fixture
+def git_lfs(tmp_path_factory, monkeypatch):
+    """Puts it on the PATH, without the other programs of its prefix."""
+    folder = tmp_path_factory.mktemp("git-lfs")
+    (folder / "git-lfs").symlink_to(conda_prefix("git-lfs", "3") / "bin/git-lfs")
+    monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
 
 
 @pytest.fixture(scope="session")

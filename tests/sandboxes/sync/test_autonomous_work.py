@@ -244,7 +244,7 @@ def test_in_a_folder_of_a_larger_repository_git_says_to_serve_its_root(projects)
     assert "root" in told
 
 
-@pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs git-lfs")
+@pytest.mark.usefixtures("git_lfs")
 def test_a_large_files_pointer_stays_a_pointer(project):
     project.git("lfs", "install", "--local")
     project.git("lfs", "track", "*.bin")

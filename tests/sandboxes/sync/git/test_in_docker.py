@@ -42,9 +42,9 @@ def session(serve, tmp_path_factory):
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=() if n in ALWAYS else pytest.mark.extended) for n in SEQUENCES]
 )
-def test_the_users_repository_ends_as_it_does_natively(name, session, tmp_path):
-    if "lfs" in name and not shutil.which("git-lfs"):
-        pytest.skip("git-lfs is not installed")
+def test_the_users_repository_ends_as_it_does_natively(name, session, tmp_path, request):
+    if "lfs" in name:
+        request.getfixturevalue("git_lfs")
     base = session.gateway.workspace / name.replace(" ", "-")
     run(tmp_path, f"mkdir native; cd native; {HISTORY}")
     shutil.copytree(tmp_path / "native", base)

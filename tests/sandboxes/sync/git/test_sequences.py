@@ -11,9 +11,9 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("name", SEQUENCES)
-def test_it_ends_as_natively_and_undo_retraces_it(name, bench, tmp_path):
-    if "lfs" in name and not shutil.which("git-lfs"):
-        pytest.skip("git-lfs is not installed")
+def test_it_ends_as_natively_and_undo_retraces_it(name, bench, tmp_path, request):
+    if "lfs" in name:
+        request.getfixturevalue("git_lfs")
     native = shutil.copytree(bench.base, tmp_path / "native")
     first, landed = described(bench.base), []
     for step in SEQUENCES[name]:
