@@ -19,6 +19,15 @@ DEPENDENCY_FOLDERS = frozenset(
 )
 
 
+def dependency_folder_of(path: str) -> str | None:
+    """The outermost one that the path is inside."""
+    names = path.split("/")
+    for depth, name in enumerate(names[:-1], 1):
+        if name in DEPENDENCY_FOLDERS:
+            return "/".join(names[:depth])
+    return None
+
+
 @dataclass(frozen=True, slots=True)
 class Unsearched:
     """What Glob or Grep leaves out of a folder, besides the paths that may not be read."""

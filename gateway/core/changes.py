@@ -107,6 +107,8 @@ class Snapshot:
     concerns: tuple[str, ...] = ()
     # Changes in a kept workspace's scratch folders. They are kept, but never shown or undone.
     scratch: tuple[FileChange, ...] = ()
+    # The same as `aliases`, for `scratch`.
+    scratch_aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 class ChangedMeanwhile(CallgateError):

@@ -117,5 +117,5 @@ class ChangeJudge(Protocol):
         Each of the decision's `parts` is a path or a ref that was denied, or that asks.
         """
 
-    async def keepable(self, session: Session, scratch: Sequence[FileChange]) -> list[FileChange]:
-        """Those changes to scratch folders that nothing denies."""
+    async def keepable(self, session: Session, snapshot: Snapshot) -> list[FileChange]:
+        """Those of its changes to scratch folders that nothing denies or would ask about."""

@@ -12,13 +12,13 @@ from gateway.core.tools.call import ToolCall
 from gateway.core.values import JsonObject
 from gateway.policy.analysis import analyse_off_loop
 from gateway.policy.change_decision import ChangeFinding, decide, naming
-from gateway.policy.change_facts import ChangeFacts, Suspect, change_facts, is_folder
+from gateway.policy.change_facts import ChangeFacts, Suspect, change_facts
 from gateway.policy.change_rego import RegoWrites, folders_above
-from gateway.policy.compiled_paths import CompiledPaths
 from gateway.policy.compiled_settings import CompiledSettings
 from gateway.policy.engine import PolicyEngine
 from gateway.policy.evaluation import PARTS_SHOWN
-from gateway.policy.path_sets import ancestors, runs
+from gateway.policy.kept_scratch import objected_to, scratch_names, without
+from gateway.policy.path_sets import runs
 from gateway.policy.rego_paths import for_opa
 
 _INLINE_PATHS = 200
@@ -61,19 +61,19 @@ class ChangeAuthorizer:
             if revision == self._policy.revision_with(settings):
                 return decide(findings, snapshot.changes, session.mode, revision)
 
-    async def keepable(self, session: Session, scratch: Sequence[FileChange]) -> list[FileChange]:
-        if session.mode is Mode.PLAN or not scratch:
+    async def keepable(self, session: Session, snapshot: Snapshot) -> list[FileChange]:
+        if session.mode is Mode.PLAN or not snapshot.scratch:
             return []
+        names = await asyncio.to_thread(scratch_names, snapshot)
         while True:
             settings = await self._policy.settings_cache.for_session(session)
             revision = self._policy.revision_with(settings)
-            denied = await asyncio.to_thread(_denied_in_scratch, scratch, settings.paths)
+            refused = await asyncio.to_thread(objected_to, snapshot, names, settings.paths)
             for questions in self._policy.path_questions(session.workspace, "writes"):
-                names = {each.path: each.path for each in scratch}
-                found = await RegoWrites(questions, session).about_each(names)
-                denied.update(path for path in found for o in found[path] if o.verdict == "deny")
+                found = await RegoWrites(questions, session).about_each({n: n for n in names})
+                refused.update(path for name in found if found[name] for path in names[name])
             if revision == self._policy.revision_with(settings):
-                return await asyncio.to_thread(_without, scratch, denied)
+                return await asyncio.to_thread(without, snapshot.scratch, refused)
 
     async def _built_in(
         self,
@@ -137,40 +137,3 @@ def _finding(found: JsonObject, suspect: Suspect | None) -> ChangeFinding:
         found.get("rule"),
         found.get("source"),
     )
-
-
-def _denied_in_scratch(scratch: Sequence[FileChange], rules: CompiledPaths) -> set[str]:
-    paths = [change.path for change in scratch]
-    denied = (rules.edit_denied + rules.read_denied).covering(paths)
-    return denied.union(filter(rules.guard("protected").fullmatch, paths))
-
-
-def _without(scratch: Sequence[FileChange], denied: set[str]) -> list[FileChange]:
-    """Leaves a set that can be applied: what is kept has its folders, and what stays has too."""
-    if not denied:
-        return list(scratch)
-    in_the_way = {
-        each.path for each in scratch if each.path in denied and each.before and not is_folder(each)
-    }
-    staying = {
-        folder
-        for each in scratch
-        if each.path in denied and each.before
-        for folder in ancestors(each.path)
-    }
-    kept = {
-        each.path
-        for each in scratch
-        if each.path not in denied
-        and in_the_way.isdisjoint(ancestors(each.path))
-        and (each.path not in staying or (each.after and each.after.kind == "folder"))
-    }
-    needed = {
-        folder
-        for each in scratch
-        if each.path in kept and each.after
-        for folder in ancestors(each.path)
-    }
-    return [
-        each for each in scratch if each.path in kept or (each.path in needed and not each.before)
-    ]

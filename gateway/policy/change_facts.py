@@ -45,8 +45,10 @@ def change_facts(snapshot: Snapshot, rules: CompiledPaths) -> ChangeFacts:
     for path in changes.keys() & snapshot.aliases.keys():
         pairs += ((alias, path) for alias in snapshot.aliases[path])
     names = dict(reversed(pairs))
-    links = {path for path, change in changes.items() if _is_link(change)}
-    pairs += [(each, path) for name, path in pairs if path in links for each in _below(name, rules)]
+    links = {path for path, change in changes.items() if is_link(change)}
+    pairs += [
+        (each, path) for name, path in pairs if path in links for each in supplied_by(name, rules)
+    ]
     suspects = [
         suspect
         for run in runs(pairs, _PATHS_PER_RUN)
@@ -75,11 +77,11 @@ def is_folder(change: FileChange) -> bool:
     return all(each is None or each.kind == "folder" for each in (change.before, change.after))
 
 
-def _is_link(change: FileChange) -> bool:
+def is_link(change: FileChange) -> bool:
     return any(each and each.kind == "link" for each in (change.before, change.after))
 
 
-def _below(link: str, rules: CompiledPaths) -> Iterator[str]:
+def supplied_by(link: str, rules: CompiledPaths) -> Iterator[str]:
     """A link in a folder's place supplies whatever the rules name inside that folder."""
     entries = (rules.edit_denied + rules.edit_asked).entries
     named = (*rules.trusted, *(pattern.root for pattern, _ in entries))

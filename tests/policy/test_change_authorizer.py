@@ -105,8 +105,9 @@ class Judge:
     async def verdict(self, changed, **options):
         return (await self.decide(changed, **options)).verdict
 
-    async def kept(self, *changes, **session):
-        kept = await self.authorizer.keepable(self.session(**session), changes)
+    async def kept(self, *changes, aliases=None, **session):
+        taken = snapshot(scratch=changes, scratch_aliases=aliases or {})
+        kept = await self.authorizer.keepable(self.session(**session), taken)
         return [each.path.removeprefix("/workspace/") for each in kept]
 
 
@@ -394,6 +395,32 @@ async def test_scratch_changes_are_kept_unless_something_denies_them(custom):
     assert await custom.kept(*changes, **rules) == [".venv/.envrc", ".venv/ca.pem"]
     assert await custom.kept(*changes, mode=Mode.PLAN) == []
     assert await custom.kept(*changes, deny=["Edit"]) == []
+
+
+@pytest.mark.parametrize(
+    "name",
+    [".vscode/tasks.json", ".husky/venv/a", "db/x/1", "db/venv/a", "x/a.sql", "x/a.risky"],
+)
+async def test_a_scratch_change_that_would_ask_is_left_out_under_any_name(custom, name):
+    rules, other = {"ask": ["Edit(db/**)", "Edit(**/*.sql)"]}, change(".venv/a")
+    assert await custom.kept(change(name), other, **rules) == [".venv/a"]
+    assert await custom.kept(other, aliases={other.path: (absolute(name),)}, **rules) == []
+
+
+async def test_rego_denies_a_scratch_change_through_a_link(custom):
+    aliases = {"/workspace/.venv/a": ("/workspace/generated/a",)}
+    assert await custom.kept(change(".venv/a"), change(".venv/b"), aliases=aliases) == [".venv/b"]
+
+
+async def test_a_scratch_link_is_judged_for_what_it_supplies(plain):
+    assert await plain.kept(change("x/.vscode", after=LINK), change("x/a", after=LINK)) == ["x/a"]
+
+
+@pytest.mark.parametrize("rule", ["Edit(**/*.sql)", "Edit(**)", "Edit"])
+async def test_an_install_is_kept_whole_past_a_wildcard_that_asks(plain, rule):
+    names = ["node_modules/a/1.sql", "node_modules/a/.vscode/tasks.json"]
+    changes = [change("node_modules", after=FOLDER), *map(change, names), change("x/1.sql")]
+    assert await plain.kept(*changes, ask=[rule]) == ["node_modules", *names]
 
 
 async def test_a_scratch_folder_stays_while_it_holds_a_file_that_may_not_be_removed(plain):

@@ -146,13 +146,15 @@ class Lander:
         if not snapshot.scratch:
             return ()
         journal = self.journal
-        keepable = await self.judge.keepable(session, snapshot.scratch)
+        keepable = await self.judge.keepable(session, snapshot)
         await journal.until_owner()
         try:
             await journal.tasks.blocking(journal.writer.keep_scratch, keepable, snapshot.bases)
         except CallgateError as error:
             return (wording.not_kept(error.detail),)
-        return ()
+        if len(keepable) == len(snapshot.scratch):
+            return ()
+        return await journal.tasks.blocking(wording.left_out, snapshot.scratch, keepable)
 
 
 def _without_a_set(notes: tuple[str, ...], refusal: str | None, taken: Taken) -> Landing:

@@ -1,8 +1,10 @@
 """What a model is told about its changes. No I/O."""
 
+from collections.abc import Sequence
+
 from gateway.calls.changes.record import ChangeRecord
 from gateway.calls.results import sentence
-from gateway.core.changes import ChangeSet, shown
+from gateway.core.changes import ChangeSet, FileChange, shown
 from gateway.core.decisions import Decision
 from gateway.core.text import shorten, visible
 
@@ -65,6 +67,18 @@ def left_in_copy(cause: str) -> str:
     return (
         f"The changes have not been applied to the workspace: {_cause(cause)} They stay in the "
         "sandbox and will be tried again, so do not repeat the call."
+    )
+
+
+def left_out(scratch: Sequence[FileChange], kept: Sequence[FileChange]) -> tuple[str, ...]:
+    paths = {each.path for each in scratch} - {each.path for each in kept}
+    paths -= {path.rpartition("/")[0] for path in paths}
+    # Python writes these unasked, and makes them again.
+    if not (named := sorted(path for path in paths if "/__pycache__/" not in f"{path}/")):
+        return ()
+    return (
+        "These changes last only in this session's sandbox, since they are in dependency or cache "
+        f"folders and would be denied or need approval: {some_of(named)}.",
     )
 
 

@@ -163,15 +163,10 @@ class Sorter:
         result.scratch = {path for path, top in tops.items() if top not in tracked}
         result.scratch -= result.over_hidden
         staying = {p: UNMARKING for p in result.scratch if self._unmarks(p, tops[p], result)}
-        staying |= {p: SILENTLY for p in result.scratch if self._is_guarded_by_link(p)}
         for path in staying:
             del result.leaving[path]
         result.scratch.difference_update(staying)
         result.staying |= staying
-
-    def _is_guarded_by_link(self, path: str) -> bool:
-        """The judge is given a scratch folder's paths without their other names."""
-        return any(map(self.rules.guards, self.visibility.links.steered_by(path)))
 
     def _unmarks(self, path: str, top: str, result: Sorted) -> bool:
         """Whether it would leave files that nobody was asked about in an ordinary folder."""

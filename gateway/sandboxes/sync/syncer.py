@@ -327,6 +327,7 @@ class Syncer:
     ) -> Snapshot:
         every = [frozen.changes[path] for path in sorted(frozen.changes)]
         files = tuple(change for change in every if change.path not in paths.scratch)
+        scratch = tuple(change for change in every if change.path in paths.scratch)
         links, rules = self.entering.visibility.links, self.entering.rules
         aliases = {each.path: found for each in files if (found := _other_names(each, links))}
         assert rules is not None
@@ -341,7 +342,8 @@ class Syncer:
             checked_out=frozenset(self.git.checked_out(guarded) if guarded else ()),
             aliases=aliases,
             concerns=(*git.concerns, *self.git.concerns_about(files)),
-            scratch=tuple(change for change in every if change.path in paths.scratch),
+            scratch=scratch,
+            scratch_aliases={c.path: found for c in scratch if (found := _other_names(c, links))},
         )
 
 

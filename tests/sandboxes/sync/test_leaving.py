@@ -137,6 +137,18 @@ class TestScratchFolders:
         assert read(copy_of(later)) == kept
         later.end()
 
+    def test_in_a_kept_workspace_a_marker_gets_nothing_past_an_ask(self, projects):
+        body = {"workspace": "kept-ask", "mode": "bypassPermissions"}
+        session = projects.gateway.session(**body, **rules(ask=["Edit(db/**)"]))
+        made = [".vscode/CACHEDIR.TAG", ".vscode/tasks.json", "db/x/CACHEDIR.TAG", "db/x/1"]
+        call = program(session, dict.fromkeys(made, ""))
+        assert (call["status"], changed(call)) == ("completed", {})
+        assert f"need approval: {', '.join(sorted(made[1:]))}." in call["result"]["content"]
+        session.end()
+        later = projects.gateway.session(**body)
+        assert list(read(copy_of(later))) == made[:1]
+        later.end()
+
     def test_in_a_kept_workspace_one_does_not_become_ordinary_with_files_in_it(self, projects):
         body = {"workspace": "kept-marker", "mode": "bypassPermissions"}
         session, files = projects.gateway.session(**body), {"x/CACHEDIR.TAG": "", "x/unjudged": ""}
