@@ -2,11 +2,12 @@
 
 import os
 import posixpath
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 
+from gateway.core.boundary import dependency_folder_of
 from gateway.core.errors import Unavailable
 from gateway.core.text import shorten, visible
 from gateway.sandboxes.sync.base_tree import Base
@@ -65,32 +66,71 @@ class Links:
         # For each real path, every name of the links that lead to it, and of those that pass it.
         self._reaching: dict[str, frozenset[str]] = {}
         self._passing: dict[str, set[str]] = {}
+        # How many of the former are names of links in dependency folders.
+        self._installed: Mapping[str, int] = {}
+        # How many more names those links are known to have room for.
+        self._spare = 0
+        self._room = 4 * sum(base.max_files for base in view.bases)
+        self._unfinished = False
 
     def update(self, changed: Mapping[str, bytes]) -> set[str]:
-        """Returns the real paths that have gained or lost a link."""
+        """Returns the real paths that have gained or lost a link. Raises Unavailable."""
         view = self._view
         links = {path for path in not_files(changed) if is_link(changed[path])}
         links |= self.targets.keys() & changed.keys()
-        if not links:
+        if not (links or self._unfinished):
             return set()
+        self._unfinished = True
         with view.descents() as descent_to:
             for link in links:
                 self.targets.pop(link, None)
                 with suppress(OSError):  # It is no longer a link.
                     self.targets[link] = os.fsdecode(read_link(descent_to(link), link)[1])
-        ends = {k: resolve(k, view.tree_of(k).base, self.targets.get) for k in self.targets}
         steps = {k: {s for s in self.steps(k) if not _is_below(f"{k}/", s)} for k in self.targets}
-        # A link to a folder above itself would give every file there a second path.
-        reals = {k: real for k, real in ends.items() if real and not _is_below(k, real)}
+        reals = self._reals(self.targets, self.targets)
+        installed = set(filter(dependency_folder_of, self.targets))
+        # Packages link to each other, so chaining these would give names without end.
+        names = [(link, link) for link in installed]
+        names += _names(self.targets.keys() - installed, reals)
         reaching: dict[str, set[str]] = {}
         self._passing = {}
-        for link, name in _names(self.targets, reals):
+        for link, name in names:
             if link in reals:
                 reaching.setdefault(reals[link], set()).add(name)
             for step in steps[link]:
                 self._passing.setdefault(step, set()).add(name)
+        self._installed = Counter(reals[link] for link in installed if link in reals)
+        self._spare, self._unfinished = 0, False
         before, self._reaching = self._reaching, {k: frozenset(v) for k, v in reaching.items()}
         return {real for real, _ in before.items() ^ self._reaching.items()}
+
+    def check_landing(self, added: Collection[str], relinked: Mapping[str, str | None]) -> None:
+        """Raises Unavailable if links in dependency folders would give too many names to judge.
+
+        It is checked before they land, since afterwards no call could run to remove them.
+        `relinked` has the new target of each changed link, or None if it is no longer one.
+        """
+        if not relinked:
+            more = sum(_reached(path, self._installed) for path in added if self._installed)
+            self._spare -= more
+            if not more or self._spare >= 0:
+                return
+        targets = {link: to for link, to in {**self.targets, **relinked}.items() if to}
+        counts = Counter(self._reals(filter(dependency_folder_of, targets), targets).values())
+        names = sum(_reached(path, counts) for path in added if counts)
+        names += sum(n * (1 + sum(1 for _ in self._view.below(at))) for at, n in counts.items())
+        self._spare = self._room - names
+        if self._spare < 0:
+            most = visible(shorten(counts.most_common(1)[0][0], 200))
+            raise Unavailable(
+                "Symbolic links in dependency folders would give the workspace's files more names "
+                f"than sandbox.max_files allows. Remove some, such as those that lead to {most}."
+            )
+
+    def _reals(self, links: Iterable[str], targets: Mapping[str, str]) -> dict[str, str]:
+        ends = {k: resolve(k, self._view.tree_of(k).base, targets.get) for k in links}
+        # A link to a folder above itself would give every file there a second path.
+        return {k: real for k, real in ends.items() if real and not _is_below(k, real)}
 
     def steps(self, path: str) -> list[str]:
         """Every path that is looked up on the way to what `path` leads to."""
@@ -114,13 +154,13 @@ class Links:
 
     def aliases_of(self, paths: Iterable[str]) -> dict[str, tuple[str, ...]]:
         """For those that have any. Raises Unavailable, since links multiply the paths to judge."""
-        found, room = {}, 4 * sum(base.max_files for base in self._view.bases)
+        found, room = {}, self._room
         is_reached = cache(lambda folder: bool(self.aliases(folder)))
         for path in paths if self._reaching else ():
             if path not in self._reaching and not is_reached(path.rpartition("/")[0]):
                 continue
             found[path] = names = self.aliases(path)
-            room -= len(names)
+            room -= len(names) - _reached(path, self._installed)
             if room < 0:
                 link = visible(shorten(names[0], 200))
                 raise Unavailable(
@@ -134,22 +174,36 @@ class Links:
         return tuple(sorted({*self.aliases(path), *self._passing.get(path, ())}))
 
 
-def _names(links: Iterable[str], reals: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+def _names(links: Collection[str], reals: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     """Each link with its own name, and then with those it has through links to folders above it."""
     reaching: dict[str, list[str]] = {}
-    for link, real in reals.items():
-        reaching.setdefault(real, []).append(link)
+    for link in reals.keys() & links:
+        reaching.setdefault(reals[link], []).append(link)
     waiting = deque[tuple[str, str, tuple[str, ...]]]((link, link, (link,)) for link in links)
     room = _MAX_CHAINED_NAMES
     while waiting:
         link, name, chain = waiting.popleft()
         yield link, name
         above = chain[0]
-        while room > 0 and (above := above.rpartition("/")[0]):
+        while above := above.rpartition("/")[0]:
             for outer in reaching.get(above, ()):
                 if outer not in chain:
                     waiting.append((link, outer + name[len(above) :], (outer, *chain)))
                     room -= len(chain)
+        if room < 0:
+            raise Unavailable(
+                "Symbolic links lead to each other's folders in too many ways to judge, such as "
+                f"{visible(shorten(link, 200))}. Remove some of the links."
+            )
+
+
+def _reached(path: str, counts: Mapping[str, int]) -> int:
+    """The sum for the path and the folders above it."""
+    total = 0
+    while path and counts:
+        total += counts.get(path, 0)
+        path = path.rpartition("/")[0]
+    return total
 
 
 def _is_below(path: str, folder: str) -> bool:

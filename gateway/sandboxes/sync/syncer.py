@@ -1,5 +1,6 @@
 """One copy, for as long as one runner is attached to it. It blocks, one thread at a time."""
 
+import os
 import re
 import stat
 from collections.abc import Collection, Iterable, Sequence
@@ -192,6 +193,7 @@ class Syncer:
             self._settings.undo_bytes,
         )
         frozen = freezer.freeze(paths, scope.since)
+        self._check_links(frozen.changes.values())
         told = {path: why for path, why in paths.staying.items() if path in agreement.ahead}
         for path in paths.staying:
             agreement.accept(path, changed[path])
@@ -321,6 +323,14 @@ class Syncer:
         own = [path for path in own if not is_folder(agreement.of(path)[1])]
         tracked = self.git.tracked_in_copy(own) if own else ()
         return {path: agreement.of(path)[1] for path in tracked} | agreement.ahead
+
+    def _check_links(self, changes: Collection[FileChange]) -> None:
+        links = self.entering.visibility.links
+        relinked: dict[str, str | None] = {c.path: None for c in changes if c.path in links.targets}
+        for change in changes:
+            if change.after and change.after.kind == "link":
+                relinked[change.path] = os.fsdecode(self._contents.read(change.after.digest))
+        links.check_landing([each.path for each in changes if not each.before], relinked)
 
     def _snapshot(
         self, paths: Sorted, told: dict[str, str], frozen: Frozen, git: FrozenRepositories

@@ -242,6 +242,41 @@ class TestLimits:
         assert changed(program(session, {"src/0": "new"})) == {"src/0": "modified"}
         assert read(copy_of(session)) == project.read()
 
+    def test_links_with_too_many_chains_to_judge_refuse_calls(self, projects):
+        project = projects.new()
+        copy_of(session := project.open())
+        links = {f"p{a}/to{b}": Link(f"../p{b}") for a in range(6) for b in range(6) if a != b}
+        project.write(links)
+        for _ in range(2):
+            assert "in too many ways" in session.post("Bash", command="true").text
+        project.write(dict.fromkeys(links))
+        assert changed(program(session, {"a": ""})) == {"a": "added"}
+
+    def test_packages_that_link_to_each_other_are_kept(self, projects):
+        body = {"workspace": "kept-packages", "mode": "bypassPermissions"}
+        pairs = [(a, b) for a in range(9) for b in range(9) if a != b]
+        files = {f"p{a}/node_modules/p{b}": Link(f"../../p{b}") for a, b in pairs}
+        program(session := projects.gateway.session(**body), files | {"p1/key": "1"})
+        session.end()
+        later = projects.gateway.session(**body, **rules(deny=["Read(p0/node_modules/p1/key)"]))
+        assert read(copy_of(later)) == files
+        later.end()
+
+    @pytest.mark.parametrize("order", [1, -1], ids=["links last", "files last"])
+    def test_links_in_a_dependency_folder_cannot_stop_a_kept_workspace(self, projects, order):
+        body = {"workspace": f"kept-crowd{order}", "mode": "bypassPermissions"}
+        session = projects.gateway.session(**body, profile="limited")
+        files = {f"src/{number}": "" for number in range(20)}
+        links = {f"node_modules/{number}": Link("../src") for number in range(20)}
+        first, second = [files, links][::order]
+        program(session, first)
+        assert "those that lead to /workspace/src" in refusal(program(session, second))
+        program(session, dict.fromkeys(links))
+        session.end()
+        later = projects.gateway.session(**body, profile="limited")
+        assert read(copy_of(later)) == files
+        later.end()
+
     def test_a_copy_too_full_to_list_is_made_afresh_with_its_next_sandbox(self, projects):
         project = projects.new({"src/a": "1", ".venv/lib": "2"})
         session = project.open(profile="limited")
