@@ -84,14 +84,18 @@ class Aftermath:
     async def take(self, record: CallRecord, copy: Copy | None, end: CallEnd) -> None:
         """Lands the changes through the sandbox that ran the call, if that is still there."""
         await self.begin(record, end)
-        if copy is None or not self._untaken or not copy.changed:
+        if copy is None or not self._untaken:
             self._untaken = False
             return
+        target = _allowed(record).target
         try:
-            await self._land(copy, self._since, _allowed(record).target)
+            if copy.changed:
+                await self._land(copy, self._since, target)
             self._untaken = False
         except CallgateError as error:
             log.warning("changes.not_taken", call_id=record.id, reason=error.detail)
+        if target and not end.result.is_error:
+            copy.edited(target)
 
     async def begin(self, record: CallRecord, end: CallEnd) -> None:
         """Without `take`, `finish` takes the changes through a new sandbox."""

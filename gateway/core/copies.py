@@ -80,6 +80,9 @@ class Copy(Protocol):
     def changed(self) -> bool:
         """False if it is known, with no I/O, that there is nothing to take."""
 
+    def edited(self, path: str) -> None:
+        """A file tool wrote it. The model is told if it is in a folder that never lands."""
+
     async def admit(self, paths: Collection[str]) -> None:
         """Lets in the files at or below `paths` that an ask rule kept out."""
 

@@ -154,7 +154,7 @@ class SandboxManager:
         notice = sandbox.take_notice() if sandbox else None
         notices = [notice] if notice else []
         if copy := self._copies and self._copies.of(session_id):
-            notices, copy.notices = [*notices, *copy.notices], []
+            notices += copy.take_notices()
         return notices
 
     async def refresh(self, session: Session) -> None:

@@ -163,6 +163,14 @@ class SessionCopy:
     def running(self, *, writes: bool) -> AbstractContextManager[int]:
         return self.activity.running(writes=writes)
 
+    def edited(self, path: str) -> None:
+        if self.syncer:
+            self.syncer.scratch_notes.edited(path)
+
+    def take_notices(self) -> list[str]:
+        notices, self.notices = self.notices, []
+        return notices + self.syncer.scratch_notes.take() if self.syncer else notices
+
     async def update(self) -> None:
         """Brings in the user's edits. With none, it makes one system call."""
         rules, syncer = await self._current_rules(), self.syncer

@@ -20,6 +20,7 @@ from gateway.sandboxes.sync.link import CopyLink, Exchange, Nonsense
 from gateway.sandboxes.sync.links import Links
 from gateway.sandboxes.sync.memory import Memory, Table
 from gateway.sandboxes.sync.outbound import Freezer, Frozen
+from gateway.sandboxes.sync.scratch_notes import ScratchNotes
 from gateway.sandboxes.sync.sorting import Sorted, Sorter
 from gateway.sandboxes.sync.visibility import Rules
 from gateway.sandboxes.trees.scratch_names import in_git_folder
@@ -78,6 +79,9 @@ class Syncer:
         self.git = Repositories(view.trees, trees, link, contents, memory, settings.fixture_memory)
         self.entering = Entering(view, link, memory, self.agreement, self.git, settings)
         self.guards = Guards(view, link, self.agreement, self.entering)
+        self.scratch_notes = ScratchNotes(
+            view, self.entering.base_scratch, self.entering.copy_scratch
+        )
         self._followed: set[str] = set()
         self._seal: Table[int] = memory.table("seal")
         self._seeds_judged_by: Rules | None = None
@@ -262,6 +266,8 @@ class Syncer:
                 found = True
                 continue
             if folder_state(stamp) == SCRATCH:
+                if missing is None and path not in scratch and not self._is_ordinary(path):
+                    self.scratch_notes.appeared(path)
                 scratch.add(path)
                 if self._is_ordinary(path) and path not in self._followed:
                     ordinary.append(path)

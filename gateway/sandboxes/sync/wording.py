@@ -46,6 +46,14 @@ def refusal(frozen: Frozen) -> str | None:
     return None
 
 
+def never_saved(folders: Collection[str]) -> str:
+    return (
+        f"Nothing that is written in these folders reaches the user: {_names(folders)}. Their name, "
+        "or a pyvenv.cfg or CACHEDIR.TAG in them, makes them dependency or cache folders, which "
+        "stay in the sandbox. Keep source files and results elsewhere."
+    )
+
+
 def made_afresh(cause: str) -> str:
     return f"{cause} The copy was made afresh, without the changes that had not been applied."
 

@@ -105,6 +105,25 @@ class TestScratchFolders:
         made = {"__pycache__/a": "", "env/pyvenv.cfg": "", "env/lib": "", "build/report.pdf": ""}
         assert changed(program(projects.new().open(), made)) == {"build/report.pdf": "added"}
 
+    def test_the_model_is_told_once_of_a_new_folder_that_a_marker_makes_one(self, projects):
+        session = projects.new({"old/pyvenv.cfg": ""}).open()
+        quiet = {".mypy_cache/CACHEDIR.TAG": "", "node_modules/a": "", "old/a": ""}
+        assert not program(session, quiet)["result"]["content"].count("reaches the user")
+        call = program(session, {"app/pyvenv.cfg": "", "app/main.py": ""})
+        assert "reaches the user: app." in call["result"]["content"]
+        assert "reaches the user" not in program(session, {"app/b": ""})["result"]["content"]
+
+    @pytest.mark.parametrize("folder", [".venv", "node_modules", "big"])
+    def test_the_model_is_told_once_of_a_write_into_one(self, projects, folder):
+        files = {".venv/a": "", "big/CACHEDIR.TAG": "", "big/a": "x" * 2_000_000}
+        session = projects.new(files).open(profile="limited")
+        calls = [
+            session.call("Write", file_path=path, content="x")
+            for path in ("src/a", f"{folder}/lib/b", f"{folder}/c")
+        ]
+        told = [f"reaches the user: {folder}." in each["result"]["content"] for each in calls]
+        assert told == [False, True, False]
+
     def test_one_that_is_too_large_is_left_out_and_named(self, projects):
         project = projects.new({".venv/big": "x" * 2_000_000, "node_modules/small": "x"})
         session = project.open(profile="limited")
