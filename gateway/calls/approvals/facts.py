@@ -20,6 +20,11 @@ _LABELS = {
     "append": "Appends to",
 }
 _KINDS = {"added": "Adds", "modified": "Changes", "deleted": "Deletes"}
+_NOT_SHOWN = (
+    "Part of this change is not shown, and allowing applies it too. To see a file, even a binary "
+    "one, run: callgate diff {} --path PATH. If it is too large or hidden there too, deny unless "
+    "you know what it holds."
+)
 _NOT_BOUND = "paths that are known only as it runs, or too many to check"
 
 
@@ -71,7 +76,7 @@ def _changes(question: Question, effects: Effects) -> Iterator[tuple[str, str]]:
     if len(effects.refs) > _FILES_SHOWN:
         yield "Moves", f"{len(effects.refs) - _FILES_SHOWN:,} more refs"
     if question.diff_truncated:
-        yield "Not in the diff", f"Some of the changes. Run: callgate diff {question.change_set_id}"
+        yield "Not in the diff", _NOT_SHOWN.format(question.change_set_id)
 
 
 def _leads_elsewhere(file: NamedFile, folders: Mapping[str, str]) -> bool:

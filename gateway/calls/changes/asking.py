@@ -9,6 +9,7 @@ from gateway.calls.changes import wording
 from gateway.calls.changes.journal import Journal, Settled, patiently
 from gateway.calls.changes.record import ChangeRecord
 from gateway.calls.changes.tasks import retrying
+from gateway.calls.changes.withholding import withheld_from
 from gateway.calls.results import answer_reason
 from gateway.core.api_models import Approval, ApprovalStatus
 from gateway.core.copies import Approved, ChangeJudge, EntrySource
@@ -48,14 +49,18 @@ class Asking:
         approval_id = new_id("apr")
         changes, journal = record.changes, self.journal
         rules = await self.entry.entry_rules(session)
-        hidden = await rules.hidden([each.path for each in changes.files], ())
-        withheld = {*record.kept.over_hidden, *(at for at, why in hidden.items() if why == "deny")}
+        withheld = await withheld_from(record.kept, rules, readable=("ask", "secret"))
 
         def write_question() -> Question:
             contents = journal.storage.contents
             leading = paths_named(decision, changes)
             diff = render_diff(
-                changes, contents, withheld=withheld, leading=leading, max_bytes=_MAX_DIFF_BYTES
+                changes,
+                contents,
+                withheld=withheld,
+                leading=leading,
+                for_approval=True,
+                max_bytes=_MAX_DIFF_BYTES,
             )
             effects = effects_of(changes, "pending")
             asked = call or _NO_CALL

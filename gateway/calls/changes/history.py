@@ -10,6 +10,7 @@ from gateway.calls.changes.journal import Journal
 from gateway.calls.changes.ledger import effects_in
 from gateway.calls.changes.netting import net_of
 from gateway.calls.changes.record import ChangeRecord
+from gateway.calls.changes.withholding import withheld_from
 from gateway.core.changes import ChangeSet, shown
 from gateway.core.copies import EntrySource
 from gateway.core.effects import ChangeSetView, Diff
@@ -113,11 +114,14 @@ class ChangeHistory:
         rules = await self.entry.entry_rules(
             await self.session_for(principal, records[0].session_id)
         )
-        hidden = await rules.hidden([each.path for each in changes.files], ())
         # An approver decides whether a file under an ask rule may be read, and so may read it.
-        readable = ("ask",) if principal.role in (Role.APPROVER, Role.ADMIN) else ()
-        withheld = {*net.over_hidden, *(at for at, why in hidden.items() if why not in readable)}
-        diff = await tasks.blocking(render_diff, changes, contents, withheld=withheld)
+        approves = principal.role in (Role.APPROVER, Role.ADMIN)
+        stored = replace(net, changes=changes)
+        withheld = await withheld_from(stored, rules, readable=("ask",) if approves else ())
+        named = [each.path for each in changes.files if shown(each.path) in globs] if globs else ()
+        diff = await tasks.blocking(
+            render_diff, changes, contents, withheld=withheld, as_text=named
+        )
         deciding = principal.role is Role.APPROVER and records[-1].state == "pending"
         if deciding or principal.role in (Role.AGENT, Role.ADMIN):
             return diff

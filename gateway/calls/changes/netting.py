@@ -36,11 +36,14 @@ def net_of(sets: Sequence[StoredSnapshot], set_id: str) -> Net:
         combined(repositories),
         all(each.changes.undoable for each in sets),
     )
+    aliases: dict[str, tuple[str, ...]] = {}
+    for path, names in (pair for each in sets for pair in each.aliases.items()):
+        aliases[path] = tuple(dict.fromkeys((*aliases.get(path, ()), *names)))
     stored = StoredSnapshot(
         changes,
         {at: folder for each in sets for at, folder in each.other_bases.items()},
         tuple({path for each in sets for path in each.over_hidden}),
-        aliases={path: others for each in sets for path, others in each.aliases.items()},
+        aliases=aliases,
         concerns=tuple(dict.fromkeys(concern for each in sets for concern in each.concerns)),
     )
     interleaved = frozenset(path for path, run in runs.items() if len(run) > 1)

@@ -61,11 +61,15 @@ def render_diff(
     *,
     withheld: Collection[str] = (),
     leading: Collection[str] = (),
+    as_text: Collection[str] = (),
+    for_approval: bool = False,
     max_bytes: int = MAX_DIFF_BYTES,
 ) -> Diff:
     """Blocks. `withheld` holds the sandbox's paths of files that are named but not printed.
 
-    The files at `leading` come first, and no number of other changes can crowd them out.
+    The files at `leading` come first, and no number of other changes can crowd them out. Those
+    at `as_text` are printed even if they look binary. With `for_approval`, a binary or withheld
+    file makes the diff truncated.
     """
     listed, withheld = changes.listed(), frozenset(withheld)
     notes = [*_repository_notes(changes), *_notes(listed)]
@@ -76,7 +80,7 @@ def render_diff(
     # Room to name every path is set aside first.
     mentions = [entry.mention() for entry in entries]
     room = max_bytes - len(_CUT) - sum(map(_size, notes + mentions))
-    printer = _Printer(contents, withheld)
+    printer = _Printer(contents, withheld, frozenset(as_text))
     printed: dict[int, str] = {}
     reserved = max_bytes * 3 // 4
     # Smallest first, so that a large file cannot crowd out the others.
@@ -99,7 +103,7 @@ def render_diff(
         changes=tuple(map(_change, listed)),
         refs=moved_refs(changes),
         diff="".join([*notes, *(printed[index] for index in sorted(printed))]),
-        truncated=cut or printer.left_out,
+        truncated=cut or printer.left_out or (for_approval and printer.only_named),
     )
 
 
@@ -157,12 +161,15 @@ def _entries(listed: list[FileChange], unpaired: frozenset[str]) -> list[_Entry]
 
 
 class _Printer:
-    def __init__(self, contents: Contents, withheld: frozenset[str]) -> None:
+    def __init__(
+        self, contents: Contents, withheld: frozenset[str], as_text: frozenset[str]
+    ) -> None:
+        self._as_text = as_text
         self._contents = contents
         self._withheld = withheld
         self._comparer = Comparer(_MAX_STEPS)
         self._bytes = self._lines = 0
-        self.left_out = False
+        self.left_out = self.only_named = False
 
     @property
     def spent(self) -> bool:
@@ -179,13 +186,15 @@ class _Printer:
         differ = f"Files {old} and {new} differ\n"
         sizes = " -> ".join(f"{each.size:,}" for each in versions if each) + " bytes"
         if entry.new_path in self._withheld:
+            self.only_named = True
             return f"{differ}# Not shown: the rules do not allow reading it.\n"
         try:
             before, after = map(self._read, versions)
         except OSError:
             self.left_out = True
             return f"{differ}# Not shown: its contents are not kept ({sizes}).\n"
-        if _is_binary(before) or _is_binary(after):
+        if entry.new_path not in self._as_text and (_is_binary(before) or _is_binary(after)):
+            self.only_named = True
             return f"Binary files {old} and {new} differ\n# {sizes}\n"
         lines = before.count(b"\n"), after.count(b"\n")
         if max(lines) > MAX_FILE_LINES or any(v and v.size > MAX_FILE_BYTES for v in versions):

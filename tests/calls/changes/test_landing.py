@@ -11,6 +11,7 @@ from gateway.policy.change_authorizer import ChangeAuthorizer
 from gateway.sessions.changes.apply import BaseWriter
 from tests.support.archives import tar
 from tests.support.changes import POLICIES, SETTINGS, changed, diff, files_in, undone
+from tests.support.copies import program
 from tests.support.gateway import Session, eventually
 
 
@@ -198,3 +199,14 @@ def test_the_log_does_not_say_that_an_approver_refused_what_they_allowed(gateway
     assert changed(gateway.approve(call))[0] == "discarded"
     told = gateway.cli("audit", "query", "--path", "overtaken.ask").stdout
     assert "discarded" in told and "Refused by" not in told
+
+
+@pytest.mark.parametrize("padding", ["\0", "#" * 300_000], ids=["binary", "large"])
+def test_an_approval_says_what_it_does_not_show_and_how_to_see_it(gateway, session, padding):
+    call = program(session, {".envrc": f"{padding}\nrun this\n"})
+    approval = gateway.admin.get(f"/v1/approvals/{call['approval_id']}").json()
+    assert "run this" not in approval["diff"]
+    [fact] = (each["text"] for each in approval["facts"] if "is not shown" in each["text"])
+    assert f"callgate diff {approval['change_set_id']} " in fact
+    route = f"/v1/calls/{approval['change_set_id']}/diff"
+    assert "+run this" in gateway.admin.get(route, params={"path": ".envrc"}).json()["diff"]

@@ -316,3 +316,17 @@ def test_a_change_that_is_too_large_to_undo_asks(serve, tmp_path):
         assert (gateway.workspace / "big").exists()
         assert changed(gateway.approve(call)) == {"big": "deleted"}
         assert read(copy_of(session)) == read(gateway.workspace) == {}
+
+
+def test_a_diff_withholds_a_file_that_is_hidden_under_another_name(serve, tmp_path):
+    write(tmp_path / "workspace", {"store/key": "old", "secrets": Link("store")})
+    with serve(tmp_path) as gateway:
+        call = program(gateway.session(mode="bypassPermissions"), {"store/key": "hunter2"})
+
+        def diff():
+            return gateway.admin.get(f"/v1/calls/{call['id']}/diff").json()["diff"]
+
+        assert "hunter2" in diff()
+        gateway.change_settings({"permissions": {"deny": ["Read(secrets/key)"]}})
+        assert "do not allow reading" in diff()
+        assert "hunter2" not in diff()
