@@ -22,7 +22,7 @@ _LABELS = {
 _KINDS = {"added": "Adds", "modified": "Changes", "deleted": "Deletes"}
 _NOT_SHOWN = (
     "Part of this change is not shown, and allowing applies it too. To see a file, even a binary "
-    "one, run: callgate diff {} --path PATH. If it is too large or hidden there too, deny unless "
+    "one, run: callgate diff {} PATH. If it is too large or hidden there too, deny unless "
     "you know what it holds."
 )
 _NOT_BOUND = "paths that are known only as it runs, or too many to check"

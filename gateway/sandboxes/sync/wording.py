@@ -48,9 +48,9 @@ def refusal(frozen: Frozen) -> str | None:
 
 def never_saved(folders: Collection[str]) -> str:
     return (
-        f"Nothing that is written in these folders reaches the user: {_names(folders)}. Their name, "
-        "or a pyvenv.cfg or CACHEDIR.TAG in them, makes them dependency or cache folders, which "
-        "stay in the sandbox. Keep source files and results elsewhere."
+        f"Nothing written in these folders reaches the user: {_names(folders)}. Their name, or a "
+        "pyvenv.cfg or CACHEDIR.TAG in them, makes them dependency or cache folders, which stay "
+        "in the sandbox. Keep source files and results elsewhere."
     )
 
 

@@ -108,7 +108,7 @@ class TestScratchFolders:
     def test_the_model_is_told_once_of_a_new_folder_that_a_marker_makes_one(self, projects):
         session = projects.new({"old/pyvenv.cfg": ""}).open()
         quiet = {".mypy_cache/CACHEDIR.TAG": "", "node_modules/a": "", "old/a": ""}
-        assert not program(session, quiet)["result"]["content"].count("reaches the user")
+        assert "reaches the user" not in program(session, quiet)["result"]["content"]
         call = program(session, {"app/pyvenv.cfg": "", "app/main.py": ""})
         assert "reaches the user: app." in call["result"]["content"]
         assert "reaches the user" not in program(session, {"app/b": ""})["result"]["content"]
@@ -158,13 +158,13 @@ class TestScratchFolders:
 
     def test_in_a_kept_workspace_a_marker_gets_nothing_past_an_ask(self, projects):
         body = {"workspace": "kept-ask", "mode": "bypassPermissions"}
+        program(later := projects.gateway.session(**body), {"db/": ""})
         session = projects.gateway.session(**body, **rules(ask=["Edit(db/**)"]))
         made = [".vscode/CACHEDIR.TAG", ".vscode/tasks.json", "db/x/CACHEDIR.TAG", "db/x/1"]
         call = program(session, dict.fromkeys(made, ""))
         assert (call["status"], changed(call)) == ("completed", {})
         assert f"need approval: {', '.join(sorted(made[1:]))}." in call["result"]["content"]
         session.end()
-        later = projects.gateway.session(**body)
         assert list(read(copy_of(later))) == made[:1]
         later.end()
 
