@@ -37,7 +37,9 @@ async def test_a_job_left_behind_neither_holds_the_call_nor_dies_of_printing(box
 
 async def test_nothing_waits_for_a_terminal(box):
     await box.bash("git init -q repo; cd repo; git config user.name ada")
-    await box.bash("git config user.email ada@example.test; echo 1 > a; git add a; git commit -qm one")
+    await box.bash(
+        "git config user.email ada@example.test; echo 1 > a; git add a; git commit -qm one"
+    )
     assert (await box.bash("git log --format='%an %ae %s'")).stdout == "ada ada@example.test one\n"
     assert "empty commit message" in (await box.bash("git commit --allow-empty")).stderr
     assert (await box.bash("read -r p")).exit_code == 1

@@ -12,7 +12,7 @@ from gateway.calls.changes.netting import net_of
 from gateway.calls.changes.record import ChangeRecord
 from gateway.calls.changes.withholding import withheld_from
 from gateway.core.changes import ChangeSet, shown
-from gateway.core.copies import EntrySource
+from gateway.core.copies import EntrySource, Hiding
 from gateway.core.effects import ChangeSetView, Diff
 from gateway.core.errors import InvalidInput, NotFound
 from gateway.core.globs import PathGlob
@@ -116,8 +116,8 @@ class ChangeHistory:
         )
         # An approver decides whether a file under an ask rule may be read, and so may read it.
         approves = principal.role in (Role.APPROVER, Role.ADMIN)
-        stored = replace(net, changes=changes)
-        withheld = await withheld_from(stored, rules, readable=("ask",) if approves else ())
+        readable: tuple[Hiding, ...] = ("ask",) if approves else ()
+        withheld = await withheld_from(replace(net, changes=changes), rules, readable=readable)
         named = [each.path for each in changes.files if shown(each.path) in globs] if globs else ()
         diff = await tasks.blocking(
             render_diff, changes, contents, withheld=withheld, as_text=named
