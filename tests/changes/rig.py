@@ -17,7 +17,8 @@ from gateway.sandboxes.sync.activity import Activity
 from gateway.sandboxes.sync.base_tree import Base, BaseTrees
 from gateway.sandboxes.sync.entering import CopySettings
 from gateway.sandboxes.sync.folders import CopyFolder, Marks
-from gateway.sandboxes.sync.session_copy import SessionCopy, SyncDeps
+from gateway.sandboxes.sync.session_copy import SessionCopy
+from gateway.sandboxes.sync.threads import SyncDeps
 from gateway.sandboxes.trees.copy_server import CopyServer
 from gateway.sessions.changes.apply import BaseWriter
 from gateway.store.contents import ChangeStorage, Contents

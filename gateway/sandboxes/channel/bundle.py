@@ -12,6 +12,7 @@ from gateway.sandboxes.channel import wire
 from gateway.sandboxes.trees import (
     batches,
     copy_server,
+    copy_writes,
     descent,
     scratch_names,
     stamps,
@@ -47,7 +48,16 @@ def runner_bundle() -> bytes:
     files["runner"] = files.pop("runner.__init__")
     # The gateway and the runner share these modules. sandbox/runner has symlinks to them, but git
     # checks those out as stub files where symlinks are off, so the originals are read.
-    trees = (batches, copy_server, descent, scratch_names, stamps, tree_watch, tripwire)
+    trees = (
+        batches,
+        copy_server,
+        copy_writes,
+        descent,
+        scratch_names,
+        stamps,
+        tree_watch,
+        tripwire,
+    )
     for module in (wire, entries, unpacking, path_pattern, *trees):
         shared = Path(str(module.__file__))
         files[f"runner.{shared.stem}"] = shared

@@ -16,13 +16,11 @@ from gateway.core.tools.call import ToolCall
 from gateway.core.tools.spec import Action
 from gateway.core.values import JsonObject
 from gateway.sandboxes.channel import replies
-from gateway.sandboxes.channel.bundle import runner_bundle
 from gateway.sandboxes.channel.connection import (
     Channel,
     Disconnect,
     LiveOutput,
     SomeReply,
-    Transport,
 )
 from gateway.sandboxes.channel.replies import interrupted, outcome_of
 from gateway.sandboxes.channel.setup import RunnerSetup
@@ -303,75 +301,6 @@ class Runner:
         detail = "The sandbox's runner sent a reply that does not fit the request."
         self.give_up(detail)
         return Unavailable(detail)
-
-
-async def start_runner(
-    transport: Transport,
-    setup: RunnerSetup,
-    *,
-    epoch: int = 0,
-    on_stream: StreamHandler | None = None,
-    on_end: Callable[[Disconnect], None] | None = None,
-    timeout_s: float = 30,
-) -> Runner:
-    """Sends the runner's code to a container that has just started `RUNNER_COMMAND`.
-
-    On failure it closes the transport and raises Unavailable.
-    """
-    connection = None
-    try:
-        bundled = runner_bundle.cache_info().currsize
-        bundle = runner_bundle() if bundled else await asyncio.to_thread(runner_bundle)
-        connection = Channel(transport, on_stream, bundle)
-        runner = Runner(connection, await _greet(connection, epoch, timeout_s))
-        await runner.configure(setup)
-    except BaseException as error:
-        transport.close()
-        if connection:
-            connection.close("lost", "The sandbox did not start.")
-        if isinstance(error, CallgateError):
-            raise Unavailable(f"The sandbox did not start. {error.detail}") from None
-        raise
-    if on_end:
-        runner.report_end_to(on_end)
-    return runner
-
-
-async def rejoin_runner(
-    transport: Transport,
-    *,
-    runner_id: str | None = None,
-    epoch: int = 0,
-    on_stream: StreamHandler | None = None,
-    on_end: Callable[[Disconnect], None] | None = None,
-    timeout_s: float = 10,
-) -> Runner:
-    """Takes over a runner that an earlier gateway started, unless that one's epoch was higher.
-
-    On failure it closes the transport and raises OutcomeUnknown, which is a TakenOver if the
-    epoch was too low.
-    """
-    connection = Channel(transport, on_stream)
-    try:
-        welcome = await _greet(connection, epoch, timeout_s)
-        if welcome.orphan_timeout_s is None or runner_id not in (None, welcome.runner_id):
-            raise OutcomeUnknown("The sandbox's runner is not the one that was left there.")
-    except BaseException as error:
-        connection.close("lost", "The sandbox could not be rejoined.")
-        if isinstance(error, Unavailable):
-            raise OutcomeUnknown(error.detail) from None
-        raise
-    runner = Runner(connection, welcome)
-    runner.keep_alive(welcome.orphan_timeout_s)
-    if welcome.lost_mount:
-        connection.lose_mount(welcome.lost_mount)
-    if on_end:
-        runner.report_end_to(on_end)
-    return runner
-
-
-async def _greet(connection: Channel, epoch: int, timeout_s: float) -> replies.Welcome:
-    return await connection.ask({"op": "hello", "epoch": epoch}, replies.Welcome, timeout_s)
 
 
 def _run_request(

@@ -11,8 +11,8 @@ from gateway.sandboxes.sync.base_view import BaseView
 from gateway.sandboxes.sync.git import Repositories
 from gateway.sandboxes.sync.inbound import Inbound
 from gateway.sandboxes.sync.limits import Limits
-from gateway.sandboxes.sync.link import CopyLink
 from gateway.sandboxes.sync.memory import Memory, Table
+from gateway.sandboxes.sync.remote_copy import RemoteCopy
 from gateway.sandboxes.sync.seeding import Seeder
 from gateway.sandboxes.sync.visibility import Rules, Visibility
 from gateway.sandboxes.trees.scratch_names import in_git_folder
@@ -76,7 +76,7 @@ class Entering:
     def __init__(
         self,
         view: BaseView,
-        link: CopyLink,
+        remote: RemoteCopy,
         memory: Memory,
         agreement: Agreement,
         git: Repositories,
@@ -102,10 +102,12 @@ class Entering:
         self._git = git
         self._settings = settings
         self._inbound = Inbound(
-            view, link, agreement, self.visibility, self.copy_scratch, self.meter.sent
+            view, remote, agreement, self.visibility, self.copy_scratch, self.meter.sent
         )
         seeds: Table[tuple[str, int]] = memory.table("seeds")
-        self.seeder = Seeder(view, link, self.visibility, seeds, self.meter.expect, self.meter.sent)
+        self.seeder = Seeder(
+            view, remote, self.visibility, seeds, self.meter.expect, self.meter.sent
+        )
         self._news: set[str] = set()
         self._git_news: set[str] = set()
         self._hidden: set[str] = set()

@@ -14,7 +14,7 @@ from gateway.sandboxes.sync.agreement import Agreement
 from gateway.sandboxes.sync.base_view import BaseView
 from gateway.sandboxes.sync.entering import Entering
 from gateway.sandboxes.sync.inbound import entry_of
-from gateway.sandboxes.sync.link import CopyLink, Write
+from gateway.sandboxes.sync.remote_copy import RemoteCopy, Write
 from gateway.sandboxes.trees.descent import Descent
 from gateway.sandboxes.trees.scratch_names import in_git_folder
 from gateway.sandboxes.trees.stamps import (
@@ -49,14 +49,14 @@ class Guards:
     """
 
     def __init__(
-        self, view: BaseView, link: CopyLink, agreement: Agreement, entering: Entering
+        self, view: BaseView, remote: RemoteCopy, agreement: Agreement, entering: Entering
     ) -> None:
         # Any thread may remove one.
         self.windows: set[Window] = set()
         # What was put back, until the caller clears it.
         self.restored: set[str] = set()
         self._view = view
-        self._link = link
+        self._remote = remote
         self._agreement = agreement
         self._entering = entering
         self._states = States(unshared=False)
@@ -87,7 +87,7 @@ class Guards:
         """An event is never asked for twice, so a failure counts as the worst."""
         touched = set(self._view.tops)
         try:
-            touched = self._link.touched() if self._expected else set()
+            touched = self._remote.touched() if self._expected else set()
         finally:
             touched = {each for each in touched if each in self._expected or self._guards(each)}
             logs = set(filter(self._is_log, touched))
@@ -146,7 +146,9 @@ class Guards:
         """Sets the tripwire, and returns the paths that are not as the base has them."""
         self._expected = expected = self._in_base()
         folders = {path for path, stamp in expected.items() if not stamp or is_folder(stamp)}
-        found = self._link.set_tripwire(folders, expected.keys() - folders, afresh=not self.windows)
+        found = self._remote.set_tripwire(
+            folders, expected.keys() - folders, afresh=not self.windows
+        )
         differing = {path for path in found if path not in expected and self._guards(path)}
         with self._view.descents() as descent_to:
             for path in sorted(expected):
@@ -195,14 +197,14 @@ class Guards:
         folders = [path for path in in_order if is_folder(expected.get(path))]
         others = [path for path in in_order if not is_folder(expected.get(path))]
         self._send(folders)  # First, since one may have been closed to its owner.
-        list(self._link.write((Write("remove_tree", p, None) for p in others), watched=False))
+        list(self._remote.write((Write("remove_tree", p, None) for p in others), watched=False))
         self._send([path for path in others if path in expected])
 
     def _send(self, paths: list[str]) -> None:
         for seeded in (False, True):
             stamps: dict[str, bytes] = {}
             writes = self._writes([p for p in paths if (p in self._seeded) == seeded], stamps)
-            for path, written in self._link.write(writes, watched=not seeded):
+            for path, written in self._remote.write(writes, watched=not seeded):
                 if written and not seeded:
                     self._agreement.agree(path, stamps[path], written)
 

@@ -11,7 +11,7 @@ from gateway.sandboxes.backends.base import User
 from gateway.sandboxes.sync.agreement import Agreement
 from gateway.sandboxes.sync.base_tree import may, opened
 from gateway.sandboxes.sync.base_view import BaseView, read_link
-from gateway.sandboxes.sync.link import CopyLink, Write
+from gateway.sandboxes.sync.remote_copy import RemoteCopy, Write
 from gateway.sandboxes.sync.visibility import Visibility
 from gateway.sandboxes.trees.descent import Descent
 from gateway.sandboxes.trees.stamps import (
@@ -32,7 +32,7 @@ GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO, Non
 @dataclass(frozen=True, slots=True)
 class Inbound:
     view: BaseView
-    link: CopyLink
+    remote: RemoteCopy
     agreement: Agreement
     visibility: Visibility
     # The copy's scratch folders.
@@ -76,7 +76,7 @@ class Inbound:
     def send(self, paths: Collection[str]) -> None:
         """A path that the sandbox has changed meanwhile is left as it is, and stays unsettled."""
         stamps = deque[bytes | None]()
-        for path, written in self.link.write(self._writes(paths, stamps)):
+        for path, written in self.remote.write(self._writes(paths, stamps)):
             base = stamps.popleft()
             if base is None:
                 self.scratch.discard(path)

@@ -105,7 +105,7 @@ class Links:
         return {real for real, _ in before.items() ^ self._reaching.items()}
 
     def check_landing(self, added: Collection[str], relinked: Mapping[str, str | None]) -> None:
-        """Raises Unavailable if links in dependency folders would give too many names to judge.
+        """Raises Unavailable if links would give too many names to judge.
 
         It is checked before they land, since afterwards no call could run to remove them.
         `relinked` has the new target of each changed link, or None if it is no longer one.
@@ -116,6 +116,9 @@ class Links:
             if not more or self._spare >= 0:
                 return
         targets = {link: to for link, to in {**self.targets, **relinked}.items() if to}
+        if any(not dependency_folder_of(link) for link in relinked):
+            ordinary = {link for link in targets if not dependency_folder_of(link)}
+            deque(_names(ordinary, self._reals(ordinary, targets)), maxlen=0)
         counts = Counter(self._reals(filter(dependency_folder_of, targets), targets).values())
         names = sum(_reached(path, counts) for path in added if counts)
         names += sum(n * (1 + sum(1 for _ in self._view.below(at))) for at, n in counts.items())

@@ -11,8 +11,8 @@ from gateway.sandboxes.sync.agreement import Agreement
 from gateway.sandboxes.sync.base_tree import may, opened
 from gateway.sandboxes.sync.base_view import BaseView, read_link
 from gateway.sandboxes.sync.inbound import GONE
-from gateway.sandboxes.sync.link import CopyLink, Vanished
 from gateway.sandboxes.sync.links import resolve, stays_inside
+from gateway.sandboxes.sync.remote_copy import RemoteCopy, Vanished
 from gateway.sandboxes.sync.sorting import ESCAPING, Sorted
 from gateway.sandboxes.sync.visibility import Visibility
 from gateway.sandboxes.trees.descent import Descent
@@ -55,7 +55,7 @@ class Freezer:
     """Raises OSError if the content store cannot be written."""
 
     view: BaseView
-    link: CopyLink
+    remote: RemoteCopy
     agreement: Agreement
     visibility: Visibility
     contents: Contents
@@ -84,7 +84,7 @@ class Freezer:
             frozen.stamps[path] = stamp
             yield path, Version("folder", status_of(stamp).mode & 0o777 | 0o700) if stamp else None
         room = _GROWTH_BYTES
-        for path, stamp, pieces in self.link.read(wanted):
+        for path, stamp, pieces in self.remote.read(wanted):
             listed = paths.leaving[path]
             # It was checked against the limits at its listed size. A log may have grown a little.
             if not stamp or is_link(stamp) != is_link(listed) or is_file(stamp) != is_file(listed):

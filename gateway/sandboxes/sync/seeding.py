@@ -12,8 +12,8 @@ from gateway.core.text import shorten, visible
 from gateway.sandboxes.sync.base_tree import may
 from gateway.sandboxes.sync.base_view import BaseView
 from gateway.sandboxes.sync.inbound import entry_of
-from gateway.sandboxes.sync.link import CopyLink, Write
 from gateway.sandboxes.sync.memory import Table
+from gateway.sandboxes.sync.remote_copy import RemoteCopy, Write
 from gateway.sandboxes.sync.visibility import Rules, Visibility
 from gateway.sandboxes.trees.descent import Descent
 from gateway.sandboxes.trees.scratch_names import in_git_folder
@@ -26,7 +26,7 @@ _BLOCK = 4096
 @dataclass(frozen=True, slots=True)
 class Seeder:
     view: BaseView
-    link: CopyLink
+    remote: RemoteCopy
     visibility: Visibility
     # For each seeded folder: its fingerprint on the host at the time, and its size.
     seeds: Table[tuple[str, int]]
@@ -70,7 +70,7 @@ class Seeder:
             found = dict(item for each in folders for item in self._walk(descent_to(each), each))
         hidden = sorted(self._hidden(rules, found))
         removals = (Write("remove_tree", path, None) for path in hidden)
-        for _ in self.link.write(removals, watched=False):
+        for _ in self.remote.write(removals, watched=False):
             pass
 
     def contents(self, rules: Rules, folder: str) -> dict[str, os.stat_result]:
@@ -107,7 +107,7 @@ class Seeder:
                             self.sent(now.st_size)
                             yield write
 
-        for _ in self.link.write(writes(), watched=False):
+        for _ in self.remote.write(writes(), watched=False):
             pass
 
     def _hidden(self, rules: Rules, found: dict[str, os.stat_result]) -> set[str]:

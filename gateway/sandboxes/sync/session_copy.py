@@ -1,20 +1,18 @@
 """A session's copy as the rest of the gateway sees it: a `Copy`."""
 
 import asyncio
-import errno
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine
-from concurrent.futures import Executor, Future
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, asynccontextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import structlog
 
 from gateway.core.binding import FileState
 from gateway.core.changes import Snapshot
-from gateway.core.copies import EntryRules, EntrySource
+from gateway.core.copies import EntryRules
 from gateway.core.effects import CopyProgress
 from gateway.core.errors import CallgateError, Unavailable
 from gateway.core.hook_runs import HookExit, HookRun
@@ -22,65 +20,20 @@ from gateway.core.sessions import Session
 from gateway.sandboxes.channel import Runner
 from gateway.sandboxes.sync import wording
 from gateway.sandboxes.sync.activity import Activity
-from gateway.sandboxes.sync.base_tree import Base, BaseTrees
+from gateway.sandboxes.sync.base_tree import Base
 from gateway.sandboxes.sync.entering import CopySettings
 from gateway.sandboxes.sync.folders import CopyFolder, inheritance_key
 from gateway.sandboxes.sync.guards import Guards, Window
-from gateway.sandboxes.sync.link import CopyFailed, Nonsense, Overfull
 from gateway.sandboxes.sync.memory import Memory, Table
+from gateway.sandboxes.sync.remote_copy import Nonsense, Overfull
 from gateway.sandboxes.sync.syncer import Scope, Syncer, Take
+from gateway.sandboxes.sync.threads import Result, SyncDeps, rules_for_threads
 from gateway.sandboxes.sync.visibility import Rules
 from gateway.sandboxes.sync.withheld import states_in_base
-from gateway.store.contents import Contents
 
 log = structlog.get_logger()
-Result = TypeVar("Result")
 _GuardStep = Callable[[Guards, Window, Callable[[], None]], None]
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
-_CANCELLED_WAIT_S = 10
-
-
-@dataclass(frozen=True, slots=True)
-class SyncDeps:
-    """What all copies share."""
-
-    trees: BaseTrees
-    contents: Contents
-    rules: EntrySource
-    threads: Executor
-    spawn: Callable[[Coroutine[Any, Any, Any]], asyncio.Task[Any]]
-
-    async def run(
-        self, work: Callable[[], Result], hurry: Callable[[], Awaitable[None]] | None = None
-    ) -> Result:
-        """A thread cannot be stopped, so a caller that is cancelled still waits for it.
-
-        If that takes long, `hurry` makes what the thread is waiting for fail.
-        """
-        running = asyncio.get_running_loop().run_in_executor(self.threads, work)
-        try:
-            return await asyncio.shield(running)
-        except asyncio.CancelledError:
-            await asyncio.wait([running], timeout=_CANCELLED_WAIT_S)
-            if hurry and not running.done():
-                await hurry()
-            await asyncio.wait([running])
-            running.exception()
-            raise
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise CopyFailed("The gateway's disk is full.") from error
-            raise Unavailable(f"The workspace could not be synced: {error.strerror}.") from error
-
-
-def rules_for_threads(rules: EntryRules) -> Rules:
-    loop = asyncio.get_running_loop()
-    return Rules(
-        rules.key,
-        lambda *paths: asyncio.run_coroutine_threadsafe(rules.hidden(*paths), loop).result(),
-        rules.guards,
-        rules.hooks_need,
-    )
 
 
 class _Taken:
@@ -172,12 +125,15 @@ class SessionCopy:
         return notices + self.syncer.scratch_notes.take() if self.syncer else notices
 
     async def update(self) -> None:
-        """Brings in the user's edits. With none, it makes one system call."""
+        """Brings in the user's edits. With none, it does not leave the event loop."""
+        if self._taker is asyncio.current_task():
+            return
+        if self._lock.locked():  # Most often the last change set is settling, and that is all.
+            async with self._lock:
+                pass
         rules, syncer = await self._current_rules(), self.syncer
         current = self.is_attached and syncer and syncer.entering.rules is rules
-        if current and syncer and not (self._lock.locked() or syncer.entering.pending):
-            return
-        if self._taker is not asyncio.current_task():
+        if not (current and syncer) or self._lock.locked() or syncer.entering.pending:
             await asyncio.shield(self._deps.spawn(self.locked(self._update)))
 
     async def admit(self, paths: Collection[str]) -> None:

@@ -1,26 +1,22 @@
 """One copy, for as long as one runner is attached to it. It blocks, one thread at a time."""
 
 import os
-import re
-import stat
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-from gateway.core.changes import ChangeSet, FileChange, Snapshot, Version
-from gateway.core.values import new_id
-from gateway.sandboxes.sync import wording
+from gateway.core.changes import FileChange, Snapshot, Version
 from gateway.sandboxes.sync.agreement import Agreement
 from gateway.sandboxes.sync.base_tree import Base, BaseTrees
 from gateway.sandboxes.sync.base_view import BaseView
 from gateway.sandboxes.sync.entering import CopySettings, Entering
 from gateway.sandboxes.sync.git import FrozenRepositories, Repositories
 from gateway.sandboxes.sync.guards import Guards
-from gateway.sandboxes.sync.link import CopyLink, Exchange, Nonsense
-from gateway.sandboxes.sync.links import Links
 from gateway.sandboxes.sync.memory import Memory, Table
 from gateway.sandboxes.sync.outbound import Freezer, Frozen
+from gateway.sandboxes.sync.remote_copy import Exchange, Nonsense, RemoteCopy
 from gateway.sandboxes.sync.scratch_notes import ScratchNotes
+from gateway.sandboxes.sync.snapshots import snapshot_of
 from gateway.sandboxes.sync.sorting import Sorted, Sorter
 from gateway.sandboxes.sync.visibility import Rules
 from gateway.sandboxes.trees.scratch_names import in_git_folder
@@ -34,9 +30,6 @@ from gateway.sandboxes.trees.stamps import (
     status_of,
 )
 from gateway.store.contents import Contents
-
-# FAT and Windows shares drop the dots and spaces that end a name.
-_IGNORED_ENDS = re.compile(r"(?<=[^/. ])[. ]+(?=/|\Z)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,10 +68,12 @@ class Syncer:
         self._memory = memory
         self._contents = contents
         self._settings = settings
-        self._link = link = CopyLink(exchange, view.tops, bases[0].max_files)
-        self.git = Repositories(view.trees, trees, link, contents, memory, settings.fixture_memory)
-        self.entering = Entering(view, link, memory, self.agreement, self.git, settings)
-        self.guards = Guards(view, link, self.agreement, self.entering)
+        self._remote = remote = RemoteCopy(exchange, view.tops, bases[0].max_files)
+        self.git = Repositories(
+            view.trees, trees, remote, contents, memory, settings.fixture_memory
+        )
+        self.entering = Entering(view, remote, memory, self.agreement, self.git, settings)
+        self.guards = Guards(view, remote, self.agreement, self.entering)
         self.scratch_notes = ScratchNotes(
             view, self.entering.base_scratch, self.entering.copy_scratch
         )
@@ -108,13 +103,13 @@ class Syncer:
         sealed_ns = self._seal.get("at_ns", 0)
         self._seal.drop_all()
         self._memory.save()
-        self._link.open(view.bases, emptied=emptied, sealed_ns=0 if emptied else sealed_ns)
+        self._remote.open(view.bases, emptied=emptied, sealed_ns=0 if emptied else sealed_ns)
         entering.copy_scratch.clear()
         entering.notice(rules)
         agreement.recover_taken(view.stamp)
         missing = set() if sealed_ns and not emptied else {*filter(view.covers, agreement.paths())}
         agreement.ahead.clear()
-        self._absorb(self._link.changes(), missing)
+        self._absorb(self._remote.changes(), missing)
         agreement.ahead |= {path: b"" for path in missing if agreement.of(path)[1]}
         agreement.recover_sent()
         for path, stamp in list(agreement.ahead.items()) if reset else ():
@@ -154,17 +149,17 @@ class Syncer:
 
     def poll(self, *, everything: bool = False, to_read: str | None = None) -> bool:
         """Lists the copy's changes. Returns whether there were new ones."""
-        return self._absorb(self._link.changes(everything=everything, to_read=to_read))
+        return self._absorb(self._remote.changes(everything=everything, to_read=to_read))
 
     def recheck(self, files: int) -> None:
         """Has the next `update` and `poll` look again at this many files, on each side."""
-        self._link.recheck(files)
+        self._remote.recheck(files)
         for tree in self.view.trees:
             tree.look_again_in_turn(files)
 
     def seal(self) -> None:
         """For a copy in which no process is left: lets the next runner trust what is agreed."""
-        now_ns = self._link.clock()
+        now_ns = self._remote.clock()
         self.poll()
         if not (self.has_changes or self.agreement.underway):
             self._seal.put("at_ns", now_ns)
@@ -190,7 +185,7 @@ class Syncer:
         self.entering.limits.check_leaving(paths.leaving)
         freezer = Freezer(
             self.view,
-            self._link,
+            self._remote,
             agreement,
             visibility,
             self._contents,
@@ -204,7 +199,9 @@ class Syncer:
             agreement.stale.drop(path)
         for path, base in frozen.matching.items():
             agreement.agree(path, base, frozen.stamps[path])
-        take = Take(self._snapshot(paths, told, frozen, repositories), frozen, paths, with_git)
+        bases = {base.top: base.folder for base in self.view.bases}
+        snapshot = snapshot_of(frozen, repositories, paths, told, bases, self.entering, self.git)
+        take = Take(snapshot, frozen, paths, with_git)
         if frozen.changes or repositories != FrozenRepositories() or take.snapshot.notes:
             return take
         self.settle(rules, take, landed=True)
@@ -297,7 +294,7 @@ class Syncer:
     def _measure_room(self) -> None:
         """Bounds what the gateway remembers on the runner's word alone."""
         agreement, scratch = self.agreement, self.entering.copy_scratch
-        git = self._git_ahead.union(self._link.git_files)
+        git = self._git_ahead.union(self._remote.git_files)
         told = chain(agreement.ahead, agreement.only_in_copy(), git, scratch)
         self._room = self._most_told - sum(map(_weight, told))
         if self._room < self._most_told // 10:
@@ -311,9 +308,9 @@ class Syncer:
         return set(filter(self._is_ordinary, self.entering.copy_scratch - self._followed))
 
     def _follow(self, folders: Collection[str], missing: set[str] | None = None) -> None:
-        self._link.follow(folders)
+        self._remote.follow(folders)
         self._followed.update(folders)
-        self._absorb(self._link.changes(), missing)
+        self._absorb(self._remote.changes(), missing)
 
     def _all_changed(self, rules: Rules, *, git_changed: bool) -> dict[str, bytes]:
         """Includes what stayed in the sandbox until git came to track it."""
@@ -338,30 +335,6 @@ class Syncer:
                 relinked[change.path] = os.fsdecode(self._contents.read(change.after.digest))
         links.check_landing([each.path for each in changes if not each.before], relinked)
 
-    def _snapshot(
-        self, paths: Sorted, told: dict[str, str], frozen: Frozen, git: FrozenRepositories
-    ) -> Snapshot:
-        every = [frozen.changes[path] for path in sorted(frozen.changes)]
-        files = tuple(change for change in every if change.path not in paths.scratch)
-        scratch = tuple(change for change in every if change.path in paths.scratch)
-        links, rules = self.entering.visibility.links, self.entering.rules
-        aliases = {each.path: found for each in files if (found := _other_names(each, links))}
-        assert rules is not None
-        guarded = [c for c in files if any(map(rules.guards, (c.path, *aliases.get(c.path, ()))))]
-        set_id = [each.path for each in files if _has_set_id(frozen.stamps[each.path])]
-        return Snapshot(
-            ChangeSet(new_id("chg"), files, git.changes, frozen.undoable),
-            {base.top: base.folder for base in self.view.bases},
-            notes=(*wording.notes(told, frozen, set_id), *git.notes),
-            refusal=wording.refusal(frozen) or git.refusal,
-            over_hidden=frozenset(paths.over_hidden.intersection(frozen.changes)),
-            checked_out=frozenset(self.git.checked_out(guarded) if guarded else ()),
-            aliases=aliases,
-            concerns=(*git.concerns, *self.git.concerns_about(files)),
-            scratch=scratch,
-            scratch_aliases={c.path: found for c in scratch if (found := _other_names(c, links))},
-        )
-
 
 def _holds(stamp: bytes, version: Version | None) -> bool:
     """Whether the base still has what landed. Any save since would have set another time."""
@@ -375,16 +348,5 @@ def _holds(stamp: bytes, version: Version | None) -> bool:
     return same_kind and same and status.mtime_ns == version.mtime_ns
 
 
-def _other_names(change: FileChange, links: Links) -> tuple[str, ...]:
-    path, versions = change.path, (change.before, change.after)
-    is_link = any(each and each.kind == "link" for each in versions)
-    names = links.steered_by(path) if is_link else links.aliases(path)
-    return (*names, plain) if (plain := _IGNORED_ENDS.sub("", path)) != path else names
-
-
 def _weight(path: str) -> int:
     return 1 + len(path) // 256
-
-
-def _has_set_id(stamp: bytes) -> bool:
-    return is_file(stamp) and bool(status_of(stamp).mode & (stat.S_ISUID | stat.S_ISGID))

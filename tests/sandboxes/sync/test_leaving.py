@@ -271,6 +271,13 @@ class TestLimits:
         project.write(dict.fromkeys(links))
         assert changed(program(session, {"a": ""})) == {"a": "added"}
 
+    def test_a_sandbox_cannot_land_links_with_too_many_chains(self, projects):
+        session = (project := projects.new()).open()
+        links = {f"p{a}/to{b}": Link(f"../p{b}") for a in range(6) for b in range(6) if a != b}
+        assert "in too many ways" in program(session, links)["result"]["content"]
+        assert project.read() == {}
+        assert changed(program(session, dict.fromkeys(links) | {"a": ""}))["a"] == "added"
+
     def test_packages_that_link_to_each_other_are_kept(self, projects):
         body = {"workspace": "kept-packages", "mode": "bypassPermissions"}
         pairs = [(a, b) for a in range(9) for b in range(9) if a != b]

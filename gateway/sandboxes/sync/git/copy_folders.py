@@ -12,7 +12,7 @@ from gateway.sandboxes.git.folders import MAX_FILE_BYTES
 from gateway.sandboxes.git.names import kind_of
 from gateway.sandboxes.git.places import in_sandbox, named_in
 from gateway.sandboxes.sync.git.ledger import Agreed, Folder
-from gateway.sandboxes.sync.link import CopyLink, Stamp, Vanished, Write
+from gateway.sandboxes.sync.remote_copy import RemoteCopy, Stamp, Vanished, Write
 from gateway.sandboxes.trees.scratch_names import in_git_folder
 from gateway.sandboxes.trees.stamps import is_file, is_folder, status_of
 
@@ -56,10 +56,10 @@ def is_live_lock(path: str, stamp: Stamp) -> bool:
 
 
 class CopyLayout:
-    def __init__(self, link: CopyLink, known: Mapping[str, Folder]) -> None:
-        self._link = link
+    def __init__(self, remote: RemoteCopy, known: Mapping[str, Folder]) -> None:
+        self._remote = remote
         bulk = tuple(f"{path}/{name}/" for path in known for name in ("objects", "lfs"))
-        listed = {path: s for path, s in link.git_files.items() if not path.startswith(bulk)}
+        listed = {path: s for path, s in remote.git_files.items() if not path.startswith(bulk)}
         tops = [p for p in listed if p.endswith("/.git") and not in_git_folder(p[: -len("/.git")])]
         # Each `.git` that is no folder.
         self.git_files = {path: listed[path] for path in tops if not is_folder(listed[path])}
@@ -85,7 +85,7 @@ class CopyLayout:
             for path, stamp in self.git_files.items()
             if is_file(stamp) and status_of(stamp).size <= _MAX_GIT_FILE_BYTES
         }
-        for path, content in read_files(self._link, small).items():
+        for path, content in read_files(self._remote, small).items():
             checkout = path[: -len("/.git")]
             if named := named_in(content):
                 named = posixpath.normpath(posixpath.join(checkout, named))
@@ -106,13 +106,13 @@ class CopyLayout:
         return self.folders.get(path)
 
 
-def read_files(link: CopyLink, listed: Mapping[str, Stamp]) -> dict[str, bytes]:
+def read_files(remote: RemoteCopy, listed: Mapping[str, Stamp]) -> dict[str, bytes]:
     """Raises StillChanging or TooLarge."""
     if sum(status_of(stamp).size for stamp in listed.values()) > MAX_FILE_BYTES:
         raise TooLarge(f"its index, refs and logs are over {MAX_FILE_BYTES >> 20} MB")
     found = {}
     try:
-        for path, stamp, pieces in link.read(sorted(listed)):
+        for path, stamp, pieces in remote.read(sorted(listed)):
             if stamp != listed[path]:
                 raise StillChanging
             found[path] = b"".join(pieces)
@@ -122,9 +122,9 @@ def read_files(link: CopyLink, listed: Mapping[str, Stamp]) -> dict[str, bytes]:
 
 
 def write_files(
-    link: CopyLink, top: str, writes: Iterable[Write]
+    remote: RemoteCopy, top: str, writes: Iterable[Write]
 ) -> Iterator[tuple[str, Stamp | None]]:
-    """Like `CopyLink.write`. It first makes each missing folder from `top` down."""
+    """Like `RemoteCopy.write`. It first makes each missing folder from `top` down."""
     made: set[str] = set()
 
     def with_folders() -> Iterator[Write]:
@@ -134,21 +134,21 @@ def write_files(
                 folder = folder.rpartition("/")[0]
             while len(folder) >= len(top) and folder not in made:
                 made.add(folder)
-                if not is_folder(link.git_files.get(folder)):
+                if not is_folder(remote.git_files.get(folder)):
                     missing.append(folder)
                 folder = folder.rpartition("/")[0]
             yield from (Write("folder", each, None, 0o755) for each in reversed(missing))
             if write.action != "folder":
                 yield write
 
-    return ((path, stamp) for path, stamp in link.write(with_folders()) if not is_folder(stamp))
+    return ((path, stamp) for path, stamp in remote.write(with_folders()) if not is_folder(stamp))
 
 
-def remove_trees(link: CopyLink, paths: Collection[str]) -> None:
+def remove_trees(remote: RemoteCopy, paths: Collection[str]) -> None:
     if not paths:
         return
-    for _ in link.write(Write("remove_tree", path, None) for path in sorted(paths)):
+    for _ in remote.write(Write("remove_tree", path, None) for path in sorted(paths)):
         pass
     prefixes = tuple(f"{path}/" for path in paths)
-    for path in [path for path in link.git_files if path.startswith(prefixes)]:
-        del link.git_files[path]
+    for path in [path for path in remote.git_files if path.startswith(prefixes)]:
+        del remote.git_files[path]

@@ -15,7 +15,7 @@ from gateway.sandboxes.git.objects import (
     loose_name,
     loose_object,
 )
-from gateway.sandboxes.sync.link import CopyLink
+from gateway.sandboxes.sync.remote_copy import RemoteCopy
 from gateway.sandboxes.trees.stamps import is_file, status_of
 from gateway.store.contents import Contents
 
@@ -27,14 +27,14 @@ class CopyObjects(ExitStack):
 
     def __init__(
         self,
-        link: CopyLink,
+        remote: RemoteCopy,
         path: str,
         from_base: Collection[str],
         id_size: int,
         contents: Contents,
     ) -> None:
         super().__init__()
-        self._link, self._path, self._from_base = link, path, from_base
+        self._remote, self._path, self._from_base = remote, path, from_base
         self._id_size, self._contents = id_size, contents
         self._packs: dict[str, Pack] = {}
         self._budget = Budget()
@@ -46,11 +46,11 @@ class CopyObjects(ExitStack):
         loose = {}
         for object_id in ids:
             path = f"{self._path}/objects/{loose_name(object_id)}"
-            if path in self._link.git_files or (place := self._find(object_id)) is None:
+            if path in self._remote.git_files or (place := self._find(object_id)) is None:
                 loose[path] = object_id
             else:
                 yield object_id, place[0].read(place[1]), place
-        for path, stamp, pieces in self._link.read(sorted(loose)):
+        for path, stamp, pieces in self._remote.read(sorted(loose)):
             if is_file(stamp):
                 found = loose_object(pieces)
                 self._budget.spend(max(found.size, status_of(stamp).size))
@@ -58,7 +58,7 @@ class CopyObjects(ExitStack):
 
     def store_lfs(self, names: Iterable[str]) -> Iterator[str]:
         """Those that the copy has. An LFS object's name is its digest."""
-        for path, stamp, pieces in self._link.read(
+        for path, stamp, pieces in self._remote.read(
             f"{self._path}/{lfs_name(each)}" for each in names
         ):
             if is_file(stamp):
@@ -78,7 +78,7 @@ class CopyObjects(ExitStack):
 
     @cached_property
     def _indexes(self) -> dict[str, PackIndex]:
-        listed, prefix = self._link.git_files, f"{self._path}/objects/pack/"
+        listed, prefix = self._remote.git_files, f"{self._path}/objects/pack/"
         stems = [
             path.removesuffix(".idx")
             for path in listed
@@ -97,7 +97,7 @@ class CopyObjects(ExitStack):
     def _fetch(self, path: str) -> BinaryIO:
         with ExitStack() as stack:
             file = stack.enter_context(self._contents.temporary())
-            for _, stamp, pieces in self._link.read([path]):
+            for _, stamp, pieces in self._remote.read([path]):
                 self._budget.spend(status_of(stamp).size if stamp else 0)
                 file.writelines(pieces)
             file.seek(0)

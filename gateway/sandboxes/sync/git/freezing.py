@@ -40,7 +40,7 @@ from gateway.sandboxes.sync.git.mirror import as_it_enters, value_of
 from gateway.sandboxes.sync.git.packing import Packer, Want
 from gateway.sandboxes.sync.git.ref_changes import Refs, ref_changes
 from gateway.sandboxes.sync.git.state_rules import may_run_programs
-from gateway.sandboxes.sync.link import CopyLink
+from gateway.sandboxes.sync.remote_copy import RemoteCopy
 from gateway.sandboxes.trees.stamps import is_file, is_folder, stamp_of
 from gateway.store.contents import Contents
 
@@ -56,7 +56,7 @@ _MAX_LINES = 2_000_000
 @dataclass(frozen=True, slots=True)
 class Sources:
     bases: Bases
-    link: CopyLink
+    remote: RemoteCopy
     ledger: Ledger
     contents: Contents
     hidden: Hidden
@@ -121,7 +121,7 @@ class FolderFreeze:
     def _files(self) -> dict[str, bytes]:
         path = self.copy.path
         listed = {f"{path}/{name}": stamp for name, stamp in self.changed.items() if stamp}
-        read = read_files(self._sources.link, listed)
+        read = read_files(self._sources.remote, listed)
         files = {name[len(path) + 1 :]: each for name, each in read.items()}
         if sum(each.count(b"\n") for name, each in files.items() if name != "index") > _MAX_LINES:
             raise TooLarge(f"its refs and logs have over {_MAX_LINES:,} lines")
@@ -288,7 +288,7 @@ class FolderFreeze:
             return ()
         path, id_size = main.copy.path, self._id_size
         sent = sources.ledger.objects(path) if main.base else ()
-        copy = CopyObjects(sources.link, path, sent, id_size, sources.contents)
+        copy = CopyObjects(sources.remote, path, sent, id_size, sources.contents)
         was_shallow = set(self._ids(main._in_base("shallow")))
         shallow = was_shallow
         if "shallow" in main.changed:
@@ -330,7 +330,7 @@ class FolderFreeze:
 
     def _sibling(self, name: str) -> bytes | None:
         path, stamp = f"{self.copy.path}/{name}", self.copy.stamps.get(name)
-        return read_files(self._sources.link, {path: stamp})[path] if stamp else None
+        return read_files(self._sources.remote, {path: stamp})[path] if stamp else None
 
     def _in_base(self, name: str) -> bytes | None:
         return (self.base / name).read() if self.base else None

@@ -15,7 +15,7 @@ from gateway.sandboxes.sync.git.hidden import Hidden
 from gateway.sandboxes.sync.git.ledger import Folder, Ledger, Repair
 from gateway.sandboxes.sync.git.mirror import Mirror
 from gateway.sandboxes.sync.git.object_mirror import ObjectMirror
-from gateway.sandboxes.sync.link import CopyLink
+from gateway.sandboxes.sync.remote_copy import RemoteCopy
 
 
 class Inbound:
@@ -26,11 +26,11 @@ class Inbound:
         trees: Sequence[BaseTree],
         all_trees: BaseTrees,
         bases: Bases,
-        link: CopyLink,
+        remote: RemoteCopy,
         ledger: Ledger,
     ) -> None:
         self._trees, self._all_trees, self._bases = trees, all_trees, bases
-        self._link, self._ledger = link, ledger
+        self._remote, self._ledger = remote, ledger
         self.hidden = Hidden()
         self._denials = Denials()
         # Why each of the base's git folders that is not in the copy cannot be.
@@ -75,7 +75,7 @@ class Inbound:
             return
         found = {dot_git: self._find(dot_git) for dot_git in sorted(self.due)}
         self._remove_others(found)
-        layout = CopyLayout(self._link, self._ledger.folders)
+        layout = CopyLayout(self._remote, self._ledger.folders)
         for dot_git, family in found.items():
             finished = [self._mirror(each, layout) for each in family]
             if all(finished):
@@ -122,7 +122,7 @@ class Inbound:
 
     def _remove_others(self, found: dict[str, list[BaseFolder]]) -> None:
         """Removes what the base no longer has, or never took."""
-        ledger, link = self._ledger, self._link
+        ledger, remote = self._ledger, self._remote
         wanted = {each.path for family in found.values() for each in family}
         for each in (each for family in found.values() for each in family):
             self._unlink_if_moved(each)
@@ -137,7 +137,7 @@ class Inbound:
                 gone.add(path)
             if (folder := known.get(path)) and folder.checkout:
                 gone |= {f"{folder.checkout}/.git"} - git_files - wanted
-        remove_trees(link, [path for path in gone if path in link.git_files])
+        remove_trees(remote, [path for path in gone if path in remote.git_files])
         for path in (gone | git_files) - wanted:
             self.forget(path)
 
@@ -145,8 +145,8 @@ class Inbound:
         known = self._ledger.folder(base.path)
         if known and known.checkout not in ("", base.checkout):
             git_file = f"{known.checkout}/.git"
-            if self._link.git_files.get(git_file) == known.git_file:
-                remove_trees(self._link, [git_file])
+            if self._remote.git_files.get(git_file) == known.git_file:
+                remove_trees(self._remote, [git_file])
                 self._ledger.note_folder(base.path, Folder(known.main))
 
     def _mirror(self, base: BaseFolder, layout: CopyLayout) -> bool:
@@ -155,11 +155,11 @@ class Inbound:
             ledger.repair(base.path, Repair.REBUILD)
         repair = Repair(ledger.repairs.get(base.path, 0))
         copy = layout.folders.get(base.path) or CopyFolder(base.path)
-        mirror = Mirror(base, copy, self._link, ledger, self.hidden, repair)
+        mirror = Mirror(base, copy, self._remote, ledger, self.hidden, repair)
         if mirror.must_wait():
             return False
         if store not in self._objects:
-            self._objects[store] = ObjectMirror(self._link, store, ledger.objects(store))
+            self._objects[store] = ObjectMirror(self._remote, store, ledger.objects(store))
         if repair:
             self._objects[store].doubt()
             ledger.save()
@@ -167,7 +167,7 @@ class Inbound:
             return mirror.run(self._objects[store])
         except (Malformed, PermissionError) as error:
             self.unusable[base.path] = reason_for(error)
-            remove_trees(self._link, [base.path])
+            remove_trees(self._remote, [base.path])
             self.forget(base.path)
             return True
         finally:

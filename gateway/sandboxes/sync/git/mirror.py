@@ -25,7 +25,7 @@ from gateway.sandboxes.sync.git.copy_folders import (
 from gateway.sandboxes.sync.git.hidden import Hidden, overlooking
 from gateway.sandboxes.sync.git.ledger import UNKNOWN, Agreed, Folder, IndexValue, Ledger, Repair
 from gateway.sandboxes.sync.git.object_mirror import ObjectMirror
-from gateway.sandboxes.sync.link import CopyLink, Write
+from gateway.sandboxes.sync.remote_copy import RemoteCopy, Write
 from gateway.sandboxes.trees.stamps import is_file, is_folder, stamp_of
 
 _TRIES = 3
@@ -61,13 +61,13 @@ class Mirror:
         self,
         base: BaseFolder,
         copy: CopyFolder,
-        link: CopyLink,
+        remote: RemoteCopy,
         ledger: Ledger,
         hidden: Hidden,
         repair: Repair,
     ) -> None:
         self._base, self._copy, self._path = base, copy, base.path
-        self._link, self._ledger, self._hidden, self._repair = link, ledger, hidden, repair
+        self._remote, self._ledger, self._hidden, self._repair = remote, ledger, hidden, repair
         self._known = ledger.folder(base.path) or Folder()
         self._agreed = ledger.files(base.path)
         self._changed = copy.changed(self._agreed)
@@ -79,7 +79,10 @@ class Mirror:
         if self._repair:
             return False
         known = self._known
-        if known.checkout and self._link.git_files.get(f"{known.checkout}/.git") != known.git_file:
+        if (
+            known.checkout
+            and self._remote.git_files.get(f"{known.checkout}/.git") != known.git_file
+        ):
             return True
         names = [name for name in self._changed if kind_of(name) not in ("inward", "made")]
         return self._copy.is_locked or bool(
@@ -106,7 +109,7 @@ class Mirror:
         if agreed is None or not is_file(stamp):
             return False
         try:
-            (content,) = read_files(self._link, {f"{self._path}/index": stamp}).values()
+            (content,) = read_files(self._remote, {f"{self._path}/index": stamp}).values()
             index = parse_index(content, self._base.place.id_size)
             if index.fingerprint != IndexValue(*agreed.value).fingerprint:
                 return False
@@ -196,12 +199,12 @@ class Mirror:
         kept = {*files, *self._made(), *self._ledger.objects(path)}
         extra = [
             each
-            for each, stamp in self._link.git_files.items()
+            for each, stamp in self._remote.git_files.items()
             if each.startswith(prefix)
             and not (name := each[len(prefix) :]).startswith(("modules/", "worktrees/"))
             and (name in kept) == is_folder(stamp)
         ]
-        for _ in self._link.write(Write("remove_tree", each, None) for each in extra):
+        for _ in self._remote.write(Write("remove_tree", each, None) for each in extra):
             pass
         self._ledger.own_config.drop(path)
 
@@ -253,7 +256,7 @@ class Mirror:
                 )
             )
         whole = True
-        for written, stamp in write_files(self._link, path, writes):
+        for written, stamp in write_files(self._remote, path, writes):
             whole &= bool(stamp)
             if stamp and (each := due.get(name := written[len(path) + 1 :])):
                 self._ledger.agree(path, name, Agreed(_settled(each), stamp, each.value))
@@ -267,7 +270,7 @@ class Mirror:
             name for name in self._copy.stamps if self._repair and name.endswith(".lock")
         ]
         writes = [Write("remove", f"{path}/{n}", self._expected(n)) for n in (*names, *stale_locks)]
-        for removed, stamp in self._link.write(writes):
+        for removed, stamp in self._remote.write(writes):
             whole &= stamp is not None
             if stamp is not None:
                 self._ledger.agree(path, removed[len(path) + 1 :], None)
@@ -276,22 +279,22 @@ class Mirror:
         if self._repair:
             emptied.update(name for name in PROGRESS_FOLDERS if name in self._copy.stamps)
         folders = [f"{path}/{name}" for name in sorted(emptied, reverse=True)]
-        for _ in self._link.write(Write("remove", each, None) for each in folders):
+        for _ in self._remote.write(Write("remove", each, None) for each in folders):
             pass
         return whole
 
     def _expected(self, name: str) -> bytes | None:
-        return None if self._repair else self._link.git_files.get(f"{self._path}/{name}", b"")
+        return None if self._repair else self._remote.git_files.get(f"{self._path}/{name}", b"")
 
     def _link_checkout(self) -> bool:
-        base, known, link = self._base, self._known, self._link
+        base, known, remote = self._base, self._known, self._remote
         new = f"{base.checkout}/.git"
-        stamp = link.git_files.get(new) if base.checkout else b""
+        stamp = remote.git_files.get(new) if base.checkout else b""
         if base.checkout and (known.checkout, known.git_file) != (base.checkout, stamp):
-            remove_trees(link, [new] if is_folder(stamp) else [])
+            remove_trees(remote, [new] if is_folder(stamp) else [])
             named = self._path if base.main else posixpath.relpath(self._path, base.checkout)
             content = os.fsencode(f"gitdir: {named}\n")
-            ((_, stamp),) = link.write([Write("file", new, None, 0o644, time.time_ns(), content)])
+            ((_, stamp),) = remote.write([Write("file", new, None, 0o644, time.time_ns(), content)])
         checkout = base.checkout if stamp else ""
         self._ledger.note_folder(self._path, Folder(base.main, checkout, stamp or b""))
         return stamp is not None

@@ -11,8 +11,8 @@ from gateway.sandboxes.git.folders import Spot, open_regular, pieces_of, unless_
 from gateway.sandboxes.git.objects import with_alternates
 from gateway.sandboxes.sync.git.base_folders import BaseFolder
 from gateway.sandboxes.sync.git.copy_folders import write_files
-from gateway.sandboxes.sync.link import CopyLink, Stamp, Write
 from gateway.sandboxes.sync.memory import Table
+from gateway.sandboxes.sync.remote_copy import RemoteCopy, Stamp, Write
 from gateway.sandboxes.trees.descent import Descent
 from gateway.sandboxes.trees.stamps import is_file, status_of
 
@@ -26,8 +26,8 @@ _RECENT_NS = 50_000_000
 
 
 class ObjectMirror:
-    def __init__(self, link: CopyLink, path: str, sent: Table[bytes]) -> None:
-        self._link, self._path, self._sent = link, path, sent
+    def __init__(self, remote: RemoteCopy, path: str, sent: Table[bytes]) -> None:
+        self._remote, self._path, self._sent = remote, path, sent
         # For each folder of the base: its time when it was listed, and the files that it had.
         self._listed: dict[Spot, tuple[int, list[str]]] = {}
         # The name that each of them has in the copy.
@@ -62,7 +62,7 @@ class ObjectMirror:
             for file in () if name in self._sound else names:
                 if not self._has(f"{name}/{file}"):
                     due.setdefault(f"{name}/{file}", folder / file)
-        for path, stamp in write_files(self._link, self._path, self._writes(due)):
+        for path, stamp in write_files(self._remote, self._path, self._writes(due)):
             if stamp:
                 self._sent.put(name := path[len(self._path) + 1 :], stamp)
                 del due[name]
@@ -82,14 +82,16 @@ class ObjectMirror:
             for file in files
         }
         stale = sorted(self._sent.keys() - wanted)
-        for _ in self._link.write(Write("remove", f"{self._path}/{name}", None) for name in stale):
+        for _ in self._remote.write(
+            Write("remove", f"{self._path}/{name}", None) for name in stale
+        ):
             pass
         for name in stale:
             self._sent.drop(name)
         self._may_have_stale = False
 
     def _has(self, name: str) -> bool:
-        stamp, known = self._link.git_files.get(f"{self._path}/{name}"), self._sent.get(name)
+        stamp, known = self._remote.git_files.get(f"{self._path}/{name}"), self._sent.get(name)
         if stamp is None or not is_file(stamp):
             return False
         if stamp == known:

@@ -52,7 +52,7 @@ class Outbound:
     def __init__(self, sources: Sources, entered: Mapping[str, int], since: int | None) -> None:
         self._sources, self._entered, self._since = sources, entered, since
         self._known = sources.ledger.folders
-        self._layout = CopyLayout(sources.link, self._known)
+        self._layout = CopyLayout(sources.remote, self._known)
         self._frozen = Frozen()
         self._accepted: dict[str, FolderFreeze] = {}
         # Folders in which nothing more is looked at.

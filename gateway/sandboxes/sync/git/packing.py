@@ -34,7 +34,7 @@ from gateway.sandboxes.git.places import Place
 from gateway.sandboxes.sync.git import object_checks as checks
 from gateway.sandboxes.sync.git.copy_folders import StillChanging
 from gateway.sandboxes.sync.git.copy_objects import CopyObjects
-from gateway.sandboxes.sync.link import Vanished
+from gateway.sandboxes.sync.remote_copy import Vanished
 from gateway.store.contents import Contents
 
 _MAX_OBJECTS = 2_000_000

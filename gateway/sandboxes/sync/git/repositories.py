@@ -22,8 +22,8 @@ from gateway.sandboxes.sync.git.freezing import Sources
 from gateway.sandboxes.sync.git.inbound import Inbound
 from gateway.sandboxes.sync.git.ledger import Ledger, Repair
 from gateway.sandboxes.sync.git.outbound import Frozen, Outbound, Settlement
-from gateway.sandboxes.sync.link import CopyLink
 from gateway.sandboxes.sync.memory import Memory
+from gateway.sandboxes.sync.remote_copy import RemoteCopy
 from gateway.sandboxes.sync.visibility import Rules
 from gateway.store.contents import Contents
 
@@ -54,18 +54,18 @@ class Repositories:
         self,
         trees: Sequence[BaseTree],
         all_trees: BaseTrees,
-        link: CopyLink,
+        remote: RemoteCopy,
         contents: Contents,
         memory: Memory,
         fixture_memory: Mapping[str, Path],
     ) -> None:
         """`fixture_memory` has, for each base's top, the file that remembers its fixtures."""
-        self._link, self._contents, self._fixture_memory = link, contents, fixture_memory
+        self._remote, self._contents, self._fixture_memory = remote, contents, fixture_memory
         self._bases = {tree.base.top: tree.base.folder for tree in trees}
         self._bound = {t.base.top: t.base.folder for t in trees if t.base.scratch_names is not None}
         self._roots = {top: spot_of(self._bases, top) for top in self._bases}
         self._ledger = Ledger(memory)
-        self._inbound = Inbound(trees, all_trees, self._bases, link, self._ledger)
+        self._inbound = Inbound(trees, all_trees, self._bases, remote, self._ledger)
         self._frozen = Frozen()
         # The last freeze met a git command at work, and took nothing.
         self._interrupted = False
@@ -89,7 +89,7 @@ class Repositories:
             ledger.repair(path, Repair.REVERT)
         ledger.in_flight.drop_all()
         known = ledger.folders
-        layout = CopyLayout(self._link, known)
+        layout = CopyLayout(self._remote, known)
         if reset:
             ledger.told.drop_all()
             ledger.added_urls.drop_all()
@@ -153,7 +153,7 @@ class Repositories:
 
     def is_busy(self) -> bool:
         """Whether the last listing shows a git command half done."""
-        listed = self._link.git_files
+        listed = self._remote.git_files
         return any(is_live_lock(path, listed[path]) for path in listed if path.endswith(".lock"))
 
     def freeze(self, changed: Collection[str], since: int | None) -> FrozenRepositories:
@@ -163,7 +163,7 @@ class Repositories:
             inbound.doubt(changed)
             inbound.due |= {outermost(path) for path in changed if "/.git/" in f"{path}/"}
             sources = Sources(
-                self._bases, self._link, ledger, self._contents, inbound.hidden, self._bound
+                self._bases, self._remote, ledger, self._contents, inbound.hidden, self._bound
             )
             try:
                 frozen, self._interrupted = (

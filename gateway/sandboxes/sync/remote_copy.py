@@ -30,7 +30,7 @@ _StampText = Annotated[str, Field(pattern=rf"^(?:[0-9a-f]{{{2 * STAMP_SIZE}}})?$
 
 
 class Write(NamedTuple):
-    """One step of `CopyLink.write`. Missing folders are made only in scratch folders and `.git`."""
+    """One step of a write. Missing folders are made only in `.git` and in scratch folders."""
 
     # `remove` takes a folder only if it is empty.
     action: Literal["file", "link", "folder", "remove", "remove_tree"]
@@ -92,7 +92,7 @@ class _Found(_Reply):
 _SomeReply = TypeVar("_SomeReply", bound=_Reply)
 
 
-class CopyLink:
+class RemoteCopy:
     """Methods raise Unavailable. All that they return comes from the sandbox, and may be a lie."""
 
     def __init__(self, exchange: Exchange, tops: Sequence[str], max_files: int) -> None:
@@ -138,7 +138,7 @@ class CopyLink:
     def changes(
         self, *, everything: bool = False, to_read: str | None = None
     ) -> Iterator[tuple[str, Stamp]]:
-        """The paths that changed since the last listing. Writes through this link do not count.
+        """The paths that changed since the last listing. Writes through this object do not count.
 
         If `to_read` is the next file to be read, and the only one, that saves a round trip.
         """

@@ -1,0 +1,1 @@
+../../gateway/sandboxes/trees/copy_writes.py
