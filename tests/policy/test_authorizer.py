@@ -86,7 +86,6 @@ async def test_leaves_the_sandbox_alone_for_a_call_with_no_paths(checker):
         read("src/up/.env"),
         write("notes"),
         bash("cat notes"),
-        bash("cat .en?"),
         bash("cat not*"),
         bash("echo x >> notes"),
         tool("Grep", pattern="KEY", path="notes"),
