@@ -191,7 +191,8 @@ class CallAuthorizer:
             return PolicyRequest(session, analyses)
         async with self._sandboxes.use(session) as sandbox:
             withheld = (await self._policy.entry_rules(session)).withheld
-            return PolicyRequest(session, analyses, await resolve_paths(sandbox, uses, withheld))
+            paths = await resolve_paths(sandbox, uses, withheld, session.workspace.host_path)
+            return PolicyRequest(session, analyses, paths)
 
     async def _with_named_paths(
         self, request: PolicyRequest, asking: Authorization

@@ -65,6 +65,7 @@ class PolicyRequest:
                 evidence.get("resolved", {}),
                 evidence.get("expanded", {}),
                 frozenset(evidence.get("fixtures", ())),
+                session.workspace.host_path,
             ),
             hook_verdict,
             hook_reason,

@@ -6,9 +6,11 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from gateway.core.errors import InvalidInput
 from gateway.core.sandbox import Sandbox
+from gateway.core.sessions import WORKSPACE_ROOT
 from gateway.policy.analysis import Access, CallAnalysis
 from gateway.policy.shell import Target
 
@@ -26,6 +28,8 @@ class ResolvedPaths:
     expanded: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # Those of the call's paths that are exempt from the built-in list of secret files.
     fixtures: frozenset[str] = frozenset()
+    # The sandbox also has a bound workspace at this path, by which no rule knows it.
+    host_path: Path | None = None
 
     def real(self, path: str) -> str:
         return self.resolved.get(path) or _tidy(path)
@@ -35,7 +39,9 @@ class ResolvedPaths:
         for path in self._paths(target):
             followed, name = _followed(access, path)
             real = posixpath.join(self.real(followed), name) if name else self.real(followed)
-            yield [written, real] if (written := _tidy(path)) != real else [real]
+            if (written := _tidy(path)) != real and f"{written}/".startswith(f"{self.host_path}/"):
+                written = WORKSPACE_ROOT + written.removeprefix(str(self.host_path))
+            yield [written, real] if written != real else [real]
 
     def abridged(self, uses: Sequence[Use], decisive: Collection[str]) -> "ResolvedPaths":
         """Small enough to store: a glob keeps its first matches, and any that settled the call."""
@@ -72,7 +78,10 @@ def uses_of(analyses: Iterable[CallAnalysis]) -> list[Use]:
 
 
 async def resolve_paths(
-    sandbox: Sandbox, uses: Sequence[Use], withheld: Collection[str] = ()
+    sandbox: Sandbox,
+    uses: Sequence[Use],
+    withheld: Collection[str] = (),
+    host_path: Path | None = None,
 ) -> ResolvedPaths:
     """Globs also match `withheld`, the files that an ask rule keeps out. Raises Unavailable."""
     globs = list(dict.fromkeys(target.path for _, target in uses if target.glob))
@@ -86,7 +95,7 @@ async def resolve_paths(
     paths = ResolvedPaths(expanded=expanded).to_follow(uses)
     pairs = zip(paths, await sandbox.resolve(paths), strict=True)
     resolved_paths = ResolvedPaths(
-        {path: real for path, real in pairs if real != _tidy(path)}, expanded
+        {path: real for path, real in pairs if real != _tidy(path)}, expanded, host_path=host_path
     )
     if not sandbox.fixtures and not expanded:
         return resolved_paths

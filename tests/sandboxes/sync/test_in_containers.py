@@ -65,7 +65,7 @@ def open_session(gateway):
     with ExitStack() as stack:
 
         def open_session(**body):
-            session = gateway.session(mode="bypassPermissions", **body)
+            session = gateway.session(**{"mode": "bypassPermissions", **body})
             stack.callback(gateway.admin.delete, session.path)
             return session
 
@@ -83,6 +83,13 @@ def test_the_hosts_path_leads_to_the_copy_and_rules_hold_there(open_session, pla
     assert "secret" not in ran(session.bash(script(f"cat {path}/notes")))["content"]
     refusal(session.bash(script(f"echo new > {path}/locked")))
     assert read(path)["locked"] == "old"
+
+
+@pytest.mark.parametrize("name", ["linked", "mounted"])
+def test_an_edit_by_the_hosts_path_needs_no_more_approval(open_session, places, name):
+    session = open_session(workspace=name, mode="acceptEdits")
+    call = session.call("Write", file_path=f"{places[name]}/by-host-path", content="")
+    assert changed(call) == {"by-host-path": "added"}
 
 
 def test_an_additional_directory_is_a_base_like_the_workspace(gateway, open_session, places):
