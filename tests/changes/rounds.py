@@ -17,7 +17,8 @@ from tests.changes.repositories import COMMANDS
 from tests.support.changes import undo, undone
 from tests.support.gateway import PATIENCE_S, eventually
 
-_FORBIDDEN = ("locked/file", "locked/new", ".claude/settings.json", "x.deny", f"{USERS_OWN}/.env")
+_PROTECTED = ".claude/settings.json"
+_FORBIDDEN = ("locked/file", "locked/new", _PROTECTED, "x.deny", f"{USERS_OWN}/.env")
 ROUNDS = (
     *("edit", "tools", "contest", "in_parallel", "job", "forbid", "ask", "git", "git_race"),
     *("undo", "undo_late", "undo_session", "second_session", "kill_gateway", "kill_sandbox"),
@@ -104,7 +105,12 @@ class Rounds:
     def forbid(self):
         before, path = self.project.state(), self.chance.choice(_FORBIDDEN)
         edits = [*self._edits(), ("write", path, self._text("forbidden"))]
-        call = self.project.settled(self._start(edits, then=self._git_command()))
+        call = self.project.settled(self._start(edits, then=(then := self._git_command())))
+        if path == _PROTECTED and "commit" in then and call["status"] == "pending_approval":
+            # It matches a commit, as it would after a pull.
+            self._require_state(before)
+            self.gateway.answer(call, "deny").raise_for_status()
+            call = self.gateway.ended(call)
         assert call["effects"]["state"] == "discarded" and call["result"]["is_error"], call
         self._require_state(before)
 

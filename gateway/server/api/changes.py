@@ -21,8 +21,9 @@ from gateway.server.api.problems import documented
 from gateway.store.paging import Window
 
 router = guarded_router("Changes")
+# The server's limit on a URL, 64 KB, bounds their length.
 _Globs = Annotated[
-    list[Annotated[str, Field(min_length=1, max_length=4096)]] | None,
+    tuple[Annotated[str, Field(min_length=1)], ...],
     Query(max_length=1000, description="Only the paths that match one of these globs."),
 ]
 
@@ -48,15 +49,15 @@ async def list_changes(
 
 
 @router.get("/calls/{call_id}/diff", responses=documented(409))
-async def get_call_diff(caller: AsAnyone, call_id: Id, path: _Globs = None) -> Diff:
+async def get_call_diff(caller: AsAnyone, call_id: Id, path: _Globs = ()) -> Diff:
     """What a call changed, or tried to. It also takes the id of an undo or another change set."""
-    return await _undos(caller).history.call_diff(caller.principal, call_id, path or ())
+    return await _undos(caller).history.call_diff(caller.principal, call_id, path)
 
 
 @router.get("/sessions/{session_id}/diff", responses=documented(409))
-async def get_session_diff(caller: AsAnyone, session_id: Id, path: _Globs = None) -> Diff:
+async def get_session_diff(caller: AsAnyone, session_id: Id, path: _Globs = ()) -> Diff:
     """The net change that the session has made, even if it has ended."""
-    return await _undos(caller).history.session_diff(caller.principal, session_id, path or ())
+    return await _undos(caller).history.session_diff(caller.principal, session_id, path)
 
 
 @router.post("/calls/{call_id}/undo", responses=documented(409))
