@@ -29,6 +29,7 @@ def require_recovered(gateway, session):
     assert (gateway.workspace / "tally").read_text() == "ran\n"
 
 
+@pytest.mark.extended
 def test_while_opa_is_down_nothing_runs(tmp_path, unused_tcp_port):
     config = f'[opa]\nurl = "http://127.0.0.1:{unused_tcp_port}"\ntoken = "{REMOTE_TOKEN}"\n'
     with ExitStack() as opa:
@@ -76,6 +77,7 @@ def docker_reachable_at(path):
                 each.shutdown(socket.SHUT_RDWR)
 
 
+@pytest.mark.extended
 def test_while_docker_is_away_nothing_runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("away")
     address = folder / "docker.sock"
@@ -112,6 +114,7 @@ def survive_a_full_disk(gateway, disk_full):
     assert gateway.cli("audit", "verify").returncode == 0
 
 
+@pytest.mark.extended
 def test_when_no_file_can_grow_new_calls_are_refused_and_no_result_is_lost(tmp_path):
     @contextmanager
     def unable_to_write(pid):

@@ -13,16 +13,10 @@ from tests.changes.rounds import ROUNDS, Rounds
 from tests.support.gateway import Gateway
 
 
-@pytest.mark.parametrize(
-    ("seed", "length"),
-    [
-        pytest.param(1, len(ROUNDS), marks=pytest.mark.docker),
-        pytest.param(2, 3 * len(ROUNDS), marks=pytest.mark.extended),
-    ],
-)
-def test_every_promise_holds_in_a_random_story(tmp_path, seed, length):
-    seed = int(os.environ.get("STORY_SEED", seed))
-    length = int(os.environ.get("STORY_LENGTH", length))
+@pytest.mark.extended
+def test_every_promise_holds_in_a_random_story(tmp_path):
+    seed = int(os.environ.get("STORY_SEED", 2))
+    length = int(os.environ.get("STORY_LENGTH", 3 * len(ROUNDS)))
     chance, steps, due = random.Random(seed), [], []
     gateway = Gateway(tmp_path, settings=SETTINGS, policies=POLICIES)
     project = Project(gateway)

@@ -78,6 +78,7 @@ def test_a_conflict_names_the_files_and_the_way_round_it(gateway, session):
     assert not (gateway.workspace / "theirs").exists()
 
 
+@pytest.mark.extended
 def test_exec_says_when_its_changes_wait_and_the_log_says_who_approved(gateway, session):
     command = f"sleep 1; {writes('asks/a')}"
     with in_terminal(gateway, "exec", "--session", session.id, command) as terminal:

@@ -31,6 +31,7 @@ def callgate(*arguments):
     return ran.stdout
 
 
+@pytest.mark.extended
 def test_a_planted_config_runs_nothing_on_the_host_until_it_is_trusted(tmp_path):
     marker = tmp_path / "ran-on-the-host"
     with running_gateway(tmp_path) as gateway:

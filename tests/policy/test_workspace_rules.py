@@ -59,6 +59,7 @@ def session(gateway):
     return open_session(gateway)
 
 
+@pytest.mark.extended
 def test_what_init_wrote_restricts_from_another_folder(session):
     assert session.check("Bash", command="git push")["verdict"] == "ask"
     assert "do not skip git's hooks" in session.bash("git commit --no-verify")["result"]["content"]

@@ -45,6 +45,7 @@ def events(reply):
             yield name, json.loads(line.removeprefix("data: "))
 
 
+@pytest.mark.extended
 def test_output_streams_while_the_command_runs(gateway, session):
     wait = "until [ -e {} ]; do sleep 0.01; done".format
     call = session.start(f"echo one; {wait('first')}; echo two >&2; {wait('second')}; echo three")

@@ -12,6 +12,7 @@ from tests.support.sandboxes import output, ran, script
 SECRET = "hunter2"
 
 
+@pytest.mark.extended
 def test_a_denied_link_into_another_mount_is_admitted_to_be_open(site):
     project = site.project()
     (site.outside / "library/shared-env").write_text(SECRET)

@@ -113,6 +113,7 @@ def test_a_renamed_parent_uncovers_nothing_in_a_later_sandbox(either):
     assert output(control, search) == SECRET
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("rule", "links"),
     [

@@ -49,6 +49,7 @@ def locked(either):
     )
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("name", WRITES)
 def test_no_program_changes_a_file_that_edit_denies(locked, name):
     def changes(project, session):

@@ -30,6 +30,7 @@ def _link(project):
     (project.path / "twin").hardlink_to(project.path / "app/.env")
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("change", [_save, _add, _move_in, _link])
 def test_a_change_on_the_host_is_masked_by_the_very_next_call(site, change):
     project = site.mounted({"app/.env": SECRET})

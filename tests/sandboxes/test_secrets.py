@@ -137,6 +137,7 @@ def test_a_tracked_file_whose_bytes_git_lacks_at_the_start_is_hidden(project):
     assert "hunter2" not in everything_seen(opened())
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("editor", ["tool", "in place", "by rename"])
 def test_a_fixture_that_came_later_can_be_edited_and_committed(project, editor):
     folder, opened = project

@@ -8,6 +8,7 @@ import pytest
 from tests.support.gateway import Gateway, eventually, running_gateway
 
 
+@pytest.mark.extended
 def test_the_call_that_it_prints_works_and_a_second_gateway_is_refused(tmp_path):
     with running_gateway(tmp_path) as gateway:
         eventually(lambda: "ls -la" in gateway.stderr)
@@ -22,6 +23,7 @@ def test_the_call_that_it_prints_works_and_a_second_gateway_is_refused(tmp_path)
         assert gateway.session().bash("ls")["status"] == "completed"
 
 
+@pytest.mark.extended
 def test_sigterm_refuses_new_calls_finishes_running_ones_and_removes_the_sandboxes(tmp_path):
     with running_gateway(tmp_path, settings={"permissions": {"allow": ["Bash"]}}) as gateway:
         session = gateway.session()
@@ -36,6 +38,7 @@ def test_sigterm_refuses_new_calls_finishes_running_ones_and_removes_the_sandbox
         assert not (gateway.workspace / "late").exists()
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 def test_without_docker_it_says_so_in_one_line(tmp_path):
     gateway = Gateway(tmp_path, env={"DOCKER_HOST": f"unix://{tmp_path}/absent.sock"})
@@ -44,6 +47,7 @@ def test_without_docker_it_says_so_in_one_line(tmp_path):
     assert (done.returncode, "Docker" in line) == (1, True)
 
 
+@pytest.mark.extended
 def test_other_users_cannot_read_a_state_directory_that_was_open(tmp_path):
     (tmp_path / "state").mkdir(mode=0o755)
     with running_gateway(tmp_path) as gateway:

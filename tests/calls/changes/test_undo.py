@@ -158,7 +158,7 @@ def test_past_the_limit_the_oldest_sets_expire_but_never_a_pending_one(serve, tm
         assert changed(gateway.approve(pending))[0] == "applied"
 
 
-@pytest.mark.docker
+@pytest.mark.extended
 def test_undo_reverts_commits_but_never_one_that_the_user_made_between_them(serve, tmp_path):
     def git(*words):
         command = ["git", "-C", tmp_path / "workspace", *words]
@@ -193,6 +193,7 @@ def test_an_agents_undo_of_a_session_reverts_only_its_own_work(gateway):
     assert session.bash("ls")["result"]["stdout"] == "given\n"
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["big", "big.deny", "big.ask"])
 def test_one_large_set_does_not_take_undo_away_from_the_rest(serve, tmp_path, name):

@@ -90,6 +90,7 @@ def refusal(session, command):
     return call["decision"]["reason"]
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     "command",
     [

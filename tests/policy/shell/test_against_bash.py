@@ -79,6 +79,7 @@ def trials(sandbox_image):
     return list(zip(clear, clear.values(), run_in_bash(list(clear)), strict=True))
 
 
+@pytest.mark.extended
 def test_everything_that_bash_runs_is_reported(trials):
     missed = [
         (text, directory, argv)

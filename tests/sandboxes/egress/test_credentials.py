@@ -22,6 +22,7 @@ def authorizations(server):
     return [request.headers.get_all("Authorization") for request in server.requests]
 
 
+@pytest.mark.extended
 def test_git_clones_and_pushes_with_a_credential_that_it_never_has(world, shell):
     git("init", "-q", "--bare", repository := world.secure.git_root / "app.git")
     url = world.secure.url("git.test", "/git/app.git")

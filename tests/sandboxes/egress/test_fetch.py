@@ -100,6 +100,7 @@ def test_size_is_limited_before_and_after_decompression(world, reader):
     assert world.secure.streamed < 64 * 2**20
 
 
+@pytest.mark.extended
 def test_a_fetch_and_an_idle_connection_end_at_their_time_limits(tmp_path):
     config = """
         [egress]

@@ -72,6 +72,7 @@ def open_session(gateway):
         yield open_session
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("name", ["linked", "mounted"])
 def test_the_hosts_path_leads_to_the_copy_and_rules_hold_there(open_session, places, name):
     write(path := places[name], {"notes": "secret", "locked": "old", "open": "text"})

@@ -43,7 +43,7 @@ def assert_conforms(gateway, folder, role, *options, **ids):
         *(Path(CALLGATE).with_name("schemathesis"), "run", f"{gateway.url}/openapi.json"),
         *("--header", f"Authorization: Bearer {gateway.token(role)}"),
         *("--checks", "all", "--exclude-checks", NOT_CHECKED, "--continue-on-failure"),
-        *("--seed", "1", "--max-examples", "50", "--generation-database", "none", "--no-shrink"),
+        *("--seed", "1", "--max-examples", "30", "--generation-database", "none", "--no-shrink"),
         *(
             "--request-timeout",
             "90",

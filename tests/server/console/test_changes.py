@@ -11,6 +11,7 @@ def changed(gateway, session, command):
     return gateway.approve(session.bash(command))
 
 
+@pytest.mark.extended
 def test_a_call_is_undone_from_the_timeline_and_the_undo_is_undone(gateway, session, approver):
     call = changed(gateway, session, "echo '<script>' > '<b>'")
     entry = approver.page(f"/sessions/{session.id}").select_one(f"#{call['id']}")

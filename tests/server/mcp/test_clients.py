@@ -44,6 +44,7 @@ async def pending(gateway, command):
     return await asyncio.to_thread(eventually, find)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     ("connect", "mode", "revision"),
     [

@@ -121,6 +121,7 @@ def test_a_second_call_finishes(tmp_path):
         assert base.read() == whole(AFTER)
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 def test_a_save_while_no_gateway_ran_is_kept(tmp_path):
     for base, changes in crashes(tmp_path):
@@ -129,6 +130,7 @@ def test_a_save_while_no_gateway_ran_is_kept(tmp_path):
         assert without_saved(base.read()) == expected | {"edited": File("mine")}
 
 
+@pytest.mark.extended
 @pytest.mark.slow
 def test_a_save_that_was_displaced_when_the_crash_came_is_put_back(tmp_path):
     for base, changes in crashes(tmp_path, racing_save="src/z"):

@@ -104,6 +104,7 @@ def content_of(call):
     return call["result"]["content"]
 
 
+@pytest.mark.extended
 @BOTH
 def test_a_call_asks_whatever_it_claims_and_carries_its_key_once(gateway, trusted, server):
     session, key = gateway.session(mode="acceptEdits"), f"report-{server}"

@@ -229,6 +229,7 @@ async def test_a_rule_on_a_remote_server_may_read_any_input(lint):
     assert (await lint("deny contains data.theirs.deny[_]", remote=True)).input_fields is None
 
 
+@pytest.mark.extended
 @pytest.mark.slow  # OPA itself takes seconds to compile it.
 async def test_a_long_chain_of_else_is_not_too_deep(lint):
     branches = "".join(f"else := {n} if input.port == {n}\n" for n in range(1, 300))

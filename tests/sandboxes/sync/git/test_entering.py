@@ -11,6 +11,7 @@ pytestmark = pytest.mark.slow
 LIBRARY = "git init -q lib; (cd lib; echo 1 > l; git add l; git commit -qm lib)"
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     "setup",
     [

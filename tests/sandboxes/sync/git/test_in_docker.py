@@ -12,7 +12,7 @@ pytestmark = pytest.mark.docker
 
 EXPORTS = "export " + " ".join(f"{name}={shlex.quote(value)}" for name, value in GIT_ENV.items())
 SETTINGS = {"permissions": {"defaultMode": "bypassPermissions"}}
-# The others run in process in `test_sequences.py`, and here only with `--all`.
+# The others run only with `--all`.
 ALWAYS = (
     "merge resolved",
     "rebase resolved",

@@ -33,6 +33,7 @@ _NEW_OBJECT = (
 )
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     "damage",
     [

@@ -7,7 +7,7 @@ import pytest
 from tests.support.git_sequences import SEQUENCES
 from tests.support.repositories import described, run
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.extended
 
 
 @pytest.mark.parametrize("name", SEQUENCES)

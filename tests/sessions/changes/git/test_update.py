@@ -29,6 +29,7 @@ def apply(bench, repositories):
         git.commit()
 
 
+@pytest.mark.extended
 def test_it_finishes_after_a_crash_at_any_rename(bench, tmp_path, monkeypatch):
     bench.host(f"git pack-refs --all; {LIBRARY}")
     script = (
@@ -103,6 +104,7 @@ def test_an_undo_leaves_out_a_repository_that_the_user_has_worked_in(bench):
     assert names == [f"refs/heads/mine in {bench.top}/lib"]
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     "name",
     [
