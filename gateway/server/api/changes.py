@@ -24,7 +24,7 @@ router = guarded_router("Changes")
 # The server's limit on a URL, 64 KB, bounds their length.
 _Globs = Annotated[
     tuple[Annotated[str, Field(min_length=1)], ...],
-    Query(max_length=1000, description="Only the paths that match one of these globs."),
+    Query(max_length=256, description="Only the paths that match one of these globs."),
 ]
 
 
