@@ -36,6 +36,12 @@ def test_globs_narrow_a_diff(gateway, session, base):
         assert "+1\n" in found["diff"] and "b.txt" not in found["diff"]
 
 
+def test_a_diff_takes_256_globs_and_no_more(gateway, session):
+    route = f"/v1/sessions/{session.id}/diff"
+    answers = [gateway.approver.get(route, params={"path": ["a"] * count}) for count in (256, 257)]
+    assert [answer.status_code for answer in answers] == [200, 422]
+
+
 def test_a_file_that_changed_since_stops_an_undo_unless_it_is_skipped(gateway, session, base):
     call = session.bash("mkdir d; echo 1 > d/a; echo 2 > b")
     (base / "d/a").write_text("the user's")

@@ -20,13 +20,14 @@ def config_changes(
     base: Config | None,
     own: Config,
     added_urls: Config,
+    removed: Config,
     findings: Findings,
     contents: Contents,
     bound: Bases,
 ) -> Iterator[ConfigChange]:
     """`base` is None for a new repository. `own` gains the settings that stay in the sandbox.
 
-    `added_urls` gains those of new remotes.
+    `added_urls` gains those of new remotes, and `removed` the base's keys that go unasked.
     """
     is_new, base = base is None, base or {}
     gone = [key for key in agreed if key not in copy]
@@ -52,9 +53,11 @@ def config_changes(
             new = tuple(each if each in same else _on_this_machine(each, bound) for each in new)
         if old == new:
             continue
-        if not config_rules.redirects(key, new, base):
+        if not config_rules.redirects(key, new, base and removed | base):
             if key not in base and key.endswith(".url"):
                 added_urls[key] = new
+            elif not new and key.endswith((".url", ".remote")):
+                removed[key] = old
         elif new or added_urls.get(key) != old:
             fate = f"change to {quoted(', '.join(new))}" if new else "be removed"
             findings.concerns.append(f"Git's {quoted(key)} in {findings.repository} would {fate}.")

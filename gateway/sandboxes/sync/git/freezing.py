@@ -180,7 +180,9 @@ class FolderFreeze:
             raise Malformed("its object format was changed")
         agreed = parse_config(self._agreed["config"].value) if "config" in self._agreed else {}
         base, contents = self.base.config if self.base else None, self._sources.contents
-        added_urls = dict(self._sources.ledger.added_urls.get(self.copy.path, {}))
+        ledger = self._sources.ledger
+        added_urls = dict(ledger.added_urls.get(self.copy.path, {}))
+        removed = dict(ledger.removed_config.get(self.copy.path, {}))
         changes = tuple(
             config_changes(
                 agreed,
@@ -188,12 +190,14 @@ class FolderFreeze:
                 base,
                 self.own_config,
                 added_urls,
+                removed,
                 self.findings,
                 contents,
                 self._sources.bound,
             )
         )
-        self._sources.ledger.added_urls.put(self.copy.path, added_urls)
+        ledger.added_urls.put(self.copy.path, added_urls)
+        ledger.removed_config.put(self.copy.path, removed)
         return changes
 
     def _ref_changes(self) -> Iterator[RefChange]:

@@ -61,6 +61,8 @@ class Ledger:
         self.own_config: Table[Config] = memory.table("git_own_config")
         # The URLs that the sandbox added, which it may remove again without asking.
         self.added_urls: Table[Config] = memory.table("git_added_urls")
+        # What the sandbox removed without asking, so that putting another value there still asks.
+        self.removed_config: Table[Config] = memory.table("git_removed_config")
         self.told: Table[bool] = memory.table("git_told")
 
     @property

@@ -217,6 +217,20 @@ def test_only_what_redirects_the_users_push_asks(bench_for):
         assert bench.call(f"git config {change}", allow=False).concerns
 
 
+@pytest.mark.parametrize(
+    ("key", "mine", "other"),
+    [
+        ("branch.main.remote", "fork", "x"),
+        ("submodule.lib.url", "https://example.com/lib", "https://other.example/lib"),
+    ],
+)
+def test_a_redirect_made_in_two_calls_asks_too(key, mine, other, bench_for):
+    bench = bench_for(HISTORY + f"git config {key} {mine}")
+    assert not bench.call(f"git config --unset {key}").concerns
+    assert bench.call(f"git config {key} {other}", allow=False).concerns
+    assert not bench.call(f"git config {key} {mine}").concerns
+
+
 def test_a_harmless_bare_repository_does_not_ask(bench):
     assert not bench.call("git clone -q --bare . plain").concerns
 
