@@ -25,7 +25,8 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     if "serve" in metafunc.fixturenames:
-        real = any(map(metafunc.definition.get_closest_marker, ("docker", "extended")))
+        marked = metafunc.definition.get_closest_marker
+        real = marked("docker") or (marked("extended") and not marked("slow"))
         chosen = pytest.param(running_gateway if real else None, id=pytest.HIDDEN_PARAM)
         metafunc.parametrize("serve", [chosen], indirect=True, scope="module")
 
