@@ -188,6 +188,7 @@ class Entering:
         self._memory.save()
         self._inbound.send(stamps)
         agreement.underway.drop("sent")
+        agreement.moved = set(agreement.moved)  # An emptied set stays large, and slow to go over.
         self._hidden = self.visibility.hidden()
 
     def _update_git(self) -> None:

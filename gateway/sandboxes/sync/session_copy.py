@@ -1,6 +1,7 @@
 """A session's copy as the rest of the gateway sees it: a `Copy`."""
 
 import asyncio
+import ctypes
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, asynccontextmanager
@@ -33,6 +34,9 @@ from gateway.sandboxes.sync.withheld import states_in_base
 
 log = structlog.get_logger()
 _GuardStep = Callable[[Guards, Window, Callable[[], None]], None]
+# Listing this many files frees tens of megabytes, which glibc keeps unless it is told.
+_LARGE_TREE = 20_000
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
@@ -315,6 +319,8 @@ class SessionCopy:
             facts.put(name, value)
         self._memory.save()
         self.is_attached = True
+        if _malloc_trim and len(self.syncer.agreement) > _LARGE_TREE:
+            _malloc_trim(0)
         return self.syncer
 
     def _exchange(self, runner: Runner, message: bytes) -> Future[bytes]:
