@@ -42,7 +42,7 @@ def idle(bench, result):
     gateway = bench.gateway()
     agents = _agents(bench, gateway, bench.size(100, 4))
     sandboxes = [bench.sandbox(agent) for agent in agents]
-    time.sleep(1)
+    time.sleep(5)  # A copy is listed once more, three seconds after its last call.
     own, inside = own_processes(gateway), [sandbox_processes(each) for each in sandboxes]
     everything = own + [process for processes in inside for process in processes]
     window_s, before = bench.size(15, 2), cpu_seconds(everything)
