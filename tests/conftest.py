@@ -25,8 +25,7 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     if "serve" in metafunc.fixturenames:
-        marked = metafunc.definition.get_closest_marker
-        real = marked("docker") or (marked("extended") and not marked("slow"))
+        real = metafunc.definition.get_closest_marker("docker")
         chosen = pytest.param(running_gateway if real else None, id=pytest.HIDDEN_PARAM)
         metafunc.parametrize("serve", [chosen], indirect=True, scope="module")
 

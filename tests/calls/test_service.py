@@ -30,6 +30,7 @@ def test_a_decision_traces_the_four_stages_in_order(session):
     assert [step["stage"] for step in trace] == ["hooks", "settings", "mode", "confirmation"]
 
 
+@pytest.mark.docker
 @pytest.mark.extended
 def test_a_call_that_outlasts_the_wait_is_202_and_can_be_polled(gateway, session):
     reply = session.post("Bash", command="until [ -e go ]; do sleep 0.05; done; echo late", wait=0)
@@ -145,6 +146,7 @@ def test_a_timeout_is_uncertain_and_replays_until_a_person_resolves_it(gateway, 
     assert tally(gateway, "slow") == 1
 
 
+@pytest.mark.docker
 @pytest.mark.extended
 def test_a_lost_container_needs_review_and_only_a_person_runs_it_again(gateway):
     session = gateway.session()

@@ -18,7 +18,7 @@ from gateway.client.openai_agents import function_tools, shell_tool
 from gateway.client.shell_executor import GatewayShell
 from tests.support.model import scripted_model, use
 
-pytestmark = pytest.mark.extended
+pytestmark = [pytest.mark.docker, pytest.mark.extended]
 
 USER = {"role": "user", "content": "Go."}
 

@@ -158,6 +158,7 @@ def test_leaving_plan_shows_the_plan_and_restores_the_earlier_mode(gateway):
     assert planner.get()["mode"] == "acceptEdits"
 
 
+@pytest.mark.docker
 @pytest.mark.extended
 def test_a_grant_and_an_approval_outlive_a_crash_and_an_expiry_is_no_refusal(gateway, session):
     gateway.approve(session.bash(AWKWARD), scope="workspace")

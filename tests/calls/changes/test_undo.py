@@ -164,6 +164,7 @@ def test_past_the_limit_the_oldest_sets_expire_but_never_a_pending_one(serve, tm
         assert changed(gateway.approve(pending))[0] == "applied"
 
 
+@pytest.mark.docker
 @pytest.mark.extended
 def test_undo_reverts_commits_but_never_one_that_the_user_made_between_them(serve, tmp_path):
     def git(*words):

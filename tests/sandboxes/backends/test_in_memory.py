@@ -114,6 +114,7 @@ class TestInMemory(Contract):
             fail_if_anything_was_unsupported()
 
 
+@pytest.mark.docker
 @pytest.mark.extended
 class TestOnDocker(Contract):
     pass

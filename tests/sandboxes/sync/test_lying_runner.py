@@ -345,7 +345,6 @@ def test_a_malformed_or_endless_listing_troubles_only_its_own_session(projects, 
 
 
 @pytest.mark.extended
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["{}", ".git/{}", "{}" + "/long" * 700], ids=count())
 def test_paths_that_never_land_cannot_pile_up_in_the_gateway(projects, name):
     scene, numbers = Scene(projects, profile="limited"), count()

@@ -130,6 +130,7 @@ def test_a_key_that_may_have_run_is_held_even_if_its_retry_is_refused(gateway):
     assert gateway.session(gateway.eve).post("Bash", command=command, key=key).status_code == 409
 
 
+@pytest.mark.docker
 @pytest.mark.extended
 def test_an_auditor_does_not_read_a_key_behind_line_numbers(gateway):
     lines = [

@@ -8,7 +8,7 @@ from tests.server.console.visitor import new_token
 from tests.server.console.web import serving
 from tests.support.gateway import PATIENCE_S
 
-pytestmark = pytest.mark.extended
+pytestmark = [pytest.mark.docker, pytest.mark.extended]
 expect.set_options(timeout=PATIENCE_S * 1000)
 
 

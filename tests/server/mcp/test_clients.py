@@ -44,6 +44,7 @@ async def pending(gateway, command):
     return await asyncio.to_thread(eventually, find)
 
 
+@pytest.mark.docker
 @pytest.mark.extended
 @pytest.mark.parametrize(
     ("connect", "mode", "revision"),
@@ -145,6 +146,7 @@ async def test_a_waiting_call_answers_with_its_id_is_joined_and_is_resumed(gatew
     assert text_of(ended).strip() == "once"
 
 
+@pytest.mark.docker
 @pytest.mark.extended
 async def test_the_wait_is_25_seconds_unless_chosen(gateway):
     async with over_http(gateway, headers={"Callgate-Wait": ""}) as client:

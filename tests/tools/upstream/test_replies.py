@@ -107,6 +107,7 @@ def test_no_credential_reaches_the_model_in_a_result(trusted):
     assert (call["status"], secrets_in(call)) == ("completed", [])
 
 
+@pytest.mark.docker
 @pytest.mark.extended
 def test_a_redirect_puts_no_part_of_the_url_in_the_call_or_the_log(gateway, trusted):
     call = trusted.call("mcp__hub__answer", moved=True)
