@@ -12,6 +12,7 @@ from gateway.core.effects import CopyProgress
 from gateway.core.grants import GrantScope
 from gateway.core.identity import Role
 from gateway.core.sessions import Mode
+from gateway.core.trials import RunReport
 from gateway.core.values import Frozen, JsonObject
 
 # One line of text that is stored in a column of its own.
@@ -80,6 +81,8 @@ class Approval(Frozen):
     change_set_id: str | None = Field(
         None, description="Set if the call has run, and it is its changes that need approval."
     )
+    trial: bool = Field(False, description="The changes are a trial's, and its output waits too.")
+    run: RunReport | None = Field(None, description="For a command whose changes need approval.")
     facts: tuple[Fact, ...] = Field(
         (), description="The folder, variables and files that the answer is bound to. Show them."
     )

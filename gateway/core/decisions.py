@@ -46,6 +46,7 @@ class Decision(Frozen):
     trace: tuple[StageResult, ...] = Field(description="All four stages, in order.")
     parts: tuple[Part, ...] = ()
     grant_ids: tuple[str, ...] = Field((), description="Standing approvals that answered the ask.")
+    trial: bool = Field(False, description="The command is tried first, and judged by what it did.")
 
     def confirmed(self, verdict: Literal["allow", "deny"], reason: str) -> "Decision":
         """This decision once the confirmation stage has answered its ask."""

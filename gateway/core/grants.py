@@ -6,6 +6,7 @@ from typing import Literal, Protocol
 
 from pydantic import Field
 
+from gateway.core.changes import shown
 from gateway.core.sessions import Session
 from gateway.core.values import Frozen
 
@@ -33,6 +34,11 @@ class GrantRule(Frozen):
         description="For an exact command: a digest of the variables and text that feed it.",
         exclude_if=lambda value: value is None,
     )
+    changes: tuple[str, ...] = Field(
+        (),
+        description="For a tried command: the only folders and files that it may change unasked.",
+        exclude_if=lambda value: not value,
+    )
 
     @property
     def place(self) -> str:
@@ -41,7 +47,10 @@ class GrantRule(Frozen):
 
     @property
     def text(self) -> str:
-        return self.tool if self.specifier is None else f"{self.tool}({self.specifier})"
+        rule = self.tool if self.specifier is None else f"{self.tool}({self.specifier})"
+        if not self.changes:
+            return rule
+        return f"{rule} when it changes only {', '.join(map(shown, self.changes))}"
 
 
 class Grant(Frozen):

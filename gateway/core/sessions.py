@@ -78,6 +78,8 @@ class Session:
     runs_server: bool = False
     # The agents who may see it and send calls in it. An admin always may.
     agents: tuple[str, ...] = ()
+    # Its changes stay out of the workspace until an approver applies them.
+    staged: bool = False
 
     def as_seen_by(self, sender: str, shell: ShellState | None = None) -> "Session":
         """The snapshot that a call from `sender` is judged in."""

@@ -9,9 +9,11 @@ from gateway.core.grants import GrantRule
 from gateway.core.sessions import Session
 from gateway.core.text import visible
 from gateway.core.tools.call import ToolCall
+from gateway.core.trials import RunReport
 from gateway.core.values import Frozen, JsonObject
 
 _MAX_PARTS = 100
+_ALREADY_RAN = "This has already run, and its changes need approval to be applied"
 
 
 class Question(Frozen):
@@ -31,6 +33,8 @@ class Question(Frozen):
     change_set_id: str | None = None
     effects: Effects | None = None
     diff_truncated: bool = False
+    trial: bool = False
+    run: RunReport | None = None
 
     @classmethod
     def about(cls, session: Session, authorization: Authorization, diff: str | None) -> "Question":
@@ -57,8 +61,10 @@ class Question(Frozen):
         change_set_id: str,
         effects: Effects,
         diff: Diff,
+        run: RunReport | None = None,
+        exact_grant: tuple[GrantRule, ...] = (),
+        wider_grant: tuple[GrantRule, ...] = (),
     ) -> "Question":
-        """It offers no standing approval: the answer is about these bytes alone."""
         why = visible(decision.reason)
         return cls(
             workspace=session.workspace.name,
@@ -66,13 +72,15 @@ class Question(Frozen):
             input=call.input,
             target=None,
             diff=diff.diff,
-            reason=f"This has already run, and its changes need approval to be applied: {why}",
+            reason=why if decision.trial else f"{_ALREADY_RAN}: {why}",
             parts=decision.parts[:_MAX_PARTS],
-            exact_grant=(),
-            wider_grant=(),
+            exact_grant=exact_grant,
+            wider_grant=wider_grant,
             change_set_id=change_set_id,
             effects=effects,
             diff_truncated=diff.truncated,
+            trial=decision.trial,
+            run=run,
         )
 
     @property
