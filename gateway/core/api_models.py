@@ -31,6 +31,7 @@ class SessionView(Frozen):
     principal: str
     agents: tuple[str, ...] = Field((), description="The agents who may work in it.")
     profile: str | None = None
+    staged: bool = Field(False, description="Its changes wait until an approver applies them.")
     cwd: str
     created_at: datetime
     ended_at: datetime | None = None
