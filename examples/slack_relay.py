@@ -22,6 +22,8 @@ from pydantic import SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings
 from standardwebhooks import Webhook, WebhookVerificationError
 
+from gateway.core.text import visible
+
 Json = dict[str, Any]
 log = logging.getLogger("slack_relay")
 MAX_BODY_BYTES = 256 * 1024
@@ -45,6 +47,8 @@ class Settings(BaseSettings):
     slack_channel: str
     # Comma-separated Slack member ids of the people who may answer.
     slack_approvers: str
+    # Without its diff, a command's changes can be approved only in the console.
+    slack_show_diffs: bool = True
     slack_api_url: str = "https://slack.com/api"
     relay_host: str = "127.0.0.1"
     relay_port: int = 8751
@@ -66,47 +70,93 @@ def button(label: str, action: str, **fields: str) -> Json:
     return {"type": "button", "text": plain(label), "action_id": action, **fields}
 
 
-def message(data: Json, state: str, buttons: list[Json]) -> Json:
+def section(text: str) -> Json:
+    return {"type": "section", "text": plain(text)}
+
+
+def literal(text: str) -> Json:
+    """A box for a model's text, which keeps it apart from the gateway's own lines."""
+    elements = [{"type": "text", "text": text or " "}]
+    box = {"type": "rich_text_preformatted", "elements": elements}
+    return {"type": "rich_text", "elements": [box]}
+
+
+def captioned(caption: str, text: str | None) -> list[Json]:
+    return [{"type": "context", "elements": [plain(caption)]}, literal(text)] if text else []
+
+
+def message(data: Json, diff: str | None, state: str, controls: list[Json]) -> Json:
     title = f"{data['tool']} from {data['principal']}: {state}"
-    literal = [{"type": "text", "text": data["preview"] or " "}]
+    headline = f" ({data['summary']['text']})" if "summary" in data else ""
     facts = "\n".join(f"{fact['label']}: {fact['text']}" for fact in data.get("facts", ()))
-    console = button("Open the console", "open", url=data["url"])
+    run = data.get("run") or {}
     return {
         # Shown in notifications. Only in this field would Slack treat <!channel> as a mention.
-        "text": html.escape(title, quote=False),
+        "text": html.escape(title + headline, quote=False),
         "mrkdwn": False,
         "unfurl_links": False,
         "unfurl_media": False,
         "blocks": [
-            {"type": "section", "text": plain(title)},
-            {
-                "type": "rich_text",
-                "elements": [{"type": "rich_text_preformatted", "elements": literal}],
-            },
-            *([{"type": "section", "text": plain(facts)}] if facts else []),
-            {"type": "context", "elements": [plain(data["reason"])]},
-            {"type": "actions", "elements": [*buttons, console]},
+            section(title),
+            literal(data["preview"]),
+            *([section(facts)] if facts else []),
+            *captioned("Diff", diff and visible(diff, keep="\n\t")),
+            *captioned(
+                "End of the output" if run.get("output_cut") else "Output", run.get("output")
+            ),
+            section(f"Why: {visible(data['reason'])}"),
+            *controls,
         ],
     }
 
 
-def message_for(kind: str, data: Json) -> Json | None:
+def actions(data: Json, *buttons: Json) -> Json:
+    console = button("Open the console", "open", url=data["url"])
+    return {"type": "actions", "elements": [*buttons, console]}
+
+
+def standing_offers(data: Json) -> list[Json]:
+    """An action's id is the verdict, then the scope, then whether it takes the wider rules."""
+    blocks = []
+    for rules, wider in ((data["scopes"].get("session"), ""), (data["wider_rules"], " wider")):
+        if rules:
+            buttons = [
+                button(f"For the {scope}", f"allow {scope}{wider}", value=data["approval_id"])
+                for scope in ("session", "workspace")
+            ]
+            blocks += captioned("Or approve, and always allow", "\n".join(rules))
+            blocks.append({"type": "actions", "elements": buttons})
+    return blocks
+
+
+def request_message(data: Json, diff: str | None) -> Json:
+    yes, no = ("Apply the changes", "Discard") if "summary" in data else ("Approve", "Refuse")
+    allow = button(yes, "allow", value=data["approval_id"], style="primary")
+    deny = button(no, "deny", value=data["approval_id"], style="danger")
+    if data["preview_complete"] or (diff is not None and data["complete_with_diff"]):
+        controls = [actions(data, allow, deny), *standing_offers(data)]
+        return message(data, diff, "needs approval", controls)
+    # Nobody should approve what they cannot read.
+    state = "needs approval in the console; part is left out here"
+    return message(data, diff, state, [actions(data, deny)])
+
+
+def message_for(kind: str, data: Json, diff: str | None) -> Json | None:
     match kind:
         case "approval.requested":
-            allow = button("Approve", "allow", value=data["approval_id"], style="primary")
-            deny = button("Refuse", "deny", value=data["approval_id"], style="danger")
-            if data["preview_complete"]:
-                return message(data, "needs approval", [allow, deny])
-            # Nobody should approve what they cannot read.
-            return message(data, "needs approval in the console; part is left out here", [deny])
+            return request_message(data, diff)
         case "approval.decided":
             verb = "approved" if data["verdict"] == "allow" else "refused"
-            return message(data, f"{verb} by {data['on_behalf_of'] or data['decided_by']}", [])
+            scope = "" if data["scope"] == "once" else f" for the {data['scope']}"
+            state = f"{verb}{scope} by {data['on_behalf_of'] or data['decided_by']}"
         case "approval.expired" | "approval.cancelled":
-            return message(data, f"{kind.removeprefix('approval.')}, and nothing ran", [])
+            effect = "its changes were discarded" if "summary" in data else "nothing ran"
+            state = f"{kind.removeprefix('approval.')}, and {effect}"
         case "call.needs_review":
-            return message(data, "the outcome is unknown, and needs review", [])
-    return None
+            state = "the outcome is unknown, and needs review"
+        case _:
+            return None
+    return message(data, diff, state, [actions(data)])
 
 
 def signed_by_slack(secret: str, timestamp: str, signature: str, body: bytes, now: float) -> bool:
@@ -134,12 +184,28 @@ class Relay:
         except WebhookVerificationError as error:
             raise HTTPException(401, str(error)) from None
         kind, data = event["type"], event["data"]
-        content = message_for(kind, data)
-        if content is not None and data["tenant"] == self.settings.callgate_tenant:
+        ours = data.get("tenant") == self.settings.callgate_tenant
+        if ours and (content := message_for(kind, data, await self.diff(data))):
             about_approval = kind.startswith("approval.") and not data.get("sample")
             subject = data["approval_id"] if about_approval else request.headers["webhook-id"]
             await self.show(subject, content)
         return Response(status_code=204)
+
+    async def diff(self, data: Json) -> str | None:
+        """No payload holds the diff, so it is fetched, if it is short and has no known secret."""
+        if not (self.settings.slack_show_diffs and data.get("diff_shareable")):
+            return None
+        try:
+            reply = await self.approval("GET", data["approval_id"])
+            return str(reply.raise_for_status().json()["diff"])
+        except (httpx.HTTPError, ValueError, KeyError) as error:
+            log.warning("the diff could not be fetched: %r", error)
+            return None
+
+    async def approval(self, method: str, approval_id: str, **options: Any) -> httpx.Response:
+        url = f"{self.settings.callgate_url.rstrip('/')}/v1/approvals/{approval_id}"
+        headers = bearer(self.settings.callgate_token)
+        return await self.http.request(method, url, headers=headers, **options)
 
     async def show(self, subject: str, content: Json) -> None:
         """Posts or updates the subject's message, so a repeated delivery creates no duplicate."""
@@ -175,12 +241,12 @@ class Relay:
         if user["id"] not in self.approvers:
             return "You are not one of this channel's approvers."
         person = f"{user.get('username', '')} (slack:{user['id']})".strip()
+        verdict, *standing = action["action_id"].split()
+        answer: Json = {"verdict": verdict, "on_behalf_of": person}
+        if standing:
+            answer |= {"scope": standing[0], "wider": "wider" in standing}
         try:
-            reply = await self.http.post(
-                f"{self.settings.callgate_url.rstrip('/')}/v1/approvals/{action['value']}",
-                headers=bearer(self.settings.callgate_token),
-                json={"verdict": action["action_id"], "on_behalf_of": person},
-            )
+            reply = await self.approval("POST", action["value"], json=answer)
             return None if reply.is_success else str(reply.json()["detail"])
         except (httpx.HTTPError, ValueError, KeyError):
             return "The gateway did not answer. Try again."

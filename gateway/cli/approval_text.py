@@ -7,53 +7,39 @@ gateway's own.
 import json
 from collections.abc import Iterator
 
-from rich.cells import chop_cells
 from rich.text import Text
 
+from gateway.cli.change_text import what_happened
 from gateway.cli.diff_text import brief
-from gateway.cli.output import summary
+from gateway.cli.lines import barred, diff_lines, hanging, labelled
 from gateway.core.api_models import Approval
 from gateway.core.calls import Call
-from gateway.core.patches import classified
 from gateway.core.text import shorten, visible
 from gateway.core.tools.builtin import TOOLS, action_of
 from gateway.core.tools.spec import Action
 
-_BAR = "│ "
-_DIFF_STYLES = {
-    "added": "green",
-    "removed": "red",
-    "hunk": "cyan",
-    "note": "yellow",
-    "header": "bold",
-}
 _MAX_PARTS = 10
+_MAX_PART = 300
+_MAX_REASON = 600
 _SCREEN_LINES = 15
 
 
-def describe(approval: Approval, width: int) -> Text:
-    """The whole input, then the facts and the reason, where a long input cannot scroll them off."""
-    heading = f"{approval.tool} from {approval.principal} in {approval.workspace}:{approval.cwd}"
-    lines = [Text(visible(heading), style="bold")]
-    body = [
-        Text.assemble((_BAR, "dim"), (piece, style))
-        for line, style in _body(approval)
-        for piece in _wrap(visible(line, keep="\t").expandtabs(4), width - len(_BAR))
-    ]
-    lines += body
-    if len(body) > _SCREEN_LINES:
-        lines.append(Text(f"That is {len(body)} lines: scroll up to read them all.", "yellow"))
-    lines += [
-        Text.assemble((f"{fact.label}: ", "cyan") if not row else "  ", piece)
-        for fact in approval.facts
-        for row, piece in enumerate(_wrap(visible(fact.text), width - len(fact.label) - 2))
-    ]
-    undecided = [part.text for part in approval.parts if part.verdict == "ask"]
-    if len(undecided) < len(approval.parts):
-        lines += [_labelled("Undecided", text) for text in undecided[:_MAX_PARTS]]
-        if len(undecided) > _MAX_PARTS:
-            lines.append(_labelled("Undecided", f"and {len(undecided) - _MAX_PARTS} more"))
-    lines.append(_labelled("Why", approval.reason))
+def describe(approval: Approval, width: int, *, brief: bool = False) -> Text:
+    """The reason comes last, where a long input cannot scroll it off.
+
+    `brief` shortens only an approval of changes. A call that has yet to run is always shown whole.
+    """
+    origin = f"from {approval.principal} in {approval.workspace}:{approval.cwd}"
+    lines = hanging(
+        Text(f"{visible(approval.tool)} ", "bold"), Text(visible(origin), "bold"), width
+    )
+    if approval.summary is None:
+        lines += _what_would_run(approval, width)
+    else:
+        given = barred(_input(approval), width)
+        lines += what_happened(approval, approval.summary, given, width, brief=brief)
+    reason = Text(shorten(visible(approval.reason), _MAX_REASON), "bold")
+    lines += labelled("Why", reason, width, "yellow")
     expiry = approval.expires_at.astimezone().strftime("%b %d %H:%M:%S")
     lines.append(Text(f"{approval.id} expires {expiry}", style="dim"))
     return Text("\n").join(lines)
@@ -70,24 +56,26 @@ def waiting_notice(call: Call) -> str:
     return "\n".join([*lines, *commands])
 
 
-def _body(approval: Approval) -> Iterator[tuple[str, str]]:
+def _what_would_run(approval: Approval, width: int) -> list[Text]:
+    diff = approval.diff
+    lines = barred(_input(approval), width) if diff is None else diff_lines(diff, width)
+    if len(lines) > _SCREEN_LINES:
+        lines.append(Text(f"That is {len(lines)} lines: scroll up to read them all.", "yellow"))
+    for fact in approval.facts:
+        lines += labelled(fact.label, fact.text, width)
+    undecided = [shorten(part.text, _MAX_PART) for part in approval.parts if part.verdict == "ask"]
+    if len(undecided) < len(approval.parts):
+        more = [f"and {len(undecided) - _MAX_PARTS} more"] * (len(undecided) > _MAX_PARTS)
+        for text in (*undecided[:_MAX_PARTS], *more):
+            lines += labelled("Undecided", text, width, "yellow")
+    return lines
+
+
+def _input(approval: Approval) -> Iterator[tuple[str, str]]:
     given = dict(approval.input)
-    if approval.diff is not None:
-        if approval.change_set_id and given:
-            yield f"It ran: {summary(given, 1000)}", "dim"
-        yield from ((line, _DIFF_STYLES.get(kind, "")) for kind, line in classified(approval.diff))
-        return
     is_long = action_of(approval.tool) in (Action.SHELL, Action.EXIT_PLAN)
     main = TOOLS[approval.tool].main_field if is_long else None
     if main is not None:
         yield from ((line, "") for line in given.pop(main).split("\n"))
     for name, value in given.items():
         yield f"{name}: {json.dumps(value, ensure_ascii=False)}", "dim" if main else ""
-
-
-def _wrap(line: str, width: int) -> list[str]:
-    return chop_cells(line, max(width, 10)) or [""]
-
-
-def _labelled(label: str, text: str) -> Text:
-    return Text.assemble((f"{label}: ", "yellow"), shorten(visible(text), 300))

@@ -3,9 +3,11 @@
 from typing import Annotated, Literal
 
 import typer
+from rich.text import Text
 
 from gateway.cli.approval_text import describe
 from gateway.cli.keyboard import Keyboard
+from gateway.cli.lines import hanging
 from gateway.cli.options import AsJson, StateDir, Token, Url
 from gateway.cli.output import out, print_json, print_table, say, status, summary
 from gateway.cli.remote import Remote, connect
@@ -13,7 +15,7 @@ from gateway.cli.watch import Watcher
 from gateway.core.api_models import Approval
 from gateway.core.errors import CallgateError
 from gateway.core.identity import Role
-from gateway.core.text import visible
+from gateway.core.summary_text import ending, headline
 from gateway.core.values import JsonObject
 
 app = typer.Typer(help="Answer the calls that wait for a person.", no_args_is_help=True)
@@ -35,10 +37,11 @@ def list_approvals(
         print_json({"items": items, "next": None})
         return
     rows = (
-        (item["id"], item["principal"], item["tool"], summary(item["input"]), item["reason"])
-        for item in items
+        (each.id, each.principal, each.tool, summary(each.input), _changed(each), each.reason)
+        for each in map(Approval.model_validate, items)
     )
-    print_table(("Approval", "From", "Tool", "Input", "Why"), rows, "Nothing is waiting.")
+    headings = ("Approval", "From", "Tool", "Input", "Changed", "Why")
+    print_table(headings, rows, "Nothing is waiting.")
 
 
 @app.command()
@@ -49,7 +52,7 @@ def show(
     url: Url = None,
     token: Token = None,
 ) -> None:
-    """Show an approval in full: its command, diff or plan, and the rules that it can grant."""
+    """Show an approval in full: its command, changes or plan, and the rules that it can grant."""
     with connect(Role.APPROVER, state_dir, url, token) as remote:
         found = Approval.model_validate(remote.request("GET", f"/v1/approvals/{approval}"))
     if as_json:
@@ -58,7 +61,7 @@ def show(
     out.print(describe(found, out.width))
     for flags, rules in (("--scope", found.scopes.get("session")), ("--wider", found.wider_rules)):
         if rules:
-            out.print(visible(f"{flags} grants {', '.join(rules)}"))
+            out.print(*hanging(Text(f"{flags} grants "), ", ".join(rules), out.width), sep="\n")
     out.print(status(found.status))
 
 
@@ -105,6 +108,12 @@ def deny(
     """Refuse a call, or discard the changes that it made."""
     with connect(Role.APPROVER, state_dir, url, token) as remote:
         _answer(remote, approval, {"verdict": "deny", "reason": reason}, as_json)
+
+
+def _changed(approval: Approval) -> str:
+    if approval.summary is None:
+        return ""
+    return headline(approval.summary) + (f"; {ending(approval.run)}" if approval.run else "")
 
 
 def _answer(remote: Remote, approval_id: str, answer: JsonObject, as_json: bool) -> None:

@@ -12,11 +12,11 @@ from rich.text import Text
 
 from gateway.cli.approval_text import describe
 from gateway.cli.keyboard import Keyboard
+from gateway.cli.lines import hanging
 from gateway.cli.output import err, say
 from gateway.cli.remote import Remote
 from gateway.core.api_models import Answer, Approval, ApprovalStatus
 from gateway.core.errors import CallgateError
-from gateway.core.text import visible
 
 if TYPE_CHECKING:
     from gateway.audit.telemetry.logs import LogStream
@@ -28,7 +28,7 @@ _KEY_WAIT_S = 0.1
 _RECHECK_S = 0.5
 _IDLE_WAIT_S = 30
 _RETRY_S = 2
-_WITH_REASON, _LATER = "r", "l"
+_WITH_REASON, _LATER, _SHOW_ALL = "r", "l", "d"
 
 
 class PromptAborted(Exception):
@@ -89,13 +89,16 @@ class Watcher:
 
     def _ask(self, approval: Approval, *, more: bool) -> Answer | None:
         err.print()
-        err.print(describe(approval, err.width))
+        start, whole = (describe(approval, err.width, brief=brief) for brief in (True, False))
+        err.print(start)
         self._discard_typeahead(approval)
         choices = _choices(approval)
-        err.print(_menu(choices, more), end="")
+        err.print(_menu(choices, more=more, cut=start != whole), end="")
         while (key := self._next(approval, self._keyboard.keys)) not in choices:
             if key == _LATER:
                 return None
+            if key == _SHOW_ALL and start != whole:
+                err.print(Text("\n").join([Text(), whole, _menu(choices, more=more)]), end="")
             if key == _WITH_REASON:
                 return Answer(verdict="deny", reason=self._reason(approval) or None)
         return choices[key][1]
@@ -178,14 +181,17 @@ def _choices(approval: Approval) -> dict[str, tuple[str, Answer]]:
     return choices
 
 
-def _menu(choices: Mapping[str, tuple[str, Answer]], more: bool) -> Text:
+def _menu(choices: Mapping[str, tuple[str, Answer]], *, more: bool, cut: bool = False) -> Text:
     labels = {key: label for key, (label, _) in choices.items()}
     short = {"y": labels.pop("y"), "n": labels.pop("n"), _WITH_REASON: "refuse with a reason"}
     if more:
         short[_LATER] = "later (more are waiting)"
-    last = Text("  ").join(_option(key, label) for key, label in short.items()) + " > "
-    return Text("\n").join([*(_option(key, label) for key, label in labels.items()), last])
+    if cut:
+        labels[_SHOW_ALL] = "show all of it"
+    rows = [row for key, label in labels.items() for row in hanging(_key(key), label, err.width)]
+    last = Text("  ").join(Text.assemble(_key(key), label) for key, label in short.items())
+    return Text("\n").join([*rows, last + " > "])
 
 
-def _option(key: str, label: str) -> Text:
-    return Text.assemble((f"[{key}]", "bold cyan"), f" {visible(label)}")
+def _key(key: str) -> Text:
+    return Text(f"[{key}] ", "bold cyan")

@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field
 
 from gateway.core.boundary import Boundary
 from gateway.core.decisions import Part
-from gateway.core.effects import CopyProgress
+from gateway.core.effects import ChangeSummary, CopyProgress
 from gateway.core.grants import GrantScope
 from gateway.core.identity import Role
 from gateway.core.sessions import Mode
@@ -82,6 +82,8 @@ class Approval(Frozen):
     change_set_id: str | None = Field(
         None, description="Set if the call has run, and it is its changes that need approval."
     )
+    summary: ChangeSummary | None = Field(None, description="With `change_set_id`: what changed.")
+    diff_truncated: bool = Field(False, description="`diff` leaves some of those changes out.")
     trial: bool = Field(False, description="The changes are a trial's, and its output waits too.")
     run: RunReport | None = Field(None, description="For a command whose changes need approval.")
     facts: tuple[Fact, ...] = Field(

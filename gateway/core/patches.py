@@ -25,16 +25,6 @@ class FilePatch:
     path: str
     text: str
 
-    @property
-    def is_summary(self) -> bool:
-        """Its contents changed, but are not printed as hunks."""
-        return "\nBinary files " in self.text or "\nFiles " in self.text
-
-    def counts(self) -> tuple[int, int]:
-        """The lines added and removed."""
-        hunks = self.text.partition("\n@@ ")[2]
-        return hunks.count("\n+"), hunks.count("\n-")
-
 
 def quoted(name: str) -> str:
     """In C's quotes if it is odd, so that it is one line and can pass for nothing else."""

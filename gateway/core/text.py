@@ -30,6 +30,10 @@ def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit - 1]}…"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def encodable(name: str) -> str:
     """A file name that JSON and databases can hold: a byte that is not UTF-8 becomes `\\xff`."""
     if name.isascii():

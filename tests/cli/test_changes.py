@@ -85,7 +85,7 @@ def test_exec_says_when_its_changes_wait_and_the_log_says_who_approved(gateway, 
         assert "A asks/a" in terminal.until("approvals show ")
         approval = terminal.until("\r")
         shown = gateway.cli("approvals", "show", approval).stdout
-        assert "It ran: sleep 1" in shown
+        assert "│ sleep 1" in shown
         assert "│ +x\n" in shown
         gateway.cli("approvals", "allow", approval)
         terminal.until("Changed 1 file")

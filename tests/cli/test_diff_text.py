@@ -24,9 +24,9 @@ def test_stat_counts_lines_that_look_like_headers(diff_of):
     after = {"a.py": b"++ y\n++ z\nsame\n", "new": b"moved\n", "logo": b"\0"}
     assert list(diff_text.stat(diff_of(before, after), 80, colour=False)) == [
         " a.py       | 3 ++-",
-        " logo       | Bin",
+        " logo       | binary, 1 byte",
         " old => new | 0",
-        " 3 files changed, 2 insertions(+), 1 deletion(-)",
+        " 3 files changed, 2 insertions(+), 1 deletion(-), not counting 1 file",
     ]
 
 

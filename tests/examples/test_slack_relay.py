@@ -14,6 +14,7 @@ import pytest
 from pydantic import ValidationError
 
 from examples import slack_relay
+from tests.support.copies import program
 from tests.support.gateway import PATIENCE_S, clean_environment, eventually
 from tests.support.ports import free_port
 from tests.support.receiver import SECRET, running_receiver
@@ -71,7 +72,13 @@ class Scene:
 
 
 def buttons(message):
-    return {button["action_id"]: button for button in message.json["blocks"][-1]["elements"]}
+    rows = (block["elements"] for block in message.json["blocks"] if block["type"] == "actions")
+    return {button["action_id"]: button for row in rows for button in row}
+
+
+def boxes(message):
+    found = (block for block in message.json["blocks"] if block["type"] == "rich_text")
+    return [block["elements"][0]["elements"][0]["text"] for block in found]
 
 
 @pytest.fixture(scope="module")
@@ -119,7 +126,7 @@ def test_a_click_runs_the_call_and_the_message_says_who_approved(scene):
     message = scene.message(call)
     literal = message.json["blocks"][1]["elements"][0]
     assert literal["elements"] == [{"type": "text", "text": command}]
-    assert message.body.count(b"<!channel>") == 1
+    assert "<!channel>" not in message.json["text"] and b'"mrkdwn",' not in message.body
     assert buttons(message)["open"]["url"].startswith(f"{scene.gateway.url}/console/approvals/")
     assert scene.click(message, "allow") == 200
     ended = scene.gateway.ended(call)
@@ -146,6 +153,27 @@ def test_only_a_fresh_signed_click_by_a_listed_approver_counts(scene):
 def test_a_command_that_is_not_shown_whole_cannot_be_approved_from_slack(scene):
     call = scene.session.bash(f"touch {'a ' * 1000}")
     assert list(buttons(scene.message(call))) == ["deny", "open"]
+
+
+def test_a_standing_approval_is_shown_and_granted(scene):
+    message = scene.message(call := scene.session.bash("mkdir standing"))
+    assert boxes(message)[1:] == ["Bash(mkdir standing)", "Bash(mkdir:*)"]
+    scene.click(message, "allow session wider")
+    assert scene.gateway.ended(call)["status"] == "completed"
+    assert scene.session.check("Bash", command="mkdir other")["verdict"] == "allow"
+
+
+def test_changes_are_approved_from_slack_only_if_their_whole_diff_is_there(scene):
+    session = scene.gateway.session(mode="bypassPermissions")
+    secret = scene.gateway.token("admin")
+    hidden, shown = (program(session, {".envrc": text}) for text in (secret, "\u202e<!here>\n"))
+    assert list(buttons(scene.message(hidden))) == ["deny", "open"]
+    assert not scene.sent("/chat.postMessage", secret)
+    message = scene.message(shown)
+    assert "Adds: .envrc: +1" in message.json["blocks"][2]["text"]["text"]
+    assert boxes(message)[1].endswith("\n+\\u202e<!here>\n")
+    scene.click(message, "allow")
+    assert scene.gateway.ended(shown)["effects"]["state"] == "applied"
 
 
 def test_a_message_that_slack_refused_is_sent_again(scene):

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from gateway.calls.approvals.question import Question
+from gateway.core import summary_text
 from gateway.core.api_models import Fact
 from gateway.core.binding import Binding, NamedFile
-from gateway.core.effects import Effects
+from gateway.core.effects import FEW, ChangeSummary
 
 _FILES_SHOWN = 12
 _NAMES_SHOWN = 30
@@ -19,12 +20,7 @@ _LABELS = {
     "name": "Uses",
     "append": "Appends to",
 }
-_KINDS = {"added": "Adds", "modified": "Changes", "deleted": "Deletes"}
-_NOT_SHOWN = (
-    "Part of this change is not shown, and allowing applies it too. To see a file, even a binary "
-    "one, run: callgate diff {} PATH. If it is too large or hidden there too, deny unless "
-    "you know what it holds."
-)
+_KINDS = {"added": "Adds", "modified": "Changes", "deleted": "Deletes", "renamed": "Renames"}
 _NOT_BOUND = "paths that are known only as it runs, or too many to check"
 
 
@@ -34,8 +30,8 @@ def facts_about(question: Question, cwd: str) -> tuple[Fact, ...]:
 
 
 def _lines(question: Question, cwd: str) -> Iterator[tuple[str, str]]:
-    if question.effects is not None:
-        yield from _changes(question, question.effects)
+    if (summary := question.changed) is not None:
+        yield from _changes(question, summary.first(FEW))
         return
     tool, binding = question.tool, question.binding or Binding()
     if tool == "Bash":
@@ -65,18 +61,22 @@ def _lines(question: Question, cwd: str) -> Iterator[tuple[str, str]]:
         yield "Not checked", _NOT_BOUND
 
 
-def _changes(question: Question, effects: Effects) -> Iterator[tuple[str, str]]:
-    yield "Already ran", "Allowing applies the changes below. Denying discards them all."
-    for change in effects.changes[:_FILES_SHOWN]:
-        yield _KINDS[change.kind], change.path
-    if effects.count > _FILES_SHOWN:
-        yield "Changes", f"{effects.count - _FILES_SHOWN:,} more"
-    for ref in effects.refs[:_FILES_SHOWN]:
-        yield "Moves" if ref.new else "Deletes", ref.name
-    if len(effects.refs) > _FILES_SHOWN:
-        yield "Moves", f"{len(effects.refs) - _FILES_SHOWN:,} more refs"
+def _changes(question: Question, summary: ChangeSummary) -> Iterator[tuple[str, str]]:
+    """The totals and the warnings come first, since a relay may have to cut the list short."""
+    yield summary_text.consequence(trial=question.trial)
+    if question.run:
+        yield "Result", summary_text.ending(question.run)
+    yield "Changed", summary_text.headline(summary)
     if question.diff_truncated:
-        yield "Not in the diff", _NOT_SHOWN.format(question.change_set_id)
+        see = summary_text.how_to_see(question.change_set_id)
+        yield "Not in the diff", f"{summary_text.left_out(summary)} {see}"
+    for file in summary.files:
+        parts = summary_text.file_name(file), summary_text.file_detail(file)
+        yield _KINDS[file.kind], ": ".join(filter(None, parts))
+    if unlisted := summary_text.unlisted_files(summary):
+        yield "And", unlisted
+    yield from summary_text.git_lines(summary)
+    yield from summary_text.variable_lines(question.run)
 
 
 def _leads_elsewhere(file: NamedFile, folders: Mapping[str, str]) -> bool:

@@ -3,7 +3,7 @@
 from gateway.core.api_models import Answer
 from gateway.core.binding import Binding
 from gateway.core.decisions import Authorization, Decision, Part
-from gateway.core.effects import Diff, Effects
+from gateway.core.effects import ChangeSummary, Diff, Effects, FileSummary
 from gateway.core.errors import InvalidInput
 from gateway.core.grants import GrantRule
 from gateway.core.sessions import Session
@@ -13,6 +13,7 @@ from gateway.core.trials import RunReport
 from gateway.core.values import Frozen, JsonObject
 
 _MAX_PARTS = 100
+_MAX_LISTED = 100
 _ALREADY_RAN = "This has already run, and its changes need approval to be applied"
 
 
@@ -32,6 +33,7 @@ class Question(Frozen):
     # Set if the call has run, and the question is whether its changes may land.
     change_set_id: str | None = None
     effects: Effects | None = None
+    summary: ChangeSummary | None = None
     diff_truncated: bool = False
     trial: bool = False
     run: RunReport | None = None
@@ -78,10 +80,28 @@ class Question(Frozen):
             wider_grant=wider_grant,
             change_set_id=change_set_id,
             effects=effects,
+            summary=diff.summary.first(_MAX_LISTED),
             diff_truncated=diff.truncated,
             trial=decision.trial,
             run=run,
         )
+
+    @property
+    def changed(self) -> ChangeSummary | None:
+        """A question that an earlier release stored has only `effects`, with no line counts."""
+        if self.summary is not None or (effects := self.effects) is None:
+            return self.summary
+        files = (
+            FileSummary(path=each.path, kind=each.kind, uncounted="not_compared")
+            for each in effects.changes
+        )
+        return ChangeSummary(
+            count=effects.count,
+            uncounted={"not_compared": effects.count} if effects.count else {},
+            files=tuple(files),
+            ref_count=len(effects.refs),
+            refs=effects.refs,
+        ).first(_MAX_LISTED)
 
     @property
     def scopes(self) -> dict[str, tuple[str, ...]]:

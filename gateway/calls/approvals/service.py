@@ -211,6 +211,7 @@ def _approval(row: AnyRow) -> Approval:
             **row.question,
             "cwd": row.shell["cwd"],
             "facts": facts_about(question, row.shell["cwd"]),
+            "summary": question.changed,
             "scopes": question.scopes,
             "wider_rules": [rule.text for rule in question.wider_grant],
         }

@@ -1,68 +1,56 @@
-"""A diff, laid out file by file. No I/O."""
+"""A diff and its summary, laid out file by file. No I/O."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from markupsafe import Markup
 
-from gateway.core.patches import FilePatch, classified, quoted, split_patch
+from gateway.core.effects import FEW, ChangeSummary, FileSummary
+from gateway.core.patches import classified, split_patch
 from gateway.server.console.text import coloured_lines
 
-# What a brief diff shows, inside the timeline.
-_BRIEF_FILES = 20
+_MAX_FILES = 5000
+# What a brief diff shows of each file, inside the queue and the timeline.
 _BRIEF_LINES = 80
 _BRIEF_CHARACTERS = 8000
-# Header lines that say more than the file's title does.
-_TELLING = ("old mode", "new mode", "Binary files")
+# A diff with more than this in all does not fit on a screen or two.
+_SHORT_LINES = 80
 
 
 @dataclass(frozen=True, slots=True)
 class FileView:
-    title: str
-    tags: list[str]
-    added: int
-    removed: int
+    summary: FileSummary
     html: Markup
+    lines: int
     cut: bool
 
 
 @dataclass(frozen=True, slots=True)
 class PatchView:
-    notes: Markup
+    # Its lists hold what the page lists.
+    summary: ChangeSummary
     files: list[FileView]
+    # Being brief has left something out.
     cut: bool
 
-
-def lay_out_patch(diff: str, *, brief: bool) -> PatchView:
-    notes, files = split_patch(diff)
-    views = [_file(each, brief) for each in files[: _BRIEF_FILES if brief else None]]
-    head = _head(notes, brief)
-    cut = head != notes or len(views) < len(files) or any(each.cut for each in views)
-    return PatchView(coloured_lines(classified(head)), views, cut)
+    @property
+    def long(self) -> bool:
+        return sum(each.lines for each in self.files) > _SHORT_LINES
 
 
-def _file(file: FilePatch, brief: bool) -> FileView:
-    header = file.text.partition("\n@@ ")[0]
-    tags = {
-        "new": "\nnew file mode " in header,
-        "deleted": "\ndeleted file mode " in header,
-        "renamed": file.old_path != file.path,
-        "executable": "\nnew file mode 100755" in header,
-        "link": any(line.endswith(" 120000") for line in header.split("\n")[1:2]),
-    }
-    head = _head(file.text, brief)
-    lines = (
-        (kind, line)
-        for kind, line in classified(head)
-        if kind != "header" or line.startswith(_TELLING)
-    )
-    return FileView(
-        " → ".join(map(quoted, dict.fromkeys((file.old_path, file.path)))),
-        [tag for tag, holds in tags.items() if holds],
-        *file.counts(),
-        html=coloured_lines(lines),
-        cut=head != file.text,
-    )
+def lay_out_patch(diff: str, summary: ChangeSummary, *, brief: bool) -> PatchView:
+    sections: defaultdict[str, str] = defaultdict(str)
+    # A file that became a link has two sections.
+    for each in split_patch(diff)[1]:
+        sections[each.path] += each.text
+    listed = summary.first(FEW if brief else _MAX_FILES)
+    files = [_file(each, sections[each.path], brief) for each in listed.files]
+    return PatchView(listed, files, brief and (listed != summary or any(f.cut for f in files)))
 
 
-def _head(text: str, brief: bool) -> str:
-    return "\n".join(text[:_BRIEF_CHARACTERS].split("\n")[:_BRIEF_LINES]) if brief else text
+def _file(file: FileSummary, section: str, brief: bool) -> FileView:
+    """The summary says all that a section's header does, and why a file is not printed."""
+    text = section if file.in_diff else ""
+    head = "\n".join(text[:_BRIEF_CHARACTERS].split("\n")[:_BRIEF_LINES]) if brief else text
+    lines = [(kind, line) for kind, line in classified(head) if kind != "header"]
+    return FileView(file, coloured_lines(lines), len(lines), cut=head != text)

@@ -13,13 +13,14 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from gateway.core import summary_text
 from gateway.core.calls import UNCERTAIN
 from gateway.core.patches import quoted
 from gateway.core.text import shorten
 from gateway.server.console.auth import ROOT
 from gateway.server.console.patch import lay_out_patch
 from gateway.server.console.subject import gist, lay_out
-from gateway.server.console.text import shown, spelt_out
+from gateway.server.console.text import shown, spelt_out, tail
 
 STATIC = Path(__file__).with_name("static")
 # Matches a part of a call that a reason quotes in backticks. A part that contains backticks does
@@ -61,7 +62,7 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.globals.update(
-    link=link, lay_out=lay_out, lay_out_patch=lay_out_patch, UNCERTAIN=UNCERTAIN
+    link=link, lay_out=lay_out, lay_out_patch=lay_out_patch, words=summary_text, UNCERTAIN=UNCERTAIN
 )
 _templates.filters.update(
     shown=shown,
@@ -69,6 +70,7 @@ _templates.filters.update(
     moment=_moment,
     gist=gist,
     quoted=quoted,
+    tail=tail,
     shorten=shorten,
     json=lambda value: json.dumps(value, indent=2, ensure_ascii=False),
 )

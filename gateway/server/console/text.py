@@ -35,6 +35,10 @@ def shown(text: str) -> Markup:
     return Markup(str(escape(text)).translate(badges))
 
 
+def tail(text: str, lines: int, characters: int) -> str:
+    return "\n".join(text[-characters:].split("\n")[-lines:])
+
+
 def marked(command: str, parts: Sequence[Part], length: int | None = None) -> Markup:
     """The command, or its first `length` characters, highlighting what no rule allows."""
     pieces, done = [], 0

@@ -9,14 +9,23 @@ them.
 import hashlib
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gateway.core.changes import ChangeSet, FileChange, Version, shown
-from gateway.core.effects import MAX_LISTED_CHANGES, Change, Diff, Effects, EffectsState, MovedRef
+from gateway.core.effects import (
+    MAX_LISTED_CHANGES,
+    Change,
+    Diff,
+    Effects,
+    EffectsState,
+    MovedRef,
+    Uncounted,
+)
 from gateway.core.patches import quoted
 from gateway.core.sessions import WORKSPACE_ROOT
 from gateway.core.text import encodable, shorten, visible
 from gateway.sessions.changes.hunks import Comparer
+from gateway.sessions.changes.summaries import Measure, summarise
 from gateway.store.contents import Contents
 
 MAX_DIFF_BYTES = 4 << 20
@@ -24,6 +33,7 @@ MAX_FILE_BYTES = 4 << 20
 MAX_FILE_LINES = 200_000
 # What one diff may cost, however many files it has.
 _MAX_READ_BYTES = 64 << 20
+_LEAST_READ_BYTES = 1024
 _MAX_LINES = 3_000_000
 _MAX_STEPS = 1_500_000
 _SNIFFED_BYTES = 8000
@@ -82,28 +92,36 @@ def render_diff(
     room = max_bytes - len(_CUT) - sum(map(_size, notes + mentions))
     printer = _Printer(contents, withheld, frozenset(as_text))
     printed: dict[int, str] = {}
+    measures: defaultdict[str, Measure] = defaultdict(Measure)
     reserved = max_bytes * 3 // 4
     # Smallest first, so that a large file cannot crowd out the others.
     for index in sorted(range(len(entries)), key=lambda at: (at >= led, entries[at].size)):
-        if (room < 0 and index >= led) or printer.spent:
-            break
-        text = printer.section(entries[index])
+        entry = entries[index]
+        # A file is compared even if there is no room to print it, so that the totals are true.
+        text, measure = printer.section(entry)
         cost = _size(text) - _size(mentions[index])
-        if cost <= room or (index < led and _size(text) <= reserved):
+        fits = room >= 0 and cost <= room
+        if text and (fits or (index < led and _size(text) <= reserved)):
             printed[index] = text
             room -= cost
             reserved -= _size(text)
+        measures[entry.new_path] += measure if index in printed else replace(measure, in_diff=False)
     cut = room < 0 or len(printed) < len(entries)
     if cut:
         unprinted = [text for index, text in enumerate(mentions) if index not in printed]
         notes = [_CUT, *unprinted, *notes]
     if room < 0:
         notes = _first(notes, max_bytes - sum(map(_size, printed.values())))
+    refs = moved_refs(changes)
+    renames = {each.new_path: each.old_path for each in entries if each.old_path != each.new_path}
+    summary = summarise(listed, measures, renames, leading, refs, tuple(_git_changes(changes)))
+    lost = not summary.uncounted.keys().isdisjoint(("too_large", "not_kept"))
     return Diff(
         changes=tuple(map(_change, listed)),
-        refs=moved_refs(changes),
+        refs=refs,
         diff="".join([*notes, *(printed[index] for index in sorted(printed))]),
-        truncated=cut or printer.left_out or (for_approval and printer.only_named),
+        truncated=cut or lost or (for_approval and summary.not_in_diff > 0),
+        summary=summary,
     )
 
 
@@ -169,16 +187,19 @@ class _Printer:
         self._withheld = withheld
         self._comparer = Comparer(_MAX_STEPS)
         self._bytes = self._lines = 0
-        self.left_out = self.only_named = False
 
-    @property
-    def spent(self) -> bool:
-        return self._bytes > _MAX_READ_BYTES or self._lines > _MAX_LINES
+    def section(self, entry: _Entry) -> tuple[str, Measure]:
+        """The text is empty once the budget is spent."""
+        hidden = entry.new_path in self._withheld
+        if self._bytes > _MAX_READ_BYTES or self._lines > _MAX_LINES:
+            return "", Measure(uncounted="hidden" if hidden else "not_compared")
+        header = "".join(_header(entry))
+        if not entry.size:
+            return header, Measure(uncounted="hidden" if hidden else None)
+        body, measure = self._body(entry)
+        return header + body, measure
 
-    def section(self, entry: _Entry) -> str:
-        return "".join(_header(entry)) + (self._body(entry) if entry.size else "")
-
-    def _body(self, entry: _Entry) -> str:
+    def _body(self, entry: _Entry) -> tuple[str, Measure]:
         versions = entry.before, entry.after
         old = _name(entry.old_path, "a/") if entry.before else "/dev/null"
         new = _name(entry.new_path, "b/") if entry.after else "/dev/null"
@@ -186,39 +207,41 @@ class _Printer:
         differ = f"Files {old} and {new} differ\n"
         sizes = " -> ".join(f"{each.size:,}" for each in versions if each) + " bytes"
         if entry.new_path in self._withheld:
-            self.only_named = True
-            return f"{differ}# Not shown: the rules do not allow reading it.\n"
+            return _named("hidden", f"{differ}# Not shown: the rules do not allow reading it.")
         try:
             before, after = map(self._read, versions)
         except OSError:
-            self.left_out = True
-            return f"{differ}# Not shown: its contents are not kept ({sizes}).\n"
+            return _named("not_kept", f"{differ}# Not shown: its contents are not kept ({sizes}).")
         if entry.new_path not in self._as_text and (_is_binary(before) or _is_binary(after)):
-            self.only_named = True
-            return f"Binary files {old} and {new} differ\n# {sizes}\n"
+            return _named("binary", f"Binary files {old} and {new} differ\n# {sizes}")
         lines = before.count(b"\n"), after.count(b"\n")
         if max(lines) > MAX_FILE_LINES or any(v and v.size > MAX_FILE_BYTES for v in versions):
-            self.left_out = True
-            return f"{differ}# Not shown: it is too large to compare ({sizes}).\n"
+            note = f"# Not shown: it is too large to compare ({sizes})."
+            return _named("too_large", differ + note)
         self._lines += sum(lines)
         hunks = self._comparer.hunks(before, after)
-        text = hunks.decode(errors="backslashreplace").replace("\0", "\\x00")
-        if _size(text) != len(hunks):
+        measure = Measure(hunks.added, hunks.removed, "not_compared" if hunks.rough else None)
+        text = hunks.text.decode(errors="backslashreplace").replace("\0", "\\x00")
+        if _size(text) != len(hunks.text):
             # One stray byte must not hide a script's lines, and escapes must not be applied.
             noted = "# " + text[:-1].replace("\n", "\n# ")
-            return f"{differ}# It is not UTF-8 text, so some bytes are escaped:\n{noted}\n"
+            return f"{differ}# It is not UTF-8 text, so some bytes are escaped:\n{noted}\n", measure
         index = f"index {_blob_id(entry.before, before)}..{_blob_id(entry.after, after)}"
         if entry.before and entry.after and _mode(entry.before) == _mode(entry.after):
             index += f" {_mode(entry.after)}"
-        return f"{index}\n--- {_ended(old)}\n+++ {_ended(new)}\n{text}"
+        return f"{index}\n--- {_ended(old)}\n+++ {_ended(new)}\n{text}", measure
 
     def _read(self, version: Version | None) -> bytes:
         if version is None or not version.size:
             return b""
         with self._contents.open(version.digest) as file:
             content = file.read(version.size if version.size <= MAX_FILE_BYTES else _SNIFFED_BYTES)
-        self._bytes += len(content)
+        self._bytes += max(len(content), _LEAST_READ_BYTES)
         return content
+
+
+def _named(why: Uncounted, text: str) -> tuple[str, Measure]:
+    return f"{text}\n", Measure(uncounted=why, in_diff=False)
 
 
 def _header(entry: _Entry) -> Iterator[str]:
@@ -240,6 +263,12 @@ def _repository_notes(changes: ChangeSet) -> Iterator[str]:
         moves = (f"{ref.name}: {ref.old or '(none)'} -> {ref.new or '(none)'}" for ref in each.refs)
         for line in (*moves, *each.describe()):
             yield f"# Git{where}: {shorten(visible(line), _MAX_NOTE)}\n"
+
+
+def _git_changes(changes: ChangeSet) -> Iterator[str]:
+    for each in changes.repositories:
+        where = "" if each.worktree == WORKSPACE_ROOT else f"in {_name(each.worktree)}: "
+        yield from (where + shorten(visible(line), _MAX_NOTE) for line in each.describe())
 
 
 def _notes(listed: list[FileChange]) -> Iterator[str]:

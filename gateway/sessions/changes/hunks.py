@@ -25,21 +25,37 @@ class _Span(NamedTuple):
     new_end: int
 
 
+class Hunks(NamedTuple):
+    text: bytes
+    added: int
+    removed: int
+    # The search gave up somewhere, so lines that did not change are among those counted.
+    rough: bool
+
+
 class Comparer:
     """The budget is shared by every pair of texts that it is given."""
 
     def __init__(self, steps: int) -> None:
         self._steps = steps
 
-    def hunks(self, before: bytes, after: bytes) -> bytes:
+    def hunks(self, before: bytes, after: bytes) -> Hunks:
         old, new = _LINE.findall(before), _LINE.findall(after)
         groups: list[list[_Span]] = []
-        for span in sorted(self._differences(old, new)):
+        spans = sorted(self._differences(old, new))
+        for span in spans:
             if groups and span.old_start - groups[-1][-1].old_end <= 2 * _CONTEXT:
                 groups[-1].append(span)
             else:
                 groups.append([span])
-        return b"".join(piece for group in groups for piece in _hunk(old, new, group))
+        return Hunks(
+            b"".join(piece for group in groups for piece in _hunk(old, new, group)),
+            added=sum(span.new_end - span.new_start for span in spans),
+            removed=sum(span.old_end - span.old_start for span in spans),
+            rough=any(
+                not set(old[i:i_end]).isdisjoint(new[j:j_end]) for i, i_end, j, j_end in spans
+            ),
+        )
 
     def _differences(self, old: list[bytes], new: list[bytes]) -> Iterator[_Span]:
         waiting = [(0, len(old), 0, len(new))]

@@ -206,7 +206,7 @@ def test_an_approval_says_what_it_does_not_show_and_how_to_see_it(gateway, sessi
     call = program(session, {".envrc": f"{padding}\nrun this\n"})
     approval = gateway.admin.get(f"/v1/approvals/{call['approval_id']}").json()
     assert "run this" not in approval["diff"]
-    [fact] = (each["text"] for each in approval["facts"] if "is not shown" in each["text"])
+    [fact] = (each["text"] for each in approval["facts"] if "leaves out" in each["text"])
     assert f"callgate diff {approval['change_set_id']} " in fact
     route = f"/v1/calls/{approval['change_set_id']}/diff"
     assert "+run this" in gateway.admin.get(route, params={"path": ".envrc"}).json()["diff"]

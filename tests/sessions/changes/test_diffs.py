@@ -174,8 +174,9 @@ def test_a_cut_diff_keeps_its_limit_and_accounts_for_every_path(limit, contents)
 
 def test_a_spent_budget_gives_a_longer_hunk_that_is_still_right():
     before, after = b"a\nb\nb\na\n", b"c\nb\nb\nc\n"
-    assert Comparer(100).hunks(before, after) == b"@@ -1,4 +1,4 @@\n-a\n+c\n b\n b\n-a\n+c\n"
-    assert Comparer(0).hunks(before, after) == b"@@ -1,4 +1,4 @@\n-a\n-b\n-b\n-a\n+c\n+b\n+b\n+c\n"
+    assert Comparer(100).hunks(before, after).text == b"@@ -1,4 +1,4 @@\n-a\n+c\n b\n b\n-a\n+c\n"
+    longer = Comparer(0).hunks(before, after).text
+    assert longer == b"@@ -1,4 +1,4 @@\n-a\n-b\n-b\n-a\n+c\n+b\n+b\n+c\n"
 
 
 def test_effects_count_every_path_and_list_the_first_thousand():

@@ -1,20 +1,29 @@
 """Builds the webhook's payloads. No I/O."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any
 
 from gateway.audit.redaction import Redactor
 from gateway.core.api_models import Approval, ApprovalStatus, Fact
 from gateway.core.calls import Call
+from gateway.core.effects import FEW, ChangeSummary
 from gateway.core.identity import DEFAULT_TENANT
+from gateway.core.summary_text import headline
 from gateway.core.text import shorten, visible
+from gateway.core.trials import RunReport
 from gateway.core.values import JsonObject, now
 
 MAX_PREVIEW = 1000
 MAX_REASON = 500
 # Characters, for all of an approval's facts together.
 MAX_FACTS = 2500
+MAX_OUTPUT = 1000
+MAX_RULES = 500
+MAX_SHAREABLE_DIFF = 3000
+_MAX_NAME = 300
 # How long delivery is retried, except for a pending approval, which has its own expiry.
 _RETRY_PERIOD = timedelta(hours=24)
 
@@ -46,10 +55,10 @@ class Messages:
             "cwd": self._short(approval.cwd, MAX_PREVIEW),
             "facts": facts,
             "preview_complete": data["preview_complete"] and whole,
+            **self._offers(approval),
         }
-        if approval.change_set_id:
-            # The diff is what is being asked about, and no payload holds it.
-            data |= {"change_set_id": approval.change_set_id, "preview_complete": False}
+        if approval.summary is not None:
+            data |= self._changes(approval, approval.summary, data["preview_complete"])
         if answer := approval.answer:
             data |= {
                 "verdict": answer.verdict,
@@ -111,6 +120,55 @@ class Messages:
             "preview_complete": len(whole) <= MAX_PREVIEW and preview == _shown(whole),
             "reason": self._short(reason, MAX_REASON),
         }
+
+    def _offers(self, approval: Approval) -> JsonObject:
+        """A rule that would be cut or redacted is not offered: nobody should grant it unread."""
+
+        def readable(rules: Sequence[str]) -> bool:
+            text = ", ".join(rules)
+            return len(text) <= MAX_RULES and self.redactor.text(text) == text == visible(text)
+
+        scopes = {name: list(rules) for name, rules in approval.scopes.items() if readable(rules)}
+        wider = approval.wider_rules if readable(approval.wider_rules) else ()
+        return {"scopes": scopes, "wider_rules": list(wider)}
+
+    def _changes(self, approval: Approval, summary: ChangeSummary, complete: bool) -> JsonObject:
+        diff = approval.diff or ""
+        shareable = len(diff) <= MAX_SHAREABLE_DIFF and self.redactor.text(diff) == diff
+        return {
+            "change_set_id": approval.change_set_id,
+            "trial": approval.trial,
+            "summary": {
+                "text": headline(summary),
+                **self._bounded(summary.first(FEW).model_dump(mode="json")),
+            },
+            "run": approval.run and self._run(approval.run),
+            # The diff is what is being asked about, and no payload holds it.
+            "preview_complete": False,
+            "diff_shareable": shareable,
+            "complete_with_diff": complete and shareable and not approval.diff_truncated,
+        }
+
+    def _run(self, run: RunReport) -> JsonObject:
+        # A secret whose start was cut off would not be recognised.
+        whole_lines = run.output.partition("\n")[2] if run.output_cut else run.output
+        output = _shown(self.redactor.text(whole_lines))
+        return {
+            "exit_code": run.exit_code,
+            "timed_out": run.timed_out,
+            "output": output[-MAX_OUTPUT:],
+            "output_cut": run.output_cut or len(output) > MAX_OUTPUT,
+        }
+
+    def _bounded(self, value: Any) -> Any:
+        """A JSON value with each of its strings redacted, escaped and kept short."""
+        if isinstance(value, dict):
+            return {self._bounded(name): self._bounded(each) for name, each in value.items()}
+        if isinstance(value, list):
+            return [self._bounded(each) for each in value]
+        if isinstance(value, str):
+            return shorten(visible(self.redactor.text(value, _MAX_NAME)), _MAX_NAME)
+        return value
 
     def _facts(self, approval: Approval) -> tuple[list[JsonObject], bool]:
         """The facts that fit, and True if none was left out, truncated or redacted."""

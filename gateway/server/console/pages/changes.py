@@ -39,9 +39,11 @@ async def changes(
     brief: bool = False,
     done: bool = False,
     skipped: int = 0,
+    path: str | None = None,
 ) -> Response:
     """Other pages load the `brief` diff."""
-    return await _page(request, visitor, changer_id, 200, brief=brief, done=done, skipped=skipped)
+    values = {"brief": brief, "done": done, "skipped": skipped}
+    return await _page(request, visitor, changer_id, 200, path, **values)
 
 
 @router.post("/changes/{changer_id}")
@@ -57,11 +59,16 @@ async def undo(request: Request, visitor: SignedIn, changer_id: Id, form: Fields
 
 
 async def _page(
-    request: Request, visitor: Visitor, changer_id: str, status: int, **values: object
+    request: Request,
+    visitor: Visitor,
+    changer_id: str,
+    status: int,
+    path: str | None = None,
+    **values: object,
 ) -> Response:
-    diff = await visitor.api.get(Diff, _route(changer_id, "diff"))
+    diff = await visitor.api.get(Diff, _route(changer_id, "diff"), path=path)
     changer = await _changer(visitor, changer_id)
-    return await render(request, "changes", status, changer=changer, diff=diff, **values)
+    return await render(request, "changes", status, changer=changer, diff=diff, path=path, **values)
 
 
 async def _changer(visitor: Visitor, changer_id: str) -> Changer:

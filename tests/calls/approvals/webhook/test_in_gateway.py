@@ -69,6 +69,8 @@ def test_a_request_and_its_answer_are_told_signed_and_in_order(gateway, session,
         "cwd": "/workspace",
         "facts": [{"label": "Runs in", "text": "/workspace"}],
         "reason": approval["reason"],
+        "scopes": approval["scopes"],
+        "wider_rules": approval["wider_rules"],
         "expires_at": approval["expires_at"].replace("Z", "+00:00"),
         "url": f"https://gate.test/console/approvals/{approval['id']}",
     }
