@@ -125,7 +125,7 @@ class ChangeHistory:
         deciding = principal.role is Role.APPROVER and records[-1].state == "pending"
         if deciding or principal.role in (Role.AGENT, Role.ADMIN):
             return diff
-        return diff.model_copy(update={"diff": await tasks.blocking(self.redactor.text, diff.diff)})
+        return await tasks.blocking(diff.redacted, self.redactor.text)
 
 
 def _narrowed(changes: ChangeSet, globs: Sequence[str]) -> ChangeSet:
