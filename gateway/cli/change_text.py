@@ -14,9 +14,9 @@ from gateway.core.trials import RunReport
 
 # How many rows of each a prompt shows before the person asks for all.
 _INPUT_ROWS = 8
-_DIFF_ROWS = 60
+_DIFF_ROWS = 40
 _OUTPUT_ROWS = 10
-_SCREEN_ROWS = 30
+_SCREEN_ROWS = 36
 _KIND_STYLES = {"added": "green", "deleted": "red"}
 
 
@@ -37,7 +37,7 @@ def what_happened(
     ]
     # The top may have scrolled away by the time that the question is on the screen.
     if len(lines) > _SCREEN_ROWS:
-        lines += _totals(approval, summary, width)
+        lines += [*_totals(approval, summary, width), *_files(summary.first(FEW), width)]
     if approval.diff_truncated:
         warning = summary_text.left_out(summary), summary_text.how_to_see(approval.change_set_id)
         lines += labelled("Not in the diff", " ".join(warning), width, "bold yellow")

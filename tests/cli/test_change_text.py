@@ -35,9 +35,9 @@ def test_a_prompt_says_where_it_is_cut_and_ends_with_the_totals(tmp_path):
     approval = trial_approval(tmp_path, files, output="".join(f"{n}\n" for n in range(30)))
     brief, whole = lines_of(approval, brief=True), lines_of(approval)
     assert "  and 28 more files. In all: 40 added; 40 in gen/" in brief
-    assert {"The diff has 100 more lines.", "End of the output:"} <= set(brief) - set(whole)
+    assert {"The diff has 120 more lines.", "End of the output:"} <= set(brief) - set(whole)
     assert {"  A gen/39  +1", "│ +39", "│ 0"} <= set(whole) - set(brief)
-    assert brief[-5:-3] == ["│ 29", "Changed: 40 files, +40 -0; exit code 0"]
+    assert brief[brief.index("│ 29") + 1] == "Changed: 40 files, +40 -0; exit code 0"
 
 
 def test_no_text_of_the_models_starts_a_line_or_drives_the_terminal(tmp_path):

@@ -4,15 +4,16 @@ from gateway.calls.approvals.question import Question
 
 def test_a_question_stored_without_a_summary_still_names_its_changes_and_claims_no_counts():
     stored = {
-        **{
-            "workspace": "w",
-            "tool": "Bash",
-            "input": {},
-            "target": None,
-            "reason": "",
-            "parts": [],
-        },
-        **{"exact_grant": [], "wider_grant": [], "change_set_id": "chg_1", "diff_truncated": True},
+        "workspace": "w",
+        "tool": "Bash",
+        "input": {},
+        "target": None,
+        "reason": "",
+        "parts": [],
+        "exact_grant": [],
+        "wider_grant": [],
+        "change_set_id": "chg_1",
+        "diff_truncated": True,
         "effects": {"state": "pending", "count": 3, "changes": [{"path": "a", "kind": "added"}]},
     }
     facts = {each.label: each.text for each in facts_about(Question.model_validate(stored), "/")}
