@@ -10,6 +10,10 @@ from runner.commands import Machine, RunningCommand
 from runner.jobs import Job, failure
 from runner.shells import Shell, Shells, quote, script
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from runner.trial import Trial
+
 _OUTPUT_LIMIT = 30_000
 # Larger, because a hook's output may hold a whole rewritten tool input.
 _HOOK_OUTPUT_LIMIT = 1_000_000
@@ -25,7 +29,7 @@ class BashTools:
         self._last_parsed: tuple[object, Json] = (None, {})
         self._lost_folder: str | None = None
 
-    def bash(self, job: Job, request: Json) -> None:
+    def bash(self, job: Job, request: Json, trial: Trial | None = None) -> None:
         given, confined = request["input"], request["confined"]
         before, notes = request["shell"], []
         if self._lost_folder and before["cwd"] == WORKSPACE:
@@ -42,15 +46,22 @@ class BashTools:
         in_background = bool(given.get("run_in_background"))
         if in_background:
             self._make_background_room()
-        shell = self._start(lambda: self.shells.take(before, confined), notes)
         text = script(given["command"], request["env"], reports=not in_background)
-        command = RunningCommand(self._machine, shell, text, _OUTPUT_LIMIT)
+        thread = trial.confinement.thread if trial else self.shells.thread_for(confined)
+        if trial:
+            command = trial.start(self.shells.take(before, thread), text, _OUTPUT_LIMIT)
+        else:
+            shell = self._start(lambda: self.shells.take(before, thread), notes)
+            command = RunningCommand(self._machine, shell, text, _OUTPUT_LIMIT)
 
         def finish(reply: Json) -> None:
             after = self._state_after(command, before, request, notes)
             reply["notes"] = notes + reply.get("notes", [])
             job.finish(reply if after == request["shell"] else {**reply, "shell": after})
-            self.shells.prepare(after, confined)
+            if trial:
+                # Nobody has approved its variables, and the next call's notes must not quote it.
+                after, self._lost_folder = {**after, "env": before["env"]}, None
+            self.shells.prepare(after, thread)
 
         if in_background:
             finish(self._keep_in_background(command))
@@ -74,7 +85,8 @@ class BashTools:
         try:
             os.pwrite(stdin, request["stdin"].encode(), 0)
             clean = {"cwd": WORKSPACE, "env": {}}
-            shell = self._start(lambda: Shell(self.shells, clean, request["confined"], stdin), [])
+            thread = self.shells.thread_for(request["confined"])
+            shell = self._start(lambda: Shell(self.shells, clean, thread, stdin), [])
         finally:
             os.close(stdin)
         line = " ".join(("exec --", *map(quote, request["argv"])))

@@ -11,7 +11,7 @@ from contextlib import suppress
 from runner import Json, wire
 from runner.limits import Limits
 from runner.loop import SelectLoop
-from runner.output import Capture, SavedOutputs
+from runner.output import Capture, OutputStore, SavedOutputs
 from runner.pipes import Feed
 from runner.processes import Processes
 from runner.shells import Shell
@@ -43,7 +43,14 @@ class Machine:
 class RunningCommand:
     """A command ends when its shell exits, even if other processes still hold its pipes."""
 
-    def __init__(self, machine: Machine, shell: Shell, script: bytes, output_limit: int) -> None:
+    def __init__(
+        self,
+        machine: Machine,
+        shell: Shell,
+        script: bytes,
+        output_limit: int,
+        store: OutputStore | None = None,
+    ) -> None:
         self.end = "completed"
         self.code: int | None = None
         self.report = b""
@@ -57,8 +64,8 @@ class RunningCommand:
         self._deadline = 0.0
         self._on_output: Callable[[int, bytes], None] | None = None
         self._streamed = self._killed_other = False
-        self._stdout = Capture("stdout", output_limit, machine.saved_outputs)
-        self._stderr = Capture("stderr", output_limit, machine.saved_outputs)
+        self._stdout = Capture("stdout", output_limit, store or machine.saved_outputs.create)
+        self._stderr = Capture("stderr", output_limit, store or machine.saved_outputs.create)
         self._pipes = {shell.stdout: self._stdout, shell.stderr: self._stderr}
         shell.on_exit = self._exited
         Feed(machine.loop, shell.script, script)
@@ -120,7 +127,10 @@ class RunningCommand:
         """Makes room at the process limit, or bash would retry each fork for many seconds."""
         limits = self._machine.limits
         if limits.refused_forks.read() > self._refused_forks and limits.short_of_processes():
-            self._killed_other |= self._machine.make_room() not in (None, self._shell.mark)
+            self._make_room()
+
+    def _make_room(self) -> None:
+        self._killed_other |= self._machine.make_room() not in (None, self._shell.mark)
 
     def _stream(self) -> None:
         for kind, capture in ((wire.STDOUT, self._stdout), (wire.STDERR, self._stderr)):
@@ -140,6 +150,9 @@ class RunningCommand:
         self._note_limits()
         if self._streamed:
             self._stream()
+        self._ended()
+
+    def _ended(self) -> None:
         on_end, self.on_end = self.on_end, lambda: None
         on_end()
 

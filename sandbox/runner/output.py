@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 
 from runner import SCRATCH, ToolError
@@ -24,23 +25,60 @@ class SavedOutputs:
         self._count = 0
 
     def create(self, stream: str) -> SavedOutput:
-        while sum(saved.room for saved in self._files) > _MAX_FOLDER - _MAX_FILE:
-            finished = [saved for saved in self._files if saved.closed]
-            oldest = (finished or self._files)[0]
-            self._files.remove(oldest)
-            oldest.delete()
+        return self.create_at(self.new_path(stream))
+
+    def new_path(self, stream: str) -> str:
         self._count += 1
-        self._files.append(SavedOutput(f"{_FOLDER}/{self._count}.{stream}"))
+        return f"{_FOLDER}/{self._count}.{stream}"
+
+    def create_at(self, path: str) -> SavedOutput:
+        _make_room(self._files)
+        fd = -1
+        with suppress(OSError, ToolError), parent_of(path, create=True) as (folder, name):
+            with suppress(FileNotFoundError):
+                os.unlink(name, dir_fd=folder)  # A command can guess the name.
+            fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder)
+        self._files.append(SavedOutput(path, fd))
         return self._files[-1]
 
 
+class HeldOutputs:
+    """Trials' long output, which no command can read until it is released. The oldest is lost."""
+
+    def __init__(self, saved: SavedOutputs) -> None:
+        self._saved = saved
+        self._held: deque[HeldOutput] = deque()
+
+    def store_for(self, attempt_id: str) -> OutputStore:
+        def create(stream: str) -> SavedOutput:
+            _make_room(self._held)
+            self._held.append(HeldOutput(self._saved.new_path(stream), attempt_id))
+            return self._held[-1]
+
+        return create
+
+    def release(self, attempt_id: str) -> None:
+        for held in [held for held in self._held if held.attempt_id == attempt_id]:
+            self._held.remove(held)
+            saved = self._saved.create_at(held.path)
+            for offset in range(0, held.size, _MB):
+                saved.write(os.pread(held.memory, _MB, offset))
+            saved.close()
+            held.delete()
+
+
+def _make_room(files: deque[SavedOutput] | deque[HeldOutput]) -> None:
+    while sum(saved.room for saved in files) > _MAX_FOLDER - _MAX_FILE:
+        oldest = next((index for index, saved in enumerate(files) if saved.closed), 0)
+        files[oldest].delete()
+        del files[oldest]
+
+
 class SavedOutput:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, fd: int) -> None:
         self.path = path
         self.size = 0
-        self._fd = -1
-        with suppress(OSError, ToolError), parent_of(path, create=True) as (folder, name):
-            self._fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder)
+        self._fd = fd
 
     @property
     def closed(self) -> bool:
@@ -73,13 +111,35 @@ class SavedOutput:
             os.unlink(name, dir_fd=folder)
 
 
+class HeldOutput(SavedOutput):
+    """It is in memory, behind a descriptor that only the runner can open."""
+
+    def __init__(self, path: str, attempt_id: str) -> None:
+        self.attempt_id = attempt_id
+        self.memory = os.memfd_create("output")
+        super().__init__(path, os.dup(self.memory))
+
+    @property
+    def room(self) -> int:
+        return max(super().room, _MB // 4)  # This bounds the number of descriptors too.
+
+    def delete(self) -> None:
+        self.close()
+        self.size = 0
+        os.close(self.memory)
+
+
+# Given a stream's name, makes the file for its long output.
+OutputStore = Callable[[str], SavedOutput]
+
+
 class Capture:
     """One stream's output. Up to `limit` bytes are kept whole."""
 
-    def __init__(self, stream: str, limit: int, files: SavedOutputs) -> None:
+    def __init__(self, stream: str, limit: int, store: OutputStore) -> None:
         self._stream = stream
         self._limit = limit
-        self._files = files
+        self._store = store
         self._reset()
         self._live = b""
         self._live_size = 0
@@ -98,7 +158,7 @@ class Capture:
             self._head += data
             if self.size <= self._limit:
                 return
-            self._saved = self._files.create(self._stream)
+            self._saved = self._store(self._stream)
             data = bytes(self._head)
             del self._head[self._limit :]
         self._saved.write(data)
@@ -126,7 +186,7 @@ class Capture:
     def _cut(self, room: int, ending: bytes) -> str:
         saved = self._saved
         if saved is None:
-            saved = self._files.create(self._stream)
+            saved = self._store(self._stream)
             saved.write(bytes(self._head))
         saved.close()
         head = _trim_partial_end(bytes(self._head[: room // 2]))

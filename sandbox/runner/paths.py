@@ -8,7 +8,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from runner import ToolError
+from runner import WORKSPACE, ToolError
 
 _STEP = os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY
 
@@ -54,6 +54,17 @@ def opened(path: str) -> Iterator[int]:
 
 def is_folder(fd: int) -> bool:
     return stat.S_ISDIR(os.fstat(fd).st_mode)
+
+
+def is_within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
+
+
+def in_workspace(path: str, second_mount: str | None) -> str:
+    """Rules know the workspace by one path, although it may be mounted at two."""
+    if second_mount and is_within(path, second_mount):
+        return WORKSPACE + path[len(second_mount) :]
+    return path
 
 
 def _enter(folder: int, name: str, create: bool) -> int:

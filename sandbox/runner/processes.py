@@ -16,15 +16,17 @@ from contextlib import suppress
 
 from runner.loop import SelectLoop
 
-_RLIMIT_LOCKS = 10
+RLIMIT_LOCKS = 10
 _FIRST_MARK = 1 << 30
 _KILL_TIMEOUT_S = 2
+_MAX_LOOKS = 20
 
 
 class Processes:
     def __init__(self, loop: SelectLoop) -> None:
         self._on_exit: dict[int, Callable[[int], object]] = {}
         self._exited: list[tuple[Callable[[int], object], int]] = []
+        self._marks: dict[int, int] = {}
         self._next_mark = _FIRST_MARK
         # The marks of the runner's own helpers (warm shells and workers), which are not the
         # agent's.
@@ -40,10 +42,10 @@ class Processes:
         `on_exit` gets the exit status as bash reports it: 128 + N for signal N.
         """
         self._on_exit[pid] = on_exit
-        mark = self._next_mark
+        mark = self._marks[pid] = self._next_mark
         self._next_mark += 1
         with suppress(OSError):
-            resource.prlimit(pid, _RLIMIT_LOCKS, (mark, mark))
+            resource.prlimit(pid, RLIMIT_LOCKS, (mark, mark))
         return mark
 
     def is_running(self, pid: int) -> bool:
@@ -69,6 +71,30 @@ class Processes:
 
     def kill_all(self) -> None:
         _signal(-1, signal.SIGKILL)
+
+    def others(self) -> list[int]:
+        """The pids of all but the runner and its helpers, with zombies.
+
+        Forking and exiting cannot empty this list. Each process descends from a child of the
+        runner, and that child is listed until the runner reaps it.
+        """
+        self._reap()
+        pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
+        return [pid for pid in pids if pid != 1 and self._marks.get(pid) not in self.idle]
+
+    def any_alive(self) -> bool:
+        """Whether the agent has a process. If zombies keep appearing, something is making them."""
+        for _ in range(_MAX_LOOKS):
+            others = self.others()
+            if not others or any(map(_is_alive, others)):
+                return bool(others)
+        return True
+
+    def deliver_exits(self) -> None:
+        self._reap()
+        while self._exited:
+            on_exit, code = self._exited.pop(0)
+            on_exit(code)
 
     def families(self) -> dict[int, int]:
         """The number of the agent's live processes with each mark."""
@@ -96,29 +122,31 @@ class Processes:
                 if not pid:
                     return
                 if pid in self._on_exit:
+                    del self._marks[pid]
                     code = os.waitstatus_to_exitcode(status)
                     self._exited.append((self._on_exit.pop(pid), code if code >= 0 else 128 - code))
 
     def _report_exits(self) -> None:
         os.read(self._wakeups, 4096)
-        self._reap()
-        while self._exited:
-            on_exit, code = self._exited.pop(0)
-            on_exit(code)
+        self.deliver_exits()
 
 
 def _live_processes() -> list[tuple[int, int]]:
     """The pid and mark of every process except the runner and zombies."""
     found = []
     for name in os.listdir("/proc"):
-        if not name.isdigit() or name == "1":
-            continue
-        with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb", buffering=0) as stat:
-            fields = stat.read(1024).rpartition(b")")[2].split()
-            state, threads = fields[0], int(fields[17])
-            if state != b"Z" or threads > 1:
-                found.append((int(name), resource.prlimit(int(name), _RLIMIT_LOCKS)[1]))
+        if name.isdigit() and name != "1" and _is_alive(int(name)):
+            with suppress(OSError):
+                found.append((int(name), resource.prlimit(int(name), RLIMIT_LOCKS)[1]))
     return found
+
+
+def _is_alive(pid: int) -> bool:
+    with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
+        fields = stat.read(1024).rpartition(b")")[2].split()
+        state, threads = fields[0], int(fields[17])
+        return state != b"Z" or threads > 1
+    return False
 
 
 def _signal(pid: int, number: int) -> None:

@@ -13,6 +13,9 @@ from runner.pipes import PipeWriter
 
 # Closing with unread input resets the connection, and the client could miss the last answer.
 _LINGER_S = 2
+_TRIAL_TAG = b"trial"
+
+LOOPBACK = "127.0.0.1"
 
 
 class Proxy:
@@ -22,33 +25,86 @@ class Proxy:
         self._listener: socket.socket | None = None
         self._connections: dict[int, ProxyStream] = {}
         self._count = 0
+        self.port = 0
+        # While this is set, every connection to the port is a trial's.
+        self.trial_is_alone = False
+        # The connections that were made for a trial beside jobs, and wait for a free stream.
+        self._trial_backlog: deque[socket.socket] = deque()
 
     def listen(self, port: int) -> None:
         if self._listener is None:
-            self._listener = socket.create_server(("127.0.0.1", port), backlog=1024)
+            self.port = port
+            self._listener = socket.create_server((LOOPBACK, port), backlog=1024)
             self._listener.setblocking(False)
-            self.loop.watch(self._listener.fileno(), self._accept)
+            self._update_accepting()
+
+    def accept_backlog(self) -> None:
+        with suppress(OSError):
+            while self._listener and self._has_room:
+                self._accept()
+
+    def add_for_trial(self, client: socket.socket) -> None:
+        if self._has_room:
+            self._open(client, _TRIAL_TAG)
+        elif len(self._trial_backlog) < wire.MAX_STREAMS:
+            self._trial_backlog.append(client)
+        else:
+            client.close()
+
+    def end_trial(self, *, forward: bool = True) -> None:
+        """Opens the dead trial's waiting connections if there is room, and drops the rest."""
+        self._drop_trial_backlog()
+        if not (self.trial_is_alone and self._listener):
+            return
+        if forward:
+            self.accept_backlog()
+        # Emptying the backlog is not enough: the kernel goes on with a dead process's unfinished
+        # handshakes. A new listener knows nothing of them.
+        listener, self._listener = self._listener, None
+        self.loop.unwatch(listener.fileno())
+        # A worker that has just been forked may hold the socket too, and with it the port.
+        listener.shutdown(socket.SHUT_RDWR)
+        listener.close()
+        self.trial_is_alone = False
+        self.listen(self.port)
 
     def receive(self, kind: int, number: int, body: bytes) -> None:
         if number in self._connections:
             self._connections[number].receive(kind, body)
 
     def drop_all(self) -> None:
+        self._drop_trial_backlog()
         for connection in list(self._connections.values()):
             connection.drop()
 
     def forget(self, number: int) -> None:
         del self._connections[number]
-        if self._listener:
-            self.loop.watch(self._listener.fileno(), self._accept)
+        if self._trial_backlog:
+            self._open(self._trial_backlog.popleft(), _TRIAL_TAG)
+        self._update_accepting()
+
+    @property
+    def _has_room(self) -> bool:
+        return len(self._connections) < wire.MAX_STREAMS
+
+    def _drop_trial_backlog(self) -> None:
+        while self._trial_backlog:
+            self._trial_backlog.pop().close()
 
     def _accept(self) -> None:
         assert self._listener
-        client, _ = self._listener.accept()
+        self._open(self._listener.accept()[0], _TRIAL_TAG if self.trial_is_alone else b"")
+
+    def _open(self, client: socket.socket, tag: bytes) -> None:
         self._count += 1
         self._connections[self._count] = ProxyStream(self, self._count, client)
-        self.link.send(wire.OPEN, self._count)
-        if len(self._connections) >= wire.MAX_STREAMS:
+        self.link.send(wire.OPEN, self._count, tag)
+        self._update_accepting()
+
+    def _update_accepting(self) -> None:
+        if self._listener and self._has_room:
+            self.loop.watch(self._listener.fileno(), self._accept)
+        elif self._listener:
             # Further connections wait in the listen backlog.
             self.loop.unwatch(self._listener.fileno())
 

@@ -18,9 +18,10 @@ from runner.jobs import Job, failure
 from runner.link import Link
 from runner.loop import SelectLoop
 from runner.mounts import MountGuard
-from runner.paths import parent_of
+from runner.paths import in_workspace, parent_of
 from runner.proxy import Proxy
 from runner.syncing import Syncing
+from runner.trials import Trials
 from runner.workers import Workers
 
 # Increase this when frames or messages change meaning, so no gateway reattaches to an older runner.
@@ -51,6 +52,7 @@ class Server:
         self._machine = Machine(loop)
         self._mounts = MountGuard(loop, self._mount_lost)
         self._bash = BashTools(self._machine)
+        self._trials = Trials(self._machine, self._bash.shells, self._proxy)
         self._workers = Workers(self._machine)
         self._syncing = Syncing(loop)
         self._attempts = AttemptCache()
@@ -72,20 +74,23 @@ class Server:
             "preview": lambda number, request: self._submit(number, request, self._workers.submit),
             "inspect": lambda number, request: self._submit(number, request, self._workers.submit),
             "hook": lambda number, request: self._submit(number, request, self._bash.hook),
+            "before_trial": self._before_trial,
             "run": self._run,
             "collect": self._collect,
             "interrupt": self._interrupt,
             "acknowledge": lambda number, request: self._attempts.forget(request["id"]),
+            "release": lambda number, request: self._trials.held_outputs.release(request["id"]),
             "stop": self._stop,
             "transfer": self._transfer,
             "end_transfer": lambda number, request: self._end_transfer(request["id"]),
         }
 
     def _hello(self, number: int, hello: Json) -> None:
-        """A gateway has attached. Running attempts go on; the last connection's other work ends."""
-        self._proxy.drop_all()
+        """A gateway has attached. Attempts go on, except a trial, and all other work ends."""
         for _, waiting in self._running.values():
             waiting.clear()
+        self._trials.abort()
+        self._proxy.drop_all()
         side_jobs, self._side_jobs = self._side_jobs, {}
         for job in side_jobs.values():
             job.interrupt()
@@ -98,6 +103,7 @@ class Server:
             "orphan_timeout_s": self._setup.get("orphan_timeout_s"),
             "lost_mount": self._lost_mount,
             "syncs": True,
+            "trials": self._trials.support,
         }
         self._link.reply(number, wire.to_json(welcome))
 
@@ -146,8 +152,12 @@ class Server:
         self._proxy.listen(setup["proxy_port"])
         self._setup = setup
         self._link.reply(number, b"{}")
-        for confined in (True, False):
-            self._bash.shells.prepare({"cwd": WORKSPACE, "env": {}}, confined)
+        for thread in (self._bash.shells.confined_thread, None):
+            self._bash.shells.prepare({"cwd": WORKSPACE, "env": {}}, thread)
+
+    def _before_trial(self, number: int, request: Json) -> Json:
+        self._require_not_stopped()
+        return self._trials.obstacles(self._setup)
 
     def _count_processes(self) -> int:
         return sum(self._machine.processes.families().values())
@@ -155,7 +165,7 @@ class Server:
     def _resolve(self, number: int, request: Json) -> Json:
         self._require_not_stopped()
         paths = map(_real_path, request["paths"])
-        return {"paths": [_in_workspace(path, self._setup["workspace_mount"]) for path in paths]}
+        return {"paths": [in_workspace(path, self._setup["workspace_mount"]) for path in paths]}
 
     def _submit(self, number: int, request: Json, start: Callable[[Job, Json], None]) -> None:
         """Starts a job that is not an attempt, and replies when it finishes."""
@@ -196,16 +206,19 @@ class Server:
         if attempt_id in self._attempts.fenced:
             raise RequestRefused("this attempt was given up before it arrived")
         self._require_not_stopped()
+        trial = self._trials.admit(request, self._setup) if request.get("trial") else None
         self._attempts.started.add(attempt_id)
         waiting = [number]
         job = Job(
-            lambda reply: self._finished(attempt_id, reply),
+            lambda reply: self._finished(attempt_id, reply | trial.findings() if trial else reply),
             lambda kind, data: self._stream_output(waiting, kind, data),
         )
         self._running[attempt_id] = (job, waiting)
         module, name = request["implementation"].split(":")
         if attempt_id in self._attempts.interrupted_early:
             job.interrupt()
+        elif trial:
+            _begin(lambda job, request: self._bash.bash(job, request, trial), job, request)
         elif module == "bash":
             # Shell tools need this process's shells and jobs. Other tools run in a worker process.
             _begin(getattr(self._bash, name), job, request)
@@ -298,13 +311,6 @@ def _real_path(path: str) -> str:
         return os.path.realpath(path)
     except OSError:
         return os.path.normpath(path)  # A link under /proc that the runner may not read.
-
-
-def _in_workspace(path: str, second_mount: str | None) -> str:
-    """Rules know the workspace by one path, although it may be mounted at two."""
-    if second_mount and f"{path}/".startswith(f"{second_mount}/"):
-        return WORKSPACE + path[len(second_mount) :]
-    return path
 
 
 def _link_to_workspace(path: str) -> None:

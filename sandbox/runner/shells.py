@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from runner import WORKSPACE, Json, RequestRefused, state
-from runner.kernel import ConfinedThread
+from runner.kernel import ConfinedThread, SpawningThread
 from runner.processes import Processes
 
 # High, to stay clear of the descriptors that scripts pick.
@@ -63,12 +63,15 @@ def script(command: str, env: dict[str, str], *, reports: bool) -> bytes:
 class Shell:
     """A bash process that has started and is waiting for its script."""
 
-    def __init__(self, shells: Shells, shell_state: Json, confined: bool, stdin: int = 0) -> None:
+    def __init__(
+        self, shells: Shells, shell_state: Json, thread: SpawningThread | None, stdin: int = 0
+    ) -> None:
         self.state = shell_state
         self.on_exit: Callable[[int], object] = lambda code: None
         self.folder = _identity(shell_state["cwd"])
         env = state.environment(shells.starting_env, shell_state)
-        if confined:
+        self.inert = state.is_inert(env)
+        if thread is shells.confined_thread:
             env["GIT_OPTIONAL_LOCKS"] = "0"
         script_end, self.script = os.pipe()
         self.stdout, stdout_end = os.pipe()
@@ -76,7 +79,7 @@ class Shell:
         self.report, report_end = os.pipe()
         ends = {1: stdout_end, 2: stderr_end, _SCRIPT_FD: script_end, _REPORT_FD: report_end}
         try:
-            self.pid = shells.spawn(shell_state["cwd"], env, {0: stdin, **ends}, confined)
+            self.pid = shells.spawn(shell_state["cwd"], env, {0: stdin, **ends}, thread)
         except Exception:
             self.close()
             raise
@@ -93,12 +96,15 @@ class Shell:
 
 
 class Shells:
+    """Each shell is confined as the thread that starts it is. With no thread, it is not."""
+
     def __init__(self, processes: Processes) -> None:
         self.processes = processes
         self.confined_thread = ConfinedThread()
         self.starting_env: dict[str, str] = {}
         self._bash = ""
-        self._warm: dict[bool, Shell] = {}
+        self._warm: dict[SpawningThread | None, Shell] = {}
+        self._only_inert = False
 
     def configure(self, starting_env: dict[str, str]) -> None:
         self._bash = self._bash or find_program("bash", starting_env["PATH"])
@@ -106,24 +112,53 @@ class Shells:
             raise RequestRefused("the image has no bash")
         if starting_env != self.starting_env:
             self.starting_env = starting_env
-            for confined in list(self._warm):
-                self._discard(confined)
+            for thread in list(self._warm):
+                self.discard(thread)
 
-    def take(self, shell_state: Json, confined: bool) -> Shell:
-        if not self._has_warm_shell(shell_state, confined):
-            return Shell(self, shell_state, confined)
-        shell = self._warm.pop(confined)
+    def thread_for(self, confined: bool) -> SpawningThread | None:
+        return self.confined_thread if confined else None
+
+    def keep_only_inert(self) -> None:
+        """From now on no shell waits that might run code meanwhile, which a trial could write."""
+        self._only_inert = True
+        for thread, shell in list(self._warm.items()):
+            if not shell.inert:
+                self.processes.kill(shell.mark, shell.pid)
+                self.discard(thread)
+
+    def take(self, shell_state: Json, thread: SpawningThread | None) -> Shell:
+        if not self._has_warm_shell(shell_state, thread):
+            return Shell(self, shell_state, thread)
+        shell = self._warm.pop(thread)
         self.processes.idle.discard(shell.mark)
         os.kill(shell.pid, signal.SIGCONT)  # A command may have stopped every process.
         return shell
 
-    def prepare(self, shell_state: Json, confined: bool) -> None:
+    def prepare(self, shell_state: Json, thread: SpawningThread | None) -> None:
+        if self._only_inert and not state.is_inert(
+            state.environment(self.starting_env, shell_state)
+        ):
+            return
         with suppress(OSError):
-            if not self._has_warm_shell(shell_state, confined):
-                self._warm[confined] = Shell(self, shell_state, confined)
-                self.processes.idle.add(self._warm[confined].mark)
+            if not self._has_warm_shell(shell_state, thread):
+                self._warm[thread] = Shell(self, shell_state, thread)
+                self.processes.idle.add(self._warm[thread].mark)
 
-    def spawn(self, cwd: str, env: dict[str, str], fds: dict[int, int], confined: bool) -> int:
+    def discard(self, thread: SpawningThread | None) -> None:
+        shell = self._warm.pop(thread, None)
+        if shell is None:
+            return
+        if self.processes.is_running(shell.pid):
+            # It stays a helper until it is gone, or it would be taken for a job.
+            shell.on_exit = lambda code: self.processes.idle.discard(shell.mark)
+            os.kill(shell.pid, signal.SIGKILL)
+        else:
+            self.processes.idle.discard(shell.mark)
+        shell.close()
+
+    def spawn(
+        self, cwd: str, env: dict[str, str], fds: dict[int, int], thread: SpawningThread | None
+    ) -> int:
         # Copy via unused descriptor numbers, since one's source may be another's destination.
         first_free = max(*fds, *fds.values()) + 1
         actions: list[tuple[int, ...]] = []
@@ -145,27 +180,20 @@ class Shells:
 
         os.chdir(cwd)
         try:
-            return self.confined_thread.call(start) if confined else start()
+            return thread.call(start) if thread else start()
         finally:
             os.chdir(WORKSPACE)
 
-    def _has_warm_shell(self, shell_state: Json, confined: bool) -> bool:
+    def _has_warm_shell(self, shell_state: Json, thread: SpawningThread | None) -> bool:
         """Discards the warm shell if it is dead, has another state, or its folder was replaced."""
-        shell = self._warm.get(confined)
+        shell = self._warm.get(thread)
         if shell is None:
             return False
         fits = shell.state == shell_state and shell.folder == _identity(shell_state["cwd"])
         if fits and self.processes.is_running(shell.pid):
             return True
-        self._discard(confined)
+        self.discard(thread)
         return False
-
-    def _discard(self, confined: bool) -> None:
-        shell = self._warm.pop(confined)
-        self.processes.idle.discard(shell.mark)
-        if self.processes.is_running(shell.pid):
-            os.kill(shell.pid, signal.SIGKILL)
-        shell.close()
 
 
 def find_program(name: str, search_path: str) -> str:

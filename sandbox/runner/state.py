@@ -15,6 +15,8 @@ _NEVER_CARRIED = re.compile(
     r"BASH(_ENV|_FUNC_.*|_COMPAT|_XTRACEFD|OPTS)|ENV|SHELLOPTS|POSIXLY_CORRECT|POSIX_PEDANTIC|PS4"
     r"|CDPATH|(GLOB|EXEC)IGNORE|IFS|SHLVL|(OLD)?PWD|_|__callgate.*"
 )
+# With one of these, a shell may run code from a file before it has been given a command.
+_LOADS_CODE = ("LD_", "GCONV_PATH", "LOCPATH", "GLIBC_TUNABLES", "BASH_", "SHELLOPTS")
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _DECLARATION = re.compile(
     rb"""^declare -(\w+) (\w+)(?:="([^"\\]*(?:\\.[^"\\]*)*)"|=\$'([^'\\]*(?:\\.[^'\\]*)*)'|.*?)$""",
@@ -55,6 +57,10 @@ def environment(start: dict[str, str], shell: Json) -> dict[str, str]:
     changes = {name: value for name, value in shell["env"].items() if _is_carried(name)}
     merged = {**start, **changes, "PWD": shell["cwd"]}
     return {name: value for name, value in merged.items() if value is not None}
+
+
+def is_inert(env: dict[str, str]) -> bool:
+    return not any(name.startswith(_LOADS_CODE) for name in env)
 
 
 def is_usable(cwd: str) -> bool:

@@ -24,3 +24,18 @@ async def shared_box(tmp_path_factory):
 def box(shared_box):
     shared_box.shell = ShellState()
     return shared_box
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def shared_trial_box(tmp_path_factory):
+    workspace = tmp_path_factory.mktemp("workspace")
+    setup = {"workspace_mount": "/srv/project", "workspace_link": "/tmp/project"}
+    async with started_box(workspace, binds=[f"{workspace}:/srv/project"], setup=setup) as box:
+        yield box
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def trial_box(shared_trial_box):
+    shared_trial_box.shell = ShellState()
+    await shared_trial_box.configure(trial_writable=["/workspace", "/home/agent/.cache"])
+    return shared_trial_box

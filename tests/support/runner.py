@@ -1,6 +1,7 @@
 """A real runner in a container of its own, with no manager or policy around it."""
 
 import asyncio
+import json
 import os
 import posixpath
 from contextlib import asynccontextmanager, closing
@@ -12,7 +13,7 @@ from gateway.core.sessions import ShellState
 from gateway.core.tools.validation import validate_call
 from gateway.core.values import new_id
 from gateway.sandboxes.backends.docker.stream import attach
-from gateway.sandboxes.channel import RUNNER_COMMAND, RunnerSetup, rejoin_runner, start_runner
+from gateway.sandboxes.channel import RUNNER_COMMAND, RunnerSetup, rejoin_runner, start_runner, wire
 from tests.support.images import ensure_image
 
 UID = os.getuid() or 1234
@@ -31,7 +32,7 @@ class Box:
         self.api = api
         self.container = container
         self.workspace = workspace
-        self.runner = None
+        self.runner = self.setup = None
         self.shell = ShellState()
 
     async def attach(self):
@@ -58,6 +59,53 @@ class Box:
 
     async def bash(self, command, **options):
         return (await self.run(self.attempt("Bash", {"command": command}, **options))).result
+
+    async def ask(self, request, live=None):
+        """The runner's reply as it was sent, before the gateway makes anything of it."""
+        return json.loads(await self.runner._connection.exchange(request, 60, live))
+
+    async def configure(self, **fields):
+        await self.ask(self.setup.as_request() | fields)
+
+    def request(self, command, trial=None, **fields):
+        shell = {"cwd": self.shell.cwd, "env": dict(self.shell.env)}
+        return {
+            "op": "run",
+            "id": new_id("att"),
+            "tool": "Bash",
+            "implementation": "bash:bash",
+            "input": {"command": command},
+            "shell": shell,
+            "env": {},
+            "confined": False,
+            "timeout_s": 30,
+            **({"trial": trial} if trial else {}),
+            **fields,
+        }
+
+    async def reply_to(self, command, trial=None, **fields):
+        """Runs a command, as a trial if `trial` names a kind. Its shell state is not kept."""
+        return await self.ask(self.request(command, trial, **fields))
+
+    def record_tags(self):
+        """A list that gains the body of each OPEN frame."""
+        tags, streams = [], self.runner._connection.streams
+
+        def deliver(kind, number, body):
+            if kind == wire.OPEN:
+                tags.append(body)
+            type(streams).deliver(streams, kind, number, body)
+
+        streams.deliver = deliver
+        return tags
+
+    @asynccontextmanager
+    async def job(self, command):
+        started = await self.call("Bash", command=command, run_in_background=True)
+        try:
+            yield started.background_id
+        finally:
+            await self.call("KillShell", shell_id=started.background_id)
 
     async def wait_for(self, condition):
         result = await self.bash(f"until {condition}; do sleep 0.01; done")
@@ -109,8 +157,8 @@ async def started_box(workspace, *, binds=(), setup=None, **options):
         try:
             box.transport = await box.attach()
             await asyncio.to_thread(api.start, box.container)
-            setup = RunnerSetup(**LIMITS, **(setup or {}))
-            box.runner = await start_runner(box.transport, setup, **options)
+            box.setup = RunnerSetup(**LIMITS, **(setup or {}))
+            box.runner = await start_runner(box.transport, box.setup, **options)
             yield box
         finally:
             if box.runner:

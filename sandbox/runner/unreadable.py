@@ -1,0 +1,46 @@
+"""Looks outside the copy for a file that a trial must not be able to read."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from runner import SCRATCH, Json
+from runner.path_pattern import PathPattern
+from runner.paths import is_within
+
+# The search holds up the runner's loop.
+_MAX_ENTRIES = 10_000
+
+
+def find_unreadable(setup: Json) -> str | None:
+    """A file that matches, or else a place that could not be searched to the end."""
+    searches: dict[str, list[PathPattern]] = {}
+    for fields in setup["trial_unreadable"]:
+        pattern = PathPattern(**fields)
+        for area in (setup["home"], SCRATCH):
+            if is_within(pattern.root, area) or is_within(area, pattern.root):
+                searches.setdefault(max(area, pattern.root, key=len), []).append(pattern)
+    room = _MAX_ENTRIES
+    for root, patterns in searches.items():
+        waiting = [root]
+        while waiting:
+            path = waiting.pop()
+            if path in (setup["workspace_link"], setup["workspace_mount"]):
+                continue
+            try:
+                # A rule for `~/.ssh/**` covers what is there even if `~/.ssh` is a link.
+                if stat.S_ISDIR(os.stat(path, follow_symlinks=path == root).st_mode):
+                    with os.scandir(path) as entries:
+                        inside = [entry.path for _, entry in zip(range(room + 1), entries)]
+                    room -= len(inside)
+                    waiting += inside
+                elif any(pattern.matches(path) for pattern in patterns):
+                    return path
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except OSError:
+                return path
+            if room < 0:
+                return root
+    return None
