@@ -113,6 +113,8 @@ class ChangeSetView(Frozen):
     principal: str
     call_id: str | None = Field(description="Null for an undo or an upload.")
     undoes: tuple[str, ...] = Field(description="For an undo: the change sets that it reverted.")
+    on_stage: bool = Field(False, description="A staged session made it, in its own stage.")
+    applies_staged: bool = Field(False, description="It brought staged work to the workspace.")
     created_at: datetime
     effects: Effects
 

@@ -10,6 +10,7 @@ from gateway.core.values import JsonObject, now
 CALLS_FORGOTTEN = "calls.forgotten"
 CHANGES_JUDGED = "changes.judged"
 CHANGES_APPLIED = "changes.applied"
+CHANGES_STAGED = "changes.staged"
 CHANGES_DISCARDED = "changes.discarded"
 # Columns of a call's row. Stored events hold digests of exactly these, so neither list may change.
 REQUEST_COLUMNS = ("tenant", "principal", "session_id", "tool", "key", "fingerprint", "created_at")

@@ -57,6 +57,9 @@ class Comparer:
             ),
         )
 
+    def differences(self, old: list[bytes], new: list[bytes]) -> list[_Span]:
+        return sorted(self._differences(old, new))
+
     def _differences(self, old: list[bytes], new: list[bytes]) -> Iterator[_Span]:
         waiting = [(0, len(old), 0, len(new))]
         while waiting:
