@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gateway.core.errors import Unavailable
@@ -40,6 +40,16 @@ class Base:
     max_files: int
     # Those of `excluded` that are direct mounts.
     mounted: frozenset[str] = frozenset()
+    # If `folder` is a stage: the folder that it is a clone of.
+    origin: Path | None = None
+
+    @property
+    def host_folder(self) -> Path:
+        """The path by which the user, and so absolute links and URLs, know it."""
+        return self.origin or self.folder
+
+    def unstaged(self) -> "Base":
+        return replace(self, folder=self.host_folder, origin=None)
 
 
 class Subscription:

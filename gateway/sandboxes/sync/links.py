@@ -33,7 +33,9 @@ def resolve(path: str, base: Base, target_of: Callable[[str], str | None]) -> st
         followed += 1
         if target.startswith("/"):
             tops = [
-                top for top in (str(base.folder), base.top) if f"{target}/".startswith(f"{top}/")
+                top
+                for top in (str(base.host_folder), base.top)
+                if f"{target}/".startswith(f"{top}/")
             ]
             if not tops:
                 return None
@@ -50,8 +52,8 @@ def stays_inside(link: str, target: str, base: Base) -> bool:
     `..` is accepted only at the start. Further on it could follow a link, and climb any distance.
     """
     depth = link[len(base.top) :].count("/") - 1
-    if f"{target}/".startswith(f"{base.folder}/"):
-        target, depth = target[len(str(base.folder)) :].lstrip("/") or ".", 0
+    if f"{target}/".startswith(f"{base.host_folder}/"):
+        target, depth = target[len(str(base.host_folder)) :].lstrip("/") or ".", 0
     steps = [step for step in target.split("/") if step not in ("", ".")]
     climbs = steps.count("..")
     return target[:1] not in ("", "/") and climbs <= depth and ".." not in steps[climbs:]

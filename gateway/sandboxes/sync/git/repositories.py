@@ -62,7 +62,8 @@ class Repositories:
         """`fixture_memory` has, for each base's top, the file that remembers its fixtures."""
         self._remote, self._contents, self._fixture_memory = remote, contents, fixture_memory
         self._bases = {tree.base.top: tree.base.folder for tree in trees}
-        self._bound = {t.base.top: t.base.folder for t in trees if t.base.scratch_names is not None}
+        bound = (tree.base for tree in trees if tree.base.scratch_names is not None)
+        self._bound = {base.top: base.host_folder for base in bound}
         self._roots = {top: spot_of(self._bases, top) for top in self._bases}
         self._ledger = Ledger(memory)
         self._inbound = Inbound(trees, all_trees, self._bases, remote, self._ledger)
