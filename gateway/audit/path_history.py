@@ -12,7 +12,7 @@ from gateway.audit.filters import EventFilter
 from gateway.audit.pages import EventPage, PathChange
 from gateway.audit.query import conditions, cursor_of, in_order
 from gateway.core.effects import EffectsState
-from gateway.core.events import CHANGES_APPLIED, CHANGES_DISCARDED, CHANGES_JUDGED
+from gateway.core.events import CHANGES_APPLIED, CHANGES_DISCARDED, CHANGES_JUDGED, CHANGES_STAGED
 from gateway.core.globs import PathGlob
 from gateway.core.values import JsonObject
 from gateway.store.paging import Window
@@ -21,7 +21,7 @@ from gateway.store.tables import events
 # A page ends early at either, so that no request holds the database for long.
 _MAX_SCANNED = 1000
 _MAX_CHANGES = 2000
-_SETTLED = (CHANGES_APPLIED, CHANGES_DISCARDED)
+_SETTLED = (CHANGES_APPLIED, CHANGES_STAGED, CHANGES_DISCARDED)
 
 
 def read_path_history(connection: Connection, wanted: EventFilter, window: Window) -> EventPage:
@@ -66,7 +66,7 @@ class PathHistory:
     def conditions(self) -> list[ColumnElement[bool]]:
         # Whoever approved a change is named by another event than the one that lists it.
         found = conditions(replace(self._wanted, decided_by=None))
-        listing = events.c.event.in_((CHANGES_JUDGED, CHANGES_APPLIED))
+        listing = events.c.event.in_((CHANGES_JUDGED, *_SETTLED))
         return [*found, listing, _holds(self._glob.literal), _holds('"files":')]
 
     def changes_in(self, line: str) -> list[PathChange] | None:
@@ -191,7 +191,7 @@ class _Outcomes:
     def add(self, event: RecordedEvent, paths: set[str]) -> None:
         set_id, undoes = event.details["change_set"], event.details.get("undoes", ())
         self.settled.setdefault(set_id, _unlisted(event))
-        if event.event == CHANGES_APPLIED and (undoes or paths):
+        if event.event != CHANGES_DISCARDED and (undoes or paths):
             self._undos[set_id][0].update(each["change_set"] for each in undoes)
             self._undos[set_id][1].update(paths)
 
@@ -200,7 +200,10 @@ class _Outcomes:
             return "pending"
         if self.settled[set_id].event == CHANGES_DISCARDED:
             return "discarded"
-        return "undone" if set_id in self._undone(path) else "applied"
+        if set_id in self._undone(path):
+            return "undone"
+        # Applying or discarding it is a change of its own.
+        return "staged" if self.settled[set_id].event == CHANGES_STAGED else "applied"
 
     def _undone_at(self, path: str) -> set[str]:
         """An undo that skipped the path, or was itself undone, does not count."""

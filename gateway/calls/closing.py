@@ -9,6 +9,7 @@ import structlog
 from gateway.calls.approvals.grants import Grants
 from gateway.calls.changes.service import Changes
 from gateway.calls.service import Calls
+from gateway.calls.staging.shelf import drop_empty_work
 from gateway.core.errors import CallgateError
 from gateway.core.sandbox import Sandboxes
 from gateway.core.sessions import Session
@@ -47,6 +48,8 @@ class SessionCloser:
         if self.changes is not None:
             try:
                 await self.changes.background.land_last(session)
+                if session.staged:
+                    await drop_empty_work(self.changes.journal, session.id)
             except Exception as error:
                 why = error.detail if isinstance(error, CallgateError) else repr(error)
                 if not last_try:

@@ -12,11 +12,13 @@ from gateway.cli.options import AsJson, StateDir, Token, Url
 from gateway.cli.output import out, print_json, say, summary
 from gateway.cli.pager import page, write
 from gateway.cli.remote import Remote, connect
+from gateway.cli.staging import listed, remarks_on
 from gateway.client.wire import change_path
 from gateway.core.effects import Diff, Undone
 from gateway.core.errors import CallgateError, NotFound
 from gateway.core.identity import Role
 from gateway.core.patches import quoted
+from gateway.core.staging import StagedDiff
 from gateway.core.text import visible
 
 _ID = re.compile(r"(call|ses|chg)_[0-9a-f]+")
@@ -46,12 +48,12 @@ def diff(
         which = (
             paths.pop(0)
             if paths and _ID.fullmatch(paths[0])
-            else _latest(remote, "applied", "pending")
+            else _latest(remote, "applied", "staged", "pending")
         )
         # A name that is not UTF-8 cannot go in a URL, but a wildcard matches each odd byte.
         globs = [path.encode(errors="replace").decode() for path in paths]
         reply = remote.request("GET", change_path(which, "diff"), params={"path": globs})
-    found = Diff.model_validate(reply)
+    found = (StagedDiff if "revision" in reply else Diff).model_validate(reply)
     terminal = sys.stdout.isatty()
     colour = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     if as_json:
@@ -70,6 +72,8 @@ def diff(
         say("This diff leaves some changes out. Name the paths that you want to see.")
     elif paths and not (found.changes or as_json):
         say(f"{which} changed no path that matches {' or '.join(map(quoted, paths))}.")
+    if isinstance(found, StagedDiff) and not (as_json or name_only or name_status):
+        say("\n".join(remarks_on(found, which)) or f"{which} has no staged work.")
 
 
 def undo(
@@ -94,7 +98,7 @@ def undo(
             which = (
                 remote.request("GET", f"/v1/calls/{to}")["session_id"]
                 if to
-                else _latest(remote, "applied")
+                else _latest(remote, "applied", "staged")
             )
         try:
             undone = Undone.model_validate(
@@ -104,7 +108,7 @@ def undo(
             if not (paths := error.context.get("paths")):
                 raise
             again = f"callgate undo {which}{f' --to {to}' if to else ''} --skip-changed"
-            lines = ["Nothing was undone, because these have changed since:", *_listed(paths)]
+            lines = ["Nothing was undone, because these have changed since:", *listed(paths)]
             advice = f"To undo the rest and leave them as they are: {again}"
             raise CallgateError("\n".join([*lines, advice]), paths=paths) from None
     if as_json:
@@ -116,7 +120,7 @@ def undo(
         out.print(visible(f"Undid {which}, which restored {undone.effects.extent()}:"))
         out.print("\n".join(diff_text.listing(undone.effects, _MAX_LISTED)))
     if undone.skipped:
-        out.print("\n".join(["Left alone, having changed since:", *_listed(undone.skipped)]))
+        out.print("\n".join(["Left alone, having changed since:", *listed(undone.skipped)]))
     if undone.effects is not None:
         out.print(f"To get the changes back: callgate undo {undone.id}")
 
@@ -124,14 +128,15 @@ def undo(
 def _latest(remote: Remote, *states: str) -> str:
     """Skips what is undone already, so that each `undo` goes one call further back."""
     for item in remote.items("/v1/changes", limit=20):
-        if item["call_id"] and item["effects"]["state"] in states:
+        state = item["effects"]["state"]
+        # A staged call's changes reach the workspace as part of an apply.
+        if state not in states or (item["on_stage"] and state == "applied"):
+            continue
+        if item["applies_staged"]:
+            return str(item["id"])
+        if item["call_id"]:
             if sys.stderr.isatty():
                 call = remote.request("GET", f"/v1/calls/{item['call_id']}")
                 say(visible(f"{call['id']}: {call['tool']} {summary(call['input'], 80)}"))
             return str(item["call_id"])
     raise NotFound("No call has made a change that is still in place.")
-
-
-def _listed(paths: list[str] | tuple[str, ...]) -> list[str]:
-    more = [f"  and {len(paths) - _MAX_LISTED:,} more"] if len(paths) > _MAX_LISTED else []
-    return [*(f"  {quoted(path)}" for path in paths[:_MAX_LISTED]), *more]

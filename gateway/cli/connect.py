@@ -14,6 +14,7 @@ import typer
 from gateway.cli.mcp import SessionId, WorkspaceName, choices_from_flags
 from gateway.cli.options import StateDir, Url
 from gateway.cli.output import say
+from gateway.cli.sessions import Staged
 from gateway.core.values import JsonObject
 from gateway.server.config import load_client_config
 
@@ -59,18 +60,20 @@ def connect_client(
     client: Annotated[AgentProgram, typer.Argument(help="The agent program.")],
     session: SessionId = None,
     workspace: WorkspaceName = None,
+    staged: Staged = False,
     state_dir: StateDir = None,
     url: Url = None,
 ) -> None:
     """Print the configuration that connects an agent program and turns off its own tools."""
-    choices_from_flags(session, workspace)
+    choices_from_flags(session, workspace, staged=staged)
     config = load_client_config(state_dir, say)
     flags = {"--url": url} if url else {"--state-dir": str(config.state_dir)}
     flags |= {"--session": session or "", "--workspace": workspace or ""}
+    words = (word for pair in flags.items() if pair[1] for word in pair)
     launch = _Launch(
         # Desktop programs do not have the shell's PATH.
         command=str(Path(sys.argv[0]).absolute()),
-        args=["mcp", *(word for pair in flags.items() if pair[1] for word in pair)],
+        args=["mcp", *words, *(["--staged"] if staged else [])],
         needs_token=bool(url or config.agent_token),
     )
     render, advice = _CLIENTS[client]

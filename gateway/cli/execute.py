@@ -16,7 +16,7 @@ from gateway.cli.diff_text import brief
 from gateway.cli.options import AsJson, StateDir, Token, Url
 from gateway.cli.output import err, print_json, relay, say
 from gateway.cli.remote import Remote, connect
-from gateway.cli.sessions import InMode, InSession, InWorkspace, role_for, session_for
+from gateway.cli.sessions import InMode, InSession, InWorkspace, Staged, role_for, session_for
 from gateway.core.calls import Call, CallStatus
 from gateway.core.errors import CallgateError, InvalidInput
 from gateway.core.values import JsonObject
@@ -35,6 +35,7 @@ def exec_command(
     session: InSession = None,
     workspace: InWorkspace = None,
     mode: InMode = None,
+    staged: Staged = False,
     key: Key = None,
     timeout: Annotated[float | None, typer.Option(metavar="SECONDS", min=0.001)] = None,
     as_json: AsJson = False,
@@ -50,7 +51,7 @@ def exec_command(
     bash = {"command": text, "timeout": timeout and round(timeout * 1000)}
     with (
         connect(role_for(mode), state_dir, url, token) as remote,
-        session_for(remote, session, workspace, mode) as session_id,
+        session_for(remote, session, workspace, mode, staged=staged) as session_id,
         CopyMeter(remote, session_id) as meter,
     ):
         call = _send(remote, session_id, "Bash", bash, key)
@@ -79,6 +80,7 @@ def call_tool(
     session: InSession = None,
     workspace: InWorkspace = None,
     mode: InMode = None,
+    staged: Staged = False,
     key: Key = None,
     as_json: AsJson = False,
     state_dir: StateDir = None,
@@ -89,7 +91,7 @@ def call_tool(
     parsed = parse_input(tool_input)
     with (
         connect(role_for(mode), state_dir, url, token) as remote,
-        session_for(remote, session, workspace, mode) as session_id,
+        session_for(remote, session, workspace, mode, staged=staged) as session_id,
         CopyMeter(remote, session_id) as meter,
     ):
         call = _Waiter(remote, meter).ended(_send(remote, session_id, tool, parsed, key))

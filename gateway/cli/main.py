@@ -24,6 +24,7 @@ from gateway.cli import (
     policy_history,
     serve,
     sessions,
+    staging,
     tokens,
     trust,
     webhook,
@@ -44,6 +45,8 @@ app.command("call")(execute.call_tool)
 app.command()(check.check)
 app.command()(changes.diff)
 app.command()(changes.undo)
+app.command()(staging.apply)
+app.command()(staging.discard)
 app.command()(agent)
 app.command()(doctor.doctor)
 app.command("connect")(connect.connect_client)

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from gateway.cli.options import StateDir, Token, Url
 from gateway.cli.remote import connect
+from gateway.cli.sessions import Staged
 from gateway.core.errors import InvalidInput
 from gateway.core.identity import Role
 from gateway.server.mcp.routes import DEFAULT_WAIT_S, Choices, Routes
@@ -30,24 +31,27 @@ Wait = Annotated[
 def serve_stdio(
     session: SessionId = None,
     workspace: WorkspaceName = None,
+    staged: Staged = False,
     wait: Wait = DEFAULT_WAIT_S,
     state_dir: StateDir = None,
     url: Url = None,
     token: Token = None,
 ) -> None:
     """Speak MCP on standard input and output, and pass each call to the running gateway."""
-    choices = choices_from_flags(session, workspace, wait)
+    choices = choices_from_flags(session, workspace, wait, staged=staged)
     with connect(Role.AGENT, state_dir, url, token) as remote:
         asyncio.run(_serve(remote.http, choices))
 
 
 def choices_from_flags(
-    session: str | None, workspace: str | None, wait: float = DEFAULT_WAIT_S
+    session: str | None, workspace: str | None, wait: float = DEFAULT_WAIT_S, *, staged: bool
 ) -> Choices:
     if session and workspace:
         raise InvalidInput("--workspace", "a session has its workspace; give only one")
+    if session and staged:
+        raise InvalidInput("--staged", "a session is staged or not from its start; give only one")
     try:
-        return Choices(session=session, workspace=workspace, wait=wait)
+        return Choices(session=session, workspace=workspace, wait=wait, staged=staged)
     except ValidationError as error:
         first = error.errors()[0]
         is_name = first["loc"][0] == "workspace"

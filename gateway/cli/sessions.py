@@ -9,11 +9,13 @@ import typer
 from gateway.cli.options import AsJson, StateDir, Token, Url
 from gateway.cli.output import out, print_json, print_table, say
 from gateway.cli.remote import Remote, connect
+from gateway.cli.staging import say_if_waiting
 from gateway.core.api_models import SessionView
 from gateway.core.errors import CallgateError
 from gateway.core.identity import Role
 from gateway.core.sessions import Mode
 from gateway.core.text import visible
+from gateway.core.values import JsonObject
 
 app = typer.Typer(help="Open, inspect and end sessions.", no_args_is_help=True)
 
@@ -23,6 +25,9 @@ InSession = Annotated[
 ]
 InWorkspace = Annotated[str | None, typer.Option("--workspace", metavar="NAME")]
 InMode = Annotated[Mode | None, typer.Option("--mode", help="Default: the settings' defaultMode.")]
+Staged = Annotated[
+    bool, typer.Option("--staged", help="Keep changes out of the workspace until they are applied.")
+]
 ForAgents = Annotated[
     list[str] | None,
     typer.Option("--agent", metavar="NAME", help="Who may work in it; repeatable. Default: agent."),
@@ -41,24 +46,31 @@ def session_for(
     workspace: str | None,
     mode: Mode | None,
     agents: list[str] | None = None,
+    *,
+    staged: bool = False,
 ) -> Iterator[str]:
     if session is not None:
         if workspace or mode:
             raise CallgateError("--session already has its workspace and mode; leave them out.")
+        if staged and not remote.request("GET", f"/v1/sessions/{session}")["staged"]:
+            raise CallgateError(f"{session} is not staged, and cannot become so.")
         yield session
         return
-    wanted = {"workspace": workspace, "mode": mode, "agents": agents or None}
+    wanted = {"workspace": workspace, "mode": mode, "agents": agents or None, "staged": staged}
     opened = remote.request("POST", "/v1/sessions", json=wanted)
     try:
         yield opened["id"]
     finally:
         remote.request("DELETE", f"/v1/sessions/{opened['id']}")
+        if staged:
+            say_if_waiting(remote, opened["id"])
 
 
 @app.command("open")
 def open_session(
     workspace: InWorkspace = None,
     mode: InMode = None,
+    staged: Staged = False,
     profile: Annotated[str | None, typer.Option(metavar="NAME")] = None,
     agents: ForAgents = None,
     as_json: AsJson = False,
@@ -73,6 +85,7 @@ def open_session(
             "mode": mode,
             "profile": profile,
             "agents": agents or None,
+            "staged": staged,
         }
         opened = remote.request("POST", "/v1/sessions", json=wanted)
     if as_json:
@@ -83,17 +96,28 @@ def open_session(
 
 @app.command("list")
 def list_sessions(
-    as_json: AsJson = False, state_dir: StateDir = None, url: Url = None, token: Token = None
+    staged: Annotated[
+        bool, typer.Option("--staged", help="Those with staged work waiting, ended ones too.")
+    ] = False,
+    as_json: AsJson = False,
+    state_dir: StateDir = None,
+    url: Url = None,
+    token: Token = None,
 ) -> None:
     """List the open sessions."""
     with connect(Role.ADMIN, state_dir, url, token) as remote:
-        items = list(remote.items("/v1/sessions"))
+        items = list(remote.items("/v1/sessions", staged=staged))
     if as_json:
         print_json({"items": items, "next": None})
         return
     columns = ("id", "tenant", "principal", "workspace", "mode")
-    rows = ([item[column] for column in columns] for item in items)
-    print_table([column.title() for column in columns], rows, "No session is open.")
+    rows = ([*(item[column] for column in columns), _changes_of(item)] for item in items)
+    none = "No session has staged work." if staged else "No session is open."
+    print_table([*(column.title() for column in columns), "Changes"], rows, none)
+
+
+def _changes_of(item: JsonObject) -> str:
+    return "staged, ended" if item["ended_at"] else "staged" if item["staged"] else "direct"
 
 
 @app.command("show")
@@ -110,7 +134,8 @@ def show_session(
     if as_json:
         print_json(view)
         return
-    out.print(visible(f"{view.id}: {view.principal} in {view.workspace}, {view.mode}, {view.cwd}"))
+    mode = f"{view.mode}, staged" if view.staged else view.mode
+    out.print(visible(f"{view.id}: {view.principal} in {view.workspace}, {mode}, {view.cwd}"))
     for name, entries in view.boundary or ():
         out.print(name.replace("_", "-"), style="bold")
         for entry in entries or ["none"]:
@@ -146,7 +171,8 @@ def end_session(
     """End a session and remove its sandbox."""
     with connect(Role.ADMIN, state_dir, url, token) as remote:
         remote.request("DELETE", f"/v1/sessions/{session}")
-    if as_json:
-        print_json({"id": session, "ended": True})
-    else:
-        say(f"Ended {session}.")
+        if as_json:
+            print_json({"id": session, "ended": True})
+        else:
+            say(f"Ended {session}.")
+            say_if_waiting(remote, session)

@@ -19,6 +19,7 @@ from gateway.core.errors import (
     Unavailable,
 )
 from gateway.core.sessions import Mode
+from gateway.core.staging import Reviewed, StagedDiff
 from gateway.core.tools.call import ToolResult
 
 __all__ = [
@@ -39,8 +40,10 @@ __all__ = [
     "NotFound",
     "OutcomeUnknown",
     "OverCapacity",
+    "Reviewed",
     "Session",
     "SessionView",
+    "StagedDiff",
     "TooLarge",
     "ToolResult",
     "Unauthenticated",

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,6 +18,7 @@ from gateway.core.calls import Call
 from gateway.core.decisions import Decision
 from gateway.core.effects import Diff, Undone
 from gateway.core.errors import CallgateError
+from gateway.core.staging import Reviewed
 from gateway.core.values import JsonObject
 
 
@@ -59,6 +60,7 @@ class AsyncCallgate:
         profile: str | None = None,
         name: str | None = None,
         agents: list[str] | None = None,
+        staged: bool | None = None,
         on_approval: OnApproval | None = None,
     ) -> "Opening":
         """Use `async with` to end the session with the block, or `await` to keep it open."""
@@ -72,6 +74,7 @@ class AsyncCallgate:
                 profile=profile,
                 name=name,
                 agents=agents,
+                staged=staged,
             )
             return AsyncSession(self, await self._run(opening), on_approval)
 
@@ -95,13 +98,36 @@ class AsyncCallgate:
     async def cancel(self, call_id: str) -> Call:
         return await self._run(flows.cancel(self._wire, call_id))
 
-    async def diff(self, of: Call | Undone | str) -> Diff:
+    async def diff(self, of: Call | Undone | Reviewed | str) -> Diff:
         return await self._run(flows.diff(self._wire, of))
 
     async def undo(
-        self, of: Call | Undone | str, *, to: Call | str | None = None, skip_changed: bool = False
+        self,
+        of: Call | Undone | Reviewed | str,
+        *,
+        to: Call | str | None = None,
+        skip_changed: bool = False,
     ) -> Undone:
         return await self._run(flows.undo(self._wire, of, to, skip_changed))
+
+    async def staged_sessions(self) -> list[SessionView]:
+        """Those that have work waiting, ended ones too."""
+        return await self._run(flows.staged_sessions(self._wire))
+
+    async def apply(
+        self, session_id: str, paths: Sequence[str] | None = None, *, revision: str | None = None
+    ) -> Reviewed:
+        """Merges a staged session's work into its workspace. It needs an approver's token.
+
+        It raises Conflict with `context["paths"]` if files conflict, and without if the work has
+        changed since the diff that gave `revision`.
+        """
+        return await self._run(flows.review(self._wire, "apply", session_id, paths, revision))
+
+    async def discard(
+        self, session_id: str, paths: Sequence[str] | None = None, *, revision: str | None = None
+    ) -> Reviewed:
+        return await self._run(flows.review(self._wire, "discard", session_id, paths, revision))
 
     async def approvals(self, session_id: str | None = None) -> list[Approval]:
         return await self._run(flows.pending_approvals(self._wire, session_id))
@@ -198,6 +224,10 @@ class AsyncSession:
 
     async def undo(self, *, to: Call | str | None = None, skip_changed: bool = False) -> Undone:
         return await self._run(flows.undo(self._flows.wire, self.id, to, skip_changed))
+
+    async def discard(self, paths: Sequence[str] | None = None) -> Reviewed:
+        """Drops what the session has staged, and puts those files back in its sandbox."""
+        return await self._run(flows.review(self._flows.wire, "discard", self.id, paths, None))
 
     async def set_mode(self, mode: str) -> SessionView:
         return await self._run(self._flows.set_mode(mode))

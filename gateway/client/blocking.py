@@ -2,7 +2,7 @@
 
 import inspect
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +17,7 @@ from gateway.core.calls import Call
 from gateway.core.decisions import Decision
 from gateway.core.effects import Diff, Undone
 from gateway.core.errors import CallgateError
+from gateway.core.staging import Reviewed
 from gateway.core.values import JsonObject
 
 
@@ -62,6 +63,7 @@ class Callgate:
         profile: str | None = None,
         name: str | None = None,
         agents: list[str] | None = None,
+        staged: bool | None = None,
         on_approval: OnApproval | None = None,
     ) -> "Session":
         """Opens a session, or with `name`, returns the one that is open under that name.
@@ -76,6 +78,7 @@ class Callgate:
             profile=profile,
             name=name,
             agents=agents,
+            staged=staged,
         )
         return Session(self, self._run(opening), on_approval)
 
@@ -97,12 +100,16 @@ class Callgate:
     def cancel(self, call_id: str) -> Call:
         return self._run(flows.cancel(self._wire, call_id))
 
-    def diff(self, of: Call | Undone | str) -> Diff:
+    def diff(self, of: Call | Undone | Reviewed | str) -> Diff:
         """What a call, an undo or a session changed. A session is given by its id."""
         return self._run(flows.diff(self._wire, of))
 
     def undo(
-        self, of: Call | Undone | str, *, to: Call | str | None = None, skip_changed: bool = False
+        self,
+        of: Call | Undone | Reviewed | str,
+        *,
+        to: Call | str | None = None,
+        skip_changed: bool = False,
     ) -> Undone:
         """Reverts a call, an undo or a session; with `to`, all of a session after that call.
 
@@ -110,6 +117,25 @@ class Callgate:
         skip them.
         """
         return self._run(flows.undo(self._wire, of, to, skip_changed))
+
+    def staged_sessions(self) -> list[SessionView]:
+        """Those that have work waiting, ended ones too."""
+        return self._run(flows.staged_sessions(self._wire))
+
+    def apply(
+        self, session_id: str, paths: Sequence[str] | None = None, *, revision: str | None = None
+    ) -> Reviewed:
+        """Merges a staged session's work into its workspace. It needs an approver's token.
+
+        It raises Conflict with `context["paths"]` if files conflict, and without if the work has
+        changed since the diff that gave `revision`.
+        """
+        return self._run(flows.review(self._wire, "apply", session_id, paths, revision))
+
+    def discard(
+        self, session_id: str, paths: Sequence[str] | None = None, *, revision: str | None = None
+    ) -> Reviewed:
+        return self._run(flows.review(self._wire, "discard", session_id, paths, revision))
 
     def approvals(self, session_id: str | None = None) -> list[Approval]:
         """The pending approvals.
@@ -218,6 +244,10 @@ class Session:
     def undo(self, *, to: Call | str | None = None, skip_changed: bool = False) -> Undone:
         """Reverts the whole session, or all that came after the call `to`."""
         return self._run(flows.undo(self._flows.wire, self.id, to, skip_changed))
+
+    def discard(self, paths: Sequence[str] | None = None) -> Reviewed:
+        """Drops what the session has staged, and puts those files back in its sandbox."""
+        return self._run(flows.review(self._flows.wire, "discard", self.id, paths, None))
 
     def set_mode(self, mode: str) -> SessionView:
         return self._run(self._flows.set_mode(mode))

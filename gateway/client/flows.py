@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -23,6 +23,7 @@ from gateway.core.errors import (
     TooLarge,
     Unavailable,
 )
+from gateway.core.staging import Reviewed, StagedDiff
 from gateway.core.values import JsonObject, new_id
 
 OnApproval = Callable[[Call], object]
@@ -67,19 +68,37 @@ def cancel(wire: Wire, call_id: str) -> Flow[Call]:
     return Call.model_validate(reply)
 
 
-def diff(wire: Wire, of: Call | Undone | str) -> Flow[Diff]:
-    return Diff.model_validate((yield from wire.request("GET", change_path(_id_of(of), "diff"))))
+def diff(wire: Wire, of: Call | Undone | Reviewed | str) -> Flow[Diff]:
+    reply = yield from wire.request("GET", change_path(_id_of(of), "diff"))
+    return (StagedDiff if "revision" in reply else Diff).model_validate(reply)
+
+
+def staged_sessions(wire: Wire) -> Flow[list[SessionView]]:
+    items = yield from every_item(wire, path_of("sessions"), staged=True)
+    return [SessionView.model_validate(item) for item in items]
+
+
+def review(
+    wire: Wire,
+    action: Literal["apply", "discard"],
+    session_id: str,
+    paths: Sequence[str] | None,
+    revision: str | None,
+) -> Flow[Reviewed]:
+    body = {"paths": paths, "revision": revision}
+    reply = yield from wire.request("POST", path_of("sessions", session_id, action), body)
+    return Reviewed.model_validate(reply)
 
 
 def undo(
-    wire: Wire, of: Call | Undone | str, to: Call | str | None, skip_changed: bool
+    wire: Wire, of: Call | Undone | Reviewed | str, to: Call | str | None, skip_changed: bool
 ) -> Flow[Undone]:
     body = {"skip_changed": skip_changed, **({} if to is None else {"to": _id_of(to)})}
     reply = yield from wire.request("POST", change_path(_id_of(of), "undo"), body)
     return Undone.model_validate(reply)
 
 
-def _id_of(item: Call | Undone | str) -> str:
+def _id_of(item: Call | Undone | Reviewed | str) -> str:
     return item if isinstance(item, str) else item.id
 
 

@@ -44,6 +44,8 @@ class Workspace:
     host_path: Path | None = None
     # True if it was created for one session that named no workspace.
     fresh: bool = False
+    # A staged session's id, if this stands for its stage: the clone that its changes land in.
+    stage: str | None = None
 
     @property
     def identity(self) -> str:
@@ -80,6 +82,11 @@ class Session:
     agents: tuple[str, ...] = ()
     # Its changes stay out of the workspace until an approver applies them.
     staged: bool = False
+
+    @property
+    def destination(self) -> Workspace:
+        """Where its calls' changes land."""
+        return replace(self.workspace, stage=self.id) if self.staged else self.workspace
 
     def as_seen_by(self, sender: str, shell: ShellState | None = None) -> "Session":
         """The snapshot that a call from `sender` is judged in."""

@@ -226,7 +226,7 @@ class Launcher:
         config = self.config_for(session)
         await self.volumes.provide(session, config)
         if self.copies:
-            await self.copies.provide(session, tracker.base.bases)
+            await self.copies.provide(session, tracker.base.bases, config)
         spec = ContainerSpec(name, labels, tracker.base.user, mount_set.mounts, config)
         attachment = await self.backend.create(spec)
         serve = functools.partial(self._connections.serve, session.id)

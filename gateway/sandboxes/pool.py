@@ -56,7 +56,8 @@ class WarmPool:
 
     def take(self, wanted: SessionTemplate) -> Session:
         """Returns the wanted session, with a spare's id and workspace if one suits it."""
-        if not self._size:
+        # A spare's stage would be a clone of the workspace as it was some time ago.
+        if not self._size or wanted.session.staged:
             return wanted.session
         spare = None
         if self._template and self._template.key == wanted.key:

@@ -30,6 +30,7 @@ from gateway.calls.ledger import Ledger
 from gateway.calls.pipeline import PipelineDeps
 from gateway.calls.recovery import CLOSE_AGAIN_S, Recovery
 from gateway.calls.service import Calls
+from gateway.calls.staging.service import StagedWork
 from gateway.calls.supervisor import Supervisor
 from gateway.calls.transitions import Transitions
 from gateway.core.identity import BUILT_IN_ROLES, Role
@@ -235,6 +236,7 @@ def _wire(stack: AsyncExitStack, config: Config, redactor: Redactor, using: _Res
         session_tools,
         lambda: supervisor.draining,
     )
+    undos = _undos(changes, sessions, using.policy, redactor)
     metrics = Metrics()
     using.audit_log.subscribe(metrics.observe)
     return Services(
@@ -269,7 +271,8 @@ def _wire(stack: AsyncExitStack, config: Config, redactor: Redactor, using: _Res
             changes.background if changes else None,
         ),
         calls=calls,
-        undos=_undos(changes, sessions, using.policy, redactor),
+        undos=undos,
+        staged_work=_staged_work(undos, using.policy, config) if undos else None,
         approvals=transitions.approvals,
         grants=grants,
         authorizer=authorizer,
@@ -310,6 +313,17 @@ def _undos(
     return Undos(changes.journal, history, changes.lander.judge, sessions.still_offered)
 
 
+def _staged_work(undos: Undos, policy: PolicyEngine, config: Config) -> StagedWork:
+    return StagedWork(
+        undos.journal,
+        undos.history,
+        undos.judge,
+        policy,
+        undos.still_offered,
+        config.undo.max_bytes,
+    )
+
+
 def _tokens(config: Config, database: Database, redactor: Redactor) -> Tokens:
     state = StateDirectory(config)
     built_in = {role: state.token(role, create=True) for role in BUILT_IN_ROLES}
@@ -330,6 +344,7 @@ def _sessions(config: Config, using: _Resources) -> Sessions:
             session, fresh_workspace=session.workspace.fresh
         ),
         rejudge_connections=using.egress.rejudge,
+        can_stage=using.sandboxes.change_storage is not None,
     )
 
 

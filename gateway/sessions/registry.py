@@ -16,6 +16,7 @@ from gateway.core.values import JsonObject, Page, id_floor, now
 from gateway.sessions.ownership import owned_under
 from gateway.sessions.quotas import Quotas
 from gateway.sessions.request import SessionRequest
+from gateway.sessions.staged import HAS_STAGED_WORK
 from gateway.sessions.workspaces.resolve import enter_workspace, note_use
 from gateway.store.database import AnyRow, Database
 from gateway.store.paging import Window, matching, open_to, read_page
@@ -107,8 +108,11 @@ class SessionRegistry:
             raise NotFound(f"There is no session {session_id}.")
         return _view_from(row)
 
-    async def list(self, principal: Principal, window: Window, *, ended: bool) -> Page[SessionView]:
-        state = ~_IS_OPEN if ended else _IS_OPEN
+    async def list(
+        self, principal: Principal, window: Window, *, ended: bool, staged: bool = False
+    ) -> Page[SessionView]:
+        """With `staged`, those that have work waiting, whether or not they have ended."""
+        state = HAS_STAGED_WORK if staged else ~_IS_OPEN if ended else _IS_OPEN
         return await read_page(
             self._database, sessions, window, _view_from, open_to(principal, sessions), state
         )
@@ -219,13 +223,15 @@ def _owned_rows(transaction: Transaction) -> Sequence[AnyRow]:
 
 
 def _event(name: str, session: Session, actor: str | None) -> Event:
-    details = {
+    details: JsonObject = {
         "mode": session.mode.value,
         "workspace": session.workspace.name,
         "profile": session.profile,
         "agents": list(session.agents),
         "opened_hosts": list(session.opened_hosts),
     }
+    if session.staged:
+        details["staged"] = True
     if session.connected_servers:
         details["connected_servers"] = list(session.connected_servers)
     if session.loaded_tools:
@@ -249,6 +255,7 @@ def session_from(row: AnyRow) -> Session:
         connected_servers=tuple(row.connected_servers),
         agents=tuple(row.agents or ()),
         shell=ShellState.model_validate(row.shell),
+        staged=row.staged,
     )
 
 
@@ -274,4 +281,5 @@ def _columns_of(session: Session) -> JsonObject:
         "connected_servers": session.connected_servers,
         "shell": session.shell,
         "agents": session.agents,
+        "staged": session.staged,
     }

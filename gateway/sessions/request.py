@@ -17,6 +17,7 @@ class SessionRequest:
     profile: str | None = None
     name: str | None = None
     agents: Sequence[str] | None = None
+    staged: bool | None = None
 
     def agents_for(self, opener: Principal) -> tuple[str, ...]:
         """The agents who may use the session. Raises Forbidden if an agent names another agent."""
@@ -38,6 +39,7 @@ class SessionRequest:
             "mode": self.mode is not None and session.mode.is_wider_than(self.mode),
             "settings": self.settings not in (None, session.settings),
             "profile": self.profile not in (None, session.profile),
+            "staged": self.staged not in (None, session.staged),
             "agents": self.agents is not None and set(self.agents) != set(session.agents),
         }
         if field := next((name for name, different in differs.items() if different), None):

@@ -29,6 +29,8 @@ class Sessions:
     # Gives the session the id of a pre-started (warm) sandbox, if a suitable one exists.
     take_warm_sandbox: Callable[[Session], Session]
     rejudge_connections: Callable[[str], Awaitable[None]]
+    # False where sandboxes write straight to their workspaces.
+    can_stage: bool
 
     async def open(self, principal: Principal, request: SessionRequest) -> tuple[SessionView, bool]:
         """The session, and whether it is new."""
@@ -49,6 +51,12 @@ class Sessions:
     async def _add(self, principal: Principal, request: SessionRequest) -> SessionView | None:
         """None if another request has just taken the name."""
         mode, settings, profile = request.mode, request.settings, request.profile
+        if request.staged and not self.can_stage:
+            raise InvalidInput(
+                "staged",
+                "on this sandbox backend, calls write straight to their workspace, so their "
+                "changes cannot be staged",
+            )
         if profile is not None and not self._offers(profile, principal.tenant):
             raise InvalidInput("profile", f"there is no profile {profile!r}")
         if settings is not None:
@@ -65,6 +73,7 @@ class Sessions:
             settings=settings,
             profile=profile,
             agents=request.agents_for(principal),
+            staged=bool(request.staged),
         )
         session = _in_mode(session, mode or default)
         await self._require_permitted(session, session.mode)

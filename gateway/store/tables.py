@@ -116,6 +116,7 @@ sessions = Table(
     Column("agents", Document, nullable=False, server_default="[]"),
     # It has ended, but its copy may hold changes that have yet to land.
     Column("closing", Boolean, nullable=False, server_default=false()),
+    Column("staged", Boolean, nullable=False, server_default=false()),
     Index("sessions_closing", "closing"),
     Index("sessions_by_end", "ended_at", "tenant"),
     Index("sessions_by_name", "name", "tenant", "principal", unique=True),
@@ -194,6 +195,13 @@ change_sets = Table(
     Column("effects", Document),
     # The set itself, as ASCII JSON. NULL once it has expired.
     Column("stored", Text),
+    # For a set that is written to a stage: `staged`, until all of it is `applied` or `discarded`.
+    Column("staging", Text),
+    # Until then, as ASCII JSON: which of the two became of some of its paths.
+    Column("reviewed", Text),
+    # For the set that carries out an apply or a discard: `applied` or `discarded`.
+    Column("review", Text),
+    Index("change_sets_by_staging", "staging", "session_id"),
     Index("change_sets_by_call", "call_id"),
     Index("change_sets_by_session", "session_id", "id"),
     Index("change_sets_by_state", "state"),

@@ -9,7 +9,7 @@ from gateway.audit.redaction import Redactor
 from gateway.calls.changes.journal import Journal
 from gateway.calls.changes.ledger import effects_in
 from gateway.calls.changes.netting import net_of
-from gateway.calls.changes.record import ChangeRecord
+from gateway.calls.changes.record import ChangeRecord, StoredSnapshot
 from gateway.calls.changes.withholding import withheld_from
 from gateway.core.changes import ChangeSet, shown
 from gateway.core.copies import EntrySource, Hiding
@@ -108,12 +108,25 @@ class ChangeHistory:
     ) -> Diff:
         if not records:
             return Diff(changes=(), diff="")
-        tasks, contents = self.journal.tasks, self.journal.storage.contents
-        net = (await tasks.blocking(net_of, [each.kept for each in records], "")).stored
-        changes = await tasks.blocking(_narrowed, net.changes, globs) if globs else net.changes
-        rules = await self.entry.entry_rules(
-            await self.session_for(principal, records[0].session_id)
+        net = await self.journal.tasks.blocking(net_of, [each.kept for each in records], "")
+        undecided = records[-1].state == "pending"
+        return await self.render(
+            principal, records[0].session_id, net.stored, globs, undecided=undecided
         )
+
+    async def render(
+        self,
+        principal: Principal,
+        session_id: str,
+        net: StoredSnapshot,
+        globs: Sequence[str],
+        *,
+        undecided: bool,
+    ) -> Diff:
+        """An approver sees changes that are `undecided` as they are, with nothing redacted."""
+        tasks, contents = self.journal.tasks, self.journal.storage.contents
+        changes = await tasks.blocking(_narrowed, net.changes, globs) if globs else net.changes
+        rules = await self.entry.entry_rules(await self.session_for(principal, session_id))
         # An approver decides whether a file under an ask rule may be read, and so may read it.
         approves = principal.role in (Role.APPROVER, Role.ADMIN)
         readable: tuple[Hiding, ...] = ("ask",) if approves else ()
@@ -122,7 +135,7 @@ class ChangeHistory:
         diff = await tasks.blocking(
             render_diff, changes, contents, withheld=withheld, as_text=named
         )
-        deciding = principal.role is Role.APPROVER and records[-1].state == "pending"
+        deciding = principal.role is Role.APPROVER and undecided
         if deciding or principal.role in (Role.AGENT, Role.ADMIN):
             return diff
         return await tasks.blocking(diff.redacted, self.redactor.text)
@@ -138,4 +151,5 @@ def _view(row: AnyRow) -> ChangeSetView:
     undoes = [set_id for set_id, mark in (row.marks or {}).items() if mark == "undone"]
     return ChangeSetView.model_validate(
         {**row._asdict(), "undoes": undoes, "effects": effects_in(row)}
+        | {"on_stage": row.staging is not None, "applies_staged": row.review == "applied"}
     )

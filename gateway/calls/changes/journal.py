@@ -73,6 +73,14 @@ class Journal:
 
         def prepare() -> tuple[dict[str, Any], list[Event]]:
             changes, logged = record.changes, events.judged(record.actor, record.changes, decision)
+            if record.review == "discarded":
+                # It only puts a stage's files back. Its last event lists what was discarded.
+                return {
+                    "stored": record.kept.encode(),
+                    "size": 0,
+                    "effects": None,
+                    "note": None,
+                }, []
             if why_discarded is not None:
                 logged += events.settled(record.actor, changes, "discarded", reason=why_discarded)
                 note = wording.discarded(record, why_discarded)
@@ -149,16 +157,18 @@ class Journal:
         marks = record.marks if state == "applied" and record.marks else {}
 
         def prepare() -> tuple[Sequence[Event], str | None]:
+            if record.review == "discarded":
+                return _discarding(record) if state == "applied" else ((), None)
             logged = events.settled(
                 record.actor,
                 record.changes,
-                state,
+                "staged" if state == "applied" and record.staging else state,
                 decided_by=record.decided_by,
                 reason=why and visible(why),
                 undoes=[each for each, mark in marks.items() if mark == "undone"],
             )
             if state == "applied":
-                return logged, wording.applied(record)
+                return logged, None if record.review else wording.applied(record)
             return logged, None if silently else wording.discarded(record, why or "")
 
         logged, note = await self.tasks.computing(record.changes, prepare)
@@ -172,6 +182,8 @@ class Journal:
                     self.ledger.move(connection, set_id, was, state=mark)
                 for call_id in self.ledger.calls_of(connection, marks) if marks else ():
                     self.ledger.sum_up(connection, call_id)
+                if state == "applied" and record.review:
+                    self.ledger.advance(connection, record.kept.progress)
             transaction.after_commit(lambda: self._let_go(record))
             return self._announce(transaction, record, note)
 
@@ -192,6 +204,22 @@ class Journal:
             # The threads have stopped if the gateway is stopping. A journal left over is harmless.
             with suppress(RuntimeError):
                 self.tasks.threads.submit(self.writer.forget, record.id)
+
+
+def _discarding(record: ChangeRecord) -> tuple[Sequence[Event], str | None]:
+    """The events and the note for a set that has taken staged work back."""
+    work, who = record.changes.inverse(record.id), record.decided_by
+    reason = "the staged changes were discarded"
+    logged = events.settled(
+        record.actor, work, "discarded", decided_by=who, reason=reason, listing=True
+    )
+    git = [each.git_folder for each in work.repositories]
+    if not (names := [*(each.path for each in work.listed()), *git]):
+        return logged, None
+    return logged, (
+        f"{who} discarded your staged changes to {wording.some_of(names)}, which are back as they "
+        "were. Read these again before you rely on them, and do not redo the changes unasked."
+    )
 
 
 def without_policy(verdict: Literal["allow", "deny"], reason: str) -> Decision:

@@ -1,11 +1,12 @@
 """The table of change sets. Each write also brings the `effects` of the set's call up to date."""
 
-from collections.abc import Collection
+import json
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, bindparam, select, update
 
-from gateway.calls.changes.record import ChangeRecord, SetState
+from gateway.calls.changes.record import ChangeRecord, Progress, SetState
 from gateway.calls.changes.summary import summed
 from gateway.core.effects import Effects
 from gateway.store.database import AnyRow, Database
@@ -19,7 +20,7 @@ _MOVE = Prepared(
 )
 _SUM_UP = Prepared(update(calls).where(calls.c.id == bindparam("call_id")))
 _OF_CALL = (
-    select(change_sets.c.state, change_sets.c.effects)
+    select(change_sets.c.state, change_sets.c.staging, change_sets.c.effects)
     .where(change_sets.c.call_id == bindparam("call_id"))
     .order_by(change_sets.c.created_at)
 )
@@ -52,6 +53,16 @@ class ChangeLedger:
         _SUM_UP.run(connection, {"call_id": call_id, "effects": effects})
         return effects
 
+    def advance(self, connection: Connection, progress: Mapping[str, Progress]) -> None:
+        """Records what an apply or a discard has made of sets on a stage."""
+        for set_id, each in progress.items():
+            reviewed = json.dumps(each.outcomes) if each.outcomes else None
+            still = change_sets.c.id == set_id, change_sets.c.staging == "staged"
+            changing = update(change_sets).where(*still)
+            connection.execute(changing.values(staging=each.staging, reviewed=reviewed))
+        for call_id in self.calls_of(connection, progress):
+            self.sum_up(connection, call_id)
+
     def calls_of(self, connection: Connection, set_ids: Collection[str]) -> set[str]:
         query = select(change_sets.c.call_id).where(change_sets.c.id == bindparam("set_id"))
         found = (connection.scalar(query, {"set_id": each}) for each in set_ids)
@@ -70,4 +81,6 @@ class ChangeLedger:
 
 def effects_in(row: AnyRow) -> Effects:
     state = "pending" if row.state == "applying" else row.state
+    # To its call, a set that is applied to a stage has not been applied yet.
+    state = row.staging if row.staging and state == "applied" else state
     return Effects.model_validate({**row.effects, "state": state})

@@ -18,8 +18,20 @@ from gateway.store.database import AnyRow
 
 # `applying` is the journal's entry: the base may hold all of the set, some of it, or none.
 SetState = Literal["pending", "applying", "applied", "discarded", "undone"]
+# What an approver makes of staged work.
+Outcome = Literal["applied", "discarded"]
+Staging = Literal["staged"] | Outcome
 ID_PREFIX = "chg"
 _FORMAT = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """How much of a set on a stage has been applied or discarded."""
+
+    staging: Staging
+    # While it is `staged`: what became of some of its paths.
+    outcomes: Mapping[str, Outcome] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +47,8 @@ class StoredSnapshot:
     checked_out: tuple[str, ...] = ()
     aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     concerns: tuple[str, ...] = ()
+    # For an apply or a discard of staged work: where each of those sets stands once this lands.
+    progress: Mapping[str, Progress] = field(default_factory=dict)
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> "StoredSnapshot":
@@ -110,17 +124,22 @@ class ChangeRecord:
     marks: Mapping[str, SetState] | None = None
     # When applying began. Sets landed in this order.
     applied_at: datetime | None = None
+    # These three are as the table describes them.
+    staging: Staging | None = None
+    reviewed: str | None = None
+    review: Outcome | None = None
 
     @classmethod
     def new(cls, origin: Origin, snapshot: Snapshot, state: SetState) -> "ChangeRecord":
         """The set gets its id here, so that ids sort in the order of the rows."""
         session, set_id = origin.session, new_id(ID_PREFIX)
         snapshot = replace(snapshot, changes=replace(snapshot.changes, id=set_id))
+        staging: Staging = "staged" if snapshot.changes else "discarded"
         return cls(
             set_id,
             session.principal,
             session.id,
-            session.workspace,
+            session.destination,
             state,
             StoredSnapshot.of(snapshot),
             now(),
@@ -128,14 +147,16 @@ class ChangeRecord:
             origin.transfer_id,
             origin.background,
             applied_at=now() if state == "applying" else None,
+            staging=staging if session.staged else None,
         )
 
     @classmethod
     def from_row(cls, row: AnyRow) -> "ChangeRecord":
         """Slow for a large set."""
         host_path = Path(row.host_path) if row.host_path else None
+        stage = row.session_id if row.staging else None
         read: dict[str, Any] = {
-            "workspace": Workspace(row.workspace, row.tenant, host_path, row.fresh),
+            "workspace": Workspace(row.workspace, row.tenant, host_path, row.fresh, stage),
             "stored": row.stored and StoredSnapshot.decode(row.stored),
         }
         return cls(**{name: getattr(row, name) for name in cls.__dataclass_fields__} | read)
@@ -152,6 +173,10 @@ class ChangeRecord:
     @property
     def changes(self) -> ChangeSet:
         return self.kept.changes
+
+    @property
+    def outcomes(self) -> Mapping[str, Outcome]:
+        return json.loads(self.reviewed) if self.reviewed else {}
 
     @property
     def actor(self) -> ChangeActor:

@@ -6,13 +6,14 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 
-from sqlalchemy import Connection, func, select, update
+from sqlalchemy import Connection, func, or_, select, update
 
 from gateway.calls.changes.journal import Journal
 from gateway.calls.changes.record import ID_PREFIX, StoredSnapshot
 from gateway.core.changes import ChangeSet
 from gateway.core.values import id_floor, now
 from gateway.sessions.changes.config import UndoConfig
+from gateway.sessions.staged import STILL_NEEDED
 from gateway.store.database import AnyRow
 from gateway.store.tables import change_sets
 from gateway.store.transaction import Transaction
@@ -23,9 +24,11 @@ _CHECK_S = 30
 _LONGEST_BETWEEN_S = 3600
 _BATCH = 200
 _IS_OPEN = change_sets.c.state.in_(("pending", "applying"))
-_IS_DISCARDED = change_sets.c.state == "discarded"
+_IS_HELD = or_(_IS_OPEN, STILL_NEEDED)
+# No undo needs these. What was applied of staged work is a set of its own.
+_IS_SPARE = or_(change_sets.c.state == "discarded", change_sets.c.staging.is_not(None))
 _AGE = func.coalesce(change_sets.c.applied_at, change_sets.c.created_at)
-_KEPT = select(change_sets.c.id, _IS_OPEN.label("open"), _AGE.label("at")).where(
+_KEPT = select(change_sets.c.id, _IS_HELD.label("open"), _AGE.label("at")).where(
     change_sets.c.stored.is_not(None)
 )
 
@@ -55,7 +58,7 @@ class UndoRetention:
         await self.enforce()
 
     async def enforce(self, spared_s: float = _SPARED_S) -> None:
-        """Discarded sets expire first, and then the oldest. An open one never does."""
+        """Discarded sets expire first, and then the oldest. An open or staged one never does."""
         database, contents = self.journal.ledger.database, self.journal.storage.contents
         keep, expired = await database.read(self._choose)
         for start in range(0, len(expired), _BATCH):
@@ -65,7 +68,7 @@ class UndoRetention:
     def _choose(self, connection: Connection) -> tuple[set[str], list[str]]:
         """The digests to keep, and the ids of the sets that expire."""
         cutoff = now() - timedelta(seconds=self.config.retention_s)
-        rows = connection.execute(_KEPT.order_by(_IS_DISCARDED, _AGE.desc())).all()
+        rows = connection.execute(_KEPT.order_by(_IS_SPARE, _AGE.desc())).all()
         keep, expired, room = set[str](), list[str](), self.config.max_bytes
         # These take no room, or a set that is then refused would have cost others their undo.
         waiting = set[str]()
@@ -96,7 +99,7 @@ class UndoRetention:
 
 
 def _expire(set_ids: list[str], transaction: Transaction) -> None:
-    settled = update(change_sets).where(change_sets.c.id.in_(set_ids), ~_IS_OPEN)
+    settled = update(change_sets).where(change_sets.c.id.in_(set_ids), ~_IS_HELD)
     transaction.connection.execute(settled.values(stored=None))
 
 

@@ -7,7 +7,8 @@ from gateway.core.effects import MAX_LISTED_CHANGES, Change, Effects, EffectsSta
 
 # The call takes the first state that any of its sets has, and lists the sets in these states.
 _LISTED: dict[EffectsState, tuple[EffectsState, ...]] = {
-    "pending": ("applied", "pending"),
+    "pending": ("applied", "staged", "pending"),
+    "staged": ("applied", "staged"),
     "applied": ("applied",),
     "undone": ("undone",),
     "discarded": ("discarded",),

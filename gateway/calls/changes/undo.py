@@ -13,7 +13,7 @@ from gateway.calls.changes.record import ChangeRecord, Origin
 from gateway.core.changes import ChangedMeanwhile, ChangeSet, NotApplied, Snapshot, shown
 from gateway.core.copies import Approved, ChangeJudge
 from gateway.core.decisions import Decision
-from gateway.core.effects import MAX_LISTED_CHANGES, Undone
+from gateway.core.effects import MAX_LISTED_CHANGES, EffectsState, Undone
 from gateway.core.errors import CallgateError, Conflict, Forbidden, Unavailable
 from gateway.core.identity import Principal, Role
 from gateway.core.sessions import Session
@@ -50,6 +50,10 @@ class Undos:
             records = await self.history.of_session(principal, session_id, to)
             if principal.role is Role.AGENT:
                 records = _own_work(records, principal.name)
+            # A staged session's sets are on two bases. What reached the workspace comes first.
+            applied = [each for each in records if each.staging is None]
+            staged = [each for each in records if each.staging == "staged"]
+            records = staged if staged and (to or not applied) else applied
             return await self._undo(principal, session_id, records, skip_changed)
 
     async def _undo(
@@ -63,6 +67,10 @@ class Undos:
         session = await self.history.session_for(principal, session_id)
         if not self.still_offered(session):
             raise Conflict("The config no longer offers this session's workspace or profile.")
+        if on_stage := any(each.staging for each in records):
+            _require_staged(records, is_open=session_id in self.history.sessions.open)
+        # A staged session's sandbox does not follow the workspace, so its model need not hear.
+        stays_apart, session = session.staged, replace(session, staged=on_stage)
         net = await tasks.blocking(net_of, [each.kept for each in records], "")
         if not net.stored.changes.undoable:
             raise Conflict("These changes replaced too much to be kept, so they cannot be undone.")
@@ -72,7 +80,7 @@ class Undos:
             raise _not_undone(error) from None
         if skipped and not skip_changed:
             raise _changed_since(skipped)
-        origin = Origin(session.as_seen_by(principal.name), background=True)
+        origin = Origin(session.as_seen_by(principal.name), background=on_stage or not stays_apart)
         record = replace(
             ChangeRecord.new(origin, snapshot, "applying"),
             decided_by=principal.name,
@@ -83,13 +91,14 @@ class Undos:
             decision = await self._permitted(session, record, snapshot, records)
         # Shielded, so that a sender who goes away leaves no set half settled.
         await asyncio.shield(tasks.spawn(session_id, self._apply(record, decision)))
-        effects = effects_of(snapshot.changes, "applied") if snapshot.changes else None
+        state: EffectsState = "staged" if on_stage else "applied"
+        effects = effects_of(snapshot.changes, state) if snapshot.changes else None
         return Undone(id=record.id, effects=effects, skipped=_listed(skipped))
 
     def _revertible(self, net: Net, session: Session) -> tuple[Snapshot, list[str]]:
         """Blocks. What can be reverted without losing anyone's work, and the names of the rest."""
         storage = self.journal.storage
-        snapshot = net.stored.snapshot(storage.base_of(session.workspace))
+        snapshot = net.stored.snapshot(storage.base_of(session.destination))
         undo, bases = snapshot.changes.inverse(""), snapshot.bases
         skipped = changed = set(net.interleaved_paths)
         while True:
@@ -139,6 +148,15 @@ class Undos:
         await self.journal.commit(settled.entry)
         if settled.error is not None:
             raise _not_undone(settled.error)
+
+
+def _require_staged(records: Sequence[ChangeRecord], *, is_open: bool) -> None:
+    if any(each.staging == "applied" or "applied" in each.outcomes.values() for each in records):
+        raise Conflict("These changes were staged, and then applied. Undo the apply instead.")
+    if any(each.staging == "discarded" for each in records):
+        raise Conflict("These changes were staged, and then discarded.")
+    if not is_open:
+        raise Conflict("These changes are staged, and their session has ended. Discard them.")
 
 
 def _own_work(records: Sequence[ChangeRecord], agent: str) -> list[ChangeRecord]:

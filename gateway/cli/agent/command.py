@@ -13,7 +13,7 @@ from gateway.cli.agent.runs import Run, Runs
 from gateway.cli.options import StateDir, Token, Url
 from gateway.cli.output import say
 from gateway.cli.remote import connect
-from gateway.cli.sessions import InMode, InWorkspace
+from gateway.cli.sessions import InMode, InWorkspace, Staged
 from gateway.core.errors import CallgateError
 from gateway.core.identity import Role
 from gateway.core.sessions import Mode
@@ -39,6 +39,7 @@ def agent(
     ] = None,
     plan: Annotated[bool, typer.Option("--plan", help="Start in read-only plan mode.")] = False,
     mode: InMode = None,
+    staged: Staged = False,
     workspace: InWorkspace = None,
     profile: Annotated[str | None, typer.Option(metavar="NAME")] = None,
     resume: Annotated[
@@ -70,9 +71,11 @@ def agent(
     if run_id and (workspace or profile):
         raise CallgateError("A run keeps its workspace and profile; leave them out.")
     with ExitStack() as stack:
-        run = Run(started_in=str(Path.cwd()), workspace=workspace, profile=profile)
+        run = Run(started_in=str(Path.cwd()), workspace=workspace, profile=profile, staged=staged)
         stack.enter_context(runs.locked(run_id or run.id))
         run = runs.load(run_id) if run_id else run
+        if staged and not run.staged:
+            raise CallgateError("That run is not staged, and cannot become so. Start a new one.")
         run.model, run.base_url = model or run.model, base_url or run.base_url
         run.context_window = context_window or run.context_window
         _require_model(run)

@@ -28,6 +28,7 @@ class Run(BaseModel):
     workspace: str | None = None
     profile: str | None = None
     mode: Mode | None = None
+    staged: bool = False
     planning: bool = False
     session_id: str | None = None
     has_request: bool = False

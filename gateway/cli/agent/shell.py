@@ -16,6 +16,7 @@ from gateway.cli.agent.slash_commands import run_command
 from gateway.cli.copy_meter import CopyMeter
 from gateway.cli.output import err, relay, say
 from gateway.cli.remote import Remote
+from gateway.cli.staging import say_if_waiting
 from gateway.client import (
     AsyncCallgate,
     AsyncSession,
@@ -28,6 +29,7 @@ from gateway.client import (
 )
 
 EXIT_TODOS_LEFT, EXIT_INTERRUPTED = 3, 130
+_NEW_STAGE = "(But of your staged changes, /workspace has only those that the user has applied.)"
 _NEW_SANDBOX = (
     "(The run has resumed in a new sandbox. /workspace is as it was; the working directory, "
     "variables, background jobs and loaded tools are not.)"
@@ -95,9 +97,13 @@ class AgentShell:
             with suppress(NotFound):
                 session = await gate.attach(run.session_id, on_approval=self._terminal.ask)
         if session is None:
-            self._notes = [_NEW_SANDBOX] if self._history.messages else []
+            notes = [_NEW_SANDBOX, _NEW_STAGE] if run.staged else [_NEW_SANDBOX]
+            self._notes = notes if self._history.messages else []
             session = await gate.session(
-                run.workspace, profile=run.profile, on_approval=self._terminal.ask
+                run.workspace,
+                profile=run.profile,
+                staged=run.staged,
+                on_approval=self._terminal.ask,
             )
             earlier = (run.mode, Mode.PLAN if run.planning else None)
             modes = [*filter(None, earlier), *modes]
@@ -105,6 +111,8 @@ class AgentShell:
         async def end(kind: object, error: BaseException | None, trace: object) -> None:
             if not _lost_the_gateway(error):
                 await session.end()
+                if run.staged:
+                    say_if_waiting(self._gateway, session.id)
 
         self._resources.push_async_exit(end)
         run.session_id, run.workspace = session.id, session.workspace

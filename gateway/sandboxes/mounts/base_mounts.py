@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gateway.core.boundary import BoundaryRules
@@ -15,6 +15,7 @@ from gateway.sandboxes.config import CACHE_DIR, SandboxConfig, is_reserved
 from gateway.sandboxes.mounts.rules import MountRule, literal, protected_below, within
 from gateway.sandboxes.mounts.storage import Storage
 from gateway.sandboxes.sync.base_tree import Base
+from gateway.store.contents import stage_name
 from gateway.store.trust import TrustStore
 
 _MAX_LINKS = 40
@@ -100,6 +101,8 @@ class BaseMountFinder:
                 copied[target] = way[-1]
 
         unenforced += _limits(rules, list(copied), list(direct))
+        if session.staged and (unstaged := [m.target for m in config.mounts if not m.read_only]):
+            unenforced.append(f"Writes to these mounts are not staged: {', '.join(unstaged)}.")
         roots = tuple(self._root(each, *direct[each], rules, workspace) for each in direct)
         bases = tuple(
             self._base(top, folder, user, session, workspace, direct, config)
@@ -147,9 +150,13 @@ class BaseMountFinder:
         own = self._own_rules(folder, top, workspace)
         mounted = frozenset(target for target in direct if within(target, top))
         excluded = mounted | {rule.pattern.root for rule in own if rule.hides}
+        base = Base(folder, top, user, config.scratch_names, excluded, config.max_files, mounted)
+        if session.staged:
+            stage = self._storage.workspace(session.destination)
+            stage = stage if top == WORKSPACE_ROOT else stage.with_name(stage_name(top, folder))
+            return replace(base, folder=stage, origin=folder)
         kept = top == WORKSPACE_ROOT and session.workspace.host_path is None
-        scratch_names = None if kept else config.scratch_names
-        return Base(folder, top, user, scratch_names, excluded, config.max_files, mounted)
+        return replace(base, scratch_names=None) if kept else base
 
     def _note_exposed(self, folder: Path) -> None:
         if self._files.trust_dir and not folder.is_relative_to(self._storage.data_dir):

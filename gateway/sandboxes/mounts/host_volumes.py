@@ -6,6 +6,8 @@ from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 from typing import Protocol
 
+import structlog
+
 from gateway.core.boundary import BoundaryRules
 from gateway.core.errors import ConfigError, Unavailable
 from gateway.core.operator_files import OperatorFiles
@@ -15,6 +17,9 @@ from gateway.sandboxes.mounts.base_mounts import BaseMountFinder
 from gateway.sandboxes.mounts.folder_watch import FolderWatches
 from gateway.sandboxes.mounts.storage import Storage
 from gateway.sandboxes.mounts.tracker import HostMountTracker
+from gateway.sandboxes.stages.folders import remove_stage
+
+log = structlog.get_logger()
 
 
 class LocalEngine(Protocol):
@@ -87,6 +92,7 @@ class HostVolumes:
     async def delete_home(self, session_id: str) -> None:
         # The home goes last, since a sweep finds a session's folders by it.
         await self._delete(self.copy_folders.of(session_id).path)
+        await asyncio.to_thread(self._delete_stages, session_id)
         await self._delete(self._storage.home(session_id))
 
     async def delete_workspace(self, workspace: Workspace) -> None:
@@ -100,6 +106,16 @@ class HostVolumes:
     async def tidy(self) -> None:
         await self._watches.close_unused()
         await self._delete_idle_copies()
+
+    def _delete_stages(self, session_id: str) -> None:
+        """Staged work is in change sets and the content store, so this loses none."""
+        stages = self._storage.stages(session_id)
+        try:
+            for stage in stages.glob("*"):
+                self.copy_folders.fixture_memory(stage).unlink(missing_ok=True)
+            remove_stage(stages)
+        except OSError as error:
+            log.warning("stage.not_deleted", session_id=session_id, reason=error.strerror)
 
     async def _delete_idle_copies(self, workspace: Workspace | None = None) -> None:
         for folder in await asyncio.to_thread(self.copy_folders.expired, workspace):

@@ -13,12 +13,14 @@ import shutil
 import tempfile
 from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from gateway.core.errors import Unavailable
 from gateway.core.sessions import Workspace
 from gateway.sandboxes.backends.base import Mount, User
 from gateway.sandboxes.sync.folders import CopyFolders
+from gateway.store.base_locks import locked
 from gateway.store.contents import ChangeStorage, Contents
 from gateway.store.secret_file import read_secret
 
@@ -40,6 +42,7 @@ class Storage:
             "journals",
             "copies",
             "idle-copies",
+            "stages",
         ):
             (self._root / part).mkdir(exist_ok=True)
         for sealed in (False, True):
@@ -50,12 +53,14 @@ class Storage:
             file.touch()
             file.chmod(0 if sealed else 0o444)
         contents = Contents(self._root / "contents")
-        self.changes = ChangeStorage(contents, self._root / "journals", self.workspace)
+        journals = self._root / "journals"
+        self.changes = ChangeStorage(contents, journals, self.workspace, self.provide_workspace)
         self.copies = CopyFolders(
             lambda session_id: self._root / "copies" / _folder_name(session_id),
             self._root / "idle-copies",
             _make_for,
             lambda folder: fixture_memory(self.link_memory(folder)),
+            partial(locked, journals, shared=True),
         )
         # A random id shows whether two replicas share this storage. A path would not: two
         # containers can have different folders at one path, and a folder can be moved.
@@ -69,7 +74,12 @@ class Storage:
     def home(self, session_id: str) -> Path:
         return self._root / "homes" / _folder_name(session_id)
 
+    def stages(self, session_id: str) -> Path:
+        return self._root / "stages" / _folder_name(session_id)
+
     def workspace(self, workspace: Workspace) -> Path:
+        if workspace.stage is not None:
+            return self.stages(workspace.stage) / "workspace"
         name = _folder_name(workspace.tenant, workspace.name)
         return workspace.host_path or self._root / "workspaces" / name
 
@@ -77,11 +87,15 @@ class Storage:
         """The file that remembers the targets of the folder's masked symlinks."""
         return self._root / "links" / _folder_name(str(folder))
 
-    def provide(self, session_id: str, workspace: Workspace) -> User:
-        """Creates the session's folders, and returns the user that its sandbox runs as."""
+    def provide_workspace(self, workspace: Workspace) -> Path:
         folder = self.workspace(workspace)
         if workspace.host_path is None:
             _make_for(folder, User(os.geteuid(), os.getegid()) if os.geteuid() else _ORDINARY_USER)
+        return folder
+
+    def provide(self, session_id: str, workspace: Workspace) -> User:
+        """Creates the session's folders, and returns the user that its sandbox runs as."""
+        folder = self.provide_workspace(workspace)
         if not folder.is_dir():
             raise Unavailable(f"The folder of the workspace {workspace.name!r} is missing.")
         status = folder.stat()

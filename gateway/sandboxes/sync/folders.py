@@ -10,8 +10,8 @@ import os
 import secrets
 import struct
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -85,7 +85,10 @@ class CopyFolders:
         idle: Path,
         make_for: Callable[[Path, User], None],
         fixture_memory: Callable[[Path], Path],
+        holding: Callable[[Iterable[Path]], AbstractContextManager[None]],
     ) -> None:
+        # While it is entered, no change set is applied to these bases.
+        self.holding = holding
         self.fixture_memory = fixture_memory
         self._in_use = in_use
         self._idle = idle

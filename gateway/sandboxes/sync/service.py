@@ -1,6 +1,7 @@
 """The package's entry point: gives each session's sandbox its copy."""
 
 import asyncio
+import shutil
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -13,6 +14,8 @@ from gateway.core.errors import Unavailable
 from gateway.core.sessions import Session
 from gateway.sandboxes.channel import Runner
 from gateway.sandboxes.config import SandboxConfig
+from gateway.sandboxes.stages.cloning import Treatment
+from gateway.sandboxes.stages.folders import make_stages
 from gateway.sandboxes.sync.activity import Activity
 from gateway.sandboxes.sync.background import Background
 from gateway.sandboxes.sync.base_tree import Base, BaseTrees
@@ -23,6 +26,7 @@ from gateway.sandboxes.sync.reach import Reach, reach_of
 from gateway.sandboxes.sync.session_copy import SessionCopy
 from gateway.sandboxes.sync.syncer import Syncer
 from gateway.sandboxes.sync.threads import SyncDeps, rules_for_threads
+from gateway.sandboxes.sync.visibility import Rules
 from gateway.store.contents import Contents
 
 # A thread spends most of its time waiting for a runner, and each copy uses one at a time.
@@ -59,9 +63,14 @@ class Copies:
         served = self._served.get(session_id)
         return served.copy if served else None
 
-    async def provide(self, session: Session, bases: tuple[Base, ...]) -> None:
+    async def provide(
+        self, session: Session, bases: tuple[Base, ...], config: SandboxConfig
+    ) -> None:
         """Makes the folders that the session's sandbox is about to mount."""
         rules = await self._deps.rules.entry_rules(session)
+        if session.staged:
+            settings = self._settings(tuple(base.unstaged() for base in bases), config)
+            await self._deps.run(partial(self._stage, bases, settings, rules_for_threads(rules)))
         key = inheritance_key(session.workspace, bases, rules.key)
         await self._deps.run(partial(self._folders.provide, session.id, bases, key))
 
@@ -139,15 +148,15 @@ class Copies:
         if copy and copy.is_attached and copy.bases == bases:
             with suppress(Unavailable):  # Its sandbox has just stopped.
                 return await copy.locked(reach_of)
-        deps, settings = self._deps, self._settings(bases, config)
-        rules = rules_for_threads(await deps.rules.entry_rules(session))
+        rules = rules_for_threads(await self._deps.rules.entry_rules(session))
 
         def without_sandbox() -> Reach:
-            syncer = Syncer(bases, deps.trees, _no_runner, Memory(None), deps.contents, settings)
-            with closing(syncer):
+            # Asking about a session does not make its stage.
+            present = tuple(b if b.folder.exists() else b.unstaged() for b in bases)
+            with closing(self._without_runner(present, self._settings(present, config))) as syncer:
                 return reach_of(syncer, rules)
 
-        return await deps.run(without_sandbox)
+        return await self._deps.run(without_sandbox)
 
     async def tidy(self) -> None:
         await self._deps.run(self._deps.trees.close_unused)
@@ -156,6 +165,28 @@ class Copies:
         await asyncio.gather(*map(self.forget, tuple(self._served)))
         await asyncio.to_thread(self._deps.trees.close_unused, at_once=True)
         self._threads.shutdown(wait=False)
+
+    def _without_runner(self, bases: tuple[Base, ...], settings: CopySettings) -> Syncer:
+        deps = self._deps
+        return Syncer(bases, deps.trees, _no_runner, Memory(None), deps.contents, settings)
+
+    def _stage(self, bases: tuple[Base, ...], settings: CopySettings, rules: Rules) -> None:
+        """Blocks. `settings` are those of the bases that the stages are cloned from."""
+        if not (missing := [base for base in bases if not base.folder.exists()]):
+            return
+        origins = tuple(base.unstaged() for base in bases)
+        with closing(self._without_runner(origins, settings)) as syncer:
+            entering = syncer.entering
+            entering.notice(rules)
+            entering.limits.check_entering(entering.due)
+            hidden = entering.visibility.hidden() - entering.withheld
+            treatment = Treatment(syncer.view.excluded, hidden, entering.base_scratch)
+        for base in missing:
+            memory = self._folders.fixture_memory(base.folder)
+            with suppress(FileNotFoundError):
+                shutil.copyfile(settings.fixture_memory[base.top], memory)
+        with self._folders.holding(base.host_folder for base in missing):
+            make_stages(bases, treatment, settings.seed_bytes)
 
     def _settings(self, bases: tuple[Base, ...], config: SandboxConfig) -> CopySettings:
         kept = [base.top for base in bases if base.scratch_names is None]
@@ -169,7 +200,7 @@ class Copies:
 
 
 def _is_inheritable(session: Session) -> bool:
-    return not (session.workspace.fresh or session.runs_server)
+    return not (session.workspace.fresh or session.runs_server or session.staged)
 
 
 async def _awaited(work: Awaitable[None]) -> None:

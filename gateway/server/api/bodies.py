@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from fastapi import Path, Query
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
 from gateway.core.api_models import Answer, Label, Note
 from gateway.core.calls import ResolutionOutcome
@@ -40,6 +40,9 @@ class NewSession(BaseModel):
     )
     agents: list[Name] | None = Field(
         None, max_length=100, description="The agents that may use it. Approvers and admins only."
+    )
+    staged: StrictBool | None = Field(
+        None, description="Its changes stay out of the workspace until an approver applies them."
     )
 
 
@@ -92,4 +95,15 @@ class NewUndo(BaseModel):
 class NewSessionUndo(NewUndo):
     to: str | None = Field(
         None, pattern=ID_PATTERN, description="A call's id: undo only what came after it."
+    )
+
+
+class NewReview(BaseModel):
+    model_config = _strict({}, {"paths": ["src", "README.md"]})
+
+    paths: list[Annotated[str, Field(min_length=1)]] | None = Field(
+        None, min_length=1, description="Files or folders, as the diff names them. Default: all."
+    )
+    revision: Label | None = Field(
+        None, description="The diff's. If the staged work has changed since, nothing happens."
     )

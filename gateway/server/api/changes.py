@@ -1,4 +1,4 @@
-"""Routes to list change sets, to show them as diffs, and to undo them."""
+"""Routes to list change sets, to show them as diffs, and to undo, apply or discard them."""
 
 from typing import Annotated
 
@@ -6,17 +6,20 @@ from fastapi import Query
 from pydantic import Field
 
 from gateway.calls.changes.undo import Undos
+from gateway.calls.staging.service import StagedWork
 from gateway.core.effects import ChangeSetView, Diff, Undone
 from gateway.core.errors import Conflict
+from gateway.core.staging import Reviewed, StagedDiff
 from gateway.core.values import Page
 from gateway.server.api.auth import (
     ID_PATTERN,
     AsAgentOrApprover,
     AsAnyone,
+    AsApprover,
     Caller,
     guarded_router,
 )
-from gateway.server.api.bodies import Id, IdFilter, NewSessionUndo, NewUndo
+from gateway.server.api.bodies import Id, IdFilter, NewReview, NewSessionUndo, NewUndo
 from gateway.server.api.problems import documented
 from gateway.store.paging import Window
 
@@ -37,6 +40,12 @@ def _undos(caller: Caller) -> Undos:
     return caller.services.undos
 
 
+def _staged_work(caller: Caller) -> StagedWork:
+    if caller.services.staged_work is None:
+        raise Conflict("On this sandbox backend, no session is staged.")
+    return caller.services.staged_work
+
+
 @router.get("/changes", responses=documented(409))
 async def list_changes(
     caller: AsAnyone,
@@ -55,9 +64,32 @@ async def get_call_diff(caller: AsAnyone, call_id: Id, path: _Globs = ()) -> Dif
 
 
 @router.get("/sessions/{session_id}/diff", responses=documented(409))
-async def get_session_diff(caller: AsAnyone, session_id: Id, path: _Globs = ()) -> Diff:
-    """The net change that the session has made, even if it has ended."""
-    return await _undos(caller).history.session_diff(caller.principal, session_id, path)
+async def get_session_diff(
+    caller: AsAnyone, session_id: Id, path: _Globs = ()
+) -> StagedDiff | Diff:
+    """The net change that the session has made, or still has staged, even if it has ended."""
+    history = _undos(caller).history
+    if (await history.sessions.view(caller.principal, session_id)).staged:
+        return await _staged_work(caller).diff(caller.principal, session_id, path)
+    return await history.session_diff(caller.principal, session_id, path)
+
+
+@router.post("/sessions/{session_id}/apply", responses=documented(409))
+async def apply_staged(
+    caller: AsApprover, session_id: Id, body: NewReview | None = None
+) -> Reviewed:
+    """Merges staged work into the workspace. A 409's `paths` names what conflicts."""
+    body = body or NewReview()
+    return await _staged_work(caller).apply(caller.principal, session_id, body.paths, body.revision)
+
+
+@router.post("/sessions/{session_id}/discard", responses=documented(409))
+async def discard_staged(
+    caller: AsAgentOrApprover, session_id: Id, body: NewReview | None = None
+) -> Reviewed:
+    """Drops staged work for good. An open session's sandbox gets those files back as they were."""
+    body, work = body or NewReview(), _staged_work(caller)
+    return await work.discard(caller.principal, session_id, body.paths, body.revision)
 
 
 @router.post("/calls/{call_id}/undo", responses=documented(409))

@@ -45,6 +45,8 @@ def _choices(request: Request) -> Choices:
     given = {name: request.headers.get(f"callgate-{name}") for name in Choices.model_fields}
     if given["session"] and given["workspace"]:
         raise InvalidInput("Callgate-Workspace", "a session has its workspace; send only one")
+    if given["session"] and given["staged"]:
+        raise InvalidInput("Callgate-Staged", "a session is staged or not from its start")
     try:
         return Choices.model_validate({name: text for name, text in given.items() if text})
     except ValidationError as error:

@@ -36,7 +36,7 @@ class Problem(BaseModel):
     detail: str
     field: str | None = Field(None, description="The part of the request that is wrong.")
     call_id: str | None = Field(None, description="The call that failed, or that holds the key.")
-    paths: list[str] | None = Field(None, description="For an undo: what has changed since.")
+    paths: list[str] | None = Field(None, description="What an undo or an apply conflicts with.")
 
 
 def status_of(error: errors.CallgateError) -> int:

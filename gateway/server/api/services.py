@@ -12,6 +12,7 @@ from gateway.calls.approvals.service import Approvals
 from gateway.calls.changes.undo import Undos
 from gateway.calls.closing import SessionCloser
 from gateway.calls.service import Calls
+from gateway.calls.staging.service import StagedWork
 from gateway.core.health import Finding
 from gateway.core.sessions import SessionPolicy
 from gateway.policy.authorizer import CallAuthorizer
@@ -42,8 +43,9 @@ class Services:
     workspaces: Workspaces
     transfers: Transfers
     calls: Calls
-    # None where sandboxes write straight to their workspaces.
+    # Both are None where sandboxes write straight to their workspaces.
     undos: Undos | None
+    staged_work: StagedWork | None
     approvals: Approvals
     grants: Grants
     authorizer: CallAuthorizer

@@ -20,6 +20,7 @@ router = guarded_router("Sessions")
 _ALREADY_OPEN: dict[int | str, dict[str, Any]] = {
     200: {"model": SessionView, "description": "The session of that name was open already."}
 }
+_Waiting = Annotated[bool, Query(description="Those with staged work waiting, ended or not.")]
 
 
 class ExplainedDecision(Decision):
@@ -42,8 +43,11 @@ async def open_session(
 
 
 @router.get("/sessions")
-async def list_sessions(caller: AsAnyone, window: Paging, ended: bool = False) -> Page[SessionView]:
-    return await caller.services.sessions.registry.list(caller.principal, window, ended=ended)
+async def list_sessions(
+    caller: AsAnyone, window: Paging, ended: bool = False, staged: _Waiting = False
+) -> Page[SessionView]:
+    registry = caller.services.sessions.registry
+    return await registry.list(caller.principal, window, ended=ended, staged=staged)
 
 
 @router.get("/sessions/{session_id}")

@@ -25,6 +25,7 @@ class Choices(Frozen):
 
     session: Id | None = None
     workspace: Annotated[str, Field(pattern=NAME_PATTERN)] | None = None
+    staged: bool = False
     wait: float = Field(DEFAULT_WAIT_S, ge=0, le=MAX_WAIT_S)
 
 
@@ -66,7 +67,9 @@ class Routes:
     async def _session(self) -> str:
         session_id, workspace = self.choices.session, self.choices.workspace
         if session_id is None:
-            body = {"name": _session_name(workspace), "workspace": workspace}
+            staged = self.choices.staged
+            name = _session_name(workspace, staged=staged)
+            body = {"name": name, "workspace": workspace, "staged": staged}
             session_id = (await self._request("POST", "/v1/sessions", json=body))["id"]
         return f"/v1/sessions/{session_id}"
 
@@ -88,8 +91,9 @@ class Routes:
         raise CallgateError(reply.json()["detail"])
 
 
-def _session_name(workspace: str | None) -> str:
-    return f"mcp:{workspace}" if workspace else "mcp"
+def _session_name(workspace: str | None, *, staged: bool) -> str:
+    kind = "mcp-staged" if staged else "mcp"
+    return f"{kind}:{workspace}" if workspace else kind
 
 
 def _no_answer(cause: str) -> OutcomeUnknown:

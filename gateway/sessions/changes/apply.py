@@ -6,10 +6,11 @@ from contextlib import closing, contextmanager
 
 from gateway.core.changes import Bases, ChangeSet, FileChange, NotApplied
 from gateway.sessions.changes.writing.attempt import Attempt
-from gateway.sessions.changes.writing.journal import Journal, locked
+from gateway.sessions.changes.writing.journal import Journal
 from gateway.sessions.changes.writing.plan import Survey
 from gateway.sessions.changes.writing.scratch import write_scratch
 from gateway.sessions.changes.writing.tree import Tree
+from gateway.store.base_locks import locked
 from gateway.store.contents import ChangeStorage
 
 _FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -35,9 +36,15 @@ class BaseWriter:
 
     def changed_since(self, changes: ChangeSet, bases: Bases) -> list[str]:
         """The paths that do not hold `before`, or cannot be made. The rest of the set can land."""
+        with self.reading(bases) as tree:
+            return Survey(tree, changes.files, strict=True).conflicts
+
+    @contextmanager
+    def reading(self, bases: Bases) -> Iterator[Tree]:
+        """The bases while no set is half applied. Raises NotApplied."""
         with self._holding(bases), closing(Tree(bases)) as tree:
             try:
-                return Survey(tree, changes.files, strict=True).conflicts
+                yield tree
             finally:
                 tree.set_modes({})
 
@@ -49,7 +56,7 @@ class BaseWriter:
     @contextmanager
     def _holding(self, bases: Bases) -> Iterator[None]:
         try:
-            with locked(self._storage.journals, bases):
+            with locked(self._storage.journals, bases.values()):
                 yield
         except OSError as error:
             if error.errno in _FULL:

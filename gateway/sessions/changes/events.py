@@ -38,15 +38,16 @@ def judged(actor: ChangeActor, changes: ChangeSet, decision: Decision) -> list[E
 def settled(
     actor: ChangeActor,
     changes: ChangeSet,
-    state: Literal["applied", "discarded"],
+    state: Literal["applied", "staged", "discarded"],
     *,
     decided_by: str | None = None,
     reason: str | None = None,
     undoes: Sequence[str] = (),
+    listing: bool = False,
 ) -> list[Event]:
     """`decided_by` is the person who approved or refused the set, or who asked for the undo."""
     # An approver's undo is not judged, so no other event would list its paths.
-    parts = _parts(changes, undoes) if undoes else [{"count": len(changes.listed())}]
+    parts = _parts(changes, undoes) if undoes or listing else [{"count": len(changes.listed())}]
     return [
         _event(f"changes.{state}", actor, changes, {"reason": reason} | part, decided_by)
         for part in parts

@@ -16,6 +16,7 @@ from gateway.core.sessions import Workspace
 from gateway.core.values import Page, now
 from gateway.core.workspaces import KeptWorkspace
 from gateway.sessions.config import BoundWorkspace
+from gateway.sessions.staged import HAS_STAGED_WORK
 from gateway.sessions.workspaces.config import KeptWorkspacesConfig
 from gateway.sessions.workspaces.resolve import find_workspace
 from gateway.store.database import AnyRow, Database
@@ -38,6 +39,12 @@ _OPEN_SESSIONS = (
     .scalar_subquery()
     .label("open_sessions")
 )
+_STAGED_HERE = select(sessions.c.id).where(
+    HAS_STAGED_WORK,
+    sessions.c.tenant == workspaces.c.tenant,
+    sessions.c.workspace == workspaces.c.name,
+    sessions.c.host_path.is_(None),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +64,7 @@ class Workspaces:
         self, principal: Principal, tenant: str | None, after: str | None, limit: int
     ) -> Page[KeptWorkspace]:
         order = (workspaces.c.tenant, workspaces.c.name)
-        query = select(workspaces, _OPEN_SESSIONS).where(
+        query = select(workspaces, _OPEN_SESSIONS, _STAGED_HERE.exists().label("staged")).where(
             open_to(principal, workspaces),
             workspaces.c.deleted_at.is_(None),
             *matching(workspaces, tenant=tenant),
@@ -88,7 +95,7 @@ class Workspaces:
             if retention_s := self.config.retention_s(fresh=fresh):
                 old = workspaces.c.last_used_at < now() - timedelta(seconds=retention_s)
                 due.append(and_(workspaces.c.fresh == fresh, old))
-        query = select(workspaces).where(or_(*due), _OPEN_SESSIONS == 0)
+        query = select(workspaces).where(or_(*due), _OPEN_SESSIONS == 0, ~_STAGED_HERE.exists())
         for row in await self.database.rows(query):
             try:
                 await self._delete(row, None)
@@ -105,7 +112,8 @@ class Workspaces:
         await self.database.write(lambda transaction: transaction.connection.execute(marked))
 
     def _view(self, row: AnyRow) -> KeptWorkspace:
-        retention_s = None if row.open_sessions else self.config.retention_s(fresh=row.fresh)
+        in_use = row.open_sessions or row.staged
+        retention_s = None if in_use else self.config.retention_s(fresh=row.fresh)
         expires_at = row.last_used_at + timedelta(seconds=retention_s) if retention_s else None
         return KeptWorkspace.model_validate({**row._asdict(), "expires_at": expires_at})
 
@@ -123,6 +131,8 @@ def _mark(row: AnyRow, actor: str | None, transaction: Transaction) -> None:
         raise Conflict(f"{row.name} was used or deleted just now.")
     if count := connection.scalar(select(_OPEN_SESSIONS).select_from(workspaces).where(this)):
         raise Conflict(f"{row.name} has {count} open session{'s' * (count > 1)}. End each first.")
+    if staged := connection.scalar(_STAGED_HERE.where(this).limit(1)):
+        raise Conflict(f"{staged} has staged work for {row.name}. Apply or discard it first.")
     # A later workspace with the same name must not inherit this one's standing approvals.
     grant_ids = connection.scalars(
         delete(grants)

@@ -44,6 +44,8 @@ TABLE = [
     Row("GET /sessions/{session_id}/diff", ANYONE),
     Row("POST /calls/{call_id}/undo", "agent approver", 409),
     Row("POST /sessions/{session_id}/undo", "agent approver"),
+    Row("POST /sessions/{session_id}/apply", "approver", 409),
+    Row("POST /sessions/{session_id}/discard", "agent approver", 409),
     Row("GET /approvals", "approver"),
     Row("GET /approvals/{approval_id}", "approver"),
     Row("POST /approvals/{approval_id}", "approver", 200, {"verdict": "deny"}),

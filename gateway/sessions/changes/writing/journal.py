@@ -1,22 +1,18 @@
 """How far applying a change set has come, for whichever gateway has to finish it."""
 
-import fcntl
 import hashlib
 import json
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from enum import Enum
 from pathlib import Path
 from typing import Any
 
-from gateway.core.changes import Bases, Version
+from gateway.core.changes import Version
 from gateway.sessions.changes.writing.plan import Plan, Step
 from gateway.store.contents import write_all
 from gateway.store.flushing import flush_path
-
-# Bases share lock files, so that these do not pile up as workspaces come and go.
-_LOCKS = 4096
 
 
 class Phase(Enum):
@@ -101,23 +97,6 @@ class Journal:
         if not self._listed:
             flush_path(self._path.parent)
             self._listed = True
-
-
-@contextmanager
-def locked(folder: Path, bases: Bases) -> Iterator[None]:
-    """Keeps out every other session and replica that writes one of these bases."""
-    numbers = set()
-    for base in bases.values():
-        # Replicas may see a base at different paths and on different devices, but with one inode.
-        with suppress(FileNotFoundError):
-            numbers.add(os.stat(base).st_ino % _LOCKS)
-    if not folder.is_dir():
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-    with ExitStack() as held:
-        for number in sorted(numbers):
-            fd = held.enter_context(_opened(folder / f"{number}.lock", os.O_RDWR | os.O_CREAT))
-            fcntl.flock(fd, fcntl.LOCK_EX)
-        yield
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""A staged session's work: showing it, applying it and discarding it."""

@@ -1,0 +1,1 @@
+"""Merges staged work three ways with what its base has become."""
