@@ -52,6 +52,8 @@ changes_nothing(part) if {
 
 _allowance(position, part) := _allowed(position, "hooks", "hook", input.hook.reason) if {
 	input.hook.verdict == "allow"
+} else := _asking(position, _steered) if {
+	_steered
 } else := _citing(position, "settings", "settings", cited) if {
 	cited := _allowing_rule(input.rules, part)
 } else := object.union(finding, {"part": position, "basis": "settings"}) if {
@@ -68,12 +70,30 @@ _allowance(position, part) := _allowed(position, "hooks", "hook", input.hook.rea
 	_is_scratch(part)
 } else := _allowed(position, "mode", "reading", "it only reads") if {
 	changes_nothing(part)
-} else := _allowed(position, "mode", "mode", "acceptEdits mode allows edits in the workspace") if {
-	input.mode == "acceptEdits"
+} else := _allowed(position, "mode", "mode", _mode_allows_edits) if {
+	_mode_allows_edits
 	_edits_workspace(part)
 } else := _citing(position, "confirmation", "grant", cited) if {
 	cited := _allowing_rule(input.grants, part)
-} else := {"verdict": "ask", "stage": "confirmation", "basis": "none", "part": position, "reason": _lacking(part)}
+} else := _asking(position, _lacking(part))
+
+_asking(position, reason) := {
+	"verdict": "ask",
+	"stage": "confirmation",
+	"basis": "none",
+	"part": position,
+	"reason": reason,
+}
+
+# A variable such as PATH decides what a command runs. One that a trial set counts as it would in
+# `PATH=... command`, until a person has seen it.
+_steered := sprintf("a trial set $%s, which could change what this runs, so it needs approval", [name]) if {
+	input.unapproved
+	input.call.tool == "Bash"
+	not _mode_allows_all
+	not _allowing_tool(input.rules)
+	name := min({name | some name in input.unapproved; not shell.harmless_variable(name)})
+}
 
 _allowed(position, stage, basis, reason) := {
 	"verdict": "allow",
@@ -141,6 +161,13 @@ _mode_allows_all := "bypassPermissions mode allows it" if {
 	rules.settings.auto_allow_bash
 	input.call.tool == "Bash"
 	input.mode != "plan"
+}
+
+_mode_allows_edits := "acceptEdits mode allows edits in the workspace" if {
+	input.mode == "acceptEdits"
+} else := "a staged session's edits are reviewed when they are applied" if {
+	input.staged
+	rules.mode == "default"
 }
 
 _is_scratch(part) if {

@@ -11,20 +11,47 @@ import data.callgate.rules
 # description: |
 #   A finding about a path has its position in `path`, and a reason that follows its name. An ask
 #   has `answered_as` if approving a call that named the path has answered it.
-# scope: document
 # entrypoint: true
-findings contains {"verdict": "deny", "stage": "mode", "reason": _plan_changes_nothing} if input.mode == "plan"
+findings contains finding if {
+	some finding in _found
+	not _put_off(finding)
+}
 
-findings contains _finding("ask", "these changes are too large to undo, so they need approval") if {
+# A staged session's changes are reviewed when they are applied. A protected path cannot wait for
+# that, since the session's own hooks would run from it.
+_put_off(finding) if {
+	input.staged == true
+	finding.verdict == "ask"
+	finding.reason != _checked_out
+}
+
+_found contains {"verdict": "deny", "stage": "mode", "reason": _plan_changes_nothing} if input.mode == "plan"
+
+_found contains {"verdict": "ask", "stage": "mode", "reason": _only_tried} if {
+	input.trial.granted == false
+	not _trial_lands
+}
+
+_found contains _finding("ask", "these changes are too large to undo, so they need approval") if {
 	input.undoable == false
 }
 
-findings contains _finding("ask", concern) if some concern in input.concerns
+_found contains _finding("ask", concern) if some concern in input.concerns
 
-findings contains object.union(finding, {"path": position}) if {
+_found contains object.union(finding, {"path": position}) if {
 	some position, path in input.paths
 	some finding in (_of_rules(path) | _of_guards(path))
 }
+
+# The mode may have narrowed while the trial ran.
+_trial_lands if {
+	input.trial.alone == false
+	rules.mode in {"acceptEdits", "bypassPermissions"}
+}
+
+_only_tried := "no rule allows this command, so the changes from its trial need approval"
+
+_checked_out := "needs approval: it is a protected path, changed to match what git checked out"
 
 _plan_changes_nothing := "plan mode allows no changes; present your plan with ExitPlanMode first"
 
@@ -53,7 +80,7 @@ _of_guards(path) := {_finding("deny", "is denied: the gateway keeps its own stat
 	_guarded(path, "hidden")
 } else := {_finding("deny", "is denied: it would replace or remove a file that is hidden from the sandbox")} if {
 	path.over_hidden
-} else := {_finding("ask", "needs approval: it is a protected path, changed to match what git checked out")} if {
+} else := {_finding("ask", _checked_out)} if {
 	path.checked_out
 	_guarded(path, "protected")
 } else := {_finding("deny", _protected)} if {

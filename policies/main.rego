@@ -11,12 +11,13 @@ package callgate.main
 import data.callgate.allowances
 import data.callgate.objections
 import data.callgate.rules
+import data.callgate.trials
 
 # METADATA
 # description: |
 #   In `outcome`, `step` is the step that decided the call, and `from` is the verdict of the
 #   findings that explain it. `from` differs from `verdict` when dontAsk mode turns an ask into a
-#   denial.
+#   denial. An ask has `trial` if the call is tried before anyone is asked.
 # entrypoint: true
 decision := {
 	"outcome": _outcome,
@@ -73,6 +74,8 @@ _first(stages) := [stage | some stage in ["hooks", "settings", "mode", "confirma
 _asked(step, stage) := {"verdict": "deny", "from": "ask", "step": step, "stage": "mode"} if {
 	rules.mode == "dontAsk"
 	input.call.tool != "Network"
+} else := {"verdict": "ask", "from": "ask", "step": step, "stage": stage, "trial": trials.terms} if {
+	trials.terms
 } else := {"verdict": "ask", "from": "ask", "step": step, "stage": stage}
 
 # The stage to report: the last one needed to allow the call. Read-only parts do not count, so
@@ -111,6 +114,8 @@ _mode_verdict := _outcome.verdict if {
 	_outcome.stage == "mode"
 } else := "skipped" if {
 	_outcome.verdict == "deny"
+} else := "ask" if {
+	_outcome.trial
 }
 
 default _confirmation_verdict := "skipped"

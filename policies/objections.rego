@@ -50,9 +50,32 @@ _already_answered(finding) if {
 	rules.opened(input.call.parts[0].host)
 }
 
+# Staged changes are reviewed together. A file under an ask rule for Read still needs approval, since
+# it must enter the sandbox to be changed.
+_already_answered(finding) if {
+	input.staged
+	finding.verdict == "ask"
+	part := input.call.parts[finding.part]
+	_about_editing(finding, part)
+	every path in part.paths {
+		_may_be_staged(path)
+	}
+}
+
+_about_editing(finding, _) if finding.access in {"write", "remove"}
+
+_about_editing(_, part) if part.kind == "edit"
+
+_may_be_staged(path) if {
+	every name in path.names {
+		regex.match(rules.settings.guards.editable, name)
+		count(rules.matching(name, object.get(rules.settings.ask, "read", {}))) == 0
+	}
+}
+
 _of_settings contains _cite(hit) if some hit in rules.hits
 
-_of_settings contains _finding({"id": id, "part": position}, "ask", _unreadable) if {
+_of_settings contains _finding({"id": id, "part": position, "opaque": true}, "ask", _unreadable) if {
 	input.call.opaque
 	id := rules.settings.first_command_restriction
 	some position, part in input.call.parts

@@ -36,6 +36,8 @@ class LoggedStep:
     # Both are empty in an event from a release that did not yet write digests.
     progress: JsonObject
     digests: Mapping[str, str | None]
+    # It starts or holds a trial, which takes no effect until it is allowed.
+    trial: bool = False
 
     @classmethod
     def from_line(cls, fields: JsonObject) -> "LoggedStep":
@@ -44,7 +46,8 @@ class LoggedStep:
         if progress.get("ended_at"):
             progress["ended_at"] = parse_time(progress["ended_at"])
         place = fields["writer"], fields["seq"], parse_time(fields["timestamp"])
-        return cls(fields["event"], *place, progress, details.get("digests", {}))
+        trial = bool(details.get("trial")) and progress.get("status") in OPEN
+        return cls(fields["event"], *place, progress, details.get("digests", {}), trial)
 
     @property
     def status(self) -> str:
@@ -55,6 +58,8 @@ class LoggedStep:
         phase = _OPEN_IN_ORDER.index(self.status) if self.status in OPEN else len(_OPEN_IN_ORDER)
         if self.event == HELD:
             phase = _OPEN_IN_ORDER.index(CallStatus.RUNNING)
+        elif self.trial:  # An approval and a full run may follow it.
+            phase = _OPEN_IN_ORDER.index(CallStatus.QUEUED)
         return self.progress["attempt"], phase, STEPS.index(self.event), self.at, self.seq
 
     def can_follow(self, earlier: "LoggedStep") -> bool:
@@ -63,6 +68,8 @@ class LoggedStep:
             return earlier.status in UNCERTAIN and attempts == (self.status in OPEN)
         if self.event == HELD:
             return attempts == 0 and (earlier.event == HELD or earlier.status == CallStatus.RUNNING)
+        if earlier.event == HELD and earlier.trial:
+            return attempts == 0 and self.status not in OPEN
         if earlier.event == HELD:
             # It has run, so it cannot end in a way that says otherwise.
             as_it_ran = self.status not in NEVER_RAN | {CallStatus.DENIED}

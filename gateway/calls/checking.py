@@ -44,11 +44,11 @@ class CallCheck:
                 early.cancel()
             elif authorized := await early:
                 return authorized
-        context = await self._context(session)
+        context = await self.context(session)
         return context, await self._authorizer.authorize(context)
 
     async def recheck(self, session: Session, answered: Authorization) -> Authorized:
-        context = await self._context(session)
+        context = await self.context(session)
         return context, await self._authorizer.recheck(context, answered)
 
     async def still_holds(self, context: CallContext) -> bool:
@@ -68,10 +68,10 @@ class CallCheck:
 
     async def _authorize_early(self, session: Session) -> Authorized | None:
         """The call may yet turn out to be a repeat, so nothing with a side effect happens here."""
-        context = await self._context(session)
+        context = await self.context(session)
         if self._authorizer.has_side_effects(context):
             return None
         return context, await self._authorizer.authorize(context)
 
-    async def _context(self, session: Session) -> CallContext:
+    async def context(self, session: Session) -> CallContext:
         return await self._authorizer.context(session, self._record.as_sent, self._record.id)

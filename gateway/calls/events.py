@@ -42,6 +42,8 @@ def decided(record: CallRecord, authorization: Authorization) -> Event:
             for stage, (start, end) in authorization.timings.items()
         },
     }
+    if decision.trial:
+        details["trial"] = True
     if decision.grant_ids:
         details["grant_ids"] = list(decision.grant_ids)
     if authorization.call.input != record.input:
@@ -59,7 +61,8 @@ def started(record: CallRecord) -> Event:
 def held(record: CallRecord) -> Event:
     """It has run, and its changes wait for a person."""
     assert record.ran is not None
-    details = {"approval_id": record.approval_id, "ran": record.ran.status.value}
+    details: JsonObject = {"approval_id": record.approval_id, "ran": record.ran.status.value}
+    details |= {"trial": True} if record.is_trial else {}
     return _event("call.held", record, details, None, _columns(record, "result"))
 
 

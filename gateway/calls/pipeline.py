@@ -1,4 +1,4 @@
-"""The path of one call: claim its key, authorize it, wait for approval, run it, land its changes.
+"""The path of one call: claim its key, authorize it, try it or ask, run it, land its changes.
 
 A call runs at most once because `running` is committed to the ledger before anything is
 dispatched, and a call that is found `running` after a restart is collected, never sent again.
@@ -9,7 +9,6 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import (
     AbstractAsyncContextManager,
-    AbstractContextManager,
     nullcontext,
     suppress,
 )
@@ -19,24 +18,24 @@ from weakref import WeakValueDictionary
 
 import structlog
 
-from gateway.calls import results
+from gateway.calls import results, trials
 from gateway.calls.aftermath import Aftermath, AftermathDeps
 from gateway.calls.approvals.diffs import diff_of
 from gateway.calls.checking import CallCheck
+from gateway.calls.dispatch import Dispatch, WatchNetwork
 from gateway.calls.executors import Executor, Executors
 from gateway.calls.ledger import Superseded
-from gateway.calls.output import OutputFeed
 from gateway.calls.record import CallRecord
 from gateway.calls.transitions import CallEnd, Transitions
 from gateway.core.calls import OPEN, CallStatus
 from gateway.core.decisions import Authorization, Stage
 from gateway.core.errors import CallgateError, NotFound, OutcomeUnknown, Unavailable
-from gateway.core.sandbox import KEY_VARIABLE, Attempt, Outcome
+from gateway.core.sandbox import Sandbox
 from gateway.core.sessions import Session
 from gateway.core.tools.builtin import action_of
 from gateway.core.tools.spec import Action
+from gateway.core.trials import NeedsFullRun
 from gateway.policy.authorizer import CallAuthorizer, CallContext
-from gateway.sandboxes.egress.notices import CallRefusals
 
 Value = TypeVar("Value")
 log = structlog.get_logger()
@@ -50,7 +49,7 @@ class PipelineDeps:
     transitions: Transitions
     authorizer: CallAuthorizer
     executors: Executors
-    watch_network: Callable[[str], AbstractContextManager[CallRefusals]]
+    watch_network: WatchNetwork
     # Waits while this replica's lease is in doubt, since another may have taken its sessions.
     until_owner: Callable[[], Awaitable[None]]
     aftermath: AftermathDeps
@@ -67,7 +66,9 @@ class PipelineDeps:
 class CallPipeline:
     def __init__(self, deps: PipelineDeps, record: CallRecord) -> None:
         self.record = record
-        self.output = OutputFeed()
+        sent = record.status is CallStatus.RUNNING or record.ran is not None
+        self._dispatch = Dispatch(deps.watch_network, sent=sent)
+        self.output = self._dispatch.output
         self.timings: Mapping[Stage, tuple[int, int]] = {}
         # Why the call failed, for the sender who is still waiting.
         self.failure: CallgateError | None = None
@@ -78,9 +79,6 @@ class CallPipeline:
         self._check = CallCheck(deps.authorizer, deps.transitions.sessions, record)
         # An allow that the ledger does not have yet. It is stored even if the call cannot start.
         self._unstored: Authorization | None = None
-        self._executor: Executor | None = None
-        self._interrupted_by: str | None = None
-        self._dispatched = record.status is CallStatus.RUNNING or record.ran is not None
         self._aftermath = Aftermath(deps.aftermath)
 
     async def claim(self, session: Session) -> CallRecord | None:
@@ -119,12 +117,7 @@ class CallPipeline:
         await self.interrupt(actor)
 
     async def interrupt(self, actor: str | None) -> None:
-        """Stops the call if it is running, and keeps it from starting if it is about to."""
-        self._interrupted_by = actor or "the gateway"
-        if self._executor is not None:
-            # If its sandbox is gone, the call is ending for that reason already.
-            with suppress(Unavailable):
-                await self._executor.interrupt(self.record.attempt_id)
+        await self._dispatch.interrupt(actor)
 
     async def _advance(self) -> None:
         """Takes the call on from its status in the ledger, which is all that a restart leaves."""
@@ -148,12 +141,65 @@ class CallPipeline:
         match authorization.decision.verdict:
             case "allow":
                 await self._execute(context, authorization)
+            case "ask" if authorization.trial:
+                await self._try(context, authorization)
             case "ask":
                 await self._request_approval(context, authorization)
             case _:
                 await self._deny(authorization)
 
-    # 2. A person's approval, if the check asked for it.
+    # 2. A trial, if the check asks only because nothing allows the command.
+
+    async def _try(self, context: CallContext, asking: Authorization) -> None:
+        self._unstored = asking
+        await self._deps.until_owner()
+        session = await self._transitions.sessions.current(self.record.session_id)
+        try:
+            # Another call would see the trial's files, or take them for its own.
+            async with self._deps.executors.sandboxes.use(session, exclusively=True) as sandbox:
+                if not await self._check.still_holds(context):
+                    self._unstored = None
+                    return
+                await self._run_trial(sandbox, context, asking)
+        except NeedsFullRun as stopped:
+            await self._ask_instead(context, asking, stopped.detail)
+        except OutcomeUnknown:
+            await self._ask_instead(context, asking, trials.SANDBOX_LOST)
+        else:
+            await self._finish(sandbox)
+
+    async def _run_trial(
+        self, sandbox: Sandbox, context: CallContext, asking: Authorization
+    ) -> None:
+        assert asking.trial is not None
+        place = await sandbox.place_for_trial(alone=asking.trial.alone)
+        copy, changes = sandbox.copy, self._deps.aftermath.changes
+        assert copy is not None and changes is not None
+        if not await changes.background.land_earlier(context.session, copy):
+            raise NeedsFullRun(trials.EARLIER_CHANGES)
+        async with copy.trying(beside_jobs=place == "beside_jobs") as wrote_only:
+            if not await self._start(asking, sandbox):
+                raise NeedsFullRun(trials.INTERRUPTED)
+            with self._aftermath.running(copy, self.record, collected=False):
+                ran = await self._dispatch.run(sandbox, self.record, context.session.shell, place)
+                assert ran.outcome is not None
+                wrote_only(ran.outcome.written)
+                if why := trials.why_stopped(ran.outcome, ran.hosts):
+                    sandbox.acknowledge(self.record.attempt_id)
+                    raise NeedsFullRun(why)
+                await self._aftermath.take_trial(self.record, copy, trials.with_advice(ran.end))
+
+    async def _ask_instead(self, context: CallContext, tried: Authorization, why: str) -> None:
+        """Nothing of the trial is left, so it is as if the call had never been sent."""
+        self._unstored, self._dispatch.sent = None, False
+        if (actor := self._dispatch.interrupted_by) and self.record.is_trial:
+            dropped = results.trial_dropped(expired=False)
+            await self._end(CallEnd(CallStatus.CANCELLED, dropped, actor=actor))
+            return
+        asking = await self._deps.authorizer.without_trial(context, tried, why)
+        await self._request_approval(context, asking)
+
+    # 3. A person's approval, if the check asked for it.
 
     async def _request_approval(self, context: CallContext, asking: Authorization) -> None:
         session, deps = context.session, self._deps
@@ -192,7 +238,7 @@ class CallPipeline:
             else:
                 await self._deny(rechecked.model_copy(update={"decided_by": None}))
 
-    # 3. Running it.
+    # 4. Running it.
 
     async def _execute(self, context: CallContext, allowed: Authorization) -> None:
         self._unstored = allowed
@@ -203,61 +249,43 @@ class CallPipeline:
                 self._unstored = None
                 return  # Its status is unchanged, so `run` authorizes it again.
             await self._aftermath.admit(executor.copy, allowed)
-            self.record = await self._transitions.start(self.record, allowed, executor.runner_id)
-            self._unstored = None
-            await self._deps.until_owner()
-            if self._interrupted_by is not None:
-                await self._end_cancelled(f"{self._interrupted_by} stopped it")
+            if not await self._start(allowed, executor):
+                await self._end_cancelled(f"{self._dispatch.interrupted_by} stopped it")
                 return
-            attempt = _attempt(self.record, context, allowed)
             with self._aftermath.running(executor.copy, self.record, collected=False):
-                end = await self._watch(executor, self._send(executor, attempt))
-                await self._aftermath.take(self.record, executor.copy, end)
+                ran = await self._dispatch.run(executor, self.record, context.session.shell)
+                await self._aftermath.take(self.record, executor.copy, ran.end)
         await self._finish(executor)
 
-    async def _send(self, executor: Executor, attempt: Attempt) -> Outcome:
-        self._dispatched = True
-        try:
-            return await executor.run(attempt, self.output.write)
-        except Unavailable:
-            self._dispatched = False
-            raise
+    async def _start(self, authorization: Authorization, executor: Executor) -> bool:
+        """Commits `running`. False if the call has been interrupted meanwhile."""
+        self.record = await self._transitions.start(self.record, authorization, executor.runner_id)
+        self._unstored = None
+        await self._deps.until_owner()
+        return self._dispatch.interrupted_by is None
 
     async def _collect(self) -> None:
         """Waits for a call that an earlier gateway dispatched."""
-        if not self._dispatched:
+        if not self._dispatch.sent:
             raise Unavailable("The database did not confirm that the call could start.")
-        session = await self._transitions.sessions.current(self.record.session_id)
-        async with self._deps.executors.rejoin(session, self.record.runner_id) as sandbox:
-            with self._aftermath.running(sandbox.copy, self.record, collected=True):
-                collecting = sandbox.collect(self.record.attempt_id, self.output.write)
-                end = await self._watch(sandbox, collecting)
-                # Changes in the copy are not those of a call that never reached it.
-                copy = None if end.status is CallStatus.FAILED else sandbox.copy
-                await self._aftermath.take(self.record, copy, end)
+        record = self.record
+        session = await self._transitions.sessions.current(record.session_id)
+        if record.is_trial and not await self._aftermath.landed_before_restart(record):
+            context = await self._check.context(await self._check.session())
+            await self._ask_instead(context, record.judged, trials.RESTARTED)
+            return
+        async with self._deps.executors.rejoin(session, record.runner_id) as sandbox:
+            with self._aftermath.running(sandbox.copy, record, collected=True):
+                end = (await self._dispatch.collect(sandbox, record, session.shell)).end
+                if record.is_trial:
+                    await self._aftermath.recall_trial(record, end)
+                else:
+                    # Changes in the copy are not those of a call that never reached it.
+                    copy = None if end.status is CallStatus.FAILED else sandbox.copy
+                    await self._aftermath.take(record, copy, end)
         await self._finish(sandbox)
 
-    async def _watch(self, executor: Executor, running: Awaitable[Outcome | None]) -> CallEnd:
-        """Times the run, lets it be interrupted, and adds the proxy's refusals to its result."""
-        began = time.perf_counter()
-        self._executor = executor
-        try:
-            with self._deps.watch_network(self.record.session_id) as refusals:
-                outcome = await running
-        finally:
-            self._executor = None
-        if outcome is None:
-            cause = "The gateway restarted before the call reached its sandbox."
-            return CallEnd(CallStatus.FAILED, results.failed(cause))
-        return CallEnd(
-            CallStatus(outcome.end),
-            refusals.annotate(outcome.result),
-            shell=outcome.shell,
-            run_ms=round((time.perf_counter() - began) * 1000, 3),
-            actor=self._interrupted_by if outcome.end == "interrupted" else None,
-        )
-
-    # 4. Ending it.
+    # 5. Ending it.
 
     async def _finish(self, executor: Executor) -> None:
         self.record = await self._aftermath.finish()
@@ -272,7 +300,7 @@ class CallPipeline:
             log.error("call.crashed", call_id=self.record.id, exc_info=error)
             error = Unavailable("The gateway met an internal error; its log has the details.")
         with suppress(Superseded):
-            if self._dispatched or isinstance(error, OutcomeUnknown):
+            if self._dispatch.sent or isinstance(error, OutcomeUnknown):
                 await self._end_unknown(error.detail)
             elif isinstance(error, NotFound):
                 await self._end_cancelled("its session ended")
@@ -317,16 +345,3 @@ class CallPipeline:
                 if self.failure is not None:
                     self.answerable.set()
                 await asyncio.sleep(_DATABASE_RETRY_S)
-
-
-def _attempt(record: CallRecord, context: CallContext, allowed: Authorization) -> Attempt:
-    """Exactly what was authorized."""
-    return Attempt(
-        id=record.attempt_id,
-        call=allowed.call,
-        shell=context.session.shell,
-        target=allowed.target,
-        definition=allowed.definition,
-        confine_to_reading=allowed.confine_to_reading,
-        env={KEY_VARIABLE: record.key} if record.key else {},
-    )

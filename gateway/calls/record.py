@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from gateway.core.calls import NEVER_RAN, OPEN, Call, CallStatus, Resolution
-from gateway.core.decisions import Authorization
+from gateway.core.decisions import Authorization, Decision
 from gateway.core.effects import Effects
+from gateway.core.sessions import ShellState
 from gateway.core.tools.builtin import TOOLS
 from gateway.core.tools.call import ToolCall, ToolResult
 from gateway.core.tools.spec import Action
@@ -34,6 +35,9 @@ class Ran(Frozen):
     actor: str | None
     # Its PostToolUse hooks have yet to run.
     hooks_due: bool
+    # For a trial: the shell state that waits with it and, if it has been allowed, that decision.
+    shell: ShellState | None = None
+    decision: Decision | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +81,18 @@ class CallRecord:
 
     @property
     def attempt_id(self) -> str:
-        return f"{self.id}.{self.attempt}"
+        """A trial has its own, since a full run may follow it."""
+        return f"{self.id}.{self.attempt}{'t' if self.is_trial else ''}"
+
+    @property
+    def judged(self) -> Authorization:
+        """For a call that is known to have been authorized."""
+        assert self.authorization is not None
+        return self.authorization
+
+    @property
+    def is_trial(self) -> bool:
+        return self.authorization is not None and self.authorization.trial is not None
 
     @property
     def may_be_sent_again(self) -> bool:

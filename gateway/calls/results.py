@@ -5,6 +5,8 @@ from gateway.core.calls import Resolution
 from gateway.core.decisions import Authorization
 from gateway.core.tools.call import ToolResult
 
+_TRIAL_DROPPED = "It ran only as a trial, whose changes and output were discarded"
+
 
 def _error(text: str) -> ToolResult:
     return ToolResult(content=text, is_error=True)
@@ -16,11 +18,21 @@ def sentence(text: str) -> str:
 
 def denied(authorization: Authorization) -> ToolResult:
     decision = authorization.decision
+    nothing = _TRIAL_DROPPED if decision.trial else "Nothing ran"
     if authorization.outdated:
-        return _error(f"Nothing ran: {sentence(decision.reason)} This is not a refusal.")
+        return _error(f"{nothing}: {sentence(decision.reason)} This is not a refusal.")
     return _error(
-        f"Permission denied: {sentence(decision.reason)} Nothing ran. Do not try to get round "
+        f"Permission denied: {sentence(decision.reason)} {nothing}. Do not try to get round "
         "this; take a way that is permitted, or tell the user what you need."
+    )
+
+
+def trial_dropped(*, expired: bool) -> ToolResult:
+    if not expired:
+        return _error(f"The call was cancelled. {_TRIAL_DROPPED}.")
+    return _error(
+        f"Nobody answered the request for approval in time, so it expired. {_TRIAL_DROPPED}. "
+        "This is not a refusal: send the call again to ask again."
     )
 
 

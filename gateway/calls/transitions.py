@@ -55,7 +55,12 @@ class Transitions:
 
         status = CallStatus.PENDING_APPROVAL
         return await self.ledger.step(
-            record, along, status=status, authorization=authorization, approval_id=approval_id
+            record,
+            along,
+            status=status,
+            authorization=authorization,
+            approval_id=approval_id,
+            runner_id=None,
         )
 
     async def start(

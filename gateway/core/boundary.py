@@ -45,6 +45,7 @@ class BoundaryRules:
     """
 
     read_denied: tuple[PathPattern, ...] = ()
+    read_asked: tuple[PathPattern, ...] = ()
     edit_denied: tuple[PathPattern, ...] = ()
     # Hidden like `read_denied`, except for files that git tracks.
     secrets: tuple[PathPattern, ...] = ()

@@ -11,9 +11,12 @@ from gateway.core.decisions import Decision
 from gateway.core.hook_runs import HookExit, HookRun
 from gateway.core.sessions import Session
 from gateway.core.tools.call import ToolCall
+from gateway.core.trials import Trial
 
 # Why a path stays out of the copy. `secret` means only that its name is on the built-in list.
 Hiding = Literal["deny", "ask", "secret"]
+# Told the paths that a trial wrote, if they are known, so that a job's changes are not reverted.
+WroteOnly = Callable[[Collection[str] | None], None]
 
 
 class EntryRules(Protocol):
@@ -52,6 +55,8 @@ class Approved:
     reads: tuple[str, ...] = ()
     # Paths whose change needs no second approval.
     writes: tuple[str, ...] = ()
+    # Set if nothing has allowed the call yet, and the changes are those of its trial.
+    trial: Trial | None = None
 
 
 class Taken(Protocol):
@@ -98,6 +103,13 @@ class Copy(Protocol):
     def running(self, *, writes: bool) -> AbstractContextManager[int]:
         """Wraps a call's run and the taking of its changes. It gives the moment for `since`."""
 
+    def trying(self, *, beside_jobs: bool) -> AbstractAsyncContextManager[WroteOnly]:
+        """Wraps a trial and the taking of its changes. Raises NeedsFullRun.
+
+        Files under an ask rule leave the copy meanwhile. If the block raises, or the gateway dies
+        in it, the changes that were not taken are reverted.
+        """
+
     def take(
         self, *, since: int | None = None, only: str | None = None, pre_judged: Collection[str] = ()
     ) -> AbstractAsyncContextManager[Taken | None]:
@@ -106,6 +118,7 @@ class Copy(Protocol):
         A file that the user saved after the moment `since` makes it a conflict; 0 stands for a call
         that an earlier gateway started. With `only`, it takes just that file and its new folders.
         `pre_judged` has an upload's files, which land even if the sandbox may not read them.
+        In a trial, it raises NeedsFullRun for a change that could only stay in the sandbox.
         """
 
 

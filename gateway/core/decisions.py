@@ -9,6 +9,7 @@ from pydantic import Field
 from gateway.core.binding import Binding
 from gateway.core.grants import GrantRule
 from gateway.core.tools.call import ToolCall
+from gateway.core.trials import Trial
 from gateway.core.values import Frozen, JsonObject
 
 Verdict = Literal["allow", "ask", "deny"]
@@ -50,15 +51,18 @@ class Decision(Frozen):
 
     def confirmed(self, verdict: Literal["allow", "deny"], reason: str) -> "Decision":
         """This decision once the confirmation stage has answered its ask."""
-        answer = StageResult(stage=Stage.CONFIRMATION, verdict=verdict, reason=reason)
-        return self.model_copy(
-            update={
-                "verdict": verdict,
-                "stage": Stage.CONFIRMATION,
-                "reason": reason,
-                "trace": (*self.trace[:-1], answer),
-            }
-        )
+        return self.settled(Stage.CONFIRMATION, verdict, reason)
+
+    def settled(self, stage: Stage, verdict: Literal["allow", "deny"], reason: str) -> "Decision":
+        """This decision once a stage has answered its ask."""
+        traced = self.noted(Stage.CONFIRMATION, "skipped").noted(stage, verdict, reason)
+        return traced.model_copy(update={"verdict": verdict, "stage": stage, "reason": reason})
+
+    def noted(self, stage: Stage, verdict: StageVerdict, reason: str | None = None) -> "Decision":
+        """This decision with another line for one stage in its trace."""
+        line = StageResult(stage=stage, verdict=verdict, reason=reason)
+        trace = tuple(line if each.stage is stage else each for each in self.trace)
+        return self.model_copy(update={"trace": trace})
 
 
 class Authorization(Frozen):
@@ -84,6 +88,8 @@ class Authorization(Frozen):
     # paths that it says it will write. An approval covers these.
     asked_reads: tuple[str, ...] = Field((), exclude_if=lambda value: not value)
     named_writes: tuple[str, ...] = Field((), exclude_if=lambda value: not value)
+    # Set if the call asks, and is to be tried before anyone is asked.
+    trial: Trial | None = Field(None, exclude_if=lambda value: value is None)
     # It was approved, and denied only because that state had changed.
     outdated: bool = Field(False, exclude_if=lambda value: not value)
     # What a replay needs to judge this again with no sandbox and no hooks. The API never shows it.

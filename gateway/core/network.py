@@ -37,8 +37,11 @@ class ByteStream(Protocol):
 
 
 class ConnectionHandler(Protocol):
-    async def serve(self, session_id: str, stream: ByteStream) -> None:
-        """Speaks HTTP proxy on the stream until it ends. The caller closes the stream."""
+    async def serve(self, session_id: str, stream: ByteStream, of_trial: bool = False) -> None:
+        """Speaks HTTP proxy on the stream until it ends. The caller closes the stream.
+
+        A trial's connection is judged like any other, and never let through.
+        """
 
     def sandbox_files(self) -> Mapping[str, bytes]:
         """Public files, by name, that every sandbox gets read-only in `SANDBOX_FILES_DIR`."""

@@ -17,6 +17,7 @@ from gateway.core.workspaces import Transfer
 # Holds the call's idempotency key in `Attempt.env`, so that a command can pass it on.
 KEY_VARIABLE = "CALLGATE_IDEMPOTENCY_KEY"
 
+TrialPlace = Literal["alone", "beside_jobs"]
 OutputListener = Callable[[Literal["stdout", "stderr"], str], None]
 
 
@@ -34,6 +35,7 @@ class Attempt:
     env: Mapping[str, str] = field(default_factory=dict)
     # For an upstream tool: the digest of the definition that was judged.
     definition: str | None = None
+    trial: TrialPlace | None = None
 
     @property
     def call_id(self) -> str:
@@ -52,6 +54,10 @@ class Outcome:
     result: ToolResult
     # None if the call did not change the directory or the variables.
     shell: ShellState | None = None
+    # For a trial: it left a process running, or connected to a socket that may be a job's.
+    overreach: Literal["process", "socket"] | None = None
+    # For a trial beside jobs: the paths that it wrote, if they are known.
+    written: Sequence[str] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +99,12 @@ class Sandbox(Protocol):
 
     async def run_hook(self, hook: HookRun) -> HookExit: ...
 
+    async def place_for_trial(self, *, alone: bool) -> TrialPlace:
+        """Raises NeedsFullRun if a trial cannot be confined here just now."""
+
+    def release_output(self, attempt_id: str) -> None:
+        """A trial is allowed, so the file with its whole output may now be read."""
+
     async def run(self, attempt: Attempt, on_output: OutputListener) -> Outcome:
         """Raises OutcomeUnknown if the runner is lost after the attempt may have been sent.
 
@@ -116,11 +128,17 @@ class Sandbox(Protocol):
 
 
 class Sandboxes(Protocol):
-    def use(self, session: Session) -> AbstractAsyncContextManager[Sandbox]:
+    def use(
+        self, session: Session, *, exclusively: bool = False
+    ) -> AbstractAsyncContextManager[Sandbox]:
         """The session's sandbox, first started or replaced if its boundary needs that.
 
-        It is not reaped while in use. Raises Unavailable or OverCapacity.
+        It is not reaped while in use. An exclusive use waits for all others, and they for it.
+        Raises Unavailable or OverCapacity.
         """
+
+    async def why_no_trials(self, session: Session) -> str | None:
+        """Why the session's sandbox cannot confine a trial, as a sentence. It does no I/O."""
 
     def rejoin(self, session: Session, runner_id: str) -> AbstractAsyncContextManager[Sandbox]:
         """The runner with this id, from an earlier gateway. Raises OutcomeUnknown if it is gone."""

@@ -6,6 +6,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Protocol
 
+from pydantic import Field
+
 from gateway.core.values import Frozen, JsonObject
 
 WORKSPACE_ROOT = "/workspace"
@@ -33,6 +35,12 @@ class ShellState(Frozen):
     cwd: str = WORKSPACE_ROOT
     # Differences from the sandbox's starting environment; None means unset.
     env: Mapping[str, str | None] = {}
+    # Those of `env` that a trial set, and that no person has seen.
+    unapproved: tuple[str, ...] = Field((), exclude_if=lambda value: not value)
+
+    def without_unapproved(self) -> "ShellState":
+        env = {name: value for name, value in self.env.items() if name not in self.unapproved}
+        return ShellState(cwd=self.cwd, env=env)
 
 
 @dataclass(frozen=True, slots=True)

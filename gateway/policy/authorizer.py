@@ -12,7 +12,7 @@ from gateway.core.decisions import Authorization, Stage, StageVerdict
 from gateway.core.grants import GrantSource
 from gateway.core.health import Finding
 from gateway.core.sandbox import Sandboxes
-from gateway.core.sessions import WORKSPACE_ROOT, Session
+from gateway.core.sessions import WORKSPACE_ROOT, Mode, Session
 from gateway.core.text import visible
 from gateway.core.tools.builtin import TOOLS
 from gateway.core.tools.call import UPSTREAM_PREFIX, DefinitionSource, ToolCall
@@ -26,8 +26,11 @@ from gateway.policy.hooks import Hooks, missing_programs
 from gateway.policy.input import operator_input
 from gateway.policy.request import PolicyRequest
 from gateway.policy.resolved_paths import resolve_paths, uses_of
+from gateway.policy.trial_grants import with_grants
 
 _ONLY_A_PERSON_ALLOWS = {name for name, spec in TOOLS.items() if spec.needs_person}
+# With a trial's variables, every command in these modes would be denied.
+_NOBODY_APPROVES = (Mode.PLAN, Mode.DONT_ASK)
 _REDEFINED = "its server changed the tool's definition"
 
 
@@ -60,10 +63,12 @@ class CallAuthorizer:
     async def context(self, session: Session, call: ToolCall, call_id: str) -> CallContext:
         settings = await self._policy.settings_cache.for_session(session)
         revision = self._policy.rego_revision_for(session.workspace)
+        if session.shell.unapproved and session.mode in _NOBODY_APPROVES:
+            session = replace(session, shell=session.shell.without_unapproved())
         return CallContext(call_id, call, session, settings, self._hooks(settings), revision)
 
     async def authorize(self, context: CallContext) -> Authorization:
-        """All four stages. `ask` means that nothing but a person's answer is left."""
+        """All four stages. `ask` means that only a trial or a person's answer is left."""
         session, hooks = context.session, context.hooks
 
         # Stage 1: hooks.
@@ -83,7 +88,7 @@ class CallAuthorizer:
             authorization = await self._with_named_paths(request, authorization)
             request, authorization = await self._ask_hooks(context, request, authorization)
         binding = None
-        if authorization.decision.verdict == "ask":
+        if authorization.decision.verdict == "ask" and authorization.trial is None:
             binding = await self._bind(context, request)
 
         timings = {
@@ -110,13 +115,28 @@ class CallAuthorizer:
         seen = operator_input(request.analyses[0], request.resolved_paths, session)
         return authorization.model_copy(update={"policy_input": seen})
 
+    async def without_trial(
+        self, context: CallContext, asking: Authorization, why: str
+    ) -> Authorization:
+        """Turns a call that was to be tried into a question about its text."""
+        request = await self._request(context, _rewritten(context, asking))
+        decision = asking.decision.noted(Stage.MODE, "pass", why)
+        untried = {"trial": False, "reason": f"{why}; {decision.reason}"}
+        binding = await self._bind(context, request)
+        return asking.model_copy(
+            update={
+                "decision": decision.model_copy(update=untried),
+                "trial": None,
+                "binding": binding,
+            }
+        )
+
     async def recheck(self, context: CallContext, approved: Authorization) -> Authorization:
         """Returns `approved` under the current policy revision, or else a denial.
 
         If the state that the approver saw has changed, the denial is marked `outdated`.
         """
-        rewritten = None if approved.call == context.call else approved.call
-        request = await self._request(context, rewritten)
+        request = await self._request(context, _rewritten(context, approved))
         evaluation = await self._policy.evaluate(request, context.settings)
         current = _authorization(request, evaluation)
         if evaluation.step is Step.DENY:
@@ -183,7 +203,8 @@ class CallAuthorizer:
     ) -> PolicyRequest:
         calls = [rewritten, context.call] if rewritten else [context.call]
         request = await self._analyse(context.session, calls)
-        return replace(request, hook_verdict=hook_verdict, hook_reason=hook_reason)
+        can_try = await self._sandboxes.why_no_trials(context.session) is None
+        return replace(request, hook_verdict=hook_verdict, hook_reason=hook_reason, can_try=can_try)
 
     async def _analyse(self, session: Session, calls: Sequence[ToolCall]) -> PolicyRequest:
         analyses = tuple([await analyse_off_loop(call, session.shell) for call in calls])
@@ -229,18 +250,22 @@ class CallAuthorizer:
         """Evaluates again with the standing approvals, if the call asks for want of a rule."""
         if evaluation.decision.verdict != "deny":
             request = await self._with_definition(request)
-        if not evaluation.not_allowed:
+        if not (evaluation.not_allowed or evaluation.trial):
             return request, evaluation
         request = await self._with_real_folders(request)
+        in_force = await self._grants.in_force(context.session)
         grants = [
             grant
-            for grant in await self._grants.in_force(context.session)
+            for grant in in_force
             if all(rule.definition in (None, request.definition) for rule in grant.rules)
+            and not any(rule.changes for rule in grant.rules)
         ]
-        if not grants:
-            return request, evaluation
-        request = replace(request, grants=tuple(grants))
-        return request, await self._policy.evaluate(request, context.settings)
+        if grants:
+            request = replace(request, grants=tuple(grants))
+            evaluation = await self._policy.evaluate(request, context.settings)
+        if evaluation.trial:
+            evaluation = replace(evaluation, trial=with_grants(evaluation.trial, request, in_force))
+        return request, evaluation
 
     async def _ask_hooks(
         self, context: CallContext, request: PolicyRequest, asking: Authorization
@@ -259,15 +284,21 @@ class CallAuthorizer:
                 return request, asking
         reason = said.reason or "a PermissionRequest hook said so"
         decision = asking.decision.confirmed(said.verdict, reason)
+        if decision.trial:
+            decision = decision.noted(Stage.MODE, "pass").model_copy(update={"trial": False})
         # The hook was not told that the host obeys a file, so it does not answer for one.
         obeyed = context.settings.paths.guard("obeyed").fullmatch
         writes = tuple(path for path in asking.named_writes if not obeyed(path))
         answered = {"decision": decision, "notes": said.notes, "named_writes": writes}
-        return request, asking.model_copy(update=answered)
+        return request, asking.model_copy(update=answered | {"trial": None})
 
     async def _bind(self, context: CallContext, request: PolicyRequest) -> Binding:
         starting_env = context.settings.boundary.env
         return await bind(self._sandboxes, context.session, request.analyses[0], starting_env)
+
+
+def _rewritten(context: CallContext, judged: Authorization) -> ToolCall | None:
+    return None if judged.call == context.call else judged.call
 
 
 def _authorization(request: PolicyRequest, evaluation: Evaluation) -> Authorization:
@@ -282,5 +313,6 @@ def _authorization(request: PolicyRequest, evaluation: Evaluation) -> Authorizat
         confine_to_reading=evaluation.confine_to_reading,
         exact_grant=exact,
         wider_grant=wider,
+        trial=evaluation.trial,
         evidence=request.evidence(evaluation.decisive_paths),
     )

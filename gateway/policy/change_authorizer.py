@@ -20,6 +20,7 @@ from gateway.policy.evaluation import PARTS_SHOWN
 from gateway.policy.kept_scratch import objected_to, scratch_names, without
 from gateway.policy.path_sets import runs
 from gateway.policy.rego_paths import for_opa
+from gateway.policy.trial_grants import covering_grant
 
 _INLINE_PATHS = 200
 # Each query must end well within `opa.timeout_s`.
@@ -43,7 +44,11 @@ class ChangeAuthorizer:
     async def judge(
         self, session: Session, snapshot: Snapshot, approved: Approved, call: ToolCall | None
     ) -> Decision:
-        writes = frozenset(approved.writes)
+        writes, trial = frozenset(approved.writes), approved.trial
+        grant = None
+        if trial and trial.granted:
+            grant = await asyncio.to_thread(covering_grant, trial, snapshot.changes)
+        tried = {"alone": trial.alone, "granted": grant is not None} if trial else None
         while True:
             settings = await self._policy.settings_cache.for_session(session)
             revision = self._policy.revision_with(settings)
@@ -51,15 +56,20 @@ class ChangeAuthorizer:
                 facts = change_facts(snapshot, settings.paths)
             else:
                 facts = await asyncio.to_thread(change_facts, snapshot, settings.paths)
-            findings = await self._built_in(session, settings, snapshot, facts, writes)
+            findings = await self._about_the_set(session, settings, snapshot, tried)
+            findings = await self._built_in(session, settings, facts, writes, findings)
             for questions in self._policy.path_questions(session.workspace, "writes"):
                 if all(each.verdict != "deny" for each in findings):
                     analysis = await analyse_off_loop(call, session.shell) if call else None
                     rego = RegoWrites(questions, session, analysis)
-                    findings += await rego.findings(snapshot.changes, facts, writes)
+                    found = await rego.findings(snapshot.changes, facts, writes)
+                    # Whoever applies staged work is shown what would have asked.
+                    findings += [f for f in found if f.verdict == "deny" or not session.staged]
             # What is asked depends on the Rego, so ask again if that changed meanwhile.
             if revision == self._policy.revision_with(settings):
-                return decide(findings, snapshot.changes, session.mode, revision)
+                decision = decide(findings, snapshot.changes, session.mode, revision)
+                grant_ids = (grant,) if grant and decision.verdict == "allow" else ()
+                return decision.model_copy(update={"trial": bool(trial), "grant_ids": grant_ids})
 
     async def keepable(self, session: Session, snapshot: Snapshot) -> list[FileChange]:
         if session.mode is Mode.PLAN or not snapshot.scratch:
@@ -75,40 +85,55 @@ class ChangeAuthorizer:
             if revision == self._policy.revision_with(settings):
                 return await asyncio.to_thread(without, snapshot.scratch, refused)
 
-    async def _built_in(
+    async def _about_the_set(
         self,
         session: Session,
         settings: CompiledSettings,
         snapshot: Snapshot,
+        trial: JsonObject | None,
+    ) -> list[ChangeFinding]:
+        planning = session.mode is Mode.PLAN and bool(snapshot.changes)
+        if not (planning or trial or snapshot.concerns or not snapshot.changes.undoable):
+            return []
+        question = {
+            "mode": session.mode.value,
+            "staged": session.staged,
+            "undoable": snapshot.changes.undoable,
+            "concerns": [visible(each) for each in snapshot.concerns],
+            **({"trial": trial} if trial else {}),
+        }
+        found = await self._policy.change_findings(settings, question)
+        return [_finding(each, None) for each in found]
+
+    async def _built_in(
+        self,
+        session: Session,
+        settings: CompiledSettings,
         facts: ChangeFacts,
         approved: Collection[str],
+        findings: list[ChangeFinding],
     ) -> list[ChangeFinding]:
         """It stops at a denial, or once nothing can be denied and enough asks are known to show."""
-        findings: list[ChangeFinding] = []
-        planning = session.mode is Mode.PLAN and bool(snapshot.changes)
-        if planning or snapshot.concerns or not snapshot.changes.undoable:
-            question = {
-                "mode": session.mode.value,
-                "undoable": snapshot.changes.undoable,
-                "concerns": [visible(each) for each in snapshot.concerns],
-            }
-            found = await self._policy.change_findings(settings, question)
-            findings += [_finding(each, None) for each in found]
         for run in runs(facts.suspects, _PATHS_PER_QUERY):
             enough = len(findings) >= PARTS_SHOWN and not run[0].may_be_denied
             if enough or any(each.verdict == "deny" for each in findings):
                 break
-            findings += await self._about_paths(settings, run, approved)
+            findings += await self._about_paths(session, settings, run, approved)
         return findings
 
     async def _about_paths(
-        self, settings: CompiledSettings, suspects: Sequence[Suspect], approved: Collection[str]
+        self,
+        session: Session,
+        settings: CompiledSettings,
+        suspects: Sequence[Suspect],
+        approved: Collection[str],
     ) -> list[ChangeFinding]:
         """An approved folder answers only the asks that it draws itself, which a person saw."""
         above = [folders_above(each.name, approved) for each in suspects]
         folders = sorted({folder for each in above for folder in each})
         paths = [each.facts for each in suspects] + [{"name": for_opa(each)} for each in folders]
-        found = await self._policy.change_findings(settings, {"paths": paths})
+        question = {"paths": paths, "staged": session.staged}
+        found = await self._policy.change_findings(settings, question)
         seen = {
             (folders[each["path"] - len(suspects)], each.get("answered_as"))
             for each in found

@@ -36,6 +36,7 @@ class CompiledSettings:
     parameters: frozenset[str]
     default_mode: Mode
     disables_bypass: bool
+    trials: bool
     hooks: tuple[Hook, ...]
     boundary: BoundaryRules
     paths: CompiledPaths
@@ -71,6 +72,7 @@ def join_layers(
     secrets = _secrets(layers, workspace, folders)
     denied_variables = {name for layer in layers for name in layer.denied_variables}
     disables_bypass = any(layer.disables_bypass for layer in layers)
+    trials = not any(layer.disables_trials for layer in layers)
     auto_allow = [layer.auto_allow_bash for layer in layers if layer.auto_allow_bash is not None]
     guards, trusted = compile_guards(files, workspace, folders)
     hooks = tuple(hook for layer in layers for hook in layer.hooks)
@@ -102,17 +104,20 @@ def join_layers(
         ],
         "auto_allow_bash": bool(auto_allow and auto_allow[-1]),
         "disables_bypass": disables_bypass,
+        "trials": trials,
     }
     return CompiledSettings(
         document=Document.of(data),
         parameters=frozenset(rule.parameter for rule in (*deny, *ask) if rule.parameter),
         default_mode=_default_mode(layers, disables_bypass),
         disables_bypass=disables_bypass,
+        trials=trials,
         hooks=hooks,
         paths=paths,
         paths_digest=digest(ascii(paths)),
         boundary=BoundaryRules(
             read_denied=tuple(pattern for pattern, _ in paths.read_denied.entries),
+            read_asked=tuple(pattern for pattern, _ in paths.read_asked.entries),
             operators_files=operators_files,
             edit_denied=tuple(pattern for pattern, _ in edit_denied),
             secrets=secrets,

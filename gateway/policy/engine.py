@@ -254,6 +254,12 @@ class PolicyEngine:
             },
             "opened_hosts": [host_subject(*split_host_port(each)) for each in session.opened_hosts],
         }
+        optional = {
+            "can_try": request.can_try,
+            "staged": session.staged,
+            "unapproved": session.shell.unapproved,
+        }
+        question |= {name: value for name, value in optional.items() if value}
         for name, analysis in zip(("call", "original"), request.analyses, strict=False):
             question[name] = call_facts(analysis, request.resolved_paths, compiled.parameters)
             if self._runtime.custom_rules:

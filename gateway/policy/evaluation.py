@@ -7,6 +7,7 @@ from enum import StrEnum
 
 from gateway.core.decisions import Decision, Part, Stage, StageResult, Verdict
 from gateway.core.text import shorten, visible
+from gateway.core.trials import Trial
 from gateway.core.values import JsonObject
 from gateway.policy.analysis import CallAnalysis
 
@@ -36,6 +37,7 @@ class Evaluation:
     not_allowed: Sequence[int]
     # The paths that rules objected to.
     decisive_paths: frozenset[str]
+    trial: Trial | None = None
 
 
 def read_evaluation(
@@ -50,17 +52,20 @@ def read_evaluation(
     settling = [finding for finding in considered if finding["verdict"] == outcome["from"]]
     unasked = outcome["from"] != outcome["verdict"]
     reason = _reasons(settling, analyses) + (NOBODY_IS_ASKED if unasked else "")
+    trial = outcome.get("trial")
+    reasons = {stage: reason} | ({Stage.MODE: trial["reason"]} if trial else {})
     decision = Decision(
         verdict=outcome["verdict"],
         stage=stage,
         reason=reason,
         policy_revision=revision,
         trace=tuple(
-            _stage_result(each, answer["trace"][each], reason if each is stage else None, findings)
+            _stage_result(each, answer["trace"][each], reasons.get(each), findings)
             for each in Stage
         ),
         parts=_parts(findings, analyses[0], "deny" if unasked else None),
         grant_ids=tuple(dict.fromkeys(each["grant"] for each in settling if "grant" in each)),
+        trial=bool(trial),
     )
     return Evaluation(
         decision,
@@ -68,6 +73,7 @@ def read_evaluation(
         outcome.get("confine", False),
         [finding["part"] for finding in settling] if step is Step.NOTHING_ALLOWS else (),
         frozenset(finding["path"] for finding in findings if "path" in finding),
+        Trial(alone=trial["alone"]) if trial else None,
     )
 
 

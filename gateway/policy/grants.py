@@ -18,7 +18,7 @@ from gateway.policy.shell import Command
 from gateway.policy.shell.arguments import Kind
 
 # An approver must be able to read what they grant.
-_MAX_INPUT_CHARACTERS = 2000
+MAX_INPUT_CHARACTERS = 2000
 
 _Offer = tuple[GrantRule, ...]
 # The exact rule for one thing that asks, and a wider one if there is any.
@@ -94,7 +94,7 @@ def _choices(request: PolicyRequest, part: Effect) -> Iterator[_Choice]:
         yield _rule("WebFetch", f"domain:{domain}"), None
     elif part.kind == "other":
         subject = subject_name(call)
-        if subject is not None and len(subject) <= _MAX_INPUT_CHARACTERS:
+        if subject is not None and len(subject) <= MAX_INPUT_CHARACTERS:
             yield _rule(call.tool, subject), _rule(call.tool, None, exact=False)
 
 

@@ -30,6 +30,8 @@ def call_facts(
     facts = {"tool": call.tool, "names": names, "parts": parts, "opaque": analysis.opaque}
     if call.tool in TOOLS and (reason := TOOLS[call.tool].needs_person):
         facts["needs_person"] = reason
+    if call.input.get("trial") is False or call.input.get("run_in_background"):
+        facts["needs_full_run"] = True
     return (
         facts | {"fixtures": dict.fromkeys(resolved_paths.fixtures, True)}
         if resolved_paths.fixtures

@@ -26,6 +26,8 @@ class PolicyRequest:
     grants: tuple[Grant, ...] = ()
     # For an upstream tool: the digest of its definition.
     definition: str | None = None
+    # The session's sandbox can confine a trial.
+    can_try: bool = False
 
     def evidence(self, decisive_paths: Collection[str]) -> JsonObject:
         """What `from_evidence` needs besides the session and the call. Stored, so only add keys."""
@@ -36,6 +38,7 @@ class PolicyRequest:
             "cwd": shell.cwd,
             # Names alone: a value may be a secret.
             "env": {name: value and "" for name, value in shell.env.items()},
+            "unapproved": list(shell.unapproved),
             "opened_hosts": list(self.session.opened_hosts),
             "resolved": resolved_paths.resolved,
             "expanded": resolved_paths.expanded,
@@ -49,7 +52,11 @@ class PolicyRequest:
     def from_evidence(
         cls, session: Session, call: ToolCall, evidence: JsonObject
     ) -> "PolicyRequest":
-        shell = ShellState(cwd=evidence.get("cwd", session.shell.cwd), env=evidence.get("env", {}))
+        shell = ShellState(
+            cwd=evidence.get("cwd", session.shell.cwd),
+            env=evidence.get("env", {}),
+            unapproved=evidence.get("unapproved", ()),
+        )
         then = replace(
             session,
             mode=Mode(evidence.get("mode", session.mode)),

@@ -41,6 +41,7 @@ from gateway.sandboxes.state import (
     StateEvent,
 )
 from gateway.sandboxes.sync.service import Copies
+from gateway.sandboxes.trials import asked_in_own_folders
 
 log = structlog.get_logger()
 Result = TypeVar("Result")
@@ -48,7 +49,7 @@ Result = TypeVar("Result")
 _START_TRIES = 3
 # Increase this when the runner learns to enforce more. A sandbox with an older runner is replaced
 # once the results of its calls have been collected.
-_RUNNER_GENERATION = 4
+_RUNNER_GENERATION = 5
 # This is git's system-level config, so the repository's and the user's own settings override it.
 _GIT_CONFIG = f"""\
 [include]
@@ -135,6 +136,8 @@ class Launcher:
             read_denied=tracker.rules.read_denied,
             secrets=tracker.rules.secrets,
             unsearched=tracker.rules.unsearched,
+            trial_writable=(*(base.top for base in tracker.base.bases), CACHE_DIR),
+            trial_unreadable=asked_in_own_folders(tracker.rules),
             watched_mounts=(*mount_set.masked, *mount_set.read_only),
             workspace_link=tracker.base.workspace_link,
             workspace_mount=tracker.base.workspace_mount,

@@ -26,6 +26,7 @@ from gateway.sandboxes.session_sandbox import SessionSandbox, SessionSandboxes
 from gateway.sandboxes.state import SandboxStates
 from gateway.sandboxes.sweeper import EndedAmong, Sweeper
 from gateway.sandboxes.sync.reach import Reach
+from gateway.sandboxes.trials import LANDLOCK_FOR_TRIALS, why_no_trials
 from gateway.store.contents import ChangeStorage
 
 _TIDY_EVERY_S = 5
@@ -86,20 +87,31 @@ class SandboxManager:
         self._sandboxes = SessionSandboxes(states, launcher)
         self._pool = WarmPool(self._sandboxes, states, launcher, rules)
         self._sweeper = Sweeper(self._sandboxes, states, launcher, rules)
-        self._landlock = _kernel_has_landlock()
+        version = _landlock_version()
+        self._landlock, self._confines_trials = version > 0, version >= LANDLOCK_FOR_TRIALS
         self._tidying = asyncio.create_task(self._tidy_forever(tidy_every_s))
 
     @asynccontextmanager
-    async def use(self, session: Session) -> AsyncIterator[Sandbox]:
-        rules = await self._rules.boundary_rules(session)
-        sandbox = self._sandboxes.open(session)
-        running = sandbox.ready(rules) or await self._ensure(sandbox, rules)
-        sandbox.enter(running)
+    async def use(self, session: Session, *, exclusively: bool = False) -> AsyncIterator[Sandbox]:
+        sandbox, running = self._sandboxes.open(session), None
+        await sandbox.turns.enter(exclusively=exclusively)
         try:
+            # The mode may have changed during the wait for a turn.
+            rules = await self._rules.boundary_rules(sandbox.session)
+            self._states.require_held(sandbox.record)
+            running = sandbox.ready(rules) or await self._ensure(sandbox, rules)
+            sandbox.enter(running)
             await sandbox.update_copy()
             yield running.runner
         finally:
-            sandbox.leave(running)
+            sandbox.turns.leave()
+            if running:
+                sandbox.leave(running)
+
+    async def why_no_trials(self, session: Session) -> str | None:
+        config = self._launcher.config_for(session)
+        rules = await self._rules.boundary_rules(session) if config.mounts else None
+        return why_no_trials(config, rules, self._confines_trials)
 
     @asynccontextmanager
     async def rejoin(self, session: Session, runner_id: str) -> AsyncIterator[Sandbox]:
@@ -109,7 +121,11 @@ class SandboxManager:
             raise OutcomeUnknown("The sandbox that ran this call is gone.")
         sandbox.enter(running)
         try:
-            yield running.runner
+            await sandbox.turns.enter(exclusively=False)
+            try:
+                yield running.runner
+            finally:
+                sandbox.turns.leave()
         finally:
             sandbox.leave(running)
 
@@ -251,6 +267,7 @@ class SandboxManager:
             rules = await self._rules.boundary_rules(sandbox.session)
         running = await asyncio.shield(self._launcher.spawn(sandbox.ensure(rules)))
         self._landlock = running.runner.landlock
+        self._confines_trials = running.runner.confines_trials
         return running
 
     async def _refresh(self, sandbox: SessionSandbox) -> None:
@@ -288,10 +305,10 @@ class SandboxManager:
             sandbox.stop(f"it was idle for {limit:g} s")
 
 
-def _kernel_has_landlock() -> bool:
+def _landlock_version() -> int:
     """This is a guess, used until a runner reports what its container runtime supports."""
     version: int = ctypes.CDLL(None).syscall(_LANDLOCK_CREATE_RULESET, None, 0, 1)
-    return version > 0
+    return version
 
 
 def _direct_folders(config: SandboxConfig) -> str | None:

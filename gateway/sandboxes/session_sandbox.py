@@ -22,6 +22,7 @@ from gateway.sandboxes.state import (
     State,
     StateEvent,
 )
+from gateway.sandboxes.turns import Turns
 
 log = structlog.get_logger()
 
@@ -42,6 +43,7 @@ class SessionSandbox:
     ) -> None:
         self.session = session
         self.record = record
+        self.turns = Turns()
         self._states = states
         self._launcher = launcher
         self._latest: RunningSandbox | None = None

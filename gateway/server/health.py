@@ -62,8 +62,17 @@ class HealthChecks:
         try:
             async with self.sandboxes.use(session):
                 missing = await self.authorizer.hook_findings(session)
+                trials = await self._trials(session)
         finally:
             await self.sandboxes.release(session)
             if workspace.fresh:
                 await self.sandboxes.delete_workspace(workspace)
-        return [Finding(part="sandbox", level="ok", message="A sandbox starts."), *missing]
+        return [Finding(part="sandbox", level="ok", message="A sandbox starts."), trials, *missing]
+
+    async def _trials(self, session: Session) -> Finding:
+        if not (await self.policy.settings_cache.for_session(session)).trials:
+            return Finding(part="trials", level="ok", message="The settings turn trials off.")
+        if why := await self.sandboxes.why_no_trials(session):
+            message = f"Commands that no rule allows ask without a trial. {why}"
+            return Finding(part="trials", level="warning", message=message)
+        return Finding(part="trials", level="ok", message="Commands that no rule allows are tried.")

@@ -19,6 +19,13 @@ edits_files(command) if {
 # description: The command sets or exports only harmless variables, which allow rules ignore.
 harmless_environment(command) if _all_harmless(command.facts.exports)
 
+# METADATA
+# description: Setting the variable does not change which rules allow a command.
+# scope: document
+harmless_variable(name) if name in data.shell.harmless_variables
+
+harmless_variable(name) if name in data.callgate.custom.harmless_variables
+
 _plain(facts) if {
 	facts.inert
 	_all_harmless(facts.exports)
@@ -29,19 +36,15 @@ _plain(facts) if {
 
 _all_harmless(names) if {
 	every name in names {
-		_harmless(name)
+		harmless_variable(name)
 	}
 }
-
-_harmless(name) if name in data.shell.harmless_variables
-
-_harmless(name) if name in data.callgate.custom.harmless_variables
 
 _sensitive(name) if name in data.shell.sensitive_variables.names
 
 _sensitive(name) if {
 	strings.any_prefix_match(name, data.shell.sensitive_variables.prefixes)
-	not _harmless(name)
+	not harmless_variable(name)
 }
 
 # An assignment or a redirect with no command.

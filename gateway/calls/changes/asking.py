@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from gateway.calls.approvals.question import Question
 from gateway.calls.approvals.service import Approvals
 from gateway.calls.changes import wording
+from gateway.calls.changes.claim import Claim
 from gateway.calls.changes.journal import Journal, Settled, patiently
 from gateway.calls.changes.record import ChangeRecord
 from gateway.calls.changes.tasks import retrying
@@ -16,11 +17,12 @@ from gateway.core.copies import Approved, ChangeJudge, EntrySource
 from gateway.core.decisions import Decision
 from gateway.core.effects import Effects
 from gateway.core.errors import CallgateError
-from gateway.core.sessions import Session
+from gateway.core.sessions import Session, ShellState
 from gateway.core.tools.call import ToolCall
 from gateway.core.values import new_id
 from gateway.policy.authorizer import CallAuthorizer
 from gateway.policy.change_decision import paths_named
+from gateway.policy.trial_grants import offer_for
 from gateway.sessions.changes.diffs import effects_of, render_diff
 from gateway.sessions.registry import SessionRegistry
 from gateway.store.transaction import Transaction
@@ -42,11 +44,9 @@ class Asking:
     entry: EntrySource
     authorizer: CallAuthorizer
 
-    async def request(
-        self, session: Session, record: ChangeRecord, decision: Decision, call: ToolCall | None
-    ) -> Settled:
+    async def request(self, record: ChangeRecord, decision: Decision, claim: Claim) -> Settled:
         """The entry that stores the set together with its approval. Raises Unavailable."""
-        approval_id = new_id("apr")
+        approval_id, session, trial = new_id("apr"), claim.origin.session, claim.approved.trial
         changes, journal = record.changes, self.journal
         rules = await self.entry.entry_rules(session)
         withheld = await withheld_from(record.kept, rules, readable=("ask", "secret"))
@@ -63,8 +63,12 @@ class Asking:
                 max_bytes=_MAX_DIFF_BYTES,
             )
             effects = effects_of(changes, "pending")
-            asked = call or _NO_CALL
-            return Question.about_changes(session, asked, decision, record.id, effects, diff)
+            asked, bases = claim.call or _NO_CALL, record.bases(journal.storage.base_of)
+            exact = offer_for(trial, changes, bases) if trial else ()
+            wider = claim.wider_grant if exact else ()
+            return Question.about_changes(
+                session, asked, decision, record.id, effects, diff, claim.run, exact, wider
+            )
 
         question = await journal.tasks.blocking(write_question)
         opening = await journal.opening(replace(record, approval_id=approval_id), decision)
@@ -84,7 +88,7 @@ class Asking:
         """Waits for the answer, or for `stop`, and applies the set if it may be."""
         journal = self.journal
         journal.in_hand.add(record.id)
-        approval = await self._outcome(record, stop)
+        approval, shell = await self._outcome(record, stop)
         session = self.sessions.open.get(record.session_id)
         if approval.status is ApprovalStatus.DENIED:
             refused = replace(record, decided_by=approval.decided_by)
@@ -96,10 +100,18 @@ class Asking:
         author = session.as_seen_by(record.principal)
         snapshot = record.kept.snapshot(journal.storage.base_of(record.workspace))
         call = ToolCall(tool=approval.tool, input=approval.input) if record.call_id else None
+
+        async def judge_again() -> Decision:
+            if call and approval.trial:  # Its text has yet to be allowed, too.
+                text = (
+                    await self.authorizer.check(author.as_seen_by(author.principal, shell), call)
+                ).decision
+                if text.verdict == "deny":
+                    return text
+            return await self.judge.judge(author, snapshot, Approved(), call)
+
         try:
-            decision = await patiently(
-                lambda: self.judge.judge(author, snapshot, Approved(), call), stop
-            )
+            decision = await patiently(judge_again, stop)
         except CallgateError as error:
             return await journal.closing(record, "discarded", error.detail)
         if decision.verdict == "deny":
@@ -108,7 +120,9 @@ class Asking:
         record = await journal.begin_approved(record, allowed, approval.decided_by)
         return await journal.apply(record, until=stop)
 
-    async def _outcome(self, record: ChangeRecord, stop: asyncio.Event) -> Approval:
+    async def _outcome(
+        self, record: ChangeRecord, stop: asyncio.Event
+    ) -> tuple[Approval, ShellState]:
         approval_id = record.approval_id
         assert approval_id is not None
 
@@ -119,7 +133,7 @@ class Asking:
 
         withdrawing = asyncio.create_task(withdraw())
         try:
-            return (await retrying(lambda: self.approvals.outcome(approval_id)))[0]
+            return await retrying(lambda: self.approvals.outcome(approval_id))
         finally:
             withdrawing.cancel()
 

@@ -8,13 +8,14 @@ from functools import partial
 
 from sqlalchemy import Connection, select
 
+from gateway.calls.changes.claim import Claim, Landing
 from gateway.calls.changes.journal import Journal
-from gateway.calls.changes.landing import Claim, Lander, Landing
+from gateway.calls.changes.landing import Lander
 from gateway.calls.changes.record import ChangeRecord, Origin
 from gateway.calls.record import may_write
 from gateway.core.calls import CallStatus
 from gateway.core.changes import Snapshot
-from gateway.core.copies import Copy
+from gateway.core.copies import Approved, Copy
 from gateway.core.decisions import Authorization
 from gateway.core.effects import Effects
 from gateway.core.errors import Conflict, OutcomeUnknown, Unavailable
@@ -65,6 +66,13 @@ class BackgroundChanges:
         finally:
             self.journal.notes.take(session.id)
 
+    async def land_earlier(self, session: Session, copy: Copy) -> bool:
+        """So that they are not taken for part of what comes next. False if they had to stay."""
+        if not copy.changed:
+            return True
+        landing = self.journal.tasks.spawn(session.id, self._land(session, copy))
+        return (await asyncio.shield(landing)).left is None
+
     async def land_upload(
         self,
         session: Session,
@@ -79,8 +87,7 @@ class BackgroundChanges:
         So are they, if a job or a call could have altered them.
         """
         spawn = partial(self.journal.tasks.spawn, session.id)
-        if copy.changed:  # So that earlier changes are not taken for part of the upload.
-            await asyncio.shield(spawn(self._land(session, copy)))
+        await self.land_earlier(session, copy)
         alone = await copy.alone_from_now(own_writes=1)
         claim = Claim(
             Origin(sender, transfer_id=transfer_id, background=True),
@@ -128,7 +135,9 @@ class BackgroundChanges:
         author = await database.read(partial(_likely_author, session.id))
         call_id, principal, allowed = author or (None, session.principal, None)
         origin = Origin(session.as_seen_by(principal), call_id, background=True)
-        claim = Claim(origin, allowed.call if allowed else None, hold=self._hold)
+        # A trial's change that raised no event is found only now, and still needs approval.
+        approved = Approved(trial=allowed.trial if allowed else None)
+        claim = Claim(origin, allowed.call if allowed else None, approved, self._hold)
         landing = await self._committed(await self.lander.land(copy, claim))
         if landing.settled and landing.settled.record.state == "pending":
             self.await_answer(landing.settled.record)
@@ -164,7 +173,10 @@ async def _pause(stop: asyncio.Event, seconds: float) -> None:
 def _likely_author(
     session_id: str, connection: Connection
 ) -> tuple[str, str, Authorization] | None:
-    """The latest call that started a job or may have left a process, or else that could write."""
+    """The latest call that started a job or may have left a process, or else that could write.
+
+    No job outlives a trial that ran alone, so the search ends at one.
+    """
     ran = (
         select(calls.c.id, calls.c.principal, calls.c.judgement)
         .where(calls.c.session_id == session_id, calls.c.runner_id.is_not(None))
@@ -176,7 +188,9 @@ def _likely_author(
             allowed = Authorization.model_validate(row.judgement)
             if not may_write(allowed):
                 continue
-            given = allowed.call.input
+            if allowed.trial and allowed.trial.alone:
+                return latest or (row.id, row.principal, allowed)
+            given = {} if allowed.trial else allowed.call.input
             if given.get("run_in_background") or _DETACHES.search(given.get("command", "")):
                 return row.id, row.principal, allowed
             latest = latest or (row.id, row.principal, allowed)

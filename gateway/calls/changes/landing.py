@@ -1,61 +1,21 @@
 """Takes the changes from a copy, judges them, and applies, holds or discards them."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import structlog
 
 from gateway.calls.changes import wording
 from gateway.calls.changes.asking import SESSION_ENDED, Asking
-from gateway.calls.changes.journal import Journal, Settled, without_policy
+from gateway.calls.changes.claim import Claim, Landing
+from gateway.calls.changes.journal import Journal, without_policy
 from gateway.calls.changes.record import ChangeRecord, Origin
 from gateway.core.changes import NotApplied, Snapshot
-from gateway.core.copies import Approved, ChangeJudge, Copy, Taken
+from gateway.core.copies import ChangeJudge, Copy, Taken
 from gateway.core.decisions import Decision
-from gateway.core.effects import Effects
 from gateway.core.errors import CallgateError
 from gateway.core.sessions import Session
-from gateway.core.tools.call import ToolCall
 
 log = structlog.get_logger()
-
-
-@dataclass(frozen=True, slots=True)
-class Landing:
-    """What came of one taking."""
-
-    # For the model, besides the set's own note.
-    notes: tuple[str, ...] = ()
-    settled: Settled | None = None
-    # False while the caller has yet to commit `settled.entry`, which is only for an applied set.
-    committed: bool = True
-    # Those of the set's call, once committed.
-    effects: Effects | None = None
-    # Why the changes are still in the copy.
-    left: str | None = None
-    # They were discarded without a set being made of them.
-    refused: bool = False
-
-    @property
-    def failed(self) -> bool:
-        discarded = self.settled is not None and self.settled.record.state == "discarded"
-        return discarded or self.refused or self.left is not None
-
-
-@dataclass(frozen=True, slots=True)
-class Claim:
-    """Whose changes are being taken, and what to do if they ask."""
-
-    origin: Origin
-    call: ToolCall | None = None
-    approved: Approved = field(default_factory=Approved)
-    # Commits the entry of a set that asks. With none, such a set is discarded.
-    hold: Callable[[Landing], Awaitable[Effects | None]] | None = None
-    # Why a set that asks cannot wait for an answer, if it cannot.
-    cannot_wait: Callable[[], str | None] = lambda: None
-    # For an upload: leaves out of a snapshot what has been judged already.
-    unjudged: Callable[[Snapshot], Snapshot] | None = None
-    uploaded: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +52,7 @@ class Lander:
             asks, refusal = decision.verdict == "ask", self._refusal(decision, claim)
             if asks and refusal is None:
                 record = ChangeRecord.new(claim.origin, snapshot, "pending")
-                held = await self.asking.request(session, record, decision, claim.call)
+                held = await self.asking.request(record, decision, claim)
         except CallgateError as error:
             return Landing(notes, left=error.detail)
         if refusal is not None:
@@ -105,7 +65,7 @@ class Lander:
         else:
             return await self._apply(taken, claim.origin, decision, notes)
         taken.recorded()
-        return Landing(notes, settled, effects=effects)
+        return Landing(notes, settled, effects=effects, decision=decision)
 
     async def _apply(
         self, taken: Taken, origin: Origin, decision: Decision, notes: tuple[str, ...]
@@ -116,7 +76,7 @@ class Lander:
         settled = await journal.apply(record)
         if settled.error is None:
             taken.landed()
-            return Landing(notes, settled, committed=False)
+            return Landing(notes, settled, committed=False, decision=decision)
         if isinstance(settled.error, NotApplied) and settled.error.may_pass:
             taken.leave()
             why = settled.error.detail
@@ -162,4 +122,4 @@ def _without_a_set(notes: tuple[str, ...], refusal: str | None, taken: Taken) ->
     if refusal is None:
         taken.landed()
         return Landing(notes)
-    return Landing((*notes, wording.all_discarded(refusal)), refused=True)
+    return Landing((*notes, wording.all_discarded(refusal)), refusal=refusal)

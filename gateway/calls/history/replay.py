@@ -26,11 +26,11 @@ class PastCall:
 
     @property
     def verdict(self) -> Verdict:
-        """The policy's verdict, before any person, grant or hook answered an ask."""
+        """The policy's verdict, before any person, grant, hook or trial answered an ask."""
         decision = self.authorization.decision
         # An allowed call may have had an approval for its changes.
         asked = self.asked_a_person and decision.verdict != "allow"
-        asked = asked or decision.stage is Stage.CONFIRMATION
+        asked = asked or decision.trial or decision.stage is Stage.CONFIRMATION
         return "ask" if asked else decision.verdict
 
 

@@ -77,6 +77,10 @@ class Bash(ToolInput):
     run_in_background: bool | None = Field(
         None, description="Return at once with an id for BashOutput and KillShell."
     )
+    trial: bool | None = Field(
+        None,
+        description="False asks for approval at once. Use it only after a result says to.",
+    )
     dangerouslyDisableSandbox: Annotated[bool, AfterValidator(_stays_sandboxed)] | None = Field(
         None, description="Not supported."
     )

@@ -23,9 +23,10 @@ from gateway.policy.settings.spelling import check_keys, rules_by_tool, section
 MAX_RULES_IN_A_LIST = 10_000
 MAX_NEGATIONS_IN_A_LIST = 100
 
-_MODE_ALIASES = {"manual": Mode.DEFAULT, "auto": Mode.DEFAULT}
+_MODE_ALIASES = {"manual": Mode.DEFAULT, "auto": Mode.ACCEPT_EDITS}
 _AUTO_ALLOW = "sandbox.autoAllowBashIfSandboxed"
 _HIDE_SECRETS = "sandbox.hideSecrets"
+_TRIALS = "sandbox.trials"
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -39,6 +40,7 @@ class Layer:
     allow: tuple[Rule, ...] = ()
     default_mode: Mode | None = None
     disables_bypass: bool = False
+    disables_trials: bool = False
     auto_allow_bash: bool | None = None
     additional_directories: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
@@ -78,7 +80,7 @@ class _Reader:
         self._warnings = list(check_keys(document))
 
     def rules(self, *, reopens_secrets: bool = False) -> Layer:
-        """A layer with only the deny and ask rules, and the denied variables."""
+        """A layer with only the deny and ask rules, the denied variables and `sandbox.trials`."""
         restricting = partial(read_rule, source=self._source, restricts=True)
         lists: dict[str, Callable[[str], Rule]] = {
             "deniedTools": restricting,
@@ -105,6 +107,7 @@ class _Reader:
             self._source,
             tuple(deny),
             tuple(ask),
+            disables_trials=self._flag(_TRIALS) is False,
             secret_negations=tuple(negations) if reopens_secrets else (),
             denied_variables=tuple(name for _, name in variables),
             warnings=self._named_warnings(),
@@ -216,8 +219,6 @@ class _Reader:
         name = self._value(at)
         if name is None:
             return None
-        if name == "auto":
-            self._warnings.append(f"{at}: there is no auto mode, so sessions start in default")
         if name in (*Mode, *_MODE_ALIASES):
             return _MODE_ALIASES.get(name) or Mode(name)
         ours = [*map(str.lower, Mode), "readonly", "planmode", "planning", "deny"]

@@ -18,6 +18,8 @@ _OPEN_TO_AGENTS = frozenset(
         ("deniedTools",),
         ("disallowedTools",),
         ("sandbox", "network", "deniedDomains"),
+        # No layer can turn them back on.
+        ("sandbox", "trials"),
     }
 )
 _SECTIONS = frozenset({("permissions",), ("sandbox",), ("sandbox", "network")})

@@ -35,7 +35,14 @@ _KEYS = {
         "additionalDirectories",
         "disableBypassPermissionsMode",
     ),
-    "sandbox": ("network", "filesystem", "credentials", "autoAllowBashIfSandboxed", "hideSecrets"),
+    "sandbox": (
+        "network",
+        "filesystem",
+        "credentials",
+        "autoAllowBashIfSandboxed",
+        "hideSecrets",
+        "trials",
+    ),
     "sandbox.network": ("allowedDomains", "deniedDomains"),
     "sandbox.filesystem": ("denyRead", "denyWrite"),
     "sandbox.credentials": ("files", "envVars"),
@@ -80,6 +87,9 @@ def check_keys(document: JsonObject) -> Iterator[str]:
         for key, value in section(document, at).items():
             if key not in known and key not in _CLAUDE_CODE_KEYS and value:
                 yield from _stray_key(at, key, value)
+            elif key not in known and value is False and closest(letters(key), ["trials"], 0.8):
+                place = shorten(f"{at}.{key}".lstrip("."), 80)
+                raise BrokenSettings(place, "this key is unknown; did you mean sandbox.trials?")
 
 
 def section(document: JsonObject, at: str) -> JsonObject:
@@ -127,6 +137,8 @@ def _stray_key(at: str, key: str, value: Any) -> Iterator[str]:
 def _restricts_as(meant: str, value: Any) -> bool:
     if meant == "defaultMode":
         return value in ("plan", "dontAsk")
+    if meant == "trials":
+        return False
     # A boolean such as `disabled` is not a list of rules, however close its spelling.
     is_switch = isinstance(value, bool) and meant != "disableBypassPermissionsMode"
     return meant not in _HARMLESS and not is_switch

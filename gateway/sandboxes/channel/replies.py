@@ -40,10 +40,18 @@ class Welcome(Reply):
     lost_mount: Path | None
     # Whether it works on a copy. One that an earlier release started does not.
     syncs: bool = False
+    # 0: it cannot confine a trial. 1: only with no job alive. 2: beside jobs too.
+    trials: Literal[0, 1, 2] = 0
 
 
 class Counted(Reply):
     count: int = Field(ge=0, le=2**22)
+
+
+class BeforeTrial(Reply):
+    jobs: bool
+    # A file outside the copy that an ask rule covers.
+    unreadable: Path | None
 
 
 class Resolved(Reply):
@@ -119,6 +127,8 @@ class Ended(Reply):
     shell: ShellReport | None = None
     # The copy may have changes that have not been listed.
     changed: bool = False
+    overreach: Literal["process", "socket"] | None = None
+    written: list[Path] | None = Field(None, max_length=10_000)
 
 
 def outcome_of(ended: Ended) -> Outcome:
@@ -133,7 +143,8 @@ def outcome_of(ended: Ended) -> Outcome:
         image=Image(media_type=image.media_type, data=image.data) if image else None,
         background_id=ended.background_id,
     )
-    return Outcome(ended.end, result, ShellState(cwd=shell.cwd, env=shell.env) if shell else None)
+    state = ShellState(cwd=shell.cwd, env=shell.env) if shell else None
+    return Outcome(ended.end, result, state, ended.overreach, ended.written)
 
 
 def interrupted(reason: str) -> Outcome:

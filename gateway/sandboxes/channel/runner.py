@@ -3,17 +3,19 @@
 import asyncio
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from heapq import nlargest
 
 from gateway.core.binding import FileState
 from gateway.core.copies import Copy
 from gateway.core.errors import CallgateError, OutcomeUnknown, Unavailable
 from gateway.core.hook_runs import HookExit, HookRun
-from gateway.core.sandbox import Attempt, Outcome, OutputListener, Preview
+from gateway.core.sandbox import Attempt, Outcome, OutputListener, Preview, TrialPlace
+from gateway.core.text import shorten, visible
 from gateway.core.tools.builtin import DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS, TOOLS, action_of
 from gateway.core.tools.call import ToolCall
 from gateway.core.tools.spec import Action
+from gateway.core.trials import NeedsFullRun
 from gateway.core.values import JsonObject
 from gateway.sandboxes.channel import replies
 from gateway.sandboxes.channel.connection import (
@@ -73,6 +75,10 @@ class Runner:
     def landlock(self) -> bool:
         """Whether `confine_to_reading` has any effect here."""
         return self._welcome.landlock
+
+    @property
+    def confines_trials(self) -> bool:
+        return self._welcome.trials > 0
 
     @property
     def ended(self) -> Disconnect | None:
@@ -158,14 +164,32 @@ class Runner:
             raise Unavailable("The sandbox could not run a hook.")
         return HookExit(reply.code, reply.stdout, reply.stderr)
 
+    async def place_for_trial(self, *, alone: bool) -> TrialPlace:
+        if not self.confines_trials:
+            raise NeedsFullRun("its sandbox cannot confine a trial")
+        found = await self._query({"op": "before_trial"}, replies.BeforeTrial)
+        if found.unreadable:
+            path = visible(shorten(found.unreadable, 200))
+            raise NeedsFullRun(f"it was not tried, since an ask rule covers {path}")
+        if found.jobs and (alone or self._welcome.trials < 2):
+            raise NeedsFullRun("it was not tried, since a background job is running")
+        return "beside_jobs" if found.jobs else "alone"
+
+    def release_output(self, attempt_id: str) -> None:
+        self._connection.tell({"op": "release", "id": attempt_id})
+
     async def run(self, attempt: Attempt, on_output: OutputListener) -> Outcome:
         self._require_working()
         request = _run_request(attempt, self.fixtures, self.find_withheld())
         is_bash = action_of(attempt.call.tool) is Action.SHELL
         timeout_s = request["timeout_s"] + _GRACE_S if is_bash else _LONGEST_ATTEMPT_S
         reads = attempt.confine_to_reading or action_of(attempt.call.tool) is Action.READ
+        streams = self._connection.streams
         with self._counted(writes=not reads):
-            outcome = await self._await_end(request, timeout_s, on_output)
+            async with (
+                streams.trial(alone=attempt.trial == "alone") if attempt.trial else nullcontext()
+            ):
+                outcome = await self._await_end(request, timeout_s, on_output)
         if outcome is None:
             raise OutcomeUnknown(self._nonsense().detail)
         return outcome
@@ -312,6 +336,8 @@ def _run_request(
         raise Unavailable(f"{tool} does not run in the sandbox.")
     request: JsonObject = {"op": "run", "id": attempt.id, "tool": tool, "input": given}
     request["implementation"] = spec.implementation
+    if attempt.trial:
+        request["trial"] = attempt.trial
     if spec.action is Action.SHELL:
         return request | {
             "shell": {"cwd": attempt.shell.cwd, "env": dict(attempt.shell.env)},

@@ -20,6 +20,9 @@ class RunnerSetup:
     read_denied: Sequence[PathPattern] = ()
     secrets: Sequence[PathPattern] = ()
     unsearched: Mapping[str, Unsearched] = field(default_factory=dict)
+    # A trial may write in these folders, and is not run while a file outside the copy matches.
+    trial_writable: Sequence[str] = ()
+    trial_unreadable: Sequence[PathPattern] = ()
     # If one of these stops being a mount point, the runner kills everything and takes no more work.
     watched_mounts: Sequence[str] = ()
     # The workspace's path on the host, if the sandbox has it as a link, or else as a second mount.
@@ -47,6 +50,8 @@ class RunnerSetup:
                 tool: {"denied": _as_json(paths.denied), "asked": _as_json(paths.asked)}
                 for tool, paths in self.unsearched.items()
             },
+            "trial_writable": list(self.trial_writable),
+            "trial_unreadable": _as_json(self.trial_unreadable),
             "watched_mounts": list(self.watched_mounts),
             "workspace_link": self.workspace_link,
             "workspace_mount": self.workspace_mount,

@@ -1,18 +1,23 @@
 """Proxy connections carried over the channel, each with its own flow control."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 
 import structlog
 
 from gateway.core.network import ByteStream
 from gateway.sandboxes.channel import wire
 
-StreamHandler = Callable[[ByteStream], Awaitable[None]]
+# It is also told whether a trial opened the connection.
+StreamHandler = Callable[[ByteStream, bool], Awaitable[None]]
 SendFrame = Callable[[int, int, bytes], None]
 
 # Twice the runner's own limit, since a handler can outlive its connection for a moment.
 _MAX_HANDLERS = 2 * wire.MAX_STREAMS
+_OF_TRIAL = b"trial"
+# How long the last requests of a trial that has ended may take to be judged.
+_JUDGING_S = 5
 
 log = structlog.get_logger()
 
@@ -102,10 +107,23 @@ class Streams:
         self.handler = handler
         self._send_frame = send_frame
         self._open: dict[int, tuple[Stream, asyncio.Task[None]]] = {}
+        self._all_of_trial = False
+        self._of_trial: set[asyncio.Task[None]] = set()
+
+    @asynccontextmanager
+    async def trial(self, *, alone: bool) -> AsyncIterator[None]:
+        """With no job alive, every connection is the trial's, whatever the runner says."""
+        self._all_of_trial = alone
+        try:
+            yield
+            if self._of_trial:
+                await asyncio.wait(self._of_trial, timeout=_JUDGING_S)
+        finally:
+            self._all_of_trial = False
 
     def deliver(self, kind: int, number: int, body: bytes) -> None:
         if kind == wire.OPEN:
-            self._accept(number)
+            self._accept(number, self._all_of_trial or body == _OF_TRIAL)
         elif number in self._open:
             self._open[number][0].deliver(kind, body)
 
@@ -115,19 +133,24 @@ class Streams:
             stream.abandon()
         return [task for _, task in self._open.values()]
 
-    def _accept(self, number: int) -> None:
+    def _accept(self, number: int, of_trial: bool) -> None:
         if number in self._open:
             raise ProtocolViolation("a connection that was already open")
         stream = Stream(number, self._send_frame)
         if self.handler is None or len(self._open) >= _MAX_HANDLERS:
             stream.close()
         else:
-            task = asyncio.create_task(self._serve(self.handler, number, stream))
+            task = asyncio.create_task(self._serve(self.handler, number, stream, of_trial))
             self._open[number] = (stream, task)
+            if of_trial:
+                self._of_trial.add(task)
+                task.add_done_callback(self._of_trial.discard)
 
-    async def _serve(self, handler: StreamHandler, number: int, stream: Stream) -> None:
+    async def _serve(
+        self, handler: StreamHandler, number: int, stream: Stream, of_trial: bool
+    ) -> None:
         try:
-            await handler(stream)
+            await handler(stream, of_trial)
         except ConnectionError:
             pass
         except Exception:

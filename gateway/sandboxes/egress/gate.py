@@ -32,7 +32,10 @@ class GateDeps:
 
 
 class Gate:
-    def __init__(self, session_id: str, deps: GateDeps, idle_timeout_s: float) -> None:
+    def __init__(
+        self, session_id: str, deps: GateDeps, idle_timeout_s: float, *, of_trial: bool = False
+    ) -> None:
+        self._of_trial = of_trial
         self._session_id = session_id
         self._deps = deps
         self._idle_timeout_s = idle_timeout_s
@@ -74,6 +77,9 @@ class Gate:
         connection.session = await self._session()
         connection.decision = await self._authorize(connection.session, destination)
         require_allowed(connection.decision)
+        if self._of_trial:
+            self._deps.notices.stop_trial(self._session_id, destination)
+            raise Refused("a trial has no network")
         connection.allowed_for = connection.decision.reason
 
     async def rejudge(self) -> None:

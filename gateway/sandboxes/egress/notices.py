@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from gateway.core.hosts import join_host_port
@@ -25,8 +25,7 @@ _SSH_FAILURE = re.compile(
 
 
 def explain(destination: Destination, refusal: Refused) -> str:
-    port = None if destination.port in (80, 443) else destination.port
-    subject = place = join_host_port(destination.host, port)
+    subject = place = _place(destination)
     if destination.method and destination.path:
         subject = shorten(f"{destination.method} {place}{destination.path}", 300)
     if refusal.askable:
@@ -45,6 +44,8 @@ class CallRefusals:
     def __init__(self) -> None:
         self._hosts: dict[str, None] = {}
         self._notes: dict[str, None] = {}
+        # Given each allowed host that a trial tries to reach.
+        self.on_trial_connection: Callable[[str], None] = lambda place: None
 
     def add(self, note: str, blocked_host: str | None) -> None:
         if blocked_host and len(self._hosts) < MAX_HOSTS:
@@ -80,6 +81,15 @@ class Notices:
     def tell(self, session_id: str, note: str, blocked_host: str | None = None) -> None:
         for watch in self._watches.get(session_id, ()):
             watch.add(note, blocked_host)
+
+    def stop_trial(self, session_id: str, destination: Destination) -> None:
+        for watch in self._watches.get(session_id, ()):
+            watch.on_trial_connection(_place(destination))
+
+
+def _place(destination: Destination) -> str:
+    port = None if destination.port in (80, 443) else destination.port
+    return join_host_port(destination.host, port)
 
 
 def _ssh_advice(result: ToolResult) -> list[str]:

@@ -67,7 +67,7 @@ class Egress:
         """Runs a WebFetch call that is already allowed. Failures are returned, not raised."""
         return await self._fetcher.fetch(session, url, call_id)
 
-    async def serve(self, session_id: str, stream: ByteStream) -> None:
+    async def serve(self, session_id: str, stream: ByteStream, of_trial: bool = False) -> None:
         # Either side may disconnect at any time. `Gate.cut` causes TimeoutError, also an OSError.
         try:
             with suppress(OSError):
@@ -76,7 +76,7 @@ class Egress:
                     self._deps.notices.tell(session_id, note)
                     await answer_error(Peer(stream, h11.SERVER), Overloaded.status, note)
                 else:
-                    await self._run_proxy(session_id, stream)
+                    await self._run_proxy(session_id, stream, of_trial)
         except Exception as error:
             # Only the error's type is logged, because its message could quote a header.
             log.error("the proxy failed", session_id=session_id, error=type(error).__name__)
@@ -114,8 +114,8 @@ class Egress:
             return f"the gateway already has {limit} open (egress.max_connections)"
         return None
 
-    async def _run_proxy(self, session_id: str, stream: ByteStream) -> None:
-        gate = Gate(session_id, self._deps, self._config.idle_timeout_s)
+    async def _run_proxy(self, session_id: str, stream: ByteStream, of_trial: bool) -> None:
+        gate = Gate(session_id, self._deps, self._config.idle_timeout_s, of_trial=of_trial)
         gates = self._gates.setdefault(session_id, set())
         gates.add(gate)
         self._open_count += 1

@@ -12,7 +12,7 @@ from gateway.core.path_pattern import PathPattern
 from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT, Session
 from gateway.sandboxes.backends.base import Mount, User
 from gateway.sandboxes.config import CACHE_DIR, SandboxConfig, is_reserved
-from gateway.sandboxes.mounts.rules import MountRule, literal, protected_below, within
+from gateway.sandboxes.mounts.rules import MountRule, literal, overlaps, protected_below, within
 from gateway.sandboxes.mounts.storage import Storage
 from gateway.sandboxes.sync.base_tree import Base
 from gateway.store.contents import stage_name
@@ -133,7 +133,7 @@ class BaseMountFinder:
         if not read_only:
             self._note_exposed(source)
             mount_rules += [protected_below(target)] if within(target, WORKSPACE_ROOT) else []
-        reaching = dict.fromkeys(rule for rule in mount_rules if _overlaps(rule.pattern, target))
+        reaching = dict.fromkeys(rule for rule in mount_rules if overlaps(rule.pattern, target))
         return Root(source, source.lstat().st_ino, target, read_only, tuple(reaching))
 
     def _base(
@@ -223,18 +223,14 @@ def _follow(path: Path) -> list[Path]:
     return [*links, real]
 
 
-def _overlaps(pattern: PathPattern, target: str) -> bool:
-    return within(pattern.root, target) or within(target, pattern.root)
-
-
 def _limits(rules: BoundaryRules, copied: Sequence[str], direct: Sequence[str]) -> Iterator[str]:
     def is_outside(pattern: PathPattern) -> bool:
         return not any(within(pattern.root, target) for target in (*copied, *direct))
 
     def is_mounted(pattern: PathPattern) -> bool:
-        return any(_overlaps(pattern, target) for target in direct)
+        return any(overlaps(pattern, target) for target in direct)
 
-    in_tmp = [pattern for pattern in rules.edit_denied if _overlaps(pattern, "/tmp")]
+    in_tmp = [pattern for pattern in rules.edit_denied if overlaps(pattern, "/tmp")]
     if named := _rules(filter(is_outside, (*rules.read_denied, *in_tmp))):
         yield f"Rules do not protect files in the image or in /tmp: {named}."
     if named := _rules(pattern for pattern in rules.read_denied if pattern.wildcard):

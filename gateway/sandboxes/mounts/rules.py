@@ -106,3 +106,7 @@ class Prefilter:
 
     def may_matter(self, path: str) -> bool:
         return path in self._on_the_way or self._match(path) is not None
+
+
+def overlaps(pattern: PathPattern, folder: str) -> bool:
+    return within(pattern.root, folder) or within(folder, pattern.root)

@@ -93,6 +93,8 @@ class Entering:
         self.git_due = True
         # The files that only an ask rule keeps out. Any thread may read it.
         self.withheld: frozenset[str] = frozenset()
+        # The copy has a file under an ask rule. Any thread may read it.
+        self.has_asked = False
         self.rules: Rules | None = None
         # The paths that were judged since `Guards` last looked. None until it first does.
         self.judged: set[str] | None = None
@@ -154,6 +156,7 @@ class Entering:
         self.due |= hidden ^ self._hidden
         self._hidden = hidden
         self.withheld = frozenset(filter(visibility.asks, hidden))
+        self.has_asked = visibility.shows_asked()
 
     def update(self, *, record_entries: bool) -> None:
         """Sends what `notice` found. With `record_entries`, a command may overwrite it."""

@@ -21,7 +21,7 @@ from gateway.sandboxes.sync.base_tree import Base
 
 _MOST_IDLE = 8
 _IDLE_S = 7 * 24 * 3600
-_MARKS = struct.Struct("<q?")
+_MARKS = struct.Struct("<q??")
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +51,7 @@ class CopyFolder:
 
 
 class Marks:
-    """Two facts that must outlast a crash, and are written on every call's path."""
+    """Facts that must outlast a crash, and are written on every call's path."""
 
     def __init__(self, folder: CopyFolder) -> None:
         self._fd = os.open(folder.path / "marks", os.O_RDWR | os.O_CREAT, 0o600)
@@ -60,13 +60,20 @@ class Marks:
         # changes that have not been taken.
         self.began_ns: int
         self.unsettled: bool
-        self.began_ns, self.unsettled = _MARKS.unpack(stored)
+        # Those changes may be a trial's, which nothing has allowed.
+        self.trying: bool
+        self.began_ns, self.unsettled, self.trying = _MARKS.unpack(stored)
 
     def set(self, began_ns: int, *, unsettled: bool) -> None:
         if (began_ns, unsettled) != (self.began_ns, self.unsettled):
             self.began_ns, self.unsettled = began_ns, unsettled
             with suppress(OSError):  # A full disk must not stop the call that would clear it.
-                os.pwrite(self._fd, _MARKS.pack(began_ns, unsettled), 0)
+                os.pwrite(self._fd, _MARKS.pack(began_ns, unsettled, self.trying), 0)
+
+    def set_trying(self, trying: bool) -> None:
+        """Raises OSError."""
+        os.pwrite(self._fd, _MARKS.pack(self.began_ns, self.unsettled, trying), 0)
+        self.trying = trying
 
     def close(self) -> None:
         fd, self._fd = self._fd, -1

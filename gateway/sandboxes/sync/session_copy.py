@@ -13,11 +13,12 @@ import structlog
 
 from gateway.core.binding import FileState
 from gateway.core.changes import Snapshot
-from gateway.core.copies import EntryRules
+from gateway.core.copies import EntryRules, WroteOnly
 from gateway.core.effects import CopyProgress
 from gateway.core.errors import CallgateError, Unavailable
 from gateway.core.hook_runs import HookExit, HookRun
 from gateway.core.sessions import Session
+from gateway.core.trials import NeedsFullRun
 from gateway.sandboxes.channel import Runner
 from gateway.sandboxes.sync import wording
 from gateway.sandboxes.sync.activity import Activity
@@ -90,7 +91,7 @@ class SessionCopy:
         self._settings = settings
         self._after = after
         self._memory: Memory | None = None
-        self.is_attached = self._closed = False
+        self.is_attached = self._closed = self._in_trial = False
         self._rules: tuple[EntryRules, Rules] | None = None
         self._checked_key: str | None = None
         self._lock = asyncio.Lock()
@@ -203,13 +204,49 @@ class SessionCopy:
             await self.locked(lambda syncer, rules: syncer.seal())
 
     @asynccontextmanager
+    async def trying(self, *, beside_jobs: bool) -> AsyncIterator[WroteOnly]:
+        hides = bool(self.syncer and self.syncer.entering.has_asked)
+        if hides and beside_jobs:
+            raise NeedsFullRun(wording.JOB_NEEDS_ASKED_FILE)
+        written: list[Collection[str] | None] = [None]
+        self._mark_trying(True)
+        self._in_trial = True
+        try:
+            if hides:
+                await self.locked(lambda syncer, rules: syncer.hide_asked(rules, True))
+            yield written.append
+        except Exception:
+            await self._end_trial(partial(self._discard, written[-1]))
+            raise
+        else:
+            await self._end_trial(_show_asked if hides else None)
+        finally:
+            # If the task was cancelled, the gateway is stopping, and the next one sees the mark.
+            self._in_trial = False
+
+    async def _end_trial(self, step: Callable[[Syncer, Rules], None] | None) -> None:
+        try:
+            if step:
+                await self.locked(step)
+            self._mark_trying(False)
+        except Exception as error:  # The next sandbox sees the mark, and resets the copy.
+            log.warning("copy.trial_not_reverted", session_id=self._session().id, error=error)
+            self.runner.give_up("The changes of a trial could not be taken back.")
+
+    def _mark_trying(self, trying: bool) -> None:
+        try:
+            self.activity.marks.set_trying(trying)
+        except OSError as error:
+            raise Unavailable(f"The session's copy cannot be written: {error.strerror}.") from error
+
+    @asynccontextmanager
     async def take(
         self, *, since: int | None = None, only: str | None = None, pre_judged: Collection[str] = ()
     ) -> AsyncIterator[_Taken | None]:
         since = self.activity.earlier_ns if since == 0 else since
         if only is None:  # It also takes what the other running calls have written.
             since = min(filter(None, (since, *self.activity.writing_since)), default=since)
-        scope = Scope(since, only, pre_judged)
+        scope = Scope(since, only, pre_judged, self._in_trial)
         await self._lock.acquire()
         self._taker, handed_over = asyncio.current_task(), False
         try:
@@ -302,7 +339,8 @@ class SessionCopy:
         if inherited:
             self._memory.table("admitted").drop_all()
         # After a restart of the machine, a file that was never flushed may be empty or cut short.
-        reset, emptied = inherited or facts["boot"] != boot_id, False
+        marks = self.activity.marks
+        reset, emptied = inherited or facts["boot"] != boot_id or marks.trying, False
         try:
             self.syncer.attach(rules, reset=reset, inherited=inherited)
         except Overfull as error:  # No command could run to remove them, and they cannot land.
@@ -318,6 +356,8 @@ class SessionCopy:
         for name, value in (("session", session.id), ("boot", boot_id), ("rules", rules.key)):
             facts.put(name, value)
         self._memory.save()
+        if marks.trying:
+            marks.set_trying(False)
         self.is_attached = True
         if _malloc_trim and len(self.syncer.agreement) > _LARGE_TREE:
             _malloc_trim(0)
@@ -338,6 +378,11 @@ class SessionCopy:
         if not self.activity.marks.unsettled:  # A call's changes may be taken after it has ended.
             syncer.agreement.entered.drop_all()
         syncer.update(rules, during_call=during_call)
+
+    def _discard(self, only: Collection[str] | None, syncer: Syncer, rules: Rules) -> None:
+        self._list(syncer)
+        syncer.discard(only)
+        _show_asked(syncer, rules)
 
     def _guard(self, step: _GuardStep, window: Window, syncer: Syncer, rules: Rules) -> None:
         guards = syncer.guards
@@ -363,8 +408,14 @@ class SessionCopy:
             raise
 
     def _freeze(self, scope: Scope, syncer: Syncer, rules: Rules) -> Take | None:
+        if self.activity.marks.trying and not scope.trial:
+            raise Unavailable("The copy holds the changes of a trial.")
         self._list(syncer, to_read=scope.only)
         # Whichever command ends last takes what git is in the middle of.
         if not syncer.has_changes or (self.activity.writers > 1 and syncer.is_busy):
             return None
         return syncer.freeze(rules, scope)
+
+
+def _show_asked(syncer: Syncer, rules: Rules) -> None:
+    syncer.hide_asked(rules, False)

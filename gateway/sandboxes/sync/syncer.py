@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from itertools import chain
 
 from gateway.core.changes import FileChange, Snapshot, Version
+from gateway.core.trials import NeedsFullRun
+from gateway.sandboxes.sync import wording
 from gateway.sandboxes.sync.agreement import Agreement
 from gateway.sandboxes.sync.base_tree import Base, BaseTrees
 from gateway.sandboxes.sync.base_view import BaseView
@@ -39,6 +41,7 @@ class Scope:
     since: int | None = None
     only: str | None = None
     pre_judged: Collection[str] = ()
+    trial: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,6 +150,26 @@ class Syncer:
         self._memory.save()
         self.entering.review()
 
+    def hide_asked(self, rules: Rules, hidden: bool) -> None:
+        self.entering.visibility.in_trial = hidden
+        self.entering.review()
+        self.update(rules, during_call=False)
+
+    def discard(self, only: Collection[str] | None) -> None:
+        """Has the next `update` revert what the last `poll` found: all, or at and below `only`."""
+        agreement, written = self.agreement, frozenset(only or ())
+
+        def is_meant(path: str) -> bool:
+            return only is None or not written.isdisjoint((path, *self.view.folders_above(path)))
+
+        for path in list(filter(is_meant, agreement.ahead)):
+            agreement.reject(path, agreement.ahead[path])
+        self.entering.due |= set(filter(self.view.covers, agreement.behind()))
+        if any(map(is_meant, self._git_ahead)):
+            self.git.discard(self._git_ahead)
+            self._git_ahead, self.entering.git_due = set(), True
+        self._memory.save()
+
     def poll(self, *, everything: bool = False, to_read: str | None = None) -> bool:
         """Lists the copy's changes. Returns whether there were new ones."""
         return self._absorb(self._remote.changes(everything=everything, to_read=to_read))
@@ -194,6 +217,11 @@ class Syncer:
         frozen = freezer.freeze(paths, scope.since)
         self._check_links(frozen.changes.values())
         told = {path: why for path, why in paths.staying.items() if path in agreement.ahead}
+        if scope.trial:
+            # What stays in the sandbox is shown to nobody, and later commands would act on it.
+            in_git = self.git.staying(self._git_ahead)
+            if why := wording.not_for_a_trial(told, in_git, with_changes=bool(frozen.changes)):
+                raise NeedsFullRun(why)
         for path in paths.staying:
             agreement.accept(path, changed[path])
             agreement.stale.drop(path)

@@ -35,6 +35,8 @@ class Visibility:
         self.unreadable: set[str] = set()
         # Real paths that gained or lost a link. Each `judge` covers them until this is cleared.
         self.relinked: set[str] = set()
+        # While a trial runs, an ask rule hides even what was admitted, or made in the sandbox.
+        self.in_trial = False
         self._view = view
         self._admitted: Table[bool] = memory.table("admitted")
         # The size and time of each file that the sandbox itself made under an ask rule.
@@ -63,6 +65,9 @@ class Visibility:
 
     def asks(self, path: str) -> bool:
         return self._verdicts.get(path) == "ask"
+
+    def shows_asked(self) -> bool:
+        return any(self.asks(path) and not self._by_rule(path) for path in self._verdicts)
 
     def is_admitted(self, path: str) -> bool:
         while self._admitted and path:
@@ -156,7 +161,7 @@ class Visibility:
         if verdict == "secret":
             return path not in self.fixtures
         if verdict == "ask":
-            return not (self.is_admitted(path) or self._is_own(path))
+            return self.in_trial or not (self.is_admitted(path) or self._is_own(path))
         return verdict == "deny"
 
     def _is_own(self, path: str) -> bool:

@@ -5,8 +5,21 @@ from collections.abc import Collection, Iterator, Mapping
 from gateway.core.changes import shown
 from gateway.core.text import shorten, visible
 from gateway.sandboxes.sync.outbound import Frozen
+from gateway.sandboxes.sync.sorting import SILENTLY, SPECIAL, UNREADABLE
 
+JOB_NEEDS_ASKED_FILE = (
+    "it was not tried, since a background job is running, and may need a file under an ask rule"
+)
 _NAMED = 5
+
+
+def not_for_a_trial(
+    staying: Mapping[str, str], in_git: str | None, *, with_changes: bool
+) -> str | None:
+    """A hidden file may stay, unless it belongs with changes that could still be refused."""
+    harmless = (SILENTLY, SPECIAL) if with_changes else (SILENTLY, SPECIAL, UNREADABLE)
+    path = in_git or min((path for path in staying if staying[path] not in harmless), default=None)
+    return path and f"its trial changed {_names([path])}, which would stay in the sandbox unseen"
 
 
 def notes(staying: Mapping[str, str], frozen: Frozen, set_id: Collection[str]) -> Iterator[str]:

@@ -52,10 +52,10 @@ class StdioRouter:
     server_sessions: ServerSessions
     proxy: ConnectionHandler
 
-    async def serve(self, session_id: str, stream: ByteStream) -> None:
+    async def serve(self, session_id: str, stream: ByteStream, of_trial: bool = False) -> None:
         server_session = self.server_sessions.by_id.get(session_id)
         if server_session is None or server_session.stdio.done():
-            await self.proxy.serve(session_id, stream)
+            await self.proxy.serve(session_id, stream, of_trial)
         else:
             server_session.stdio.set_result(stream)
             await server_session.gone.wait()

@@ -44,6 +44,8 @@ class Frozen:
     # By working tree, each index that the sandbox changed.
     indexes: dict[str, Index] = field(default_factory=dict)
     damaged: list[str] = field(default_factory=list)
+    # Each outermost `.git` that is, or holds, a git folder or file which stays in the sandbox.
+    not_taken: set[str] = field(default_factory=set)
 
 
 class Outbound:
@@ -77,6 +79,7 @@ class Outbound:
         linked = {each.findings.worktree for each in self._accepted.values()}
         for tree, named in checkouts.items():
             if tree not in linked and not (named and _inside(f"{named}/", self._closed)):
+                frozen.not_taken.add(f"{tree}/.git")
                 frozen.notes[f"git file {tree}"] = (
                     f"{quoted(f'{tree}/.git')} stays in the sandbox, because it names no submodule "
                     "or worktree of a repository in the workspace."
@@ -200,6 +203,7 @@ class Outbound:
         )
 
     def _stays(self, path: str, why: str) -> None:
+        self._frozen.not_taken.add(outermost(path))
         self._frozen.notes[f"stays {path} {why}"] = (
             f"The git folder {quoted(path)} stays in the sandbox, because {why}."
         )

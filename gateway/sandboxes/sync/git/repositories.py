@@ -1,6 +1,7 @@
 """What the sync asks about git, and when."""
 
 import os
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,12 @@ from gateway.sandboxes.git.tracking import tracked
 from gateway.sandboxes.sync.base_tree import BaseTree, BaseTrees
 from gateway.sandboxes.sync.git.base_folders import worktree_of
 from gateway.sandboxes.sync.git.checkouts import matching_head
-from gateway.sandboxes.sync.git.copy_folders import CopyLayout, StillChanging, is_live_lock
+from gateway.sandboxes.sync.git.copy_folders import (
+    CopyLayout,
+    StillChanging,
+    is_live_lock,
+    remove_trees,
+)
 from gateway.sandboxes.sync.git.denials import Denials
 from gateway.sandboxes.sync.git.embedded import embedded_repositories
 from gateway.sandboxes.sync.git.findings import repository_in
@@ -28,6 +34,8 @@ from gateway.sandboxes.sync.visibility import Rules
 from gateway.store.contents import Contents
 
 _MOST_TOLD = 10
+# Settings that stay in the sandbox, and that name no program and no server.
+_HARMLESS_KEY = re.compile(r"user\.(name|email)|lfs\.repositoryformatversion")
 _OVERTAKEN = (
     "The sync was interrupted while git was at work, so the sandbox's repository was put back as "
     "the user has it. Check its state, then redo your change."
@@ -188,6 +196,49 @@ class Repositories:
         return FrozenRepositories(
             tuple(frozen.changes), _first(notes), _first(frozen.concerns), frozen.refusal
         )
+
+    def staying(self, changed: Collection[str]) -> str | None:
+        """After `freeze`: a path whose change could steer git, and is not among what was frozen."""
+        if not changed:
+            return None
+        frozen, layout = self._frozen, CopyLayout(self._remote, self._ledger.folders)
+        found = [*self._steering(layout, changed), *self._locks(changed)]
+        for path, settlement in frozen.settlements.items():
+            own = settlement.own_config.items() - self._ledger.own_config.get(path, {}).items()
+            found += [f"{path}/config" for key, _ in own if not _HARMLESS_KEY.fullmatch(key)]
+        found += frozen.not_taken.intersection(map(outermost, changed))
+        return min(changed) if self._interrupted else min(found, default=None)
+
+    def discard(self, changed: Collection[str]) -> None:
+        """Has the next `bring_in` revert the repositories in which these paths changed."""
+        ledger, touched = self._ledger, set(map(outermost, changed))
+        remove_trees(self._remote, locks := self._locks(changed))
+        for path in locks:
+            self._remote.git_files.pop(path, None)
+        layout = CopyLayout(self._remote, ledger.folders)
+        steered = set(map(outermost, self._steering(layout, changed)))
+        for path in {*ledger.folders, *layout.folders, *layout.git_files}:
+            if outermost(path) in touched:
+                # Reverting spares hooks, which may be the work of a call that was allowed.
+                whole = outermost(path) in steered or path not in ledger.folders
+                ledger.repair(path, Repair.REBUILD if whole else Repair.REVERT)
+        self._inbound.doubt(changed)
+        self._inbound.due |= touched
+        self._frozen, self._interrupted = Frozen(), False
+
+    def _steering(self, layout: CopyLayout, changed: Collection[str]) -> list[str]:
+        """Those of `changed` that never leave the sandbox, and that git obeys, such as hooks."""
+        known = self._ledger.folders
+        return [
+            f"{path}/{name}"
+            for path, folder in layout.folders.items()
+            for name in folder.changed(self._ledger.files(path))
+            if f"{path}/{name}" in changed
+            and (kind_of(name) == "inward" or (kind_of(name) == "made" and path in known))
+        ]
+
+    def _locks(self, changed: Collection[str]) -> list[str]:
+        return [p for p in changed if p.endswith(".lock") and p in self._remote.git_files]
 
     def tracked_in_copy(self, paths: Collection[str]) -> set[str]:
         """After `freeze`: the files that the copy's git tracks, and folders that hold any."""

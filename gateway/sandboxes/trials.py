@@ -1,0 +1,36 @@
+"""What keeps a sandbox from confining a trial. No I/O."""
+
+from gateway.core.boundary import BoundaryRules
+from gateway.core.path_pattern import PathPattern
+from gateway.core.sessions import SANDBOX_HOME
+from gateway.sandboxes.config import SandboxConfig
+from gateway.sandboxes.mounts.rules import overlaps
+
+# The first version of Landlock that can keep a file from being truncated.
+LANDLOCK_FOR_TRIALS = 3
+
+
+def why_no_trials(config: SandboxConfig, rules: BoundaryRules | None, kernel: bool) -> str | None:
+    """`kernel` says whether the sandbox's kernel has what a trial needs."""
+    if config.backend == "kubernetes":
+        return "A pod writes straight to its workspace, so a trial could not be taken back."
+    if not kernel:
+        return (
+            "A trial needs Linux 6.2 or later on x86-64 or ARM64, with Landlock on, and a "
+            "container runtime that passes Landlock and seccomp through."
+        )
+    for mount in config.mounts:
+        if not mount.read_only:
+            return f"A trial could change the writable mount {mount.target} for good."
+        if rules and (rules.rego_judges_paths or _reaching(rules, mount.target)):
+            return f"A trial could read files in the mount {mount.target} that need approval."
+    return None
+
+
+def asked_in_own_folders(rules: BoundaryRules) -> tuple[PathPattern, ...]:
+    """The ask rules for reading that may cover a file which the sandbox keeps outside its copy."""
+    return _reaching(rules, SANDBOX_HOME, "/tmp")
+
+
+def _reaching(rules: BoundaryRules, *folders: str) -> tuple[PathPattern, ...]:
+    return tuple(each for each in rules.read_asked if any(overlaps(each, at) for at in folders))
