@@ -154,10 +154,13 @@ class CallPipeline:
         self._unstored = asking
         await self._deps.until_owner()
         session = await self._transitions.sessions.current(self.record.session_id)
+        sandboxes = self._deps.executors.sandboxes
         try:
             # Another call would see the trial's files, or take them for its own.
-            async with self._deps.executors.sandboxes.use(session, exclusively=True) as sandbox:
-                if not await self._check.still_holds(context):
+            async with sandboxes.use(session, exclusively=True) as sandbox:
+                # Only a sandbox that has started can tell what its kernel supports.
+                unable = await sandboxes.why_no_trials(session)
+                if not await self._check.still_holds(context) or unable:
                     self._unstored = None
                     return
                 await self._run_trial(sandbox, context, asking)

@@ -29,6 +29,7 @@ from gateway.sandboxes.backends.base import (
 )
 from gateway.sandboxes.backends.volumes import MountTracker, Volumes
 from gateway.sandboxes.channel import Runner, RunnerSetup, TakenOver, rejoin_runner, start_runner
+from gateway.sandboxes.channel.streams import Stream
 from gateway.sandboxes.config import CACHE_DIR, SandboxConfig
 from gateway.sandboxes.git.config import edited
 from gateway.sandboxes.mounts.tracker import MountSet
@@ -232,7 +233,7 @@ class Launcher:
             await self.copies.provide(session, tracker.base.bases, config)
         spec = ContainerSpec(name, labels, tracker.base.user, mount_set.mounts, config)
         attachment = await self.backend.create(spec)
-        serve = functools.partial(self._connections.serve, session.id)
+        serve = functools.partial(self._serve, session.id)
         try:
             epoch = self._states.epoch(session.id)
             return await start_runner(attachment, setup, epoch=epoch, on_stream=serve)
@@ -252,7 +253,7 @@ class Launcher:
             tracker.hold(mount_set)
             fingerprint = await self._fingerprint(session, tracker, mount_set)
             attachment = await self.backend.attach(found.name)
-            serve = functools.partial(self._connections.serve, session.id)
+            serve = functools.partial(self._serve, session.id)
             epoch = self._states.epoch(session.id)
             runner = await rejoin_runner(attachment, epoch=epoch, on_stream=serve)
             try:
@@ -273,6 +274,9 @@ class Launcher:
             reason = "its rules or denied files changed while the gateway was down"
             self._states.outdate(container, reason)
         return RunningSandbox(container, runner, tracker, mount_set, setup=None)
+
+    async def _serve(self, session_id: str, stream: Stream) -> None:
+        await self._connections.serve(session_id, stream, stream.of_trial)
 
     async def _fingerprint(
         self, session: Session, tracker: MountTracker, mount_set: MountSet

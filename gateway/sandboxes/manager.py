@@ -5,6 +5,7 @@ import ctypes
 import hashlib
 import socket
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, closing
 from typing import Protocol
@@ -88,7 +89,11 @@ class SandboxManager:
         self._pool = WarmPool(self._sandboxes, states, launcher, rules)
         self._sweeper = Sweeper(self._sandboxes, states, launcher, rules)
         version = _landlock_version()
-        self._landlock, self._confines_trials = version > 0, version >= LANDLOCK_FOR_TRIALS
+        self._landlock = version > 0
+        # By container runtime.
+        self._confines_trials = defaultdict[str | None, bool](
+            lambda: version >= LANDLOCK_FOR_TRIALS
+        )
         self._tidying = asyncio.create_task(self._tidy_forever(tidy_every_s))
 
     @asynccontextmanager
@@ -111,7 +116,7 @@ class SandboxManager:
     async def why_no_trials(self, session: Session) -> str | None:
         config = self._launcher.config_for(session)
         rules = await self._rules.boundary_rules(session) if config.mounts else None
-        return why_no_trials(config, rules, self._confines_trials)
+        return why_no_trials(config, rules, self._confines_trials[config.runtime])
 
     @asynccontextmanager
     async def rejoin(self, session: Session, runner_id: str) -> AsyncIterator[Sandbox]:
@@ -261,13 +266,14 @@ class SandboxManager:
             await self._copies.aclose()
 
     async def _ensure(self, sandbox: SessionSandbox, rules: BoundaryRules) -> RunningSandbox:
+        config = self._launcher.config_for(sandbox.session)
         if sandbox.running is None:
-            await self._launcher.backend.prepare(self._launcher.config_for(sandbox.session))
+            await self._launcher.backend.prepare(config)
             # A build can take minutes, and the rules may have changed meanwhile.
             rules = await self._rules.boundary_rules(sandbox.session)
         running = await asyncio.shield(self._launcher.spawn(sandbox.ensure(rules)))
         self._landlock = running.runner.landlock
-        self._confines_trials = running.runner.confines_trials
+        self._confines_trials[config.runtime] = running.runner.confines_trials
         return running
 
     async def _refresh(self, sandbox: SessionSandbox) -> None:

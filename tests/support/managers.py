@@ -48,7 +48,7 @@ class Surroundings:
     def sandbox_files(self):
         return {}
 
-    async def serve(self, session_id, stream):
+    async def serve(self, session_id, stream, of_trial):
         raise AssertionError("nothing here uses the proxy")
 
 

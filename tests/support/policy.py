@@ -64,7 +64,7 @@ def policy_of(files):
 
 
 class _NoNetwork:
-    async def serve(self, session_id, stream):
+    async def serve(self, session_id, stream, of_trial):
         stream.close()
 
     def sandbox_files(self):
@@ -81,10 +81,14 @@ class _OneSandbox:
     manager: object
     session: Session
     uses: int = 0
+    tries: bool = False
 
     def use(self, session):
         self.uses += 1
         return self.manager.use(self.session)
+
+    async def why_no_trials(self, session):
+        return None if self.tries else "This sandbox runs no trial."
 
 
 @dataclass

@@ -103,11 +103,9 @@ class Asking:
 
         async def judge_again() -> Decision:
             if call and approval.trial:  # Its text has yet to be allowed, too.
-                text = (
-                    await self.authorizer.check(author.as_seen_by(author.principal, shell), call)
-                ).decision
-                if text.verdict == "deny":
-                    return text
+                text = await self.authorizer.check(replace(author, shell=shell), call)
+                if text.decision.verdict == "deny":
+                    return text.decision
             return await self.judge.judge(author, snapshot, Approved(), call)
 
         try:

@@ -6,11 +6,9 @@ from contextlib import asynccontextmanager
 
 import structlog
 
-from gateway.core.network import ByteStream
 from gateway.sandboxes.channel import wire
 
-# It is also told whether a trial opened the connection.
-StreamHandler = Callable[[ByteStream, bool], Awaitable[None]]
+StreamHandler = Callable[["Stream"], Awaitable[None]]
 SendFrame = Callable[[int, int, bytes], None]
 
 # Twice the runner's own limit, since a handler can outlive its connection for a moment.
@@ -29,7 +27,8 @@ class ProtocolViolation(Exception):
 class Stream:
     """A `ByteStream`. Neither side ever holds more than a window of the other's bytes."""
 
-    def __init__(self, number: int, send_frame: SendFrame) -> None:
+    def __init__(self, number: int, send_frame: SendFrame, *, of_trial: bool = False) -> None:
+        self.of_trial = of_trial
         self._number = number
         self._send_frame = send_frame
         self._received = bytearray()
@@ -136,21 +135,19 @@ class Streams:
     def _accept(self, number: int, of_trial: bool) -> None:
         if number in self._open:
             raise ProtocolViolation("a connection that was already open")
-        stream = Stream(number, self._send_frame)
+        stream = Stream(number, self._send_frame, of_trial=of_trial)
         if self.handler is None or len(self._open) >= _MAX_HANDLERS:
             stream.close()
         else:
-            task = asyncio.create_task(self._serve(self.handler, number, stream, of_trial))
+            task = asyncio.create_task(self._serve(self.handler, number, stream))
             self._open[number] = (stream, task)
             if of_trial:
                 self._of_trial.add(task)
                 task.add_done_callback(self._of_trial.discard)
 
-    async def _serve(
-        self, handler: StreamHandler, number: int, stream: Stream, of_trial: bool
-    ) -> None:
+    async def _serve(self, handler: StreamHandler, number: int, stream: Stream) -> None:
         try:
-            await handler(stream, of_trial)
+            await handler(stream)
         except ConnectionError:
             pass
         except Exception:
