@@ -15,10 +15,10 @@ from gateway.calls.approvals.service import Approvals
 from gateway.calls.changes.journal import Journal
 from gateway.calls.changes.landing import Lander
 from gateway.calls.ledger import Ledger
-from gateway.calls.pipeline import CallPipeline
 from gateway.calls.transitions import Transitions
 from gateway.cli.main import main
 from gateway.policy.authorizer import CallAuthorizer
+from gateway.sandboxes.channel import Runner
 
 STEPS = {
     "claim": (Ledger, "claim"),
@@ -27,7 +27,7 @@ STEPS = {
     "answer": (Approvals, "answer"),
     "recheck": (CallAuthorizer, "recheck"),
     "start": (Transitions, "start"),
-    "run": (CallPipeline, "_send"),
+    "run": (Runner, "run"),
     "take": (Lander, "land"),
     "journal": (Journal, "begin"),
     "hold-changes": (Transitions, "hold_changes"),
