@@ -13,6 +13,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import ClassVar
 
 import docker
 import httpx
@@ -33,7 +34,10 @@ POINTS = [
 VICTIMS = ("gateway", "container", "both")
 
 
-class Trial:
+class Crashes:
+    settings = REPORTS_SETTINGS
+    posts = True
+
     def __init__(self, gateway, reports, seed):
         self.gateway = gateway
         self.reports = reports
@@ -45,8 +49,7 @@ class Trial:
     def session(self):
         return Session(self.gateway, self.gateway.agent, self.session_id)
 
-    def kill_at(self, point, victim):
-        name = f"report-{len(self.acknowledged)}"
+    def _command(self, name, point):
         held = point.split()[1] in APPROVAL_STEPS or self.random.random() < 0.2
         pause = f"sleep {self.random.uniform(0.1, 0.3):.2f}" if point == WHILE_RUNNING else "true"
         posting = f"{self.reports.command(name)}; {pause}; echo end of {name}"
@@ -54,7 +57,17 @@ class Trial:
         if point.split()[1] in CHANGE_APPROVAL_STEPS:
             # The text does not show this write, so it is the changes that ask.
             command += f'; python3 -c \'open(".envrc", "a").write("{name} ")\''
-        container_id = self._warm_container()
+        return command
+
+    def _has_begun(self, name):
+        return name in self.reports.received
+
+    def _answer(self, call, name):
+        self.gateway.answer(call).raise_for_status()
+
+    def kill_at(self, point, victim):
+        name = f"report-{len(self.acknowledged)}"
+        command, container_id = self._command(name, point), self._warm_container()
         containers = [] if victim == "gateway" else [container_id]
         trap = self.gateway.folder / crashing.TRAP
         if point != WHILE_RUNNING:
@@ -82,7 +95,7 @@ class Trial:
         return self.gateway.containers()[0].id
 
     def _strike(self, name, containers, victim):
-        eventually(lambda: name in self.reports.received)
+        eventually(lambda: self._has_begun(name))
         time.sleep(self.random.uniform(0, 0.15))
         if victim != "container":
             self.gateway.kill()
@@ -97,7 +110,7 @@ class Trial:
                 return None
             call = reply.raise_for_status().json()
             while call["status"] == "pending_approval":
-                self.gateway.answer(call).raise_for_status()
+                self._answer(call, key)
                 call = self._after_answer(call)
             return None if call["status"] == "failed" else call
         return None
@@ -126,7 +139,7 @@ class Trial:
 
     def require_nothing_repeated_lost_or_left(self):
         gateway = self.gateway
-        assert set(self.reports.counts.values()) == {1}
+        assert set(self.reports.counts.values()) == ({1} if self.posts else set())
         for tally in gateway.workspace.glob("report-*[0-9]"):
             assert tally.read_text() in ("ran\n", "")
         if (approved := gateway.workspace / ".envrc").exists():
@@ -140,17 +153,47 @@ class Trial:
         assert gateway.cli("audit", "verify").returncode == 0
 
 
-def survive(folder, kills, seed):
-    gateway = Gateway(folder, settings=REPORTS_SETTINGS, config=REPORTS_CONFIG)
+class CrashesOfTrials(Crashes):
+    """Nothing allows the command, and it needs no network."""
+
+    settings: ClassVar = {"permissions": {"defaultMode": "default"}}
+    posts = False
+
+    def _command(self, name, point):
+        pause = "sleep 1" if point == WHILE_RUNNING else "true"
+        output = f"od -An -N8 -tx8 /dev/urandom; {pause}; echo end of {name}"
+        return f"echo ran >> {name}; ({output}) | tee {name}.out"
+
+    def _has_begun(self, name):
+        return any(self.gateway.state_dir.glob(f"sandboxes/**/tree-*/{name}"))
+
+    def _answer(self, call, name):
+        if self.gateway.approver.get("/v1/approvals").json()["items"]:
+            looking = {"command": f"cat {name}"}
+            seen = eventually(lambda: self.session.post("Bash", **looking).json().get("result"))
+            assert not (seen["stdout"] or (self.gateway.workspace / name).exists())
+        super()._answer(call, name)
+
+    def _require_true_to_what_happened(self, call, name, victim):
+        super()._require_true_to_what_happened(call, name, victim)
+        assert call["approval_id"] or self.settings is not CrashesOfTrials.settings
+
+
+class CrashesOfTrialsThatLand(CrashesOfTrials):
+    settings: ClassVar = {"permissions": {"defaultMode": "acceptEdits"}}
+
+
+def survive(folder, kills, seed, kind=Crashes):
+    gateway = Gateway(folder, settings=kind.settings, config=REPORTS_CONFIG)
     gateway.program = [sys.executable, "-P", crashing.__file__]
     try:
         with receiving_reports() as reports:
-            trial = Trial(gateway.start(), reports, seed)
+            crashes = kind(gateway.start(), reports, seed)
             for point, victim in kills:
-                print(f"kill {len(trial.acknowledged) + 1}: the {victim}, {point}")
-                trial.kill_at(point, victim)
-            trial.require_nothing_repeated_lost_or_left()
-            print(dict(Counter(call["status"] for call in trial.acknowledged)))
+                print(f"kill {len(crashes.acknowledged) + 1}: the {victim}, {point}")
+                crashes.kill_at(point, victim)
+            crashes.require_nothing_repeated_lost_or_left()
+            print(dict(Counter(call["status"] for call in crashes.acknowledged)))
     finally:
         gateway.close()
 
@@ -178,3 +221,24 @@ def test_a_report_is_posted_once_whatever_is_killed_at_whichever_step(tmp_path):
     random.Random(seed).shuffle(every_kind)
     count = int(os.environ.get("CRASH_KILLS", len(every_kind)))
     survive(tmp_path, itertools.islice(itertools.cycle(every_kind), count), seed)
+
+
+@pytest.mark.extended
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize(
+    ("kind", "steps"),
+    [
+        (
+            CrashesOfTrials,
+            ("start", "run", "take", "answer", *CHANGE_APPROVAL_STEPS, "apply", "end"),
+        ),
+        (CrashesOfTrialsThatLand, ("run", "take", "journal", "apply", "end")),
+    ],
+    ids=["held", "landing"],
+)
+def test_a_trial_lands_once_and_only_if_allowed_whatever_is_killed(tmp_path, kind, steps):
+    points = [WHILE_RUNNING, *(f"{when} {step}" for step in steps for when in ("before", "after"))]
+    chance = random.Random(int(os.environ.get("CRASH_SEED", 3)))
+    kills = [(point, "gateway") for point in points]
+    kills += [(point, chance.choice(VICTIMS[1:])) for point in points]
+    survive(tmp_path, kills, 3, kind)

@@ -30,6 +30,7 @@ while True:
     name = select.select([tcp, unix], [], [])[0][0].accept()[0].recv(100).decode()
     urllib.request.urlopen(f"http://reports.test:{sys.argv[1]}/{name}", b"")
 """
+PLANT_HOOK = "import os; os.system('mkdir -p .git/hooks; touch .git/hooks/pre-commit')"
 
 
 def python(code):
@@ -112,7 +113,7 @@ def test_a_trial_that_changes_nothing_completes_and_says_that_it_was_tried(gatew
     assert "trial" in decision["trace"][2]["reason"]
     eventually(lambda: gateway.events(event="call.ended", call_id=call["id"]))
     decided = gateway.events(event="call.decided", call_id=call["id"])
-    assert [(each["verdict"], each["trial"]) for each in decided] == [
+    assert [(each["details"]["verdict"], each["details"]["trial"]) for each in decided] == [
         ("ask", True),
         ("allow", True),
     ]
@@ -204,12 +205,13 @@ def test_an_unlisted_host_is_refused_with_no_prompt(session):
 
 def test_a_process_that_a_trial_leaves_behind_is_killed(gateway, session, base, reports):
     later = f"until [ -e /tmp/go ]; do sleep 0.05; done; {reports.command('left')}; touch late"
-    call = session.bash(f"setsid sh -c '{later}' > /dev/null 2>&1 &")
+    command = f"setsid sh -c '{later}' > /dev/null 2>&1 &"
+    call = session.bash(command)
 
     asks_about_its_text(gateway, call, "left a process running")
     assert session.bash("echo > /tmp/go; pgrep -f '[u]ntil'")["result"]["exit_code"] == 1
     assert (reports.received, list(base.iterdir())) == ([], [])
-    gateway.approve(call)
+    gateway.approve(session.bash(command, trial=False))
     eventually(lambda: reports.received == ["left"])
 
 
@@ -317,7 +319,7 @@ def test_a_variable_from_a_trial_cannot_turn_an_allowed_command_into_another(
     ("command", "left"),
     [
         ("git config core.fsmonitor /tmp/x", "git config core.fsmonitor"),
-        (writing(".git/hooks/pre-commit"), "ls .git/hooks/pre-commit"),
+        (python(PLANT_HOOK), "ls .git/hooks/pre-commit"),
         (writing(".git/index.lock"), "ls .git/index.lock"),
         (python("import os; os.symlink('/tmp/x', 'conftest.py')"), "readlink conftest.py"),
     ],

@@ -25,8 +25,8 @@ def changing(*paths, repositories=()):
 
 
 def granted(changes):
-    offer = offer_for(TRIAL, changes, BASES)
-    return Trial(alone=True, granted={"grant_1": rule.changes for rule in offer})
+    [rule] = offer_for(TRIAL, changes, BASES)
+    return Trial(alone=True, granted={"grant_1": rule.changes})
 
 
 @pytest.mark.parametrize(

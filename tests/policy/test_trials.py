@@ -3,17 +3,23 @@
 from dataclasses import replace
 
 import pytest
+import pytest_asyncio
 
 from gateway.core.errors import Forbidden, InvalidInput
 from gateway.core.sessions import ShellState
 from gateway.core.tools.call import ToolCall
+from tests.support.policy import open_checker
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 OFF = {"sandbox": {"trials": False}}
 
 
-@pytest.fixture
-def checker(checker):
-    return replace(checker, sandboxes=replace(checker.sandboxes, tries=True))
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def checker(tmp_path_factory):
+    async with open_checker(tmp_path_factory.mktemp("trials")) as checker:
+        checker.sandboxes.tries = True
+        yield checker
 
 
 def bash(command, **more):
@@ -68,7 +74,7 @@ async def test_nothing_is_tried_where_it_is_off_or_cannot_be_confined(checker):
     assert await outcome(unable, bash("make"), checker.session()) == "ask"
 
 
-def test_an_agent_may_send_only_a_well_formed_switch(checker):
+async def test_an_agent_may_send_only_a_well_formed_switch(checker):
     checker.policy.check_layer(OFF, trusted=False)
     with pytest.raises(InvalidInput, match="true or false"):
         checker.policy.check_layer({"sandbox": {"trials": "false"}}, trusted=False)
@@ -77,7 +83,7 @@ def test_an_agent_may_send_only_a_well_formed_switch(checker):
 
 
 @pytest.mark.parametrize("misplaced", [{"sandbox": {"trial": False}}, {"trials": False}])
-def test_a_misspelt_or_misplaced_switch_is_an_error(checker, misplaced):
+async def test_a_misspelt_or_misplaced_switch_is_an_error(checker, misplaced):
     with pytest.raises(InvalidInput, match=r"did you mean sandbox\.trials"):
         checker.policy.check_layer(misplaced, trusted=True)
 

@@ -14,7 +14,7 @@ from gateway.calls.changes.withholding import withheld_from
 from gateway.core.changes import ChangeSet, shown
 from gateway.core.copies import EntrySource, Hiding
 from gateway.core.effects import ChangeSetView, Diff
-from gateway.core.errors import InvalidInput, NotFound
+from gateway.core.errors import Forbidden, InvalidInput, NotFound
 from gateway.core.globs import PathGlob
 from gateway.core.identity import Principal, Role
 from gateway.core.sessions import Session
@@ -86,6 +86,8 @@ class ChangeHistory:
     ) -> Diff:
         """It shows the same sets as the call's `effects`."""
         records = await self.of_call(principal, call_id)
+        if principal.role is Role.AGENT:
+            records = await self._released(records)
         for states in (("pending", "applying", "applied"), ("undone",), ("discarded",)):
             if chosen := [each for each in records if each.state in states]:
                 return await self._diff(principal, chosen, globs)
@@ -102,6 +104,18 @@ class ChangeHistory:
         if principal.role is Role.AGENT:
             return session.as_seen_by(principal.name)
         return session.as_seen_by(session.agents[0]) if session.agents else session
+
+    async def _released(self, records: Sequence[ChangeRecord]) -> Sequence[ChangeRecord]:
+        """What a trial wrote is kept from the model, like its output, unless it has landed."""
+        if all(each.state in _LANDED for each in records):
+            return records
+        query = select(calls.c.judgement).where(calls.c.id == records[0].call_id)
+        row = await self.journal.ledger.database.row(query)
+        if not (row and row.judgement and row.judgement.get("trial")):
+            return records
+        if landed := [each for each in records if each.state in _LANDED]:
+            return landed
+        raise Forbidden("An agent sees the changes of a trial only once they are allowed.")
 
     async def _diff(
         self, principal: Principal, records: Sequence[ChangeRecord], globs: Sequence[str]
