@@ -52,7 +52,7 @@ class Trial:
     def _trapped(self, call: TrappedCall) -> None:
         folders = self.confinement.folders
         if call.name in ("link", "linkat"):
-            trial_files.link(call, folders)
+            self._written.note(trial_files.link(call, folders))
         elif "utime" in call.name:
             trial_files.change_times(call, folders)
         elif "chmod" in call.name:

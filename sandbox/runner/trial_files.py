@@ -11,16 +11,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from runner.traps import TrappedCall
-from runner.trial_folders import WritableFolders, held
+from runner.trial_folders import WritableFolders, held, real_path
 
 _AT_SYMLINK_NOFOLLOW, _AT_SYMLINK_FOLLOW, _AT_EMPTY_PATH = 0x100, 0x400, 0x1000
 _UTIME_NOW, _UTIME_OMIT = (1 << 30) - 1, (1 << 30) - 2
+# They link only to reproduce a tree, and have no fallback. The base gets separate files anyway.
+_GIVEN_COPIES = (b"cp\n", b"tar\n", b"gtar\n", b"bsdtar\n")
+# Copying holds up the runner's loop.
+_MAX_COPIED = 256 * 1024 * 1024
 
 
-def link(call: TrappedCall, folders: WritableFolders) -> None:
+def link(call: TrappedCall, folders: WritableFolders) -> str:
     """inotify misses a write through a hard link, so the copy gets none.
 
     Programs that expect links to fail expect EXDEV. `sem_open` needs them in /dev/shm.
+    Returns the new file's real path.
     """
     if call.name == "link":
         source, target, flags = call.path(None, 0), call.path(None, 1), 0
@@ -31,11 +36,33 @@ def link(call: TrappedCall, folders: WritableFolders) -> None:
     follow = bool(flags & (_AT_SYMLINK_FOLLOW | _AT_EMPTY_PATH))
     above, name = os.path.split(target)
     with held(above) as folder:
-        if not folders.may_link_in(folder):
-            # The kernel reports these two first, and lock files depend on them.
-            os.lstat(source)
-            raise OSError(errno.EEXIST if os.path.lexists(target) else errno.EXDEV, "no link")
-        os.link(source, name, dst_dir_fd=folder, follow_symlinks=follow)
+        real = os.path.join(real_path(folder), name)
+        if folders.may_link_in(folder):
+            os.link(source, name, dst_dir_fd=folder, follow_symlinks=follow)
+            return real
+        # The kernel reports a missing source and a taken name first. Lock files depend on that.
+        with held(source, os.O_PATH | (0 if follow else os.O_NOFOLLOW)) as original:
+            if os.path.lexists(target):
+                raise OSError(errno.EEXIST, "the name is taken")
+            inside = folders.as_given(real) and folders.as_given(real_path(original))
+            with open(f"{call.proc}/comm", "rb") as program:
+                if not (inside and program.read() in _GIVEN_COPIES):
+                    raise OSError(errno.EXDEV, "no link")
+            _copy(original, folder, name)
+    return real
+
+
+def _copy(original: int, folder: int, name: str) -> None:
+    status = os.fstat(original)
+    if not stat.S_ISREG(status.st_mode) or status.st_size > _MAX_COPIED:
+        raise OSError(errno.EXDEV, "no link")
+    creating = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    path, left = f"/proc/self/fd/{original}", status.st_size
+    with held(path, os.O_RDONLY | os.O_NONBLOCK) as source, held(name, creating, folder) as copy:
+        while left and (sent := os.sendfile(copy, source, None, left)):
+            left -= sent
+        os.chmod(copy, stat.S_IMODE(status.st_mode))
+        os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def change_mode(call: TrappedCall, folders: WritableFolders) -> str | None:
@@ -99,7 +126,7 @@ def _changeable(
     as_link = flags & _AT_SYMLINK_NOFOLLOW and not is_descriptor and path != f"{call.proc}/cwd"
     with held(path, os.O_PATH | (os.O_NOFOLLOW if as_link else 0)) as fd:
         file = f"/proc/self/fd/{fd}"
-        real = os.readlink(file)
+        real = real_path(fd)
         # A pipe, a socket or a memfd.
         pathless = is_descriptor and (real[0] != "/" or real.startswith("/memfd:"))
         if not (pathless or folders.may_change(real)):

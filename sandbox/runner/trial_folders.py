@@ -44,14 +44,14 @@ class WritableFolders:
                     files.append(stack.enter_context(held(path)))
             kernel.restrict_writes(folders, files, scoped=True)
 
-    def as_given(self, real_path: str) -> str | None:
+    def as_given(self, real: str) -> str | None:
         """The path as the gateway spells it, if it is in one of the gateway's folders."""
-        path = in_workspace(real_path, self._second_mount)
+        path = in_workspace(real, self._second_mount)
         return path if any(is_within(path, top) for top in self._given) else None
 
-    def may_change(self, real_path: str) -> bool:
-        in_scratch = any(is_within(real_path, top) for top in (*_SCRATCH_FOLDERS, "/dev/pts"))
-        return in_scratch or self.as_given(real_path) is not None
+    def may_change(self, real: str) -> bool:
+        in_scratch = any(is_within(real, top) for top in (*_SCRATCH_FOLDERS, "/dev/pts"))
+        return in_scratch or self.as_given(real) is not None
 
     def may_link_in(self, folder: int) -> bool:
         return _mount_of(folder) in self._linkable
@@ -64,6 +64,10 @@ def held(path: str, flags: int = os.O_PATH, folder: int | None = None) -> Iterat
         yield fd
     finally:
         os.close(fd)
+
+
+def real_path(fd: int) -> str:
+    return os.readlink(f"/proc/self/fd/{fd}")
 
 
 def _identities(paths: list[str]) -> dict[str, tuple[int, int]]:

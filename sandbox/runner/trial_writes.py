@@ -12,12 +12,15 @@ from contextlib import suppress
 
 from runner.traps import TrappedCall
 from runner.trial_filter import WRITING
-from runner.trial_folders import WritableFolders
+from runner.trial_folders import WritableFolders, held, real_path
 
 _MAX_PATHS = 10_000
 # Well inside the largest reply that the gateway takes, even if every byte needs escaping.
 _MAX_BYTES = 1024 * 1024
+# Any other error may mean that the runner could not look.
+_FAILS_THE_CALL_TOO = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EFAULT)
 _AT_REMOVEDIR = 0x200
+_RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
 
 # What each call does, and which arguments hold the folder and the path that it does it to.
 _CALLS: dict[str, tuple[str, int | None, int]] = {
@@ -55,12 +58,11 @@ class Written:
             for path in _changed_by(call) if self._paths is not None else ():
                 self.note(path)
         except OSError as error:
-            # With these the call itself fails. Any other means that the runner could not look.
-            if error.errno not in (errno.ENOENT, errno.EFAULT):
+            if error.errno not in _FAILS_THE_CALL_TOO:
                 self._paths = None
 
-    def note(self, real_path: str) -> None:
-        path = above = self._folders.as_given(real_path)
+    def note(self, real: str) -> None:
+        path = above = self._folders.as_given(real)
         if self._paths is None or path is None:
             return
         while above:
@@ -80,15 +82,18 @@ def _changed_by(call: TrappedCall) -> list[str]:
     if call.name == "openat2" and not int.from_bytes(call.memory(2, 8), "little") & WRITING:
         return []
     given = call.path(folder_index, index)
-    path = os.path.realpath(given) if action == "write" else _entry(given)
+    path = _entry(given)
+    if action == "write" and os.path.islink(path):
+        path = os.path.realpath(path)
     mode = 0
     with suppress(OSError):
         mode = os.lstat(path).st_mode
     if action == "move":
-        target = call.path(None, 1) if call.name == "rename" else call.path(2, 3)
-        return [path, _entry(target)] if mode else []
+        target = _entry(call.path(None, 1) if call.name == "rename" else call.path(2, 3))
+        flags = call.integer(4) if call.name == "renameat2" else 0
+        return [path, target] if mode and _may_replace(target, flags) else []
     if not mode:
-        changes = action != "remove" and os.path.isdir(os.path.dirname(path))
+        changes = action != "remove"
     elif stat.S_ISDIR(mode):
         removes = call.name == "unlinkat" and call.integer(2) & _AT_REMOVEDIR
         changes = bool(removes or call.name == "rmdir") and _may_be_empty(path)
@@ -100,7 +105,15 @@ def _changed_by(call: TrappedCall) -> list[str]:
 def _entry(path: str) -> str:
     """Resolves every link but the last."""
     above, name = os.path.split(path.rstrip("/") or "/")
-    return os.path.normpath(os.path.join(os.path.realpath(above), name))
+    with held(above) as folder:
+        return os.path.normpath(os.path.join(real_path(folder), name))
+
+
+def _may_replace(target: str, flags: int) -> bool:
+    """`mv file folder` first tries to put the file in the folder's place."""
+    if flags & _RENAME_EXCHANGE or not os.path.lexists(target):
+        return True
+    return not flags & _RENAME_NOREPLACE and (os.path.islink(target) or _may_be_empty(target))
 
 
 def _may_be_empty(folder: str) -> bool:

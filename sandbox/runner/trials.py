@@ -34,7 +34,8 @@ class Trials:
             from runner.unreadable import find_unreadable
 
             unreadable = find_unreadable(setup)
-        return {"jobs": self._has_jobs(), "unreadable": unreadable}
+        self._shells.keep_only_inert()
+        return {"jobs": self._machine.processes.any_alive(), "unreadable": unreadable}
 
     def admit(self, request: Json, setup: Json) -> Trial:
         """Raises RequestRefused unless the request can run as a trial, in this turn of the loop."""
@@ -46,7 +47,8 @@ class Trials:
             raise RequestRefused("only an ordinary foreground command can be a trial")
         if self._latest and self._latest.command:
             raise RequestRefused("another trial is running")
-        if self._has_jobs() and kind == "alone":
+        self._shells.keep_only_inert()
+        if kind == "alone" and self._machine.processes.any_alive():
             raise RequestRefused("a background job is running, so a trial would not be alone")
         try:
             confinement = self._confinement(kind, setup)
@@ -67,10 +69,6 @@ class Trials:
             self._proxy.end_trial(forward=False)
             self._machine.processes.deliver_exits()
             command.settle()
-
-    def _has_jobs(self) -> bool:
-        self._shells.keep_only_inert()
-        return self._machine.processes.any_alive()
 
     def _confinement(self, kind: str, setup: Json) -> Confinement:
         if kind in self._confinements and not self._confinements[kind].folders.fit(setup):

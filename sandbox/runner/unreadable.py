@@ -35,12 +35,21 @@ def find_unreadable(setup: Json) -> str | None:
                         inside = [entry.path for _, entry in zip(range(room + 1), entries)]
                     room -= len(inside)
                     waiting += inside
-                elif any(pattern.matches(path) for pattern in patterns):
+                elif any(pattern.matches(path) for pattern in patterns) and not _is_sealed(path):
                     return path
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except OSError:
-                return path
+                if not _is_sealed(path):
+                    return path
             if room < 0:
                 return root
     return None
+
+
+def _is_sealed(path: str) -> bool:
+    """A mask: no command can open it, or change its mode."""
+    try:
+        return not os.lstat(path).st_mode & 0o777 and bool(os.statvfs(path).f_flag & os.ST_RDONLY)
+    except OSError:
+        return False

@@ -1,6 +1,7 @@
 """What holds for every trial, and for one that runs alone."""
 
 import asyncio
+import errno
 import json
 import platform
 import re
@@ -9,10 +10,12 @@ from shlex import quote
 import pytest
 
 from gateway.core.errors import Unavailable
+from gateway.core.hook_runs import HookRun
 from gateway.core.path_pattern import PathPattern
 from gateway.core.sessions import ShellState
 from gateway.sandboxes.channel import wire
 from gateway.sandboxes.channel.connection import Channel, LiveOutput
+from tests.support.runner import started_box
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -106,6 +109,28 @@ async def test_a_trial_cannot_use_another_system_call_interface(box):
     assert (await box.reply_to("/tmp/i386", "alone"))["code"] == 1
 
 
+async def test_tar_and_cp_get_copies_in_place_of_links_but_only_in_the_copy(box):
+    await box.bash(
+        "mkdir /tmp/pair ~/pair; (cd /tmp/pair; echo text > a; chmod 750 a; ln a b; cp a ~/pair);"
+        " tar cf /tmp/pair.tar -C /tmp pair"
+    )
+    command = "cd $(mktemp -dp .); tar xf /tmp/pair.tar; cp -a /tmp/pair c; stat -c %h.%a.%s */*"
+    assert (await box.reply_to(command, "alone"))["stdout"] == "1.750.5\n" * 4
+    assert (await box.reply_to(command))["stdout"] == "2.750.5\n" * 4
+    for command in ("cp -l ~/pair/a ~/pair/b", "touch own; cp -l own ~/pair/c"):
+        assert (await box.reply_to(command, "alone"))["code"] == 1
+    assert (await box.bash("ls ~/pair; cp -l ~/pair/a ~/pair/b")).content == "a"
+
+
+async def test_a_trial_has_no_io_uring(box):
+    command = python(
+        "import ctypes as c; c.CDLL(None, use_errno=True).syscall(425, 1, 0); print(c.get_errno())"
+    )
+    if (await box.reply_to(command))["stdout"] != f"{errno.EFAULT}\n":
+        pytest.skip("this engine refuses io_uring itself")
+    assert (await box.reply_to(command, "alone"))["stdout"] == f"{errno.ENOSYS}\n"
+
+
 async def test_a_cache_that_becomes_a_link_does_not_open_its_target(box):
     command = "touch ~/.cache/file"
     await box.bash("mkdir ~/.config; mv ~/.cache ~/.moved; ln -s .config ~/.cache")
@@ -180,6 +205,30 @@ async def test_connections_that_a_trial_leaves_waiting_are_never_opened(box, kin
     assert tags[-1] == b""
     assert set(tags[:-1]) == {b"trial"}
     assert len(tags) <= wire.MAX_STREAMS + 1
+
+
+@pytest.mark.extended
+async def test_a_handshake_that_outlasts_its_trial_opens_no_connection(box):
+    tags, ended = box.record_tags(), asyncio.Event()
+
+    async def hold(stream):
+        await ended.wait()
+
+    # The late socket puts off the last step of its handshake until the backlog is full.
+    code = """
+from socket import *
+def connected(s): s.connect(('127.0.0.1', 3128)); return s
+held = [connected(socket()) for _ in range(128)]
+late = socket(); late.setsockopt(IPPROTO_TCP, TCP_DEFER_ACCEPT, 9); connected(late)
+for _ in range(1100): s = socket(); s.setblocking(False); s.connect_ex(('127.0.0.1', 3128))
+late.send(b'x')
+"""
+    box.runner.on_stream = hold
+    assert (await box.reply_to(python(code), "alone"))["code"] == 0
+    ended.set()
+    await box.wait_for("! grep -q ':0C38 04 ' /proc/net/tcp")  # Until none is still sending.
+    box.runner.on_stream = None
+    assert set(tags) == {b"trial"}
 
 
 @both_kinds
@@ -294,6 +343,17 @@ async def test_no_waiting_shell_runs_a_preloaded_library(box):
     assert (await box.reply_to("echo $(</tmp/loads)", "alone"))["stdout"] == "xxxx\n"
 
 
+@pytest.mark.extended
+async def test_a_waiting_shell_that_runs_code_is_gone_before_the_first_trial(tmp_path):
+    async with started_box(tmp_path) as box:
+        await box.bash("export LD_LIBRARY_PATH=/tmp")
+        count = "grep -ls LD_LIBRARY_PATH /proc/[0-9]*/environ | wc -l"
+        hook = HookRun(argv=("bash", "-c", count), stdin="", env={}, timeout_s=10)
+        assert (await box.runner.run_hook(hook)).stdout == "1\n"
+        assert not await has_jobs(box)
+        assert (await box.runner.run_hook(hook)).stdout == "0\n"
+
+
 async def test_a_file_under_an_ask_rule_is_found_outside_the_copy(box):
     async def found(regex, root):
         await box.configure(trial_unreadable=[PathPattern("rule", regex, root=root)._asdict()])
@@ -310,3 +370,16 @@ async def test_a_file_under_an_ask_rule_is_found_outside_the_copy(box):
     await box.bash("cd /tmp/many; seq 10001 | xargs touch; cd -")
     assert await found(r"^/tmp/many/.*\.key$", "/tmp/many") == "/tmp/many"
     await box.bash("rm -r /tmp/many")
+
+
+@pytest.mark.extended
+async def test_a_folder_that_cannot_be_searched_counts_unless_it_is_a_mask(tmp_path_factory):
+    mask = tmp_path_factory.mktemp("mask")
+    mask.chmod(0)
+    binds = [f"{mask}:/home/agent/masked:ro"]
+    async with started_box(tmp_path_factory.mktemp("workspace"), binds=binds) as box:
+        await box.configure(trial_unreadable=[PathPattern("rule", r"^/.*\.key$")._asdict()])
+        assert (await box.ask({"op": "before_trial"}))["unreadable"] is None
+        await box.bash("mkdir -m 0 /tmp/closed")
+        assert (await box.ask({"op": "before_trial"}))["unreadable"] == "/tmp/closed"
+    mask.chmod(0o700)
