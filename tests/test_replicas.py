@@ -218,6 +218,23 @@ def test_a_survivor_collects_a_running_call_and_carries_on_a_held_one(pair):
     assert b.approve(held)["status"] == "completed"
 
 
+def test_a_survivor_lands_a_held_trial_once_and_takes_back_a_running_one(pair):
+    a, b = pair
+    a.write_settings({})
+    b.change_settings({})
+    session = a.session()
+    eventually(lambda: session.check("Bash", command="make")["trial"])
+    held = session.bash("od -An -N8 -tx8 /dev/urandom | tee -a held")
+    running = session.start("echo ran >> running; until [ -e go ]; do sleep 0.1; done")
+    a.kill()
+
+    printed = b.approve(held)["result"]["stdout"]
+
+    eventually(lambda: b.get(running)["status"] == "pending_approval")
+    assert "restart" in b.get(running)["decision"]["reason"]
+    assert through(b, session).bash("ls; cat held")["result"]["stdout"] == f"held\n{printed}"
+
+
 def test_a_replica_paused_past_its_lease_dispatches_nothing(pair, reports):
     a, b = pair
     session = a.session()

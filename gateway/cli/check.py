@@ -52,6 +52,8 @@ def check(
 
 def print_decision(decision: Decision) -> None:
     out.print(status(decision.verdict), visible(f"({decision.stage}): {decision.reason}"))
+    if decision.trial and decision.verdict == "ask":
+        out.print("It would be tried first, so it may not need to ask.")
     out.print()
     stages = ((step.stage, status(step.verdict), step.reason or "") for step in decision.trace)
     print_table(("Stage", "Verdict", "Why"), stages, "")

@@ -122,6 +122,8 @@ def describe(line: str) -> str:
     event = RecordedEvent.parse(line)
     details = event.details
     words = [str(details[name]) for name in _SHOWN_DETAILS if details.get(name) is not None]
+    if details.get("trial"):
+        words.insert(1, "(trial)")
     if isinstance(details.get("input"), dict):
         words.append(summary(details["input"]))
     if files := details.get("files") if event.event.startswith("changes.") else None:

@@ -31,6 +31,7 @@ from gateway.policy.trial_grants import with_grants
 _ONLY_A_PERSON_ALLOWS = {name for name, spec in TOOLS.items() if spec.needs_person}
 # With a trial's variables, every command in these modes would be denied.
 _NOBODY_APPROVES = (Mode.PLAN, Mode.DONT_ASK)
+TRIALS_OFF = "The settings turn trials off."
 _REDEFINED = "its server changed the tool's definition"
 
 
@@ -175,6 +176,12 @@ class CallAuthorizer:
             or context.hooks.wants("PreToolUse", tool)
             or context.hooks.wants("PermissionRequest", tool)
         )
+
+    async def why_no_trials(self, session: Session) -> str | None:
+        """None if the settings and the sandbox both permit trials."""
+        if not (await self._policy.settings_cache.for_session(session)).trials:
+            return TRIALS_OFF
+        return await self._sandboxes.why_no_trials(session)
 
     async def hooks_of(self, session: Session) -> Hooks:
         return self._hooks(await self._policy.settings_cache.for_session(session))

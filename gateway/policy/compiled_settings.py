@@ -139,7 +139,12 @@ def join_layers(
 
 
 def _default_mode(layers: Sequence[Layer], disables_bypass: bool) -> Mode:
-    chosen = [each.default_mode for each in layers if each.default_mode and not each.only_restricts]
+    no_auto = any(each.disables_auto for each in layers)
+    chosen = [
+        Mode.DEFAULT if each.automatic and no_auto else each.default_mode
+        for each in layers
+        if each.default_mode and not each.only_restricts
+    ]
     limits = [each.default_mode for each in layers if each.default_mode and each.only_restricts]
     mode = min((chosen[-1] if chosen else Mode.DEFAULT, *limits), key=list(Mode).index)
     return Mode.DEFAULT if disables_bypass and mode is Mode.BYPASS_PERMISSIONS else mode

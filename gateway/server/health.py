@@ -10,7 +10,7 @@ from gateway.core.health import Finding
 from gateway.core.identity import DEFAULT_TENANT
 from gateway.core.sessions import Mode, Session
 from gateway.core.values import new_id
-from gateway.policy.authorizer import CallAuthorizer
+from gateway.policy.authorizer import TRIALS_OFF, CallAuthorizer
 from gateway.policy.engine import PolicyEngine
 from gateway.sandboxes.manager import SandboxManager
 from gateway.sessions.service import Sessions
@@ -62,17 +62,18 @@ class HealthChecks:
         try:
             async with self.sandboxes.use(session):
                 missing = await self.authorizer.hook_findings(session)
-                trials = await self._trials(session)
+                trials = _about_trials(await self.authorizer.why_no_trials(session))
         finally:
             await self.sandboxes.release(session)
             if workspace.fresh:
                 await self.sandboxes.delete_workspace(workspace)
         return [Finding(part="sandbox", level="ok", message="A sandbox starts."), trials, *missing]
 
-    async def _trials(self, session: Session) -> Finding:
-        if not (await self.policy.settings_cache.for_session(session)).trials:
-            return Finding(part="trials", level="ok", message="The settings turn trials off.")
-        if why := await self.sandboxes.why_no_trials(session):
-            message = f"Commands that no rule allows ask without a trial. {why}"
-            return Finding(part="trials", level="warning", message=message)
+
+def _about_trials(why_not: str | None) -> Finding:
+    if why_not is None:
         return Finding(part="trials", level="ok", message="Commands that no rule allows are tried.")
+    message = f"Commands that no rule allows ask without a trial. {why_not}"
+    return Finding(
+        part="trials", level="ok" if why_not == TRIALS_OFF else "warning", message=message
+    )

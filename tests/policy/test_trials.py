@@ -138,3 +138,10 @@ async def test_in_a_staged_session_an_edit_of_the_workspace_does_not_ask(
 
     assert await outcome(checker, write, session) != "allow"
     assert await outcome(checker, write, replace(session, staged=True)) == expected
+
+
+@pytest.mark.parametrize(("disabled", "mode"), [(None, "acceptEdits"), ("disable", "default")])
+async def test_claude_codes_auto_mode_accepts_edits_unless_it_is_disabled(checker, disabled, mode):
+    layer = {"permissions": {"defaultMode": "auto", "disableAutoMode": disabled}}
+
+    assert await checker.policy.default_mode(checker.session().workspace, layer, None) == mode

@@ -175,7 +175,7 @@ def _likely_author(
 ) -> tuple[str, str, Authorization] | None:
     """The latest call that started a job or may have left a process, or else that could write.
 
-    No job outlives a trial that ran alone, so the search ends at one.
+    A trial leaves no job, and none was alive when a trial ran alone, so the search ends there.
     """
     ran = (
         select(calls.c.id, calls.c.principal, calls.c.judgement)
@@ -188,9 +188,11 @@ def _likely_author(
             allowed = Authorization.model_validate(row.judgement)
             if not may_write(allowed):
                 continue
-            if allowed.trial and allowed.trial.alone:
-                return latest or (row.id, row.principal, allowed)
-            given = {} if allowed.trial else allowed.call.input
+            if allowed.trial:
+                if allowed.trial.alone:
+                    return latest or (row.id, row.principal, allowed)
+                continue
+            given = allowed.call.input
             if given.get("run_in_background") or _DETACHES.search(given.get("command", "")):
                 return row.id, row.principal, allowed
             latest = latest or (row.id, row.principal, allowed)

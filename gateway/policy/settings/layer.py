@@ -26,6 +26,7 @@ MAX_NEGATIONS_IN_A_LIST = 100
 _MODE_ALIASES = {"manual": Mode.DEFAULT, "auto": Mode.ACCEPT_EDITS}
 _AUTO_ALLOW = "sandbox.autoAllowBashIfSandboxed"
 _HIDE_SECRETS = "sandbox.hideSecrets"
+_DISABLE_AUTO = "permissions.disableAutoMode"
 _TRIALS = "sandbox.trials"
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -39,6 +40,9 @@ class Layer:
     ask: tuple[Rule, ...] = ()
     allow: tuple[Rule, ...] = ()
     default_mode: Mode | None = None
+    # Its mode is Claude Code's `auto`, which `disables_auto` in any layer turns into `default`.
+    automatic: bool = False
+    disables_auto: bool = False
     disables_bypass: bool = False
     disables_trials: bool = False
     auto_allow_bash: bool | None = None
@@ -121,6 +125,7 @@ class _Reader:
         layer = replace(
             self.rules(),
             default_mode=None if automatic else self._mode("permissions.defaultMode"),
+            disables_auto=self._disabled(_DISABLE_AUTO),
             disables_bypass=self._disabled("permissions.disableBypassPermissionsMode"),
             auto_allow_bash=False if self._value(_AUTO_ALLOW) is False else None,
             hides_secrets=True if self._value(_HIDE_SECRETS) is True else None,
@@ -143,6 +148,8 @@ class _Reader:
                 *self._allowing("sandbox.network.allowedDomains", allowed_domain),
             ),
             default_mode=self._mode("permissions.defaultMode"),
+            automatic=self._value("permissions.defaultMode") == "auto",
+            disables_auto=self._disabled(_DISABLE_AUTO),
             disables_bypass=self._disabled("permissions.disableBypassPermissionsMode"),
             auto_allow_bash=self._flag(_AUTO_ALLOW),
             hides_secrets=self._flag(_HIDE_SECRETS),

@@ -380,7 +380,7 @@ class SessionCopy:
         syncer.update(rules, during_call=during_call)
 
     def _discard(self, only: Collection[str] | None, syncer: Syncer, rules: Rules) -> None:
-        self._list(syncer)
+        self._list(syncer, everything=True)  # No later change is known to be this trial's.
         syncer.discard(only)
         _show_asked(syncer, rules)
 

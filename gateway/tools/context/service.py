@@ -27,8 +27,9 @@ class Contexts:
         boundary = await self.sandboxes.boundary(session)
         catalog = await self.session_tools.catalog(session)
         tools, skills = catalog.about_tools(), catalog.about_skills()
+        trials = await self.authorizer.why_no_trials(session) is None
         texts = {
-            "mode": wording.about_mode(session.mode),
+            "mode": wording.about_mode(session.mode, trials=trials),
             "mounts": wording.about_mounts(boundary, await self._other_mounts(session)),
             "hosts": wording.about_hosts(boundary, may_request="RequestNetwork" in catalog.own),
             "tools": tools and f"# More tools, which ToolSearch loads\n{tools}",

@@ -17,10 +17,17 @@ _MODES = {
     ),
     Mode.BYPASS_PERMISSIONS: "Calls run at once, unless a rule denies them or asks a person.",
 }
+_TRIALS = {
+    Mode.DEFAULT: "changes files, needs the network or leaves a process running",
+    Mode.ACCEPT_EDITS: "needs the network or leaves a process running",
+}
 
 
-def about_mode(mode: Mode) -> str:
-    return f"# Mode\nThe mode is {mode}. {_MODES[mode]}"
+def about_mode(mode: Mode, *, trials: bool) -> str:
+    text = f"# Mode\nThe mode is {mode}. {_MODES[mode]}"
+    if trials and mode in _TRIALS:
+        text += f" But a command is tried first, and waits only if it {_TRIALS[mode]}."
+    return text
 
 
 def about_mounts(boundary: Boundary, others: Mapping[str, bool]) -> str:
