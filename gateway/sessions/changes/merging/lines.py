@@ -2,9 +2,11 @@
 
 dulwich leaves this to `merge3`, which is under the GPL. Where lines repeat, an edit can be read in
 several ways, and a merge that rests on one reading may misplace the other side's lines. So an edit
-here covers every line that it could be read to touch, and two that meet must be the same.
+here covers every line that it could be read to touch, and two that meet must be the same. Edits of
+the two sides must also be far apart, or have a line between them that each text has only once.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -12,6 +14,7 @@ from gateway.sandboxes.git.refs import lines_of
 from gateway.sessions.changes.hunks import Comparer
 
 _MAX_STEPS = 3_000_000
+_FAR_APART = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,21 +32,28 @@ class _Edit:
 
 def merge_lines(ancestor: bytes, ours: bytes, theirs: bytes) -> bytes | None:
     """None if they conflict. As in git, edits to adjacent lines do."""
-    old = lines_of(ancestor)
-    edits = [*_edits(old, ours, is_ours=True), *_edits(old, theirs, is_ours=False)]
+    old, *new = map(lines_of, (ancestor, ours, theirs))
+    edits = [*_edits(old, new[0], is_ours=True), *_edits(old, new[1], is_ours=False)]
     merged, at = list[bytes](), 0
+    counts = [Counter(lines) for lines in (old, *new)]
+    landmarks = {line for line in old if all(each[line] == 1 for each in counts)}
+    sides_before: set[bool] = set()
     for group in _touching(edits):
         first, last = group[0].first, max(edit.last for edit in group)
         own, others = ([e for e in group if e.is_ours == side] for side in (True, False))
         if own and others and (len(own) > 1 or own != others):
             return None
-        merged += (*old[at:first], _edited(old, first, last, own or others))
+        sides, between = {edit.is_ours for edit in group}, old[at:first]
+        is_apart = len(between) >= _FAR_APART or not landmarks.isdisjoint(between)
+        if sides_before and sides != sides_before and not is_apart:
+            return None
+        sides_before = sides
+        merged += (*between, _edited(old, first, last, own or others))
         at = last
     return b"".join((*merged, *old[at:]))
 
 
-def _edits(old: list[bytes], text: bytes, *, is_ours: bool) -> Iterator[_Edit]:
-    new = lines_of(text)
+def _edits(old: list[bytes], new: list[bytes], *, is_ours: bool) -> Iterator[_Edit]:
     for start, end, new_start, new_end in Comparer(_MAX_STEPS).differences(old, new):
         # How far the lines before it also match when counted from its end, and the reverse.
         up = _run(old, end, new, new_end, -1)

@@ -17,6 +17,7 @@ CASES = {
     "adjacent lines": ("a b c", "A b c", "a B c", None),
     "additions at one place": ("a", "a b", "a c", None),
     "an edit of a deleted line": ("a b c", "a c", "a B c", None),
+    "only a repeated line between": ("x a x b", "x A x b", "x a x B", None),
     "either of two equal lines may have gone": ("a x x x b", "a x x b", "a x y x x b", None),
 }
 
@@ -79,4 +80,4 @@ def test_a_clean_merge_is_gits_and_loses_no_line(tmp_path):
         assert (ours | theirs) - ancestor <= result, texts
         if len(ancestor) == len(texts[0].splitlines()) > 20:
             assert ancestor & ours & theirs <= result, texts
-    assert clean["ours"] > 0.8 * clean["git"] > 0
+    assert clean["ours"] > 0.5 * clean["git"] > 0
