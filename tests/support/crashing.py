@@ -4,6 +4,7 @@ A test arms one by writing `trap.json` in the working directory. The product has
 """
 
 import functools
+import inspect
 import json
 import os
 import signal
@@ -19,6 +20,9 @@ from gateway.calls.transitions import Transitions
 from gateway.cli.main import main
 from gateway.policy.authorizer import CallAuthorizer
 from gateway.sandboxes.channel import Runner
+from gateway.sandboxes.stages.cloning import Cloner
+from gateway.sessions.changes.git import Update
+from gateway.sessions.changes.writing.swaps import Swaps
 
 STEPS = {
     "claim": (Ledger, "claim"),
@@ -34,6 +38,13 @@ STEPS = {
     "journal-approved": (Journal, "begin_approved"),
     "apply": (Journal, "apply"),
     "end": (Transitions, "end"),
+}
+# Not every call comes to these.
+STAGING_STEPS = {
+    "sealing a stage": (Cloner, "seal"),
+    "commit": (Journal, "commit"),
+    "a swap": (Swaps, "take"),
+    "moving refs": (Update, "commit"),
 }
 TRAP = Path("trap.json")
 
@@ -57,10 +68,16 @@ def _trapped(name, step):
         _spring(f"after {name}")
         return result
 
-    return trapped
+    def trapped_blocking(*arguments, **options):
+        _spring(f"before {name}")
+        result = step(*arguments, **options)
+        _spring(f"after {name}")
+        return result
+
+    return trapped if inspect.iscoroutinefunction(step) else trapped_blocking
 
 
 if __name__ == "__main__":
-    for name, (owner, method) in STEPS.items():
+    for name, (owner, method) in (STEPS | STAGING_STEPS).items():
         setattr(owner, method, _trapped(name, getattr(owner, method)))
     main()

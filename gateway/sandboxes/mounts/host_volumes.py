@@ -92,8 +92,8 @@ class HostVolumes:
     async def delete_home(self, session_id: str) -> None:
         # The home goes last, since a sweep finds a session's folders by it.
         await self._delete(self.copy_folders.of(session_id).path)
-        await asyncio.to_thread(self._delete_stages, session_id)
-        await self._delete(self._storage.home(session_id))
+        if await asyncio.to_thread(self._delete_stages, session_id):
+            await self._delete(self._storage.home(session_id))
 
     async def delete_workspace(self, workspace: Workspace) -> None:
         await self._delete_idle_copies(workspace)
@@ -107,7 +107,7 @@ class HostVolumes:
         await self._watches.close_unused()
         await self._delete_idle_copies()
 
-    def _delete_stages(self, session_id: str) -> None:
+    def _delete_stages(self, session_id: str) -> bool:
         """Staged work is in change sets and the content store, so this loses none."""
         stages = self._storage.stages(session_id)
         try:
@@ -116,6 +116,8 @@ class HostVolumes:
             remove_stage(stages)
         except OSError as error:
             log.warning("stage.not_deleted", session_id=session_id, reason=error.strerror)
+            return False
+        return True
 
     async def _delete_idle_copies(self, workspace: Workspace | None = None) -> None:
         for folder in await asyncio.to_thread(self.copy_folders.expired, workspace):

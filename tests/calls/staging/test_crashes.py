@@ -22,7 +22,7 @@ LINES = "seq 20 > list"
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory):
     gateway = Gateway(tmp_path_factory.mktemp("crashes"), settings=SETTINGS)
-    gateway.program = [sys.executable, crashing.__file__]
+    gateway.program = [sys.executable, "-P", crashing.__file__]
     try:
         yield gateway.start()
         assert gateway.cli("audit", "verify").returncode == 0

@@ -1,7 +1,5 @@
 """Staged sessions in real containers, on real repositories."""
 
-import shutil
-
 import pytest
 
 from tests.support.changes import SETTINGS, changed, undone
@@ -62,8 +60,8 @@ def test_three_sessions_merge_and_a_real_conflict_is_refused(stage, repository):
 
 @extended
 def test_applying_again_moves_the_branch_unless_the_user_has_taken_it(gateway, stage, repository):
-    session, branch = stage(), "callgate/{}"
-    branch = branch.format(session.id)
+    session = stage()
+    branch = f"callgate/{session.id}"
     first = commit(session, "one")
     assert work_of(session)["refs"] == [{"name": f"refs/heads/{branch}", "old": None, "new": first}]
     applied(session)
@@ -113,10 +111,12 @@ def test_what_does_not_come_is_named_and_its_commits_are_kept(stage, repository)
     feature = commit(session, "one")
     sh(session, "git switch -q main; git branch -qD side; git remote add up https://example.com/r")
     main = commit(session, "two")
+    sh(session, "git tag v1")
     left_out = applied(session)["left_out"]
     assert left_out == [
         f"refs/heads/feature is not set to {feature}.",
         "refs/heads/side is not deleted.",
+        f"refs/tags/v1 is not set to {main}.",
         "The config is not changed: remote.up.url, remote.up.fetch.",
     ]
     assert (tip(repository, session), run(repository, USERS_OWN)) == (main, before)
@@ -215,4 +215,3 @@ def test_an_additional_directory_is_staged_and_a_writable_mount_is_not(serve, tm
         gateway.change_settings(settings)
         applied(session)
         assert (extra / "a").read_text() == "1\n"
-        shutil.rmtree(extra)

@@ -111,6 +111,8 @@ async def test_headers_choose_the_session_or_the_workspace(gateway):
     assert named["workspace"] == longest
     assert (await session_with({"Callgate-Workspace": longest}))["id"] == named["id"]
     assert (await session_with({}))["workspace"] == "default"
+    assert (await session_with({"Callgate-Staged": "true"}))["staged"]
+    assert not (await session_with({}))["staged"]
 
 
 async def test_another_tenant_reaches_neither_a_session_nor_a_call(gateway):

@@ -69,8 +69,7 @@ class Brancher:
         start, tip = _ends(change)
         # Two worktrees of one repository outside the workspace have one branch between them.
         tip = None if place.common in taken else tip
-        others = [r for r in change.refs if r.name != "HEAD" and r.new not in (start, tip)]
-        others += (r for r in change.refs if r.new is None and r not in others)
+        others = [ref for ref in change.refs if not _goes_without_saying(ref, (start, tip))]
         result.left_out += _left_out(change, others)
         kept = [r.new for r in others if r.new and not r.name.startswith(_FETCHED)]
         wanted = [each for each in (tip, *kept) if each and not target_of(each)]
@@ -149,6 +148,11 @@ def _ends(change: RepositoryChange) -> tuple[str | None, str | None]:
     branches = (ref for ref in reversed(change.refs) if ref.name.startswith("refs/heads/"))
     moved = (ref.new for ref in (after, *branches) if ref and ref.old != ref.new)
     return start, next((e for e in moved if e and e != start and not target_of(e)), None)
+
+
+def _goes_without_saying(ref: RefChange, ends: Collection[str | None]) -> bool:
+    is_branch = ref.name.startswith("refs/heads/")
+    return ref.name == "HEAD" or (is_branch and ref.new is not None and ref.new in ends)
 
 
 def _changes_depth(change: RepositoryChange) -> bool:
