@@ -19,7 +19,18 @@ import psutil
 from benchmarks.bench import Bench
 from benchmarks.chart import chart
 from benchmarks.results import Result
-from benchmarks.rows import everyday, growth, latency, load, network, programs, replicas, scale
+from benchmarks.rows import (
+    everyday,
+    friction,
+    growth,
+    latency,
+    load,
+    network,
+    programs,
+    replicas,
+    scale,
+    trials,
+)
 from gateway.core.values import now
 from tests.support.images import ensure_image
 from tests.upgrade.recordings import CHECKOUT
@@ -32,7 +43,7 @@ _PRIVATE_COPY = [
 _USUAL = [
     *(latency.call, latency.files, growth.rules, growth.workspace, latency.start),
     *(load.concurrency, load.idle, load.soak, network.download, growth.history),
-    replicas.replicas,
+    *(replicas.replicas, trials.trial, friction.friction),
     *_PRIVATE_COPY,
 ]
 ROWS = {row.__name__: row for row in (*_USUAL, programs.flood, programs.record)}

@@ -62,12 +62,21 @@ def git(base, *arguments):
 def repository(base, count):
     """Commits a source tree with whatever else is there to `main`, and returns the tree's paths."""
     paths = source_tree(base, count)
-    (base / ".gitignore").write_text("__pycache__/\n.venv/\n*.o\n/program\n")
+    small_repository(base, {".gitignore": "__pycache__/\n.venv/\n*.o\n/program\n"})
+    return paths
+
+
+def small_repository(base, files):
+    """Commits these texts, by path, with whatever else is there to `main`."""
+    for name, text in files.items():
+        (path := base / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        if text.startswith("#!"):
+            path.chmod(0o755)
     git(base, "init", "--quiet", "--initial-branch=main")
     git(base, "config", "user.name", "Benchmark")
     git(base, "config", "user.email", "benchmark@example.com")
     commit(base)
-    return paths
 
 
 def commit(base):

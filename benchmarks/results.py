@@ -26,6 +26,8 @@ class Result:
     # Each name ends in its unit.
     figures: dict[str, float] = field(default_factory=dict)
     targets: list[Target] = field(default_factory=list)
+    # The cases behind a figure, one a line.
+    notes: list[str] = field(default_factory=list)
     error: str | None = None
 
     def hold(self, name, value, relation, limit):
@@ -54,5 +56,6 @@ class Result:
             verdict = "met" if target.met else "MISSED"
             goal = f"{target.relation} {target.limit}"
             yield f"{target.name:60}{target.value:10.2f} {verdict}: {goal}"
+        yield from self.notes
         if self.error:
             yield f"FAILED: {self.error}"

@@ -1,0 +1,1 @@
+"""Scripted working sessions, which a model wrote, and what plays them."""
