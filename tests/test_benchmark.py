@@ -6,6 +6,10 @@ from statistics import median
 import pytest
 
 from benchmarks import projects
+from benchmarks.friction import c_session, python_session, shell_session
+from benchmarks.friction.player import Player
+from benchmarks.friction.steps import bash, job_output, kill_job, start_job
+from tests.sandboxes.egress.servers import Server, Site
 from tests.upgrade.source import MissingCommit, unpack_commit
 
 
@@ -47,3 +51,65 @@ def test_a_release_is_unpacked_as_committed_and_a_clone_without_it_is_told_what_
     assert (tmp_path / "release" / path.relative_to(clone)).read_bytes() == committed
     with pytest.raises(MissingCommit, match="git fetch --unshallow"):
         unpack_commit("1" * 40, tmp_path / "absent", clone)
+
+
+@pytest.mark.parametrize("session", [python_session, c_session, shell_session])
+def test_a_scripted_session_has_sixty_calls_or_more(session):
+    assert len(session.STEPS) >= 60
+
+
+@pytest.fixture(scope="module")
+def index():
+    with Server(Site) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def player(serve, index, tmp_path_factory):
+    """With trials off, so that every command prompts and only the evidence tells them apart."""
+    settings = {"sandbox": {"trials": False, "network": {"allowedDomains": ["index.test"]}}}
+    config = '[egress]\nupstream_proxy = ""\nhosts = { "index.test" = "127.0.0.1" }'
+    (base := tmp_path_factory.mktemp("friction") / "workspace").mkdir()
+    projects.small_repository(base, dict.fromkeys(("a.txt", "b.txt", "c.txt"), "a\n"))
+    with serve(base.parent, settings=settings, config=config) as gateway:
+        yield Player(gateway, index)
+
+
+@pytest.mark.docker
+@pytest.mark.parametrize(
+    ("command", "needless"),
+    [
+        ("python3 -c 'print(1)'", True),
+        ("touch a.txt && git add a.txt", True),
+        ("chmod +x b.txt", False),
+        ("git rm -q --cached c.txt", False),
+        ("git tag first", False),
+        ("curl -fs {url}", False),
+    ],
+)
+def test_a_prompt_is_needless_unless_its_call_did_something(player, index, command, needless):
+    played = player.play(bash(command.format(url=index.url("index.test", "/hello"))))
+    assert (len(played.prompts), played.needless, played.faults) == (1, needless, ())
+
+
+@pytest.mark.docker
+def test_a_job_needs_its_prompt_and_is_followed_by_its_id(player):
+    steps = start_job("python3 -c 'print(6 * 7)'; sleep 600"), job_output("42"), kill_job()
+    played = [player.play(step) for step in steps]
+    assert [len(each.prompts) for each in played] == [1, 0, 0]
+    assert not any(each.needless or each.faults for each in played)
+
+
+@pytest.mark.docker
+@pytest.mark.parametrize(
+    "step",
+    [
+        bash("false"),
+        bash("echo one", "two"),
+        bash("true", leaves={"a.txt": "b"}),
+        bash("true", leaves={"a.txt": None}),
+        bash("true", leaves={"absent.txt": ""}),
+    ],
+)
+def test_a_call_that_does_not_do_what_its_script_expects_is_a_fault(player, step):
+    assert len(player.play(step).faults) == 1

@@ -6,8 +6,9 @@ from benchmarks.timing import Contender, in_turns
 
 # Not a read-only command, so that only a rule or a trial lets it run unasked.
 _PROGRAM = "./say"
-_ALLOWING = {"permissions": {"allow": [f"Bash({_PROGRAM}:*)", "Bash(sleep:*)"]}}
-_ONLY_THE_JOB = {"permissions": {"allow": ["Bash(sleep:*)"]}}
+_FOR_THE_JOB = ["Bash(sleep:*)", "Bash(pgrep:*)"]
+_ALLOWING = {"permissions": {"allow": [f"Bash({_PROGRAM}:*)", *_FOR_THE_JOB]}}
+_ONLY_THE_JOB = {"permissions": {"allow": _FOR_THE_JOB}}
 
 
 def trial(bench, result):
@@ -34,6 +35,7 @@ def trial(bench, result):
         timings = in_turns(contenders, bench.size(10, 1))
         result.timings |= timings
         for session in sessions:
+            expect(session.bash("pgrep -cx sleep")["result"]["stdout"], f"{int(job)}\n")
             session.end()
         allowed, tried = timings.values()
         return tried.p50_ms - allowed.p50_ms
