@@ -200,7 +200,8 @@ class StagedWork:
             return without_policy("allow", reason)
         decision = await judge_unstaged(self.judge, session, snapshot)
         if decision.verdict != "deny":
-            return decision.confirmed("allow", reason)
+            asked = f", which answers: {decision.reason}" if decision.verdict == "ask" else ""
+            return decision.confirmed("allow", reason + asked)
         why = visible(wording.denial(decision))
         await self.journal.ledger.database.record(
             *events.judged(record.actor, record.changes, decision),
