@@ -20,6 +20,8 @@ def event_payload(event: Event, session: Session) -> JsonObject:
         "permission_mode": session.mode.value,
         "principal": session.principal,
         "tenant": session.tenant,
+        # A hook on the host sees the user's folder, which then lacks the session's changes.
+        **({"staged": True} if session.staged else {}),
     }
 
 

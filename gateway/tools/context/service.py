@@ -29,7 +29,7 @@ class Contexts:
         tools, skills = catalog.about_tools(), catalog.about_skills()
         trials = await self.authorizer.why_no_trials(session) is None
         texts = {
-            "mode": wording.about_mode(session.mode, trials=trials),
+            "mode": wording.about_mode(session.mode, trials=trials, staged=session.staged),
             "mounts": wording.about_mounts(boundary, await self._other_mounts(session)),
             "hosts": wording.about_hosts(boundary, may_request="RequestNetwork" in catalog.own),
             "tools": tools and f"# More tools, which ToolSearch loads\n{tools}",

@@ -17,17 +17,23 @@ _MODES = {
     ),
     Mode.BYPASS_PERMISSIONS: "Calls run at once, unless a rule denies them or asks a person.",
 }
+_STAGED = (
+    "This session is staged: changes to files need no approval, and reach the user only once a "
+    "person applies them. You do not see the user's later edits."
+)
 _TRIALS = {
     Mode.DEFAULT: "changes files, needs the network or leaves a process running",
     Mode.ACCEPT_EDITS: "needs the network or leaves a process running",
 }
 
 
-def about_mode(mode: Mode, *, trials: bool) -> str:
+def about_mode(mode: Mode, *, trials: bool, staged: bool = False) -> str:
     text = f"# Mode\nThe mode is {mode}. {_MODES[mode]}"
+    # As far as waiting goes, staging makes the default mode accept edits.
+    mode = Mode.ACCEPT_EDITS if staged and mode is Mode.DEFAULT else mode
     if trials and mode in _TRIALS:
         text += f" But a command is tried first, and waits only if it {_TRIALS[mode]}."
-    return text
+    return f"{text} {_STAGED}" if staged else text
 
 
 def about_mounts(boundary: Boundary, others: Mapping[str, bool]) -> str:
