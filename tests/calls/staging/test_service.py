@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.archives import tar
 from tests.support.changes import POLICIES, SETTINGS, changed, files_in, undo, undone
 from tests.support.gateway import eventually
@@ -235,6 +237,7 @@ def test_a_kept_workspace_gets_nothing_before_an_apply_not_even_scratch(gateway,
     assert listing() == ["made", "sent"]
 
 
+@pytest.mark.extended
 def test_staged_work_outlasts_every_retention_and_then_is_freed(serve, tmp_path):
     config = (
         "[undo]\nretention_s = 0.01\n[calls]\nretention_s = 1\n"
@@ -256,3 +259,28 @@ def test_staged_work_outlasts_every_retention_and_then_is_freed(serve, tmp_path)
         assert "+1\n" in work_of(session)["diff"]
         assert changed(applied(session)) == ("applied", {"a": "added"})
         eventually(lambda: gateway.admin.get(f"/v1/calls/{call['id']}/diff").status_code == 404)
+
+
+def test_edits_and_asks_about_changes_do_not_prompt_and_the_model_is_told_why(gateway, stage):
+    session = stage()
+    assert changed(session.bash("echo 1 > a.ask; echo 1 > .envrc"))[0] == "staged"
+    assert [each["path"] for each in work_of(session)["objections"]] == [".envrc", "a.ask"]
+    assert "This session is staged" in gateway.agent.get(f"{session.path}/context").json()["text"]
+
+
+def test_a_file_in_the_way_of_a_chosen_path_must_be_named_too(stage, base):
+    (base / "d").write_text("file\n")
+    session = stage()
+    session.bash("rm d; mkdir d; echo 1 > d/a")
+    assert "d must be named as a whole" in refused(session, "d/a", status=422)["detail"]
+    applied(session, "d")
+    assert files_in(base) == {"d": None, "d/a": "1\n"}
+
+
+@pytest.mark.extended
+def test_a_workspace_that_is_too_large_is_not_cloned(serve, tmp_path):
+    with serve(tmp_path, settings=SETTINGS, config="[sandbox]\nmax_copy_mb = 1\n") as gateway:
+        (gateway.workspace / "large").write_bytes(bytes(2 << 20))
+        session = gateway.session(staged=True)
+        assert "sandbox.max_copy_mb" in session.post("Bash", command="ls").text
+        assert not stages_of(session)

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.changes import SETTINGS, changed, undone
+from tests.support.gateway import eventually
 from tests.support.repositories import HISTORY, described, run
 from tests.support.staging import applied, discarded, is_waiting, refused, staged_paths, work_of
 
@@ -215,3 +216,26 @@ def test_an_additional_directory_is_staged_and_a_writable_mount_is_not(serve, tm
         gateway.change_settings(settings)
         applied(session)
         assert (extra / "a").read_text() == "1\n"
+
+
+@extended
+def test_a_protected_file_that_git_checks_out_asks_and_can_then_be_applied(
+    gateway, stage, repository
+):
+    run(repository, "git switch -qc hooks; mkdir .claude; echo 1 > .claude/hook; git add .")
+    run(repository, "git commit -qm hook; git switch -q main")
+    session = stage()
+    call = session.bash("git switch -q hooks", wait=0)
+    eventually(lambda: gateway.get(call)["status"] == "pending_approval")
+    assert changed(gateway.approve(gateway.get(call))) == ("staged", {".claude/hook": "added"})
+    assert not (repository / ".claude").exists()
+    applied(session)
+    assert (repository / ".claude/hook").exists()
+
+
+@extended
+def test_a_stash_can_be_recovered_by_its_id(stage, repository):
+    session = stage()
+    stash = sh(session, "echo stashed > a; git stash -q; git rev-parse stash")
+    assert applied(session)["left_out"] == [f"refs/stash is not set to {stash}."]
+    assert run(repository, f"git stash list; git stash apply -q {stash}; cat a") == "stashed\n"
