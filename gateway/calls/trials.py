@@ -18,7 +18,7 @@ INTERRUPTED = "its trial was interrupted"
 EARLIER_CHANGES = "it was not tried, since earlier changes have yet to be applied"
 _OVERREACH = {
     "process": "its trial left a process running",
-    "socket": "its trial tried to reach a server in the sandbox while a background job runs",
+    "socket": "its trial tried to reach or start a server in the sandbox, beside a background job",
 }
 _NEEDS_MORE = (
     "This ran as a trial, with no network, a read-only $HOME and no hard links. Only if that is "

@@ -61,8 +61,9 @@ class BoundaryRules:
     allowed_hosts: tuple[str, ...] = ()
     # Rules that no sandbox can enforce, such as one that names a single tool.
     unenforced: tuple[str, ...] = ()
-    # The operator's Rego has rules about paths, which bind programs only in a private copy.
-    rego_judges_paths: bool = False
+    # Whether the operator's Rego has rules about "reads" or "writes" of paths, which bind programs
+    # only in a private copy.
+    rego_judges: tuple[str, ...] = ()
 
 
 class Boundary(Frozen):

@@ -44,18 +44,18 @@ class CompiledSettings:
     paths_digest: str
     # Of the settings files that it was compiled from. `SettingsCache` sets it.
     digest: str = field(default="", compare=False)
-    _boundaries: dict[tuple[bool, bool], BoundaryRules] = field(default_factory=dict, compare=False)
+    _boundaries: dict[object, BoundaryRules] = field(default_factory=dict, compare=False)
 
-    def boundary_for(self, *, planning: bool, rego_judges_paths: bool) -> BoundaryRules:
+    def boundary_for(self, *, planning: bool, rego_judges: tuple[str, ...]) -> BoundaryRules:
         """Cached, because a sandbox detects new rules by the object's identity."""
-        if (planning, rego_judges_paths) not in self._boundaries:
+        if (planning, rego_judges) not in self._boundaries:
             base = self.boundary
-            self._boundaries[planning, rego_judges_paths] = replace(
+            self._boundaries[planning, rego_judges] = replace(
                 base,
                 workspace_read_only=base.workspace_read_only or planning,
-                rego_judges_paths=rego_judges_paths,
+                rego_judges=rego_judges,
             )
-        return self._boundaries[planning, rego_judges_paths]
+        return self._boundaries[planning, rego_judges]
 
 
 def join_layers(

@@ -47,6 +47,7 @@ from gateway.policy.settings_cache import SettingsCache
 from gateway.policy.workspace_rego import WorkspaceRego, open_workspace_rego
 
 _DOCUMENTS_KEPT = 256
+_PATH_FIELDS = get_args(PathField)
 
 log = structlog.get_logger()
 
@@ -122,8 +123,8 @@ class PolicyEngine:
 
     async def boundary_rules(self, session: Session) -> BoundaryRules:
         compiled = await self.settings_cache.for_session(session)
-        in_rego = any(self.path_questions(session.workspace, each) for each in get_args(PathField))
-        return compiled.boundary_for(planning=session.mode is Mode.PLAN, rego_judges_paths=in_rego)
+        in_rego = tuple(f for f in _PATH_FIELDS if self.path_questions(session.workspace, f))
+        return compiled.boundary_for(planning=session.mode is Mode.PLAN, rego_judges=in_rego)
 
     async def entry_rules(self, session: Session) -> SessionEntryRules:
         compiled = await self.settings_cache.for_session(session)

@@ -195,7 +195,7 @@ class SandboxManager:
         frozen = tuple(base.top for base in bases if rules.workspace_read_only)
         landlock = () if self._landlock else (_NO_LANDLOCK,)
         direct = _direct_folders(self._launcher.config_for(session))
-        rego = (_REGO_ONLY.format(direct),) if direct and rules.rego_judges_paths else ()
+        rego = (_REGO_ONLY.format(direct),) if direct and rules.rego_judges else ()
         return Boundary(
             masked=(*reach.masked, *mount_set.masked),
             read_only=(*(frozen or reach.read_only), *mount_set.read_only),

@@ -22,7 +22,7 @@ def why_no_trials(config: SandboxConfig, rules: BoundaryRules | None, kernel: bo
     for mount in config.mounts:
         if not mount.read_only:
             return f"A trial could change the writable mount {mount.target} for good."
-        if rules and (rules.rego_judges_paths or _reaching(rules, mount.target)):
+        if rules and ("reads" in rules.rego_judges or _reaching(rules, mount.target)):
             return f"A trial could read files in the mount {mount.target} that need approval."
     return None
 

@@ -186,7 +186,7 @@ async def test_the_boundary_follows_the_rules_and_the_mode(policy):
     assert [pattern.root for pattern in rules.edit_denied] == ["/workspace/uv.lock"]
     assert (rules.allowed_hosts, rules.workspace_read_only) == (("pkgs.test",), False)
     assert [text.split()[0] for text in rules.unenforced] == ["Read:"]
-    assert rules.rego_judges_paths
+    assert rules.rego_judges
     assert (await policy.boundary_rules(session_in(mode="plan"))).workspace_read_only
     assert (await policy.boundary_rules(session_in(deny=["Edit"]))).workspace_read_only
 

@@ -23,7 +23,8 @@ def asking_about(root):
         (mounting(), asking_about("/workspace"), True, None),
         (mounting(read_only=False), BoundaryRules(), True, "writable mount /mnt/data"),
         (mounting(), asking_about("/mnt/data/customers"), True, "need approval"),
-        (mounting(), BoundaryRules(rego_judges_paths=True), True, "need approval"),
+        (mounting(), BoundaryRules(rego_judges=("reads",)), True, "need approval"),
+        (mounting(), BoundaryRules(rego_judges=("writes",)), True, None),
     ],
 )
 def test_nothing_is_tried_where_a_trial_could_have_an_effect_or_read_too_much(

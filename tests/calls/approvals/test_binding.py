@@ -11,7 +11,11 @@ from gateway.core.values import new_id
 from tests.support.policy import save
 from tests.support.sandboxes import output
 
-SETTINGS = {"permissions": {"allow": ["Bash(export:*)"]}, "env": {"API_TOKEN": "hunter2"}}
+SETTINGS = {
+    "permissions": {"allow": ["Bash(export:*)"]},
+    "env": {"API_TOKEN": "hunter2"},
+    "sandbox": {"trials": False},
+}
 FILES = ("a.txt", "build.py", "Makefile", "x/kept", "docs/a.txt", "src/a.txt", "tools/job.py")
 
 

@@ -47,7 +47,8 @@ def test_the_body_comes_without_asking_even_in_plan_mode(gateway):
 
 @pytest.mark.docker
 def test_a_script_is_an_ordinary_call_and_cannot_change_its_skill(gateway):
-    result = gateway.approve(gateway.session().bash("bash /skills/release/cut.sh"))["result"]
+    call = gateway.session().bash("bash /skills/release/cut.sh", trial=False)
+    result = gateway.approve(call)["result"]
     assert result["stdout"] == "cut\n" and "Read-only file system" in result["stderr"]
 
 
