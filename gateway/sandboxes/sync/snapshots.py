@@ -34,7 +34,7 @@ def snapshot_of(
     files = tuple(change for change in every if change.path not in paths.scratch)
     scratch = tuple(change for change in every if change.path in paths.scratch)
     links, rules = entering.visibility.links, entering.rules
-    aliases = {each.path: found for each in files if (found := _other_names(each, links))}
+    aliases = {each.path: found for each in files if (found := other_names(each, links))}
     assert rules is not None
     guarded = [c for c in files if any(map(rules.guards, (c.path, *aliases.get(c.path, ()))))]
     set_id = [each.path for each in files if _has_set_id(frozen.stamps[each.path])]
@@ -48,11 +48,11 @@ def snapshot_of(
         aliases=aliases,
         concerns=(*git.concerns, *repositories.concerns_about(files)),
         scratch=scratch,
-        scratch_aliases={c.path: found for c in scratch if (found := _other_names(c, links))},
+        scratch_aliases={c.path: found for c in scratch if (found := other_names(c, links))},
     )
 
 
-def _other_names(change: FileChange, links: Links) -> tuple[str, ...]:
+def other_names(change: FileChange, links: Links) -> tuple[str, ...]:
     path, versions = change.path, (change.before, change.after)
     is_link = any(each and each.kind == "link" for each in versions)
     names = links.steered_by(path) if is_link else links.aliases(path)
