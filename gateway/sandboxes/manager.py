@@ -8,9 +8,11 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, closing
+from functools import partial
 from typing import Protocol
 
 from gateway.core.boundary import Boundary, BoundaryRules, BoundarySource
+from gateway.core.changes import FileChange
 from gateway.core.copies import Copy, EntrySource
 from gateway.core.effects import CopyProgress
 from gateway.core.errors import CallgateError, OutcomeUnknown
@@ -24,6 +26,7 @@ from gateway.sandboxes.config import SandboxConfig
 from gateway.sandboxes.launcher import Launcher, RunningSandbox
 from gateway.sandboxes.pool import SessionTemplate, WarmPool
 from gateway.sandboxes.session_sandbox import SessionSandbox, SessionSandboxes
+from gateway.sandboxes.stages.origins import Origins
 from gateway.sandboxes.state import SandboxStates
 from gateway.sandboxes.sweeper import EndedAmong, Sweeper
 from gateway.sandboxes.sync.reach import Reach
@@ -208,6 +211,13 @@ class SandboxManager:
                 *landlock,
             ),
         )
+
+    async def origins(self, session: Session, files: Sequence[FileChange]) -> Origins:
+        """For a staged session, which may have ended. Raises Unavailable."""
+        find, config = self._launcher.volumes.find_bases, self._launcher.config_for(session)
+        assert find and self._copies
+        find_bases = partial(find, session, await self._rules.boundary_rules(session), config)
+        return await self._copies.origins(session, find_bases, config, files)
 
     async def release(self, session: Session) -> None:
         await asyncio.shield(self._launcher.spawn(self._sandboxes.release(session.id)))

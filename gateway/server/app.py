@@ -272,7 +272,7 @@ def _wire(stack: AsyncExitStack, config: Config, redactor: Redactor, using: _Res
         ),
         calls=calls,
         undos=undos,
-        staged_work=_staged_work(undos, using.policy, config) if undos else None,
+        staged_work=_staged_work(undos, sandboxes, config) if undos else None,
         approvals=transitions.approvals,
         grants=grants,
         authorizer=authorizer,
@@ -313,12 +313,12 @@ def _undos(
     return Undos(changes.journal, history, changes.lander.judge, sessions.still_offered)
 
 
-def _staged_work(undos: Undos, policy: PolicyEngine, config: Config) -> StagedWork:
+def _staged_work(undos: Undos, sandboxes: SandboxManager, config: Config) -> StagedWork:
     return StagedWork(
         undos.journal,
         undos.history,
         undos.judge,
-        policy,
+        sandboxes.origins,
         undos.still_offered,
         config.undo.max_bytes,
     )

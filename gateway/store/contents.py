@@ -192,10 +192,3 @@ class ChangeStorage:
     journals: Path
     # The folder that is a workspace's base.
     base_of: Callable[[Workspace], Path]
-    # Makes a kept workspace's folder again, if it was dropped for being empty.
-    provide_base: Callable[[Workspace], object] = lambda workspace: None
-
-
-def stage_name(top: str, origin: Path) -> str:
-    """The name of an additional directory's stage, which is beside the workspace's."""
-    return hashlib.sha256(os.fsencode(f"{top}\0{origin}")).hexdigest()[:32]

@@ -1,7 +1,5 @@
 """Works out what applying staged work would do to the real bases, as they are now. It blocks."""
 
-import os
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,10 +8,10 @@ from gateway.core.changes import Bases, ChangeSet, Snapshot, shown
 from gateway.core.sessions import WORKSPACE_ROOT
 from gateway.core.text import visible
 from gateway.sandboxes.git.places import outermost
+from gateway.sandboxes.stages.origins import Origins
 from gateway.sessions.changes.apply import BaseWriter
 from gateway.sessions.changes.merging.branches import Brancher
 from gateway.sessions.changes.merging.files import merge_files
-from gateway.store.contents import stage_name
 
 _MOST_LEFT_OUT = 50
 
@@ -27,17 +25,19 @@ class Plan:
     left_out: tuple[str, ...]
 
 
-def real_bases(part: StoredSnapshot, workspace: Path, additional: Collection[str]) -> Bases:
-    """An additional directory counts only while it is allowed, and is the one that was cloned."""
-    bases = {WORKSPACE_ROOT: workspace} if workspace.resolve() == workspace else {}
-    for top, stage in part.other_bases.items():
-        origin = Path(os.path.realpath(top))
-        if Path(top) in map(Path, additional) and Path(stage).name == stage_name(top, origin):
-            bases[top] = origin
-    return bases
+def real_bases(part: StoredSnapshot, origins: Origins) -> Bases:
+    """An additional directory counts only while it is the one that was cloned."""
+    return {
+        top: folder
+        for top, folder in origins.bases.items()
+        if top == WORKSPACE_ROOT
+        or Path(part.other_bases.get(top, "")).name == origins.stages[top].name
+    }
 
 
-def plan_for(part: StoredSnapshot, brancher: Brancher, writer: BaseWriter, undo_bytes: int) -> Plan:
+def plan_for(
+    part: StoredSnapshot, origins: Origins, brancher: Brancher, writer: BaseWriter, undo_bytes: int
+) -> Plan:
     """Raises NotApplied."""
     bases, staged = brancher.bases, part.changes
     reachable = tuple(f"{top}/" for top in bases)
@@ -51,14 +51,20 @@ def plan_for(part: StoredSnapshot, brancher: Brancher, writer: BaseWriter, undo_
     changed = [*(each.path for each in staged.files), *(e.git_folder for e in staged.repositories)]
     for top in {WORKSPACE_ROOT, *part.other_bases} - bases.keys():
         if any(path.startswith(f"{top}/") for path in changed):
-            conflicts[top] = f"{visible(top)} has moved, or the settings no longer allow it."
+            conflicts[top] = f"{visible(top)} is missing, has moved or is no longer allowed."
     replaced = sum(each.before.size for each in merged.changes if each.before)
     changes = ChangeSet("", tuple(merged.changes), tuple(branches.changes), replaced <= undo_bytes)
+    aliases = {
+        path: tuple(sorted({*part.aliases.get(path, ()), *origins.aliases.get(path, ())}))
+        for path in {*part.aliases, *origins.aliases}
+    }
     snapshot = Snapshot(
         changes,
         bases,
         checked_out=frozenset(part.checked_out).difference(merged.merged),
-        aliases=part.aliases,
+        # A hidden file that holds what the session itself saw there is no secret from it.
+        over_hidden=origins.hidden.intersection(merged.merged),
+        aliases=aliases,
         concerns=part.concerns,
     )
     left_out = branches.left_out

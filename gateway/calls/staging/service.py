@@ -1,8 +1,9 @@
 """Shows, applies and discards staged work. An apply or a discard is a change set of its own."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from weakref import WeakValueDictionary
 
 from sqlalchemy import or_, select
@@ -15,8 +16,7 @@ from gateway.calls.staging.objections import judge_unstaged, objections_to
 from gateway.calls.staging.planning import Plan, as_staged, plan_for, real_bases
 from gateway.calls.staging.shelf import Shelf
 from gateway.calls.staging.work import Work
-from gateway.core.boundary import BoundarySource
-from gateway.core.changes import ChangedMeanwhile, NotApplied, Snapshot, shown
+from gateway.core.changes import ChangedMeanwhile, FileChange, NotApplied, Snapshot, shown
 from gateway.core.copies import ChangeJudge
 from gateway.core.decisions import Decision
 from gateway.core.effects import MAX_LISTED_CHANGES
@@ -25,6 +25,7 @@ from gateway.core.identity import Principal, Role
 from gateway.core.sessions import Session
 from gateway.core.staging import Reviewed, StagedDiff
 from gateway.core.text import encodable, visible
+from gateway.sandboxes.stages.origins import Origins
 from gateway.sessions.changes import events
 from gateway.sessions.changes.diffs import effects_of
 from gateway.sessions.changes.merging.branches import Brancher
@@ -41,7 +42,7 @@ class StagedWork:
     journal: Journal
     history: ChangeHistory
     judge: ChangeJudge
-    rules: BoundarySource
+    find_origins: Callable[[Session, Sequence[FileChange]], Awaitable[Origins]]
     # False once the config has given a session's workspace another folder.
     still_offered: Callable[[Session], bool]
     undo_bytes: int
@@ -54,9 +55,13 @@ class StagedWork:
         session = await self._session(principal, session_id)
         shelf = await Shelf.read(self.journal, session_id)
         work = shelf.work
-        plan = await self._plan(session, shelf, work.net)
+        try:
+            origins, unreachable = await self._origins(session, work.net), None
+        except Unavailable as error:  # The work can be read even if its workspace is gone.
+            origins, unreachable = Origins(), error.detail
+        plan = await self._plan(shelf, work.net, origins)
         snapshot = as_staged(work.net, plan)
-        stored = replace(work.net, changes=snapshot.changes)
+        stored = replace(work.net, changes=snapshot.changes, aliases=snapshot.aliases)
         diff = await self.history.render(principal, session_id, stored, globs, undecided=True)
         objections, more = (
             await objections_to(self.judge, session, snapshot) if work else ([], False)
@@ -68,7 +73,7 @@ class StagedWork:
             objections_truncated=more,
             conflicts=_listed(plan.conflicts),
             repositories=_listed(work.repositories),
-            left_out=(*filter(None, plan.conflicts.values()), *plan.left_out),
+            left_out=(*filter(None, (*plan.conflicts.values(), unreachable)), *plan.left_out),
         )
 
     async def apply(
@@ -83,7 +88,7 @@ class StagedWork:
         async with self._turn(session):
             shelf, part = await self._chosen(session_id, paths, revision, "applied")
             for _ in range(_TRIES):
-                plan = await self._plan(session, shelf, part)
+                plan = await self._plan(shelf, part, await self._origins(session, part))
                 if plan.conflicts:
                     raise _in_conflict(plan.conflicts)
                 record = await self._record(origin, plan.snapshot, shelf.work, part, "applied")
@@ -154,19 +159,16 @@ class StagedWork:
 
         return shelf, await self.journal.tasks.blocking(choose)
 
-    async def _plan(self, session: Session, shelf: Shelf, part: StoredSnapshot) -> Plan:
-        storage, offered = self.journal.storage, self.still_offered(session)
-        additional = (await self.rules.boundary_rules(session)).additional_directories
+    async def _origins(self, session: Session, part: StoredSnapshot) -> Origins:
+        if not (part.changes and self.still_offered(session)):
+            return Origins()
+        return await self.find_origins(session, part.changes.files)
 
-        def plan() -> Plan:
-            workspace = storage.base_of(session.workspace)
-            bases = real_bases(part, workspace, additional) if offered else {}
-            if offered and part.changes:
-                storage.provide_base(session.workspace)
-            branch = f"refs/heads/callgate/{session.id}"
-            git = Brancher(branch, shelf.earlier_tips, shelf.git_history, bases, storage.contents)
-            return plan_for(part, git, self.journal.writer, self.undo_bytes)
-
+    async def _plan(self, shelf: Shelf, part: StoredSnapshot, origins: Origins) -> Plan:
+        journal, branch = self.journal, f"refs/heads/callgate/{shelf.session_id}"
+        bases, contents = real_bases(part, origins), journal.storage.contents
+        git = Brancher(branch, shelf.earlier_tips, shelf.git_history, bases, contents)
+        plan = partial(plan_for, part, origins, git, journal.writer, self.undo_bytes)
         try:
             return await self.journal.tasks.blocking(plan)
         except NotApplied as error:

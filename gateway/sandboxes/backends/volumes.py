@@ -8,6 +8,7 @@ from gateway.core.sessions import Session, Workspace
 from gateway.sandboxes.config import SandboxConfig
 from gateway.sandboxes.mounts.base_mounts import BaseMounts
 from gateway.sandboxes.mounts.tracker import MountSet
+from gateway.sandboxes.sync.base_tree import Base
 from gateway.sandboxes.sync.folders import CopyFolders
 from gateway.store.contents import ChangeStorage
 
@@ -53,6 +54,12 @@ class Volumes(Protocol):
 
     @property
     def copy_folders(self) -> CopyFolders | None: ...
+
+    @property
+    def find_bases(
+        self,
+    ) -> Callable[[Session, BoundaryRules, SandboxConfig], tuple[Base, ...]] | None:
+        """What a session's copy is of. It blocks, and may raise OSError."""
 
     async def tracker(
         self, session: Session, rules: BoundaryRules, config: SandboxConfig

@@ -15,7 +15,6 @@ from gateway.sandboxes.config import CACHE_DIR, SandboxConfig, is_reserved
 from gateway.sandboxes.mounts.rules import MountRule, literal, overlaps, protected_below, within
 from gateway.sandboxes.mounts.storage import Storage
 from gateway.sandboxes.sync.base_tree import Base
-from gateway.store.contents import stage_name
 from gateway.store.trust import TrustStore
 
 _MAX_LINKS = 40
@@ -72,10 +71,39 @@ class BaseMountFinder:
         self._configs = configs
 
     def find(self, session: Session, rules: BoundaryRules, config: SandboxConfig) -> BaseMounts:
+        bases, direct, unenforced = self._layout(session, rules, config)
+        user, workspace, copied = bases[0].user, bases[0].host_folder, [base.top for base in bases]
+        self._storage.provide_home(session.id, user)
+        unenforced += _limits(rules, copied, list(direct))
+        if session.staged and (unstaged := [m.target for m in config.mounts if not m.read_only]):
+            unenforced.append(f"Writes to these mounts are not staged: {', '.join(unstaged)}.")
+        roots = tuple(self._root(each, *direct[each], rules, workspace) for each in direct)
+        copy = self._storage.copies.of(session.id)
+        fixed = [*self._storage.identity_mounts(user), Mount(str(copy.cache), CACHE_DIR, False)]
+        fixed += [Mount(str(copy.tree(top)), top, read_only=False) for top in copied]
+        host_path = _host_path(
+            session, [*copied, *(each for each in direct if each != SANDBOX_HOME)]
+        )
+        linked = host_path is not None and any(within(host_path, each) for each in _WRITABLE)
+        if host_path and not linked:
+            fixed.append(Mount(str(copy.tree(WORKSPACE_ROOT)), host_path, read_only=False))
+        link, mount_point = (host_path, None) if linked else (None, host_path)
+        return BaseMounts(user, roots, tuple(fixed), tuple(unenforced), bases, link, mount_point)
+
+    def bases(
+        self, session: Session, rules: BoundaryRules, config: SandboxConfig
+    ) -> tuple[Base, ...]:
+        """It makes no folder for the session, which may have ended."""
+        return self._layout(session, rules, config)[0]
+
+    def _layout(
+        self, session: Session, rules: BoundaryRules, config: SandboxConfig
+    ) -> tuple[tuple[Base, ...], dict[str, tuple[Path, bool]], list[str]]:
+        """The bases, each direct mount's source and whether it is read-only, and any remarks."""
         workspace = self._storage.workspace(session.workspace)
         if _follow(workspace) != [workspace]:
             raise Unavailable("The workspace's folder, or one above it, has become a link.")
-        user = self._storage.provide(session.id, session.workspace)
+        user = self._storage.provide_workspace(session.workspace)
         additional = [Path(folder) for folder in rules.additional_directories]
         mounts = [mount for each in (config, *self._configs) for mount in each.mounts]
         writable = [*self._files.workspaces, *additional]
@@ -99,26 +127,11 @@ class BaseMountFinder:
                 unenforced.append(f"The additional directory {target} {problem}: not mounted.")
             else:
                 copied[target] = way[-1]
-
-        unenforced += _limits(rules, list(copied), list(direct))
-        if session.staged and (unstaged := [m.target for m in config.mounts if not m.read_only]):
-            unenforced.append(f"Writes to these mounts are not staged: {', '.join(unstaged)}.")
-        roots = tuple(self._root(each, *direct[each], rules, workspace) for each in direct)
         bases = tuple(
             self._base(top, folder, user, session, workspace, direct, config)
             for top, folder in copied.items()
         )
-        copy = self._storage.copies.of(session.id)
-        fixed = [*self._storage.identity_mounts(user), Mount(str(copy.cache), CACHE_DIR, False)]
-        fixed += [Mount(str(copy.tree(top)), top, read_only=False) for top in copied]
-        host_path = _host_path(
-            session, [*copied, *(each for each in direct if each != SANDBOX_HOME)]
-        )
-        linked = host_path is not None and any(within(host_path, each) for each in _WRITABLE)
-        if host_path and not linked:
-            fixed.append(Mount(str(copy.tree(WORKSPACE_ROOT)), host_path, read_only=False))
-        link, mount_point = (host_path, None) if linked else (None, host_path)
-        return BaseMounts(user, roots, tuple(fixed), tuple(unenforced), bases, link, mount_point)
+        return bases, direct, unenforced
 
     def _root(
         self, target: str, source: Path, read_only: bool, rules: BoundaryRules, workspace: Path
@@ -153,7 +166,8 @@ class BaseMountFinder:
         base = Base(folder, top, user, config.scratch_names, excluded, config.max_files, mounted)
         if session.staged:
             stage = self._storage.workspace(session.destination)
-            stage = stage if top == WORKSPACE_ROOT else stage.with_name(stage_name(top, folder))
+            if top != WORKSPACE_ROOT:
+                stage = self._storage.additional_stage(session.id, top, folder)
             return replace(base, folder=stage, origin=folder)
         kept = top == WORKSPACE_ROOT and session.workspace.host_path is None
         return replace(base, scratch_names=None) if kept else base

@@ -66,6 +66,7 @@ class HostVolumes:
         self._config = config
         self.change_storage = storage.changes
         self.copy_folders = storage.copies
+        self.find_bases = base_mounts.bases
 
     @property
     def identity(self) -> tuple[str, str]:

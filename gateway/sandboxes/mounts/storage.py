@@ -54,7 +54,7 @@ class Storage:
             file.chmod(0 if sealed else 0o444)
         contents = Contents(self._root / "contents")
         journals = self._root / "journals"
-        self.changes = ChangeStorage(contents, journals, self.workspace, self.provide_workspace)
+        self.changes = ChangeStorage(contents, journals, self.workspace)
         self.copies = CopyFolders(
             lambda session_id: self._root / "copies" / _folder_name(session_id),
             self._root / "idle-copies",
@@ -77,6 +77,9 @@ class Storage:
     def stages(self, session_id: str) -> Path:
         return self._root / "stages" / _folder_name(session_id)
 
+    def additional_stage(self, session_id: str, top: str, origin: Path) -> Path:
+        return self.stages(session_id) / _folder_name(top, str(origin))
+
     def workspace(self, workspace: Workspace) -> Path:
         if workspace.stage is not None:
             return self.stages(workspace.stage) / "workspace"
@@ -87,21 +90,18 @@ class Storage:
         """The file that remembers the targets of the folder's masked symlinks."""
         return self._root / "links" / _folder_name(str(folder))
 
-    def provide_workspace(self, workspace: Workspace) -> Path:
+    def provide_workspace(self, workspace: Workspace) -> User:
+        """Creates a kept one's folder, and returns the user that its sandboxes run as."""
         folder = self.workspace(workspace)
         if workspace.host_path is None:
             _make_for(folder, User(os.geteuid(), os.getegid()) if os.geteuid() else _ORDINARY_USER)
-        return folder
-
-    def provide(self, session_id: str, workspace: Workspace) -> User:
-        """Creates the session's folders, and returns the user that its sandbox runs as."""
-        folder = self.provide_workspace(workspace)
         if not folder.is_dir():
             raise Unavailable(f"The folder of the workspace {workspace.name!r} is missing.")
         status = folder.stat()
-        user = User(status.st_uid, status.st_gid)
+        return User(status.st_uid, status.st_gid)
+
+    def provide_home(self, session_id: str, user: User) -> None:
         _make_for(self.home(session_id), user)
-        return user
 
     def identity_mounts(self, user: User) -> list[Mount]:
         mounts = []

@@ -2,13 +2,14 @@
 
 import asyncio
 import shutil
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from gateway.core.changes import FileChange
 from gateway.core.copies import EntrySource
 from gateway.core.errors import Unavailable
 from gateway.core.sessions import Session
@@ -16,6 +17,7 @@ from gateway.sandboxes.channel import Runner
 from gateway.sandboxes.config import SandboxConfig
 from gateway.sandboxes.stages.cloning import Treatment
 from gateway.sandboxes.stages.folders import make_stages
+from gateway.sandboxes.stages.origins import Origins, origins_of
 from gateway.sandboxes.sync.activity import Activity
 from gateway.sandboxes.sync.background import Background
 from gateway.sandboxes.sync.base_tree import Base, BaseTrees
@@ -157,6 +159,23 @@ class Copies:
                 return reach_of(syncer, rules)
 
         return await self._deps.run(without_sandbox)
+
+    async def origins(
+        self,
+        session: Session,
+        find_bases: Callable[[], tuple[Base, ...]],
+        config: SandboxConfig,
+        files: Sequence[FileChange],
+    ) -> Origins:
+        rules = rules_for_threads(await self._deps.rules.entry_rules(session))
+
+        def look() -> Origins:
+            staged = find_bases()
+            real = tuple(base.unstaged() for base in staged)
+            with closing(self._without_runner(real, self._settings(real, config))) as syncer:
+                return origins_of(staged, syncer, rules, files)
+
+        return await self._deps.run(look)
 
     async def tidy(self) -> None:
         await self._deps.run(self._deps.trees.close_unused)

@@ -211,6 +211,34 @@ def test_the_current_policy_judges_an_apply_and_the_diff_says_what_it_objects_to
     assert sorted(files_in(base)) == ["asks", "plain"]
 
 
+def test_an_apply_is_judged_with_the_links_and_secrets_that_the_workspace_has_now(stage, base):
+    for name in ("settings", "values"):
+        (base / name).write_text(LINES)
+    session = stage()
+    edit(session, "settings", "1", "one")
+    edit(session, "values", "1", "one")
+    (base / ".claude").mkdir()
+    (base / ".claude/settings.json").symlink_to("../settings")
+    (base / ".env").symlink_to("values")
+    (base / "values").write_text(f"{LINES}secret\n")
+    for name in ("settings", "values"):
+        assert name in refused(session, name, status=403)["detail"]
+        assert "one" not in (base / name).read_text()
+
+
+def test_work_can_be_read_while_its_workspace_is_missing(stage, base):
+    session = stage()
+    session.bash("echo 1 > a")
+    session.end()
+    moved = base.rename(base.with_name("moved"))
+    try:
+        work = work_of(session)
+        assert "+1\n" in work["diff"] and work["conflicts"] == ["/workspace"]
+        assert "is missing" in refused(session, status=503)["detail"]
+    finally:
+        moved.rename(base)
+
+
 def test_a_denied_change_is_not_staged(stage):
     session = stage()
     assert changed(session.bash("echo 1 > a.deny"))[0] == "discarded"
@@ -238,8 +266,9 @@ def test_a_kept_workspace_gets_nothing_before_an_apply_not_even_scratch(gateway,
 
 
 @pytest.mark.extended
-def test_staged_work_outlasts_every_retention_and_then_is_freed(serve, tmp_path):
+def test_staged_work_outlasts_every_retention_and_then_is_freed(serve, tmp_path, database_url):
     config = (
+        f'database_url = "{database_url}"\n'
         "[undo]\nretention_s = 0.01\n[calls]\nretention_s = 1\n"
         "[kept_workspaces]\nfresh_retention_s = 1\n"
     )

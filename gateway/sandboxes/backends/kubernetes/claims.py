@@ -80,7 +80,7 @@ class Claims:
         self._config = config
         self._gateway_id = gateway_id
         self._ours = f"{GATEWAY_LABEL}={gateway_id}"
-        self.change_storage = self.copy_folders = None
+        self.change_storage = self.copy_folders = self.find_bases = None
         # By session: the claim, and the task that is deleting the session's home in it.
         self._cleanups: dict[str, tuple[str, asyncio.Task[None]]] = {}
         self._cleanup_limit = asyncio.Semaphore(_CLEANUPS_AT_ONCE)
