@@ -23,6 +23,7 @@ from gateway.server.console.pages import (
     check,
     sessions,
     sign_in,
+    staged,
     updates,
 )
 from gateway.server.console.rendering import STATIC, render
@@ -51,7 +52,7 @@ def with_console(gateway: FastAPI) -> FastAPI:
     )
     console.state.gateway = gateway
     console.state.services = gateway.state.services
-    for module in (updates, sign_in, approvals, calls, changes, sessions, audit, check):
+    for module in (updates, sign_in, approvals, calls, changes, staged, sessions, audit, check):
         console.include_router(module.router)
     console.mount("/static", StaticFiles(directory=STATIC))
     for kind in (CallgateError, ApiError, RequestValidationError, HTTPException, Exception):

@@ -19,6 +19,8 @@ from gateway.server.console.sign_ins import SignIns
 
 ROOT = "/console"
 MAX_FORM_BYTES = 1024 * 1024
+# A page of staged work has a checkbox for each of up to 5,000 files.
+_MAX_FORM_FIELDS = 6000
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +85,7 @@ async def _authenticate(request: Request) -> AsyncIterator[Visitor]:
 
 async def read_form(request: Request) -> dict[str, str]:
     """Turns the CRLF that browsers send into LF, since a CR changes a shell command's meaning."""
-    form = await request.form(max_files=0, max_fields=20)
+    form = await request.form(max_files=0, max_fields=_MAX_FORM_FIELDS)
     return {name: str(value).replace("\r\n", "\n") for name, value in form.items()}
 
 

@@ -18,7 +18,7 @@ class ApiError(Exception):
         super().__init__(detail)
         self.status = status
         self.detail = detail
-        # What stands in the way of an undo.
+        # What stands in the way of an undo or an apply.
         self.paths = paths
 
 

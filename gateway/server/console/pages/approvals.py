@@ -4,7 +4,7 @@ import re
 
 from fastapi import APIRouter, Request, Response
 
-from gateway.core.api_models import Approval
+from gateway.core.api_models import Approval, SessionView
 from gateway.core.errors import InvalidInput
 from gateway.core.grants import Grant
 from gateway.core.values import Page
@@ -25,7 +25,8 @@ async def queue(
     """Oldest first, so that a new request never moves the one that is being read."""
     page = await visitor.api.get(Page[Approval], "/approvals", after=after, limit=_QUEUE_PAGE)
     last = await visitor.api.get(Approval, f"/approvals/{answered}") if answered else None
-    return await render(request, "queue", page=page, answered=last)
+    staged = await visitor.api.get(Page[SessionView], "/sessions", staged=True, limit=1)
+    return await render(request, "queue", page=page, answered=last, staged=bool(staged.items))
 
 
 @router.get("/approvals/{approval_id}")

@@ -42,6 +42,10 @@ async def changes(
     path: str | None = None,
 ) -> Response:
     """Other pages load the `brief` diff."""
+    if changer_id.startswith("ses_") and path is None:
+        session = await visitor.services.sessions.registry.view(visitor.principal, changer_id)
+        if session.staged:
+            return see(f"/staged/{changer_id}")
     values = {"brief": brief, "done": done, "skipped": skipped}
     return await _page(request, visitor, changer_id, 200, path, **values)
 

@@ -12,8 +12,9 @@ from gateway.core.api_models import ApprovalStatus
 from gateway.core.calls import UNCERTAIN
 from gateway.server.api.bodies import IdFilter
 from gateway.server.console.auth import SignedIn, Visitor
-from gateway.store.paging import visible_to
-from gateway.store.tables import approvals, calls, events
+from gateway.sessions.staged import HAS_STAGED_WORK
+from gateway.store.paging import open_to, visible_to
+from gateway.store.tables import approvals, calls, events, sessions
 
 router = APIRouter()
 _WAIT_S = 20
@@ -24,6 +25,7 @@ _SESSION_POLL_S = 2
 class Updates(BaseModel):
     approvals: int
     review: int
+    staged: int
     # An opaque value that changes whenever the page may have changed.
     state: str
 
@@ -51,11 +53,15 @@ def _read(connection: Connection, visitor: Visitor, session_id: str | None) -> U
     pending = select(func.count(), func.max(approvals.c.id)).where(
         approvals.c.status == ApprovalStatus.PENDING, visible_to(who, approvals)
     )
+    waiting = select(func.count(), func.max(sessions.c.id)).where(
+        HAS_STAGED_WORK, open_to(who, sessions)
+    )
     last_event = select(func.max(events.c.at)).where(
         events.c.session_id == session_id, visible_to(who, events)
     )
     review = tuple(connection.execute(uncertain).one())
     queue = tuple(connection.execute(pending).one()) if visitor.has_role("approver") else (0,)
+    staged = tuple(connection.execute(waiting).one())
     moment = connection.scalar(last_event) if session_id else None
-    state = "/".join(map(str, (*queue, *review, moment)))
-    return Updates(approvals=queue[0], review=review[0], state=state)
+    state = "/".join(map(str, (*queue, *review, *staged, moment)))
+    return Updates(approvals=queue[0], review=review[0], staged=staged[0], state=state)
