@@ -83,7 +83,8 @@ def _parts(
         first.setdefault(finding.path, finding)
     whole = first.pop(None, None)
     yield from (_part(path, finding, verdict) for path, finding in first.items() if path)
-    if whole:
+    # A trial asks about its command, and naming every path would hide those that a rule asks about.
+    if whole and (verdict, whole.stage) != ("ask", Stage.MODE):
         for repository in changes.repositories:
             yield from (_part(ref.name, whole, verdict) for ref in repository.refs)
         others = (change.path for change in changes.listed() if change.path not in first)
