@@ -161,7 +161,7 @@ def copy_of(session, top="/workspace"):
     return runner_of(session).locate(top)
 
 
-def program(session, act, **options):
+def program(session, act, then=None, **options):
     """Runs a command that no rule can see into. `act` is files to write, or is given the copy."""
 
     async def run(shell):
@@ -169,7 +169,7 @@ def program(session, act, **options):
         await (asyncio.to_thread(act, copy) if callable(act) else _written(copy, act))
 
     with patch.dict(COMMANDS, program=run):
-        return session.bash("program", **options)
+        return session.bash(f"program; {then}" if then else "program", **options)
 
 
 async def _written(copy, files):

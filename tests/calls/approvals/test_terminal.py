@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from tests.support.copies import program
 from tests.support.gateway import Gateway, eventually
 from tests.support.images import ensure_image
 from tests.support.terminal import in_terminal
@@ -49,6 +50,18 @@ def test_a_diff_stays_text_and_a_typed_reason_reaches_the_model(gateway, session
     terminal.until("why: ")
     terminal.press("Not yet\n")
     assert "refused by approver: Not yet" in gateway.ended(call)["result"]["content"]
+
+
+@pytest.mark.slow
+def test_one_key_shows_the_rest_of_a_long_change(gateway, terminal):
+    lines = "".join(f"line {number}\n" for number in range(100))
+    call = program(gateway.session(mode="bypassPermissions"), {".envrc": lines})
+    question = terminal.until(PROMPT)
+    assert "[d] show all of it" in question and "line 99" not in question
+    terminal.press("d")
+    assert "│ +line 99" in terminal.until(PROMPT)
+    terminal.press("n")
+    assert gateway.ended(call)["effects"]["state"] == "discarded"
 
 
 @pytest.mark.slow

@@ -114,7 +114,7 @@ def test_nothing_is_out_of_sight_on_a_phone(gateway, session, console):
     call = session.bash(f"touch {'w' * 300}{' ' * 500}; rm tail")
     paths = [
         *("approvals", f"approvals/{call['approval_id']}", f"calls/{call['id']}"),
-        *("review", "sessions", f"sessions/{session.id}", "record", "try"),
+        *("staged", "review", "sessions", f"sessions/{session.id}", "record", "try"),
     ]
     overflowing = """[...document.querySelectorAll("html, pre")]
         .filter((each) => each.scrollWidth > each.clientWidth).length"""
@@ -127,6 +127,21 @@ def test_an_open_page_closes_when_its_token_is_revoked(gateway, session, console
     gateway.admin.delete(f"/v1/tokens/{token['id']}").raise_for_status()
     session.bash("touch unseen")
     expect(console.get_by_role("heading", name="Sign in to Callgate")).to_be_visible()
+
+
+def test_ticking_a_file_does_not_fold_it_and_enter_applies_nothing(gateway, console):
+    staged = gateway.session(mode="acceptEdits", staged=True)
+    staged.bash("echo 1 > ticked; echo 2 > passed-over")
+    console.get_by_role("link", name="Staged").click()
+    console.get_by_text(staged.id).click()
+    expect(console.get_by_role("button", name="Apply ticked")).to_be_enabled()
+    console.get_by_label("ticked").check()
+    console.keyboard.press("Enter")
+    expect(console.locator(".added", has_text="+1")).to_be_visible()
+    console.get_by_role("button", name="Apply ticked").click()
+    expect(console.get_by_role("status")).to_contain_text("Applied the changes to 1 file")
+    assert (gateway.workspace / "ticked").exists()
+    assert not (gateway.workspace / "passed-over").exists()
 
 
 def test_a_diff_loads_when_its_call_is_opened_and_undo_reverts_it(gateway, session, console):
