@@ -28,28 +28,31 @@ def what_happened(
     diff = diff_lines(_ordered(approval.diff or "", summary), width)
     lines = [
         *_head(given, _INPUT_ROWS if brief else None, "input"),
-        *_totals(approval, summary, width),
-        *_files(listed, width),
-        *_facts(approval, listed, width),
+        *_summary(approval, listed, width),
         *([Text("Diff:", "cyan")] if diff else []),
         *_head(diff, _DIFF_ROWS if brief else None, "diff"),
         *(_output(approval.run, width, brief) if approval.run else ()),
     ]
     # The top may have scrolled away by the time that the question is on the screen.
     if len(lines) > _SCREEN_ROWS:
-        lines += [*_totals(approval, summary, width), *_files(summary.first(FEW), width)]
+        lines += _summary(approval, summary.first(FEW), width)
     if approval.diff_truncated:
         warning = summary_text.left_out(summary), summary_text.how_to_see(approval.change_set_id)
         lines += labelled("Not in the diff", " ".join(warning), width, "bold yellow")
     return lines + labelled(*summary_text.consequence(trial=approval.trial), width)
 
 
-def _totals(approval: Approval, summary: ChangeSummary, width: int) -> list[Text]:
+def _summary(approval: Approval, summary: ChangeSummary, width: int) -> list[Text]:
     text = Text(summary_text.headline(summary), "bold")
     if run := approval.run:
         failed = run.timed_out or run.exit_code != 0
         text.append("; ").append(summary_text.ending(run), "red" if failed else "green")
-    return labelled("Changed", text, width)
+    facts = *summary_text.git_lines(summary), *summary_text.variable_lines(run)
+    return [
+        *labelled("Changed", text, width),
+        *_files(summary, width),
+        *(line for label, fact in facts for line in labelled(label, fact, width)),
+    ]
 
 
 def _files(summary: ChangeSummary, width: int) -> list[Text]:
@@ -71,11 +74,6 @@ def _detail(file: FileSummary) -> Text:
     notes = ", ".join(summary_text.file_notes(file))
     pieces = (added, "green"), (removed, "red"), (notes, "yellow")
     return Text(" ").join(Text(*each) for each in pieces if each[0])
-
-
-def _facts(approval: Approval, summary: ChangeSummary, width: int) -> list[Text]:
-    facts = *summary_text.git_lines(summary), *summary_text.variable_lines(approval.run)
-    return [line for label, text in facts for line in labelled(label, text, width)]
 
 
 def _ordered(diff: str, summary: ChangeSummary) -> str:

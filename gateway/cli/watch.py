@@ -28,6 +28,8 @@ _KEY_WAIT_S = 0.1
 _RECHECK_S = 0.5
 _IDLE_WAIT_S = 30
 _RETRY_S = 2
+# Longer rules are printed once, so that the menu does not push the question off the screen.
+_SHORT_RULES = 80
 _WITH_REASON, _LATER, _SHOW_ALL = "r", "l", "d"
 
 
@@ -177,7 +179,10 @@ def _choices(approval: Approval) -> dict[str, tuple[str, Answer]]:
         for scope in ("session", "workspace") if rules else ():
             key = scope[0].upper() if wider else scope[0]
             answer = Answer.model_validate({"verdict": "allow", "scope": scope, "wider": wider})
-            choices[key] = (f"allow for the {scope}: {', '.join(rules or ())}", answer)
+            text = ", ".join(rules or ())
+            if scope == "workspace" and len(text) > _SHORT_RULES:
+                text = "the same as above"
+            choices[key] = (f"allow for the {scope}: {text}", answer)
     return choices
 
 

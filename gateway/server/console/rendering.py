@@ -47,7 +47,9 @@ def _moment(moment: datetime, style: str = "date") -> Markup:
 
 
 def _prose(reason: str) -> Markup:
-    pieces = map(shown, _QUOTED_PART.split(reason))
+    pieces = [shown(each) for each in _QUOTED_PART.split(reason)]
+    if pieces[0] and len(pieces) > 1:
+        pieces[0] = Markup('<span class="preface">%s</span>') % pieces[0]
     code = Markup("<code>%s</code>")
     return Markup().join(code % each if place % 2 else each for place, each in enumerate(pieces))
 

@@ -33,17 +33,25 @@ def contacts(connections: Iterable[RecordedEvent]) -> list[Contact]:
 
 
 def contacts_of(
-    call: Call, starts: Sequence[RecordedEvent], connections: Sequence[RecordedEvent]
+    call: Call,
+    starts: Sequence[RecordedEvent],
+    asks: Sequence[RecordedEvent],
+    connections: Sequence[RecordedEvent],
 ) -> list[Contact]:
     """The proxy cannot tell processes apart, so connections are matched to a Bash call by time."""
-    began = next((event.timestamp for event in starts if event.call_id == call.id), None)
-    ended = call.ended_at or now()
+    # It does not run while it waits for a person, which may follow a trial.
+    stops = [
+        *(event.timestamp for event in asks if event.call_id == call.id),
+        call.ended_at or now(),
+    ]
+    began = [event.timestamp for event in starts if event.call_id == call.id]
+    runs = [(start, min((at for at in stops if at >= start), default=start)) for start in began]
 
     def belongs(event: RecordedEvent) -> bool:
-        if event.call_id is not None or began is None or call.tool != "Bash":
+        if event.call_id is not None or not runs or call.tool != "Bash":
             return event.call_id == call.id
         opened = event.timestamp - timedelta(milliseconds=event.details.get("duration_ms", 0))
-        return began - _ROUNDING <= opened <= ended
+        return any(start - _ROUNDING <= opened <= stop for start, stop in runs)
 
     found = contacts(filter(belongs, connections))
     known = {name for each in found for name in (each.host, each.host.rpartition(":")[0])}

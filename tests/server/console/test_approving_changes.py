@@ -4,6 +4,7 @@ import pytest
 
 from tests.server.console.visitor import parsed, words
 from tests.support.copies import program
+from tests.support.gateway import eventually
 
 
 def card_of(approver, call, path="/approvals"):
@@ -44,6 +45,16 @@ def test_a_trial_is_marked_and_can_be_allowed_for_its_paths(gateway, session, ap
         assert words(approver.page(path).select_one(".is-tried")) == "Tried"
 
 
+@pytest.mark.docker
+@pytest.mark.extended
+def test_a_dropped_trial_leads_with_its_host_which_no_waiting_call_is_blamed_for(session, approver):
+    waiting = session.bash("touch waiting")
+    call = session.bash("python3 -c 'import urllib.request as u; u.urlopen(\"http://pkgs.test\")'")
+    assert "tried to reach pkgs.test" in words(card_of(approver, call).select_one(".preface"))
+    eventually(lambda: approver.page(f"/calls/{call['id']}").select(".hosts"))
+    assert approver.page(f"/calls/{waiting['id']}").select(".hosts") == []
+
+
 def test_a_large_change_is_approved_on_its_own_page_and_the_rest_is_one_link_away(
     unattended, approver
 ):
@@ -54,6 +65,6 @@ def test_a_large_change_is_approved_on_its_own_page_and_the_rest_is_one_link_awa
     assert "and 9 more files. In all: 21 added; 20 in gen/, 1 at the top" in words(card)
     assert "leaves out what changed in 1 file" in words(card.select_one(".notice"))
     binary = approver.get(card.select_one(".file a")["href"])
-    assert "inside" in words(parsed(binary).select_one(".added"))
+    assert "inside" in words(parsed(binary).select_one(".diff"))
     whole = card_of(approver, call, f"/approvals/{call['approval_id']}")
     assert (len(whole.select(".file")), len(whole.select("button[value=allow]"))) == (21, 1)

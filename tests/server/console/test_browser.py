@@ -64,7 +64,7 @@ def test_a_link_from_a_chat_leads_through_sign_in_to_a_real_approval(gateway, se
         expect(page).to_have_url(link)
         page.goto(f"http://localhost:{port}")
         page.get_by_text("Review").click()
-    page.get_by_role("button", name="Approve once").click()
+    page.get_by_role("button", name="Apply the changes").click()
     expect(page.get_by_text("Approved by on-call")).to_be_visible()
     assert gateway.ended(call)["status"] == "completed"
     assert (gateway.workspace / "approved-in-chromium").exists()
@@ -81,7 +81,7 @@ def test_the_queue_is_live_and_nothing_moves_under_the_reader(gateway, session, 
     third = session.bash("touch three")
     expect(card_of(console, third)).to_be_visible()
     expect(card_of(console, first)).to_contain_text("No longer waiting")
-    expect(card_of(console, first).get_by_role("button", name="Approve once")).to_be_disabled()
+    expect(card_of(console, first).get_by_role("button", name="Apply the changes")).to_be_disabled()
     expect(console).to_have_title("(2) Approvals · Callgate")
     expect(reason).to_have_value("half a thought")
     assert card_of(console, second).bounding_box() == place
@@ -89,12 +89,12 @@ def test_the_queue_is_live_and_nothing_moves_under_the_reader(gateway, session, 
 
 def test_the_queue_is_worked_by_keyboard_alone(gateway, session, console):
     first, second = session.bash("touch kept"), session.bash("touch refused")
-    expect(card_of(console, second).get_by_role("button", name="Deny")).to_be_enabled()
+    expect(card_of(console, second).get_by_role("button", name="Discard")).to_be_enabled()
     console.keyboard.type("jjdNot that one\n")
     assert "Not that one" in gateway.ended(second)["result"]["content"]
     expect(console.get_by_text("Denied by on-call")).to_be_visible()
     console.wait_for_load_state()
-    expect(card_of(console, first).get_by_role("button", name="Deny")).to_be_enabled()
+    expect(card_of(console, first).get_by_role("button", name="Discard")).to_be_enabled()
     console.keyboard.type("a\n")
     assert gateway.ended(first)["status"] == "completed"
 
@@ -103,7 +103,7 @@ def test_a_timeline_follows_its_session(gateway, session, console):
     console.goto(f"{gateway.url}/console/sessions/{session.id}")
     call = session.bash("touch x && echo $((6 * 7))")
     entry = console.locator(f"#{call['id']}")
-    entry.get_by_text("Waiting").click()
+    entry.locator("summary").get_by_text("Waiting").click()
     gateway.approve(call)
     expect(entry.locator(".output")).to_be_visible()
     expect(entry.locator(".output")).to_have_text("42")
@@ -111,7 +111,8 @@ def test_a_timeline_follows_its_session(gateway, session, console):
 
 def test_nothing_is_out_of_sight_on_a_phone(gateway, session, console):
     console.set_viewport_size({"width": 360, "height": 700})
-    call = session.bash(f"touch {'w' * 300}{' ' * 500}; rm tail")
+    call = session.bash(f"touch {'w' * 300}{' ' * 500}; rm tail", trial=False)
+    session.bash(f"echo {'w' * 300} | tee {'w' * 200}")
     paths = [
         *("approvals", f"approvals/{call['approval_id']}", f"calls/{call['id']}"),
         *("staged", "review", "sessions", f"sessions/{session.id}", "record", "try"),

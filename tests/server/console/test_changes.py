@@ -29,7 +29,7 @@ def test_a_call_is_undone_from_the_timeline_and_the_undo_is_undone(gateway, sess
     assert (gateway.workspace / "<b>").exists()
     rows = approver.page("/record?path=<b>").select(".row")
     assert [words(row.select_one(".badge")) for row in rows] == ["Landed", "Undone", "Landed"]
-    assert "approver approved the call" in words(rows[-1])
+    assert "approver approved the change" in words(rows[-1])
 
 
 def test_a_conflict_names_the_file_and_offers_to_skip_it(gateway, session, approver, visit):

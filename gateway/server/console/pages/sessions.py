@@ -87,9 +87,10 @@ async def read_traffic(visitor: Visitor, calls: Sequence[Call]) -> Traffic:
     since = min(call.created_at for call in calls).isoformat()
     span = {"session_id": calls[0].session_id, "since": since, "limit": 1000}
     starts = await events_for(visitor, event="call.started", **span)
+    asks = await events_for(visitor, event="approval.requested", **span)
     connections = await events_for(visitor, event="network.connection", **span)
     return Traffic(
-        {call.id: contacts_of(call, starts.items, connections.items) for call in calls},
+        {call.id: contacts_of(call, starts.items, asks.items, connections.items) for call in calls},
         contacts(connections.items),
         complete=connections.next is None,
     )
