@@ -83,7 +83,7 @@ def _ordered(diff: str, summary: ChangeSummary) -> str:
     files.sort(key=lambda file: ranks.get(file.path, len(ranks)))
     lengths = len(summary.files), len(summary.refs), len(summary.git)
     listed = lengths == (summary.count, summary.ref_count, summary.git_count)
-    return "".join(file.text for file in files) + ("" if listed and summary.kinds else notes)
+    return "".join(file.text for file in files) + ("" if listed else notes)
 
 
 def _head(lines: list[Text], limit: int | None, what: str) -> list[Text]:

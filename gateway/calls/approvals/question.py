@@ -6,6 +6,7 @@ from gateway.core.decisions import Authorization, Decision, Part
 from gateway.core.effects import ChangeSummary, Diff, Effects, FileSummary
 from gateway.core.errors import InvalidInput
 from gateway.core.grants import GrantRule
+from gateway.core.patches import split_patch
 from gateway.core.sessions import Session
 from gateway.core.text import visible
 from gateway.core.tools.call import ToolCall
@@ -95,12 +96,16 @@ class Question(Frozen):
             FileSummary(path=each.path, kind=each.kind, uncounted="not_compared")
             for each in effects.changes
         )
+        notes = split_patch(self.diff or "")[0].split("\n")
+        git = tuple(line.removeprefix("# ") for line in notes if line.startswith("# Git"))
         return ChangeSummary(
             count=effects.count,
             uncounted={"not_compared": effects.count} if effects.count else {},
             files=tuple(files),
             ref_count=len(effects.refs),
             refs=effects.refs,
+            git_count=len(git),
+            git=git,
         ).first(_MAX_LISTED)
 
     @property
