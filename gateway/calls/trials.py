@@ -10,7 +10,7 @@ from gateway.core.calls import CallStatus
 from gateway.core.decisions import Authorization, Decision, Stage
 from gateway.core.sandbox import Outcome
 from gateway.core.sessions import ShellState
-from gateway.core.trials import RunReport
+from gateway.core.trials import NEEDS_MORE, RunReport
 
 RESTARTED = "its trial was cut short by a restart of the gateway"
 SANDBOX_LOST = "its sandbox was lost during its trial"
@@ -20,11 +20,8 @@ _OVERREACH = {
     "process": "its trial left a process running",
     "socket": "its trial tried to reach or start a server in the sandbox, beside a background job",
 }
-_NEEDS_MORE = (
-    "This ran as a trial, with no network, a read-only $HOME and no hard links. Only if that is "
-    'why it failed, send it again with "trial": false, which asks a person.'
-)
-_SIGNS_OF_CONFINEMENT = ("Permission denied", "Operation not permitted")
+# A pipeline hides the exit code.
+_SIGNS_OF_CONFINEMENT = ("Permission denied", "Operation not permitted", "cross-device link")
 _HOSTS_NAMED = 5
 _TAIL_LINES = 20
 _TAIL_CHARACTERS = 2000
@@ -70,8 +67,8 @@ def report_of(end: CallEnd, *, on_trial: bool) -> RunReport:
 
 def with_advice(end: CallEnd) -> CallEnd:
     result = end.result
-    failed = result.exit_code or any(sign in result.stderr for sign in _SIGNS_OF_CONFINEMENT)
-    return replace(end, result=result.with_notes(_NEEDS_MORE)) if failed else end
+    failed = result.exit_code or any(sign in result.content for sign in _SIGNS_OF_CONFINEMENT)
+    return replace(end, result=result.with_notes(NEEDS_MORE)) if failed else end
 
 
 def allowed(

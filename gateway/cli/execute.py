@@ -19,6 +19,7 @@ from gateway.cli.remote import Remote, connect
 from gateway.cli.sessions import InMode, InSession, InWorkspace, Staged, role_for, session_for
 from gateway.core.calls import Call, CallStatus
 from gateway.core.errors import CallgateError, InvalidInput
+from gateway.core.trials import NEEDS_MORE
 from gateway.core.values import JsonObject
 
 Key = Annotated[str | None, typer.Option("--key", help="An idempotency key: run at most once.")]
@@ -26,6 +27,7 @@ Key = Annotated[str | None, typer.Option("--key", help="An idempotency key: run 
 EXIT_TIMED_OUT, EXIT_NOT_RUN, EXIT_DENIED = 124, 125, 126
 # Short, because a long poll does not return when what a call changed starts to wait for approval.
 _POLL_S = 1
+_WAS_A_TRIAL = "This was a trial, with a read-only $HOME. If it needs more, add --no-trial."
 
 
 def exec_command(
@@ -38,6 +40,9 @@ def exec_command(
     staged: Staged = False,
     key: Key = None,
     timeout: Annotated[float | None, typer.Option(metavar="SECONDS", min=0.001)] = None,
+    no_trial: Annotated[
+        bool, typer.Option("--no-trial", help="Ask for approval at once, and then run it in full.")
+    ] = False,
     as_json: AsJson = False,
     state_dir: StateDir = None,
     url: Url = None,
@@ -48,7 +53,8 @@ def exec_command(
     124 means that it timed out, 126 that it was denied, and 125 that it has no result.
     """
     text = command[0] if len(command) == 1 else shlex.join(command)
-    bash = {"command": text, "timeout": timeout and round(timeout * 1000)}
+    bash: JsonObject = {"command": text, "timeout": timeout and round(timeout * 1000)}
+    bash |= {"trial": False} if no_trial else {}
     with (
         connect(role_for(mode), state_dir, url, token) as remote,
         session_for(remote, session, workspace, mode, staged=staged) as session_id,
@@ -70,6 +76,8 @@ def exec_command(
         )
         if call.status is not CallStatus.COMPLETED or call.result.blocked_hosts or refused:
             say(_without_output(call))
+        elif NEEDS_MORE in call.result.content and sys.stderr.isatty():
+            err.print(_WAS_A_TRIAL, style="dim")
         _show_effects(call)
     raise typer.Exit(_exit_code(call))
 
@@ -192,7 +200,7 @@ def _show_effects(call: Call) -> None:
 def _without_output(call: Call) -> str:
     """The result's text minus stdout and stderr, which have been printed already."""
     assert call.result is not None
-    text = call.result.content
+    text = call.result.content.replace(NEEDS_MORE, "")
     for shown in (call.result.stdout, call.result.stderr):
         text = text.replace(shown.strip(), "", 1)
     return text.strip()

@@ -13,6 +13,7 @@ _OPPOSITE: dict[Fate, Fate] = {
     "set_aside": "restored",
     "restored": "set_aside",
 }
+_BOOKKEEPING = ("ORIG_HEAD", "AUTO_MERGE")
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +93,12 @@ class RepositoryChange:
     def __bool__(self) -> bool:
         parts = self.refs or self.state or self.index or self.reflogs or self.config
         return bool(parts) or self.fate != "kept" or self.old_checkout != self.new_checkout
+
+    @property
+    def is_only_bookkeeping(self) -> bool:
+        """As after `git stash; git stash pop`, which leaves only notes of where HEAD has been."""
+        state = tuple(each for each in self.state if each.name not in _BOOKKEEPING)
+        return not replace(self, state=state, reflogs=())
 
     def describe(self) -> tuple[str, ...]:
         """For a person: one line for each thing that changes besides refs, such as a config key."""

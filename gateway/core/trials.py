@@ -8,6 +8,11 @@ from gateway.core.errors import CallgateError
 from gateway.core.grants import GrantRule
 from gateway.core.values import Frozen
 
+NEEDS_MORE = (
+    "This ran as a trial, with no network, a read-only $HOME and no hard links. Only if that is "
+    'why it failed, send it again with "trial": false, which asks a person.'
+)
+
 
 class Trial(Frozen):
     """The terms on which a call is tried."""

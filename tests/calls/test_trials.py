@@ -268,6 +268,7 @@ def test_in_accept_edits_a_trial_lands_beside_a_job_that_keeps_its_network_and_i
 
 def test_a_trial_cannot_plant_anything_in_home_and_says_how_to_ask(gateway, session):
     planting = "mkdir -p ~/.local/bin && echo x > ~/.local/bin/pytest; echo x > ~/.gitconfig"
+    planting = f"({planting}) 2>&1 | cat"
 
     tried = session.bash(planting)
 
@@ -352,6 +353,17 @@ def test_a_stopped_trials_commit_is_taken_back_and_a_held_one_lands(
     assert [ref["name"] for ref in call["effects"]["refs"]] == ["refs/heads/main"]
     gateway.approve(call)
     assert run(base, "git log --format=%s; git status --short; git fsck") == "second\nfirst\n"
+
+
+def test_stashing_and_popping_is_no_change_and_touches_nothing_of_the_users(session, base):
+    run(base, "git init -q; echo 1 > a; git add a; git commit -qm first; echo 2 > a")
+    before = run(base, "find .git -type f | sort; git reflog")
+
+    call = session.bash("git stash -q && cat a; git stash pop -q")
+
+    assert (stdout(call), call["effects"]) == ("1\n", None)
+    assert run(base, "find .git -type f | sort; git reflog") == before
+    assert stdout(session.bash("git status --short; git stash list")) == " M a\n"
 
 
 def test_a_trial_that_breaks_a_rule_is_denied_without_its_output(open_session, base):

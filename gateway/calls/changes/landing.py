@@ -48,6 +48,9 @@ class Lander:
             if not snapshot.changes:
                 taken.recorded()
                 return _without_a_set(notes, snapshot.refusal, taken)
+            if (trial := claim.approved.trial) and trial.alone and _not_worth_asking(snapshot):
+                taken.recorded()
+                return Landing(notes)
             decision = await self._decision(snapshot, claim)
             asks, refusal = decision.verdict == "ask", self._refusal(decision, claim)
             if asks and refusal is None:
@@ -115,6 +118,13 @@ class Lander:
         if len(keepable) == len(snapshot.scratch):
             return ()
         return await journal.tasks.blocking(wording.left_out, snapshot.scratch, keepable)
+
+
+def _not_worth_asking(snapshot: Snapshot) -> bool:
+    """Such changes are dropped, since they cannot land unasked and nothing depends on them."""
+    changes = snapshot.changes
+    plain = not (changes.files or snapshot.refusal)
+    return plain and all(each.is_only_bookkeeping for each in changes.repositories)
 
 
 def _without_a_set(notes: tuple[str, ...], refusal: str | None, taken: Taken) -> Landing:
