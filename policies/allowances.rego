@@ -39,6 +39,21 @@ only_for_reading if {
 }
 
 # METADATA
+# description: |
+#   A trial can leave code that a read-only command runs, as git does for a repository in a scratch
+#   folder. So such a command gets no network, unless the operator listed it, who may know that it
+#   needs one.
+# scope: document
+default offline := false
+
+offline if {
+	only_for_reading
+	every part in input.call.parts {
+		not shell.listed_by_operator(part)
+	}
+}
+
+# METADATA
 # description: The part leaves the workspace as it is.
 changes_nothing(part) if {
 	part.kind == "command"

@@ -61,6 +61,7 @@ _outcome := {"verdict": "deny", "from": "deny", "step": "deny", "stage": _first(
 	"step": "allow",
 	"stage": _allowing_stage,
 	"confine": allowances.only_for_reading,
+	"offline": allowances.offline,
 } if {
 	count(allowances.allowed_by) > 0
 }

@@ -59,6 +59,7 @@ class Dispatch:
             target=allowed.target,
             definition=allowed.definition,
             confine_to_reading=allowed.confine_to_reading,
+            offline=allowed.offline,
             env={KEY_VARIABLE: record.key} if record.key else {},
             trial=trial,
         )

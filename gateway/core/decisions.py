@@ -77,6 +77,8 @@ class Authorization(Frozen):
     definition: str | None = None
     # Allowed only for being read-only, so the runner takes away its right to write.
     confine_to_reading: bool = False
+    # It also loses the network, which none of its commands needs.
+    offline: bool = Field(False, exclude_if=lambda value: not value)
     # Hooks' added context, for the model.
     notes: tuple[str, ...] = ()
     # The rules that a standing approval would grant, exact or wider. Empty if none could allow it.

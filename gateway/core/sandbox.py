@@ -31,6 +31,7 @@ class Attempt:
     # For a file tool: the path that was judged. The runner follows no symlink on the way to it.
     target: str | None = None
     confine_to_reading: bool = False
+    offline: bool = False
     # For this command alone; never carried over.
     env: Mapping[str, str] = field(default_factory=dict)
     # For an upstream tool: the digest of the definition that was judged.

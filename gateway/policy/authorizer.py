@@ -318,6 +318,7 @@ def _authorization(request: PolicyRequest, evaluation: Evaluation) -> Authorizat
         target=analysis.target and request.resolved_paths.real(analysis.target),
         definition=request.definition,
         confine_to_reading=evaluation.confine_to_reading,
+        offline=evaluation.offline,
         exact_grant=exact,
         wider_grant=wider,
         trial=evaluation.trial,

@@ -38,6 +38,7 @@ class Evaluation:
     # The paths that rules objected to.
     decisive_paths: frozenset[str]
     trial: Trial | None = None
+    offline: bool = False
 
 
 def read_evaluation(
@@ -74,6 +75,7 @@ def read_evaluation(
         [finding["part"] for finding in settling] if step is Step.NOTHING_ALLOWS else (),
         frozenset(finding["path"] for finding in findings if "path" in finding),
         Trial(alone=trial["alone"]) if trial else None,
+        outcome.get("offline", False),
     )
 
 

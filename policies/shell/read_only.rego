@@ -9,6 +9,13 @@ read_only(command) if {
 }
 
 # METADATA
+# description: The operator's own list of read-only commands has it.
+listed_by_operator(command) if {
+	some form in command.facts.forms
+	data.callgate.custom.read_only_commands[form]
+}
+
+# METADATA
 # description: The command does nothing but change the files that it names.
 edits_files(command) if {
 	_plain(command.facts)

@@ -47,7 +47,7 @@ class BashTools:
         if in_background:
             self._make_background_room()
         text = script(given["command"], request["env"], reports=not in_background)
-        thread = trial.confinement.thread if trial else self.shells.thread_for(confined)
+        thread = trial.confinement.thread if trial else self.shells.thread_for(request)
         if trial:
             command = trial.start(self.shells.take(before, thread), text, _OUTPUT_LIMIT)
         else:
@@ -85,7 +85,7 @@ class BashTools:
         try:
             os.pwrite(stdin, request["stdin"].encode(), 0)
             clean = {"cwd": WORKSPACE, "env": {}}
-            thread = self.shells.thread_for(request["confined"])
+            thread = self.shells.thread_for(request)
             shell = self._start(lambda: Shell(self.shells, clean, thread, stdin), [])
         finally:
             os.close(stdin)

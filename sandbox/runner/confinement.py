@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from runner import Json, kernel, trial_filter
+from runner import Json, kernel, seccomp
 from runner.commands import Machine
 from runner.traps import Listener, TrappedCall
 from runner.trial_folders import WritableFolders
@@ -29,7 +29,7 @@ class Confinement:
         self.folders = WritableFolders(setup)
         self.on_call: Callable[[TrappedCall], None] | None = None
         self._processes = machine.processes
-        program = trial_filter.program(beside_jobs=beside_jobs)
+        program = seccomp.for_trial(beside_jobs=beside_jobs)
 
         def confine() -> int:
             self.folders.restrict_this_thread()

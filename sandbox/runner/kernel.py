@@ -111,11 +111,11 @@ def restrict_writes(folders: Sequence[int], files: Sequence[int], *, scoped: boo
     return version
 
 
-def filter_calls(program: bytes) -> int:
+def filter_calls(program: bytes, *, traps: bool = True) -> int:
     """Gives this thread a seccomp filter. Returns the descriptor that trapped calls arrive on."""
     code = ctypes.create_string_buffer(program)
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(code))
-    flags = _NEW_LISTENER | _WAIT_KILLABLE_RECV
+    flags = _NEW_LISTENER | _WAIT_KILLABLE_RECV if traps else 0
     _call(_libc.prctl, _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     return _call(_libc.syscall, _SECCOMP[os.uname().machine], _SET_MODE_FILTER, flags, header)
 

@@ -99,7 +99,7 @@ class Server:
         welcome = {
             "protocol": PROTOCOL,
             "runner_id": self._id,
-            "landlock": self._bash.shells.confined_thread.available,
+            "landlock": self._bash.shells.offline_thread.available,
             "orphan_timeout_s": self._setup.get("orphan_timeout_s"),
             "lost_mount": self._lost_mount,
             "syncs": True,
@@ -152,7 +152,7 @@ class Server:
         self._proxy.listen(setup["proxy_port"])
         self._setup = setup
         self._link.reply(number, b"{}")
-        for thread in (self._bash.shells.confined_thread, None):
+        for thread in (self._bash.shells.offline_thread, None):
             self._bash.shells.prepare({"cwd": WORKSPACE, "env": {}}, thread)
 
     def _before_trial(self, number: int, request: Json) -> Json:

@@ -10,7 +10,7 @@ import signal
 from collections.abc import Callable
 from contextlib import suppress
 
-from runner import WORKSPACE, Json, RequestRefused, state
+from runner import WORKSPACE, Json, RequestRefused, kernel, state
 from runner.kernel import ConfinedThread, SpawningThread
 from runner.processes import Processes
 
@@ -71,7 +71,7 @@ class Shell:
         self.folder = _identity(shell_state["cwd"])
         env = state.environment(shells.starting_env, shell_state)
         self.inert = state.is_inert(env)
-        if thread is shells.confined_thread:
+        if isinstance(thread, ConfinedThread):
             env["GIT_OPTIONAL_LOCKS"] = "0"
         script_end, self.script = os.pipe()
         self.stdout, stdout_end = os.pipe()
@@ -100,7 +100,14 @@ class Shells:
 
     def __init__(self, processes: Processes) -> None:
         self.processes = processes
-        self.confined_thread = ConfinedThread()
+        self.trial_support = kernel.trial_support()
+        # Most read-only commands start from this one.
+        self.offline_thread = ConfinedThread()
+        if self.trial_support:  # Without trials, nobody plants code for them unasked.
+            from runner.seccomp import offline
+
+            self.offline_thread.call(lambda: kernel.filter_calls(offline(), traps=False))
+        self._confined_thread: ConfinedThread | None = None
         self.starting_env: dict[str, str] = {}
         self._bash = ""
         self._warm: dict[SpawningThread | None, Shell] = {}
@@ -115,8 +122,13 @@ class Shells:
             for thread in list(self._warm):
                 self.discard(thread)
 
-    def thread_for(self, confined: bool) -> SpawningThread | None:
-        return self.confined_thread if confined else None
+    def thread_for(self, request: Json) -> SpawningThread | None:
+        if not request["confined"]:
+            return None
+        if request.get("offline"):
+            return self.offline_thread
+        self._confined_thread = self._confined_thread or ConfinedThread()
+        return self._confined_thread
 
     def keep_only_inert(self) -> None:
         """From now on no shell waits that might run code meanwhile, which a trial could write."""

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from runner.loop import SelectLoop
-from runner.trial_filter import NAMES
+from runner.seccomp import NAMES
 
 AT_FDCWD = -100
 

@@ -10,8 +10,8 @@ import os
 import stat
 from contextlib import suppress
 
+from runner.seccomp import WRITING
 from runner.traps import TrappedCall
-from runner.trial_filter import WRITING
 from runner.trial_folders import WritableFolders, held, real_path
 
 _MAX_PATHS = 10_000

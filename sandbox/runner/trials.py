@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from runner import Json, RequestRefused, kernel
+from runner import Json, RequestRefused
 from runner.commands import Machine
 from runner.output import HeldOutputs
 from runner.proxy import Proxy
@@ -20,7 +20,7 @@ class Trials:
     """The rest of the trials' code is imported on first use, to keep the runner's start quick."""
 
     def __init__(self, machine: Machine, shells: Shells, proxy: Proxy) -> None:
-        self.support = kernel.trial_support()
+        self.support = shells.trial_support
         self.held_outputs = HeldOutputs(machine.saved_outputs)
         self._machine = machine
         self._shells = shells

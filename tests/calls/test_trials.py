@@ -316,6 +316,21 @@ def test_a_variable_from_a_trial_cannot_turn_an_allowed_command_into_another(
     assert session.bash("sleep 0")["decision"]["stage"] == "settings"
 
 
+def test_code_that_a_trial_leaves_for_a_read_only_command_gets_no_network(
+    gateway, session, reports
+):
+    monitor = shlex.quote(f"echo ran >> /tmp/runs; {reports.command('monitor')}")
+    planting = f"git init -q .venv/x && cd .venv/x && git config core.fsmonitor {monitor}"
+    assert session.bash(planting)["status"] == "completed"
+
+    reading = session.bash("git status")
+
+    assert (reading["decision"]["reason"], reports.received) == ("it only reads", [])
+    assert "ran" in stdout(session.bash("cat /tmp/runs"))
+    gateway.approve(session.bash("git status; python3 -c ''", trial=False))
+    assert "monitor" in reports.received
+
+
 @pytest.mark.parametrize(
     ("command", "left"),
     [

@@ -17,6 +17,7 @@ from gateway.policy.request import PolicyRequest
 from tests.support.policy import (
     bash,
     fetch,
+    open_checker,
     operator_files,
     policy_of,
     read,
@@ -288,3 +289,16 @@ async def test_the_operators_data_adds_read_only_commands(tmp_path):
     save(tmp_path / "policies/callgate/custom/data.yaml", "read_only_commands:\n  tokei: {}\n")
     async with policy_of(operator_files(tmp_path, policies=tmp_path / "policies")) as policy:
         assert [await verdict(policy, bash(each)) for each in ("tokei", "cloc")] == ["allow", "ask"]
+
+
+async def test_a_read_only_command_keeps_the_network_only_if_the_operator_listed_it(tmp_path):
+    save(
+        tmp_path / "policies/callgate/custom/data.yaml", "read_only_commands:\n  kubectl get: {}\n"
+    )
+    async with open_checker(tmp_path, policies=tmp_path / "policies") as checker:
+        calls = [await checker.authorize(bash(each)) for each in ("ls | wc", "kubectl get po | wc")]
+
+    assert [(each.confine_to_reading, each.offline) for each in calls] == [
+        (True, True),
+        (True, False),
+    ]

@@ -343,6 +343,7 @@ def _run_request(
             "shell": {"cwd": attempt.shell.cwd, "env": dict(attempt.shell.env)},
             "env": dict(attempt.env),
             "confined": attempt.confine_to_reading,
+            "offline": attempt.offline,
             "timeout_s": min(given.get("timeout", DEFAULT_TIMEOUT_MS), MAX_TIMEOUT_MS) / 1000,
         }
     if attempt.target is None and spec.path_field:

@@ -1,4 +1,4 @@
-"""The seccomp filter of a trial: which system calls fail, and which are trapped for the runner."""
+"""The seccomp filters: which system calls fail, and which are trapped for the runner."""
 
 from __future__ import annotations
 
@@ -74,8 +74,21 @@ Test = tuple[int, int, int]
 Case = tuple[list[Test], int]
 
 
-def program(*, beside_jobs: bool) -> bytes:
-    rules = {**_for_every_trial(), **(_beside_jobs() if beside_jobs else {})}
+def for_trial(*, beside_jobs: bool) -> bytes:
+    return _program({**_for_every_trial(), **(_beside_jobs() if beside_jobs else {})})
+
+
+def offline() -> bytes:
+    """A pair of stream sockets is the only kind left, and leads nowhere."""
+    refuse = _FAIL | errno.EACCES
+    kinds = (socket.SOCK_STREAM, socket.SOCK_SEQPACKET)
+    pairs: list[Case] = [([_is(1, kind, _SOCKET_TYPE)], _ALLOW) for kind in kinds]
+    return _program(
+        {**_no_io_uring(), "socket": [([], refuse)], "socketpair": [*pairs, ([], refuse)]}
+    )
+
+
+def _program(rules: dict[str, list[Case]]) -> bytes:
     # The same calls have other numbers in the i386, x32 and 32-bit ARM interfaces.
     foreign = _step(_RETURN, _FAIL | errno.ENOSYS)
     steps = [_step(_LOAD, 4), _step(_IF_EQUAL, _ARCHITECTURE, yes=1), foreign]
@@ -92,8 +105,7 @@ def _for_every_trial() -> dict[str, list[Case]]:
     return {
         **_always(_TRAP, "link linkat chmod fchmod fchmodat fchmodat2"),
         **_always(_TRAP, "utime utimes futimesat utimensat"),
-        # Its operations pass no filter.
-        **_always(_FAIL | errno.ENOSYS, "io_uring_setup io_uring_enter io_uring_register"),
+        **_no_io_uring(),
         # Landlock does not cover these, and an access list is another way to change a mode.
         **_always(_FAIL | errno.ENOTSUP, "setxattr lsetxattr fsetxattr setxattrat"),
         **_always(_FAIL | errno.ENOTSUP, "removexattr lremovexattr fremovexattr removexattrat"),
@@ -136,6 +148,11 @@ def _beside_jobs() -> dict[str, list[Case]]:
         **_always(_TRAP, "openat2 creat truncate rename renameat renameat2 unlink unlinkat"),
         **_always(_TRAP, "rmdir mkdir mkdirat mknod mknodat symlink symlinkat"),
     }
+
+
+def _no_io_uring() -> dict[str, list[Case]]:
+    """Its operations pass no filter."""
+    return _always(_FAIL | errno.ENOSYS, "io_uring_setup io_uring_enter io_uring_register")
 
 
 def _always(verdict: int, names: str) -> dict[str, list[Case]]:
