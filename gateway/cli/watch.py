@@ -180,6 +180,8 @@ def _choices(approval: Approval) -> dict[str, tuple[str, Answer]]:
             key = scope[0].upper() if wider else scope[0]
             answer = Answer.model_validate({"verdict": "allow", "scope": scope, "wider": wider})
             text = ", ".join(rules or ())
+            if approval.trial and not wider and len(text) > _SHORT_RULES:
+                text = text.replace(f"Bash({approval.input['command']})", "the command above")
             if scope == "workspace" and len(text) > _SHORT_RULES:
                 text = "the same as above"
             choices[key] = (f"allow for the {scope}: {text}", answer)

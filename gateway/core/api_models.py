@@ -86,6 +86,9 @@ class Approval(Frozen):
     diff_truncated: bool = Field(False, description="`diff` leaves some of those changes out.")
     trial: bool = Field(False, description="The changes are a trial's, and its output waits too.")
     run: RunReport | None = Field(None, description="For a command whose changes need approval.")
+    confidential: bool = Field(
+        False, description="The diff or the output may quote a file under an ask rule for Read."
+    )
     facts: tuple[Fact, ...] = Field(
         (), description="The folder, variables and files that the answer is bound to. Show them."
     )

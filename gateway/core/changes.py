@@ -105,6 +105,8 @@ class Snapshot:
     aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # Reasons to ask a person that no path shows, such as that a remote's URL changed.
     concerns: tuple[str, ...] = ()
+    # The copy has a file under an ask rule for reading, which a diff or output may quote.
+    confidential: bool = False
     # Changes in a kept workspace's scratch folders. They are kept, but never shown or undone.
     scratch: tuple[FileChange, ...] = ()
     # The same as `aliases`, for `scratch`.

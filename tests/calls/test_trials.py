@@ -292,6 +292,11 @@ def test_a_trial_cannot_read_a_file_under_an_ask_rule_even_once_it_has_entered(
         assert "No such file" in call["result"]["stderr"]
     assert stdout(gateway.approve(session.bash(reading, trial=False))) == "alice\n"
     assert (base / "customers.csv").read_text() == "alice"
+    tried = session.bash(writing("a"))
+    in_full = session.bash(f"{reading}; {writing('.envrc')}", trial=False)
+    gateway.answer(in_full)
+    held = eventually(lambda: (call := gateway.get(in_full))["effects"] and call)
+    assert [approval_of(gateway, each)["confidential"] for each in (tried, held)] == [False, True]
 
 
 def test_nothing_is_tried_while_home_has_a_file_under_an_ask_rule(gateway, session):

@@ -38,6 +38,7 @@ class Question(Frozen):
     diff_truncated: bool = False
     trial: bool = False
     run: RunReport | None = None
+    confidential: bool = False
 
     @classmethod
     def about(cls, session: Session, authorization: Authorization, diff: str | None) -> "Question":
@@ -67,6 +68,7 @@ class Question(Frozen):
         run: RunReport | None = None,
         exact_grant: tuple[GrantRule, ...] = (),
         wider_grant: tuple[GrantRule, ...] = (),
+        confidential: bool = False,
     ) -> "Question":
         why = visible(decision.reason)
         return cls(
@@ -85,6 +87,7 @@ class Question(Frozen):
             diff_truncated=diff.truncated,
             trial=decision.trial,
             run=run,
+            confidential=confidential,
         )
 
     @property

@@ -44,7 +44,9 @@ class Asking:
     entry: EntrySource
     authorizer: CallAuthorizer
 
-    async def request(self, record: ChangeRecord, decision: Decision, claim: Claim) -> Settled:
+    async def request(
+        self, record: ChangeRecord, decision: Decision, claim: Claim, confidential: bool
+    ) -> Settled:
         """The entry that stores the set together with its approval. Raises Unavailable."""
         approval_id, session, trial = new_id("apr"), claim.origin.session, claim.approved.trial
         changes, journal = record.changes, self.journal
@@ -67,7 +69,16 @@ class Asking:
             exact = offer_for(trial, changes, bases) if trial else ()
             wider = claim.wider_grant if exact else ()
             return Question.about_changes(
-                session, asked, decision, record.id, effects, diff, claim.run, exact, wider
+                session,
+                asked,
+                decision,
+                record.id,
+                effects,
+                diff,
+                claim.run,
+                exact,
+                wider,
+                confidential,
             )
 
         question = await journal.tasks.blocking(write_question)

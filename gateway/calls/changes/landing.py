@@ -55,7 +55,7 @@ class Lander:
             asks, refusal = decision.verdict == "ask", self._refusal(decision, claim)
             if asks and refusal is None:
                 record = ChangeRecord.new(claim.origin, snapshot, "pending")
-                held = await self.asking.request(record, decision, claim)
+                held = await self.asking.request(record, decision, claim, snapshot.confidential)
         except CallgateError as error:
             return Landing(notes, left=error.detail)
         if refusal is not None:

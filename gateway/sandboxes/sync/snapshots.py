@@ -47,6 +47,7 @@ def snapshot_of(
         checked_out=frozenset(repositories.checked_out(guarded) if guarded else ()),
         aliases=aliases,
         concerns=(*git.concerns, *repositories.concerns_about(files)),
+        confidential=entering.has_asked or bool(paths.asked),
         scratch=scratch,
         scratch_aliases={c.path: found for c in scratch if (found := other_names(c, links))},
     )

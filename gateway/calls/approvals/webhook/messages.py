@@ -135,6 +135,10 @@ class Messages:
     def _changes(self, approval: Approval, summary: ChangeSummary, complete: bool) -> JsonObject:
         diff = approval.diff or ""
         shareable = len(diff) <= MAX_SHAREABLE_DIFF and self.redactor.text(diff) == diff
+        run = approval.run
+        if approval.confidential:
+            shareable = False
+            run = run and run.model_copy(update={"output": "", "output_cut": bool(run.output)})
         return {
             "change_set_id": approval.change_set_id,
             "trial": approval.trial,
@@ -142,7 +146,7 @@ class Messages:
                 "text": headline(summary),
                 **self._bounded(summary.first(FEW).model_dump(mode="json")),
             },
-            "run": approval.run and self._run(approval.run),
+            "run": run and self._run(run),
             # The diff is what is being asked about, and no payload holds it.
             "preview_complete": False,
             "diff_shareable": shareable,

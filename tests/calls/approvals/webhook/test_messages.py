@@ -46,6 +46,17 @@ def test_it_says_when_the_diff_would_not_complete_the_picture(tmp_path, content,
     assert (data["diff_shareable"], data["complete_with_diff"]) == (shareable, False)
 
 
+def test_nothing_that_may_quote_a_file_under_an_ask_rule_is_shared(tmp_path):
+    approval = trial_approval(tmp_path, {"a": b"row\n"}, output="row")
+    plain, kept = (data_of(approval.model_copy(update={"confidential": each})) for each in (0, 1))
+    assert (plain["diff_shareable"], plain["run"]["output"]) == (True, "row")
+    assert (kept["diff_shareable"], kept["complete_with_diff"], kept["run"]["output"]) == (
+        False,
+        False,
+        "",
+    )
+
+
 def test_it_is_bounded_and_holds_no_part_of_a_secret(tmp_path):
     files = {f"{SECRET}/{'n' * 4000}{n}": b"%d" % n for n in range(30)}
     output = f"{SECRET * 300}\x1b{'.' * (MAX_OUTPUT - 10)}"
