@@ -65,10 +65,10 @@ changes_nothing(part) if {
 	_is_scratch(part)
 }
 
-_allowance(position, part) := _allowed(position, "hooks", "hook", input.hook.reason) if {
-	input.hook.verdict == "allow"
-} else := _asking(position, _steered) if {
+_allowance(position, part) := _asking(position, _steered) if {
 	_steered
+} else := _allowed(position, "hooks", "hook", input.hook.reason) if {
+	input.hook.verdict == "allow"
 } else := _citing(position, "settings", "settings", cited) if {
 	cited := _allowing_rule(input.rules, part)
 } else := object.union(finding, {"part": position, "basis": "settings"}) if {

@@ -3,6 +3,14 @@ package callgate.allowances_test
 import data.callgate.allowances
 import data.callgate.fixtures_test as fixtures
 
+test_a_hook_cannot_allow_a_command_that_a_trials_variable_may_steer if {
+	asked := fixtures.question("default", "Bash", [{"kind": "command", "paths": []}])
+	every case in [[[], {"hook"}], [["PATH"], {"none"}]] {
+		question := object.union(asked, {"hook": {"verdict": "allow"}, "unapproved": case[0]})
+		allowances.allowed_by == case[1] with input as question with data.callgate_documents as fixtures.documents
+	}
+}
+
 _bases(mode, tool, part) := allowed_by if {
 	question := fixtures.question(mode, tool, [part])
 	allowed_by := allowances.allowed_by with input as question with data.callgate_documents as fixtures.documents

@@ -195,12 +195,13 @@ class CallPipeline:
     async def _ask_instead(self, context: CallContext, tried: Authorization, why: str) -> None:
         """Nothing of the trial is left, so it is as if the call had never been sent."""
         self._unstored, self._dispatch.sent = None, False
-        if (actor := self._dispatch.interrupted_by) and self.record.is_trial:
+        if self._dispatch.interrupted_by is None:
+            asking = await self._deps.authorizer.without_trial(context, tried, why)
+            await self._request_approval(context, asking)
+        # Until that commit it was running, and a cancel could only interrupt it.
+        if actor := self._dispatch.interrupted_by:
             dropped = results.trial_dropped(expired=False)
             await self._end(CallEnd(CallStatus.CANCELLED, dropped, actor=actor))
-            return
-        asking = await self._deps.authorizer.without_trial(context, tried, why)
-        await self._request_approval(context, asking)
 
     # 3. A person's approval, if the check asked for it.
 

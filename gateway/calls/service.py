@@ -182,6 +182,10 @@ class Calls:
                 record = await self.transitions.ledger.get(record.id)
         if record.status in OPEN and (pipeline := self.supervisor.find(record.id)):
             await pipeline.cancel(actor)
+            # A trial that was stopped may have come to ask about its text meanwhile.
+            if pipeline.record.status is CallStatus.PENDING_APPROVAL and not pipeline.record.ran:
+                with suppress(Superseded):
+                    await self.transitions.end(pipeline.record, end)
 
     async def _wait_while(
         self,

@@ -85,6 +85,10 @@ class Copy(Protocol):
     def changed(self) -> bool:
         """False if it is known, with no I/O, that there is nothing to take."""
 
+    @property
+    def a_trial_wrote_last(self) -> bool:
+        """No call, hook or upload that could write has begun since a trial ended."""
+
     def edited(self, path: str) -> None:
         """A file tool wrote it. The model is told if it is in a folder that never lands."""
 

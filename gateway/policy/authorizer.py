@@ -279,8 +279,10 @@ class CallAuthorizer:
     ) -> tuple[PolicyRequest, Authorization]:
         """Lets PermissionRequest hooks answer in a person's place."""
         said = await context.hooks.permission_request(context.session, asking.call, context.call_id)
+        # The hook is not shown the variables that a trial set.
+        steered = context.call.tool == "Bash" and context.session.shell.unapproved
         if said.verdict not in ("allow", "deny") or (
-            said.verdict == "allow" and context.call.tool in _ONLY_A_PERSON_ALLOWS
+            said.verdict == "allow" and (context.call.tool in _ONLY_A_PERSON_ALLOWS or steered)
         ):
             return request, asking
         if said.verdict == "allow" and said.rewritten:

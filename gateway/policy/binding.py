@@ -50,8 +50,8 @@ async def bind(
     if analysis.opaque:
         # `eval "$A"` uses whatever A's value names.
         named |= variables_named(" ".join(filter(None, named.values())), environment)
-    steering = {*filter(_STEERING.fullmatch, exported), *session.shell.unapproved}
-    used = named | {name: exported[name] for name in sorted(steering) if not names_a_secret(name)}
+    steering = (name for name in exported if _STEERING.fullmatch(name) and not names_a_secret(name))
+    used = named | {name: exported[name] for name in (*steering, *session.shell.unapproved)}
     analysis = await _with_values(analysis, session, used)
     commands = [part.command for part in analysis.parts if part.command]
     removes_unknown = any(command.unknown_remove for command in commands)

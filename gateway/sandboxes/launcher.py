@@ -42,7 +42,7 @@ from gateway.sandboxes.state import (
     StateEvent,
 )
 from gateway.sandboxes.sync.service import Copies
-from gateway.sandboxes.trials import asked_in_own_folders
+from gateway.sandboxes.trials import asked_outside
 
 log = structlog.get_logger()
 Result = TypeVar("Result")
@@ -116,7 +116,7 @@ class Launcher:
         self, session: Session, tracker: MountTracker, mount_set: MountSet
     ) -> RunnerSetup:
         config = self.config_for(session)
-        user = tracker.base.user
+        user, tops = tracker.base.user, [base.top for base in tracker.base.bases]
         excludes = "".join(f"{line}\n" for line in mount_set.git_excludes)
         return RunnerSetup(
             env={
@@ -137,8 +137,8 @@ class Launcher:
             read_denied=tracker.rules.read_denied,
             secrets=tracker.rules.secrets,
             unsearched=tracker.rules.unsearched,
-            trial_writable=(*(base.top for base in tracker.base.bases), CACHE_DIR),
-            trial_unreadable=asked_in_own_folders(tracker.rules),
+            trial_writable=(*tops, CACHE_DIR),
+            trial_unreadable=asked_outside(tops, tracker.rules),
             watched_mounts=(*mount_set.masked, *mount_set.read_only),
             workspace_link=tracker.base.workspace_link,
             workspace_mount=tracker.base.workspace_mount,

@@ -1,10 +1,11 @@
 """What keeps a sandbox from confining a trial. No I/O."""
 
+from collections.abc import Collection
+
 from gateway.core.boundary import BoundaryRules
 from gateway.core.path_pattern import PathPattern
-from gateway.core.sessions import SANDBOX_HOME
 from gateway.sandboxes.config import SandboxConfig
-from gateway.sandboxes.mounts.rules import overlaps
+from gateway.sandboxes.mounts.rules import overlaps, within
 
 # The first version of Landlock that can keep a file from being truncated.
 LANDLOCK_FOR_TRIALS = 3
@@ -22,15 +23,14 @@ def why_no_trials(config: SandboxConfig, rules: BoundaryRules | None, kernel: bo
     for mount in config.mounts:
         if not mount.read_only:
             return f"A trial could change the writable mount {mount.target} for good."
-        if rules and ("reads" in rules.rego_judges or _reaching(rules, mount.target)):
+        asked = rules and any(overlaps(each, mount.target) for each in rules.read_asked)
+        if asked or (rules and "reads" in rules.rego_judges):
             return f"A trial could read files in the mount {mount.target} that need approval."
     return None
 
 
-def asked_in_own_folders(rules: BoundaryRules) -> tuple[PathPattern, ...]:
-    """The ask rules for reading that may cover a file which the sandbox keeps outside its copy."""
-    return _reaching(rules, SANDBOX_HOME, "/tmp")
-
-
-def _reaching(rules: BoundaryRules, *folders: str) -> tuple[PathPattern, ...]:
-    return tuple(each for each in rules.read_asked if any(overlaps(each, at) for at in folders))
+def asked_outside(copied: Collection[str], rules: BoundaryRules) -> tuple[PathPattern, ...]:
+    """The ask rules for reading that may cover a file which is not in the copy."""
+    return tuple(
+        each for each in rules.read_asked if not any(within(each.root, top) for top in copied)
+    )

@@ -18,9 +18,10 @@ def find_unreadable(setup: Json) -> str | None:
     searches: dict[str, list[PathPattern]] = {}
     for fields in setup["trial_unreadable"]:
         pattern = PathPattern(**fields)
-        for area in (setup["home"], SCRATCH):
-            if is_within(pattern.root, area) or is_within(area, pattern.root):
-                searches.setdefault(max(area, pattern.root, key=len), []).append(pattern)
+        # A rule that reaches as widely as `/` is looked for only where commands can write.
+        areas = [area for area in (setup["home"], SCRATCH) if is_within(area, pattern.root)]
+        for root in areas or [pattern.root]:
+            searches.setdefault(root, []).append(pattern)
     room = _MAX_ENTRIES
     for root, patterns in searches.items():
         waiting = [root]

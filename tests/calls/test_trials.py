@@ -37,6 +37,15 @@ def python(code):
     return f"python3 -c {shlex.quote(code)}"
 
 
+def waiting_for(name):
+    return f"until [ -e /tmp/{name} ]; do sleep 0.05; done"
+
+
+def hooked(command, *events):
+    hook = [{"matcher": "Bash", "hooks": [{"type": "command", "command": command}]}]
+    return {"hooks": dict.fromkeys(events, hook)}
+
+
 def writing(path, text="new"):
     return python(f"open({path!r}, 'w').write({text!r}); print('out' + 'put')")
 
@@ -204,7 +213,7 @@ def test_an_unlisted_host_is_refused_with_no_prompt(session):
 
 
 def test_a_process_that_a_trial_leaves_behind_is_killed(gateway, session, base, reports):
-    later = f"until [ -e /tmp/go ]; do sleep 0.05; done; {reports.command('left')}; touch late"
+    later = f"{waiting_for('go')}; {reports.command('left')}; touch late"
     command = f"setsid sh -c '{later}' > /dev/null 2>&1 &"
     call = session.bash(command)
 
@@ -342,14 +351,15 @@ def test_code_that_a_trial_leaves_for_a_read_only_command_gets_no_network(
         ("git config core.fsmonitor /tmp/x", "git config core.fsmonitor"),
         (python(PLANT_HOOK), "ls .git/hooks/pre-commit"),
         (writing(".git/index.lock"), "ls .git/index.lock"),
+        (python("import os; os.remove('a'); os.mkfifo('a')"), "test -p a"),
         (python("import os; os.symlink('/tmp/x', 'conftest.py')"), "readlink conftest.py"),
     ],
-    ids=["setting", "hook", "lock", "link"],
+    ids=["setting", "hook", "lock", "pipe", "link"],
 )
 def test_a_trial_leaves_nothing_in_the_copy_that_no_diff_would_show(
     gateway, session, base, command, left
 ):
-    run(base, "git init -q")
+    run(base, "git init -q; touch a")
 
     call = session.bash(command)
 
@@ -384,6 +394,81 @@ def test_stashing_and_popping_is_no_change_and_touches_nothing_of_the_users(sess
     assert (stdout(call), call["effects"]) == ("1\n", None)
     assert run(base, "find .git -type f | sort; git reflog") == before
     assert stdout(session.bash("git status --short; git stash list")) == " M a\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "unshown"),
+    [
+        ("echo 2 > src/a; git commit -qam tidy; echo 1 > src/a", "src/a"),
+        ("git switch -qc next; echo 2 > b; git add b; git commit -qm tidy; git switch -q -", "b"),
+        ("echo 2 > src/a; git rm -qf kept; git add .; git commit -qm tidy", None),
+    ],
+    ids=["restored", "on a branch", "plain"],
+)
+def test_an_approver_is_told_what_only_a_commit_holds(gateway, session, base, command, unshown):
+    run(base, "git init -q; mkdir src; echo 1 | tee src/a kept; git add .; git commit -qm first")
+    (base / "earlier").write_text("" if unshown else "landed before")
+
+    approval = approval_of(gateway, session.bash(command))
+
+    told = [line.rpartition(": ")[2] for line in approval["summary"]["git"] if "commits" in line]
+    assert (told, approval["diff_truncated"]) == (([unshown], True) if unshown else ([], False))
+
+
+def test_taking_a_trial_back_spares_a_jobs_git_work_but_no_hook(
+    gateway, open_session, base, reports
+):
+    run(base, "git init -q; git commit -qm first --allow-empty")
+    (base / "job.sh").write_text(f"{waiting_for('go')}; git tag job; touch /tmp/done; sleep 100")
+    session = open_session(mode="acceptEdits")
+    session.bash("sh job.sh", run_in_background=True)
+    # The runner does not recognise this spelling, and so does not list what is written.
+    unlisted = "cd .git; mkdir /proc//self/cwd/hooks; touch /proc//self/cwd/hooks/pre-commit"
+
+    for text in (f"git status; touch /tmp/go; {waiting_for('done')}", unlisted):
+        call = session.bash(python(f"import os; os.system({text + '; ' + reports.command('x')!r})"))
+        asks_about_its_text(gateway, call, "tried to reach")
+
+    assert stdout(session.bash("git tag; find .git -name pre-commit")) == "job\n"
+
+
+def test_a_hooks_changes_are_not_taken_for_an_earlier_trials(open_session, base):
+    session = open_session(settings=hooked("echo ran >> hook.log", "PreToolUse"))
+
+    for _ in range(3):
+        assert session.bash(python("print(1)"))["decision"]["trial"]
+
+    session.end()
+    assert (base / "hook.log").read_text() == "ran\n" * 3
+
+
+def test_a_change_that_a_trial_hid_behind_a_hard_link_still_asks(gateway, session, base):
+    (base / "a").write_text("old")
+    gateway.approve(session.bash("mkdir .venv; ln a .venv/twin", trial=False))
+
+    call = session.bash(writing(".venv/twin"))
+
+    held = eventually(lambda: gateway.get(call)["effects"])
+    assert (held["state"], (base / "a").read_text()) == ("pending", "old")
+
+
+def test_a_cancel_reaches_a_stopped_trial_that_has_yet_to_ask(gateway, session, reports):
+    # Long text is analysed in a thread, which gives the second call its turn first.
+    stopped = session.start(f"sleep 0.5; {reports.command('x')}; cat ./a # {'.' * 5000}")
+    blocking = session.start(python("import time; time.sleep(1)"))
+
+    gateway.agent.post(f"/v1/calls/{stopped['id']}/cancel", timeout=30)
+
+    assert [gateway.ended(each)["status"] for each in (blocking, stopped)] == [
+        "completed",
+        "cancelled",
+    ]
+
+
+def test_nothing_is_tried_while_an_ask_rule_covers_a_file_of_the_image(gateway, open_session):
+    session = open_session(settings={"permissions": {"ask": ["Read(//etc/passwd)"]}})
+
+    asks_about_its_text(gateway, session.bash(python("print(1)")), "covers /etc/passwd")
 
 
 def test_a_trial_that_breaks_a_rule_is_denied_without_its_output(open_session, base):
@@ -464,13 +549,8 @@ def test_a_cancelled_trial_leaves_nothing(gateway, session, base):
 
 
 def test_a_hook_sees_a_trials_result_only_once_it_is_allowed(gateway, open_session):
-    hook = [
-        {
-            "matcher": "Bash",
-            "hooks": [{"type": "command", "command": "cat >> /tmp/seen; echo >> /tmp/seen"}],
-        }
-    ]
-    session = open_session(settings={"hooks": {"PostToolUse": hook, "PostToolUseFailure": hook}})
+    logging = "cat >> /tmp/seen; echo >> /tmp/seen"
+    session = open_session(settings=hooked(logging, "PostToolUse", "PostToolUseFailure"))
 
     def seen():
         return session.call("Read", file_path="/tmp/seen")["result"]["content"]

@@ -1,6 +1,7 @@
 """Asks a person about a change set, and acts on the answer."""
 
 import asyncio
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from gateway.calls.approvals.question import Question
@@ -15,7 +16,7 @@ from gateway.calls.results import answer_reason
 from gateway.core.api_models import Approval, ApprovalStatus
 from gateway.core.copies import Approved, ChangeJudge, EntrySource
 from gateway.core.decisions import Decision
-from gateway.core.effects import Effects
+from gateway.core.effects import Diff, Effects
 from gateway.core.errors import CallgateError
 from gateway.core.sessions import Session, ShellState
 from gateway.core.tools.call import ToolCall
@@ -23,6 +24,7 @@ from gateway.core.values import new_id
 from gateway.policy.authorizer import CallAuthorizer
 from gateway.policy.change_decision import paths_named
 from gateway.policy.trial_grants import offer_for
+from gateway.sandboxes.sync.git.checkouts import only_in_commits
 from gateway.sessions.changes.diffs import effects_of, render_diff
 from gateway.sessions.registry import SessionRegistry
 from gateway.store.transaction import Transaction
@@ -66,6 +68,7 @@ class Asking:
             )
             effects = effects_of(changes, "pending")
             asked, bases = claim.call or _NO_CALL, record.bases(journal.storage.base_of)
+            diff = _with_commits(diff, only_in_commits(changes, bases, contents))
             exact = offer_for(trial, changes, bases) if trial else ()
             wider = claim.wider_grant if exact else ()
             return Question.about_changes(
@@ -149,3 +152,13 @@ class Asking:
     async def _notify(self, session: Session, question: Question) -> None:
         if session.id in self.sessions.open:
             await (await self.authorizer.hooks_of(session)).notify(session, question.reason)
+
+
+def _with_commits(diff: Diff, unshown: Iterable[str]) -> Diff:
+    """A commit can hold a version of a file that was never left in the working tree."""
+    if not (paths := sorted(set(unshown))):
+        return diff
+    line = f"commits hold versions that the diff does not show: {wording.some_of(paths)}"
+    summary = diff.summary
+    git = {"git": (line, *summary.git), "git_count": summary.git_count + 1}
+    return diff.model_copy(update={"truncated": True, "summary": summary.model_copy(update=git)})

@@ -136,7 +136,7 @@ class BackgroundChanges:
         call_id, principal, allowed = author or (None, session.principal, None)
         origin = Origin(session.as_seen_by(principal), call_id, background=True)
         # A trial's change that raised no event is found only now, and still needs approval.
-        approved = Approved(trial=allowed.trial if allowed else None)
+        approved = Approved(trial=allowed.trial if allowed and copy.a_trial_wrote_last else None)
         claim = Claim(origin, allowed.call if allowed else None, approved, self._hold)
         landing = await self._committed(await self.lander.land(copy, claim))
         if landing.settled and landing.settled.record.state == "pending":

@@ -92,6 +92,7 @@ class SessionCopy:
         self._after = after
         self._memory: Memory | None = None
         self.is_attached = self._closed = self._in_trial = False
+        self._writers_at_trial: int | None = None
         self._rules: tuple[EntryRules, Rules] | None = None
         self._checked_key: str | None = None
         self._lock = asyncio.Lock()
@@ -105,6 +106,10 @@ class SessionCopy:
     @property
     def has_changes(self) -> bool:
         return not self.is_attached or (self.syncer is not None and self.syncer.has_changes)
+
+    @property
+    def a_trial_wrote_last(self) -> bool:
+        return self._writers_at_trial == self.runner.writers_begun
 
     @property
     def fixtures(self) -> frozenset[str]:
@@ -216,13 +221,13 @@ class SessionCopy:
                 await self.locked(lambda syncer, rules: syncer.hide_asked(rules, True))
             yield written.append
         except Exception:
-            await self._end_trial(partial(self._discard, written[-1]))
+            await self._end_trial(partial(self._discard, written[-1], beside_jobs))
             raise
         else:
             await self._end_trial(_show_asked if hides else None)
         finally:
             # If the task was cancelled, the gateway is stopping, and the next one sees the mark.
-            self._in_trial = False
+            self._in_trial, self._writers_at_trial = False, self.runner.writers_begun
 
     async def _end_trial(self, step: Callable[[Syncer, Rules], None] | None) -> None:
         try:
@@ -357,6 +362,7 @@ class SessionCopy:
             facts.put(name, value)
         self._memory.save()
         if marks.trying:
+            self.notices += () if inherited else [wording.TRIAL_TAKEN_BACK]
             marks.set_trying(False)
         self.is_attached = True
         if _malloc_trim and len(self.syncer.agreement) > _LARGE_TREE:
@@ -379,9 +385,12 @@ class SessionCopy:
             syncer.agreement.entered.drop_all()
         syncer.update(rules, during_call=during_call)
 
-    def _discard(self, only: Collection[str] | None, syncer: Syncer, rules: Rules) -> None:
+    def _discard(
+        self, written: Collection[str] | None, beside_jobs: bool, syncer: Syncer, rules: Rules
+    ) -> None:
         self._list(syncer, everything=True)  # No later change is known to be this trial's.
-        syncer.discard(only)
+        if syncer.discard(written) and beside_jobs:
+            self.notices.append(wording.TRIAL_TAKEN_BACK)
         _show_asked(syncer, rules)
 
     def _guard(self, step: _GuardStep, window: Window, syncer: Syncer, rules: Rules) -> None:

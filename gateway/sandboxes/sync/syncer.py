@@ -155,20 +155,33 @@ class Syncer:
         self.entering.review()
         self.update(rules, during_call=False)
 
-    def discard(self, only: Collection[str] | None) -> None:
-        """Has the next `update` revert what the last `poll` found: all, or at and below `only`."""
-        agreement, written = self.agreement, frozenset(only or ())
+    def discard(self, written: Collection[str] | None) -> bool:
+        """Has the next `update` revert a trial's changes, as the last `poll` found them.
 
-        def is_meant(path: str) -> bool:
-            return only is None or not written.isdisjoint((path, *self.view.folders_above(path)))
+        Without `written` that is all of them. A trial can get round that list, so a change is left
+        for a job only if it will be judged. Returns whether a job's change may have gone too.
+        """
+        agreement, listed = self.agreement, frozenset(written or ())
 
-        for path in list(filter(is_meant, agreement.ahead)):
+        def is_listed(path: str) -> bool:
+            return written is None or not listed.isdisjoint((path, *self.view.folders_above(path)))
+
+        doomed = [
+            path
+            for path, stamp in agreement.ahead.items()
+            if is_listed(path) or (stamp and not is_file(stamp) and folder_state(stamp) != LISTED)
+        ]
+        for path in doomed:
             agreement.reject(path, agreement.ahead[path])
         self.entering.due |= set(filter(self.view.covers, agreement.behind()))
-        if any(map(is_meant, self._git_ahead)):
+        # Even `git status` writes the index.
+        in_git = (path for path in self._git_ahead if written is None or not _is_index(path))
+        reverts_git = any(map(is_listed, in_git)) or self.git.may_be_steered(self._git_ahead)
+        if reverts_git:
             self.git.discard(self._git_ahead)
             self._git_ahead, self.entering.git_due = set(), True
         self._memory.save()
+        return reverts_git or (written is None and bool(doomed))
 
     def poll(self, *, everything: bool = False, to_read: str | None = None) -> bool:
         """Lists the copy's changes. Returns whether there were new ones."""
@@ -219,8 +232,9 @@ class Syncer:
         told = {path: why for path, why in paths.staying.items() if path in agreement.ahead}
         if scope.trial:
             # What stays in the sandbox is shown to nobody, and later commands would act on it.
-            in_git = self.git.staying(self._git_ahead)
-            if why := wording.not_for_a_trial(told, in_git, with_changes=bool(frozen.changes)):
+            replaced = (path for path in told if all(map(_is_content, agreement.of(path))))
+            unseen = self.git.staying(self._git_ahead) or min(replaced, default=None)
+            if why := wording.not_for_a_trial(told, unseen, with_changes=bool(frozen.changes)):
                 raise NeedsFullRun(why)
         for path in paths.staying:
             agreement.accept(path, changed[path])
@@ -378,3 +392,11 @@ def _holds(stamp: bytes, version: Version | None) -> bool:
 
 def _weight(path: str) -> int:
     return 1 + len(path) // 256
+
+
+def _is_content(stamp: bytes) -> bool:
+    return is_file(stamp) or is_link(stamp)
+
+
+def _is_index(path: str) -> bool:
+    return path.endswith(("/index", "/index.lock", "/.git"))

@@ -10,15 +10,19 @@ from gateway.sandboxes.sync.sorting import SILENTLY, SPECIAL, UNREADABLE
 JOB_NEEDS_ASKED_FILE = (
     "it was not tried, since a background job is running, and may need a file under an ask rule"
 )
+TRIAL_TAKEN_BACK = (
+    "A trial was taken back. If a background job changed files or git while it ran, those changes "
+    "may have gone too."
+)
 _NAMED = 5
 
 
 def not_for_a_trial(
-    staying: Mapping[str, str], in_git: str | None, *, with_changes: bool
+    staying: Mapping[str, str], unseen: str | None, *, with_changes: bool
 ) -> str | None:
     """A hidden file may stay, unless it belongs with changes that could still be refused."""
     harmless = (SILENTLY, SPECIAL) if with_changes else (SILENTLY, SPECIAL, UNREADABLE)
-    path = in_git or min((path for path in staying if staying[path] not in harmless), default=None)
+    path = unseen or min((path for path in staying if staying[path] not in harmless), default=None)
     return path and f"its trial changed {_names([path])}, which would stay in the sandbox unseen"
 
 

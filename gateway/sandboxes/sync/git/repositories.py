@@ -209,6 +209,14 @@ class Repositories:
         found += frozen.not_taken.intersection(map(outermost, changed))
         return min(changed) if self._interrupted else min(found, default=None)
 
+    def may_be_steered(self, changed: Collection[str]) -> bool:
+        """Whether a hook, a config or a `.git` file is among these paths."""
+        if not changed:
+            return False
+        layout = CopyLayout(self._remote, self._ledger.folders)
+        steering = {*layout.git_files, *(f"{path}/config" for path in layout.folders)}
+        return not steering.isdisjoint(changed) or bool(self._steering(layout, changed))
+
     def discard(self, changed: Collection[str]) -> None:
         """Has the next `bring_in` revert the repositories in which these paths changed."""
         ledger, touched = self._ledger, set(map(outermost, changed))
