@@ -93,8 +93,8 @@ class HostVolumes:
     async def delete_home(self, session_id: str) -> None:
         # The home goes last, since a sweep finds a session's folders by it.
         await self._delete(self.copy_folders.of(session_id).path)
-        if await asyncio.to_thread(self._delete_stages, session_id):
-            await self._delete(self._storage.home(session_id))
+        await asyncio.to_thread(self._storage.end_stages, session_id)
+        await self._delete(self._storage.home(session_id))
 
     async def delete_workspace(self, workspace: Workspace) -> None:
         await self._delete_idle_copies(workspace)
@@ -106,19 +106,15 @@ class HostVolumes:
 
     async def tidy(self) -> None:
         await self._watches.close_unused()
+        await asyncio.to_thread(self._delete_ended_stages)
         await self._delete_idle_copies()
 
-    def _delete_stages(self, session_id: str) -> bool:
-        """Staged work is in change sets and the content store, so this loses none."""
-        stages = self._storage.stages(session_id)
-        try:
-            for stage in stages.glob("*"):
-                self.copy_folders.fixture_memory(stage).unlink(missing_ok=True)
-            remove_stage(stages)
-        except OSError as error:
-            log.warning("stage.not_deleted", session_id=session_id, reason=error.strerror)
-            return False
-        return True
+    def _delete_ended_stages(self) -> None:
+        for stages in self._storage.ended_stages.glob("*"):
+            try:
+                remove_stage(stages)
+            except OSError as error:
+                log.warning("stage.not_deleted", reason=error.strerror)
 
     async def _delete_idle_copies(self, workspace: Workspace | None = None) -> None:
         for folder in await asyncio.to_thread(self.copy_folders.expired, workspace):

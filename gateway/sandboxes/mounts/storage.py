@@ -43,6 +43,7 @@ class Storage:
             "copies",
             "idle-copies",
             "stages",
+            "ended-stages",
         ):
             (self._root / part).mkdir(exist_ok=True)
         for sealed in (False, True):
@@ -53,6 +54,7 @@ class Storage:
             file.touch()
             file.chmod(0 if sealed else 0o444)
         contents = Contents(self._root / "contents")
+        self.ended_stages = self._root / "ended-stages"
         journals = self._root / "journals"
         self.changes = ChangeStorage(contents, journals, self.workspace)
         self.copies = CopyFolders(
@@ -76,6 +78,14 @@ class Storage:
 
     def stages(self, session_id: str) -> Path:
         return self._root / "stages" / _folder_name(session_id)
+
+    def end_stages(self, session_id: str) -> None:
+        """Sets them aside, since deleting is slow. Staged work is in change sets, not here."""
+        stages = self.stages(session_id)
+        for stage in stages.glob("*"):
+            fixture_memory(self.link_memory(stage)).unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            stages.rename(self.ended_stages / secrets.token_hex(8))
 
     def additional_stage(self, session_id: str, top: str, origin: Path) -> Path:
         return self.stages(session_id) / _folder_name(top, str(origin))

@@ -128,6 +128,11 @@ class CopyFolders:
             os.utime(folder.path)
             folder.path.rename(self._idle / f"{key}.{secrets.token_hex(4)}")
 
+    def expire(self, session_id: str) -> None:
+        """Leaves the session's copy to be deleted with the idle ones."""
+        with suppress(FileNotFoundError):
+            self._expire(self.of(session_id).path)
+
     def expired(self, workspace: Workspace | None = None) -> list[Path]:
         """Takes idle copies out of use, to be deleted: all of a workspace's, if one is given."""
         idle, doomed = self._newest_first(), []
@@ -138,8 +143,11 @@ class CopyFolders:
                 over = place >= _MOST_IDLE or time.time() - changed > _IDLE_S
             if over or path.name.startswith("expired"):
                 with suppress(FileNotFoundError):
-                    doomed.append(path.rename(self._idle / f"expired-{secrets.token_hex(8)}"))
+                    doomed.append(self._expire(path))
         return doomed
+
+    def _expire(self, path: Path) -> Path:
+        return path.rename(self._idle / f"expired-{secrets.token_hex(8)}")
 
     def _inherit(self, folder: CopyFolder, key: str) -> bool:
         for _, path in self._newest_first():

@@ -142,6 +142,8 @@ class Copies:
         """Keeps an ended session's copy for a later one, if one could use it."""
         if _is_inheritable(session):
             await self._deps.run(partial(self._folders.retire, session.id))
+        elif session.staged:  # It is as large as the workspace, and ending should not wait.
+            await self._deps.run(partial(self._folders.expire, session.id))
 
     async def reach(
         self, session: Session, bases: tuple[Base, ...], config: SandboxConfig

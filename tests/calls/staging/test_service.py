@@ -1,5 +1,7 @@
 """Staging, applying and discarding files, over HTTP."""
 
+import os
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -285,6 +287,7 @@ def test_staged_work_outlasts_every_retention_and_then_is_freed(serve, tmp_path,
         assert "staged work" in gateway.admin.delete(f"/v1/workspaces/{name}").json()["detail"]
         gateway.stop()
         gateway.start()
+        eventually(lambda: not any(gateway.state_dir.glob("sandboxes/*/*stages/*")))
         assert "+1\n" in work_of(session)["diff"]
         assert changed(applied(session)) == ("applied", {"a": "added"})
         eventually(lambda: gateway.admin.get(f"/v1/calls/{call['id']}/diff").status_code == 404)
@@ -313,3 +316,26 @@ def test_a_workspace_that_is_too_large_is_not_cloned(serve, tmp_path):
         session = gateway.session(staged=True)
         assert "sandbox.max_copy_mb" in session.post("Bash", command="ls").text
         assert not stages_of(session)
+
+
+@pytest.mark.extended
+@pytest.mark.docker
+@pytest.mark.parametrize("seed", range(int(os.environ.get("STAGING_SEEDS", "4"))))
+def test_after_any_mix_of_calls_applies_and_discards_the_workspace_is_as_the_session_has_it(
+    stage, base, seed
+):
+    chance, session = random.Random(seed), stage()
+    for step in range(30):
+        path = "/".join(chance.choices("ab", k=chance.randint(1, 3)))
+        if chance.random() < 0.6:
+            making = (f"mkdir -p {path}; rm -r {path}; echo {step} > {path}", f"mkdir -p {path}")
+            session.bash(chance.choice((*making, making[0], f"rm -rf {path}")))
+        elif staged := list(staged_paths(session)):
+            verb, chosen = chance.choice(("apply", "discard")), chance.choice(staged)
+            reply = review(session.gateway.approver, session, verb, chosen)
+            assert reply.is_success or "as a whole" in reply.text, reply.text
+            assert reply.is_error or chosen not in staged_paths(session)
+    if staged_paths(session):
+        applied(session)
+    session.bash("ls")
+    assert files_in(base) == files_in(stages_of(session)[0] / "workspace")

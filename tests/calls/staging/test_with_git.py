@@ -7,8 +7,7 @@ from tests.support.gateway import eventually
 from tests.support.repositories import HISTORY, described, run
 from tests.support.staging import applied, discarded, is_waiting, refused, staged_paths, work_of
 
-pytestmark = pytest.mark.docker
-extended = pytest.mark.extended
+pytestmark = [pytest.mark.docker, pytest.mark.extended]
 USERS_OWN = "cat .git/HEAD .git/config; cksum .git/index; git for-each-ref | grep -v callgate/"
 
 
@@ -59,7 +58,6 @@ def test_three_sessions_merge_and_a_real_conflict_is_refused(stage, repository):
     assert not run(repository, f"git cat-file -t {commits[3]}", check=False)
 
 
-@extended
 def test_applying_again_moves_the_branch_unless_the_user_has_taken_it(gateway, stage, repository):
     session = stage()
     branch = f"callgate/{session.id}"
@@ -84,7 +82,6 @@ def test_applying_again_moves_the_branch_unless_the_user_has_taken_it(gateway, s
     require_sound(repository)
 
 
-@extended
 def test_files_are_applied_without_commits_and_discarded_commits_stay_out(stage, repository):
     session = stage()
     start = sh(session, "git rev-parse HEAD")
@@ -104,7 +101,6 @@ def test_files_are_applied_without_commits_and_discarded_commits_stay_out(stage,
     require_sound(repository)
 
 
-@extended
 def test_what_does_not_come_is_named_and_its_commits_are_kept(stage, repository):
     session = stage()
     before = run(repository, USERS_OWN)
@@ -125,7 +121,6 @@ def test_what_does_not_come_is_named_and_its_commits_are_kept(stage, repository)
     require_sound(repository)
 
 
-@extended
 def test_a_new_repository_comes_whole_and_a_nested_one_gets_the_branch(stage, repository):
     run(repository, "git init -q old; cd old; git commit -qm first --allow-empty")
     run(repository, "git init -q gone; cd gone; git commit -qm first --allow-empty")
@@ -141,7 +136,6 @@ def test_a_new_repository_comes_whole_and_a_nested_one_gets_the_branch(stage, re
         require_sound(repository / name)
 
 
-@extended
 def test_a_submodule_and_a_worktree_inside_the_workspace_work(stage, repository, tmp_path):
     run(tmp_path, "git init -q; git commit -qm first --allow-empty")
     run(repository, f"git submodule -q add {tmp_path} sub; git commit -qm sub")
@@ -158,7 +152,6 @@ def test_a_submodule_and_a_worktree_inside_the_workspace_work(stage, repository,
     require_sound(repository / "sub")
 
 
-@extended
 @pytest.mark.parametrize("layout", ["worktree", "alternates", "submodule"])
 def test_git_folders_outside_the_workspace_are_written_only_by_an_apply(serve, tmp_path, layout):
     main, workspace = tmp_path / "main", tmp_path / "outer/workspace"
@@ -183,7 +176,6 @@ def test_git_folders_outside_the_workspace_are_written_only_by_an_apply(serve, t
     require_sound(workspace)
 
 
-@extended
 def test_hidden_files_stay_hidden_and_cannot_be_replaced(stage, repository):
     run(repository, "echo secret > .env; ln .env linked; echo secret > real")
     (repository / ".env.local").symlink_to(repository / "real")
@@ -195,7 +187,6 @@ def test_hidden_files_stay_hidden_and_cannot_be_replaced(stage, repository):
     assert (repository / "linked").read_text() == "secret\n"
 
 
-@extended
 def test_an_additional_directory_is_staged_and_a_writable_mount_is_not(serve, tmp_path):
     extra, mounted = tmp_path / "extra", tmp_path / "mounted"
     for folder in (extra, mounted):
@@ -218,7 +209,6 @@ def test_an_additional_directory_is_staged_and_a_writable_mount_is_not(serve, tm
         assert (extra / "a").read_text() == "1\n"
 
 
-@extended
 def test_a_protected_file_that_git_checks_out_asks_and_can_then_be_applied(
     gateway, stage, repository
 ):
@@ -233,7 +223,6 @@ def test_a_protected_file_that_git_checks_out_asks_and_can_then_be_applied(
     assert (repository / ".claude/hook").exists()
 
 
-@extended
 def test_a_stash_can_be_recovered_by_its_id(stage, repository):
     session = stage()
     stash = sh(session, "echo stashed > a; git stash -q; git rev-parse stash")

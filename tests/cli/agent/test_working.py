@@ -152,3 +152,10 @@ def test_the_example_in_the_docs_runs(gateway, model, tmp_path):
     shown = run_in_shell(example, gateway, tmp_path, MODEL_URL=model.url)
     assert "Nothing fails." in shown
     assert "in plan mode" in shown
+
+
+@pytest.mark.extended
+def test_a_staged_run_leaves_its_work_for_review(agent, model, gateway):
+    model.turns = [use("Write", file_path="staged.txt", content="1"), "Done."]
+    assert "callgate apply ses_" in agent.run("--staged", "Write it").stderr
+    assert not (gateway.workspace / "staged.txt").exists()
