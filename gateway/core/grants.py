@@ -69,4 +69,4 @@ class Grant(Frozen):
 
 class GrantSource(Protocol):
     async def in_force(self, session: Session) -> Sequence[Grant]:
-        """Reads the database: call it only for an ask that a grant could answer."""
+        """May read the database: call it only for an ask that a grant could answer."""

@@ -32,6 +32,7 @@ _ONLY_A_PERSON_ALLOWS = {name for name, spec in TOOLS.items() if spec.needs_pers
 # With a trial's variables, every command in these modes would be denied.
 _NOBODY_APPROVES = (Mode.PLAN, Mode.DONT_ASK)
 TRIALS_OFF = "The settings turn trials off."
+_NAMES_ASKED_FILE = "it was not tried, since it names a file that only an approval lets in"
 _REDEFINED = "its server changed the tool's definition"
 
 
@@ -121,16 +122,8 @@ class CallAuthorizer:
     ) -> Authorization:
         """Turns a call that was to be tried into a question about its text."""
         request = await self._request(context, _rewritten(context, asking))
-        decision = asking.decision.noted(Stage.MODE, "pass", why)
-        untried = {"trial": False, "reason": f"{why}; {decision.reason}"}
         binding = await self._bind(context, request)
-        return asking.model_copy(
-            update={
-                "decision": decision.model_copy(update=untried),
-                "trial": None,
-                "binding": binding,
-            }
-        )
+        return _untried(asking, why).model_copy(update={"binding": binding})
 
     async def recheck(self, context: CallContext, approved: Authorization) -> Authorization:
         """Returns `approved` under the current policy revision, or else a denial.
@@ -231,7 +224,8 @@ class CallAuthorizer:
         # A file must be in the copy to be changed, too.
         asked = await rules.asked(list(dict.fromkeys((*seen["reads"], *seen["writes"]))))
         named = {"asked_reads": tuple(asked), "named_writes": tuple(seen["writes"])}
-        return asking.model_copy(update=named)
+        asking = asking.model_copy(update=named)
+        return _untried(asking, _NAMES_ASKED_FILE) if asked else asking
 
     async def _with_definition(self, request: PolicyRequest) -> PolicyRequest:
         call = request.analyses[0].call
@@ -292,18 +286,25 @@ class CallAuthorizer:
             if asking.decision.verdict != "allow":
                 return request, asking
         reason = said.reason or "a PermissionRequest hook said so"
+        asking = _untried(asking, "a hook answered before it was tried")
         decision = asking.decision.confirmed(said.verdict, reason)
-        if decision.trial:
-            decision = decision.noted(Stage.MODE, "pass").model_copy(update={"trial": False})
         # The hook was not told that the host obeys a file, so it does not answer for one.
         obeyed = context.settings.paths.guard("obeyed").fullmatch
         writes = tuple(path for path in asking.named_writes if not obeyed(path))
         answered = {"decision": decision, "notes": said.notes, "named_writes": writes}
-        return request, asking.model_copy(update=answered | {"trial": None})
+        return request, asking.model_copy(update=answered)
 
     async def _bind(self, context: CallContext, request: PolicyRequest) -> Binding:
         starting_env = context.settings.boundary.env
         return await bind(self._sandboxes, context.session, request.analyses[0], starting_env)
+
+
+def _untried(asking: Authorization, why: str) -> Authorization:
+    if asking.trial is None:
+        return asking
+    decision = asking.decision.noted(Stage.MODE, "pass", why)
+    decision = decision.model_copy(update={"trial": False, "reason": f"{why}; {decision.reason}"})
+    return asking.model_copy(update={"decision": decision, "trial": None})
 
 
 def _rewritten(context: CallContext, judged: Authorization) -> ToolCall | None:

@@ -16,7 +16,7 @@ from gateway.audit.redaction import Redactor
 from gateway.audit.telemetry.metrics import Metrics
 from gateway.audit.telemetry.tracing import open_tracer
 from gateway.calls.aftermath import AftermathDeps
-from gateway.calls.approvals.grants import Grants
+from gateway.calls.approvals.grants import GRANTED_TOPIC, Grants
 from gateway.calls.approvals.service import Approvals
 from gateway.calls.approvals.webhook.service import Webhook, open_webhook
 from gateway.calls.changes.history import ChangeHistory
@@ -209,6 +209,7 @@ def _wire(stack: AsyncExitStack, config: Config, redactor: Redactor, using: _Res
     stack.enter_context(database.signals.listen(REVOKED_TOPIC, tokens.forget))
     sessions = _sessions(config, using)
     grants = Grants(database, redactor)
+    stack.enter_context(database.signals.listen(GRANTED_TOPIC, grants.forget))
     authorizer = CallAuthorizer(using.policy, sandboxes, grants, using.upstream)
     path_authorizer = TransferAuthorizer(using.policy, authorizer, grants)
     skills = Skills(config.skills, config.operator_files().workspaces, using.policy)

@@ -308,6 +308,16 @@ def test_a_trial_cannot_read_a_file_under_an_ask_rule_even_once_it_has_entered(
     assert [approval_of(gateway, each)["confidential"] for each in (tried, held)] == [False, True]
 
 
+def test_a_command_that_writes_a_file_under_an_ask_rule_asks_and_then_works(gateway, session, base):
+    (base / "customers.csv").write_text("alice\n")
+
+    call = session.bash("echo bob >> customers.csv")
+
+    asks_about_its_text(gateway, call, "only an approval lets in")
+    gateway.approve(call)
+    assert (base / "customers.csv").read_text() == "alice\nbob\n"
+
+
 def test_nothing_is_tried_while_home_has_a_file_under_an_ask_rule(gateway, session):
     assert stdout(session.bash(python("print(1)"))) == "1\n"
     gateway.approve(session.bash("echo password > ~/.netrc", trial=False))

@@ -16,13 +16,25 @@ from gateway.store.paging import Window, read_page, visible_to
 from gateway.store.tables import grants
 from gateway.store.transaction import Transaction
 
+GRANTED_TOPIC = "grants"
+
 
 class Grants:
     def __init__(self, database: Database, redactor: Redactor) -> None:
         self._database = database
         self._redactor = redactor
+        # The sessions and principals that were found to have none. Only that is remembered, so a
+        # signal that comes late can cost a prompt, but cannot keep a revoked grant in force.
+        self._without: set[tuple[str, str]] = set()
+
+    def forget(self) -> None:
+        """The listener for `GRANTED_TOPIC`."""
+        self._without = set()
 
     async def in_force(self, session: Session) -> Sequence[Grant]:
+        without, asker = self._without, (session.id, session.principal)
+        if asker in without:
+            return ()
         rows = await self._database.rows(
             select(grants)
             .where(
@@ -33,6 +45,8 @@ class Grants:
             )
             .order_by(grants.c.id)
         )
+        if not rows:
+            without.add(asker)
         return [_grant(row) for row in rows]
 
     async def list(self, principal: Principal, window: Window) -> Page[Grant]:
@@ -57,6 +71,7 @@ class Grants:
         await self._database.write(revoke)
 
     async def end_with(self, session_id: str) -> None:
+        self._without -= {each for each in self._without if each[0] == session_id}
         ending = delete(grants).where(grants.c.session_id == session_id)
         await self._database.write(lambda transaction: transaction.connection.execute(ending))
 
@@ -65,6 +80,7 @@ def add_grant(transaction: Transaction, grant: Grant, workspace_identity: str) -
     row = {**grant.model_dump(), "workspace_identity": workspace_identity}
     transaction.connection.execute(insert(grants), row)
     transaction.record(_event("grant.created", grant, grant.granted_by))
+    transaction.signal(GRANTED_TOPIC)
 
 
 def withdraw_grants(transaction: Transaction, approval_id: str) -> None:
