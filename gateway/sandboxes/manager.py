@@ -119,7 +119,8 @@ class SandboxManager:
     async def why_no_trials(self, session: Session) -> str | None:
         config = self._launcher.config_for(session)
         rules = await self._rules.boundary_rules(session) if config.mounts else None
-        return why_no_trials(config, rules, self._confines_trials[config.runtime])
+        kernel = self._confines_trials[config.runtime]
+        return why_no_trials(config, rules, kernel, staged=session.staged)
 
     @asynccontextmanager
     async def rejoin(self, session: Session, runner_id: str) -> AsyncIterator[Sandbox]:

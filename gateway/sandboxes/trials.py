@@ -11,8 +11,10 @@ from gateway.sandboxes.mounts.rules import overlaps, within
 LANDLOCK_FOR_TRIALS = 3
 
 
-def why_no_trials(config: SandboxConfig, rules: BoundaryRules | None, kernel: bool) -> str | None:
-    """`kernel` says whether the sandbox's kernel has what a trial needs."""
+def why_no_trials(
+    config: SandboxConfig, rules: BoundaryRules | None, kernel: bool, *, staged: bool = False
+) -> str | None:
+    """`kernel` says whether the kernel has what a trial needs. `staged` makes mounts read-only."""
     if config.backend == "kubernetes":
         return "A pod writes straight to its workspace, so a trial could not be taken back."
     if not kernel:
@@ -21,7 +23,7 @@ def why_no_trials(config: SandboxConfig, rules: BoundaryRules | None, kernel: bo
             "container runtime that passes Landlock and seccomp through."
         )
     for mount in config.mounts:
-        if not mount.read_only:
+        if not (mount.read_only or staged):
             return f"A trial could change the writable mount {mount.target} for good."
         asked = rules and any(overlaps(each, mount.target) for each in rules.read_asked)
         if asked or (rules and "reads" in rules.rego_judges):

@@ -75,8 +75,6 @@ class BaseMountFinder:
         user, workspace, copied = bases[0].user, bases[0].host_folder, [base.top for base in bases]
         self._storage.provide_home(session.id, user)
         unenforced += _limits(rules, copied, list(direct))
-        if session.staged and (unstaged := [m.target for m in config.mounts if not m.read_only]):
-            unenforced.append(f"Writes to these mounts are not staged: {', '.join(unstaged)}.")
         roots = tuple(self._root(each, *direct[each], rules, workspace) for each in direct)
         copy = self._storage.copies.of(session.id)
         fixed = [*self._storage.identity_mounts(user), Mount(str(copy.cache), CACHE_DIR, False)]
@@ -115,7 +113,8 @@ class BaseMountFinder:
             in_place = way == [workspace / os.path.relpath(mount.target, WORKSPACE_ROOT)]
             if problem := self._problem(way, workspace, writable, in_place=in_place):
                 raise Unavailable(f"sandbox.mounts: the source for {mount.target} {problem}.")
-            direct[mount.target] = (way[-1], mount.read_only)
+            # A write to a mount could not be staged.
+            direct[mount.target] = (way[-1], mount.read_only or session.staged)
         copied, unenforced = {WORKSPACE_ROOT: workspace}, []
         for folder in sorted(additional):
             way, target = _follow(folder), str(folder)

@@ -49,5 +49,5 @@ class Contexts:
         mounts = self.profiles.get(session.profile or "", self.sandbox).mounts
         return {
             **dict.fromkeys(rules.additional_directories, rules.workspace_read_only),
-            **{mount.target: mount.read_only for mount in mounts},
+            **{mount.target: mount.read_only or session.staged for mount in mounts},
         }

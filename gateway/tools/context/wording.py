@@ -19,7 +19,8 @@ _MODES = {
 }
 _STAGED = (
     "This session is staged: changes to files need no approval, and reach the user only once a "
-    "person applies them. You do not see the user's later edits."
+    "person applies them. You do not see the user's later edits. A mounted folder cannot be "
+    "staged, so it is read-only."
 )
 _TRIALS = {
     Mode.DEFAULT: "changes files, needs the network or leaves a process running",
