@@ -83,7 +83,7 @@ _allowance(position, part) := _asking(position, _steered) if {
 } else := _allowed(position, "mode", "scratch", "output may go to /tmp") if {
 	part.kind == "redirect"
 	_is_scratch(part)
-} else := _allowed(position, "mode", "reading", "it only reads") if {
+} else := _allowed(position, "mode", "reading", _for_reading) if {
 	changes_nothing(part)
 } else := _allowed(position, "mode", "mode", _mode_allows_edits) if {
 	_mode_allows_edits
@@ -183,6 +183,16 @@ _mode_allows_edits := "acceptEdits mode allows edits in the workspace" if {
 } else := "a staged session's edits are reviewed when they are applied" if {
 	input.staged
 	rules.mode == "default"
+}
+
+default _for_reading := "it only reads"
+
+# `echo` only reads, but that would be an odd thing to log of `echo x >> f`.
+_for_reading := _mode_allows_edits if {
+	input.staged
+	some part in input.call.parts
+	not changes_nothing(part)
+	_edits_workspace(part)
 }
 
 _is_scratch(part) if {

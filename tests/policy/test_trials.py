@@ -140,6 +140,14 @@ async def test_in_a_staged_session_an_edit_of_the_workspace_does_not_ask(
     assert await outcome(checker, write, replace(session, staged=True)) == expected
 
 
+async def test_a_staged_edit_is_not_said_to_only_read(checker):
+    session = replace(checker.session(), staged=True)
+    for command, reads in (("echo x >> f", False), ("echo x > /tmp/f", True)):
+        call = ToolCall(tool="Bash", input={"command": command})
+        decision = (await checker.authorizer.check(session, call)).decision
+        assert (decision.verdict, "only reads" in decision.reason) == ("allow", reads)
+
+
 @pytest.mark.parametrize(("disabled", "mode"), [(None, "acceptEdits"), ("disable", "default")])
 async def test_claude_codes_auto_mode_accepts_edits_unless_it_is_disabled(checker, disabled, mode):
     layer = {"permissions": {"defaultMode": "auto", "disableAutoMode": disabled}}
