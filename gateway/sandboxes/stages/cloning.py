@@ -235,13 +235,14 @@ class Cloner:
         self._folders.setdefault(spot, status)
 
     def _has_room_for(self, job: _Job) -> bool:
-        """Links cost nothing, but from another file system a scratch folder must be copied."""
-        old, new = job.source.status(), job.target.status()
-        if old is None or new is None or old.st_dev == new.st_dev:
-            return True
-        room = self._scratch_room
+        """Links cost nothing, but where none can be made a scratch folder must be copied."""
+        room, links_tried = self._scratch_room, False
         with suppress(PermissionError):
-            for _, status in job.source.files():
+            for name, status in job.source.files():
+                if not links_tried and self._is_readable(status):
+                    if _can_link(job.source / name, job.target):
+                        return True
+                    links_tried = True
                 if (room := room - status.st_size) < 0:
                     return False
         self._scratch_room = room
@@ -264,6 +265,15 @@ def _try_to_link(name: str, source: int, target: int) -> bool:
             raise
         return False
     return True
+
+
+def _can_link(file: Spot, folder: Spot) -> bool:
+    """Only trying tells: two bind mounts can have one device, and still allow no link."""
+    with suppress(OSError), file.parent.entered() as source, folder.entered() as target:
+        _link(file.name, source, STAGING_PREFIX, target)
+        os.unlink(STAGING_PREFIX, dir_fd=target)
+        return True
+    return False
 
 
 def _stand_in(name: str, folder: int) -> None:

@@ -201,6 +201,8 @@ class Copies:
             entering.notice(rules)
             entering.limits.check_entering(entering.due)
             hidden = entering.visibility.hidden() - entering.withheld
+            # A link changes a file's ctime, which git takes for an edit if it tracks the file.
+            hidden -= syncer.git.tracked_in_base(hidden)
             treatment = Treatment(syncer.view.excluded, hidden, entering.base_scratch)
         for base in missing:
             memory = self._folders.fixture_memory(base.folder)

@@ -93,6 +93,18 @@ def test_from_another_file_system_scratch_is_copied_while_there_is_room(tmp_path
     )
 
 
+@pytest.mark.parametrize("links", [True, False])
+def test_on_one_device_too_only_scratch_that_can_be_linked_is_free(tmp_path, monkeypatch, links):
+    def between_bind_mounts(*arguments, **options):
+        raise OSError(errno.EXDEV, "another mount")
+
+    origin = Base(tmp_path, tree := {"large/d/m": "x" * 11})
+    if not links:
+        monkeypatch.setattr(os, "link", between_bind_mounts)
+    stage = staged(origin, scratch={"/w/large"})
+    assert stage.read() == whole(tree if links else {"large": Folder()})
+
+
 def test_a_clone_that_fails_leaves_nothing(tmp_path, monkeypatch):
     def full(*arguments, **options):
         raise OSError(errno.ENOSPC, "full")
