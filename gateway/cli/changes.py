@@ -12,7 +12,7 @@ from gateway.cli.options import AsJson, StateDir, Token, Url
 from gateway.cli.output import out, print_json, say, summary
 from gateway.cli.pager import page, write
 from gateway.cli.remote import Remote, connect
-from gateway.cli.staging import listed, remarks_on
+from gateway.cli.staging import listed, note_shown, remarks_on
 from gateway.client.wire import change_path
 from gateway.core.effects import Diff, Undone
 from gateway.core.errors import CallgateError, NotFound
@@ -54,6 +54,8 @@ def diff(
         globs = [path.encode(errors="replace").decode() for path in paths]
         reply = remote.request("GET", change_path(which, "diff"), params={"path": globs})
     found = (StagedDiff if "revision" in reply else Diff).model_validate(reply)
+    if isinstance(found, StagedDiff):
+        note_shown(found, which, whole=not (paths or stat or name_only or name_status))
     terminal = sys.stdout.isatty()
     colour = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     if as_json:

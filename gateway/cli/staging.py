@@ -9,6 +9,7 @@ from gateway.cli import diff_text
 from gateway.cli.options import AsJson, StateDir, Token, Url
 from gateway.cli.output import out, print_json, say
 from gateway.cli.remote import Remote, connect
+from gateway.cli.shown_revisions import ShownRevision
 from gateway.client.wire import path_of
 from gateway.core.errors import CallgateError
 from gateway.core.identity import Role
@@ -26,7 +27,9 @@ _Paths = Annotated[
 ]
 _Revision = Annotated[
     str | None,
-    typer.Option(metavar="ID", help="Refuse if the work has changed since `diff` printed this."),
+    typer.Option(
+        metavar="ID", help="Refuse unless the work has it. Default: what `diff` last showed you."
+    ),
 ]
 
 
@@ -77,6 +80,13 @@ def discard(
         _report(discarded, session, "Discarded", "The session's changes had cancelled out.")
 
 
+def note_shown(diff: StagedDiff, session: str, *, whole: bool) -> None:
+    """A look at part of the work does not vouch for what has changed since the last look."""
+    shown = ShownRevision(session)
+    if whole or shown.read() is None:
+        shown.write(diff.revision)
+
+
 def remarks_on(diff: StagedDiff, session: str) -> Iterator[str]:
     """What a reviewer must know besides the diff itself."""
     for verdict, heading in (
@@ -89,6 +99,8 @@ def remarks_on(diff: StagedDiff, session: str) -> Iterator[str]:
         yield from ("In conflict with the workspace:", *listed(diff.conflicts))
     if diff.left_out:
         yield from ("Left out by applying:", *_indented(diff.left_out))
+    if diff.refs:
+        yield "The commits may hold more than these files. Read the branch before you merge it."
     if diff.changes or diff.repositories:
         yield f"To apply it all: callgate apply {session} --revision {diff.revision}"
 
@@ -112,9 +124,14 @@ def _indented(lines: Sequence[str]) -> list[str]:
 def _review(
     remote: Remote, session: str, action: str, paths: list[str] | None, revision: str | None
 ) -> Reviewed:
+    shown = ShownRevision(session)
+    revision = shown.read() if revision is None else revision
     body = {"paths": list(map(encodable, paths)) if paths else None, "revision": revision}
     reply = remote.request("POST", path_of("sessions", session, action), json=body)
-    return Reviewed.model_validate(reply)
+    done = Reviewed.model_validate(reply)
+    if revision:
+        shown.write(done.revision if done.waiting else None)
+    return done
 
 
 def _report(done: Reviewed, session: str, verb: str, nothing: str) -> None:

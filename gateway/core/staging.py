@@ -41,3 +41,4 @@ class Reviewed(Frozen):
     merged: tuple[str, ...] = Field((), description="Files merged with changes made meanwhile.")
     left_out: tuple[str, ...] = Field((), description="As in the diff.")
     waiting: bool = Field(description="Some of the session's work is still staged.")
+    revision: str = Field(description="That of the work which this left staged.")

@@ -51,3 +51,22 @@ def test_staged_is_never_ignored(gateway):
         assert refused.returncode and "staged" in refused.stderr
     assert not (gateway.workspace / "d").exists()
     assert '"--staged"' in gateway.cli("connect", "other", "--staged").stdout
+
+
+@pytest.mark.extended
+def test_only_the_work_that_diff_showed_is_applied_or_discarded(gateway):
+    session = gateway.session(staged=True)
+    session.bash("echo 1 > e; echo 1 > f; echo 1 > g")
+    gateway.cli("diff", session.id)
+    assert gateway.cli("apply", session.id, "e").returncode == 0
+    assert gateway.cli("discard", session.id, "g").returncode == 0
+    session.bash("echo unseen > f")
+    session.end()
+    gateway.cli("diff", session.id, "--name-only")
+    gateway.cli("diff", session.id, "e")
+    for verb in ("apply", "discard"):
+        assert "has changed since" in gateway.cli(verb, session.id).stderr
+    assert not (gateway.workspace / "f").exists()
+    assert "+unseen" in gateway.cli("diff", session.id).stdout
+    assert gateway.cli("apply", session.id).returncode == 0
+    assert (gateway.workspace / "f").read_text() == "unseen\n"

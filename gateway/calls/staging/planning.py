@@ -44,7 +44,8 @@ def plan_for(
     files = [each for each in staged.files if each.path.startswith(reachable)]
     repositories = [each for each in staged.repositories if each.git_folder.startswith(reachable)]
     with writer.reading(bases) as tree:
-        merged, branches = merge_files(files, tree, brancher.contents), brancher.plan(repositories)
+        merged = merge_files(files, tree, brancher.contents, origins.hidden)
+        branches = brancher.plan(repositories)
     conflicts: dict[str, str | None] = dict.fromkeys(merged.conflicts)
     for folder, why in branches.conflicts.items():
         conflicts[outermost(folder)] = f"The commits in {_text(folder)} cannot be applied: {why}."
@@ -62,8 +63,6 @@ def plan_for(
         changes,
         bases,
         checked_out=frozenset(part.checked_out).difference(merged.merged),
-        # A hidden file that holds what the session itself saw there is no secret from it.
-        over_hidden=origins.hidden.intersection(merged.merged),
         aliases=aliases,
         concerns=part.concerns,
     )

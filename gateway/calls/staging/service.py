@@ -59,6 +59,8 @@ class StagedWork:
             origins, unreachable = await self._origins(session, work.net), None
         except Unavailable as error:  # The work can be read even if its workspace is gone.
             origins, unreachable = Origins(), error.detail
+        if principal.role not in (Role.APPROVER, Role.ADMIN):
+            origins = replace(origins, hidden=origins.hidden | origins.withheld)
         plan = await self._plan(shelf, work.net, origins)
         snapshot = as_staged(work.net, plan)
         stored = replace(work.net, changes=snapshot.changes, aliases=snapshot.aliases)
@@ -105,6 +107,7 @@ class StagedWork:
             merged=_listed(plan.merged),
             left_out=plan.left_out,
             waiting=not shelf.work.is_all(part),
+            revision=await self.journal.tasks.blocking(shelf.work.revision_without, part),
         )
 
     async def discard(
@@ -132,6 +135,7 @@ class StagedWork:
             id=record.id,
             effects=effects_of(part.changes, "discarded") if part.changes else None,
             waiting=not shelf.work.is_all(part),
+            revision=await self.journal.tasks.blocking(shelf.work.revision_without, part),
         )
 
     async def _session(self, principal: Principal, session_id: str) -> Session:

@@ -34,9 +34,10 @@ class Work:
 
     @property
     def revision(self) -> str:
-        changes = self.net.changes
-        files = [(each.path, _facts(each.before), _facts(each.after)) for each in changes.files]
-        return hashlib.sha256(ascii((files, changes.repositories)).encode()).hexdigest()[:32]
+        return _revision(self.net.changes)
+
+    def revision_without(self, part: StoredSnapshot) -> str:
+        return _revision(_only(self.net, _keys(self.net.changes) - _keys(part.changes)).changes)
 
     @property
     def repositories(self) -> list[str]:
@@ -103,6 +104,11 @@ def _only(stored: StoredSnapshot, keys: Collection[str]) -> StoredSnapshot:
         changes=replace(changes, files=files, repositories=repositories),
         concerns=stored.concerns if files or repositories else (),
     )
+
+
+def _revision(changes: ChangeSet) -> str:
+    files = [(each.path, _facts(each.before), _facts(each.after)) for each in changes.files]
+    return hashlib.sha256(ascii((files, changes.repositories)).encode()).hexdigest()[:32]
 
 
 def _facts(version: Version | None) -> tuple[str, int, str] | None:

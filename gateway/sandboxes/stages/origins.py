@@ -1,6 +1,6 @@
 """The bases that a session's stages were cloned from, as they are now. It blocks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +21,8 @@ class Origins:
     # As in `Snapshot`.
     aliases: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     hidden: frozenset[str] = frozenset()
+    # Under an ask rule for reading, so hidden from all but an approver.
+    withheld: frozenset[str] = frozenset()
 
 
 def origins_of(
@@ -29,11 +31,16 @@ def origins_of(
     """`syncer` is of the origins."""
     if files:
         syncer.entering.notice(rules)
-    visibility = syncer.entering.visibility
-    hidden = visibility.hidden() - syncer.entering.withheld
+    visibility, withheld = syncer.entering.visibility, syncer.entering.withheld
+
+    def covered_by(paths: Set[str]) -> frozenset[str]:
+        above = syncer.view.folders_above
+        return frozenset(f.path for f in files if not paths.isdisjoint((f.path, *above(f.path))))
+
     return Origins(
         {base.top: base.host_folder for base in staged},
         {base.top: base.folder for base in staged},
         {each.path: names for each in files if (names := other_names(each, visibility.links))},
-        frozenset(each.path for each in files if each.path in hidden),
+        covered_by(visibility.hidden() - withheld),
+        covered_by(withheld),
     )

@@ -223,8 +223,8 @@ def test_an_apply_is_judged_with_the_links_and_secrets_that_the_workspace_has_no
     (base / ".claude/settings.json").symlink_to("../settings")
     (base / ".env").symlink_to("values")
     (base / "values").write_text(f"{LINES}secret\n")
-    for name in ("settings", "values"):
-        assert name in refused(session, name, status=403)["detail"]
+    for name, status in (("settings", 403), ("values", 409)):
+        assert name in refused(session, name, status=status)["detail"]
         assert "one" not in (base / name).read_text()
 
 
@@ -335,6 +335,7 @@ def test_after_any_mix_of_calls_applies_and_discards_the_workspace_is_as_the_ses
             reply = review(session.gateway.approver, session, verb, chosen)
             assert reply.is_success or "as a whole" in reply.text, reply.text
             assert reply.is_error or chosen not in staged_paths(session)
+            assert reply.is_error or reply.json()["revision"] == work_of(session)["revision"]
     if staged_paths(session):
         applied(session)
     session.bash("ls")

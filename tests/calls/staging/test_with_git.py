@@ -1,8 +1,10 @@
 """Staged sessions in real containers, on real repositories."""
 
+import re
+
 import pytest
 
-from tests.support.changes import SETTINGS, changed, undone
+from tests.support.changes import SETTINGS, changed, diff, files_in, undone
 from tests.support.gateway import eventually
 from tests.support.repositories import HISTORY, described, run
 from tests.support.staging import applied, discarded, is_waiting, refused, staged_paths, work_of
@@ -88,7 +90,9 @@ def test_files_are_applied_without_commits_and_discarded_commits_stay_out(stage,
     dropped = sh(session, "git commit -qm dropped --allow-empty; git rev-parse HEAD")
     discarded(session)
     commit(session, "one")
-    assert applied(session, "one")["waiting"] and not tip(repository, session)
+    done = applied(session, "one")
+    assert done["waiting"] and not tip(repository, session)
+    assert done["revision"] == work_of(session)["revision"]
     assert work_of(session)["repositories"] == [".git"]
     discarded(session, ".git")
     assert sh(session, "git rev-parse HEAD; git status --porcelain") == f"{start}\n?? one"
@@ -187,21 +191,32 @@ def test_hidden_files_stay_hidden_and_cannot_be_replaced(stage, repository):
     assert (repository / "linked").read_text() == "secret\n"
 
 
-def test_an_additional_directory_is_staged_and_a_writable_mount_is_not(serve, tmp_path):
-    extra, mounted = tmp_path / "extra", tmp_path / "mounted"
-    for folder in (extra, mounted):
-        folder.mkdir()
+def test_a_writable_mount_is_read_only_for_a_staged_session_which_gets_trials(serve, tmp_path):
+    mounted = tmp_path / "mounted"
+    mounted.mkdir()
+    mount = f'{{source = "{mounted}", target = "/workspace/m", read_only = false}}'
+    with serve(tmp_path / "gateway", config=f"[sandbox]\nmounts = [{mount}]") as gateway:
+        session, control = gateway.session(staged=True), gateway.session(mode="acceptEdits")
+        assert session.call("Write", file_path="m/a", content="1")["result"]["is_error"]
+        assert session.bash("echo 1 > m/b")["result"]["is_error"]
+        control.call("Write", file_path="m/c", content="1")
+        assert files_in(mounted) == {"c": "1"}
+        told = gateway.agent.get(f"{session.path}/context").json()["text"]
+        assert re.search("Read-only: .*/workspace/m", told) and "Also mounted" not in told
+        assert sh(session, "python3 -c 'print(1)'") == "1"
+        asking = control.bash("python3 -c 'print(1)'", wait=0)
+        eventually(lambda: gateway.get(asking)["status"] == "pending_approval")
+
+
+def test_an_additional_directory_is_staged(serve, tmp_path):
+    extra = tmp_path / "extra"
+    extra.mkdir()
     settings = {"permissions": {"allow": ["Bash"], "additionalDirectories": [str(extra)]}}
-    config = f'[sandbox]\nmounts = [{{source = "{mounted}", target = "/mnt/m", read_only = false}}]'
-    with serve(tmp_path / "gateway", settings=settings, config=config) as gateway:
+    with serve(tmp_path / "gateway", settings=settings) as gateway:
         session = gateway.session(staged=True, mode="bypassPermissions")
-        assert (
-            "Writes to these mounts are not staged: /mnt/m."
-            in session.get()["boundary"]["unenforced"]
-        )
-        sh(session, f"echo 1 > {extra}/a; echo 1 > /mnt/m/a")
+        sh(session, f"echo 1 > {extra}/a")
         session.end()
-        assert (mounted / "a").exists() and not (extra / "a").exists()
+        assert not (extra / "a").exists()
         gateway.change_settings({})
         assert refused(session)["paths"] == [str(extra)]
         gateway.change_settings(settings)
@@ -228,3 +243,34 @@ def test_a_stash_can_be_recovered_by_its_id(stage, repository):
     stash = sh(session, "echo stashed > a; git stash -q; git rev-parse stash")
     assert applied(session)["left_out"] == [f"refs/stash is not set to {stash}."]
     assert run(repository, f"git stash list; git stash apply -q {stash}; cat a") == "stashed\n"
+
+
+@pytest.mark.parametrize("verdict", ["ask", "deny"])
+def test_conflicts_do_not_tell_an_agent_what_a_hidden_file_holds(gateway, stage, base, verdict):
+    def in_conflict(client):
+        return diff(client, session).json()["conflicts"] == ["values"]
+
+    run(base, "seq 9 > values")
+    session = stage()
+    sh(session, "true")
+    run(base, "sed -i s/5/pin=42/ values; ln -s values private")
+    gateway.change_settings({"permissions": {"allow": ["Bash"], verdict: ["Read(private)"]}})
+    try:
+        for guess in ("s/5/pin=41/", "s/5/pin=42/", "s/1/one/"):
+            sh(session, f"seq 9 | sed {guess} > values")
+            assert in_conflict(gateway.agent), guess
+        # An approver may read a file under an ask rule, so for one it merges.
+        assert in_conflict(gateway.approver) == (verdict == "deny")
+    finally:
+        gateway.change_settings(SETTINGS)
+
+
+def test_the_users_git_does_not_notice_the_clone_of_a_hidden_file(gateway, stage, repository):
+    gateway.change_settings({"permissions": {"allow": ["Bash"], "deny": ["Read(list)"]}})
+    try:
+        before = (repository / "list").stat()
+        sh(stage(), "test ! -e list")
+    finally:
+        gateway.change_settings(SETTINGS)
+    # Git's index holds this time, and `git diff-index` and `git am` take another for an edit.
+    assert (repository / "list").stat().st_ctime_ns == before.st_ctime_ns

@@ -1,7 +1,7 @@
 """Turns staged changes to files into changes to the base as it is now. It blocks."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from gateway.core.changes import FileChange, Version
@@ -25,12 +25,14 @@ class MergedFiles:
     conflicts: list[str] = field(default_factory=list)
 
 
-def merge_files(staged: Sequence[FileChange], tree: Tree, contents: Contents) -> MergedFiles:
+def merge_files(
+    staged: Sequence[FileChange], tree: Tree, contents: Contents, hidden: Collection[str] = ()
+) -> MergedFiles:
     result = MergedFiles()
     for change in staged:
         ours = tree.version(change.path)
         try:
-            after = _outcome(change, ours, tree, contents)
+            after = _outcome(change, ours, tree, contents, hidden=change.path in hidden)
         except _Conflict:
             result.conflicts.append(change.path)
             continue
@@ -46,13 +48,16 @@ def merge_files(staged: Sequence[FileChange], tree: Tree, contents: Contents) ->
 
 
 def _outcome(
-    change: FileChange, ours: Version | None, tree: Tree, contents: Contents
+    change: FileChange, ours: Version | None, tree: Tree, contents: Contents, *, hidden: bool
 ) -> Version | None:
     ancestor, theirs = change.before, change.after
     if ours and theirs and is_folder(ours) and is_folder(theirs):
         if not (ancestor and is_folder(ancestor)):
             return ours
         return replace(ours, mode=_changed_mode(ancestor, ours, theirs))
+    # Whether it merges would tell the session if it has guessed what the file holds.
+    if hidden and ours and not same(ours, ancestor):
+        raise _Conflict
     if same(ours, theirs):
         return ours
     if same(ours, ancestor):
