@@ -532,7 +532,7 @@ def test_a_standing_approval_covers_the_command_only_in_the_folders_that_were_sh
     assert covered["decision"]["trial"] and covered["decision"]["grant_ids"]
     assert generate("src.py")["status"] == "pending_approval"
     assert generate("src/c", "python3 -B gen.py")["status"] == "pending_approval"
-    assert generate("src/.envrc")["status"] == "pending_approval"
+    assert list(approval_of(gateway, generate("src/.envrc"))["scopes"]) == ["once"]
 
 
 def test_no_other_call_sees_or_takes_a_running_trials_files(gateway, session, base):

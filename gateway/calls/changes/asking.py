@@ -69,7 +69,8 @@ class Asking:
             effects = effects_of(changes, "pending")
             asked, bases = claim.call or _NO_CALL, record.bases(journal.storage.base_of)
             diff = _with_commits(diff, only_in_commits(changes, bases, contents))
-            exact = offer_for(trial, changes, bases) if trial else ()
+            # A part is a path that a rule asks about, which no standing approval could answer.
+            exact = offer_for(trial, changes, bases) if trial and not decision.parts else ()
             wider = claim.wider_grant if exact else ()
             return Question.about_changes(
                 session,
