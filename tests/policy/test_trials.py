@@ -82,7 +82,14 @@ async def test_an_agent_may_send_only_a_well_formed_switch(checker):
         checker.policy.check_layer({"sandbox": {"hideSecrets": False}}, trusted=False)
 
 
-@pytest.mark.parametrize("misplaced", [{"sandbox": {"trial": False}}, {"trials": False}])
+@pytest.mark.parametrize(
+    "misplaced",
+    [
+        {"sandbox": {"trial": False}},
+        {"sandbox": {"disableTrials": True}},
+        {"sandbox.trials": False},
+    ],
+)
 async def test_a_misspelt_or_misplaced_switch_is_an_error(checker, misplaced):
     with pytest.raises(InvalidInput, match=r"did you mean sandbox\.trials"):
         checker.policy.check_layer(misplaced, trusted=True)

@@ -75,6 +75,7 @@ _CLAUDE_CODE_KEYS = frozenset(
 )
 _FORBIDDING = re.compile(r"(?i)deny|denied|block|disallow|forbid|prohibit|never|^ask")
 _OUR_SUBJECTS = re.compile(r"(?i)path|file|director|folder|command|tool|domain|host|read|write")
+_ABOUT_TRIALS = re.compile(r"(?i)tr(ia|ai)ls?$")
 _EFFECTS = ("allow", "ask", "deny")
 _TOOLS = {tool.lower(): tool for tool, spec in TOOLS.items() if not spec.is_loader}
 
@@ -85,11 +86,11 @@ def check_keys(document: JsonObject) -> Iterator[str]:
         yield "allowManagedPermissionRulesOnly is ignored: the rules of every layer apply"
     for at, known in _KEYS.items():
         for key, value in section(document, at).items():
-            if key not in known and key not in _CLAUDE_CODE_KEYS and value:
-                yield from _stray_key(at, key, value)
-            elif key not in known and value is False and closest(letters(key), ["trials"], 0.8):
+            if key not in known and _ABOUT_TRIALS.search(key):
                 place = shorten(f"{at}.{key}".lstrip("."), 80)
                 raise BrokenSettings(place, "this key is unknown; did you mean sandbox.trials?")
+            if key not in known and key not in _CLAUDE_CODE_KEYS and value:
+                yield from _stray_key(at, key, value)
 
 
 def section(document: JsonObject, at: str) -> JsonObject:
@@ -137,8 +138,6 @@ def _stray_key(at: str, key: str, value: Any) -> Iterator[str]:
 def _restricts_as(meant: str, value: Any) -> bool:
     if meant == "defaultMode":
         return value in ("plan", "dontAsk")
-    if meant == "trials":
-        return False
     # A boolean such as `disabled` is not a list of rules, however close its spelling.
     is_switch = isinstance(value, bool) and meant != "disableBypassPermissionsMode"
     return meant not in _HARMLESS and not is_switch
