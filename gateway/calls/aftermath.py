@@ -139,7 +139,8 @@ class Aftermath:
 
     async def begin(self, record: CallRecord, end: CallEnd) -> None:
         """Without `take`, `finish` takes the changes through a new sandbox."""
-        self._record, self._end, self._held = record, end, False
+        self._record, self._end = record, end
+        self._held = self._on_trial = False
         writes = self._deps.changes is not None and may_write(record.judged)
         self._untaken = writes and not record.is_trial
         # For an interrupted call, a hook would restart the very sandbox that is being stopped.
@@ -279,15 +280,14 @@ class Aftermath:
         assert changes is not None
         await self._commit_outcome()
         session, on_trial = await self._session(), self._on_trial
+        is_command = allowed.call.tool == "Bash"
         claim = Claim(
             Origin(session.as_seen_by(record.principal), record.id),
             allowed.call,
             Approved(trial=allowed.trial) if on_trial else approved_by(allowed),
             self._hold,
             lambda: CANCELLED if self.stop.is_set() else None,
-            run=trials.report_of(self._end, on_trial=on_trial)
-            if allowed.call.tool == "Bash"
-            else None,
+            run=trials.report_of(self._end, on_trial=on_trial) if is_command else None,
             wider_grant=allowed.wider_grant,
         )
         landing = await changes.lander.land(copy, claim, since=since, only=only)

@@ -4,7 +4,7 @@ import asyncio
 import ctypes
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -18,7 +18,6 @@ from gateway.core.effects import CopyProgress
 from gateway.core.errors import CallgateError, Unavailable
 from gateway.core.hook_runs import HookExit, HookRun
 from gateway.core.sessions import Session
-from gateway.core.trials import NeedsFullRun
 from gateway.sandboxes.channel import Runner
 from gateway.sandboxes.sync import wording
 from gateway.sandboxes.sync.activity import Activity
@@ -30,6 +29,7 @@ from gateway.sandboxes.sync.memory import Memory, Table
 from gateway.sandboxes.sync.remote_copy import Nonsense, Overfull
 from gateway.sandboxes.sync.syncer import Scope, Syncer, Take
 from gateway.sandboxes.sync.threads import Result, SyncDeps, rules_for_threads
+from gateway.sandboxes.sync.trials import Trials
 from gateway.sandboxes.sync.visibility import Rules
 from gateway.sandboxes.sync.withheld import states_in_base
 
@@ -91,8 +91,8 @@ class SessionCopy:
         self._settings = settings
         self._after = after
         self._memory: Memory | None = None
-        self.is_attached = self._closed = self._in_trial = False
-        self._writers_at_trial: int | None = None
+        self.is_attached = self._closed = False
+        self._trials = Trials(runner, activity.marks, self.locked, self._list, self.notices.append)
         self._rules: tuple[EntryRules, Rules] | None = None
         self._checked_key: str | None = None
         self._lock = asyncio.Lock()
@@ -109,7 +109,7 @@ class SessionCopy:
 
     @property
     def a_trial_wrote_last(self) -> bool:
-        return self._writers_at_trial == self.runner.writers_begun
+        return self._trials.wrote_last
 
     @property
     def fixtures(self) -> frozenset[str]:
@@ -131,7 +131,8 @@ class SessionCopy:
             self.syncer.scratch_notes.edited(path)
 
     def take_notices(self) -> list[str]:
-        notices, self.notices = self.notices, []
+        notices = self.notices.copy()
+        del self.notices[: len(notices)]
         return notices + self.syncer.scratch_notes.take() if self.syncer else notices
 
     async def update(self) -> None:
@@ -208,41 +209,9 @@ class SessionCopy:
             await self.runner.end_processes("The session ended.")
             await self.locked(lambda syncer, rules: syncer.seal())
 
-    @asynccontextmanager
-    async def trying(self, *, beside_jobs: bool) -> AsyncIterator[WroteOnly]:
-        hides = bool(self.syncer and self.syncer.entering.has_asked)
-        if hides and beside_jobs:
-            raise NeedsFullRun(wording.JOB_NEEDS_ASKED_FILE)
-        written: list[Collection[str] | None] = [None]
-        self._mark_trying(True)
-        self._in_trial = True
-        try:
-            if hides:
-                await self.locked(lambda syncer, rules: syncer.hide_asked(rules, True))
-            yield written.append
-        except Exception:
-            await self._end_trial(partial(self._discard, written[-1], beside_jobs))
-            raise
-        else:
-            await self._end_trial(_show_asked if hides else None)
-        finally:
-            # If the task was cancelled, the gateway is stopping, and the next one sees the mark.
-            self._in_trial, self._writers_at_trial = False, self.runner.writers_begun
-
-    async def _end_trial(self, step: Callable[[Syncer, Rules], None] | None) -> None:
-        try:
-            if step:
-                await self.locked(step)
-            self._mark_trying(False)
-        except Exception as error:  # The next sandbox sees the mark, and resets the copy.
-            log.warning("copy.trial_not_reverted", session_id=self._session().id, error=error)
-            self.runner.give_up("The changes of a trial could not be taken back.")
-
-    def _mark_trying(self, trying: bool) -> None:
-        try:
-            self.activity.marks.set_trying(trying)
-        except OSError as error:
-            raise Unavailable(f"The session's copy cannot be written: {error.strerror}.") from error
+    def trying(self, *, beside_jobs: bool) -> AbstractAsyncContextManager[WroteOnly]:
+        has_asked = bool(self.syncer and self.syncer.entering.has_asked)
+        return self._trials.during_one(beside_jobs=beside_jobs, has_asked=has_asked)
 
     @asynccontextmanager
     async def take(
@@ -251,7 +220,7 @@ class SessionCopy:
         since = self.activity.earlier_ns if since == 0 else since
         if only is None:  # It also takes what the other running calls have written.
             since = min(filter(None, (since, *self.activity.writing_since)), default=since)
-        scope = Scope(since, only, pre_judged, self._in_trial)
+        scope = Scope(since, only, pre_judged, self._trials.active)
         await self._lock.acquire()
         self._taker, handed_over = asyncio.current_task(), False
         try:
@@ -385,14 +354,6 @@ class SessionCopy:
             syncer.agreement.entered.drop_all()
         syncer.update(rules, during_call=during_call)
 
-    def _discard(
-        self, written: Collection[str] | None, beside_jobs: bool, syncer: Syncer, rules: Rules
-    ) -> None:
-        self._list(syncer, everything=True)  # No later change is known to be this trial's.
-        if syncer.discard(written) and beside_jobs:
-            self.notices.append(wording.TRIAL_TAKEN_BACK)
-        _show_asked(syncer, rules)
-
     def _guard(self, step: _GuardStep, window: Window, syncer: Syncer, rules: Rules) -> None:
         guards = syncer.guards
         if rules is not syncer.entering.rules:
@@ -424,7 +385,3 @@ class SessionCopy:
         if not syncer.has_changes or (self.activity.writers > 1 and syncer.is_busy):
             return None
         return syncer.freeze(rules, scope)
-
-
-def _show_asked(syncer: Syncer, rules: Rules) -> None:
-    syncer.hide_asked(rules, False)

@@ -150,7 +150,8 @@ class Syncer:
         self._memory.save()
         self.entering.review()
 
-    def hide_asked(self, rules: Rules, hidden: bool) -> None:
+    def hide_asked(self, rules: Rules, *, hidden: bool) -> None:
+        """Takes the files under an ask rule out of the copy, or puts them back. It updates too."""
         self.entering.visibility.in_trial = hidden
         self.entering.review()
         self.update(rules, during_call=False)
