@@ -32,15 +32,18 @@ def origins_of(
     if files:
         syncer.entering.notice(rules)
     visibility, withheld = syncer.entering.visibility, syncer.entering.withheld
+    view = syncer.view
+    paths = [each.path for each in files if view.covers(each.path)]
+    # No rule was asked about what is in a scratch folder, so any of it may be hidden.
+    unjudged = {path for path in paths if view.unlisted_at(path) is not None}
 
-    def covered_by(paths: Set[str]) -> frozenset[str]:
-        above = syncer.view.folders_above
-        return frozenset(f.path for f in files if not paths.isdisjoint((f.path, *above(f.path))))
+    def covered_by(tops: Set[str]) -> frozenset[str]:
+        return frozenset(p for p in paths if not tops.isdisjoint((p, *view.folders_above(p))))
 
     return Origins(
         {base.top: base.host_folder for base in staged},
         {base.top: base.folder for base in staged},
         {each.path: names for each in files if (names := other_names(each, visibility.links))},
-        covered_by(visibility.hidden() - withheld),
+        covered_by(visibility.hidden() - withheld) | unjudged,
         covered_by(withheld),
     )

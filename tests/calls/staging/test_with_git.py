@@ -265,6 +265,13 @@ def test_conflicts_do_not_tell_an_agent_what_a_hidden_file_holds(gateway, stage,
         gateway.change_settings(SETTINGS)
 
 
+def test_a_file_in_what_has_become_a_scratch_folder_may_be_hidden_too(gateway, stage, base):
+    session = stage()
+    sh(session, "mkdir v w; echo guess | tee v/a w/a")
+    run(base, "mkdir v w; touch v/pyvenv.cfg; echo guess | tee v/a w/a")
+    assert diff(gateway.agent, session).json()["conflicts"] == ["v/a"]
+
+
 def test_the_users_git_does_not_notice_the_clone_of_a_hidden_file(gateway, stage, repository):
     gateway.change_settings({"permissions": {"allow": ["Bash"], "deny": ["Read(list)"]}})
     try:
@@ -274,3 +281,15 @@ def test_the_users_git_does_not_notice_the_clone_of_a_hidden_file(gateway, stage
         gateway.change_settings(SETTINGS)
     # Git's index holds this time, and `git diff-index` and `git am` take another for an edit.
     assert (repository / "list").stat().st_ctime_ns == before.st_ctime_ns
+
+
+def test_nothing_done_on_a_stage_reaches_a_file_that_it_shares(gateway, stage, repository):
+    everything = "find . -printf '%p %m %U %T@ %s %i\\n' | sort"
+    run(repository, "mkdir node_modules; echo 1 > node_modules/m; git gc -q")
+    before, session = run(repository, everything), stage()
+    sh(session, "git add -f node_modules; git commit -qm tracked")
+    assert (repository / "node_modules/m").stat().st_nlink == 2
+    undone(gateway.agent, session.bash("chmod 755 node_modules/m; echo 2 >> node_modules/m"))
+    sh(session, "git gc -q --prune=now")
+    discarded(session)
+    assert run(repository, everything) == before
