@@ -36,12 +36,12 @@ def gateway(tmp_path_factory):
         session.bash("mkdir one")
         session.bash("wipe cg_0123456789abcdefghijklmnop")
         for command in APPROVED:
-            gateway.approve(session.bash(command))
+            gateway.approve(session.bash(command, trial=False))
         for command in REFUSED:
-            gateway.answer(call := session.bash(command), "deny")
+            gateway.answer(call := session.bash(command, trial=False), "deny")
             gateway.ended(call)
         # Neither a grant nor a later mode may look like a change of policy.
-        gateway.approve(session.bash("touch granted"), scope="session")
+        gateway.approve(session.bash("touch granted", trial=False), scope="session")
         assert session.bash("touch granted")["status"] == "completed"
         gateway.admin.patch(session.path, json={"mode": "plan"}).raise_for_status()
         yield gateway

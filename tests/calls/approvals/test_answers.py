@@ -161,7 +161,7 @@ def test_leaving_plan_shows_the_plan_and_restores_the_earlier_mode(gateway):
 @pytest.mark.docker
 @pytest.mark.extended
 def test_a_grant_and_an_approval_outlive_a_crash_and_an_expiry_is_no_refusal(gateway, session):
-    gateway.approve(session.bash(AWKWARD), scope="workspace")
+    gateway.approve(session.bash(AWKWARD, trial=False), scope="workspace")
     held = session.bash("echo once >> survived")
     gateway.kill()
     gateway.env["CALLGATE_APPROVALS__TIMEOUT_S"] = "0.1"
