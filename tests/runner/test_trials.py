@@ -17,7 +17,7 @@ from gateway.sandboxes.channel import wire
 from gateway.sandboxes.channel.connection import Channel, LiveOutput
 from tests.support.runner import started_box
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.extended]
 
 KINDS = ("alone", "beside_jobs")
 both_kinds = pytest.mark.parametrize("kind", KINDS)
@@ -148,7 +148,6 @@ async def test_multiprocessing_works_and_its_helpers_are_not_leftovers(box, kind
     assert (reply["stdout"], reply.get("overreach")) == ("[1]\n", None)
 
 
-@pytest.mark.extended
 @both_kinds
 @pytest.mark.parametrize(
     "command",
@@ -207,7 +206,6 @@ async def test_connections_that_a_trial_leaves_waiting_are_never_opened(box, kin
     assert len(tags) <= wire.MAX_STREAMS + 1
 
 
-@pytest.mark.extended
 async def test_a_handshake_that_outlasts_its_trial_opens_no_connection(box):
     tags, ended = box.record_tags(), asyncio.Event()
 
@@ -343,7 +341,6 @@ async def test_no_waiting_shell_runs_a_preloaded_library(box):
     assert (await box.reply_to("echo $(</tmp/loads)", "alone"))["stdout"] == "xxxx\n"
 
 
-@pytest.mark.extended
 async def test_a_waiting_shell_that_runs_code_is_gone_before_the_first_trial(tmp_path):
     async with started_box(tmp_path) as box:
         await box.bash("export LD_LIBRARY_PATH=/tmp")
@@ -372,7 +369,6 @@ async def test_a_file_under_an_ask_rule_is_found_outside_the_copy(box):
     await box.bash("rm -r /tmp/many")
 
 
-@pytest.mark.extended
 async def test_a_folder_that_cannot_be_searched_counts_unless_it_is_a_mask(tmp_path_factory):
     mask = tmp_path_factory.mktemp("mask")
     mask.chmod(0)

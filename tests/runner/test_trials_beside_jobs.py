@@ -6,7 +6,7 @@ from shlex import quote
 import pytest
 import pytest_asyncio
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.extended]
 
 BESIDE = "beside_jobs"
 # It logs whatever reaches one of its sockets, and connects to the proxy when it is asked to.
@@ -121,11 +121,8 @@ async def test_its_socket_keeps_its_flags(box):
     [
         "curl -s http://example.test/",
         "git ls-remote http://example.test/repo",
-        pytest.param(
-            python("import urllib.request as r; r.urlopen('http://example.test/')"),
-            marks=pytest.mark.extended,
-        ),
-        pytest.param("pip download --retries 0 -i http://localhost/ x", marks=pytest.mark.extended),
+        pytest.param(python("import urllib.request as r; r.urlopen('http://example.test/')")),
+        pytest.param("pip download --retries 0 -i http://localhost/ x"),
     ],
 )
 async def test_ordinary_clients_reach_the_proxy(box, command):
@@ -157,7 +154,7 @@ async def test_ordinary_clients_reach_the_proxy(box, command):
         ),
         ("rm -r full", ["full", "full/file"]),
         ("touch $'\\xff'", None),
-        pytest.param("seq 10001 | xargs touch", None, marks=pytest.mark.extended),
+        pytest.param("seq 10001 | xargs touch", None),
     ],
 )
 async def test_it_reports_what_it_wrote(box, command, written):
@@ -169,7 +166,6 @@ async def test_it_reports_what_it_wrote(box, command, written):
     assert (await box.reply_to(command, BESIDE))["written"] == expected
 
 
-@pytest.mark.extended
 async def test_running_out_of_processes_costs_no_job_its_life(box):
     async with box.job("for _ in {1..36}; do sleep 501 & done; wait"):
         await box.wait_for("[ $(pgrep -cf '^sleep 501') = 36 ]")
