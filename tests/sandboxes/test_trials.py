@@ -33,3 +33,10 @@ def test_nothing_is_tried_where_a_trial_could_have_an_effect_or_read_too_much(
     found = why_no_trials(config, rules, kernel)
 
     assert found is None if why is None else why in found
+
+
+def test_where_no_trial_can_be_confined_a_call_asks_about_its_text_and_doctor_says_why(gateway):
+    call = gateway.session().bash("make")  # The in-memory sandbox confines none.
+
+    assert (call["status"], call["decision"]["trial"]) == ("pending_approval", False)
+    assert "A trial needs Linux" in " ".join(gateway.cli("doctor").stdout.split())
