@@ -25,10 +25,16 @@ NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 def eventually(probe, timeout_s=PATIENCE_S):
     """The first true value that `probe` gives. The limit only ends a test that would hang."""
     deadline = time.monotonic() + timeout_s
-    while not (value := probe()):
-        assert time.monotonic() < deadline, "the condition never held"
+    while True:
+        try:
+            if value := probe():
+                return value
+        except FileNotFoundError:  # A file that it had just listed was renamed or removed.
+            if time.monotonic() >= deadline:
+                raise
+        else:
+            assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.02)
-    return value
 
 
 def clean_environment():

@@ -32,10 +32,10 @@ def test_they_land_once_the_fault_has_passed(serve, tmp_path, monkeypatch, fault
     with serve(tmp_path, settings=SETTINGS) as gateway:
         with monkeypatch.context() as patching:
             end_during(fault, patching, session := gateway.session())
-            assert list(gateway.state_dir.glob(f"sandboxes/**/homes/{session.id}*"))
+            (home,) = gateway.state_dir.glob(f"sandboxes/*/homes/{session.id}*")
             assert files_in(gateway.workspace) == {}
         eventually(lambda: files_in(gateway.workspace) == {"a": "1\n"})
-        eventually(lambda: not list(gateway.state_dir.glob(f"sandboxes/**/homes/{session.id}*")))
+        eventually(lambda: not home.exists())
 
 
 def test_they_land_after_a_restart_and_keep_their_workspace_until_then(
