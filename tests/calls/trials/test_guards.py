@@ -79,6 +79,18 @@ def test_a_refused_trial_leaves_no_change_variable_or_output(gateway, session, b
     assert (base / "src/a.py").read_text() == "old"
 
 
+def test_the_live_stream_has_a_trials_output_only_once_it_is_allowed(gateway, session):
+    def streamed(verdict):
+        call = session.start(f"sleep 0.3; {writing(verdict)}; sleep 0.3")
+        with gateway.agent.stream("GET", f"/v1/calls/{call['id']}/output") as stream:
+            eventually(lambda: gateway.get(call)["status"] == "pending_approval")
+            gateway.answer(gateway.get(call), verdict).raise_for_status()
+            return stream.read().decode()
+
+    assert "output\\n" in streamed("allow")
+    assert "output\\n" not in streamed("deny")
+
+
 def test_a_trial_cannot_reach_an_allowed_host_until_a_person_lets_it_run(
     gateway, session, base, reports
 ):
