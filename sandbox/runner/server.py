@@ -104,6 +104,7 @@ class Server:
             "lost_mount": self._lost_mount,
             "syncs": True,
             "trials": self._trials.support,
+            "trial_wrote": self._trials.written(),
         }
         self._link.reply(number, wire.to_json(welcome))
 

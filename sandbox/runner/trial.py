@@ -46,8 +46,12 @@ class Trial:
     def findings(self) -> Json:
         found: Json = {"overreach": self.overreach} if self.overreach else {}
         if self.confinement.beside_jobs:
-            found["written"] = self._written.report()
+            found["written"] = self.written()
         return found
+
+    def written(self) -> list[str] | None:
+        """None if any change in the copy may be its own."""
+        return self._written.report() if self.confinement.beside_jobs else None
 
     def _trapped(self, call: TrappedCall) -> None:
         folders = self.confinement.folders

@@ -27,8 +27,17 @@ class Trials:
         self._proxy = proxy
         self._confinements: dict[str, Confinement] = {}
         self._latest: Trial | None = None
+        # A gateway has asked about a trial, and has not sent it yet.
+        self._announced = False
+
+    def written(self) -> list[str] | None:
+        """What the latest trial wrote, for a gateway that must take it back after a crash."""
+        if self._announced:
+            return []
+        return self._latest.written() if self._latest else None
 
     def obstacles(self, setup: Json) -> Json:
+        self._announced = not (self._latest and self._latest.command)
         unreadable = None
         if setup.get("trial_unreadable"):
             from runner.unreadable import find_unreadable
@@ -59,6 +68,7 @@ class Trials:
         self._proxy.accept_backlog()  # These are an earlier call's.
         outputs = self.held_outputs.store_for(request["id"])
         self._latest = Trial(self._machine, self._proxy, confinement, outputs)
+        self._announced = False
         return self._latest
 
     def abort(self) -> None:

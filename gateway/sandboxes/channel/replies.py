@@ -42,6 +42,8 @@ class Welcome(Reply):
     syncs: bool = False
     # 0: it cannot confine a trial. 1: only with no job alive. 2: beside jobs too.
     trials: Literal[0, 1, 2] = 0
+    # As `Ended.written`, for the last trial that an earlier gateway began.
+    trial_wrote: list[Path] | None = Field(None, max_length=10_000)
 
 
 class Counted(Reply):

@@ -81,6 +81,11 @@ class Runner:
         return self._welcome.trials > 0
 
     @property
+    def earlier_trial_wrote(self) -> Sequence[str] | None:
+        """None if any change in the copy may be that of a trial which an earlier gateway began."""
+        return self._welcome.trial_wrote
+
+    @property
     def ended(self) -> Disconnect | None:
         return self._connection.ended
 

@@ -313,13 +313,16 @@ class SessionCopy:
         if inherited:
             self._memory.table("admitted").drop_all()
         # After a restart of the machine, a file that was never flushed may be empty or cut short.
-        marks = self.activity.marks
-        reset, emptied = inherited or facts["boot"] != boot_id or marks.trying, False
+        reset, emptied = inherited or facts["boot"] != boot_id, False
+        marks, written = self.activity.marks, self.runner.earlier_trial_wrote
+        reset = may_cost_a_job = reset or (marks.trying and written is None)
         try:
             self.syncer.attach(rules, reset=reset, inherited=inherited)
         except Overfull as error:  # No command could run to remove them, and they cannot land.
             self.syncer.attach(rules, reset=True, inherited=True, emptied=(emptied := True))
             self.notices += () if inherited else [wording.made_afresh(error.detail)]
+        if marks.trying and not reset:
+            may_cost_a_job = self.syncer.discard(written)
         self._check_key(rules)
         if facts.get("rules", rules.key) != rules.key:
             self.syncer.entering.seeder.withdraw(rules)
@@ -331,7 +334,7 @@ class SessionCopy:
             facts.put(name, value)
         self._memory.save()
         if marks.trying:
-            self.notices += () if inherited else [wording.TRIAL_TAKEN_BACK]
+            self.notices += [wording.TRIAL_TAKEN_BACK] if may_cost_a_job and not inherited else ()
             marks.set_trying(False)
         self.is_attached = True
         if _malloc_trim and len(self.syncer.agreement) > _LARGE_TREE:

@@ -21,7 +21,7 @@ Step = Callable[[Syncer, Rules], None]
 
 
 class Trials:
-    """The mark is on disk while a trial runs. A gateway that finds it there resets the copy."""
+    """The mark is on disk while a trial runs. A gateway that finds it takes the trial back."""
 
     def __init__(
         self,

@@ -6,7 +6,16 @@ import tarfile
 import pytest
 
 from tests.support.gateway import eventually
-from tests.support.trials import approval_of, refuse, stdout, writing
+from tests.support.repositories import run
+from tests.support.trials import (
+    SETTINGS,
+    approval_of,
+    asks_about_its_text,
+    refuse,
+    stdout,
+    waiting_for,
+    writing,
+)
 
 pytestmark = [pytest.mark.docker, pytest.mark.extended]
 
@@ -65,3 +74,30 @@ def test_a_shutdown_takes_back_a_running_trial_and_keeps_a_held_one(serve, tmp_p
         gateway.admin.delete(session.path).raise_for_status()
         assert [each.name for each in gateway.workspace.iterdir()] == ["held"]
         assert gateway.cli("audit", "verify").returncode == 0
+
+
+def test_a_crash_takes_back_a_trial_and_spares_what_a_job_did_meanwhile(serve, tmp_path):
+    work = "echo job > by-job; rm stale; git tag job"
+    with serve(tmp_path, settings=SETTINGS) as gateway:
+        base = gateway.workspace
+        (base / "job.sh").write_text(f"{waiting_for('go')}; {work}; touch /tmp/done; sleep 100")
+        run(base, "git init -q; git commit -qm first --allow-empty; touch stale kept")
+        session = gateway.session(mode="acceptEdits")
+        session.bash("sh job.sh", run_in_background=True)
+        trial = session.start(
+            f"rm kept; touch /tmp/go; {waiting_for('done')}; {writing('by-trial')}; sleep 60"
+        )
+        eventually(lambda: any(gateway.state_dir.glob("sandboxes/**/tree-*/by-trial")))
+
+        gateway.kill()
+        gateway.start()
+
+        eventually(lambda: gateway.get(trial)["status"] == "pending_approval")
+        asks_about_its_text(gateway, gateway.get(trial), "restart of the gateway")
+        session.client = gateway.agent
+        listed = session.bash("ls; git tag")
+        assert stdout(listed) == "by-job\njob.sh\nkept\njob\n"
+        assert "taken back" not in listed["result"]["content"]
+        session.end()
+        assert sorted(each.name for each in base.iterdir()) == [".git", "by-job", "job.sh", "kept"]
+        assert (base / ".git/refs/tags/job").exists()
