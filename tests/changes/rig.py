@@ -108,6 +108,8 @@ class Rig:
 class Box:
     """One session's sandbox, which also stands for its runner."""
 
+    earlier_trial_wrote = None
+
     def __init__(self, rig):
         self.rig = rig
         self.folder = CopyFolder(rig.folder / f"copy-{len(rig.boxes)}")
