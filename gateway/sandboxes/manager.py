@@ -15,7 +15,7 @@ from gateway.core.boundary import Boundary, BoundaryRules, BoundarySource
 from gateway.core.changes import FileChange
 from gateway.core.copies import Copy, EntrySource
 from gateway.core.effects import CopyProgress
-from gateway.core.errors import CallgateError, OutcomeUnknown
+from gateway.core.errors import CallgateError, OutcomeUnknown, Unavailable
 from gateway.core.health import Finding
 from gateway.core.network import ConnectionHandler
 from gateway.core.operator_files import OperatorFiles
@@ -162,8 +162,9 @@ class SandboxManager:
             return
         try:
             async with self.use(session):
-                if copy := self._copies.of(session.id):
-                    await copy.last_look()
+                if (copy := self._copies.of(session.id)) is None:
+                    raise Unavailable("The sandbox stopped before its last changes were taken.")
+                await copy.last_look()
                 yield copy
         except Exception:
             if sandbox := self._sandboxes.get(session.id):

@@ -5,6 +5,7 @@ import pytest
 from gateway.core.changes import NotApplied
 from gateway.core.errors import Unavailable
 from gateway.policy.change_authorizer import ChangeAuthorizer
+from gateway.sandboxes.session_sandbox import SessionSandbox
 from gateway.server import app
 from gateway.sessions.changes.apply import BaseWriter
 from tests.support.changes import SETTINGS, files_in
@@ -36,6 +37,26 @@ def test_they_land_once_the_fault_has_passed(serve, tmp_path, monkeypatch, fault
             assert files_in(gateway.workspace) == {}
         eventually(lambda: files_in(gateway.workspace) == {"a": "1\n"})
         eventually(lambda: not home.exists())
+
+
+def test_they_outlast_a_sandbox_that_stops_just_as_it_has_started_for_them(
+    serve, tmp_path, monkeypatch
+):
+    stops = [None]
+
+    async def stopping_once(sandbox, update_copy=SessionSandbox.update_copy):
+        if stops:
+            stops.pop()
+            sandbox.stop("the gateway is stopping")
+        await update_copy(sandbox)
+
+    monkeypatch.setattr(app, "CLOSE_AGAIN_S", 0.3)
+    with serve(tmp_path, settings=SETTINGS) as gateway:
+        with monkeypatch.context() as patching:
+            end_during(NO_JUDGE, patching, gateway.session())
+            monkeypatch.setattr(SessionSandbox, "update_copy", stopping_once)
+            eventually(lambda: not stops)
+        eventually(lambda: files_in(gateway.workspace) == {"a": "1\n"})
 
 
 def test_they_land_after_a_restart_and_keep_their_workspace_until_then(
