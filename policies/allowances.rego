@@ -198,6 +198,13 @@ _for_reading := _mode_allows_edits if {
 _is_scratch(part) if {
 	part.kind == "redirect"
 	_writes_only_in(part, `(?s)^/tmp/.|^/dev/null$`)
+
+	# An additional directory may be in /tmp, and what is written there reaches the host.
+	every path in part.paths {
+		every name in path.names {
+			not regex.match(rules.settings.guards.editable, name)
+		}
+	}
 }
 
 _edits_workspace(part) if {

@@ -26,6 +26,10 @@ test_only_a_redirect_may_write_to_tmp_unasked if {
 	_bases("default", "Write", fixtures.part("edit", "write", ["/tmp/a"])) == {"none"}
 }
 
+test_an_additional_directory_in_tmp_is_not_scratch if {
+	_bases("default", "Bash", fixtures.part("redirect", "write", ["/tmp/additional/a"])) == {"none"}
+}
+
 test_accept_edits_does_not_cover_an_unknown_target if {
 	_bases("acceptEdits", "Bash", {"kind": "redirect", "paths": [], "writes_unknown": true}) == {"none"}
 }

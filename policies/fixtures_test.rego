@@ -13,7 +13,7 @@ settings := {
 		"allow0": {"rule": "Edit(/src/**)", "source": "team.json"},
 	},
 	"guards": {
-		"editable": `^/workspace/`,
+		"editable": `^(/workspace|/tmp/additional)/`,
 		"protected": `^/workspace/\.claude`,
 		"repository": `/\.git$`,
 		"in_repository": `/\.git(/|$)`,

@@ -1,7 +1,9 @@
 """Trials in other kinds of base, and across an expiry, a download and a shutdown."""
 
 import io
+import os
 import tarfile
+import tempfile
 
 import pytest
 
@@ -31,6 +33,17 @@ def test_a_trial_in_an_additional_directory_or_by_the_hosts_path_is_held(serve, 
         assert not any(each.exists() for each in files)
         gateway.approve(call)
         assert [each.read_text() for each in files] == ["new", "new"]
+
+
+def test_a_redirect_into_an_additional_directory_in_tmp_is_held(serve, tmp_path):
+    with tempfile.TemporaryDirectory(dir="/tmp") as other:
+        settings = {"permissions": {"additionalDirectories": [other]}}
+        with serve(tmp_path, settings=settings) as gateway:
+            command = f"echo x > {other}/a"
+
+            assert gateway.session(mode="plan").bash(command)["status"] == "denied"
+            assert approval_of(gateway, gateway.session().bash(command))["summary"]["count"] == 1
+        assert os.listdir(other) == []
 
 
 def test_a_download_of_a_kept_workspace_has_nothing_of_a_running_trial(serve, tmp_path):
