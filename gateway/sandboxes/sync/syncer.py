@@ -3,7 +3,6 @@
 import os
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
 
 from gateway.core.changes import FileChange, Snapshot, Version
 from gateway.core.trials import NeedsFullRun
@@ -14,17 +13,16 @@ from gateway.sandboxes.sync.base_view import BaseView
 from gateway.sandboxes.sync.entering import CopySettings, Entering
 from gateway.sandboxes.sync.git import FrozenRepositories, Repositories
 from gateway.sandboxes.sync.guards import Guards
+from gateway.sandboxes.sync.listing import Listing
 from gateway.sandboxes.sync.memory import Memory, Table
 from gateway.sandboxes.sync.outbound import Freezer, Frozen
-from gateway.sandboxes.sync.remote_copy import Exchange, Nonsense, RemoteCopy
+from gateway.sandboxes.sync.remote_copy import Exchange, RemoteCopy
 from gateway.sandboxes.sync.scratch_notes import ScratchNotes
 from gateway.sandboxes.sync.snapshots import snapshot_of
 from gateway.sandboxes.sync.sorting import Sorted, Sorter
 from gateway.sandboxes.sync.visibility import Rules
-from gateway.sandboxes.trees.scratch_names import in_git_folder
 from gateway.sandboxes.trees.stamps import (
     LISTED,
-    SCRATCH,
     folder_state,
     is_file,
     is_folder,
@@ -66,8 +64,6 @@ class Syncer:
     ) -> None:
         self.view = view = BaseView(trees, bases)
         self.agreement = Agreement(memory)
-        # The copy's git paths that changed, and have not been taken.
-        self._git_ahead: set[str] = set()
         self._memory = memory
         self._contents = contents
         self._settings = settings
@@ -80,10 +76,9 @@ class Syncer:
         self.scratch_notes = ScratchNotes(
             view, self.entering.base_scratch, self.entering.copy_scratch
         )
-        self._followed: set[str] = set()
+        self._listing = Listing(view, remote, self.agreement, self.entering, self.scratch_notes)
         self._seal: Table[int] = memory.table("seal")
         self._seeds_judged_by: Rules | None = None
-        self._room = self._most_told = 4 * sum(base.max_files for base in bases) + 10_000
 
     def close(self) -> None:
         self.git.close()
@@ -91,7 +86,7 @@ class Syncer:
 
     @property
     def has_changes(self) -> bool:
-        return bool(self.agreement.ahead or self._git_ahead)
+        return bool(self.agreement.ahead or self._listing.git_ahead)
 
     @property
     def is_busy(self) -> bool:
@@ -112,7 +107,7 @@ class Syncer:
         agreement.recover_taken(view.stamp)
         missing = set() if sealed_ns and not emptied else {*filter(view.covers, agreement.paths())}
         agreement.ahead.clear()
-        self._absorb(self._remote.changes(), missing)
+        self._listing.absorb(self._remote.changes(), missing)
         agreement.ahead |= {path: b"" for path in missing if agreement.of(path)[1]}
         agreement.recover_sent()
         for path, stamp in list(agreement.ahead.items()) if reset else ():
@@ -120,7 +115,7 @@ class Syncer:
         for path in agreement.unlike() if inherited else ():
             agreement.stale.put(path, True)
         entering.due |= set(filter(view.covers, agreement.behind()))
-        self._git_ahead = self.git.attach(reset=reset)
+        self._listing.git_ahead = self.git.attach(reset=reset)
         self._memory.save()
 
     def seed(self, rules: Rules) -> list[str]:
@@ -140,8 +135,8 @@ class Syncer:
             entering.seeder.withdraw(rules)
         self._seeds_judged_by = rules
         entering.notice(rules)
-        if entering.due and (ordinary := self._no_longer_scratch()):
-            self._follow(ordinary)
+        if entering.due and (ordinary := self._listing.no_longer_scratch()):
+            self._listing.follow(ordinary)
         entering.update(record_entries=during_call)
 
     def admit(self, paths: Iterable[str]) -> None:
@@ -175,18 +170,19 @@ class Syncer:
         for path in doomed:
             agreement.reject(path, agreement.ahead[path])
         self.entering.due |= set(filter(self.view.covers, agreement.behind()))
+        git_ahead = self._listing.git_ahead
         # Even `git status` writes the index.
-        in_git = (path for path in self._git_ahead if written is None or not _is_index(path))
-        reverts_git = any(map(is_listed, in_git)) or self.git.may_be_steered(self._git_ahead)
+        in_git = (path for path in git_ahead if written is None or not _is_index(path))
+        reverts_git = any(map(is_listed, in_git)) or self.git.may_be_steered(git_ahead)
         if reverts_git:
-            self.git.discard(self._git_ahead)
-            self._git_ahead, self.entering.git_due = set(), True
+            self.git.discard(git_ahead)
+            self._listing.git_ahead, self.entering.git_due = set(), True
         self._memory.save()
         return reverts_git or (written is None and bool(doomed))
 
     def poll(self, *, everything: bool = False, to_read: str | None = None) -> bool:
         """Lists the copy's changes. Returns whether there were new ones."""
-        return self._absorb(self._remote.changes(everything=everything, to_read=to_read))
+        return self._listing.absorb(self._remote.changes(everything=everything, to_read=to_read))
 
     def recheck(self, files: int) -> None:
         """Has the next `update` and `poll` look again at this many files, on each side."""
@@ -209,7 +205,7 @@ class Syncer:
         with_git = scope.only is None
         repositories = FrozenRepositories()
         if scope.only is None:
-            repositories = self.git.freeze(self._git_ahead, scope.since)
+            repositories = self.git.freeze(self._listing.git_ahead, scope.since)
             changed = self._all_changed(rules, git_changed=bool(repositories.changes))
         else:
             own = [scope.only, *self.view.folders_above(scope.only)]
@@ -234,7 +230,7 @@ class Syncer:
         if scope.trial:
             # What stays in the sandbox is shown to nobody, and later commands would act on it.
             replaced = (path for path in told if all(map(_is_content, agreement.of(path))))
-            unseen = self.git.staying(self._git_ahead) or min(replaced, default=None)
+            unseen = self.git.staying(self._listing.git_ahead) or min(replaced, default=None)
             if why := wording.not_for_a_trial(told, unseen, with_changes=bool(frozen.changes)):
                 raise NeedsFullRun(why)
         for path in paths.staying:
@@ -272,8 +268,8 @@ class Syncer:
         agreement.underway.drop("taken")
         if take.with_git:
             self.git.settle(landed=landed)
-            entering.git_due |= bool(self._git_ahead)
-            self._git_ahead = set()
+            entering.git_due |= bool(self._listing.git_ahead)
+            self._listing.git_ahead = set()
         if landed:
             entering.visibility.note_landed(frozen.changes.values(), take.paths.asked)
         entering.notice(rules, landed=frozen.changes if landed else ())
@@ -289,82 +285,16 @@ class Syncer:
                 entering.due.discard(path)
         self._memory.save()
 
-    def _absorb(
-        self, listing: Iterable[tuple[str, bytes]], missing: set[str] | None = None
-    ) -> bool:
-        """`missing` is for a full listing, in which an agreed stamp means no change."""
-        agreement, scratch, found = self.agreement, self.entering.copy_scratch, False
-        ordinary = []
-        for path, stamp in listing:
-            self._room -= _weight(path)
-            if self._room < 0:
-                self._measure_room()
-            if path in self.view.mounted:
-                continue
-            if in_git_folder(path):
-                self._git_ahead.add(path)
-                found = True
-                continue
-            if folder_state(stamp) == SCRATCH:
-                if missing is None and path not in scratch and not self._is_ordinary(path):
-                    self.scratch_notes.appeared(path)
-                scratch.add(path)
-                if self._is_ordinary(path) and path not in self._followed:
-                    ordinary.append(path)
-                elif not any(agreement.of(path)):
-                    self._no_longer_ahead(path)
-                    # It may be what kept a file from replacing a folder above it.
-                    self.entering.due |= agreement.moved.intersection(self.view.folders_above(path))
-                    continue
-            elif scratch:
-                scratch.discard(path)
-            if missing is not None:
-                missing.discard(path)
-            if stamp == agreement.of(path)[1] and (missing is not None or not is_file(stamp)):
-                self._no_longer_ahead(path)
-            else:
-                agreement.ahead[path], found = stamp, True
-        if ordinary:
-            self._follow(ordinary, missing)
-        return found
-
-    def _no_longer_ahead(self, path: str) -> None:
-        """The base's version may have been waiting for the sandbox's to be taken."""
-        self.agreement.ahead.pop(path, None)
-        if path in self.agreement.moved or path in self.agreement.stale:
-            self.entering.due.add(path)
-
-    def _measure_room(self) -> None:
-        """Bounds what the gateway remembers on the runner's word alone."""
-        agreement, scratch = self.agreement, self.entering.copy_scratch
-        git = self._git_ahead.union(self._remote.git_files)
-        told = chain(agreement.ahead, agreement.only_in_copy(), git, scratch)
-        self._room = self._most_told - sum(map(_weight, told))
-        if self._room < self._most_told // 10:
-            raise Nonsense("The sandbox reported more files than sandbox.max_files allows.")
-
-    def _is_ordinary(self, folder: str) -> bool:
-        """A sandbox cannot turn a folder of the base's into a scratch folder."""
-        return folder_state(self.view.stamp(folder)) == LISTED and bool(self.view.listing(folder))
-
-    def _no_longer_scratch(self) -> set[str]:
-        return set(filter(self._is_ordinary, self.entering.copy_scratch - self._followed))
-
-    def _follow(self, folders: Collection[str], missing: set[str] | None = None) -> None:
-        self._remote.follow(folders)
-        self._followed.update(folders)
-        self._absorb(self._remote.changes(), missing)
-
     def _all_changed(self, rules: Rules, *, git_changed: bool) -> dict[str, bytes]:
         """Includes what stayed in the sandbox until git came to track it."""
         agreement, scratch = self.agreement, self.entering.copy_scratch
-        unfollowed = self._no_longer_scratch()
-        if git_changed and (others := scratch - self._followed):
+        unfollowed = self._listing.no_longer_scratch()
+        if git_changed and (others := scratch - self._listing.followed):
             unfollowed |= self.git.tracked_in_copy(others)
         if unfollowed:
             self.view.follow(unfollowed)
             self.entering.notice(rules)
-            self._follow(unfollowed)
+            self._listing.follow(unfollowed)
         own = agreement.only_in_copy() if git_changed else []
         own = [path for path in own if not is_folder(agreement.of(path)[1])]
         tracked = self.git.tracked_in_copy(own) if own else ()
@@ -389,10 +319,6 @@ def _holds(stamp: bytes, version: Version | None) -> bool:
     status, same_kind = status_of(stamp), is_link(stamp) == (version.kind == "link")
     same = (status.mode & 0o777, status.size) == (version.mode, version.size)
     return same_kind and same and status.mtime_ns == version.mtime_ns
-
-
-def _weight(path: str) -> int:
-    return 1 + len(path) // 256
 
 
 def _is_content(stamp: bytes) -> bool:
