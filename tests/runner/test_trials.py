@@ -274,15 +274,28 @@ async def test_an_interrupt_kills_every_process(box):
     assert not await has_jobs(box)
 
 
-async def test_a_gateway_that_attaches_finds_the_trial_dead(box):
-    attempt_id, task = await begin(box, "to_abandon")
-    task.cancel()
+async def next_welcome(box):
     await box.runner.aclose()
     channel = Channel(await box.attach(), None)
     welcome = json.loads(await channel.exchange({"op": "hello", "epoch": 0}, 10))
     channel.close("detached", "")
     await box.rejoin()
-    assert welcome["trials"] == 2
+    return welcome
+
+
+async def test_a_gateway_that_attaches_learns_what_the_last_trial_wrote(box):
+    await box.reply_to("touch /workspace/told", "beside_jobs")
+    assert (await next_welcome(box))["trial_wrote"] == ["/workspace/told"]
+    await box.ask({"op": "before_trial"})
+    assert (await next_welcome(box))["trial_wrote"] == []
+    await box.reply_to("rm /workspace/told", "alone")
+    assert (await next_welcome(box))["trial_wrote"] is None
+
+
+async def test_a_gateway_that_attaches_finds_the_trial_dead(box):
+    attempt_id, task = await begin(box, "to_abandon")
+    task.cancel()
+    assert (await next_welcome(box))["trials"] == 2
     assert not await has_jobs(box)
     assert (await box.ask({"op": "collect", "id": attempt_id}))["end"] == "interrupted"
 
