@@ -121,8 +121,8 @@ async def test_its_socket_keeps_its_flags(box):
     [
         "curl -s http://example.test/",
         "git ls-remote http://example.test/repo",
-        pytest.param(python("import urllib.request as r; r.urlopen('http://example.test/')")),
-        pytest.param("pip download --retries 0 -i http://localhost/ x"),
+        python("import urllib.request as r; r.urlopen('http://example.test/')"),
+        "pip download --retries 0 -i http://localhost/ x",
     ],
 )
 async def test_ordinary_clients_reach_the_proxy(box, command):
@@ -154,7 +154,7 @@ async def test_ordinary_clients_reach_the_proxy(box, command):
         ),
         ("rm -r full", ["full", "full/file"]),
         ("touch $'\\xff'", None),
-        pytest.param("seq 10001 | xargs touch", None),
+        ("seq 10001 | xargs touch", None),
     ],
 )
 async def test_it_reports_what_it_wrote(box, command, written):

@@ -23,6 +23,7 @@ Path = Annotated[str, Field(max_length=65_536, pattern=r"^/[^\x00]*$")]
 Output = Annotated[str, Field(max_length=32_000)]
 HookOutput = Annotated[str, Field(max_length=1_100_000)]
 ExitCode = Annotated[int, Field(ge=0, le=255)]
+Written = Annotated[list[Path], Field(max_length=10_000)]
 End = Literal["completed", "timed_out", "interrupted"]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 VariableValue = Annotated[str, Field(pattern=r"^[^\x00]*$")]
@@ -43,7 +44,7 @@ class Welcome(Reply):
     # 0: it cannot confine a trial. 1: only with no job alive. 2: beside jobs too.
     trials: Literal[0, 1, 2] = 0
     # As `Ended.written`, for the last trial that an earlier gateway began.
-    trial_wrote: list[Path] | None = Field(None, max_length=10_000)
+    trial_wrote: Written | None = None
 
 
 class Counted(Reply):
@@ -130,7 +131,7 @@ class Ended(Reply):
     # The copy may have changes that have not been listed.
     changed: bool = False
     overreach: Literal["process", "socket"] | None = None
-    written: list[Path] | None = Field(None, max_length=10_000)
+    written: Written | None = None
 
 
 def outcome_of(ended: Ended) -> Outcome:

@@ -312,17 +312,15 @@ class SessionCopy:
         inherited = facts.get("session") != session.id
         if inherited:
             self._memory.table("admitted").drop_all()
+        marks, written, emptied = self.activity.marks, self.runner.earlier_trial_wrote, False
         # After a restart of the machine, a file that was never flushed may be empty or cut short.
-        reset, emptied = inherited or facts["boot"] != boot_id, False
-        marks, written = self.activity.marks, self.runner.earlier_trial_wrote
-        reset = may_cost_a_job = reset or (marks.trying and written is None)
+        reset = inherited or facts["boot"] != boot_id or (marks.trying and written is None)
         try:
             self.syncer.attach(rules, reset=reset, inherited=inherited)
         except Overfull as error:  # No command could run to remove them, and they cannot land.
             self.syncer.attach(rules, reset=True, inherited=True, emptied=(emptied := True))
             self.notices += () if inherited else [wording.made_afresh(error.detail)]
-        if marks.trying and not reset:
-            may_cost_a_job = self.syncer.discard(written)
+        may_cost_a_job = marks.trying and (reset or self.syncer.discard(written))
         self._check_key(rules)
         if facts.get("rules", rules.key) != rules.key:
             self.syncer.entering.seeder.withdraw(rules)

@@ -1,5 +1,7 @@
 """A session's last changes, when they cannot land as it ends."""
 
+import threading
+
 import pytest
 
 from gateway.core.changes import NotApplied
@@ -42,11 +44,11 @@ def test_they_land_once_the_fault_has_passed(serve, tmp_path, monkeypatch, fault
 def test_they_outlast_a_sandbox_that_stops_just_as_it_has_started_for_them(
     serve, tmp_path, monkeypatch
 ):
-    stops = [None]
+    stopped = threading.Event()
 
     async def stopping_once(sandbox, update_copy=SessionSandbox.update_copy):
-        if stops:
-            stops.pop()
+        if not stopped.is_set():
+            stopped.set()
             sandbox.stop("the gateway is stopping")
         await update_copy(sandbox)
 
@@ -55,7 +57,7 @@ def test_they_outlast_a_sandbox_that_stops_just_as_it_has_started_for_them(
         with monkeypatch.context() as patching:
             end_during(NO_JUDGE, patching, gateway.session())
             monkeypatch.setattr(SessionSandbox, "update_copy", stopping_once)
-            eventually(lambda: not stops)
+            eventually(stopped.is_set)
         eventually(lambda: files_in(gateway.workspace) == {"a": "1\n"})
 
 
