@@ -107,8 +107,9 @@ class Entering:
             view, remote, agreement, self.visibility, self.copy_scratch, self.meter.sent
         )
         seeds: Table[tuple[str, int]] = memory.table("seeds")
+        newest: Table[int] = memory.table("newest_seeds")
         self.seeder = Seeder(
-            view, remote, self.visibility, seeds, self.meter.expect, self.meter.sent
+            view, remote, self.visibility, seeds, newest, self.meter.expect, self.meter.sent
         )
         self._news: set[str] = set()
         self._git_news: set[str] = set()

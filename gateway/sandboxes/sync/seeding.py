@@ -17,6 +17,7 @@ from gateway.sandboxes.sync.remote_copy import RemoteCopy, Write
 from gateway.sandboxes.sync.visibility import Rules, Visibility
 from gateway.sandboxes.trees.descent import Descent
 from gateway.sandboxes.trees.scratch_names import in_git_folder
+from gateway.sandboxes.trees.stamps import is_file, status_of
 from gateway.sandboxes.trees.tree_watch import MAX_FOLDER_PATH
 
 # What a file costs beyond its bytes, so that a great many empty ones count too.
@@ -30,6 +31,8 @@ class Seeder:
     visibility: Visibility
     # For each seeded folder: its fingerprint on the host at the time, and its size.
     seeds: Table[tuple[str, int]]
+    # For each seeded folder: the latest ctime among the files that were sent.
+    newest: Table[int]
     # Told of more files and bytes to send, and then of each file's size as it is sent.
     expect: Callable[[int, int], None]
     sent: Callable[[int], None]
@@ -63,6 +66,11 @@ class Seeder:
             for folder in left_out[:5]
         ]
 
+    def has_sent(self, path: str, stamp: bytes) -> bool:
+        """Whether the base's file with this stamp is still as it was when it was seeded."""
+        times = (self.newest.get(folder, 0) for folder in self.view.folders_above(path))
+        return is_file(stamp) and status_of(stamp).ctime_ns <= max(times, default=0)
+
     def withdraw(self, rules: Rules) -> None:
         """Removes the seeded files that new rules hide."""
         with self.view.descents() as descent_to:
@@ -85,7 +93,8 @@ class Seeder:
         }
 
     def _send(self, rules: Rules, folders: list[str], descent_to: Callable[[str], Descent]) -> None:
-        found = dict(item for each in folders for item in self._walk(descent_to(each), each))
+        walks = {each: dict(self._walk(descent_to(each), each)) for each in folders}
+        found = dict(item for walk in walks.values() for item in walk.items())
         for path in self._hidden(rules, found):
             del found[path]
         files = [status.st_size for status in found.values() if not stat.S_ISDIR(status.st_mode)]
@@ -94,6 +103,7 @@ class Seeder:
         def writes() -> Iterator[Write]:
             for folder in folders:
                 self.seeds.drop(folder)
+                self.newest.drop(folder)
                 yield Write("remove_tree", folder, None)
                 yield Write("folder", folder, b"", 0o755)
             for path, status in found.items():
@@ -109,6 +119,8 @@ class Seeder:
 
         for _ in self.remote.write(writes(), watched=False):
             pass
+        for folder, walk in walks.items():
+            self.newest.put(folder, max((each.st_ctime_ns for each in walk.values()), default=0))
 
     def _hidden(self, rules: Rules, found: dict[str, os.stat_result]) -> set[str]:
         kinds = {path: stat.S_ISDIR(status.st_mode) for path, status in found.items()}

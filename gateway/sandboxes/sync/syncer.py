@@ -295,10 +295,20 @@ class Syncer:
             self.view.follow(unfollowed)
             self.entering.notice(rules)
             self._listing.follow(unfollowed)
+            self._agree_on_seeds()
         own = agreement.only_in_copy() if git_changed else []
         own = [path for path in own if not is_folder(agreement.of(path)[1])]
         tracked = self.git.tracked_in_copy(own) if own else ()
         return {path: agreement.of(path)[1] for path in tracked} | agreement.ahead
+
+    def _agree_on_seeds(self) -> None:
+        """The copy's file began as the base's, so editing it conflicts with nobody."""
+        agreement = self.agreement
+        for path, copy in list(agreement.ahead.items()):
+            base = self.view.stamp(path)
+            if not any(agreement.of(path)) and self.entering.seeder.has_sent(path, base):
+                agreement.agree(path, base, base)
+                agreement.ahead[path] = copy
 
     def _check_links(self, changes: Collection[FileChange]) -> None:
         links = self.entering.visibility.links

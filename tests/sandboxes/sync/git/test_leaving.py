@@ -276,3 +276,17 @@ def test_it_tells_a_checkout_from_an_edit(bench):
     assert snapshot.checked_out == {f"{bench.top}/.claude", f"{bench.top}/.claude/a"}
     bench.call("git restore .claude")
     assert len(bench.call("git switch -q main").checked_out) == 3
+
+
+@pytest.mark.parametrize(("saving", "lands"), [("true", True), ("echo user >> $m", False)])
+def test_a_seeded_file_that_git_comes_to_track_conflicts_only_with_a_save(bench_for, saving, lands):
+    bench = bench_for(f"{HISTORY}mkdir node_modules; echo 1 > node_modules/m")
+    bench.syncer.entering.seeder.seed(bench.rules, [f"{bench.top}/node_modules"], (), 1 << 20)
+    bench.host(f"m=node_modules/m; sleep 0.02; {saving}")
+
+    snapshot = bench.call("echo 2 >> node_modules/m; git add -f node_modules; git commit -qm m")
+
+    assert bench.landed == lands, snapshot.refusal
+    assert bench.host("cat node_modules/m") == ("1\n2\n" if lands else "1\nuser\n")
+    assert bench.host("git ls-files node_modules") == ("node_modules/m\n" if lands else "")
+    assert bench.look("cat node_modules/m") == bench.host("cat node_modules/m")
