@@ -199,10 +199,10 @@ _is_scratch(part) if {
 	part.kind == "redirect"
 	_writes_only_in(part, `(?s)^/tmp/.|^/dev/null$`)
 
-	# An additional directory may be in /tmp, and what is written there reaches the host.
+	# An additional directory or a mount may be in /tmp, and what is written there reaches the host.
 	every path in part.paths {
 		every name in path.names {
-			not regex.match(rules.settings.guards.editable, name)
+			not regex.match(rules.settings.guards.lasting, name)
 		}
 	}
 }

@@ -13,7 +13,8 @@ settings := {
 		"allow0": {"rule": "Edit(/src/**)", "source": "team.json"},
 	},
 	"guards": {
-		"editable": `^(/workspace|/tmp/additional)/`,
+		"editable": `^/workspace/`,
+		"lasting": `^(/workspace|/tmp/additional)/`,
 		"protected": `^/workspace/\.claude`,
 		"repository": `/\.git$`,
 		"in_repository": `/\.git(/|$)`,

@@ -24,6 +24,8 @@ class OperatorFiles:
     profile_settings: Mapping[str, tuple[Path, ...]] = field(default_factory=dict)
     # Host directories bound as workspaces, free of symlinks.
     workspaces: tuple[Path, ...] = ()
+    # Where sandboxes, of any profile, have a host folder that they can write to directly.
+    writable_mounts: tuple[str, ...] = ()
     # Where the operator's trust in config files is kept.
     trust_dir: Path | None = None
     # For a replay: the files that the candidate policy replaces. They must not be loaded again as a

@@ -32,6 +32,7 @@ def compile_guards(
     ancestors = _any_of(sorted(path.rstrip("/") for path in {*above, *roots}))
     guards = {
         "editable": f"(?s)^{anywhere}$",
+        "lasting": f"(?s)^{_any_of([*roots, *files.writable_mounts])}{_BELOW}$",
         "protected": f"(?s)^(?:{protected}){_BELOW}$",
         "repository": rf"(?s)^{anywhere}/(?i:\.git)$",
         "in_repository": rf"(?s)^{anywhere}/(?i:\.git){_BELOW}$",

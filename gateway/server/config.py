@@ -218,6 +218,8 @@ class Config(BaseSettings):
         return sandbox.model_copy(update={"mounts": (*sandbox.mounts, mount)})
 
     def operator_files(self) -> OperatorFiles:
+        sandboxes = (self.sandbox, *self.profile_sandboxes().values())
+        mounts = (mount for each in sandboxes for mount in each.mounts)
         return OperatorFiles(
             state_dir=self.state_dir.resolve(),
             config_file=self.file,
@@ -225,6 +227,7 @@ class Config(BaseSettings):
             policies=self.policies,
             profile_settings={name: profile.settings for name, profile in self.profiles.items()},
             workspaces=tuple(bound.path for bound in self.bound_workspaces().values()),
+            writable_mounts=tuple(mount.target for mount in mounts if not mount.read_only),
             trust_dir=TrustStore.of_user().folder,
         )
 
