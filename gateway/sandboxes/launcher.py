@@ -236,11 +236,11 @@ class Launcher:
         if record.state is SessionState.SPARE or session.runs_server:
             labels[SPARE_LABEL] = self._states.replica
         config = self.config_for(session)
-        await self.volumes.provide(session, config)
         if self.copies:
             await self.copies.provide(session, tracker.base.bases, config)
         own = self.toolchains.of(session, config)
-        mounts = (*mount_set.mounts, *own.mounts)
+        wanted = (*mount_set.mounts, *own.mounts)
+        mounts = await self.volumes.provide(session, tracker.base, wanted, config)
         spec = ContainerSpec(name, labels, tracker.base.user, mounts, own.config, own.python)
         attachment = await self.backend.create(spec)
         serve = functools.partial(self._serve, session.id)

@@ -99,7 +99,7 @@ class Engine:
         self.change_files()
         self.sessions_with_homes = AsyncMock(return_value=set())
         self.findings = AsyncMock(return_value=[])
-        self.prepare = self.provide = self.delete_home = self.delete_workspace = self.delay
+        self.prepare = self.delete_home = self.delete_workspace = self.delay
         self.drop_empty_workspaces = self.tidy = self.delay
 
     @asynccontextmanager
@@ -109,6 +109,10 @@ class Engine:
     async def delay(self, *_):
         for _ in range(self.chance.choice([0, 1, 3, 20])):
             await asyncio.sleep(0)
+
+    async def provide(self, session, base, mounts, config):
+        await self.delay()
+        return mounts
 
     async def request(self):
         await self.delay()

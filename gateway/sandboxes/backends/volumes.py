@@ -1,10 +1,11 @@
 """The interface that a backend implements to store workspaces and homes, and to mount them."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Protocol
 
 from gateway.core.boundary import BoundaryRules
 from gateway.core.sessions import Session, Workspace
+from gateway.sandboxes.backends.base import Mount
 from gateway.sandboxes.config import SandboxConfig
 from gateway.sandboxes.mounts.base_mounts import BaseMounts
 from gateway.sandboxes.mounts.tracker import MountSet
@@ -65,8 +66,13 @@ class Volumes(Protocol):
         self, session: Session, rules: BoundaryRules, config: SandboxConfig
     ) -> MountTracker: ...
 
-    async def provide(self, session: Session, config: SandboxConfig) -> None:
-        """Creates anything else that the mounts need, just before a sandbox starts."""
+    async def provide(
+        self, session: Session, base: BaseMounts, mounts: Sequence[Mount], config: SandboxConfig
+    ) -> Sequence[Mount]:
+        """Creates what the mounts need, and returns them as the backend must be given them.
+
+        It is called just before a sandbox starts, once the session has its copy's folder.
+        """
 
     async def sessions_with_homes(self) -> set[str]: ...
 

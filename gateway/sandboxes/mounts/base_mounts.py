@@ -67,7 +67,7 @@ class BaseMountFinder:
     ) -> None:
         self._storage = storage
         self._files = files
-        self._secrets = (*files.private, storage.data_dir, *secrets)
+        self._secrets = (*files.private, storage.root.parent, *secrets)
         self._configs = configs
 
     def find(self, session: Session, rules: BoundaryRules, config: SandboxConfig) -> BaseMounts:
@@ -172,7 +172,7 @@ class BaseMountFinder:
         return replace(base, scratch_names=None) if kept else base
 
     def _note_exposed(self, folder: Path) -> None:
-        if self._files.trust_dir and not folder.is_relative_to(self._storage.data_dir):
+        if self._files.trust_dir and not folder.is_relative_to(self._storage.root.parent):
             TrustStore(self._files.trust_dir).note_exposed(folder)
 
     def _problem(

@@ -12,8 +12,9 @@ from gateway.core.boundary import BoundaryRules
 from gateway.core.errors import ConfigError, Unavailable
 from gateway.core.operator_files import OperatorFiles
 from gateway.core.sessions import Session, Workspace
+from gateway.sandboxes.backends.base import Mount
 from gateway.sandboxes.config import SandboxConfig
-from gateway.sandboxes.mounts.base_mounts import BaseMountFinder
+from gateway.sandboxes.mounts.base_mounts import BaseMountFinder, BaseMounts
 from gateway.sandboxes.mounts.folder_watch import FolderWatches
 from gateway.sandboxes.mounts.storage import Storage
 from gateway.sandboxes.mounts.tracker import HostMountTracker
@@ -40,12 +41,14 @@ async def open_host_volumes(
     """`configs` are the gateway's own, then each profile's."""
     data_dir = configs[0].data_dir or files.state_dir / "sandboxes"
     try:
-        storage = await asyncio.to_thread(Storage, data_dir, gateway_id)
+        storage = Storage.of_gateway(data_dir.resolve(), gateway_id)
+        await asyncio.to_thread(storage.make)
+        identity = await asyncio.to_thread(storage.read_identity)
     except OSError as error:
         raise ConfigError(f"{data_dir} cannot hold sandboxes' files: {error.strerror}.") from error
     base_mounts = BaseMountFinder(storage, files, engine.secret_paths, configs)
     async with aclosing(FolderWatches(storage.link_memory)) as watches:
-        yield HostVolumes(storage, base_mounts, watches, engine, configs[0])
+        yield HostVolumes(storage, identity, base_mounts, watches, engine, configs[0])
 
 
 class HostVolumes:
@@ -54,12 +57,14 @@ class HostVolumes:
     def __init__(
         self,
         storage: Storage,
+        identity: str,
         base_mounts: BaseMountFinder,
         watches: FolderWatches,
         engine: LocalEngine,
         config: SandboxConfig,
     ) -> None:
         self._storage = storage
+        self._identity = identity
         self._base_mounts = base_mounts
         self._watches = watches
         self._engine = engine
@@ -70,7 +75,7 @@ class HostVolumes:
 
     @property
     def identity(self) -> tuple[str, str]:
-        return self._storage.identity, (
+        return self._identity, (
             "Give every replica the same sandbox.data_dir. If those files are lost for good, "
             f"write IDENTITY into {self._storage.identity_file}."
         )
@@ -84,8 +89,14 @@ class HostVolumes:
             raise Unavailable(f"The sandbox's folders cannot be made: {error.strerror}.") from error
         return HostMountTracker(base, rules, self._watches, self._storage)
 
-    async def provide(self, session: Session, config: SandboxConfig) -> None:
-        """`tracker` has already created the folders, in order to scan them."""
+    async def provide(
+        self, session: Session, base: BaseMounts, mounts: Sequence[Mount], config: SandboxConfig
+    ) -> Sequence[Mount]:
+        try:
+            await asyncio.to_thread(self._storage.provide_trees, session.id, base.bases)
+        except OSError as error:
+            raise Unavailable(f"The sandbox's folders cannot be made: {error.strerror}.") from error
+        return mounts
 
     async def sessions_with_homes(self) -> set[str]:
         return await asyncio.to_thread(self._storage.sessions_with_homes)

@@ -11,8 +11,9 @@ from gateway.core.errors import Unavailable
 from gateway.sandboxes.git.fixtures import fixtures_among
 from gateway.sandboxes.git.folders import Spot
 from gateway.sandboxes.git.tracking import tracked
+from gateway.sandboxes.mounts.folder_names import fixture_memory
 from gateway.sandboxes.mounts.rules import MountRule, ancestors, within
-from gateway.sandboxes.mounts.storage import fixture_memory, write_atomically
+from gateway.sandboxes.mounts.storage import write_atomically
 from gateway.sandboxes.mounts.tree import Hit, Tree
 
 # Past this limit no sandbox starts (fail closed). If the extra masks were left out instead, a flood

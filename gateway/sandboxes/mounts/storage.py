@@ -1,51 +1,50 @@
-"""Homes, kept workspaces and mask sources: folders that only the gateway's user can reach.
+"""Where a keeper has kept workspaces, stages, change sets and the notes on copies.
 
-They are plain folders because the gateway must scan and watch them, which without root it
-cannot do in a Docker volume. Everything here blocks, except working out a path.
+They are plain folders, which only the keeper's user can reach. Everything here blocks, except
+making a `Storage` and working out a path.
 """
 
-import hashlib
-import json
 import os
-import re
 import secrets
 import shutil
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.core.errors import Unavailable
 from gateway.core.sessions import Workspace
 from gateway.sandboxes.backends.base import Mount, User
+from gateway.sandboxes.mounts.folder_names import fixture_memory, folder_name, link_memory
+from gateway.sandboxes.sync.base_tree import Base
 from gateway.sandboxes.sync.folders import CopyFolders
-from gateway.store.base_locks import locked
 from gateway.store.contents import ChangeStorage, Contents
 from gateway.store.secret_file import read_secret
 
 _ORDINARY_USER = User(1000, 1000)
+_PARTS = (
+    *("homes", "workspaces", "masks", "users", "links", "contents", "journals"),
+    *("copies", "idle-copies", "stages", "ended-stages"),
+)
 
 
+@dataclass(frozen=True, slots=True)
 class Storage:
-    def __init__(self, data_dir: Path, gateway_id: str) -> None:
-        self.data_dir = data_dir.resolve()
-        self._root = self.data_dir / _folder_name(gateway_id)
-        self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for part in (
-            "homes",
-            "workspaces",
-            "masks",
-            "users",
-            "links",
-            "contents",
-            "journals",
-            "copies",
-            "idle-copies",
-            "stages",
-            "ended-stages",
-        ):
-            (self._root / part).mkdir(exist_ok=True)
+    """It holds only paths, so it can be sent to a keeper in another process."""
+
+    root: Path
+    # If the storage serves one workspace, as a claim does: that workspace's folder.
+    only_workspace: Path | None = None
+
+    @classmethod
+    def of_gateway(cls, data_dir: Path, gateway_id: str) -> "Storage":
+        return cls(data_dir / folder_name(gateway_id))
+
+    def make(self) -> None:
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for part in _PARTS:
+            (self.root / part).mkdir(exist_ok=True)
         for sealed in (False, True):
             folder = self.mask(is_dir=True, sealed=sealed)
             folder.mkdir(exist_ok=True)
@@ -53,31 +52,41 @@ class Storage:
             file = self.mask(is_dir=False, sealed=sealed)
             file.touch()
             file.chmod(0 if sealed else 0o444)
-        contents = Contents(self._root / "contents")
-        self.ended_stages = self._root / "ended-stages"
-        journals = self._root / "journals"
-        self.changes = ChangeStorage(contents, journals, self.workspace)
-        self.copies = CopyFolders(
-            lambda session_id: self._root / "copies" / _folder_name(session_id),
-            self._root / "idle-copies",
-            _make_for,
-            lambda folder: fixture_memory(self.link_memory(folder)),
-            partial(locked, journals, shared=True),
-        )
-        # A random id shows whether two replicas share this storage. A path would not: two
-        # containers can have different folders at one path, and a folder can be moved.
-        self.identity_file = self._root / "identity"
-        self.identity = read_secret(self.identity_file, lambda: secrets.token_hex(16))
+
+    @property
+    def changes(self) -> ChangeStorage:
+        contents = Contents(self.root / "contents")
+        return ChangeStorage(contents, self.copies.journals, self.workspace)
+
+    @property
+    def copies(self) -> CopyFolders:
+        return CopyFolders(self.root)
+
+    @property
+    def ended_stages(self) -> Path:
+        return self.root / "ended-stages"
+
+    @property
+    def identity_file(self) -> Path:
+        return self.root / "identity"
+
+    def read_identity(self) -> str:
+        """A random id, which shows whether two replicas share this storage.
+
+        A path would not: two containers can have different folders at one path, and a folder can
+        be moved.
+        """
+        return read_secret(self.identity_file, lambda: secrets.token_hex(16))
 
     def mask(self, *, is_dir: bool, sealed: bool) -> Path:
         name = f"{'sealed' if sealed else 'empty'}-{'folder' if is_dir else 'file'}"
-        return self._root / "masks" / name
+        return self.root / "masks" / name
 
     def home(self, session_id: str) -> Path:
-        return self._root / "homes" / _folder_name(session_id)
+        return self.root / "homes" / folder_name(session_id)
 
     def stages(self, session_id: str) -> Path:
-        return self._root / "stages" / _folder_name(session_id)
+        return self.root / "stages" / folder_name(session_id)
 
     def end_stages(self, session_id: str) -> None:
         """Sets them aside, since deleting is slow. Staged work is in change sets, not here."""
@@ -88,48 +97,56 @@ class Storage:
             stages.rename(self.ended_stages / secrets.token_hex(8))
 
     def additional_stage(self, session_id: str, top: str, origin: Path) -> Path:
-        return self.stages(session_id) / _folder_name(top, str(origin))
+        return self.stages(session_id) / folder_name(top, str(origin))
 
     def workspace(self, workspace: Workspace) -> Path:
         if workspace.stage is not None:
             return self.stages(workspace.stage) / "workspace"
-        name = _folder_name(workspace.tenant, workspace.name)
-        return workspace.host_path or self._root / "workspaces" / name
+        name = folder_name(workspace.tenant, workspace.name)
+        return self.only_workspace or workspace.host_path or self.root / "workspaces" / name
 
     def link_memory(self, folder: Path) -> Path:
-        """The file that remembers the targets of the folder's masked symlinks."""
-        return self._root / "links" / _folder_name(str(folder))
+        return link_memory(self.root, folder)
 
     def provide_workspace(self, workspace: Workspace) -> User:
         """Creates a kept one's folder, and returns the user that its sandboxes run as."""
         folder = self.workspace(workspace)
         if workspace.host_path is None:
-            _make_for(folder, User(os.geteuid(), os.getegid()) if os.geteuid() else _ORDINARY_USER)
+            make_for(folder, User(os.geteuid(), os.getegid()) if os.geteuid() else _ORDINARY_USER)
         if not folder.is_dir():
             raise Unavailable(f"The folder of the workspace {workspace.name!r} is missing.")
         status = folder.stat()
         return User(status.st_uid, status.st_gid)
 
     def provide_home(self, session_id: str, user: User) -> None:
-        _make_for(self.home(session_id), user)
+        make_for(self.home(session_id), user)
+
+    def provide_trees(self, session_id: str, bases: Sequence[Base]) -> None:
+        """Makes the sandbox's own files beside the notes on them, for it to mount from here."""
+        folder = self.copies.of(session_id)
+        make_for(folder.cache, bases[0].user)
+        for base in bases:
+            if not (tree := folder.tree(base.top)).exists():
+                for path in (Path(), *base.folders_above_mounts()):
+                    make_for(tree / path, base.user)
 
     def identity_mounts(self, user: User) -> list[Mount]:
         mounts = []
         for name, text in user.account_files().items():
-            path = self._root / "users" / f"{name}-{user.uid}-{user.gid}"
+            path = self.root / "users" / f"{name}-{user.uid}-{user.gid}"
             if not path.exists():
                 write_atomically(path, text)
             mounts.append(Mount(str(path), f"/etc/{name}", read_only=True))
         return mounts
 
     def sessions_with_homes(self) -> set[str]:
-        homes = set((self._root / "homes").iterdir())
+        homes = set((self.root / "homes").iterdir())
         named = {home.name.rpartition(".")[0] for home in homes}
         return {session_id for session_id in named if self.home(session_id) in homes}
 
     def drop_empty_workspaces(self, in_use: Collection[Path]) -> None:
         """An empty workspace is created again when it is needed, so this loses nothing."""
-        for folder in (self._root / "workspaces").iterdir():
+        for folder in (self.root / "workspaces").iterdir():
             if folder not in in_use:
                 with suppress(OSError):
                     folder.rmdir()
@@ -143,10 +160,6 @@ class Storage:
         return not folder.exists()
 
 
-def fixture_memory(link_memory: Path) -> Path:
-    return link_memory.with_name(f"{link_memory.name}.fixtures")
-
-
 def write_atomically(path: Path, text: str) -> None:
     with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
         draft.write(text)
@@ -154,7 +167,7 @@ def write_atomically(path: Path, text: str) -> None:
     os.replace(draft.name, path)
 
 
-def _make_for(folder: Path, user: User) -> None:
+def make_for(folder: Path, user: User) -> None:
     folder.mkdir(exist_ok=True)
     if folder.stat().st_uid == user.uid:
         return
@@ -162,9 +175,3 @@ def _make_for(folder: Path, user: User) -> None:
         os.chown(folder, user.uid, user.gid)
     else:
         folder.chmod(0o777)  # Nobody else on the host gets past the folders above it.
-
-
-def _folder_name(*parts: str) -> str:
-    """A readable name, with a hash that keeps it unique whatever characters were dropped."""
-    digest = hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
-    return f"{re.sub(r'[^A-Za-z0-9_]+', '-', '-'.join(parts))[-48:].strip('-')}.{digest}"

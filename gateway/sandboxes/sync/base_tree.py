@@ -48,6 +48,11 @@ class Base:
         """The path by which the user, and so absolute links and URLs, know it."""
         return self.origin or self.folder
 
+    def folders_above_mounts(self) -> list[Path]:
+        """Relative paths, outermost first. An engine would make them as root, and unwritable."""
+        below = (Path(path).relative_to(self.top) for path in self.excluded)
+        return sorted({above for path in below for above in path.parents[:-1]})
+
     def unstaged(self) -> "Base":
         return replace(self, folder=self.host_folder, origin=None)
 

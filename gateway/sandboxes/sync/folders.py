@@ -1,5 +1,6 @@
-"""The folders that hold copies: one for each session, and idle ones for later sessions to inherit.
+"""The folders of copies: one for each session, and idle ones for later sessions to inherit.
 
+Each holds the notes on a copy. Its files are there too only if the sandbox mounts host folders.
 The gateway makes them and deletes them, but opens no path that a sandbox could have written.
 Everything here blocks, except working out a path.
 """
@@ -10,14 +11,15 @@ import os
 import secrets
 import struct
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.core.sessions import Workspace
-from gateway.sandboxes.backends.base import User
+from gateway.sandboxes.mounts.folder_names import fixture_memory, folder_name, link_memory
 from gateway.sandboxes.sync.base_tree import Base
+from gateway.store.base_locks import locked
 
 _MOST_IDLE = 8
 _IDLE_S = 7 * 24 * 3600
@@ -85,41 +87,34 @@ def inheritance_key(workspace: Workspace, bases: Sequence[Base], rules_key: str)
     return f"{_workspace_digest(workspace)}.{_digest(places, rules_key)}"
 
 
+@dataclass(frozen=True, slots=True)
 class CopyFolders:
-    def __init__(
-        self,
-        in_use: Callable[[str], Path],
-        idle: Path,
-        make_for: Callable[[Path, User], None],
-        fixture_memory: Callable[[Path], Path],
-        holding: Callable[[Iterable[Path]], AbstractContextManager[None]],
-    ) -> None:
-        # While it is entered, no change set is applied to these bases.
-        self.holding = holding
-        self.fixture_memory = fixture_memory
-        self._in_use = in_use
-        self._idle = idle
-        self._make_for = make_for
+    root: Path
+
+    @property
+    def journals(self) -> Path:
+        return self.root / "journals"
+
+    @property
+    def _idle(self) -> Path:
+        return self.root / "idle-copies"
 
     def of(self, session_id: str) -> CopyFolder:
-        return CopyFolder(self._in_use(session_id))
+        return CopyFolder(self.root / "copies" / folder_name(session_id))
 
-    def provide(self, session_id: str, bases: Sequence[Base], key: str) -> None:
-        """Gives the session an idle copy with this key, or else an empty one, unless it has one."""
+    def fixture_memory(self, base: Path) -> Path:
+        return fixture_memory(link_memory(self.root, base))
+
+    def holding(self, bases: Iterable[Path]) -> AbstractContextManager[None]:
+        """While it is entered, no change set is applied to these bases."""
+        return locked(self.journals, bases, shared=True)
+
+    def provide(self, session_id: str, key: str) -> None:
+        """Gives the session an idle copy with this key, or else a new one, unless it has one."""
         folder = self.of(session_id)
         if not folder.path.exists() and not self._inherit(folder, key):
             folder.path.mkdir(exist_ok=True)
             (folder.path / "key").write_text(key)
-        self._make_for(folder.cache, bases[0].user)
-        for base in bases:
-            tree = folder.tree(base.top)
-            if tree.exists():
-                continue
-            self._make_for(tree, base.user)
-            # The engine would make the folders above a mount as root, and nobody could write there.
-            for path in sorted(base.excluded):
-                for above in reversed(Path(path).relative_to(base.top).parents[:-1]):
-                    self._make_for(tree / above, base.user)
 
     def retire(self, session_id: str) -> None:
         """Makes the session's copy idle, if another may inherit it."""

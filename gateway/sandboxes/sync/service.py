@@ -68,13 +68,13 @@ class Copies:
     async def provide(
         self, session: Session, bases: tuple[Base, ...], config: SandboxConfig
     ) -> None:
-        """Makes the folders that the session's sandbox is about to mount."""
+        """Makes the stages, and the folder of the copy, for a sandbox that is about to start."""
         rules = await self._deps.rules.entry_rules(session)
         if session.staged:
             settings = self._settings(tuple(base.unstaged() for base in bases), config)
             await self._deps.run(partial(self._stage, bases, settings, rules_for_threads(rules)))
         key = inheritance_key(session.workspace, bases, rules.key)
-        await self._deps.run(partial(self._folders.provide, session.id, bases, key))
+        await self._deps.run(partial(self._folders.provide, session.id, key))
 
     def connect(
         self,

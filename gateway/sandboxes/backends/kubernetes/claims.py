@@ -108,7 +108,9 @@ class Claims:
         user = User(config.kubernetes.user, config.kubernetes.user)
         return ClaimMountTracker(BaseMounts(user, (), (), ()), rules, mount_set, self._isolation)
 
-    async def provide(self, session: Session, config: SandboxConfig) -> None:
+    async def provide(
+        self, session: Session, base: BaseMounts, mounts: Sequence[Mount], config: SandboxConfig
+    ) -> Sequence[Mount]:
         if cleanup := self._cleanups.get(session.id):
             await asyncio.wait([cleanup[1]])
         wanted = manifests.claim(self._gateway_id, session.workspace, config)
@@ -120,7 +122,7 @@ class Claims:
                     claim = await self._api.set_label(path, home, "")
                     claim = claim or await self._api.create(_CLAIMS, wanted)
                     if claim and not status.is_leaving(claim):
-                        return
+                        return mounts
                     await asyncio.sleep(0.25)
         raise Unavailable("The claim of an earlier workspace of this name is still being deleted.")
 
