@@ -1,7 +1,8 @@
 """What a sandbox does on any backend.
 
-Subclass `SandboxBehaviour` as `Test...` in a module that has a `gateway` fixture with no bound
-workspace. Files are touched only through calls, since they may be on another machine.
+Subclass `SandboxBehaviour` as `Test...` in a module whose `gateway` fixture is given `OPTIONS`.
+Files are touched only through calls, since they may be on another machine. A sandbox can take
+seconds to start, so most tests share two.
 """
 
 import random
@@ -11,8 +12,19 @@ import uuid
 import pytest
 
 from tests.support.archives import contents, member, tar
+from tests.support.changes import changed, diff, undo, undone
 from tests.support.gateway import eventually
-from tests.support.sandboxes import open_session, output, python, ran, script, set_mode
+from tests.support.labels import CUSTOMERS, POLICY, SECRET, labels_of
+from tests.support.sandboxes import open_session, output, python, ran, refused, script, set_mode
+from tests.support.staging import applied, staged_paths
+from tests.support.trials import approval_of, refuse, writing
+
+OPTIONS = {
+    "bind": False,
+    "policies": {"labels.rego": POLICY},
+    "config": "profiles.sleepy.sandbox.idle_timeout_s = 2\n",
+}
+_RULES = {"deny": ["Read(notes)", "Edit(lock)"], "ask": ["Read(salaries)", "Edit(*.ask)"]}
 
 _INTERFACES_UP = """
 import fcntl, socket, struct
@@ -28,21 +40,36 @@ def _new_name():
 
 
 class SandboxBehaviour:
-    # False where the sandbox mounts the workspace itself.
-    has_copy = True
-
     @pytest.fixture(scope="class")
     @classmethod
     def shared(cls, gateway):
-        session = open_session(gateway)
+        session = open_session(gateway, workspace=_new_name(), settings={"permissions": _RULES})
+        yield session
+        session.end()
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def shared_peer(cls, gateway, shared):
+        session = open_session(gateway, workspace=shared.get()["workspace"])
         yield session
         session.end()
 
     @pytest.fixture
-    def session(self, shared):
-        """One sandbox serves many tests, each in a folder of its own."""
-        output(shared, 'cd "$(mktemp -d -p /workspace)"')
-        return shared
+    def folder(self):
+        return f"at-{uuid.uuid4().hex[:8]}"
+
+    @pytest.fixture
+    def session(self, shared, folder):
+        """It has `_RULES`, and starts in a new folder of the workspace."""
+        output(shared, f"mkdir /workspace/{folder} && cd /workspace/{folder}")
+        yield shared
+        set_mode(shared, "bypassPermissions")
+
+    @pytest.fixture
+    def peer(self, shared_peer, session, folder):
+        """Another session in that folder. It has no rules, so it sees what has really landed."""
+        output(shared_peer, f"cd /workspace/{folder}")
+        return shared_peer
 
     @pytest.fixture
     def new_session(self, gateway):
@@ -111,7 +138,7 @@ class SandboxBehaviour:
         status = output(session, "grep -E '^(CapEff|CapBnd|NoNewPrivs)' /proc/self/status")
         none = "0" * 16
         assert status.split() == ["CapEff:", none, "CapBnd:", none, "NoNewPrivs:", "1"]
-        assert output(session, "id -u") != "0"
+        assert "0" not in output(session, "id -u; id -G; ps -e -o uid=").split()
 
     def test_there_is_no_network_but_the_sandboxs_own_loopback(self, session):
         assert output(session, python(_INTERFACES_UP)) == "lo"
@@ -121,58 +148,134 @@ class SandboxBehaviour:
             attempt = python(f"import socket; socket.create_connection({address!r}, 30)")
             assert "ConnectionRefusedError" in ran(session.bash(attempt))["stderr"]
 
-    def test_a_named_workspace_outlasts_its_session_and_a_home_does_not(self, new_session, session):
-        name = _new_name()
-        first = new_session(workspace=name)
-        output(first, "echo kept > note; echo private > ~/note")
-        first.end()
-        assert output(new_session(workspace=name), "cat note; test ! -e ~/note") == "kept"
-        output(session, "test ! -e /workspace/note")
+    def test_each_session_sees_what_the_other_has_landed(self, session, peer, folder):
+        output(peer, "echo old > edited; echo old > removed")
+        call = session.bash("echo new > edited; rm removed; ln -s edited link; chmod +x edited")
+        kinds = {"edited": "modified", "removed": "deleted", "link": "added"}
+        assert changed(call) == ("applied", {f"{folder}/{name}": kinds[name] for name in kinds})
+        assert output(peer, "test -x edited && ls && cat link") == "edited\nlink\nnew"
+        assert session.bash("cat edited")["effects"] is None
 
-    def test_plan_makes_the_workspace_read_only_and_keeps_the_state(self, new_session):
-        session = new_session()
-        output(session, "mkdir sub; cd sub; export KEPT=yes; echo home > ~/note; touch /tmp/note")
-        output(session, "sleep 400 &")
+    def test_a_hidden_file_is_absent_for_any_program(self, session, peer, folder):
+        output(peer, "echo hunter2 > notes; echo plain > open")
+        assert session.call("Read", file_path="notes")["status"] == "denied"
+        assert output(session, script("ls; grep -r hunter2 /workspace; true")) == "open"
+        assert f"/workspace/{folder}/notes" in session.get()["boundary"]["masked"]
+        assert refused(session, "echo guess > notes")
+        assert output(peer, "cat notes") == "hunter2"
+
+    def test_a_file_under_an_ask_rule_enters_once_it_is_approved(self, gateway, session, peer):
+        output(peer, "echo 100 > salaries")
+        assert ran(session.bash(script("cat salaries")))["stdout"] == ""
+        assert ran(gateway.approve(session.bash("cat salaries")))["stdout"] == "100\n"
+        output(peer, "rm salaries")
+
+    def test_no_program_lands_a_denied_or_protected_change(self, session, peer, folder):
+        output(peer, "echo pinned > lock")
+        assert refused(session, "echo changed > lock; touch beside")
+        assert refused(session, "mkdir /workspace/.claude; echo {} > ../.claude/settings.json")
+        for each in (session, peer):
+            assert output(each, "test ! -e ../.claude && ls && cat lock") == "lock\npinned"
+        boundary = session.get()["boundary"]
+        assert f"/workspace/{folder}/lock" in boundary["read_only"]
+        assert "Edit(lock)" not in " ".join(boundary["unenforced"])
+
+    def test_a_call_has_a_diff_and_can_be_undone(self, gateway, session, peer):
+        output(peer, "echo old > a; echo gone > b")
+        call = session.bash("echo new > a; rm b; touch c")
+        lines = diff(gateway.approver, call).raise_for_status().json()["diff"].splitlines()
+        assert {"-old", "+new", "-gone"} <= set(lines)
+        reverted = undone(gateway.approver, call)
+        for each in (session, peer):
+            assert output(each, "ls; cat a b").split() == ["a", "b", "old", "gone"]
+
+        output(peer, "echo since > a")
+        assert undo(gateway.approver, reverted).status_code == 409
+        assert output(session, "cat a b").split() == ["since", "gone"]
+
+    def test_a_change_that_asks_shows_its_diff_and_waits(self, gateway, session, peer):
+        call = session.bash(script("echo wanted > a.ask"))
+        assert "+wanted" in approval_of(gateway, call)["diff"].splitlines()
+        assert output(peer, "ls") == ""
+        assert gateway.approve(call)["effects"]["state"] == "applied"
+
+        unwanted = refuse(gateway, session.bash(script("echo unwanted > a.ask")))
+        assert unwanted["effects"]["state"] == "discarded"
+        assert output(peer, "cat a.ask") == output(session, "cat a.ask") == "wanted"
+
+    def test_a_trial_asks_only_about_what_it_changed(self, gateway, session, peer):
+        set_mode(session, "default")
+        harmless = session.bash(python("print(6 * 7)"))
+        assert (ran(harmless)["stdout"], harmless["decision"]["trial"]) == ("42\n", True)
+        assert refuse(gateway, session.bash(writing("refused")))["status"] == "denied"
+
+        held = session.bash(writing("made"))
+        assert "+new" in approval_of(gateway, held)["diff"].splitlines()
+        assert output(peer, "ls") == output(session, "ls") == ""
+        assert ran(gateway.approve(held))["stdout"] == "output\n"
+        assert output(peer, "ls; cat made") == "made\nnew"
+
+    def test_a_commit_lands_and_can_be_undone(self, gateway, session, peer):
+        output(session, "git init -q -b main && echo 1 > a && git add a && git commit -qm First")
+        call = session.bash("echo 2 > a && git commit -qam Second")
+        assert [ref["name"] for ref in call["effects"]["refs"]] == ["refs/heads/main"]
+        state = "git fsck --no-dangling && git log --format=%s && git status --short && cat a"
+        assert output(peer, state).split() == ["Second", "First", "2"]
+        undone(gateway.approver, call)
+        for each in (session, peer):
+            assert output(each, state).split() == ["First", "1"]
+
+    def test_a_background_jobs_changes_land_with_no_call(self, gateway, session, peer, folder):
+        job = "until [ -e go ]; do sleep 0.05; done; echo late > made"
+        call = peer.bash(script(job), run_in_background=True)
+        output(session, "touch go")
+        eventually(lambda: gateway.get(call)["effects"])
+        assert changed(gateway.get(call)) == ("applied", {f"{folder}/made": "added"})
+        assert output(session, "cat made") == "late"
+
+    def test_plan_refuses_a_jobs_changes_and_keeps_the_sandbox(self, gateway, session, peer):
         assert "/workspace" not in session.get()["boundary"]["read_only"]
-        assert "rw" in _workspace_options(session)
-
+        job = "until [ -e go ]; do sleep 0.05; done; touch made /tmp/made"
+        call = session.bash(script(job), run_in_background=True)
         set_mode(session, "plan")
         assert "/workspace" in session.get()["boundary"]["read_only"]
-        # A copy stays writable, and its changes are refused.
-        restarted = "Background jobs ended" in ran(session.bash("pwd"))["content"]
-        assert restarted != self.has_copy
-        assert ("rw" if self.has_copy else "ro") in _workspace_options(session)
+        output(peer, "touch go")
+        assert eventually(lambda: gateway.get(call)["effects"])["state"] == "discarded"
+        assert output(session, "ls /tmp/made .").split() == ["/tmp/made", ".:", "go"]
+        assert output(peer, "ls") == "go"
 
-        set_mode(session, "bypassPermissions")
-        seen = output(session, 'touch again; echo "$PWD $KEPT $(cat ~/note)"')
-        assert seen == "/workspace/sub yes home"
-        for probe in ("test -e /tmp/note", "pgrep -x sleep"):
-            assert ran(session.bash(probe))["is_error"] == restarted
+    def test_staged_work_waits_until_it_is_applied(self, new_session, peer, folder):
+        output(peer, "seq 30 > lines")
+        staged = new_session(workspace=peer.get()["workspace"], staged=True)
+        call = staged.bash(f"cd {folder} && sed -i 1s/1/first/ lines && touch new")
+        assert call["effects"]["state"] == "staged"
+        assert output(peer, "sed -i 30s/30/last/ lines; ls; head -1 lines") == "lines\n1"
+        assert output(staged, "tail -1 lines") == "30"
+        staged.end()
 
-    def test_a_path_rule_holds_for_any_program_or_the_session_says_otherwise(self, new_session):
+        assert staged_paths(staged) == {f"{folder}/lines": "modified", f"{folder}/new": "added"}
+        applied(staged)
+        assert output(peer, "ls; sed -n '1p;$p' lines").split() == ["lines", "new", "first", "last"]
+
+    def test_a_workspace_outlasts_its_session_and_a_home_only_its_sandbox(
+        self, gateway, new_session, session
+    ):
         name = _new_name()
-        control = new_session(workspace=name)
-        output(control, "echo hunter2 > notes; echo pinned > lock")
-        read, write = script("cat notes"), script("echo changed >> lock")
-        guarded = new_session("Read(notes)", "Edit(/lock)", workspace=name)
-        boundary = guarded.get()["boundary"]
-        admitted = "\n".join(boundary["unenforced"])
+        first = new_session(workspace=name, profile="sleepy")
+        output(first, "echo kept > note; echo private > ~/note; touch /tmp/note")
+        eventually(lambda: gateway.events(event="sandbox.stopped", session_id=first.id))
+        last = first.bash("test ! -e /tmp/note && cat ~/note && echo spoilt > note")
+        assert ran(last)["stdout"] == "private\n"
+        archive = tar(member(CUSTOMERS, SECRET.encode()))
+        gateway.admin.put(f"{first.path}/files", content=archive).raise_for_status()
+        first.end()
 
-        assert guarded.call("Read", file_path="notes")["status"] == "denied"
-        if "hunter2" in ran(guarded.bash(read))["stdout"]:
-            assert "/workspace/notes" not in boundary["masked"]
-            assert "Read(notes)" in admitted
-        else:
-            assert "/workspace/notes" in boundary["masked"]
-        ran(guarded.bash(write))
-        if "changed" in output(control, "cat lock"):
-            assert "/workspace/lock" not in boundary["read_only"]
-            assert "Edit(/lock)" in admitted
-        else:
-            assert "/workspace/lock" in boundary["read_only"]
-
-        assert output(control, read) == "hunter2"
-        output(control, write)
+        assert "+spoilt" in diff(gateway.approver, last).json()["diff"].splitlines()
+        undone(gateway.approver, last)
+        second = new_session(workspace=name)
+        assert output(second, "cat note; test ! -e ~/note") == "kept"
+        output(session, "test ! -e /workspace/note")
+        _check_that_a_labelled_file_stays_out_until_it_is_named(second)
 
     def test_a_result_is_collected_after_the_gateway_is_killed(self, gateway, session):
         waiting = "echo x >> tally; until [ -e go ]; do sleep 0.05; done; echo finished"
@@ -185,7 +288,8 @@ class SandboxBehaviour:
         assert output(session, "cat tally") == "x"
 
 
-def _workspace_options(session):
-    table = output(session, "cat /proc/self/mountinfo")
-    rows = [line.split() for line in table.splitlines()]
-    return [row[5] for row in rows if row[4] == "/workspace"][-1].split(",")
+def _check_that_a_labelled_file_stays_out_until_it_is_named(session):
+    assert SECRET not in ran(session.bash(script(f"cat {CUSTOMERS}")))["stdout"]
+    assert labels_of(session) == []
+    assert output(session, f"cat {CUSTOMERS}") == SECRET
+    assert labels_of(session) == ["pii"]
