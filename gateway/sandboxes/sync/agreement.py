@@ -49,6 +49,9 @@ class Agreement:
         """The copy's stamp at its last listing."""
         return self.ahead[path] if path in self.ahead else self.of(path)[1]
 
+    def count_in_copy(self) -> int:
+        return sum(len(both) > STAMP_SIZE for both in self._stamps.values())
+
     def only_in_copy(self) -> list[str]:
         return [path for path, both in self._stamps.items() if both.startswith(_NOTHING)]
 

@@ -70,6 +70,8 @@ class _Reply(BaseModel):
 class _Listed(_Reply):
     entries: list[tuple[str, _StampText]] = []
     more: bool = False
+    server: str = Field("", max_length=32)
+    count: int = 0
 
 
 class _Clock(_Reply):
@@ -98,6 +100,8 @@ class RemoteCopy:
     def __init__(self, exchange: Exchange, tops: Sequence[str], max_files: int) -> None:
         # The stamp of every path in a `.git`, as of the last listing or write.
         self.git_files: dict[str, Stamp] = {}
+        # As of the last listing: the runner's id, and how many paths it knows outside `.git`.
+        self.server, self.count = "", 0
         self._exchange = exchange
         self._prefixes = tuple(f"{top}/" for top in tops)
         self._max_files = max_files
@@ -157,6 +161,7 @@ class RemoteCopy:
                 if not self._is_normal(path):
                     raise _nonsense()
                 yield path, self._noted(path, bytes.fromhex(text))
+            self.server, self.count = listed.server, listed.count - len(self.git_files)
 
     def read(self, paths: Iterable[str]) -> Iterator[tuple[str, Stamp, Iterator[bytes]]]:
         """Each path with its stamp, and the pieces of a file's bytes or of a link's target.

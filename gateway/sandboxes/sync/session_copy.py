@@ -346,7 +346,10 @@ class SessionCopy:
         reset = inherited or facts["boot"] != boot_id or (marks.trying and written is None)
         self.syncer.labelling.unused = inherited
         try:
-            self.syncer.attach(rules, reset=reset, inherited=inherited)
+            settled = not marks.unsettled
+            if self.syncer.attach(rules, reset=reset, inherited=inherited, settled=settled):
+                emptied = reset = True
+                self.notices += () if inherited else [wording.made_afresh(wording.FILES_LOST)]
         except Overfull as error:  # No command could run to remove them, and they cannot land.
             self.syncer.attach(rules, reset=True, inherited=True, emptied=(emptied := True))
             self.notices += () if inherited else [wording.made_afresh(error.detail)]

@@ -81,6 +81,7 @@ class Syncer:
         )
         self._listing = Listing(view, remote, self.agreement, self.entering, self.scratch_notes)
         self._seal: Table[int] = memory.table("seal")
+        self._sandbox: Table[str] = memory.table("sandbox")
         self._seeds_judged_by: Rules | None = None
 
     def close(self) -> None:
@@ -95,23 +96,39 @@ class Syncer:
     def is_busy(self) -> bool:
         return self.git.is_busy()
 
-    def attach(self, rules: Rules, *, reset: bool, inherited: bool, emptied: bool = False) -> None:
+    def attach(
+        self,
+        rules: Rules,
+        *,
+        reset: bool,
+        inherited: bool,
+        emptied: bool = False,
+        settled: bool = False,
+    ) -> bool:
         """Lists both sides. With `reset`, the copy's untaken changes are dropped.
 
-        An `inherited` copy is new to this session, and also loses what stayed in the sandbox.
+        An `inherited` copy is new to this session, and also loses what stayed in the sandbox. A
+        `settled` one should have no untaken changes. Returns whether the copy had lost its files,
+        in which case it is reset too.
         """
         agreement, entering, view = self.agreement, self.entering, self.view
-        sealed_ns = self._seal.get("at_ns", 0)
+        sealed_ns = 0 if emptied else self._seal.get("at_ns", 0)
         self._seal.drop_all()
         self._memory.save()
-        self._remote.open(view.bases, emptied=emptied, sealed_ns=0 if emptied else sealed_ns)
+        self._remote.open(view.bases, emptied=emptied, sealed_ns=sealed_ns)
         entering.copy_scratch.clear()
         entering.notice(rules)
         agreement.recover_taken(view.stamp)
-        missing = set() if sealed_ns and not emptied else {*filter(view.covers, agreement.paths())}
+        missing = set() if sealed_ns else {*filter(view.covers, agreement.paths())}
         agreement.ahead.clear()
         self._listing.absorb(self._remote.changes(), missing)
+        if sealed_ns and self._remote.count < agreement.count_in_copy():
+            self._listing.followed.clear()  # It lost files after it was sealed: list them all.
+            return self.attach(rules, reset=reset, inherited=inherited, settled=settled)
         agreement.ahead |= {path: b"" for path in missing if agreement.of(path)[1]}
+        new_sandbox = self._remote.server != self._sandbox.get("id", "")
+        lost = new_sandbox and self._has_lost(missing, settled=settled)
+        reset, inherited = reset or lost, inherited or lost
         agreement.recover_sent()
         for path, stamp in list(agreement.ahead.items()) if reset else ():
             agreement.reject(path, stamp)
@@ -119,7 +136,26 @@ class Syncer:
             agreement.stale.put(path, True)
         entering.due |= set(filter(view.covers, agreement.behind()))
         self._listing.git_ahead = self.git.attach(reset=reset)
+        self._sandbox.put("id", self._remote.server)
         self._memory.save()
+        return lost
+
+    def _has_lost(self, missing: Collection[str], *, settled: bool) -> bool:
+        """Whether files went while no sandbox had the copy, as when its volume is removed.
+
+        If a call was cut short, its own deletions are still to be taken. Then only a tree that
+        has none of its files left is lost.
+        """
+        agreement, git = self.agreement, self.git.copied
+        gone = {*missing, *(path for path in git if path not in self._remote.git_files)}
+        if not gone:
+            return False
+        stamps = ((path, agreement.of(path)[1]) for path in agreement.paths())
+        files = [*git, *(path for path, stamp in stamps if stamp and not is_folder(stamp))]
+        trees = [[path for path in files if path.startswith(f"{top}/")] for top in self.view.tops]
+        if settled:
+            return any(not gone.isdisjoint(tree) for tree in trees)
+        return any(gone.issuperset(tree) for tree in trees if tree)
 
     def seed(self, rules: Rules) -> list[str]:
         entering = self.entering

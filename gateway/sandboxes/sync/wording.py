@@ -10,6 +10,7 @@ from gateway.sandboxes.sync.sorting import SILENTLY, SPECIAL, UNREADABLE
 JOB_NEEDS_ASKED_FILE = (
     "it was not tried, since a background job is running, and may need a file under an ask rule"
 )
+FILES_LOST = "Files of the sandbox's copy were lost while it was stopped."
 TRIAL_TAKEN_BACK = (
     "A trial was taken back. If a background job changed files or git while it ran, those changes "
     "may have gone too."

@@ -27,6 +27,8 @@ class CopyServer:
 
     def __init__(self, locate: Callable[[str], str] = str) -> None:
         self._locate = locate
+        # While the gateway sees the same id, the copy has stayed mounted in one sandbox.
+        self._id = os.urandom(8).hex()
         self._watches: list[TreeWatch] = []
         # By top. None where scratch folders are listed like any other.
         self._scratch_names: dict[str, Sequence[str] | None] = {}
@@ -126,7 +128,8 @@ class CopyServer:
             stamp = self._watch_of(path).stamp(path)
             entries.append((path, stamp.hex() if stamp else ""))
             size += len(path) + PER_PATH
-        return pack({"entries": entries, "more": bool(self._untold)})
+        about = {"server": self._id, "count": sum(watch.count for watch in self._watches)}
+        return pack({"entries": entries, "more": bool(self._untold), **about})
 
     def _read(self, request: Mapping[str, Any], data: memoryview) -> bytes:
         """Reads the first path from `offset` on, then as many of the others as fit."""

@@ -93,6 +93,11 @@ class Repositories:
         """Whether `bring_in` has work although no base changed. It does not block."""
         return self._inbound.pending
 
+    @property
+    def copied(self) -> Collection[str]:
+        """The git folders that the copy has been given."""
+        return self._ledger.folders.keys()
+
     def attach(self, *, reset: bool) -> set[str]:
         """Called first, once both sides are listed. Returns the copy's paths with untaken changes.
 
