@@ -4,12 +4,12 @@ import base64
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache
 from itertools import islice
 from typing import Any
 from urllib.parse import quote
 
 from gateway.audit.secret_shapes import Span, names_a_secret, secret_spans
+from gateway.core.bounded import MB, memoized
 from gateway.core.events import Listing
 from gateway.core.values import JsonObject
 
@@ -29,7 +29,7 @@ _ITEM_COST = 8
 _CONTAINERS = (dict, list, tuple)
 _DIGESTS = ("before", "after")
 
-_names_a_secret = lru_cache(maxsize=1024)(names_a_secret)
+_names_a_secret = memoized(MB)(names_a_secret)
 
 
 class Redactor:
@@ -49,7 +49,7 @@ class Redactor:
         }
         self._lookahead = max([_LOOKAHEAD, *map(len, self._known)])
         # Cached, because most of an event is the same few names, verdicts and reasons.
-        self._short: Callable[[str], str] = lru_cache(maxsize=4096)(self.text)
+        self._short: Callable[[str], str] = memoized(2 * MB)(self.text)
 
     def text(self, text: str, limit: int | None = None) -> str:
         """Truncates to `limit` if given. A secret that straddles the cut is still redacted."""

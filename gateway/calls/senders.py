@@ -5,11 +5,11 @@ from collections.abc import Collection
 from sqlalchemy import select
 
 from gateway.calls.record import CallRecord
-from gateway.core.bounded import BoundedDict
+from gateway.core.bounded import MB, BoundedCache
 from gateway.store.database import Database
 from gateway.store.tables import calls
 
-_CALLS_REMEMBERED = 10_000
+_KNOWN_BYTES = 5 * MB
 
 
 class CallSenders:
@@ -17,7 +17,7 @@ class CallSenders:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._known = BoundedDict[tuple[str, str], str](_CALLS_REMEMBERED)
+        self._known = BoundedCache[tuple[str, str], str](_KNOWN_BYTES)
 
     def note(self, record: CallRecord) -> None:
         """For a call that starts, so that its connections outlast an outage of the database."""
@@ -29,7 +29,7 @@ class CallSenders:
             if (row := await self._database.row(select(calls.c.principal).where(*this))) is None:
                 return None
             self._known.keep((session_id, call_id), row.principal)
-        return self._known[session_id, call_id]
+        return self._known.get((session_id, call_id))
 
     async def of_session(self, session_id: str) -> Collection[str]:
         query = select(calls.c.principal).where(calls.c.session_id == session_id).distinct()

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from gateway.core.binding import Binding
 from gateway.core.decisions import Authorization, Stage, StageVerdict
+from gateway.core.fair_share import shares
 from gateway.core.grants import GrantSource
 from gateway.core.health import Finding
 from gateway.core.pushes import PushForecaster
@@ -71,6 +72,7 @@ class CallAuthorizer:
         self._definitions = definitions
 
     async def context(self, session: Session, call: ToolCall, call_id: str) -> CallContext:
+        shares.note_call(session.tenant)
         settings = await self._policy.settings_cache.for_session(session)
         revision = self._policy.rego_revision_for(session.workspace)
         if session.shell.unapproved and session.mode in _NOBODY_APPROVES:

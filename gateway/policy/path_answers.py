@@ -1,11 +1,12 @@
 """Remembers what Rego said of each path, for as long as it would say the same. No I/O."""
 
+import sys
 import time
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from itertools import islice
 from typing import Generic, TypeVar
 
+from gateway.core.bounded import MB, BoundedCache, size_of
 from gateway.core.history import TOTALS, History, HistoryParts
 from gateway.core.sessions import Session
 from gateway.core.values import JsonObject
@@ -17,8 +18,9 @@ Answer = TypeVar("Answer")
 # The Rego's revision, and all else that its answers depend on.
 Kind = tuple[str, Hashable]
 
-_ANSWERS_KEPT = 300_000
-_KINDS_KEPT = 256
+_KEPT_BYTES = 48 * MB
+# Of a dictionary's slot.
+_SLOT_BYTES = 50
 # How long an answer stands if it depends on the clock or on another server.
 _VOLATILE_S = 60
 
@@ -27,16 +29,19 @@ class Answers(Generic[Answer]):
     """For each kind of session. The least recently used kind goes."""
 
     def __init__(self) -> None:
-        self._kinds: dict[Kind, dict[str, Answer]] = {}
+        # The answers, and their bytes.
+        self._kinds = BoundedCache[Kind, tuple[dict[str, Answer], int]](_KEPT_BYTES)
 
     def of(self, kind: Kind) -> Mapping[str, Answer]:
-        return self._kinds.get(kind, {})
+        return (self._kinds.get(kind) or ({}, 0))[0]
 
     def add(self, kind: Kind, answers: Mapping[str, Answer]) -> None:
-        known = self._kinds[kind] = self._kinds.pop(kind, {})
-        known.update(islice(answers.items(), _ANSWERS_KEPT - len(known)))
-        while len(self._kinds) > _KINDS_KEPT or sum(map(len, self._kinds.values())) > _ANSWERS_KEPT:
-            del self._kinds[next(iter(self._kinds))]
+        known, size = self._kinds.get(kind) or ({}, size_of(kind))
+        distinct = {id(each): each for each in answers.values()}.values()
+        size += sum(map(sys.getsizeof, answers)) + _SLOT_BYTES * len(answers) + size_of(*distinct)
+        if answers and size <= _KEPT_BYTES:
+            known.update(answers)
+            self._kinds.keep(kind, (known, size), size)
 
 
 @dataclass(frozen=True, slots=True)

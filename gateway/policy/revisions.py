@@ -5,13 +5,12 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 
-from gateway.core.bounded import BoundedDict
+from gateway.core.bounded import MB, BoundedCache, memoized
 from gateway.core.errors import InvalidInput, Unavailable
 from gateway.core.revisions import Revision, RevisionRecorder
-from gateway.core.sessions import Session
+from gateway.core.sessions import Session, ShellState
 from gateway.policy.compiled_settings import CompiledSettings
 from gateway.policy.opa import OpaRuntime
 from gateway.policy.opa.bundle import digest
@@ -19,8 +18,7 @@ from gateway.policy.settings.user.registry import USER_SETTINGS
 from gateway.policy.workspace_rego import WorkspaceRego
 
 # Forgetting one only costs a repeated event.
-_REMEMBERED = 4096
-_FOLLOWED = 256
+_KEPT_BYTES = 2 * MB
 
 
 class Revisions:
@@ -36,18 +34,18 @@ class Revisions:
         self._found = found
         self._settings_of = settings_of
         self._recorder: RevisionRecorder | None = None
-        self._id = lru_cache(_REMEMBERED)(self._compute_id)
+        self._id = memoized(_KEPT_BYTES)(self._compute_id)
         self._recording = asyncio.Lock()
         # By scope: the revision that the log last showed for it, and when that is due again.
-        self._latest = BoundedDict[tuple[str, str], tuple[str, float]](_REMEMBERED)
+        self._latest = BoundedCache[tuple[str, str], tuple[str, float]](_KEPT_BYTES)
         # By tenant and revision: when it is due again.
-        self._recorded = BoundedDict[tuple[str, str], float](_REMEMBERED)
+        self._recorded = BoundedCache[tuple[str, str], float](_KEPT_BYTES)
         # A stand-in for each kind of session seen so far, with no settings of its own.
-        self._followed = BoundedDict[object, Session](_FOLLOWED)
+        self._followed = BoundedCache[object, Session](_KEPT_BYTES)
 
     def record_with(self, recorder: RevisionRecorder) -> None:
         self._recorder = recorder
-        self._id.cache_clear()
+        self._id = memoized(_KEPT_BYTES)(self._compute_id)
 
     def id_of(self, host_path: Path | None, settings_digest: str) -> str:
         own = self._own_rego(host_path)
@@ -68,7 +66,7 @@ class Revisions:
 
     async def record_edit(self) -> None:
         """So that the log shows a revision even if no decision is made under it."""
-        for session in list(self._followed.values()):
+        for _, session in self._followed.items():
             # The next decision records it, or fails.
             with suppress(Unavailable, InvalidInput):
                 await self.cite(session, await self._settings_of(session))
@@ -78,11 +76,11 @@ class Revisions:
     ) -> None:
         current, due = await self._settings_of(session), time.monotonic() + recorder.renew_s
         if self.id_of(current.host_path, current.digest) == taken.id:
-            before, _ = self._latest.get(scope, (None, 0))
+            before, _ = self._latest.get(scope) or (None, 0)
             await recorder.record(replace(taken, previous=None if before == taken.id else before))
             self._latest.keep(scope, (taken.id, due))
             self._follow(session)
-        elif time.monotonic() < self._recorded.get((taken.tenant, taken.id), 0):
+        elif time.monotonic() < (self._recorded.get((taken.tenant, taken.id)) or 0):
             # A call that began before an edit must not make it look as if the edit was reverted.
             return
         else:
@@ -91,7 +89,7 @@ class Revisions:
         self._recorded.keep((taken.tenant, taken.id), due)
 
     def _is_latest(self, scope: tuple[str, str], revision: str) -> bool:
-        latest, due = self._latest.get(scope, (None, 0))
+        latest, due = self._latest.get(scope) or (None, 0)
         return latest == revision and time.monotonic() < due
 
     def _take(self, revision: str, session: Session, compiled: CompiledSettings) -> Revision:
@@ -114,7 +112,8 @@ class Revisions:
         if not session.runs_server:
             user = (session.settings or {}).get(USER_SETTINGS)
             kind = (session.tenant, session.workspace.host_path, session.profile, user)
-            plain = replace(session, settings={USER_SETTINGS: user} if user else None)
+            own = {USER_SETTINGS: user} if user else None
+            plain = replace(session, settings=own, shell=ShellState())
             self._followed.keep(kind, plain)
 
     def _own_rego(self, host_path: Path | None) -> OpaRuntime | None:

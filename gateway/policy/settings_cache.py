@@ -8,7 +8,7 @@ from pathlib import Path
 
 import structlog
 
-from gateway.core.bounded import BoundedDict
+from gateway.core.bounded import MB, BoundedCache
 from gateway.core.errors import InvalidInput
 from gateway.core.sessions import Session, Workspace
 from gateway.core.values import JsonObject
@@ -24,7 +24,7 @@ from gateway.policy.settings.user.registry import USER_SETTINGS
 
 # Polling, unlike inotify, sees a swapped symlink and a `.claude` folder that does not exist yet.
 _POLL_S = 0.15
-_MAX_COMPILED = 256
+_COMPILED_BYTES = 64 * MB
 
 log = structlog.get_logger()
 
@@ -33,7 +33,7 @@ class SettingsCache:
     def __init__(self, settings: Settings, runtime: OpaRuntime) -> None:
         self.settings = settings
         self._runtime = runtime
-        self._compiled = BoundedDict[object, CompiledSettings](_MAX_COMPILED)
+        self._compiled = BoundedCache[object, CompiledSettings](_COMPILED_BYTES)
         self._users = UserSettingsCache(settings.files.state_dir)
 
     async def for_session(self, session: Session) -> CompiledSettings:
@@ -72,8 +72,7 @@ class SettingsCache:
                 _join, settings, workspace, layer, profile, user, for_server
             )
             document = self._runtime.register(fresh.document)
-            compiled = cache.get(key) or replace(fresh, document=document)
-        cache.keep(key, compiled)
+            compiled = cache.get(key) or cache.keep(key, replace(fresh, document=document))
         return compiled
 
     def warnings(self) -> list[str]:
@@ -104,7 +103,7 @@ class SettingsCache:
         for problem in fresh.problems:
             log.error("settings.refused", problem=problem)
         if changed:
-            self._compiled = BoundedDict(_MAX_COMPILED)
+            self._compiled = BoundedCache(_COMPILED_BYTES)
             log.info("settings.loaded", warnings=self.warnings())
             on_change()
 

@@ -4,8 +4,8 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
 
+from gateway.core.bounded import MB, memoized
 from gateway.core.tools.call import ToolDefinition
 
 _NAME_WEIGHT = 3
@@ -48,7 +48,7 @@ def _fields(definition: ToolDefinition) -> str:
     return " ".join(definition.fields)
 
 
-@lru_cache(4096)
+@memoized(32 * MB)
 def _terms(name: str, description: str, fields: str) -> Counter[str]:
     return Counter(_words(name) * _NAME_WEIGHT + _words(description) + _words(fields))
 

@@ -8,7 +8,7 @@ from gateway.audit.report.model import ApprovalEntry, ApproverEntry, Listed, Out
 from gateway.audit.report.reader import EventReader
 from gateway.audit.report.subjects import connection_subject
 from gateway.audit.report.tally import Tally
-from gateway.core.bounded import BoundedDict
+from gateway.core.bounded import MB, BoundedCache
 from gateway.core.text import counted, shorten
 from gateway.core.values import made_at
 from gateway.store.tables import events
@@ -20,7 +20,7 @@ ENDINGS: dict[str, Outcome] = {
     "approval.cancelled": "cancelled",
 }
 REASON = 500
-_GRANTS_REMEMBERED = 2000
+_GRANTS_BYTES = 8 * MB
 _MOMENT = timedelta(minutes=10)
 
 
@@ -31,7 +31,7 @@ class Approvals:
         self._approvers = Tally(ApproverEntry, limit)
         # By approval that has not ended: its events so far.
         self._open: dict[str, list[RecordedEvent]] = {}
-        self._grants = BoundedDict[str, RecordedEvent | None](_GRANTS_REMEMBERED)
+        self._grants = BoundedCache[str, RecordedEvent | None](_GRANTS_BYTES)
 
     def under_way(self, event: RecordedEvent) -> None:
         self._open.setdefault(event.details["approval_id"], []).append(event)
@@ -123,7 +123,7 @@ class Approvals:
             near = events.c.at.between(*_around(grant_id))
             found = self._reader.search(used.tenant, ["grant.created"], grant_id, near)
             self._grants.keep(grant_id, next(iter(list(found)), None))
-        return self._grants[grant_id]
+        return self._grants.get(grant_id)
 
 
 def _around(grant_id: str) -> tuple[datetime, datetime]:

@@ -4,13 +4,13 @@ from gateway.audit.chain import RecordedEvent
 from gateway.audit.report.model import STATES, FileEntry, Listed, RefEntry
 from gateway.audit.report.reader import EventReader
 from gateway.audit.report.tally import Tally
-from gateway.core.bounded import BoundedDict
+from gateway.core.bounded import MB, BoundedCache
 from gateway.core.effects import EffectsState
 from gateway.core.events import CHANGES_APPLIED, CHANGES_DISCARDED, CHANGES_JUDGED, CHANGES_STAGED
 
 _LISTS = ("files", "refs", "git")
-_SETS_REMEMBERED = 200
-_UNDOS_REMEMBERED = 5000
+_SETS_BYTES = 16 * MB
+_UNDOS_BYTES = 2 * MB
 
 
 class Files:
@@ -20,9 +20,9 @@ class Files:
         self._refs = Tally(RefEntry, limit)
         # Sets that are judged and not yet settled: the first event of each judgement.
         self._open: dict[str, list[RecordedEvent]] = {}
-        self._listings = BoundedDict[str, RecordedEvent](_SETS_REMEMBERED)
+        self._listings = BoundedCache[str, RecordedEvent](_SETS_BYTES)
         # By undo: False if it only reverts undos, and so brings changes back.
-        self._reverts = BoundedDict[str, bool](_UNDOS_REMEMBERED)
+        self._reverts = BoundedCache[str, bool](_UNDOS_BYTES)
 
     def judged(self, event: RecordedEvent) -> None:
         set_id = event.details["change_set"]
@@ -53,7 +53,7 @@ class Files:
         A large set is read again from the log, so that its paths are never all in memory.
         """
         set_id = outcome.details["change_set"]
-        if kept := self._listings.pop(set_id, None):
+        if kept := self._listings.pop(set_id):
             self._count(kept, outcome, state)
             return []
         judgements, part, unlisted = [], 0, outcome.details["count"]
@@ -87,7 +87,7 @@ class Files:
             set_id = each.details["change_set"]
             undone = (target["change_set"] for target in each.details.get("undoes", ()))
             reverts = not all(self._reverts.get(target) for target in undone)
-            self._reverts.keep(set_id, reverts or self._reverts.get(set_id, False))
+            self._reverts.keep(set_id, reverts or bool(self._reverts.get(set_id)))
 
     def _count(self, listing: RecordedEvent, outcome: RecordedEvent, state: EffectsState) -> None:
         place = {"workspace": listing.details["workspace"], "state": state}

@@ -12,7 +12,7 @@ from gateway.audit.filters import COLUMNS, EventFilter
 from gateway.audit.keys import Keyring
 from gateway.audit.query import conditions, cursor_of, in_order
 from gateway.audit.verification import CHANGED
-from gateway.core.bounded import BoundedDict
+from gateway.core.bounded import MB, BoundedCache
 from gateway.core.events import CHANGES_APPLIED, CHANGES_DISCARDED, CHANGES_STAGED
 from gateway.core.text import shorten
 from gateway.core.tools.call import main_text
@@ -22,7 +22,7 @@ from gateway.store.tables import checkpoints, events, microseconds, open_connect
 SETTLED = (CHANGES_APPLIED, CHANGES_STAGED, CHANGES_DISCARDED)
 _PAGE = 200
 _MAX_PROBLEMS = 20
-_CALLS_REMEMBERED = 2000
+_CALLS_BYTES = 8 * MB
 _SUBJECT = 200
 _OWNERS = ("tenant", "session_id", "principal")
 _SIGNED_COLUMNS = tuple(events.c[name] for name in COLUMNS)
@@ -42,7 +42,7 @@ class EventReader:
         self._until = wanted.until
         self._conditions = _selecting(wanted)
         self._after: str | None = None
-        self._calls = BoundedDict[str, RecordedEvent | None](_CALLS_REMEMBERED)
+        self._calls = BoundedCache[str, RecordedEvent | None](_CALLS_BYTES)
 
     def next_page(self, names: Collection[str]) -> Iterator[RecordedEvent]:
         named = events.c.event.in_(list(names))

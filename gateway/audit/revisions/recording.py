@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
-from functools import lru_cache, partial
+from functools import partial
 
 from sqlalchemy import Connection, func, insert, select, update
 
@@ -11,6 +11,7 @@ from gateway.audit.checkpoints import lock_checkpoints
 from gateway.audit.keys import Keyring
 from gateway.audit.redaction import Redactor
 from gateway.audit.revisions.manifests import StoredSource, stored_form
+from gateway.core.bounded import MB, memoized
 from gateway.core.events import POLICY_REVISION, Event
 from gateway.core.revisions import PolicySource, Revision
 from gateway.core.values import JsonObject, now
@@ -23,7 +24,7 @@ DAILY_BYTES = 4 * 2**20
 _DAY = timedelta(days=1)
 # What a row takes besides its content.
 _ROW_BYTES = 200
-_SOURCES_CACHED = 32
+_SOURCES_BYTES = 16 * MB
 
 
 class RevisionLog:
@@ -45,7 +46,7 @@ class RevisionLog:
         self._shadow = shadow
         self._stored_form = partial(stored_form, redactor)
         # The operator's files are the same for each new layer, and may be megabytes to redact.
-        self._shared_form = lru_cache(_SOURCES_CACHED)(self._stored_form)
+        self._shared_form = memoized(_SOURCES_BYTES)(self._stored_form)
 
     def sign(self, text: str) -> str:
         return self._keyring.sign(text)

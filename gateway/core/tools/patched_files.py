@@ -1,17 +1,23 @@
 """The files that an `apply_patch` call names, and the file tools' calls that each amounts to."""
 
 import posixpath
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 
+from gateway.core.bounded import MB, memoized
 from gateway.core.tools.call import ToolCall
 from gateway.core.tools.patch_format import ADD, DELETE, Place, Section, parse_patch, places
 
 APPLY_PATCH = "apply_patch"
 
+
+def _parsed_bytes(sections: object, patch: str) -> int:
+    return 2 * sys.getsizeof(patch) + 100 * patch.count("\n")
+
+
 # Each stage of a call reads its patch again.
-sections_of = lru_cache(maxsize=4)(parse_patch)
+sections_of = memoized(8 * MB, _parsed_bytes)(parse_patch)
 
 
 @dataclass(frozen=True, slots=True)

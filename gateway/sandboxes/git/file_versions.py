@@ -5,19 +5,23 @@ import threading
 from collections.abc import Iterable
 from functools import cache
 
+from gateway.core.bounded import MB, BoundedCache
 from gateway.sandboxes.git import object_checks as checks
 from gateway.sandboxes.git.errors import TooLarge
 from gateway.sandboxes.git.index import GITLINK, Index
 from gateway.sandboxes.git.objects import BLOB, COMMIT, TAG, TREE, ObjectStore
 
 MAX_ENTRIES = 1_000_000
-_MOST_KEPT = 256
+# Of the paths alone. In deeply nested trees they grow faster than the entries do.
+MAX_PATH_BYTES = 128 * MB
+# What is kept for an entry, besides its path.
+_ENTRY_BYTES = 300
 _LINKS = re.compile(rb"(?m)^(?:tree|parent|object) ([0-9a-f]{40}|[0-9a-f]{64})$")
 _FOLDER_MODES = (b"40000", b"040000")
 _GITLINK_MODE = b"%o" % GITLINK
 
 # Reading a long history takes seconds, so the sessions of one base share it.
-_recent: dict[str, "FileVersions"] = {}
+_recent = BoundedCache[str, "FileVersions"](128 * MB)
 _recent_lock = threading.Lock()
 
 
@@ -27,8 +31,9 @@ class FileVersions:
     Hold `lock` while adding. Methods raise Malformed or OSError, and may then be called again.
     """
 
-    def __init__(self, known: "FileVersions | None" = None) -> None:
+    def __init__(self, known: "FileVersions | None" = None, shared_as: str = "") -> None:
         """It leaves out what `known` has."""
+        self._shared_as = shared_as
         self.lock = threading.Lock()
         # Each object that was reached, and how many were reached before it.
         self.reached: dict[bytes, int] = {}
@@ -37,7 +42,7 @@ class FileVersions:
         self._known = known
         # By folder, with its slash: the tree entries that were seen there.
         self._entries: dict[bytes, set[bytes]] = {}
-        self.count = 0
+        self.count = self._path_bytes = 0
         # The commits, tags and top trees that were queued.
         self._roots: set[bytes] = set()
         # Objects to read, each with the folder that it stands for if it is a tree.
@@ -67,6 +72,17 @@ class FileVersions:
 
     def follow(self, store: ObjectStore) -> None:
         """Reads all that the roots and indexes lead to."""
+        try:
+            self._follow(store)
+        finally:
+            if self._shared_as:
+                _recent.keep(self._shared_as, self, self.size)
+
+    @property
+    def size(self) -> int:
+        return _ENTRY_BYTES * (self.count + 10) + self._path_bytes
+
+    def _follow(self, store: ObjectStore) -> None:
         waiting = self._waiting
         waiting += self._missing
         self._missing.clear()
@@ -109,6 +125,10 @@ class FileVersions:
         new = set(entries) - seen
         if self._known:
             new -= self._known._entries.get(folder, set())
+        path_bytes = self._path_bytes + len(folder) * len(new) + sum(map(len, new))
+        if path_bytes > MAX_PATH_BYTES:
+            raise TooLarge(f"the paths in its history take over {MAX_PATH_BYTES // MB} MB")
+        self._path_bytes = path_bytes
         seen |= new
         self.count += len(new)
         for raw in new:
@@ -125,13 +145,8 @@ class FileVersions:
 
 def shared_versions(objects_folder: str) -> FileVersions:
     with _recent_lock:
-        known = _recent.pop(objects_folder, None)
-        versions = _recent[objects_folder] = known or FileVersions()
-        while len(_recent) > _MOST_KEPT or (
-            sum(each.count for each in _recent.values()) - versions.count > MAX_ENTRIES
-        ):
-            del _recent[next(iter(_recent))]
-    return versions
+        versions = _recent.get(objects_folder) or FileVersions(shared_as=objects_folder)
+        return _recent.keep(objects_folder, versions, versions.size)
 
 
 @cache

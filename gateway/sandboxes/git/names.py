@@ -2,11 +2,13 @@
 
 import os
 import re
-from functools import lru_cache
+import sys
 from typing import Literal
 
 from dulwich.index import validate_path_element_hfs, validate_path_element_ntfs
 from dulwich.refs import Ref, check_ref_format
+
+from gateway.core.bounded import MB, memoized
 
 # `inward` files enter the copy and never leave it. `made` ones are written by the gateway.
 Kind = Literal["ref", "packed", "reflog", "state", "index", "config", "inward", "made"]
@@ -46,7 +48,7 @@ _HOLDS_TEXT = re.compile(r".*(?:MSG|/message[^/]*|/patch|/msg|/\d+)|info/.*|shal
 _SUSPECT = re.compile(rb"(?i)(?:\A|/)\.{0,2}(?:/|\Z)|\.git|git~|[\\\x80-\xff]")
 
 
-@lru_cache(maxsize=1 << 14)
+@memoized(8 * MB, lambda kind, name: sys.getsizeof(name))
 def kind_of(name: str) -> Kind | None:
     """None for a file that stays on its own side."""
     if name in _KINDS:

@@ -1,10 +1,10 @@
 """What git tracks on this machine. It blocks."""
 
 import os
-import threading
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
+from gateway.core.bounded import MB, BoundedCache
 from gateway.sandboxes.git.errors import Malformed
 from gateway.sandboxes.git.folders import Spot, read_whole
 from gateway.sandboxes.git.index import Index
@@ -13,10 +13,9 @@ from gateway.sandboxes.git.places import Place, place_at
 from gateway.sandboxes.trees.stamps import stamp_of
 
 # The indexes that were read last, which the sessions of one base share.
-_recent: dict[str, tuple[bytes, Index]] = {}
-_recent_lock = threading.Lock()
-_KEPT_BYTES = 24 << 20
-_MOST_KEPT = 32
+_recent = BoundedCache[str, tuple[bytes, Index]](24 * MB)
+# What an index holds besides its bytes: for the whole, and for each entry.
+_INDEX_BYTES, _ENTRY_BYTES = 2000, 8
 
 
 def read_index(place: Place, id_size: int) -> tuple[os.stat_result | None, Index]:
@@ -28,17 +27,11 @@ def read_index(place: Place, id_size: int) -> tuple[os.stat_result | None, Index
         status = os.fstat(file.fileno())
         # The checksum tells apart two files that were written within one tick.
         stamp = stamp_of(status) + os.pread(file.fileno(), 20, max(0, status.st_size - 20))
-        with _recent_lock:
-            known, index = _recent.pop(str(spot), (None, None))
+        known, index = _recent.pop(str(spot)) or (None, None)
         if index is None or known != stamp:
             index = parse_index(read_whole(file), id_size, lambda name: (place / name).read())
-    with _recent_lock:
-        room = _KEPT_BYTES - len(index.body)
-        while _recent and (
-            len(_recent) >= _MOST_KEPT or sum(len(each.body) for _, each in _recent.values()) > room
-        ):
-            del _recent[next(iter(_recent))]
-        _recent[str(spot)] = stamp, index
+    size = len(index.body) + len(index.tree_cache) + _INDEX_BYTES + _ENTRY_BYTES * index.size
+    _recent.keep(str(spot), (stamp, index), size)
     return status, index
 
 

@@ -81,7 +81,7 @@ def states(report):
 @on_each_database
 async def test_every_path_counts_once_under_how_its_set_ended(either, monkeypatch):
     monkeypatch.setattr(reader, "_PAGE", 7)
-    monkeypatch.setattr(files, "_SETS_REMEMBERED", 2)
+    monkeypatch.setattr(files, "_SETS_BYTES", 10_000)
     chance, stories, expected = random.Random(3), [], Counter()
     for number in range(30):
         size = chance.choice([1, 2, 5, ITEMS_PER_EVENT, 2 * ITEMS_PER_EVENT + 1])

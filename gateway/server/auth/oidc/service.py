@@ -9,7 +9,7 @@ from importlib.metadata import version
 import httpx
 
 from gateway.audit.redaction import Redactor
-from gateway.core.bounded import BoundedDict
+from gateway.core.bounded import MB, BoundedCache
 from gateway.core.errors import Forbidden, Unauthenticated, Unavailable
 from gateway.core.events import Recorder
 from gateway.core.health import Finding
@@ -29,7 +29,7 @@ from gateway.server.auth.tokens import token_digest
 from gateway.server.config import Config
 from gateway.store.database import AnyRow
 
-_MAX_REMEMBERED = 20_000
+_VERIFIED_BYTES = 12 * MB
 
 
 class SingleSignOn:
@@ -49,7 +49,7 @@ class SingleSignOn:
         self._people = people
         self._mcp_url = f"{public_url}/mcp"
         # The key that signed each token that has been verified, by the token's digest.
-        self._verified = BoundedDict[str, KeyId](_MAX_REMEMBERED)
+        self._verified = BoundedCache[str, KeyId](_VERIFIED_BYTES)
 
     async def bearer(self, text: str, *, at_mcp: bool) -> Principal:
         """Raises Unauthenticated for a bad token, and Forbidden for an account with no access."""
@@ -80,10 +80,9 @@ class SingleSignOn:
         token.require_claims(self.config.issuer, audiences + [self._mcp_url] * at_mcp)
         token.require_access_token(self.config.client_id, or_id_token=self.config.accept_id_tokens)
         digest = token_digest(text)
-        if (signer := self._verified.get(digest)) is not None:
-            self._verified.move_to_end(digest)
-            if signer in (await self.provider.recent()).keys:
-                return token
+        signer = self._verified.get(digest)
+        if signer is not None and signer in (await self.provider.recent()).keys:
+            return token
         # Never with cached keys, so a provider that is down lets no new token in.
         self._verified.keep(digest, token.signer((await self.provider.current()).keys))
         return token

@@ -1,0 +1,66 @@
+import asyncio
+import threading
+
+import pytest
+
+from gateway.core import fair_share
+from gateway.core.fair_share import SHARE, Shares, compute
+
+
+class Clock:
+    now = 1000.0
+
+    def __call__(self):
+        return self.now
+
+
+def busy_part(neighbour):
+    """The part of 100 s that a tenant gets for jobs of 0.5 s each."""
+    clock, worked = Clock(), 0
+    shares = Shares(clock)
+    while clock.now < 1100:
+        shares.note_call(neighbour)
+        resting = shares.must_rest("greedy")
+        clock.now += 0.5
+        if not resting:
+            shares.charge("greedy", 0.5)
+            worked += 0.5
+    return worked / 100
+
+
+def test_beside_an_active_tenant_heavy_work_gets_its_share():
+    assert busy_part("other") == pytest.approx(SHARE, abs=0.02)
+
+
+def test_a_tenant_that_is_alone_never_rests():
+    assert busy_part("greedy") == 1
+
+
+def test_a_rest_ends_when_the_neighbour_stops():
+    clock = Clock()
+    shares = Shares(clock)
+    shares.note_call("other")
+    shares.charge("greedy", 60)
+    assert shares.must_rest("greedy") and not shares.must_rest("other")
+    clock.now += 3
+    assert not shares.must_rest("greedy")
+
+
+async def test_a_tenant_takes_one_thread_even_if_it_hangs_up(monkeypatch):
+    monkeypatch.setattr(fair_share, "shares", Shares())
+    started, finish = [], threading.Event()
+
+    def work(number):
+        started.append(number)
+        finish.wait()
+
+    jobs = [asyncio.create_task(compute("greedy", work, number)) for number in range(20)]
+    try:
+        await compute("other", int)
+        jobs[0].cancel()
+        assert await compute("other", int, "7") == 7
+        assert started == [0]
+    finally:
+        finish.set()
+    await asyncio.wait(jobs)
+    assert started == list(range(20))
