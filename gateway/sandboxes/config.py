@@ -87,6 +87,8 @@ class SandboxConfig(Section):
     # The most that a session's copy may hold, scratch folders aside.
     max_files: PositiveInt = 1_000_000
     max_copy_mb: PositiveInt = 20_480
+    # All that one session may keep on disk. The largest copy fits three times.
+    disk_mb: PositiveInt = 65_536
     idle_timeout_s: PositiveFloat = 1800
     # How long a running call may go on after a file appears that needs a mask.
     mask_grace_s: NonNegativeFloat = 0.25
@@ -95,6 +97,9 @@ class SandboxConfig(Section):
     # The keys below apply to the whole gateway, whatever a profile says.
     max_live: PositiveInt = 256
     pool_size: NonNegativeInt = 0
+    # The free space below which the greediest session is stopped. When unset, 2048 or a tenth of
+    # the disk, whichever is less.
+    min_free_mb: PositiveInt | None = None
     # DOCKER_HOST, or else the usual socket, when unset.
     docker_host: str | None = None
     # Homes, kept workspaces, copies and what undo needs; `sandboxes` in the state directory when

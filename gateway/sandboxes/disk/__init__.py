@@ -1,0 +1,1 @@
+"""Bounds the disk that sessions take: a limit for each, and a floor of free space for all."""
