@@ -8,6 +8,11 @@ from typing import NamedTuple
 from unicodedata import normalize
 
 _compiled = lru_cache(maxsize=4096)(re.compile)
+_IGNORABLE = re.compile(
+    "[\u00ad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u202a-\u202e"
+    "\u2060-\u206f\u3164\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufff8\U0001bca0-\U0001bca3"
+    "\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
+)
 
 
 class PathPattern(NamedTuple):
@@ -47,6 +52,18 @@ class PathPattern(NamedTuple):
 def composed(text: str) -> str:
     """Unicode's form NFC, which people and models type."""
     return text if text.isascii() else normalize("NFC", text)
+
+
+def folded(text: str) -> str:
+    """The same for two names that a file system which ignores case may take for one."""
+    if text.isascii():
+        return text.lower()
+    return normalize("NFC", normalize("NFD", without_ignorables(text)).casefold())
+
+
+def without_ignorables(text: str) -> str:
+    """HFS+ and ext4 skip some or all of Unicode's default ignorable code points in a name."""
+    return _IGNORABLE.sub("", text)
 
 
 def glob_forms(glob: str) -> list[str]:

@@ -1,7 +1,6 @@
 """The package's entry point: gives each call its session's sandbox, and stops idle sandboxes."""
 
 import asyncio
-import ctypes
 import hashlib
 import socket
 import time
@@ -21,6 +20,7 @@ from gateway.core.network import ConnectionHandler
 from gateway.core.operator_files import OperatorFiles
 from gateway.core.sandbox import Sandbox
 from gateway.core.sessions import Session, Workspace
+from gateway.host.system import landlock_version
 from gateway.sandboxes.backends.registry import OpenBackend, open_configured_backend
 from gateway.sandboxes.config import SandboxConfig
 from gateway.sandboxes.launcher import Launcher, RunningSandbox
@@ -37,7 +37,6 @@ from gateway.sandboxes.trials import LANDLOCK_FOR_TRIALS, why_no_trials
 from gateway.store.contents import ChangeStorage
 
 _TIDY_EVERY_S = 5
-_LANDLOCK_CREATE_RULESET = 444
 _REGO_ONLY = (
     "in {}, the operator's Rego binds tool calls, not the files that a program opens; "
     "add a Read or Edit deny rule to mask a path"
@@ -115,7 +114,8 @@ class SandboxManager:
         self.ports = SessionPorts(self._sandboxes, states)
         self._pool = WarmPool(self._sandboxes, states, launcher, rules)
         self._sweeper = Sweeper(self._sandboxes, states, launcher, rules)
-        version = _landlock_version()
+        # A guess, until a runner reports what its kernel and container runtime support.
+        version = landlock_version()
         self._landlock = version > 0
         # By container runtime.
         self._confines_trials = defaultdict[str | None, bool](
@@ -360,12 +360,6 @@ class SandboxManager:
             return
         if time.monotonic() - max(running.last_used, running.runner.ports.last_used) > limit:
             sandbox.stop(f"it was idle for {limit:g} s")
-
-
-def _landlock_version() -> int:
-    """This is a guess, used until a runner reports what its container runtime supports."""
-    version: int = ctypes.CDLL(None).syscall(_LANDLOCK_CREATE_RULESET, None, 0, 1)
-    return version
 
 
 def _direct_folders(config: SandboxConfig) -> str | None:

@@ -15,6 +15,7 @@ from gateway.audit.redaction import Redactor
 from gateway.audit.telemetry.logs import LogStream, configure_logging
 from gateway.core.errors import ConfigError
 from gateway.core.hosts import join_host_port
+from gateway.host.system import allow_many_open_files
 from gateway.server.api.application import create_application
 from gateway.server.api.services import Services
 from gateway.server.api.tunnels import UVICORN_OPTIONS
@@ -41,6 +42,7 @@ class _HttpServer(uvicorn.Server):
 
 
 def serve(config: Config, companion: Companion) -> None:
+    allow_many_open_files()
     redactor = Redactor()
     lines = configure_logging(redactor)
     state = StateDirectory(config)

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gateway.core.sessions import Workspace
-from gateway.store.flushing import FEW, flush_file_system, flush_path
+from gateway.host.system import FEW, flush_file_system, flush_path
 
 _DIGEST = re.compile("[0-9a-f]{64}")
 _DRAFT = "draft-"

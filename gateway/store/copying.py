@@ -1,6 +1,5 @@
 """Copies the whole state, as it is at one instant, to another database or to a file."""
 
-import os
 import tempfile
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from sqlalchemy import JSON, URL, Connection, MetaData, delete, insert, select
 from sqlalchemy.exc import DBAPIError
 
 from gateway.core.errors import ConfigError
+from gateway.host.system import flush
 from gateway.store import tables
 from gateway.store.engine import is_sqlite, make_engine, sqlite_location
 from gateway.store.migrate import begin_exclusive, upgrade
@@ -57,7 +57,7 @@ def back_up(source: URL, file: Path) -> None:
                 copy_state(source, sqlite_location(draft))
             draft.chmod(0o600)
             with draft.open("rb") as written:
-                os.fsync(written.fileno())
+                flush(written.fileno())
             draft.rename(file)
     except OSError as error:
         raise ConfigError(f"{file} cannot be written: {error.strerror}.") from error

@@ -12,7 +12,8 @@ from sqlalchemy.exc import ArgumentError
 from gateway.core.errors import ConfigError
 
 READ_CONNECTIONS = 4
-_SQLITE_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "busy_timeout=5000")
+# Without `fullfsync`, a commit on macOS would wait in the drive's cache.
+_SQLITE_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "busy_timeout=5000")
 _POSTGRES_SETTINGS = (
     # A paused replica's locks must be released before its lease expires, or they would block the
     # takeover.

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gateway.core.errors import ConfigError
+from gateway.host.system import flush, flush_path
 
 
 def read_secret(path: Path, generate: Callable[[], str] | None = None) -> str:
@@ -27,11 +28,7 @@ def _store(path: Path, secret: str) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
         print(secret, file=draft, flush=True)
-        os.fsync(draft.fileno())
+        flush(draft.fileno())
         with suppress(FileExistsError):
             os.link(draft.name, path)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    flush_path(path.parent)

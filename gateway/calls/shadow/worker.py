@@ -9,7 +9,6 @@ import os
 import sys
 import time
 from contextlib import AsyncExitStack, suppress
-from pathlib import Path
 
 import structlog
 import uvloop
@@ -19,6 +18,7 @@ from gateway.calls.shadow.config import already_in_force
 from gateway.calls.shadow.messages import Answers, Batch, Start, State, encode, receive
 from gateway.core.errors import CallgateError, Unavailable
 from gateway.core.operator_files import OperatorFiles
+from gateway.host.system import lower_priority
 from gateway.policy.opa.sources import stamp
 from gateway.policy.settings.files import stamp_settings
 
@@ -118,23 +118,11 @@ async def _main() -> None:
         pass
 
 
-def _lower_priority() -> None:
-    """OPA inherits it."""
-    os.nice(_NICENESS)
-    if sys.platform == "linux":
-        with suppress(OSError):
-            # Waking up never takes a core from a call.
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-        with suppress(OSError):
-            # Where Linux shares the CPU between sessions first, niceness counts only inside one.
-            Path("/proc/self/autogroup").write_text(str(_NICENESS))
-
-
 if __name__ == "__main__":
     # Stdout carries the answers. The gateway logs what `State` tells it.
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
     logging.disable()
-    _lower_priority()
+    lower_priority(_NICENESS)
     uvloop.run(_main())
     # The gateway is waiting, and nothing is left that the interpreter's slow teardown would free.
     os._exit(0)

@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 from gateway.core.errors import ConfigError, Conflict, NotFound
 from gateway.core.sessions import Mode
 from gateway.core.values import JsonObject, new_id
+from gateway.host.system import flush
 
 _ID = re.compile(r"run_[0-9a-f]+")
 
@@ -91,11 +92,11 @@ class Runs:
             with draft.open("wb") as file:
                 file.write(run.model_dump_json().encode())
                 file.flush()
-                os.fsync(file.fileno())
+                flush(file.fileno())
             draft.replace(self._file(run.id, "json"))
             folder = os.open(self._folder, os.O_RDONLY)
             try:
-                os.fsync(folder)
+                flush(folder)
             finally:
                 os.close(folder)
         except OSError as error:

@@ -6,16 +6,14 @@ import os
 import socket
 import struct
 from contextlib import suppress
-from ipaddress import ip_address
 
 from gateway.cli.forward.admission import SignInWatch
 from gateway.core.errors import CallgateError
+from gateway.host.system import connection_owner
 
 _CHUNK_BYTES = 128 * 1024
 _BACKLOG = 1024
 _FREE_PORT_TRIES = 10
-# The kernel's table can skip a row while other sockets come and go.
-_TABLE_READS = 3
 
 
 def listen(wanted: int | None, preferred: int) -> list[socket.socket]:
@@ -68,7 +66,7 @@ class LocalClient:
     async def is_same_user(self) -> bool:
         """Root counts too, since it could read the token."""
         ends = [self._writer.get_extra_info(name) for name in ("peername", "sockname")]
-        return all(ends) and await asyncio.to_thread(_owner, *ends) in (os.geteuid(), 0)
+        return all(ends) and await asyncio.to_thread(connection_owner, *ends) in (os.geteuid(), 0)
 
     async def receive(self) -> bytes:
         data, self.start = self.start or await self._reader.read(_CHUNK_BYTES), b""
@@ -104,21 +102,3 @@ class LocalClient:
 
     def close(self) -> None:
         self._writer.transport.abort()
-
-
-def _owner(client: tuple[str, int], server: tuple[str, int]) -> int | None:
-    """The user whose socket at `client` is connected to `server`."""
-    tables = [("tcp6", "")] if ":" in client[0] else [("tcp", ""), ("tcp6", "::ffff:")]
-    for name, prefix in tables * _TABLE_READS:
-        ends = " ".join(_as_listed(prefix + end[0], end[1]) for end in (client, server))
-        with suppress(OSError), open(f"/proc/net/{name}") as table:
-            for row in (line.split() for line in table if f" {ends} " in line):
-                # A socket that was closed has no inode, and is listed as root's.
-                if row[9] != "0":
-                    return int(row[7])
-    return None
-
-
-def _as_listed(address: str, port: int) -> str:
-    words = struct.iter_unpack("=I", ip_address(address).packed)
-    return "".join(f"{word:08X}" for (word,) in words) + f":{port:04X}"

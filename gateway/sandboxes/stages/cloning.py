@@ -5,7 +5,6 @@ original wherever it does no harm that the user's own writes show through.
 """
 
 import errno
-import fcntl
 import os
 import stat
 from collections.abc import Callable, Collection
@@ -13,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from gateway.core.changes import STAGING_PREFIX
+from gateway.host.system import clone_file, copy_bytes
 from gateway.sandboxes.backends.base import User
 from gateway.sandboxes.git.folders import ABSENT, Spot
 from gateway.sandboxes.sync.base_tree import may
@@ -20,7 +20,6 @@ from gateway.sandboxes.trees.descent import Descent
 from gateway.sandboxes.trees.scratch_names import in_git_folder
 from gateway.sandboxes.trees.tree_watch import MAX_FOLDER_PATH
 
-_FICLONE = 0x40049409
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW | os.O_CLOEXEC
 _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY | os.O_CLOEXEC
 _RELISTINGS = 5
@@ -194,12 +193,8 @@ class Cloner:
             if not self._is_readable(status := os.fstat(old)):
                 _stand_in(name, target)
                 return
-            new = os.open(name, _CREATE, 0o600, dir_fd=target)
-            try:
-                self._copy_bytes(old, new, status.st_size)
-                os.fchmod(new, status.st_mode & 0o777)
-            finally:
-                os.close(new)
+            self._copy_bytes(old, target, name, status.st_size)
+            os.chmod(name, status.st_mode & 0o777, dir_fd=target)
         finally:
             os.close(old)
         self._describe(name, target, status)
@@ -207,16 +202,16 @@ class Cloner:
     def _is_readable(self, status: os.stat_result) -> bool:
         return stat.S_ISREG(status.st_mode) and may(self._user, status, os.R_OK)
 
-    def _copy_bytes(self, old: int, new: int, size: int) -> None:
+    def _copy_bytes(self, old: int, folder: int, name: str, size: int) -> None:
         if size and self._reflinks:
-            try:
-                fcntl.ioctl(new, _FICLONE, old)
-            except OSError:
-                self._reflinks = False
-            else:
+            if clone_file(old, folder, name):
                 return
-        while size > 0 and (sent := os.sendfile(new, old, None, size)):
-            size -= sent
+            self._reflinks = False
+        new = os.open(name, _CREATE, 0o600, dir_fd=folder)
+        try:
+            copy_bytes(old, new, size)
+        finally:
+            os.close(new)
 
     def _describe(self, name: str, folder: int, status: os.stat_result) -> None:
         if self._as_root:

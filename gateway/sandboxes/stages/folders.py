@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from gateway.host.system import flush_file_system, flush_path
 from gateway.sandboxes.git.folders import Spot
 from gateway.sandboxes.stages.cloning import Cloner, Treatment
 from gateway.sandboxes.stages.git_pointers import anchor_alternates, redirect_git_files
 from gateway.sandboxes.sync.base_tree import Base
 from gateway.sandboxes.trees.descent import Descent
-from gateway.store.flushing import flush_file_system, flush_path
 
 _DRAFT = "draft-"
 

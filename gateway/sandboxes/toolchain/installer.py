@@ -6,7 +6,6 @@ its stdin closes.
 """
 
 import asyncio
-import ctypes
 import fcntl
 import json
 import os
@@ -19,6 +18,8 @@ from typing import Any, NoReturn
 
 import rattler
 from rattler.exceptions import GatewayError, SolverError
+
+from gateway.host.system import flush_file_system
 
 _REPORT_EVERY_S = 0.25
 _STALLED_S = 120
@@ -112,7 +113,7 @@ def install_once(job: dict[str, Any], lock: int) -> None:
     progress.moved_at = float("inf")
     link_programs(job, draft)
     # Or a power cut could leave a folder that looks installed, with empty files.
-    ctypes.CDLL(None).syncfs(lock)
+    flush_file_system(lock)
     draft.rename(folder)
 
 

@@ -11,7 +11,8 @@ import pytest
 
 from gateway.core.changes import STAGING_PREFIX, ChangedMeanwhile, FileChange, NotApplied
 from gateway.core.repositories import RepositoryChange
-from gateway.sessions.changes.writing import attempt, renames, tree
+from gateway.host import system
+from gateway.sessions.changes.writing import attempt, tree
 from gateway.sessions.changes.writing.swaps import Swaps
 from tests.support.bases import Base, File, Folder, Link, random_tree, set_of, whole
 
@@ -48,7 +49,7 @@ def test_any_kind_becomes_any_other(tmp_path, before, after):
 @pytest.mark.parametrize("seed", range(20))
 def test_any_set_lands_and_its_inverse_restores_exactly(tmp_path, monkeypatch, seed, can_exchange):
     if not can_exchange:
-        monkeypatch.setattr(renames, "rename_with", lambda *_: False)
+        monkeypatch.setattr(system, "rename", lambda *_: False)
     chance = random.Random(seed)
     base, after = Base(tmp_path, random_tree(chance)), random_tree(chance)
     changes = base.changes(after)

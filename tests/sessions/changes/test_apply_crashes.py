@@ -1,6 +1,7 @@
 """Applying is cut at each system call that changes something, and then called again."""
 
 import errno
+import fcntl
 import itertools
 import os
 from contextlib import contextmanager, suppress
@@ -8,7 +9,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from gateway.core.changes import STAGING_PREFIX, ChangedMeanwhile, NotApplied
-from gateway.sessions.changes.writing import renames
+from gateway.host import system
 from gateway.sessions.changes.writing.journal import Journal
 from gateway.sessions.changes.writing.swaps import Swaps
 from tests.support.bases import Base, File, Folder, Link, whole
@@ -37,10 +38,11 @@ CHANGING = [*NEED_SPACE, "unlink", "rmdir", "fchmod"]
 @pytest.fixture(autouse=True, params=["exchange", "no exchange"])
 def file_system(request, monkeypatch):
     if request.param == "no exchange":
-        monkeypatch.setattr(renames, "rename_with", lambda *_: False)
+        monkeypatch.setattr(system, "rename", lambda *_: False)
     # These tests cut no power, so they need not wait for the disk.
     monkeypatch.setattr(os, "fsync", lambda fd: None)
-    monkeypatch.setattr(os, "fdatasync", lambda fd: None)
+    monkeypatch.setattr(os, "fdatasync", lambda fd: None, raising=False)
+    monkeypatch.delattr(fcntl, "F_FULLFSYNC", raising=False)
 
 
 @contextmanager
@@ -59,7 +61,7 @@ def at_call(number, act, names=CHANGING):
     with pytest.MonkeyPatch.context() as patch:
         for name in names:
             patch.setattr(os, name, wrap(getattr(os, name)))
-        patch.setattr(renames, "rename_with", wrap(renames.rename_with))
+        patch.setattr(system, "rename", wrap(system.rename))
         yield reached
 
 

@@ -11,10 +11,10 @@ from contextlib import contextmanager, suppress
 
 from gateway.core.changes import STAGING_PREFIX, NotApplied
 from gateway.core.text import visible
+from gateway.host.system import FEW, flush, flush_file_system
 from gateway.sandboxes.git.folders import Spot, unless_absent
 from gateway.sessions.changes.writing.owner import Owner
 from gateway.store.contents import write_all
-from gateway.store.flushing import FEW, flush_file_system
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW | os.O_CLOEXEC
 _LOCK_WAIT_S = 2
@@ -155,7 +155,7 @@ class GitWriter:
             with unless_absent(), spot.parent.entered() as folder:
                 fd = os.open(spot.name or ".", os.O_RDONLY | os.O_NOFOLLOW, dir_fd=folder)
                 try:
-                    os.fsync(fd)
+                    flush(fd)
                 finally:
                     os.close(fd)
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 import structlog
 
 from gateway.core.changes import ChangeSet, NotApplied, Version
+from gateway.host.system import FEW
 from gateway.sessions.changes.git import updating
 from gateway.sessions.changes.writing.journal import Journal, Phase
 from gateway.sessions.changes.writing.paths import named, parent_of
@@ -14,7 +15,6 @@ from gateway.sessions.changes.writing.plan import Plan, Step, Survey, changed_me
 from gateway.sessions.changes.writing.swaps import Swaps
 from gateway.sessions.changes.writing.tree import Tree
 from gateway.store.contents import Contents, pieces_of
-from gateway.store.flushing import FEW
 
 log = structlog.get_logger()
 

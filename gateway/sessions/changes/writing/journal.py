@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from gateway.core.changes import Version
+from gateway.host.system import flush, flush_path
 from gateway.sessions.changes.writing.plan import Plan, Step
 from gateway.store.contents import write_all
-from gateway.store.flushing import flush_path
 
 
 class Phase(Enum):
@@ -93,7 +93,7 @@ class Journal:
 
     def _flush(self) -> None:
         with _opened(self._path, os.O_WRONLY) as fd:
-            getattr(os, "fdatasync", os.fsync)(fd)
+            flush(fd, only_data=True)
         if not self._listed:
             flush_path(self._path.parent)
             self._listed = True

@@ -3,11 +3,11 @@
 import os
 import pwd
 import stat
-import struct
 from dataclasses import dataclass
 from functools import cached_property
 
-ACL = "system.posix_acl_access"
+from gateway.host.system import posix_acl
+
 # The tags of an ACL's entries, as in Linux's posix_acl.h.
 _USER, _OWNING_GROUP, _GROUP, _MASK, _OTHER = 2, 4, 8, 16, 32
 
@@ -34,7 +34,7 @@ class Owner:
         status = os.fstat(folder)
         if self.owns(status):
             return True
-        entries = _acl(folder) or [
+        entries = posix_acl(folder) or [
             (_OWNING_GROUP, stat.S_IMODE(status.st_mode) >> 3, 0),
             (_OTHER, stat.S_IMODE(status.st_mode), 0),
         ]
@@ -48,10 +48,3 @@ class Owner:
         ]
         as_other = [bits for tag, bits, _ in entries if tag == _OTHER]
         return any(bits & access == access for bits in as_user or as_member or as_other)
-
-
-def _acl(fd: int) -> list[tuple[int, int, int]]:
-    try:
-        return list(struct.iter_unpack("<HHI", os.getxattr(fd, ACL)[4:]))
-    except (OSError, AttributeError):
-        return []

@@ -1,10 +1,10 @@
 """The paths of a change set, which a sandbox chose."""
 
 import os
-import unicodedata
 from collections.abc import Iterable, Sequence
 
 from gateway.core.changes import STAGING_PREFIX, Bases, FileChange, NotApplied, locate, shown
+from gateway.core.path_pattern import folded
 from gateway.core.text import shorten, visible
 
 # FAT and Windows shares also know `.git` by its short name, and with dots or spaces after it.
@@ -17,14 +17,6 @@ def parent_of(path: str) -> str:
 
 def name_of(path: str) -> str:
     return path.rpartition("/")[2]
-
-
-def folded(path: str) -> str:
-    """The same for two paths that a file system which ignores case may take for one."""
-    if path.isascii():
-        return path.lower()
-    drawn = "".join(each for each in path if unicodedata.category(each) != "Cf")
-    return unicodedata.normalize("NFC", drawn).casefold()
 
 
 def named(paths: Sequence[str]) -> str:

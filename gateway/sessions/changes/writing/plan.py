@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from gateway.core.changes import ChangedMeanwhile, FileChange, NotApplied, Version
+from gateway.core.path_pattern import folded
 from gateway.sessions.changes.writing.paths import (
     check_path,
-    folded,
     name_of,
     named,
     parent_of,

@@ -1,13 +1,10 @@
 """Renames that overwrite nothing."""
 
-import ctypes
 import errno
 import os
 from typing import NamedTuple
 
-_NOREPLACE, _EXCHANGE = 1, 2
-_UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
-_renameat2 = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
+from gateway.host import system
 
 
 class Entry(NamedTuple):
@@ -26,22 +23,9 @@ class Entry(NamedTuple):
             raise
 
 
-def rename_with(flag: int, source: Entry, target: Entry) -> bool:
-    """False if the file system lacks the flag, as NFS does."""
-    if _renameat2 is None:
-        return False
-    old, new = os.fsencode(source.name), os.fsencode(target.name)
-    if _renameat2(source.folder, old, target.folder, new, flag) == 0:
-        return True
-    code = ctypes.get_errno()
-    if code in _UNSUPPORTED:
-        return False
-    raise OSError(code, os.strerror(code))
-
-
 def exchange(one: Entry, other: Entry) -> bool:
     """False if the file system cannot."""
-    return rename_with(_EXCHANGE, one, other)
+    return system.rename("exchange", one, other)
 
 
 def replace(source: Entry, target: Entry) -> None:
@@ -50,7 +34,7 @@ def replace(source: Entry, target: Entry) -> None:
 
 def move(source: Entry, target: Entry) -> None:
     """Raises FileExistsError if the name is taken. A crash may leave the file under both names."""
-    if rename_with(_NOREPLACE, source, target):
+    if system.rename("no replace", source, target):
         return
     try:
         os.link(
@@ -62,7 +46,7 @@ def move(source: Entry, target: Entry) -> None:
         )
     except OSError as error:
         # It is a folder, or the file system has no hard links.
-        if error.errno not in (errno.EPERM, *_UNSUPPORTED):
+        if error.errno not in (errno.EPERM, *system.UNSUPPORTED):
             raise
         if target.status():
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST)) from None

@@ -6,11 +6,10 @@ import os
 import stat
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 from gateway.core.changes import NotApplied, Version
-from gateway.sessions.changes.writing.owner import ACL
+from gateway.host import system
 from gateway.sessions.changes.writing.paths import named
 from gateway.sessions.changes.writing.renames import Entry
 from gateway.sessions.changes.writing.tree import FOLDER_FLAGS, Tree
@@ -18,8 +17,6 @@ from gateway.store.contents import Contents, pieces_of, write_all
 
 _LONGEST_LINK = 4095
 _LATEST_NS = 2**63 - 1
-# Never `security.capability`, which is as strong as a set-id bit.
-_KEPT_ATTRIBUTES = ("user.", ACL, "system.nfs4_acl", "security.selinux")
 
 
 def stage(
@@ -29,7 +26,6 @@ def stage(
     replaced = tree.status(path)
     if replaced and (version.kind != "file" or not stat.S_ISREG(replaced.st_mode)):
         replaced = None
-    attributes = _attributes(tree, path) if replaced else {}
     entry = tree.writable(slot)
     owner = (replaced.st_uid, replaced.st_gid) if replaced else _new_owner(tree, slot, entry)
     if version.kind == "link":
@@ -51,11 +47,11 @@ def stage(
             _fill(fd, contents, path, version)
             _date(partial(os.utime, fd), version)
         _own(partial(os.fchown, fd), *owner)
-        for name, value in attributes.items():
-            _if_supported(partial(os.setxattr, fd, name, value))
+        if replaced:
+            _keep_attributes(tree, path, fd)
         _if_supported(partial(os.fchmod, fd, mode))
         if flush:
-            os.fsync(fd)
+            system.flush(fd)
     finally:
         os.close(fd)
 
@@ -109,15 +105,15 @@ def _date(utime: Callable[..., None], version: Version) -> None:
         _if_supported(partial(utime, ns=(time.time_ns(), mtime_ns)))
 
 
-def _attributes(tree: Tree, path: str) -> dict[str, bytes]:
-    with suppress(OSError, AttributeError):
-        fd = tree.open_file(path)
-        try:
-            names = [name for name in os.listxattr(fd) if name.startswith(_KEPT_ATTRIBUTES)]
-            return {name: os.getxattr(fd, name) for name in names}
-        finally:
-            os.close(fd)
-    return {}
+def _keep_attributes(tree: Tree, path: str, fd: int) -> None:
+    try:
+        replaced = tree.open_file(path)
+    except OSError:
+        return
+    try:
+        system.copy_attributes(replaced, fd)
+    finally:
+        os.close(replaced)
 
 
 def _if_supported(change: Callable[[], None]) -> bool:

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 from gateway.core.changes import Bases, NotApplied, Version
+from gateway.host.system import FEW, flush, flush_file_system
 from gateway.sessions.changes.writing.owner import Owner
 from gateway.sessions.changes.writing.paths import name_of, named, parent_of
 from gateway.sessions.changes.writing.renames import Entry
 from gateway.store.contents import digest_of
-from gateway.store.flushing import FEW, flush_file_system
 
 FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 # What opening a folder raises if the path holds nothing, a file or a link.
@@ -198,7 +198,7 @@ class Tree:
             self.flush_everything()
         for folder in self._unflushed:
             with suppress(*NO_FOLDER):
-                os.fsync(self.folder(folder))
+                flush(self.folder(folder))
         self._unflushed.clear()
 
     def flush_everything(self) -> None:
@@ -222,7 +222,7 @@ class Tree:
             with suppress(*NO_FOLDER):
                 fd = self.folder(path)
                 os.fchmod(fd, os.fstat(fd).st_mode & 0o7000 | mode & 0o777)
-                os.fsync(fd)
+                flush(fd)
         self.unlocked.clear()
         self._writable.clear()
         self.close()
