@@ -34,6 +34,7 @@ class Bench(ExitStack):
         network = {"allowedDomains": list(hosts)}
         settings = settings or {"permissions": rules, "sandbox": {"network": network}}
         gateway = Gateway(tempfile.mkdtemp(dir=self.folder), settings=settings, **options)
+        gateway.main = None  # A fork would share memory, and hold modules that a gateway lacks.
         self.callback(gateway.close)
         return gateway
 

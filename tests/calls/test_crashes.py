@@ -8,7 +8,6 @@ import json
 import os
 import random
 import signal
-import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -186,7 +185,7 @@ class CrashesOfTrialsThatLand(CrashesOfTrials):
 
 def survive(folder, kills, seed, kind=Crashes):
     gateway = Gateway(folder, settings=kind.settings, config=REPORTS_CONFIG)
-    gateway.program = [sys.executable, "-P", crashing.__file__]
+    gateway.main = crashing.WITH_TRAPS
     try:
         with receiving_reports() as reports:
             crashes = kind(gateway.start(), reports, seed)

@@ -3,11 +3,12 @@
 A test arms one by writing `trap.json` in the working directory. The product has no such switch.
 """
 
-import functools
 import inspect
 import json
 import os
 import signal
+from contextlib import contextmanager
+from functools import partial, wraps
 from pathlib import Path
 
 import docker
@@ -47,6 +48,8 @@ STAGING_STEPS = {
     "moving refs": (Update, "commit"),
 }
 TRAP = Path("trap.json")
+# For `Gateway.main`.
+WITH_TRAPS = f"{__name__}:with_traps"
 
 
 def _spring(point):
@@ -60,24 +63,31 @@ def _spring(point):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-def _trapped(name, step):
-    @functools.wraps(step)
-    async def trapped(*arguments, **options):
-        _spring(f"before {name}")
-        result = await step(*arguments, **options)
-        _spring(f"after {name}")
-        return result
-
-    def trapped_blocking(*arguments, **options):
-        _spring(f"before {name}")
-        result = step(*arguments, **options)
-        _spring(f"after {name}")
-        return result
-
-    return trapped if inspect.iscoroutinefunction(step) else trapped_blocking
+@contextmanager
+def _trap(name):
+    _spring(f"before {name}")
+    yield
+    _spring(f"after {name}")
 
 
-if __name__ == "__main__":
-    for name, (owner, method) in (STEPS | STAGING_STEPS).items():
-        setattr(owner, method, _trapped(name, getattr(owner, method)))
+def around(steps, context):
+    """Makes each of these methods run inside `context(name)`."""
+    for name, (owner, method) in steps.items():
+        setattr(owner, method, _inside(partial(context, name), getattr(owner, method)))
+
+
+def _inside(context, step):
+    async def awaiting(*arguments, **options):
+        with context():
+            return await step(*arguments, **options)
+
+    def blocking(*arguments, **options):
+        with context():
+            return step(*arguments, **options)
+
+    return wraps(step)(awaiting if inspect.iscoroutinefunction(step) else blocking)
+
+
+def with_traps():
+    around(STEPS | STAGING_STEPS, _trap)
     main()

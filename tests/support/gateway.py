@@ -14,6 +14,7 @@ import docker
 import httpx
 
 from gateway.store.trust import TrustStore
+from tests.support.forking import Forked, can_fork
 from tests.support.images import ensure_image
 
 CALLGATE = str(Path(sys.executable).with_name("callgate"))
@@ -62,6 +63,8 @@ class Gateway:
             (self.policies / name).write_text(text)
         self.env = {**clean_environment(), **(env or {})}
         self.program = [CALLGATE]
+        # What `serve` runs in a fork. With None, it starts `program` as a user would.
+        self.main = "gateway.cli.main:main"
         self.flags = ["--settings", self.settings_file, "--policies", self.policies]
         self.flags += ["--workspace", self.workspace] if bind else []
         self.port = 0
@@ -88,22 +91,28 @@ class Gateway:
     def start(self):
         """A restart keeps the port, so that clients carry on."""
         ensure_image()
-        address = self.state_dir / "url"
-        address.unlink(missing_ok=True)
-        arguments = ["serve", "--state-dir", self.state_dir, "--port", self.port, *self.flags]
-        with (self.folder / "log").open("a") as log, (self.folder / "stderr").open("a") as stderr:
-            self.process = subprocess.Popen(
-                [*self.program, *map(str, arguments)],
-                cwd=self.folder,
-                env=self.env,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=stderr,
-            )
-        eventually(lambda: self._alive() and address.exists())
+        self.launch()
+        eventually(self.listening)
         self._connect()
         eventually(lambda: self._alive() and self.admin.get("/readyz").status_code == 200)
         return self
+
+    def launch(self):
+        """Starts the process, and does not wait for it."""
+        (self.state_dir / "url").unlink(missing_ok=True)
+        serve = ["serve", "--state-dir", self.state_dir, "--port", self.port, *self.flags]
+        arguments = list(map(str, serve))
+        log, errors = self.folder / "log", self.folder / "stderr"
+        options = {"cwd": self.folder, "env": self.env}
+        with log.open("a") as stdout, errors.open("a") as stderr:
+            if self.main and self.program == [CALLGATE] and can_fork(self.env):
+                self.process = Forked(self.main, arguments, stdout=log, stderr=errors, **options)
+            else:
+                streams = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
+                self.process = subprocess.Popen([*self.program, *arguments], **streams, **options)
+
+    def listening(self):
+        return self._alive() and (self.state_dir / "url").exists()
 
     def _connect(self):
         self.url = (self.state_dir / "url").read_text()

@@ -2,7 +2,6 @@
 
 import json
 import signal
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -22,7 +21,7 @@ LINES = "seq 20 > list"
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory):
     gateway = Gateway(tmp_path_factory.mktemp("crashes"), settings=SETTINGS)
-    gateway.program = [sys.executable, "-P", crashing.__file__]
+    gateway.main = crashing.WITH_TRAPS
     try:
         yield gateway.start()
         assert gateway.cli("audit", "verify").returncode == 0
