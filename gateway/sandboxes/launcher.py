@@ -52,7 +52,7 @@ Result = TypeVar("Result")
 _START_TRIES = 3
 # Increase this when the runner learns to enforce more. A sandbox with an older runner is replaced
 # once the results of its calls have been collected.
-_RUNNER_GENERATION = 6
+_RUNNER_GENERATION = 7
 # This is git's system-level config, so the repository's and the user's own settings override it.
 _GIT_CONFIG = f"""\
 [include]

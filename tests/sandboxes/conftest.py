@@ -9,6 +9,7 @@ from pathlib import Path
 import docker
 import pytest
 
+from tests.support.copies import hand_over
 from tests.support.gateway import running_gateway
 from tests.support.sandboxes import open_session, output
 
@@ -89,6 +90,7 @@ class Project:
     def git(self, *arguments):
         identity = ["-c", "user.name=Host", "-c", "user.email=host@example.test"]
         env = {**os.environ, "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_SYSTEM": os.devnull}
+        env["SUDO_UID"] = str(self.path.stat().st_uid)  # Or root's git distrusts a mount.
         command = ["git", *identity, *arguments]
         return subprocess.check_output(command, cwd=self.path, env=env, text=True)
 
@@ -109,11 +111,16 @@ class Mounted(Project):
 
     top = "/mnt/data"
 
+    def write(self, files):
+        super().write(files)
+        hand_over(self.path)
+
     def open(self, *deny, patient=False, **body):
         def moved(rule):
             tool, anchored, glob = re.fullmatch(r"(\w+)\((/)?(?:\*\*/)?(.*)\)", rule).groups()
             return f"{tool}(/{self.top}/{'' if anchored else '**/'}{glob})"
 
+        hand_over(self.path)
         profile = f"{self.name}_patient" if patient else self.name
         session = self.site.open(*map(moved, deny), profile=profile, workspace="bare", **body)
         output(session, f"cd {self.top}")
@@ -166,6 +173,9 @@ def site(tmp_path_factory):
         config += _MOUNT.format(name=folder.parent.name, folder=folder)
     for name in ("reference", "cache/inner", "library/docs", "inner/data", "bare"):
         (outside / name).mkdir(parents=True)
+    for name in ("inner", "bare"):
+        hand_over(outside / name)
+    (outside / "cache").chmod(0o777)
     (outside / "additional.json").write_text(
         f'{{"permissions": {{"additionalDirectories": '
         f'["{outside}/library", "{outside}/library/docs", "{outside}/absent"]}}}}'

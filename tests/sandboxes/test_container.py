@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -63,8 +64,35 @@ def test_files_belong_to_the_workspaces_owner(owned):
     output(session, "echo two >> gen/a.txt")
     assert "?? gen/" in output(session, "git status --short")
     assert output(session, "id -u; whoami") == f"{OWNER}\nagent"
+    assert "0" not in output(session, "id -G").split()
     assert (project.path / "gen/a.txt").read_text() == "one\ntwo\n"
     assert {(project.path / name).stat().st_uid for name in ("gen", "gen/a.txt")} == {OWNER}
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can own a workspace")
+def test_a_workspace_of_roots_gets_an_ordinary_sandbox_and_keeps_its_owner(site):
+    project = site.project({"private": "one\n"})
+    (project.path / "private").chmod(0o600)
+    session = project.open()
+    assert output(session, "id -u; id -G; whoami").split() == ["1000", "1000", "agent"]
+    output(session, "echo two >> private; mkdir gen; touch gen/new")
+    assert (project.path / "private").read_text() == "one\ntwo\n"
+    assert {(each.stat().st_uid, each.stat().st_gid) for each in project.path.rglob("*")} == {
+        (0, 0)
+    }
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can own a workspace")
+def test_a_home_that_root_filled_stays_usable_and_its_links_are_not_followed(site, tmp_path):
+    session = site.project().open()
+    output(session, f"mkdir -m 700 ~/own; echo kept > ~/own/note; ln -s {tmp_path} ~/out")
+    (container,) = site.containers(session)
+    (home,) = (m["Source"] for m in container.attrs["Mounts"] if m["Destination"] == "/home/agent")
+    subprocess.run(["chown", "-Rh", "0:0", home], check=True)
+    container.kill()
+    eventually(lambda: site.gateway.events(event="sandbox.stopped", session_id=session.id))
+    assert output(session, "echo more >> ~/own/note; cat ~/own/note") == "kept\nmore"
+    assert tmp_path.stat().st_uid == 0
 
 
 def test_an_ordinary_user_compiles_and_commits_as_the_sessions_principal(owned):

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.support.copies import hand_over
 from tests.support.gateway import eventually
 from tests.support.sandboxes import output, python, ran, refused, script, set_mode
 
@@ -144,6 +145,7 @@ def test_a_folder_that_is_mounted_in_the_workspace_keeps_its_secrets_and_protect
     project.write({"data/tests/key.pem": "fixture", "data/.env": "hunter2"})
     project.git("-C", "data", "init", "-q")
     project.git("-C", "data", "add", "tests")
+    hand_over(project.path)
     session = project.open(profile="inner")
     assert output(session, script("cat data/.env data/tests/key.pem")) == "fixture"
     output(session, script("echo more > data/README"))

@@ -13,7 +13,7 @@ from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT, Session
 from gateway.sandboxes.backends.base import Mount, User
 from gateway.sandboxes.config import CACHE_DIR, SandboxConfig, is_reserved
 from gateway.sandboxes.mounts.rules import MountRule, literal, overlaps, protected_below, within
-from gateway.sandboxes.mounts.storage import Storage
+from gateway.sandboxes.mounts.storage import Storage, sandbox_user
 from gateway.sandboxes.sync.base_tree import Base
 from gateway.store.trust import TrustStore
 
@@ -72,7 +72,8 @@ class BaseMountFinder:
 
     def find(self, session: Session, rules: BoundaryRules, config: SandboxConfig) -> BaseMounts:
         bases, direct, unenforced = self._layout(session, rules, config)
-        user, workspace, copied = bases[0].user, bases[0].host_folder, [base.top for base in bases]
+        workspace, copied = bases[0].host_folder, [base.top for base in bases]
+        user = sandbox_user(bases[0].user)
         self._storage.provide_home(session.id, user)
         unenforced += _limits(rules, copied, list(direct))
         roots = tuple(self._root(each, *direct[each], rules, workspace) for each in direct)

@@ -7,6 +7,7 @@ making a `Storage` and working out a path.
 import os
 import secrets
 import shutil
+import subprocess
 import tempfile
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -109,7 +110,7 @@ class Storage:
         return link_memory(self.root, folder)
 
     def provide_workspace(self, workspace: Workspace) -> User:
-        """Creates a kept one's folder, and returns the user that its sandboxes run as."""
+        """Creates a kept one's folder, and returns the workspace's owner."""
         folder = self.workspace(workspace)
         if workspace.host_path is None:
             make_for(folder, User(os.geteuid(), os.getegid()) if os.geteuid() else _ORDINARY_USER)
@@ -119,16 +120,18 @@ class Storage:
         return User(status.st_uid, status.st_gid)
 
     def provide_home(self, session_id: str, user: User) -> None:
-        make_for(self.home(session_id), user)
+        _give(self.home(session_id), user)
 
     def provide_trees(self, session_id: str, bases: Sequence[Base]) -> None:
         """Makes the sandbox's own files beside the notes on them, for it to mount from here."""
-        folder = self.copies.of(session_id)
-        make_for(folder.cache, bases[0].user)
+        folder, user = self.copies.of(session_id), sandbox_user(bases[0].user)
+        _give(folder.cache, user)
         for base in bases:
-            if not (tree := folder.tree(base.top)).exists():
+            if (tree := folder.tree(base.top)).exists():
+                _give(tree, user)
+            else:
                 for path in (Path(), *base.folders_above_mounts()):
-                    make_for(tree / path, base.user)
+                    make_for(tree / path, user)
 
     def identity_mounts(self, user: User) -> list[Mount]:
         mounts = []
@@ -165,6 +168,21 @@ def write_atomically(path: Path, text: str) -> None:
         draft.write(text)
         os.fchmod(draft.fileno(), 0o644)
     os.replace(draft.name, path)
+
+
+def sandbox_user(owner: User) -> User:
+    """Who runs the sandboxes of a workspace: its owner, but never root or root's group."""
+    uid = owner.uid or os.geteuid() or _ORDINARY_USER.uid
+    return User(uid, owner.gid or uid)
+
+
+def _give(folder: Path, user: User) -> None:
+    """What it holds may be another user's: the workspace's last owner, or a release's root."""
+    if os.geteuid() == 0 and folder.exists() and folder.stat().st_uid != user.uid:
+        # chown follows no link, goes to any depth, and changes the top last, so a crash repeats it.
+        argv = ["chown", "-R", "-h", f"{user.uid}:{user.gid}", str(folder)]
+        subprocess.run(argv, capture_output=True, check=False)
+    make_for(folder, user)
 
 
 def make_for(folder: Path, user: User) -> None:

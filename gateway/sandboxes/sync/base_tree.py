@@ -31,7 +31,7 @@ class Base:
     folder: Path
     # Where the sandbox sees the copy.
     top: str
-    # The sandbox's user. What it could not read in the base does not enter the copy.
+    # The workspace's owner. What it could not read in the base does not enter the copy.
     user: User
     # None if scratch folders are synced like any other, as they are in a kept workspace.
     scratch_names: tuple[str, ...] | None
