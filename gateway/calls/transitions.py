@@ -130,6 +130,8 @@ class Transitions:
             tally = self._tally(transaction, record)
             if entry is None:
                 tally.call_ran(record.run_id, end.status, end.result.exit_code)
+                if (record.status, end.status) == (CallStatus.RUNNING, CallStatus.FAILED):
+                    tally.call_not_delivered()
             else:
                 tally.call_never_ran(record.run_id, entry)
             if changes is not None:

@@ -40,6 +40,10 @@ class Tally:
         self._amend(run_id, status=status.value, exit_code=exit_code)
         self.histories.save_bytes_along(self.transaction, self.session_id)
 
+    def call_not_delivered(self) -> None:
+        """It was counted as it started, but never reached its sandbox. Its resend will count."""
+        self._count(calls=-1)
+
     def call_never_ran(self, run_id: str, entry: RecentCall) -> None:
         self._append(run_id, entry)
 
