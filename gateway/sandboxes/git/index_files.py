@@ -1,6 +1,5 @@
 """The index as a file: its versions and its extensions. No I/O."""
 
-import os
 import re
 import struct
 from collections.abc import Callable, Iterable
@@ -111,11 +110,18 @@ def _expanded(body: bytes, count: int, id_size: int) -> bytes:
     return bytes(entries + body[at:])
 
 
+def _shared_length(one: bytes, other: bytes) -> int:
+    """Of their common prefix: the bytes above the highest bit in which they differ."""
+    size = min(len(one), len(other))
+    differing = int.from_bytes(one[:size]) ^ int.from_bytes(other[:size])
+    return size - (differing.bit_length() + 7) // 8
+
+
 def _compressed(index: Index) -> bytes:
     entries, before, flags_at = bytearray(), b"", STAT_BYTES + index.id_size
     for number in range(index.size):
         raw, name = index.raw(number), index.name(number)
-        kept = len(os.path.commonprefix((before, name)))  # noqa: RUF071
+        kept = _shared_length(before, name)
         dropped = len(before) - kept
         count = [dropped & 0x7F]
         while dropped := dropped >> 7:

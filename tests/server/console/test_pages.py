@@ -71,7 +71,7 @@ class TestSignIn:
         assert not signed_in(copy)
 
     def test_it_expires(self, gateway, approver):
-        with closing(sqlite3.connect(next(gateway.state_dir.glob("*.db")), 60)) as database:
+        with closing(sqlite3.connect(next(gateway.state_dir.glob("*.db")), timeout=60)) as database:
             database.execute("UPDATE sign_ins SET expires_at = 0")
             database.commit()
         assert not signed_in(approver)

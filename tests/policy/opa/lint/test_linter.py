@@ -47,7 +47,7 @@ def lint(tmp_path):
         ("p.rego", SENDS, "p.rego:3: http.send .*opa.allow_builtins"),
         ("p.rego", "", "p.rego"),
         ("p.rego", (CUSTOM + RULE).encode("utf-16"), "p.rego:1: not UTF-8"),
-        ("d.json", '{\n"a": 1,\n}', "d.json:3"),
+        ("d.json", '{\n"a": 1,\nb}', "d.json:3"),
         ("d.json", '{"a": [1], "a": []}', "d.json: .*twice"),
         ("d.yaml", "a: [1]\na: []", "d.yaml:2: .*twice"),
         ("d.json", "[1]", "d.json: .*must hold an object"),
