@@ -75,7 +75,7 @@ class BaseMountFinder:
         workspace, copied = bases[0].host_folder, [base.top for base in bases]
         user = sandbox_user(bases[0].user)
         self._storage.provide_home(session.id, user)
-        unenforced += _limits(rules, copied, list(direct))
+        unenforced += limits_of_rules(rules, copied, list(direct))
         roots = tuple(self._root(each, *direct[each], rules, workspace) for each in direct)
         copy = self._storage.copies.of(session.id)
         fixed = [*self._storage.identity_mounts(user), Mount(str(copy.cache), CACHE_DIR, False)]
@@ -164,13 +164,7 @@ class BaseMountFinder:
         mounted = frozenset(target for target in direct if within(target, top))
         excluded = mounted | {rule.pattern.root for rule in own if rule.hides}
         base = Base(folder, top, user, config.scratch_names, excluded, config.max_files, mounted)
-        if session.staged:
-            stage = self._storage.workspace(session.destination)
-            if top != WORKSPACE_ROOT:
-                stage = self._storage.additional_stage(session.id, top, folder)
-            return replace(base, folder=stage, origin=folder)
-        kept = top == WORKSPACE_ROOT and session.workspace.host_path is None
-        return replace(base, scratch_names=None) if kept else base
+        return seen_by(session, base, self._storage)
 
     def _note_exposed(self, folder: Path) -> None:
         if self._files.trust_dir and not folder.is_relative_to(self._storage.root.parent):
@@ -212,6 +206,17 @@ class BaseMountFinder:
                     yield literal(rule, target, hides=False)
 
 
+def seen_by(session: Session, base: Base, storage: Storage) -> Base:
+    """A staged session has a stage in its place, and a kept workspace keeps its scratch folders."""
+    if session.staged:
+        stage = storage.workspace(session.destination)
+        if base.top != WORKSPACE_ROOT:
+            stage = storage.additional_stage(session.id, base.top, base.folder)
+        return replace(base, folder=stage, origin=base.folder)
+    kept = base.top == WORKSPACE_ROOT and session.workspace.host_path is None
+    return replace(base, scratch_names=None) if kept else base
+
+
 def _host_path(session: Session, others: Sequence[str]) -> str | None:
     """A bound workspace's path on the host, if the sandbox can have it there as well."""
     path = str(session.workspace.host_path or "/")
@@ -237,9 +242,13 @@ def _follow(path: Path) -> list[Path]:
     return [*links, real]
 
 
-def _limits(rules: BoundaryRules, copied: Sequence[str], direct: Sequence[str]) -> Iterator[str]:
+def limits_of_rules(
+    rules: BoundaryRules, copied: Sequence[str], direct: Sequence[str]
+) -> Iterator[str]:
+    """What the rules ask and nothing enforces. `direct` are the mounts that can have masks."""
+
     def is_outside(pattern: PathPattern) -> bool:
-        return not any(within(pattern.root, target) for target in (*copied, *direct))
+        return not any(within(pattern.root, target) for target in (*copied, *direct, SANDBOX_HOME))
 
     def is_mounted(pattern: PathPattern) -> bool:
         return any(overlaps(pattern, target) for target in direct)
@@ -247,6 +256,9 @@ def _limits(rules: BoundaryRules, copied: Sequence[str], direct: Sequence[str]) 
     in_tmp = [pattern for pattern in rules.edit_denied if overlaps(pattern, "/tmp")]
     if named := _rules(filter(is_outside, (*rules.read_denied, *in_tmp))):
         yield f"Rules do not protect files in the image or in /tmp: {named}."
+    unmasked = () if SANDBOX_HOME in direct else (*rules.read_denied, *rules.edit_denied)
+    if named := _rules(pattern for pattern in unmasked if overlaps(pattern, SANDBOX_HOME)):
+        yield f"In $HOME, which holds only what the session wrote, a program can ignore: {named}."
     if named := _rules(pattern for pattern in rules.read_denied if pattern.wildcard):
         yield f"Wildcards skip dependency folders, .git and *.example files: {named}."
     patterns = [MountRule(each, hides=False) for each in filter(is_mounted, rules.edit_denied)]

@@ -61,7 +61,7 @@ class Storage:
 
     @property
     def copies(self) -> CopyFolders:
-        return CopyFolders(self.root)
+        return CopyFolders(self.root, inheritable=self.only_workspace is None)
 
     @property
     def ended_stages(self) -> Path:

@@ -90,6 +90,8 @@ def inheritance_key(workspace: Workspace, bases: Sequence[Base], rules_key: str)
 @dataclass(frozen=True, slots=True)
 class CopyFolders:
     root: Path
+    # False if a copy's files are deleted with its session.
+    inheritable: bool = True
 
     @property
     def journals(self) -> Path:
@@ -112,7 +114,9 @@ class CopyFolders:
     def provide(self, session_id: str, key: str) -> None:
         """Gives the session an idle copy with this key, or else a new one, unless it has one."""
         folder = self.of(session_id)
-        if not folder.path.exists() and not self._inherit(folder, key):
+        if not self.inheritable:
+            folder.path.mkdir(exist_ok=True)
+        elif not folder.path.exists() and not self._inherit(folder, key):
             folder.path.mkdir(exist_ok=True)
             (folder.path / "key").write_text(key)
 
