@@ -54,10 +54,14 @@ class EntryRules(Protocol):
     async def required(self, paths: Sequence[str]) -> Mapping[str, Requirement]:
         """Who must approve reading each of these files, where an ask says so."""
 
-    def guards(self, path: str) -> bool:
+    # These two are asked about every path, so they are picklable, and travel to the keeper.
+
+    @property
+    def guards(self) -> Callable[[str], bool]:
         """Whether the path is protected, or under a deny `Edit` rule of the settings."""
 
-    def hooks_need(self, path: str) -> bool:
+    @property
+    def hooks_need(self) -> Callable[[str], bool]:
         """Whether there are hooks, and the path is guarded by something other than the session."""
 
 

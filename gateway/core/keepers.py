@@ -6,7 +6,7 @@ be plain data, which is built-in values, paths, frozen dataclasses and models.
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
@@ -81,6 +81,8 @@ class Keeper(Protocol):
 class Keepers(Protocol):
     def of(self, workspace: Workspace) -> Keeper:
         """It does no I/O. Workspaces that share a content store get equal keepers."""
+
+    def all_awake(self) -> Sequence[Keeper]: ...
 
 
 class Callback(Generic[Result]):

@@ -2,8 +2,9 @@
 
 import asyncio
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from weakref import WeakValueDictionary
 
@@ -20,7 +21,7 @@ from gateway.policy.opa import OpaRuntime
 from gateway.policy.opa.bundle import digest
 from gateway.policy.opa.lint.path_rules import PathField
 from gateway.policy.path_answers import Answers, Kind, ReadsOf
-from gateway.policy.path_sets import runs
+from gateway.policy.path_sets import PathSet, runs
 from gateway.policy.rego_paths import PathQuestions, for_opa
 
 _ASKED: tuple[PathField, ...] = ("reads", "labels")
@@ -127,11 +128,13 @@ class SessionEntryRules:
                 await asyncio.sleep(0)
         return found
 
-    def guards(self, path: str) -> bool:
-        return bool(self._protected.fullmatch(path)) or self._paths.edit_denied.matches(path)
+    @property
+    def guards(self) -> Callable[[str], bool]:
+        return partial(_guards, self._protected, self._paths.edit_denied)
 
-    def hooks_need(self, path: str) -> bool:
-        return any(re.fullmatch(regex, path) for regex in self._paths.hooks_files)
+    @property
+    def hooks_need(self) -> Callable[[str], bool]:
+        return partial(_hooks_need, self._paths.hooks_files)
 
     async def asked(self, paths: Sequence[str]) -> list[str]:
         """Those of `paths`, files or folders, that are themselves under an ask about reading."""
@@ -150,6 +153,14 @@ class SessionEntryRules:
         for run in runs(folders, _PATHS_PER_RUN):
             found |= self._paths.hidden((), run)
         return found
+
+
+def _guards(protected: re.Pattern[str], edit_denied: PathSet, path: str) -> bool:
+    return bool(protected.fullmatch(path)) or edit_denied.matches(path)
+
+
+def _hooks_need(hooks_files: Sequence[str], path: str) -> bool:
+    return any(re.fullmatch(regex, path) for regex in hooks_files)
 
 
 class EntryRulesCache:

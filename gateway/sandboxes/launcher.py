@@ -108,7 +108,7 @@ class Launcher:
         folders, storage = volumes.copy_folders, volumes.change_storage
         # None where sandboxes mount their workspaces.
         self.copies = (
-            Copies(folders, storage.contents, entry, undo_bytes, self.spawn)
+            Copies(volumes.keepers, folders, storage.contents, entry, undo_bytes, self.spawn)
             if folders and storage
             else None
         )
@@ -194,6 +194,7 @@ class Launcher:
         container = self._states.begin_start(record, f"callgate-{secrets.token_hex(8)}")
         tracker = runner = None
         try:
+            await self.volumes.provide_workspace(session, self.config_for(session))
             tracker = await self.tracker(session, rules)
             mount_set = await tracker.mount_set()
             tracker.hold(mount_set)
@@ -264,6 +265,8 @@ class Launcher:
             mount_set = await tracker.mount_set()
             tracker.hold(mount_set)
             fingerprint = await self._fingerprint(session, tracker, mount_set)
+            if self.copies:
+                await self.copies.recall(session)
             attachment = await self.backend.attach(found.name)
             serve = functools.partial(self._serve, session.id)
             epoch = self._states.epoch(session.id)

@@ -16,6 +16,7 @@ from gateway.core.copies import Copy, EntrySource
 from gateway.core.effects import CopyProgress
 from gateway.core.errors import CallgateError, OutcomeUnknown, Unavailable
 from gateway.core.health import Finding
+from gateway.core.keepers import Keepers
 from gateway.core.network import ConnectionHandler
 from gateway.core.operator_files import OperatorFiles
 from gateway.core.sandbox import Sandbox
@@ -172,6 +173,10 @@ class SandboxManager:
         """None where sandboxes write straight to their workspaces."""
         return self._launcher.volumes.change_storage
 
+    @property
+    def keepers(self) -> Keepers:
+        return self._launcher.volumes.keepers
+
     def copy_of(self, session_id: str) -> SessionCopy | None:
         return self._copies.of(session_id) if self._copies else None
 
@@ -188,7 +193,7 @@ class SandboxManager:
 
     @asynccontextmanager
     async def last_changes(self, session: Session) -> AsyncIterator[Copy | None]:
-        if not (self._copies and await self._copies.may_have_changes(session.id)):
+        if not (self._copies and await self._copies.may_have_changes(session)):
             yield None
             return
         self._toolchains.detect_no_more(session.id)

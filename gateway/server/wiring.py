@@ -154,6 +154,7 @@ def _changes(
     changes = Changes.assemble(
         using.database,
         storage,
+        using.sandboxes.keepers,
         using.registry,
         using.sandboxes,
         approvals,

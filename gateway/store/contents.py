@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import secrets
+import shutil
 import tempfile
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -82,6 +83,17 @@ class Contents:
         except FileNotFoundError:
             return False
         return size in (None, stored)
+
+    def size(self, digest: str) -> int:
+        """0 if it is missing."""
+        with suppress(FileNotFoundError):
+            return os.stat(self.path(digest)).st_size
+        return 0
+
+    def capacity(self) -> int:
+        """The size of the disk that holds it."""
+        os.makedirs(self._folder, 0o700, exist_ok=True)
+        return shutil.disk_usage(self._folder).total
 
     def open(self, digest: str) -> BinaryIO:
         return open(self.path(digest), "rb")

@@ -13,12 +13,16 @@ from types import SimpleNamespace
 from gateway.core.errors import Unavailable
 from gateway.core.sessions import Workspace
 from gateway.sandboxes.backends.base import User
+from gateway.sandboxes.config import SandboxConfig
+from gateway.sandboxes.keepers.local import LocalKeeper
 from gateway.sandboxes.sync.activity import Activity
-from gateway.sandboxes.sync.base_tree import Base, BaseTrees
-from gateway.sandboxes.sync.entering import CopySettings
-from gateway.sandboxes.sync.folders import CopyFolder, Marks
+from gateway.sandboxes.sync.base_tree import Base
+from gateway.sandboxes.sync.folders import CopyFolder, CopyFolders
+from gateway.sandboxes.sync.marks import read_marks
 from gateway.sandboxes.sync.session_copy import SessionCopy
+from gateway.sandboxes.sync.site import TREES, Site
 from gateway.sandboxes.sync.threads import SyncDeps
+from gateway.sandboxes.sync.worker import CopyWorker
 from gateway.sandboxes.trees.copy_server import CopyServer
 from gateway.sessions.changes.apply import BaseWriter
 from gateway.store.contents import ChangeStorage, Contents
@@ -46,16 +50,20 @@ class NameRules:
     def guards(self, path):
         return False
 
+    async def required(self, paths):
+        return {}
+
     hooks_need = guards
     labels, confidential = None, False
 
 
-class Rig:
+class Rig(LocalKeeper):
     def __init__(self, folder, moment, sent):
         """`sent` is told of each message to a sandbox."""
         self.folder, self.moment, self.sent = folder, moment, sent
         self.base = folder.resolve() / "base"
         self.base.mkdir(parents=True)
+        (folder / "links").mkdir()
         self.bases = {TOP: self.base}
         self.contents = Contents(folder / "contents")
         self.writer = BaseWriter(ChangeStorage(self.contents, folder / "journals", None))
@@ -63,10 +71,14 @@ class Rig:
         self.boxes = []
         self.is_dead = False
         self._tasks = set()
-        self.deps = SyncDeps(BaseTrees(), self.contents, self, ThreadPoolExecutor(1), self._spawn)
+        self.deps = SyncDeps(self, ThreadPoolExecutor(1), self._spawn)
 
     async def entry_rules(self, session):
         return self.rules
+
+    def tell(self, work, *args):
+        if not self.is_dead:
+            work(*args)
 
     def _spawn(self, work):
         self._tasks.add(task := asyncio.create_task(work))
@@ -90,7 +102,7 @@ class Rig:
         await self._stop()
         self.is_dead = False
         for box in self.boxes:
-            box.activity = Activity(Marks(box.folder))
+            box.recall()
 
     async def aclose(self):
         await self._stop()
@@ -102,8 +114,7 @@ class Rig:
         await self.idle()
         for box in self.boxes:
             await box.disconnect()
-            box.activity.marks.close()
-        self.deps.trees.close_unused(at_once=True)
+        TREES.close_unused(at_once=True)
 
 
 class Box:
@@ -117,7 +128,7 @@ class Box:
         self.tree = self.folder.tree(TOP)
         self.tree.mkdir(parents=True)
         self.server = CopyServer(lambda top: str(self.tree))
-        self.activity = Activity(Marks(self.folder))
+        self.recall()
         self.session = SimpleNamespace(id="first", workspace=Workspace("w", "t", rig.base))
         self.unlisted = self.is_dead = False
         self._copy = None
@@ -128,18 +139,17 @@ class Box:
         if self._copy is None:
             rig, user = self.rig, User(os.getuid(), os.getgid())
             bases = (Base(rig.base, TOP, user, (SCRATCH_NAME,), frozenset(), 10_000),)
-            settings = CopySettings({TOP: rig.folder / "fixtures"}, {}, 1 << 30, 1 << 30, 1 << 30)
+            site = Site(bases, CopyFolders(rig.folder), rig.contents, SandboxConfig(), 1 << 30)
             self._copy = SessionCopy(
-                rig.deps,
-                lambda: self.session,
-                self,
-                bases,
-                self.folder,
-                settings,
-                self.activity,
-                None,
+                rig.deps, lambda: self.session, self, site, self.activity, None
             )
         return self._copy
+
+    def recall(self):
+        self.activity = Activity(self.rig, self.folder, read_marks(self.folder))
+
+    async def recheck(self, files):
+        await self.copy.locked(CopyWorker.recheck, files)
 
     async def end_processes(self, reason):
         """Its commands are the test's own steps."""

@@ -101,7 +101,7 @@ class Simulation(Promises):
     async def tick(self, who, everything):
         """What the gateway does twice a second while a call or a job runs."""
         await self.agents[who].box.copy.update()
-        await self.agents[who].box.copy.recheck(1_000_000 if everything else 0)
+        await self.agents[who].box.recheck(1_000_000 if everything else 0)
 
     async def end(self, who, verdict):
         """With no call running, it takes a job's changes."""
@@ -131,7 +131,7 @@ class Simulation(Promises):
         """The session ends, and a new one gets its copy."""
         box = self.agents[who].box
         self._soon = [each for each in self._soon if each[1][0] != "sandbox"]  # Jobs have ended.
-        await box.copy.recheck(1_000_000)
+        await box.recheck(1_000_000)
         await self.end(who, "allow")
         await box.copy.seal()
         await box.replace()
@@ -147,12 +147,12 @@ class Simulation(Promises):
         """Everybody stops, so that all that is under way can finish."""
         self._soon.clear()
         for who, agent in enumerate(self.agents):
-            await agent.box.copy.recheck(1_000_000)
+            await agent.box.recheck(1_000_000)
             agent.indirect.clear()
             await self.end(who, "allow")
             await self.rig.idle()
         for agent in self.agents:
-            await agent.box.copy.recheck(1_000_000)
+            await agent.box.recheck(1_000_000)
             copy = read_tree(agent.box.tree)
             invariants.require_converged(self.base, copy, self._hidden(), agent.stayed)
             invariants.require_tidy({**self.base, **copy})

@@ -1,7 +1,7 @@
 """Asks a person about a change set, and acts on the answer."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 
@@ -15,10 +15,12 @@ from gateway.calls.changes.tasks import retrying
 from gateway.calls.changes.withholding import withheld_from
 from gateway.calls.results import answer_reason
 from gateway.core.api_models import Approval, ApprovalStatus
+from gateway.core.changes import Bases, ChangeSet
 from gateway.core.copies import Approved, ChangeJudge, EntrySource
 from gateway.core.decisions import Decision
 from gateway.core.effects import Diff, Effects
 from gateway.core.errors import CallgateError
+from gateway.core.keepers import Keeper
 from gateway.core.sessions import Session, ShellState
 from gateway.core.tools.call import ToolCall
 from gateway.core.values import new_id
@@ -28,6 +30,7 @@ from gateway.policy.trial_grants import offer_for
 from gateway.sandboxes.sync.git.checkouts import only_in_commits
 from gateway.sessions.changes.diffs import effects_of, render_diff
 from gateway.sessions.registry import SessionRegistry
+from gateway.store.contents import Contents
 from gateway.store.transaction import Transaction
 
 SESSION_ENDED = "they needed approval, and the session ended"
@@ -35,7 +38,7 @@ CANCELLED = "they needed approval, and the call was cancelled"
 _EXPIRED = "they needed approval, and nobody answered in time"
 # Stands in for the call in an approval, when no call is known to have made the changes.
 _NO_CALL = ToolCall(tool="Changes", input={})
-MAX_DIFF_BYTES = 200_000
+_MAX_DIFF_BYTES = 200_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,20 +59,14 @@ class Asking:
         rules = await self.entry.entry_rules(session)
         withheld = await withheld_from(record.kept, rules, readable=("ask", "secret"))
 
+        keeper = journal.keepers.of(record.workspace)
+
         def write_question() -> Question:
             contents = journal.storage.contents
-            leading = paths_named(decision, changes)
-            diff = render_diff(
-                changes,
-                contents,
-                withheld=withheld,
-                leading=leading,
-                for_approval=True,
-                max_bytes=MAX_DIFF_BYTES,
-            )
+            diff = diff_to_approve(keeper, contents, changes, decision, withheld)
             effects = effects_of(changes, "pending")
             asked, bases = claim.call or _NO_CALL, record.bases(journal.storage.base_of)
-            diff = _with_commits(diff, only_in_commits(changes, bases, contents))
+            diff = _with_commits(diff, keeper.run(_only_in_commits, changes, bases, contents))
             # A part is a path that a rule asks about, which no standing approval could answer.
             offers = not (decision.parts or decision.requirement)
             exact = offer_for(trial, changes, bases) if trial and offers else ()
@@ -170,9 +167,32 @@ class Asking:
             await (await self.authorizer.hooks_of(session)).notify(session, question.reason)
 
 
-def _with_commits(diff: Diff, unshown: Iterable[str]) -> Diff:
+def diff_to_approve(
+    keeper: Keeper,
+    contents: Contents,
+    changes: ChangeSet,
+    decision: Decision,
+    withheld: Collection[str],
+) -> Diff:
+    """It blocks."""
+    return keeper.run(
+        render_diff,
+        changes,
+        contents,
+        withheld=withheld,
+        leading=paths_named(decision, changes),
+        for_approval=True,
+        max_bytes=_MAX_DIFF_BYTES,
+    )
+
+
+def _only_in_commits(changes: ChangeSet, bases: Bases, contents: Contents) -> list[str]:
+    return sorted(set(only_in_commits(changes, bases, contents)))
+
+
+def _with_commits(diff: Diff, paths: list[str]) -> Diff:
     """A commit can hold a version of a file that was never left in the working tree."""
-    if not (paths := sorted(set(unshown))):
+    if not paths:
         return diff
     line = f"commits hold versions that the diff does not show: {wording.some_of(paths)}"
     summary = diff.summary

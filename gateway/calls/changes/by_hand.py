@@ -10,7 +10,7 @@ from sqlalchemy import select, update
 
 from gateway.calls.approvals.question import Question
 from gateway.calls.changes import wording
-from gateway.calls.changes.asking import MAX_DIFF_BYTES, Asking
+from gateway.calls.changes.asking import Asking, diff_to_approve
 from gateway.calls.changes.record import ChangeRecord
 from gateway.calls.changes.withholding import withheld_from
 from gateway.calls.results import answer_reason
@@ -23,8 +23,7 @@ from gateway.core.sessions import Session
 from gateway.core.text import visible
 from gateway.core.tools.call import ToolCall
 from gateway.core.values import new_id, now
-from gateway.policy.change_decision import paths_named
-from gateway.sessions.changes.diffs import effects_of, render_diff
+from gateway.sessions.changes.diffs import effects_of
 from gateway.store.tables import approvals
 from gateway.store.transaction import Transaction
 
@@ -125,14 +124,8 @@ class ByHand:
         unshared = await withheld_from(record.kept, rules, readable=["secret"])
 
         def write() -> Question:
-            diff = render_diff(
-                changes,
-                journal.storage.contents,
-                withheld=withheld,
-                leading=paths_named(decision, changes),
-                for_approval=True,
-                max_bytes=MAX_DIFF_BYTES,
-            )
+            keeper = journal.keepers.of(record.workspace)
+            diff = diff_to_approve(keeper, journal.storage.contents, changes, decision, withheld)
             effects = effects_of(changes, "pending")
             question = Question.about_changes(session, command, decision, record.id, effects, diff)
             # The set is not stored, and will have another id when it is.

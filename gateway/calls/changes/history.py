@@ -140,14 +140,15 @@ class ChangeHistory:
         """An approver sees changes that are `undecided` as they are, with nothing redacted."""
         tasks, contents = self.journal.tasks, self.journal.storage.contents
         changes = await tasks.blocking(_narrowed, net.changes, globs) if globs else net.changes
-        rules = await self.entry.entry_rules(await self.session_for(principal, session_id))
+        session = await self.session_for(principal, session_id)
+        rules = await self.entry.entry_rules(session)
         # An approver decides whether a file under an ask rule may be read, and so may read it.
         approves = principal.role in (Role.APPROVER, Role.ADMIN)
         readable: tuple[Hiding, ...] = ("ask",) if approves else ()
         withheld = await withheld_from(replace(net, changes=changes), rules, readable=readable)
         named = [each.path for each in changes.files if shown(each.path) in globs] if globs else ()
-        diff = await tasks.blocking(
-            render_diff, changes, contents, withheld=withheld, as_text=named
+        diff = await self.journal.at(
+            session.workspace, render_diff, changes, contents, withheld=withheld, as_text=named
         )
         deciding = principal.role is Role.APPROVER and undecided
         if deciding or principal.role in (Role.AGENT, Role.ADMIN):

@@ -22,8 +22,10 @@ from gateway.calls.history.recording import JudgementRecorder
 from gateway.core.changes import ChangedMeanwhile, NotApplied
 from gateway.core.decisions import Decision, Stage
 from gateway.core.effects import Effects
-from gateway.core.errors import Unavailable
+from gateway.core.errors import NotFound, Unavailable
 from gateway.core.events import Event
+from gateway.core.keepers import Arguments, KeeperLost, Keepers
+from gateway.core.sessions import Workspace
 from gateway.core.text import visible
 from gateway.core.values import now
 from gateway.sessions.changes import events
@@ -58,6 +60,7 @@ class Settled:
 class Journal:
     ledger: ChangeLedger
     storage: ChangeStorage
+    keepers: Keepers
     writer: BaseWriter
     tasks: ChangeTasks
     notes: UntoldNotes
@@ -69,6 +72,16 @@ class Journal:
 
     async def commit(self, entry: Entry) -> Effects | None:
         return await retrying(lambda: self.ledger.database.write(entry))
+
+    async def at(
+        self,
+        workspace: Workspace,
+        work: Callable[Arguments, Value],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Value:
+        """For work that reads or writes the workspace's files, or the contents of its sets."""
+        return await self.tasks.blocking(self.keepers.of(workspace).run, work, *args, **kwargs)
 
     async def opening(
         self, record: ChangeRecord, decision: Decision, why_discarded: str | None = None
@@ -133,16 +146,27 @@ class Journal:
         await self.commit(entry)
         return replace(record, **columns)
 
-    async def apply(self, record: ChangeRecord, until: asyncio.Event | None = None) -> Settled:
+    async def apply(
+        self, record: ChangeRecord, until: asyncio.Event | None = None, *, insist: bool = True
+    ) -> Settled:
         """Writes the base; the caller commits the outcome.
 
-        With `until`, a cause that may pass is waited out, unless that is set first.
+        With `until`, a cause that may pass is waited out, unless that is set first. Only the keeper
+        can tell what became of a set, so its loss is always waited out, or else raised.
         """
 
         async def write() -> None:
-            await self.until_owner()
             bases = record.bases(self.storage.base_of)
-            await self.tasks.blocking(self.writer.apply, record.changes, bases)
+            while True:
+                await self.until_owner()
+                try:
+                    return await self.at(record.workspace, self.writer.apply, record.changes, bases)
+                except NotFound as error:
+                    raise NotApplied(error.detail) from error
+                except KeeperLost:
+                    if not insist:
+                        raise
+                await asyncio.sleep(_RETRY_S)
 
         try:
             if record.changes:
@@ -215,9 +239,10 @@ class Journal:
     def _let_go(self, record: ChangeRecord) -> None:
         self.in_hand.discard(record.id)
         if record.state == "applying":
+            keeper = self.keepers.of(record.workspace)
             # The threads have stopped if the gateway is stopping. A journal left over is harmless.
             with suppress(RuntimeError):
-                self.tasks.threads.submit(self.writer.forget, record.id)
+                self.tasks.threads.submit(keeper.run, self.writer.forget, record.id)
 
 
 def _discarding(record: ChangeRecord) -> tuple[Sequence[Event], str | None]:

@@ -121,7 +121,9 @@ class Lander:
         keepable = await self.judge.keepable(session, snapshot)
         await journal.until_owner()
         try:
-            await journal.tasks.blocking(journal.writer.keep_scratch, keepable, snapshot.bases)
+            await journal.at(
+                session.workspace, journal.writer.keep_scratch, keepable, snapshot.bases
+            )
         except CallgateError as error:
             return (wording.not_kept(error.detail),)
         if len(keepable) == len(snapshot.scratch):

@@ -153,10 +153,9 @@ class ChangeRecord:
     @classmethod
     def from_row(cls, row: AnyRow) -> "ChangeRecord":
         """Slow for a large set."""
-        host_path = Path(row.host_path) if row.host_path else None
         stage = row.session_id if row.staging else None
         read: dict[str, Any] = {
-            "workspace": Workspace(row.workspace, row.tenant, host_path, row.fresh, stage),
+            "workspace": workspace_in(row, stage),
             "stored": row.stored and StoredSnapshot.decode(row.stored),
         }
         return cls(**{name: getattr(row, name) for name in cls.__dataclass_fields__} | read)
@@ -185,3 +184,8 @@ class ChangeRecord:
 
     def bases(self, base_of: Callable[[Workspace], Path]) -> Bases:
         return self.kept.bases(base_of(self.workspace))
+
+
+def workspace_in(row: AnyRow, stage: str | None = None) -> Workspace:
+    host_path = Path(row.host_path) if row.host_path else None
+    return Workspace(row.workspace, row.tenant, host_path, row.fresh, stage)

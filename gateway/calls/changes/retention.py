@@ -1,23 +1,28 @@
 """Keeps the contents of change sets within `undo.retention_s` and `undo.max_mb`."""
 
-import os
-from contextlib import suppress
+import time
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 
+import structlog
 from sqlalchemy import Connection, func, or_, select, update
 
 from gateway.calls.changes.journal import Journal
-from gateway.calls.changes.record import ID_PREFIX, StoredSnapshot
+from gateway.calls.changes.record import ID_PREFIX, StoredSnapshot, workspace_in
 from gateway.core.changes import ChangeSet
+from gateway.core.errors import NotFound
+from gateway.core.keepers import Keeper, KeeperLost
 from gateway.core.values import id_floor, now
 from gateway.sessions.changes.config import UndoConfig
 from gateway.sessions.staged import STILL_NEEDED
+from gateway.store.contents import Contents
 from gateway.store.database import AnyRow
 from gateway.store.tables import change_sets
 from gateway.store.transaction import Transaction
 
+log = structlog.get_logger()
 # Content this new may belong to a set that is still being frozen or judged, and has no row yet.
 _SPARED_S = 900
 _CHECK_S = 30
@@ -28,8 +33,11 @@ _IS_HELD = or_(_IS_OPEN, STILL_NEEDED)
 # No undo needs these. What was applied of staged work is a set of its own.
 _IS_SPARE = or_(change_sets.c.state == "discarded", change_sets.c.staging.is_not(None))
 _AGE = func.coalesce(change_sets.c.applied_at, change_sets.c.created_at)
-_KEPT = select(change_sets.c.id, _IS_HELD.label("open"), _AGE.label("at")).where(
-    change_sets.c.stored.is_not(None)
+_KEPT = (
+    select(*change_sets.c["id", "workspace", "tenant", "host_path", "fresh"])
+    .add_columns(_IS_HELD.label("open"), _AGE.label("at"))
+    .where(change_sets.c.stored.is_not(None))
+    .order_by(_IS_SPARE, _AGE.desc())
 )
 
 
@@ -47,7 +55,7 @@ class UndoRetention:
     async def enforce_if_due(self) -> None:
         """Enforcing reads every set, so it waits until time has passed or much has been added."""
         began, last = now(), self._enforced_at
-        if last is not None and began - last < self._every:
+        if last is not None and timedelta() <= began - last < self._every:
             added = select(func.sum(change_sets.c.size)).where(
                 change_sets.c.id >= id_floor(ID_PREFIX, last)
             )
@@ -58,44 +66,62 @@ class UndoRetention:
         await self.enforce()
 
     async def enforce(self, spared_s: float = _SPARED_S) -> None:
-        """Discarded sets expire first, and then the oldest. An open or staged one never does."""
-        database, contents = self.journal.ledger.database, self.journal.storage.contents
-        keep, expired = await database.read(self._choose)
-        for start in range(0, len(expired), _BATCH):
-            await database.write(partial(_expire, expired[start : start + _BATCH]))
-        await self.journal.tasks.blocking(contents.remove_except, keep, spared_s)
+        """Discarded sets expire first, and then the oldest. An open or staged one never does.
 
-    def _choose(self, connection: Connection) -> tuple[set[str], list[str]]:
-        """The digests to keep, and the ids of the sets that expire."""
-        cutoff = now() - timedelta(seconds=self.config.retention_s)
-        rows = connection.execute(_KEPT.order_by(_IS_SPARE, _AGE.desc())).all()
-        keep, expired, room = set[str](), list[str](), self.config.max_bytes
+        Each keeper has its own contents. One that is asleep is woken only for a set that is due.
+        """
+        journal, cutoff = self.journal, now() - timedelta(seconds=self.config.retention_s)
+        began = time.monotonic()
+        # A keeper that is left with no set may still have their contents.
+        rows: dict[Keeper, list[AnyRow]] = {keeper: [] for keeper in journal.keepers.all_awake()}
+        for row in await journal.ledger.database.rows(_KEPT):
+            rows.setdefault(journal.keepers.of(workspace_in(row)), []).append(row)
+        for keeper, own in rows.items():
+            if keeper.awake or any(not row.open and row.at < cutoff for row in own):
+                try:
+                    await self._enforce_at(keeper, own, cutoff, began - spared_s)
+                except (KeeperLost, NotFound) as error:
+                    log.warning("changes.not_expired", reason=error.detail)
+
+    async def _enforce_at(
+        self, keeper: Keeper, rows: Sequence[AnyRow], cutoff: datetime, spared_since: float
+    ) -> None:
+        """Content added since `spared_since`, by `time.monotonic`, may be in no row yet."""
+        database, contents = self.journal.ledger.database, self.journal.storage.contents
+        blocking = self.journal.tasks.blocking
+        # Or old versions could leave no room on a small volume for the workspace itself.
+        most = min(self.config.max_bytes, await blocking(keeper.run, contents.capacity) // 3)
+        keep, expired, room = set[str](), list[str](), most
         # These take no room, or a set that is then refused would have cost others their undo.
         waiting = set[str]()
         for row in rows:
             if row.open:
-                waiting.update(_changes(connection, row).digests())
+                waiting.update((await database.read(partial(_changes, row))).digests())
                 continue
             if room >= 0 and row.at >= cutoff:
-                more = self._worth_keeping(_changes(connection, row))
-                if more is not None and (room := room - sum(map(self._size, more - keep))) >= 0:
-                    keep |= more
+                changes = await database.read(partial(_changes, row))
+                more = await blocking(keeper.run, _worth_keeping, changes, contents, most)
+                if (
+                    more is not None
+                    and (room := room - sum(map(more.__getitem__, more.keys() - keep))) >= 0
+                ):
+                    keep.update(more)
                     continue
             expired.append(row.id)
-        return keep | waiting, expired
+        for start in range(0, len(expired), _BATCH):
+            await database.write(partial(_expire, expired[start : start + _BATCH]))
+        spared_s = time.monotonic() - spared_since
+        await blocking(keeper.run, contents.remove_except, keep | waiting, spared_s)
 
-    def _worth_keeping(self, changes: ChangeSet) -> set[str] | None:
-        """Of a set that is too large by itself, only what it replaced. None if that is too."""
-        replaced = replace(changes, files=tuple(replace(f, after=None) for f in changes.files))
-        for digests in (set(changes.digests()), set(replaced.digests())):
-            if sum(map(self._size, digests)) <= self.config.max_bytes:
-                return digests
-        return None
 
-    def _size(self, digest: str) -> int:
-        with suppress(FileNotFoundError):
-            return os.stat(self.journal.storage.contents.path(digest)).st_size
-        return 0
+def _worth_keeping(changes: ChangeSet, contents: Contents, most: int) -> dict[str, int] | None:
+    """Sizes by digest. Of a set that is too large by itself, only what it replaced, or None."""
+    replaced = replace(changes, files=tuple(replace(f, after=None) for f in changes.files))
+    for part in (changes, replaced):
+        sizes = {digest: contents.size(digest) for digest in part.digests()}
+        if sum(sizes.values()) <= most:
+            return sizes
+    return None
 
 
 def _expire(set_ids: list[str], transaction: Transaction) -> None:
@@ -103,7 +129,7 @@ def _expire(set_ids: list[str], transaction: Transaction) -> None:
     transaction.connection.execute(settled.values(stored=None))
 
 
-def _changes(connection: Connection, row: AnyRow) -> ChangeSet:
+def _changes(row: AnyRow, connection: Connection) -> ChangeSet:
     """One set at a time, so that a week of them need not fit in memory."""
     text = connection.scalar(select(change_sets.c.stored).where(change_sets.c.id == row.id))
     # On PostgreSQL a transaction that idles for seconds is cut off.

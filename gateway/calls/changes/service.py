@@ -22,6 +22,7 @@ from gateway.calls.history.recording import JudgementRecorder
 from gateway.core.calls import CallStatus
 from gateway.core.changes import NotApplied
 from gateway.core.copies import ChangeJudge, EntrySource
+from gateway.core.keepers import KeeperLost, Keepers
 from gateway.core.sandbox import Sandboxes
 from gateway.policy.authorizer import CallAuthorizer
 from gateway.sessions.changes.apply import BaseWriter
@@ -49,6 +50,7 @@ class Changes:
         cls,
         database: Database,
         storage: ChangeStorage,
+        keepers: Keepers,
         registry: SessionRegistry,
         sandboxes: Sandboxes,
         approvals: Approvals,
@@ -62,7 +64,15 @@ class Changes:
         ledger, writer = ChangeLedger(database), BaseWriter(storage)
         tasks, counting = ChangeTasks(), Counting(histories)
         journal = Journal(
-            ledger, storage, writer, tasks, UntoldNotes(), until_owner, counting, judgements
+            ledger,
+            storage,
+            keepers,
+            writer,
+            tasks,
+            UntoldNotes(),
+            until_owner,
+            counting,
+            judgements,
         )
         asking = Asking(journal, approvals, registry, judge, entry, authorizer)
         lander = Lander(journal, asking, judge)
@@ -74,7 +84,10 @@ class Changes:
         """
         for record in await self._unattended("applying"):
             try:
-                settled = await self.journal.apply(record)
+                settled = await self.journal.apply(record, insist=False)
+            except KeeperLost:
+                self._retry(record)
+                continue
             except Exception:
                 # One set must not keep the gateway from starting. The next start tries it again.
                 log.exception("changes.not_recovered", change_set=record.id)

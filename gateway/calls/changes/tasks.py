@@ -4,14 +4,14 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import structlog
 
 from gateway.core.changes import ChangeSet
 from gateway.core.errors import CallgateError, Unavailable
+from gateway.core.keepers import Arguments
 
-Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
 log = structlog.get_logger()
 # Most of them wait for a base's lock or for the disk.

@@ -17,13 +17,15 @@ from gateway.core.decisions import Decision
 from gateway.core.effects import MAX_LISTED_CHANGES, EffectsState, Undone
 from gateway.core.errors import CallgateError, Conflict, Forbidden, Unavailable
 from gateway.core.identity import Principal, Role
-from gateway.core.sessions import Session
+from gateway.core.sessions import Session, Workspace
 from gateway.core.text import encodable, visible
 from gateway.core.tools.call import ToolCall
 from gateway.sandboxes.git.places import outermost
 from gateway.sessions.changes import events
+from gateway.sessions.changes.apply import BaseWriter
 from gateway.sessions.changes.diffs import effects_of
 from gateway.sessions.changes.git import without_changed
+from gateway.store.contents import ChangeStorage
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +80,9 @@ class Undos:
         if not net.stored.changes.undoable:
             raise Conflict("These changes replaced too much to be kept, so they cannot be undone.")
         try:
-            snapshot, skipped = await tasks.blocking(self._revertible, net, session)
+            snapshot, skipped = await self.journal.at(
+                session.workspace, _revertible, self.journal.storage, net, session.destination
+            )
         except NotApplied as error:
             raise _not_undone(error) from None
         if skipped and not skip_changed:
@@ -102,26 +106,6 @@ class Undos:
         state: EffectsState = "staged" if on_stage else "applied"
         effects = effects_of(snapshot.changes, state) if snapshot.changes else None
         return Undone(id=record.id, effects=effects, skipped=_listed(skipped))
-
-    def _revertible(self, net: Net, session: Session) -> tuple[Snapshot, list[str]]:
-        """Blocks. What can be reverted without losing anyone's work, and the names of the rest."""
-        storage = self.journal.storage
-        snapshot = net.stored.snapshot(storage.base_of(session.destination))
-        undo, bases = snapshot.changes.inverse(""), snapshot.bases
-        skipped = changed = set(net.interleaved_paths)
-        while True:
-            undo = replace(undo, files=tuple(f for f in undo.files if f.path not in changed))
-            found = self.journal.writer.changed_since(undo, bases) if undo.files else ()
-            # Leaving a file alone may keep its folder from being removed, hence the loop.
-            if not (changed := set(found) - skipped):
-                break
-            skipped = skipped | changed
-        left_out = set(map(outermost, net.interleaved_refs))
-        whole = [each for each in undo.repositories if outermost(each.git_folder) not in left_out]
-        repositories, refs = without_changed(tuple(whole), bases, storage.contents)
-        refs += [name for names in net.interleaved_refs.values() for name in names]
-        undo = replace(undo, repositories=repositories)
-        return replace(snapshot, changes=undo), [*_innermost(skipped), *dict.fromkeys(refs)]
 
     async def _permitted(
         self,
@@ -161,6 +145,28 @@ class Undos:
         if settled.error is not None:
             await self.by_hand.give_back(permit, record)
             raise _not_undone(settled.error)
+
+
+def _revertible(
+    storage: ChangeStorage, net: Net, workspace: Workspace
+) -> tuple[Snapshot, list[str]]:
+    """Blocks. What can be reverted without losing anyone's work, and the names of the rest."""
+    snapshot = net.stored.snapshot(storage.base_of(workspace))
+    undo, bases = snapshot.changes.inverse(""), snapshot.bases
+    skipped = changed = set(net.interleaved_paths)
+    while True:
+        undo = replace(undo, files=tuple(f for f in undo.files if f.path not in changed))
+        found = BaseWriter(storage).changed_since(undo, bases) if undo.files else ()
+        # Leaving a file alone may keep its folder from being removed, hence the loop.
+        if not (changed := set(found) - skipped):
+            break
+        skipped = skipped | changed
+    left_out = set(map(outermost, net.interleaved_refs))
+    whole = [each for each in undo.repositories if outermost(each.git_folder) not in left_out]
+    repositories, refs = without_changed(tuple(whole), bases, storage.contents)
+    refs += [name for names in net.interleaved_refs.values() for name in names]
+    undo = replace(undo, repositories=repositories)
+    return replace(snapshot, changes=undo), [*_innermost(skipped), *dict.fromkeys(refs)]
 
 
 def _require_staged(records: Sequence[ChangeRecord], *, is_open: bool) -> None:

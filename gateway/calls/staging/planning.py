@@ -10,8 +10,8 @@ from gateway.core.text import visible
 from gateway.sandboxes.git.places import outermost
 from gateway.sandboxes.stages.origins import Origins
 from gateway.sessions.changes.apply import BaseWriter
-from gateway.sessions.changes.merging.branches import Brancher
-from gateway.sessions.changes.merging.files import merge_files
+from gateway.sessions.changes.merging.branches import Brancher, Branches
+from gateway.sessions.changes.merging.files import MergedFiles, merge_files
 
 _MOST_LEFT_OUT = 50
 
@@ -43,9 +43,11 @@ def plan_for(
     reachable = tuple(f"{top}/" for top in bases)
     files = [each for each in staged.files if each.path.startswith(reachable)]
     repositories = [each for each in staged.repositories if each.git_folder.startswith(reachable)]
-    with writer.reading(bases) as tree:
-        merged = merge_files(files, tree, brancher.contents, origins.hidden)
-        branches = brancher.plan(repositories)
+    merged, branches = MergedFiles(), Branches()
+    if bases:
+        with writer.reading(bases) as tree:
+            merged = merge_files(files, tree, brancher.contents, origins.hidden)
+            branches = brancher.plan(repositories)
     conflicts: dict[str, str | None] = dict.fromkeys(merged.conflicts)
     for folder, why in branches.conflicts.items():
         conflicts[outermost(folder)] = f"The commits in {_text(folder)} cannot be applied: {why}."

@@ -64,7 +64,7 @@ class StagedWork:
             origins, unreachable = Origins(), error.detail
         if principal.role not in (Role.APPROVER, Role.ADMIN):
             origins = replace(origins, hidden=origins.hidden | origins.withheld)
-        plan = await self._plan(shelf, work.net, origins)
+        plan = await self._plan(session, shelf, work.net, origins)
         snapshot = as_staged(work.net, plan)
         stored = replace(work.net, changes=snapshot.changes, aliases=snapshot.aliases)
         diff = await self.history.render(principal, session_id, stored, globs, undecided=True)
@@ -95,7 +95,7 @@ class StagedWork:
             chosen = {"revision": await self.journal.tasks.blocking(lambda: shelf.work.revision)}
             command = ToolCall(tool="Apply", input=chosen | {"paths": paths and sorted(paths)})
             for _ in range(_TRIES):
-                plan = await self._plan(shelf, part, await self._origins(session, part))
+                plan = await self._plan(session, shelf, part, await self._origins(session, part))
                 if plan.conflicts:
                     raise _in_conflict(plan.conflicts)
                 record = await self._record(origin, plan.snapshot, shelf.work, part, "applied")
@@ -175,13 +175,18 @@ class StagedWork:
             return Origins()
         return await self.find_origins(session, part.changes.files)
 
-    async def _plan(self, shelf: Shelf, part: StoredSnapshot, origins: Origins) -> Plan:
+    async def _plan(
+        self, session: Session, shelf: Shelf, part: StoredSnapshot, origins: Origins
+    ) -> Plan:
         journal, branch = self.journal, f"refs/heads/callgate/{shelf.session_id}"
         bases, contents = real_bases(part, origins), journal.storage.contents
         git = Brancher(branch, shelf.earlier_tips, shelf.git_history, bases, contents)
         plan = partial(plan_for, part, origins, git, journal.writer, self.undo_bytes)
         try:
-            return await self.journal.tasks.blocking(plan)
+            # With no base in reach it reads nothing, and the keeper may be what is out of reach.
+            return await (
+                journal.at(session.workspace, plan) if bases else journal.tasks.blocking(plan)
+            )
         except NotApplied as error:
             raise _not_done(error, "applied") from None
 

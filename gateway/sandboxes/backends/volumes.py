@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Protocol
 
 from gateway.core.boundary import BoundaryRules
+from gateway.core.keepers import Keepers
 from gateway.core.sessions import Session, Workspace
 from gateway.sandboxes.backends.base import Mount
 from gateway.sandboxes.config import SandboxConfig
@@ -50,6 +51,9 @@ class Volumes(Protocol):
         """
 
     @property
+    def keepers(self) -> Keepers: ...
+
+    @property
     def change_storage(self) -> ChangeStorage | None:
         """None if sandboxes mount their workspaces, and have no private copy."""
 
@@ -61,6 +65,9 @@ class Volumes(Protocol):
         self,
     ) -> Callable[[Session, BoundaryRules, SandboxConfig], tuple[Base, ...]] | None:
         """What a session's copy is of. It blocks, and may raise OSError."""
+
+    async def provide_workspace(self, session: Session, config: SandboxConfig) -> None:
+        """Creates the storage that its keeper needs, as the first step of a sandbox's start."""
 
     async def tracker(
         self, session: Session, rules: BoundaryRules, config: SandboxConfig

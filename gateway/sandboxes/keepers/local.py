@@ -31,6 +31,9 @@ class LocalKeeper:
     def of(self, workspace: Workspace) -> Keeper:
         return self
 
+    def all_awake(self) -> list[Keeper]:
+        return [self]
+
     def run(self, work: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
         return work(*args, **kwargs)
 

@@ -25,11 +25,15 @@ class RemoteKeepers:
         self._connect = connect
         self._loop = asyncio.get_running_loop()
         self._links: dict[_Name, Link] = {}
+        self._workspaces: dict[_Name, Workspace] = {}
         self._opening: dict[_Name, asyncio.Task[Link]] = {}
         self._tidying = asyncio.create_task(self._close_idle())
 
     def of(self, workspace: Workspace) -> Keeper:
         return _RemoteKeeper(_name(workspace), replace(workspace, stage=None), self)
+
+    def all_awake(self) -> list[Keeper]:
+        return [self.of(self._workspaces[name]) for name in self._links if self.open_link(name)]
 
     async def close(self, workspace: Workspace) -> None:
         await self._close(_name(workspace))
@@ -70,6 +74,7 @@ class RemoteKeepers:
             link = self._links[_name(workspace)] = Link(await self._connect(workspace))
         except Unavailable as error:
             raise KeeperLost(error.detail) from error
+        self._workspaces[_name(workspace)] = workspace
         return link
 
     async def _close(self, name: _Name) -> None:
@@ -77,6 +82,7 @@ class RemoteKeepers:
             opening.cancel()
             await asyncio.wait([opening])
         if link := self._links.pop(name, None):
+            del self._workspaces[name]
             link.close()
 
     async def _close_idle(self) -> None:
@@ -84,6 +90,7 @@ class RemoteKeepers:
             await asyncio.sleep(_IDLE_S / 4)
             for name, link in tuple(self._links.items()):
                 if link.closed or not (link.in_use or time.monotonic() - link.last_used < _IDLE_S):
+                    del self._workspaces[name]
                     self._links.pop(name).close()
 
 

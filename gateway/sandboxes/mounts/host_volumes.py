@@ -14,6 +14,7 @@ from gateway.core.operator_files import OperatorFiles
 from gateway.core.sessions import Session, Workspace
 from gateway.sandboxes.backends.base import Mount
 from gateway.sandboxes.config import SandboxConfig
+from gateway.sandboxes.keepers.local import LOCAL_KEEPERS
 from gateway.sandboxes.mounts.base_mounts import BaseMountFinder, BaseMounts
 from gateway.sandboxes.mounts.folder_watch import FolderWatches
 from gateway.sandboxes.mounts.storage import Storage
@@ -69,6 +70,7 @@ class HostVolumes:
         self._watches = watches
         self._engine = engine
         self._config = config
+        self.keepers = LOCAL_KEEPERS
         self.change_storage = storage.changes
         self.copy_folders = storage.copies
         self.find_bases = base_mounts.bases
@@ -79,6 +81,9 @@ class HostVolumes:
             "Give every replica the same sandbox.data_dir. If those files are lost for good, "
             f"write IDENTITY into {self._storage.identity_file}."
         )
+
+    async def provide_workspace(self, session: Session, config: SandboxConfig) -> None:
+        """`tracker` creates its folder, in order to scan it."""
 
     async def tracker(
         self, session: Session, rules: BoundaryRules, config: SandboxConfig

@@ -1,7 +1,8 @@
 """The objects that a push builds on: the base's, then those that only the copy has. It blocks."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable
+import secrets
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, suppress
 from functools import cached_property, partial
@@ -9,15 +10,14 @@ from itertools import chain
 from typing import Any, TypeVar
 
 from gateway.core.errors import CallgateError
+from gateway.core.keepers import Held, Keeper, KeeperLost
 from gateway.sandboxes.git.errors import Malformed
 from gateway.sandboxes.git.objects import BLOB, Budget, GitObject, ObjectStore
 from gateway.sandboxes.git.places import Place
 from gateway.sandboxes.pushes.pack import MAX_PARSED_BYTES
-from gateway.sandboxes.sync.git.copy_objects import CopyObjects
 from gateway.sandboxes.sync.remote_copy import Vanished
-from gateway.sandboxes.sync.rules import Rules
 from gateway.sandboxes.sync.session_copy import SessionCopy
-from gateway.sandboxes.sync.syncer import Syncer
+from gateway.sandboxes.sync.worker import CopyWorker
 
 Value = TypeVar("Value")
 # Each is a round trip to the sandbox.
@@ -30,19 +30,20 @@ class KnownObjects(ExitStack):
 
     def __init__(
         self,
-        places: Iterable[Place],
+        keeper: Keeper,
+        places: Sequence[Place],
         copy: SessionCopy | None,
         loop: asyncio.AbstractEventLoop,
         id_size: int,
         budget: Budget,
     ) -> None:
         super().__init__()
-        self._places, self._copy, self._loop = places, copy, loop
+        self._keeper, self._places, self._copy, self._loop = keeper, places, copy, loop
         self._id_size, self._budget = id_size, budget
         self._copy_reads = _MAX_COPY_READS
-        self._in_copy: dict[bool, list[CopyObjects]] = {}
+        self._name = secrets.token_hex(8)
         self._asking: Future[Any] | None = None
-        self.callback(self._close_copy)
+        self.callback(self._close_copy, copy)
 
     def read(self, object_id: bytes) -> tuple[int, bytes] | None:
         self._budget.spend(0)
@@ -59,19 +60,15 @@ class KnownObjects(ExitStack):
         return self._from_copy(object_id, all_packs=True)
 
     @cached_property
-    def _stores(self) -> list[ObjectStore]:
-        stores = []
-        for place in {place.common: place for place in self._places}.values():
-            with suppress(Malformed, OSError):
-                if place.id_size == self._id_size:
-                    stores.append(self.enter_context(ObjectStore(place / "objects", self._id_size)))
-        return stores
+    def _base(self) -> Held["_BaseObjects"]:
+        base = self._keeper.hold(_BaseObjects, self._places, self._id_size)
+        self.callback(base.release)
+        self.callback(_close, base)
+        return base
 
     def _from_base(self, object_id: bytes) -> tuple[int, bytes] | None:
-        for store in self._stores:
-            with suppress(Malformed, OSError):
-                if (found := store.read(object_id)) and self._is(object_id, *found):
-                    return found
+        with suppress(CallgateError):
+            return self._base.run(_BaseObjects.read, object_id) if self._places else None
         return None
 
     def _from_copy(self, object_id: bytes, *, all_packs: bool = False) -> tuple[int, bytes] | None:
@@ -81,27 +78,11 @@ class KnownObjects(ExitStack):
         try:
             if self._asking is None:
                 self._await(self._copy.poll)
-            return self._await(
-                partial(self._copy.locked, partial(self._search, object_id, all_packs))
-            )
+            copy, name = self._copy, self._name
+            return self._await(lambda: copy.locked(_search, name, object_id, all_packs))
         except CallgateError:
             self._copy = None
             return None
-
-    def _search(
-        self, object_id: bytes, all_packs: bool, syncer: Syncer, _: Rules
-    ) -> tuple[int, bytes] | None:
-        if all_packs not in self._in_copy:
-            self._in_copy[all_packs] = syncer.git.copy_objects(self._id_size, all_packs=all_packs)
-        for objects in self._in_copy[all_packs]:
-            with suppress(Malformed, Vanished):
-                for _id, found, _place in objects.read([object_id]):
-                    if self._is(object_id, found.kind, content := found.whole()):
-                        return found.kind, content
-        return None
-
-    def _is(self, object_id: bytes, kind: int, content: bytes) -> bool:
-        return GitObject(kind, len(content), (content,)).id(self._id_size) == object_id
 
     def _await(self, work: Callable[[], Coroutine[Any, Any, Value]]) -> Value:
         """If the budget ends first, the work goes on: cancelling it would stop the runner."""
@@ -110,10 +91,55 @@ class KnownObjects(ExitStack):
             self._budget.spend(0)
         return future.result()
 
-    def _close_copy(self) -> None:
-        def close(_: object) -> None:
-            for objects in chain(*self._in_copy.values()):
-                objects.close()
+    def _close_copy(self, copy: SessionCopy | None) -> None:
+        if copy and self._asking:
+            forget = partial(self._loop.call_soon_threadsafe, copy.tell, _forget, self._name)
+            self._asking.add_done_callback(lambda _: forget())
 
-        if self._asking:
-            self._asking.add_done_callback(close)
+
+# The rest runs in the keeper.
+
+
+class _BaseObjects(ExitStack):
+    def __init__(self, places: Sequence[Place], id_size: int) -> None:
+        super().__init__()
+        self._id_size, self._stores = id_size, list[ObjectStore]()
+        for place in {place.common: place for place in places}.values():
+            with suppress(Malformed, OSError):
+                if place.id_size == id_size:
+                    self._stores.append(self.enter_context(ObjectStore(place / "objects", id_size)))
+
+    def read(self, object_id: bytes) -> tuple[int, bytes] | None:
+        for store in self._stores:
+            with suppress(Malformed, OSError):
+                if (found := store.read(object_id)) and _is(object_id, *found):
+                    return found
+        return None
+
+
+def _close(base: Held[_BaseObjects]) -> None:
+    with suppress(KeeperLost):
+        base.run(_BaseObjects.close)
+
+
+def _search(
+    worker: CopyWorker, reader: str, object_id: bytes, all_packs: bool
+) -> tuple[int, bytes] | None:
+    opened = worker.readers.setdefault(reader, {})
+    if all_packs not in opened:
+        opened[all_packs] = worker.syncer.git.copy_objects(len(object_id), all_packs=all_packs)
+    for objects in opened[all_packs]:
+        with suppress(Malformed, Vanished):
+            for _id, found, _place in objects.read([object_id]):
+                if _is(object_id, found.kind, content := found.whole()):
+                    return found.kind, content
+    return None
+
+
+def _forget(worker: CopyWorker, reader: str) -> None:
+    for objects in chain(*worker.readers.pop(reader, {}).values()):
+        objects.close()
+
+
+def _is(object_id: bytes, kind: int, content: bytes) -> bool:
+    return GitObject(kind, len(content), (content,)).id(len(object_id)) == object_id

@@ -14,16 +14,19 @@ from typing import IO, BinaryIO, cast
 from weakref import WeakValueDictionary
 
 from gateway.core.errors import CallgateError
+from gateway.core.keepers import Keeper
 from gateway.core.pushes import Push, PushedRef
 from gateway.sandboxes.git.errors import Malformed, TooLarge
 from gateway.sandboxes.git.objects import Budget
 from gateway.sandboxes.git.places import Place
+from gateway.sandboxes.keepers.local import LOCAL_KEEPERS
 from gateway.sandboxes.pushes.commands import read_commands
 from gateway.sandboxes.pushes.known_objects import KnownObjects
 from gateway.sandboxes.pushes.reading import Reading
 from gateway.sandboxes.pushes.remotes import names_for
 from gateway.sandboxes.pushes.wording import describe
 from gateway.sandboxes.sync.session_copy import SessionCopy
+from gateway.sandboxes.sync.worker import CopyWorker
 
 # A session's copy, while its sandbox runs.
 CopyOf = Callable[[str], SessionCopy | None]
@@ -70,12 +73,17 @@ class PushReader:
     def close(self) -> None:
         self._threads.shutdown(wait=False)
 
+    def keeper_of(self, session_id: str) -> Keeper:
+        """Where its `places` are. With no copy it has none."""
+        copy = self.copy_of(session_id)
+        return copy.keeper if copy else LOCAL_KEEPERS
+
     async def places(self, session_id: str) -> Mapping[str, Place]:
         """By working tree, the base's repositories that the session's sandbox has."""
         if copy := self.copy_of(session_id):
             with suppress(CallgateError):
                 # Cancelling work on a copy would stop its runner.
-                return await asyncio.shield(copy.locked(lambda syncer, _: syncer.git.places()))
+                return await asyncio.shield(copy.locked(CopyWorker.places))
         return {}
 
     async def read(
@@ -85,8 +93,9 @@ class PushReader:
         # One at a time, so that one session cannot take every thread.
         async with self._turns.setdefault(session_id, asyncio.Lock()):
             loop, budget = asyncio.get_running_loop(), _TimedBudget()
+            keeper = self.keeper_of(session_id)
             places = list((await self.places(session_id)).values())
-            known = partial(KnownObjects, places, self.copy_of(session_id), loop)
+            known = partial(KnownObjects, keeper, places, self.copy_of(session_id), loop)
 
             def work() -> ReadPush | None:
                 with ExitStack() as stack:
@@ -102,7 +111,7 @@ class PushReader:
                         return None
                     elsewhere = stack.enter_context(known(commands.id_size, budget))
                     reading = Reading(commands, file, elsewhere, budget)
-                    return _summed_up(remote, names_for(remote, places), reading)
+                    return _summed_up(remote, keeper.run(names_for, remote, places), reading)
 
             working = loop.run_in_executor(self._threads, work)
             try:

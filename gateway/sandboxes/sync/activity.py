@@ -5,12 +5,17 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gateway.sandboxes.sync.folders import Marks
+from gateway.core.keepers import Keeper
+from gateway.sandboxes.sync.folders import CopyFolder
+from gateway.sandboxes.sync.marks import Marks, mark_calls
 
 
 class Activity:
-    def __init__(self, marks: Marks) -> None:
-        self.marks = marks
+    def __init__(self, keeper: Keeper, folder: CopyFolder, marks: Marks) -> None:
+        self.keeper = keeper
+        self.folder = folder
+        # As the copy's marks have them.
+        self._began_ns, self.unsettled = marks.began_ns, marks.unsettled
         self.calls = self.writers = 0
         # When each running call that may write began.
         self.writing_since: list[int] = []
@@ -22,13 +27,13 @@ class Activity:
 
     @contextmanager
     def running(self, *, writes: bool) -> Iterator[int]:
-        moment, marks = time.time_ns(), self.marks
+        moment = time.time_ns()
         self.calls += 1
         self.writers += writes
         self.started.set()
         if writes:
             self.writing_since.append(moment)
-            marks.set(marks.began_ns or moment, unsettled=True)
+            self._mark(self._began_ns or moment, unsettled=True)
         try:
             yield moment
         finally:
@@ -40,4 +45,13 @@ class Activity:
             # A task is cancelled when the gateway stops, and leaves its call running.
             task = asyncio.current_task()
             if writes and not self.writers and not (task and task.cancelling()):
-                marks.set(0, unsettled=True)
+                self._mark(0, unsettled=True)
+
+    def settled(self) -> None:
+        """The copy is known to hold no change that has not been taken."""
+        self._mark(0, unsettled=False)
+
+    def _mark(self, began_ns: int, *, unsettled: bool) -> None:
+        if (began_ns, unsettled) != (self._began_ns, self.unsettled):
+            self._began_ns, self.unsettled = began_ns, unsettled
+            self.keeper.tell(mark_calls, self.folder, began_ns, unsettled)

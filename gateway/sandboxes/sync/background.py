@@ -9,6 +9,7 @@ import structlog
 
 from gateway.core.errors import CallgateError
 from gateway.sandboxes.sync.session_copy import SessionCopy
+from gateway.sandboxes.sync.worker import CopyWorker
 
 log = structlog.get_logger()
 
@@ -37,7 +38,7 @@ class Background:
 
     async def run(self) -> None:
         """It sleeps while no call or job is running, and the copy has nothing to take."""
-        activity, busy = self._activity, self._activity.marks.unsettled
+        activity, busy = self._activity, self._activity.unsettled
         while not self._copy.runner.ended:
             if not busy:
                 await activity.started.wait()
@@ -57,7 +58,7 @@ class Background:
         await copy.update()
         if activity.writers or time.monotonic() < self._not_before:
             return True
-        if not (activity.marks.unsettled or copy.changed):
+        if not (activity.unsettled or copy.changed):
             return bool(activity.calls)
         last_write = activity.last_write
         jobs = await copy.runner.background_processes()
@@ -72,31 +73,38 @@ class Background:
         if not await self._recheck() or jobs or copy.has_changes:
             return True
         if not activity.writers and activity.last_write == last_write:
-            activity.marks.set(0, unsettled=False)
-        return bool(activity.calls) or activity.marks.unsettled
+            activity.settled()
+        return bool(activity.calls) or activity.unsettled
 
     async def _take_when_quiet(self) -> None:
-        now, syncer = time.monotonic(), self._copy.syncer
+        now = time.monotonic()
         self._first_change = self._first_change or now
-        quiet = now - self._last_change >= _QUIET_S and not (syncer and syncer.is_busy)
-        if quiet or now - self._first_change >= _LONGEST_WAIT_S:
+        overdue = now - self._first_change >= _LONGEST_WAIT_S
+        quiet = now - self._last_change >= _QUIET_S
+        if overdue or (quiet and not await self._copy.locked(CopyWorker.is_busy)):
+            if self._activity.writers:  # One began during the wait for the lock.
+                return
             self._first_change = None
+            last_write = self._activity.last_write
             await self._take_changes()
             await self._copy.update()
-            if self._copy.has_changes:  # They could not land. Freezing them again costs as much.
+            no_call = not self._activity.writers and self._activity.last_write == last_write
+            # They could not land, and freezing them again costs as much.
+            if self._copy.has_changes and no_call:
                 self._not_before = time.monotonic() + _RETRY_S
 
     async def _recheck(self) -> bool:
         """Looks for changes that raise no event. Returns whether all files have had their turn."""
-        activity, syncer, now = self._activity, self._copy.syncer, time.monotonic()
-        if activity.calls or not syncer or now < activity.last_write + _IDLE_S:
+        activity, now = self._activity, time.monotonic()
+        if activity.calls or now < activity.last_write + _IDLE_S:
             return False
         if self._round_for != activity.last_write or now > self._next_round:
             # Each folder counts once more than its files.
-            self._unchecked = 2 * sum(tree.watch.count for tree in syncer.view.trees) + 1
-            self._round_for, self._next_round = activity.last_write, math.inf
+            last_write = activity.last_write
+            self._unchecked = 2 * await self._copy.locked(CopyWorker.count_files) + 1
+            self._round_for, self._next_round = last_write, math.inf
         if self._unchecked > 0:
-            await self._copy.recheck(_FILES_A_TICK)
+            await self._copy.locked(CopyWorker.recheck, _FILES_A_TICK)
             self._unchecked -= _FILES_A_TICK
             if self._unchecked <= 0:
                 self._next_round = time.monotonic() + _BETWEEN_ROUNDS_S

@@ -9,7 +9,6 @@ import hashlib
 import json
 import os
 import secrets
-import struct
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -23,7 +22,6 @@ from gateway.store.base_locks import locked
 
 _MOST_IDLE = 8
 _IDLE_S = 7 * 24 * 3600
-_MARKS = struct.Struct("<q??")
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,36 +48,6 @@ class CopyFolder:
         with suppress(FileNotFoundError):
             return (self.path / "key").read_text()
         return None
-
-
-class Marks:
-    """Facts that must outlast a crash, and are written on every call's path."""
-
-    def __init__(self, folder: CopyFolder) -> None:
-        self._fd = os.open(folder.path / "marks", os.O_RDWR | os.O_CREAT, 0o600)
-        stored = os.pread(self._fd, _MARKS.size, 0).ljust(_MARKS.size, b"\0")
-        # When the earliest call that is still running began, or 0; and whether the copy may hold
-        # changes that have not been taken.
-        self.began_ns: int
-        self.unsettled: bool
-        # Those changes may be a trial's, which nothing has allowed.
-        self.trying: bool
-        self.began_ns, self.unsettled, self.trying = _MARKS.unpack(stored)
-
-    def set(self, began_ns: int, *, unsettled: bool) -> None:
-        if (began_ns, unsettled) != (self.began_ns, self.unsettled):
-            self.began_ns, self.unsettled = began_ns, unsettled
-            with suppress(OSError):  # A full disk must not stop the call that would clear it.
-                os.pwrite(self._fd, _MARKS.pack(began_ns, unsettled, self.trying), 0)
-
-    def set_trying(self, trying: bool) -> None:
-        """Raises OSError."""
-        os.pwrite(self._fd, _MARKS.pack(self.began_ns, self.unsettled, trying), 0)
-        self.trying = trying
-
-    def close(self) -> None:
-        fd, self._fd = self._fd, -1
-        os.close(fd)
 
 
 def inheritance_key(workspace: Workspace, bases: Sequence[Base], rules_key: str) -> str:

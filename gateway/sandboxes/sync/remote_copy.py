@@ -74,8 +74,9 @@ class _Listed(_Reply):
     count: int = 0
 
 
-class _Clock(_Reply):
+class Clock(_Reply):
     now_ns: int = Field(0, ge=0, lt=2**63)
+    boot_id: str = Field("", max_length=100)
 
 
 class _Read(_Reply):
@@ -130,9 +131,9 @@ class RemoteCopy:
         """Has the next listing look again at this many files, in turn, for unnoticed changes."""
         self._ask(_Reply, op="recheck", files=files)
 
-    def clock(self) -> int:
-        """The time by which the copy's files are stamped, in nanoseconds."""
-        return self._ask(_Clock, op="clock")[0].now_ns
+    def clock(self) -> Clock:
+        """The time by which the copy's files are stamped."""
+        return self._ask(Clock, op="clock")[0]
 
     def follow(self, folders: Iterable[str]) -> None:
         """From now on these are listed, although they look like scratch folders."""

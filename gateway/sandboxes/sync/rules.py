@@ -9,7 +9,7 @@ from gateway.core.requirements import Requirement
 
 @dataclass(frozen=True, slots=True)
 class Rules:
-    """`EntryRules` for a thread."""
+    """`EntryRules` for a thread of a keeper."""
 
     key: str
     hidden: Callable[[Sequence[str], Sequence[str]], Mapping[str, Hiding]]

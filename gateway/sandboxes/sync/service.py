@@ -1,34 +1,31 @@
 """The package's entry point: gives each session's sandbox its copy."""
 
 import asyncio
-import shutil
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from gateway.core.changes import FileChange
 from gateway.core.copies import EntrySource
-from gateway.core.errors import Unavailable
+from gateway.core.errors import NotFound, Unavailable
+from gateway.core.keepers import Keepers, Result
 from gateway.core.sessions import Session
 from gateway.sandboxes.channel import Runner
 from gateway.sandboxes.config import SandboxConfig
-from gateway.sandboxes.stages.cloning import Treatment
-from gateway.sandboxes.stages.folders import make_stages
-from gateway.sandboxes.stages.origins import Origins, origins_of
+from gateway.sandboxes.stages.origins import Origins
 from gateway.sandboxes.sync.activity import Activity
 from gateway.sandboxes.sync.background import Background
-from gateway.sandboxes.sync.base_tree import Base, BaseTrees
-from gateway.sandboxes.sync.entering import CopySettings
-from gateway.sandboxes.sync.folders import CopyFolders, Marks, inheritance_key
-from gateway.sandboxes.sync.memory import Memory
-from gateway.sandboxes.sync.reach import Reach, reach_of
-from gateway.sandboxes.sync.rules import Rules
+from gateway.sandboxes.sync.base_tree import Base
+from gateway.sandboxes.sync.folders import CopyFolder, CopyFolders, inheritance_key
+from gateway.sandboxes.sync.marks import Marks, read_marks
+from gateway.sandboxes.sync.reach import Reach
 from gateway.sandboxes.sync.session_copy import SessionCopy
-from gateway.sandboxes.sync.syncer import Syncer
+from gateway.sandboxes.sync.site import TREES, Site
 from gateway.sandboxes.sync.threads import SyncDeps, rules_for_threads
+from gateway.sandboxes.sync.worker import CopyWorker
 from gateway.store.contents import Contents
 
 # A thread spends most of its time waiting for a runner, and each copy uses one at a time.
@@ -48,6 +45,7 @@ class _Served:
 class Copies:
     def __init__(
         self,
+        keepers: Keepers,
         folders: CopyFolders,
         contents: Contents,
         rules: EntrySource,
@@ -55,10 +53,12 @@ class Copies:
         spawn: Callable[[Coroutine[Any, Any, Any]], asyncio.Task[Any]],
     ) -> None:
         self.on_changes: Callable[[Session], Awaitable[None]] | None = None
+        self._keepers = keepers
         self._folders = folders
+        self._contents = contents
         self._undo_bytes = undo_bytes
         self._threads = ThreadPoolExecutor(_THREADS, "sync")
-        self._deps = SyncDeps(BaseTrees(), contents, rules, self._threads, spawn)
+        self._deps = SyncDeps(rules, self._threads, spawn)
         self._served: dict[str, _Served] = {}
 
     def of(self, session_id: str) -> SessionCopy | None:
@@ -71,10 +71,16 @@ class Copies:
         """Makes the stages, and the folder of the copy, for a sandbox that is about to start."""
         rules = await self._deps.rules.entry_rules(session)
         if session.staged:
-            settings = self._settings(tuple(base.unstaged() for base in bases), config)
-            await self._deps.run(partial(self._stage, bases, settings, rules_for_threads(rules)))
+            await self._at(session, self._site(bases, config).make_stages, rules_for_threads(rules))
         key = inheritance_key(session.workspace, bases, rules.key)
-        await self._deps.run(partial(self._folders.provide, session.id, key))
+        await self._at(session, self._folders.provide, session.id, key)
+        await self.recall(session)
+
+    async def recall(self, session: Session) -> None:
+        """Reads what was noted of the session's calls. `connect` needs that."""
+        if session.id not in self._served and (marks := await self._marks(session)):
+            keeper, folder = self._keepers.of(session.workspace), self._folders.of(session.id)
+            self._served.setdefault(session.id, _Served(Activity(keeper, folder, marks)))
 
     def connect(
         self,
@@ -84,15 +90,11 @@ class Copies:
         config: SandboxConfig,
     ) -> SessionCopy:
         """`session` gives the session as it is at any later time."""
-        folder = self._folders.of(session_id := session().id)
-        if session_id not in self._served:
-            try:
-                self._served[session_id] = _Served(Activity(Marks(folder)))
-            except OSError as error:
-                raise Unavailable(f"The session's copy is lost: {error.strerror}.") from error
-        served, settings = self._served[session_id], self._settings(bases, config)
+        if (served := self._served.get(session().id)) is None:
+            raise Unavailable("The session's copy is lost.")
+        site = self._site(bases, config)
         served.copy = SessionCopy(
-            self._deps, session, runner, bases, folder, settings, served.activity, served.closing
+            self._deps, session, runner, site, served.activity, served.closing
         )
 
         async def take_changes() -> None:
@@ -112,26 +114,17 @@ class Copies:
             served.closing = self._deps.spawn(served.copy.aclose())
             served.copy = served.background = None
 
-    async def may_have_changes(self, session_id: str) -> bool:
-        if served := self._served.get(session_id):
-            return served.activity.marks.unsettled or bool(
-                served.copy and served.copy.runner.unlisted
-            )
-
-        def stored() -> bool:
-            with suppress(FileNotFoundError), closing(Marks(self._folders.of(session_id))) as marks:
-                return marks.unsettled
-            return False
-
-        return await self._deps.run(stored)
+    async def may_have_changes(self, session: Session) -> bool:
+        if served := self._served.get(session.id):
+            return served.activity.unsettled or bool(served.copy and served.copy.runner.unlisted)
+        marks = await self._marks(session)
+        return marks is not None and marks.unsettled
 
     async def forget(self, session_id: str) -> None:
         """This replica no longer serves the session."""
         self.disconnect(session_id)
-        if served := self._served.pop(session_id, None):
-            if served.closing:
-                await asyncio.wait([served.closing])
-            served.activity.marks.close()
+        if (served := self._served.pop(session_id, None)) and served.closing:
+            await asyncio.wait([served.closing])
 
     async def seal(self, session: Session) -> None:
         """Prepares an ended session's copy for `retire`, unless its runner is slow to answer."""
@@ -141,26 +134,22 @@ class Copies:
     async def retire(self, session: Session) -> None:
         """Keeps an ended session's copy for a later one, if one could use it."""
         if _is_inheritable(session):
-            await self._deps.run(partial(self._folders.retire, session.id))
+            await self._at(session, self._folders.retire, session.id)
         elif session.staged:  # It is as large as the workspace, and ending should not wait.
-            await self._deps.run(partial(self._folders.expire, session.id))
+            await self._at(session, self._folders.expire, session.id)
 
     async def reach(
         self, session: Session, bases: tuple[Base, ...], config: SandboxConfig
     ) -> Reach:
         copy = self.of(session.id)
-        if copy and copy.is_attached and copy.bases == bases:
+        if copy and copy.is_attached and copy.site.bases == bases:
             with suppress(Unavailable):  # Its sandbox has just stopped.
-                return await copy.locked(reach_of)
+                return await copy.locked(CopyWorker.reach)
         rules = rules_for_threads(await self._deps.rules.entry_rules(session))
-
-        def without_sandbox() -> Reach:
-            # Asking about a session does not make its stage.
-            present = tuple(b if b.folder.exists() else b.unstaged() for b in bases)
-            with closing(self._without_runner(present, self._settings(present, config))) as syncer:
-                return reach_of(syncer, rules)
-
-        return await self._deps.run(without_sandbox)
+        try:
+            return await self._at(session, self._site(bases, config).reach, rules)
+        except _NoStorage:
+            return Reach()
 
     async def origins(
         self,
@@ -170,56 +159,43 @@ class Copies:
         files: Sequence[FileChange],
     ) -> Origins:
         rules = rules_for_threads(await self._deps.rules.entry_rules(session))
-
-        def look() -> Origins:
-            staged = find_bases()
-            real = tuple(base.unstaged() for base in staged)
-            with closing(self._without_runner(real, self._settings(real, config))) as syncer:
-                return origins_of(staged, syncer, rules, files)
-
-        return await self._deps.run(look)
+        site = self._site(await self._deps.run(find_bases), config)
+        return await self._at(session, site.origins, rules, files)
 
     async def tidy(self) -> None:
-        await self._deps.run(self._deps.trees.close_unused)
+        await self._deps.run(TREES.close_unused)
 
     async def aclose(self) -> None:
         await asyncio.gather(*map(self.forget, tuple(self._served)))
-        await asyncio.to_thread(self._deps.trees.close_unused, at_once=True)
+        await asyncio.to_thread(TREES.close_unused, at_once=True)
         self._threads.shutdown(wait=False)
 
-    def _without_runner(self, bases: tuple[Base, ...], settings: CopySettings) -> Syncer:
-        deps = self._deps
-        return Syncer(bases, deps.trees, _no_runner, Memory(None), deps.contents, settings)
+    def _site(self, bases: tuple[Base, ...], config: SandboxConfig) -> Site:
+        return Site(bases, self._folders, self._contents, config, self._undo_bytes)
 
-    def _stage(self, bases: tuple[Base, ...], settings: CopySettings, rules: Rules) -> None:
-        """Blocks. `settings` are those of the bases that the stages are cloned from."""
-        if not (missing := [base for base in bases if not base.folder.exists()]):
-            return
-        origins = tuple(base.unstaged() for base in bases)
-        with closing(self._without_runner(origins, settings)) as syncer:
-            entering = syncer.entering
-            entering.notice(rules)
-            entering.limits.check_entering(entering.due)
-            hidden = entering.visibility.hidden() - entering.withheld
-            # A link changes a file's ctime, which git takes for an edit if it tracks the file.
-            hidden -= syncer.git.tracked_in_base(hidden)
-            treatment = Treatment(syncer.view.excluded, hidden, entering.base_scratch)
-        for base in missing:
-            memory = self._folders.fixture_memory(base.folder)
-            with suppress(FileNotFoundError):
-                shutil.copyfile(settings.fixture_memory[base.top], memory)
-        with self._folders.holding(base.host_folder for base in missing):
-            make_stages(bases, treatment, settings.seed_bytes)
+    async def _marks(self, session: Session) -> Marks | None:
+        try:
+            return await self._at(session, _marks_if_any, self._folders.of(session.id))
+        except _NoStorage:
+            return None
 
-    def _settings(self, bases: tuple[Base, ...], config: SandboxConfig) -> CopySettings:
-        kept = [base.top for base in bases if base.scratch_names is None]
-        return CopySettings(
-            fixture_memory={b.top: self._folders.fixture_memory(b.folder) for b in bases},
-            kept_scratch=dict.fromkeys(kept, config.scratch_names),
-            max_bytes=config.max_copy_mb << 20,
-            seed_bytes=config.scratch_seed_mb << 20,
-            undo_bytes=self._undo_bytes,
-        )
+    async def _at(self, session: Session, work: Callable[..., Result], *args: object) -> Result:
+        """Has the session's keeper do it. Raises Unavailable."""
+        keeper = self._keepers.of(session.workspace)
+        try:
+            return await self._deps.run(partial(keeper.run, work, *args))
+        except NotFound as error:
+            raise _NoStorage(error.detail) from error
+
+
+class _NoStorage(Unavailable):
+    """The workspace has been deleted, or no sandbox has needed it yet."""
+
+
+def _marks_if_any(folder: CopyFolder) -> Marks | None:
+    with suppress(FileNotFoundError):
+        return read_marks(folder)
+    return None
 
 
 def _is_inheritable(session: Session) -> bool:
@@ -228,7 +204,3 @@ def _is_inheritable(session: Session) -> bool:
 
 async def _awaited(work: Awaitable[None]) -> None:
     await work
-
-
-def _no_runner(message: bytes) -> Future[bytes]:
-    raise Unavailable("The session has no sandbox.")

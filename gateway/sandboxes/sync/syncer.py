@@ -96,6 +96,10 @@ class Syncer:
     def is_busy(self) -> bool:
         return self.git.is_busy()
 
+    def sandbox_boot(self) -> str:
+        """Tells one start of the sandbox's machine from the next. Empty if it cannot."""
+        return self._remote.clock().boot_id
+
     def attach(
         self,
         rules: Rules,
@@ -231,7 +235,7 @@ class Syncer:
 
     def seal(self) -> None:
         """For a copy in which no process is left: lets the next runner trust what is agreed."""
-        now_ns = self._remote.clock()
+        now_ns = self._remote.clock().now_ns
         self.poll()
         if not (self.has_changes or self.agreement.underway):
             self._seal.put("at_ns", now_ns)

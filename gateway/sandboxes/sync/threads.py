@@ -9,10 +9,9 @@ from typing import Any, TypeVar
 
 from gateway.core.copies import EntryRules, EntrySource, Labels
 from gateway.core.errors import Unavailable
-from gateway.sandboxes.sync.base_tree import BaseTrees
+from gateway.core.keepers import Callback
 from gateway.sandboxes.sync.remote_copy import CopyFailed
 from gateway.sandboxes.sync.rules import Rules
-from gateway.store.contents import Contents
 
 Result = TypeVar("Result")
 _CANCELLED_WAIT_S = 10
@@ -22,8 +21,6 @@ _CANCELLED_WAIT_S = 10
 class SyncDeps:
     """What all copies share."""
 
-    trees: BaseTrees
-    contents: Contents
     rules: EntrySource
     threads: Executor
     spawn: Callable[[Coroutine[Any, Any, Any]], asyncio.Task[Any]]
@@ -47,25 +44,24 @@ class SyncDeps:
             raise
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise CopyFailed("The gateway's disk is full.") from error
+                raise CopyFailed("The disk that holds the workspace is full.") from error
             raise Unavailable(f"The workspace could not be synced: {error.strerror}.") from error
 
 
 def rules_for_threads(
     rules: EntryRules, give_labels: Callable[[Labels], Coroutine[Any, Any, bool]] | None = None
 ) -> Rules:
-    loop, labels = asyncio.get_running_loop(), rules.labels
-
-    def waited(work: Coroutine[Any, Any, Result]) -> Result:
-        return asyncio.run_coroutine_threadsafe(work, loop).result()
-
     return Rules(
         rules.key,
-        lambda *paths: waited(rules.hidden(*paths)),
+        Callback(rules.hidden),
         rules.guards,
         rules.hooks_need,
-        lambda paths: waited(rules.required(paths)),
-        (lambda files: waited(labels.lacking(files))) if labels else None,
+        Callback(rules.required),
+        Callback(rules.labels.lacking) if rules.labels else None,
         rules.confidential,
-        lambda given: give_labels is not None and waited(give_labels(given)),
+        Callback(give_labels or _no_session),
     )
+
+
+async def _no_session(labels: Labels) -> bool:
+    return False

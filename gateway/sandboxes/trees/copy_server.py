@@ -10,7 +10,7 @@ import os
 import stat
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from .batches import DATA_SIZE, PATHS_SIZE, PER_PATH, pack, unpack
@@ -98,7 +98,10 @@ class CopyServer:
         return pack({})
 
     def _clock(self, request: Mapping[str, Any], data: memoryview) -> bytes:
-        return pack({"now_ns": time.time_ns()})
+        boot_id = ""
+        with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
+            boot_id = file.read()
+        return pack({"now_ns": time.time_ns(), "boot_id": boot_id})
 
     def _treat(self, path: str, status: os.stat_result, inside: Sequence[str]) -> int:
         if path in self._excluded or (status.st_dev, status.st_ino) in self._mounts:

@@ -162,7 +162,7 @@ def test_a_link_made_while_the_policy_cannot_answer_still_hides_its_target(proje
     session = project.open(**rules(deny=["Read(secrets/key)"]))
     assert read(copy_of(session)) == {"store/key": "secret"}
     with monkeypatch.context() as outage:
-        outage.setattr(SessionEntryRules, "hidden", AsyncMock(side_effect=Unavailable("Down.")))
+        outage.setattr(SessionEntryRules, "_hidden_by_name", AsyncMock(side_effect=Unavailable("Down.")))
         project.write({"secrets": Link("store")})
         assert session.post("Bash", command="true").status_code == 503
     assert read(copy_of(session)) == {"secrets": Link("store")}
@@ -212,12 +212,13 @@ def test_root_does_not_lend_its_right_to_read(projects):
 def test_the_first_copy_shows_its_progress(projects, monkeypatch):
     project = projects.new({f"{number // 100}/{number}": "x" for number in range(1000)})
     send, seen = Inbound.send, threading.Event()
-    monkeypatch.setattr(Inbound, "send", lambda *given: seen.wait(PATIENCE_S) and send(*given))
+    monkeypatch.setattr(Inbound, "send", lambda *given: (send(*given), seen.wait(PATIENCE_S)))
     session = project.open()
     with ThreadPoolExecutor() as threads:
         call = threads.submit(session.bash, "true")
         progress = eventually(lambda: session.get()["copy"])
         seen.set()
-    assert progress == {"files": 0, "total_files": 1000, "bytes": 0, "total_bytes": 1000}
+    assert progress["total_files"] == progress["total_bytes"] == 1000
+    assert 0 < progress["files"] == progress["bytes"] <= 1000
     assert call.result()["status"] == "completed"
     assert session.get()["copy"] is None

@@ -1,13 +1,15 @@
 """The `Backend` whose containers are objects in memory."""
 
+import os
 import tempfile
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.core.health import Finding
 from gateway.sandboxes.backends.base import SESSION_LABEL, Container
 from gateway.sandboxes.mounts.host_volumes import open_host_volumes
+from tests.support.keepers import KeeperProcesses
 from tests.support.memory.files import Files
 from tests.support.memory.runner import Runner
 from tests.support.memory.unsupported import Unsupported
@@ -32,11 +34,17 @@ class MemoryBackend:
         self.containers = {}
         # The (stdout, stderr, exit code) for each argv that a test has scripted.
         self.scripted = {}
+        # If set, work on files is done in these, and not in the gateway's process.
+        self.keepers = KeeperProcesses() if os.environ.get("REMOTE_KEEPERS") else None
 
     @asynccontextmanager
     async def open(self, configs, files, gateway_id, ownership):
         """Pass this as `open_backend`."""
-        async with open_host_volumes(self, configs, files, gateway_id) as volumes:
+        async with AsyncExitStack() as stack:
+            opening = open_host_volumes(self, configs, files, gateway_id)
+            volumes = await stack.enter_async_context(opening)
+            if self.keepers:
+                volumes.keepers = await stack.enter_async_context(self.keepers.open())
             yield self, volumes
 
     async def prepare(self, config):

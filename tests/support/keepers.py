@@ -1,0 +1,58 @@
+"""Keepers in processes of their own, as on Kubernetes, but on this machine's disk."""
+
+import asyncio
+import sys
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import gateway
+from gateway.sandboxes.keepers.remote import RemoteKeepers
+from gateway.sandboxes.keepers.wire import KEEPER_COMMAND
+
+
+class _Pipes:
+    def __init__(self, process):
+        self._process = process
+
+    async def receive(self):
+        return await self._process.stdout.read(1 << 20)
+
+    async def send(self, data):
+        self._process.stdin.write(data)
+        await self._process.stdin.drain()
+
+    def close(self):
+        self._process.stdin.close()
+
+
+class KeeperProcesses:
+    def __init__(self):
+        self.started = []
+
+    @asynccontextmanager
+    async def open(self):
+        keepers = RemoteKeepers(self.connect)
+        try:
+            yield keepers
+        finally:
+            await keepers.aclose()
+            self.kill()
+            for process in self.started:
+                await process.wait()
+
+    async def connect(self, workspace):
+        pipe = asyncio.subprocess.PIPE
+        # From the checkout, so that it can also import work that a test defines.
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-m", KEEPER_COMMAND[-1]),
+            cwd=Path(gateway.__file__).parent.parent,
+            stdin=pipe,
+            stdout=pipe,
+        )
+        self.started.append(process)
+        return _Pipes(process)
+
+    def kill(self):
+        for process in self.started:
+            with suppress(ProcessLookupError):
+                process.kill()
