@@ -98,14 +98,21 @@ opened(host) if regex.replace(host, `[0-9]+$`, "") in input.opened_hosts
 
 _candidates(text, index) := array.flatten([
 	object.get(index, "always", []),
-	[entry | some word in regex.split(`[^A-Za-z0-9]+`, text); some entry in index.by_word[word]],
+	[entry | some word in {word | some word in regex.split(`[^A-Za-z0-9]+`, text)}; some entry in index.by_word[word]],
 	[entry |
 		regex.match(index.any_piece, text)
-		some piece, entries in index.by_piece
-		contains(text, piece)
-		some entry in entries
+		some piece in _pieces(text, index)
+		some entry in index.by_piece[piece]
 	],
 ])
+
+# Looks up each part of the text, or looks for each piece in the text, whichever are fewer.
+_pieces(text, index) := {substring(text, at, size) |
+	some size in index.piece_lengths
+	some at in numbers.range(0, count(text))
+} if {
+	count(text) * count(index.piece_lengths) < count(index.by_piece)
+} else := {piece | some piece, _ in index.by_piece; contains(text, piece)}
 
 # As in gitignore, a `!` rule reopens nothing inside a folder that stays blocked.
 _carved_out(path, entry) if {

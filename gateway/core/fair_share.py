@@ -2,16 +2,16 @@
 
 A thread alone does not do that: it competes with the event loop for the interpreter's lock, and
 with OPA for a core. So a tenant does one heavy job at a time, and while another tenant is sending
-calls, it rests between jobs. The state is the process's, as that lock is.
+calls, it rests between jobs and within them. The state is the process's, as that lock is.
 """
 
 import asyncio
 import contextvars
+import threading
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
-from functools import partial
+from contextlib import asynccontextmanager, contextmanager
 from typing import ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
@@ -25,9 +25,11 @@ _AHEAD_S = 1.0
 # A tenant is active for this long after a call.
 _ACTIVE_S = 2.0
 _NAP_S = 0.1
+# A job counts its time this often.
+_SLICE_S = 0.01
 
-# Not asyncio's own threads, which short jobs use.
-_threads = ThreadPoolExecutor(4, "heavy")
+# Not asyncio's own threads, which short jobs use. A tenant takes one at most.
+_threads = ThreadPoolExecutor(64, "heavy")
 _turns = WeakValueDictionary[tuple[object, str], asyncio.Lock]()
 
 
@@ -63,9 +65,7 @@ shares = Shares()
 @asynccontextmanager
 async def heavy(tenant: str) -> AsyncIterator[None]:
     """The tenant's turn for work that keeps a core busy. It must not wait for another turn."""
-    async with _turns.setdefault((asyncio.get_running_loop(), tenant), asyncio.Lock()):
-        while shares.must_rest(tenant):  # noqa: ASYNC110 (it ends with time, or with the neighbour)
-            await asyncio.sleep(_NAP_S)
+    async with _turn(tenant):
         began = time.monotonic()
         try:
             yield
@@ -80,31 +80,79 @@ async def compute(
     *args: Arguments.args,
     **kwargs: Arguments.kwargs,
 ) -> Result:
-    """Runs `work` in a thread, in the tenant's turn. It should compute, and not wait."""
-    async with heavy(tenant):
-        job = partial(contextvars.copy_context().run, work, *args, **kwargs)
-        running = asyncio.get_running_loop().run_in_executor(_threads, job)
+    """Runs `work` in a thread, in the tenant's turn. Its long loops should call `checkpoint`."""
+    job = Job(tenant)
+
+    def run() -> Result:
+        with job.running():
+            return work(*args, **kwargs)
+
+    async with _turn(tenant):
+        context = contextvars.copy_context()
+        running = asyncio.get_running_loop().run_in_executor(_threads, context.run, run)
         try:
             return await asyncio.shield(running)
         except asyncio.CancelledError:
-            # A thread cannot be stopped. Otherwise hanging up would be a way to start many.
+            job.abandon()
+            # It keeps its turn until it ends, or hanging up would be a way to start many.
             await asyncio.gather(running, return_exceptions=True)
             raise
 
 
-class Pace:
-    """For a long job that both computes and waits, in a thread of its own."""
+def checkpoint() -> None:
+    """Where the thread's job, if it has one, may rest or be stopped. Hold no lock."""
+    if (job := _this_thread.job) and time.monotonic() > job.due:
+        job.pause()
+
+
+class Abandoned(BaseException):
+    """Nobody waits for the job any more. Like a cancellation, it is not an Exception."""
+
+
+class Job:
+    """A tenant's work in one thread, which is charged for the processor time that it takes."""
 
     def __init__(self, tenant: str) -> None:
+        self.due = 0.0
         self._tenant = tenant
-        self._counted = time.thread_time()
+        self._counted = 0.0
+        self._abandoned = threading.Event()
 
-    def rest(self) -> float:
-        """Call it often. Returns the seconds that it slept: one nap at most."""
-        used = time.thread_time()
-        shares.charge(self._tenant, used - self._counted)
-        self._counted = used
-        if not shares.must_rest(self._tenant):
-            return 0
-        time.sleep(_NAP_S)
-        return _NAP_S
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        self._counted, _this_thread.job = time.thread_time(), self
+        try:
+            yield
+        finally:
+            _this_thread.job = None
+            self._charge()
+
+    def abandon(self) -> None:
+        self._abandoned.set()
+
+    def pause(self) -> None:
+        self._charge()
+        while shares.must_rest(self._tenant) and not self._abandoned.wait(_NAP_S):
+            pass
+        if self._abandoned.is_set():
+            raise Abandoned
+        self.due = time.monotonic() + _SLICE_S
+
+    def _charge(self) -> None:
+        before, self._counted = self._counted, time.thread_time()
+        shares.charge(self._tenant, self._counted - before)
+
+
+class _ThisThread(threading.local):
+    job: Job | None = None
+
+
+_this_thread = _ThisThread()
+
+
+@asynccontextmanager
+async def _turn(tenant: str) -> AsyncIterator[None]:
+    async with _turns.setdefault((asyncio.get_running_loop(), tenant), asyncio.Lock()):
+        while shares.must_rest(tenant):  # noqa: ASYNC110 (it ends with time, or with the neighbour)
+            await asyncio.sleep(_NAP_S)
+        yield

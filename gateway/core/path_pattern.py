@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import re
-from functools import lru_cache
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 from unicodedata import normalize
 
-_compiled = lru_cache(maxsize=4096)(re.compile)
+from .automaton import fits
+
+# Up to this many patterns, looking for each one's text is quicker than an index.
+FEW_PATTERNS = 64
+_KEY_LENGTH = 5
 _IGNORABLE = re.compile(
     "[\u00ad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u202a-\u202e"
     "\u2060-\u206f\u3164\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufff8\U0001bca0-\U0001bca3"
@@ -18,7 +23,7 @@ _IGNORABLE = re.compile(
 class PathPattern(NamedTuple):
     """A path rule, compiled once for Rego, the mounts and the runner.
 
-    Every regex is anchored, reads the same in RE2 and Python, and is tried on absolute sandbox
+    Every regex is anchored, reads the same in RE2 and in `fits`, and is tried on absolute sandbox
     paths with no trailing slash.
     """
 
@@ -32,21 +37,91 @@ class PathPattern(NamedTuple):
     root: str = "/"
     # The rule's text has a wildcard (a bare name that matches at any depth does not count).
     wildcard: bool = False
+    # Texts that every match contains, the longest first.
+    pieces: tuple[str, ...] = ()
 
     def matches(self, path: str) -> bool:
         """A rule also holds for a name that looks the same, but is stored decomposed."""
         blocked = self._blocks(path) or (not path.isascii() and self._blocks(composed(path)))
-        return blocked and not any(_fits(each, path) for each in self.spared)
+        return blocked and not any(fits(each, path) for each in self.spared)
 
     def _blocks(self, path: str) -> bool:
         """As in gitignore, a `!` rule reopens nothing inside a folder that stays blocked."""
-        if not _fits(self.regex, path):
-            return False
-        while path:
-            if _fits(self.regex, path) and not any(_fits(each, path) for each in self.exceptions):
+        while path and fits(self.regex, path):
+            if not any(fits(each, path) for each in self.exceptions):
                 return True
             path = path.rpartition("/")[0]
         return False
+
+
+class PatternIndex:
+    """Finds the few patterns that could match a path, in a time that many more do not add to."""
+
+    def __init__(self, patterns: Sequence[PathPattern]) -> None:
+        self.patterns = patterns
+        self._by_key: dict[str, list[int]] = {}
+        pieces = [each.pieces for each in patterns]
+        many = len(patterns) > FEW_PATTERNS
+        keys = rarest_keys(pieces) if many else [each[0] if each else "" for each in pieces]
+        for position, key in enumerate(keys):
+            self._by_key.setdefault(key, []).append(position)
+        self._lengths = set(map(len, self._by_key)) if many else None
+
+    def candidates(self, path: str) -> list[int]:
+        """The positions of those that the path has all the pieces of, in order."""
+        return self.search(path)[0]
+
+    def search(self, path: str) -> tuple[list[int], int]:
+        """The candidates, and how many patterns had to be looked at to find them."""
+        text, by_key = _in_every_form(path), self._by_key
+        if self._lengths is None:
+            keys: Collection[str] = [key for key in by_key if key in text]
+        else:
+            keys = by_key.keys() & [
+                text[at : at + length] for length in self._lengths for at in range(len(text))
+            ]
+        if not keys:
+            return [], 0
+        found = sorted(position for key in keys for position in by_key[key])
+        has = text.__contains__
+        return [at for at in found if all(map(has, self.patterns[at].pieces))], len(found)
+
+    def screened(self, paths: Sequence[str]) -> Sequence[str]:
+        """Quickly leaves out paths that have no candidates."""
+        if self._lengths is not None or "" in self._by_key:
+            return paths
+        whole, texts = "\0".join(paths) if self._by_key else "", paths
+        if not whole.isascii():
+            texts = list(map(_in_every_form, paths))
+            whole = "\0".join(texts)
+        keys = (key for key in self._by_key if key in whole)
+        return list({path: 0 for key in keys for path, text in zip(paths, texts) if key in text})
+
+    def matches(self, path: str) -> bool:
+        return any(self.patterns[at].matches(path) for at in self.candidates(path))
+
+
+def rarest_keys(pieces: Iterable[Collection[str]]) -> list[str]:
+    """For each pattern's pieces, a few characters in a row that the fewest others have too."""
+    pieces = list(pieces)
+    counts = Counter(key for each in pieces for key in _keys(each))
+    return [
+        min(_keys(each), key=lambda key: (counts[key], -len(key), key), default="")
+        for each in pieces
+    ]
+
+
+def _keys(pieces: Collection[str]) -> set[str]:
+    return {
+        piece[at : at + _KEY_LENGTH]
+        for piece in pieces
+        for at in range(max(1, len(piece) - _KEY_LENGTH + 1))
+    }
+
+
+def _in_every_form(path: str) -> str:
+    """One text that holds each form that `PathPattern.matches` tries."""
+    return path if (other := composed(path)) == path else f"{path}\0{other}"
 
 
 def composed(text: str) -> str:
@@ -70,8 +145,3 @@ def glob_forms(glob: str) -> list[str]:
     """The glob for each way to store its names. Decomposing the class `[ä]` would widen it."""
     decomposed = glob if "[" in glob else normalize("NFD", glob)
     return list(dict.fromkeys((glob, composed(glob), decomposed)))
-
-
-def _fits(regex: str, path: str) -> bool:
-    # Unlike RE2's, Python's `$` also matches before a final line break.
-    return _compiled(regex).fullmatch(path) is not None

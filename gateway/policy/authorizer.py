@@ -359,7 +359,7 @@ class CallAuthorizer:
         asking = untried(asking, "a hook answered before it was tried")
         decision = asking.decision.confirmed(said.verdict, reason)
         # The hook was not told that the host obeys a file, so it does not answer for one.
-        obeyed = context.settings.paths.guard("obeyed").fullmatch
+        obeyed = context.settings.paths.guard("obeyed")
         writes = tuple(path for path in asking.named_writes if not obeyed(path))
         answered = {"decision": decision, "notes": said.notes, "named_writes": writes}
         return request, asking.model_copy(update=answered | {"by_hook": True})

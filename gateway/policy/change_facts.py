@@ -84,9 +84,9 @@ def is_link(change: FileChange) -> bool:
 
 def supplied_by(link: str, rules: CompiledPaths) -> Iterator[str]:
     """A link in a folder's place supplies whatever the rules name inside that folder."""
-    entries = (rules.edit_denied + rules.edit_asked).entries
-    named = (*rules.trusted, *(pattern.root for pattern, _ in entries))
-    yield from dict.fromkeys(path for path in named if path.startswith(f"{link}/"))
+    trusted = (path for path in rules.trusted if path.startswith(f"{link}/"))
+    named = (*rules.edit_denied.roots_inside(link), *rules.edit_asked.roots_inside(link))
+    yield from dict.fromkeys((*trusted, *named))
     yield from reached_through(link)
 
 
@@ -113,10 +113,10 @@ def _suspects(
     names = [name for name, _ in pairs]
     unreadable = rules.read_denied.covering(names)
     denied = unreadable | rules.edit_denied.matching(names) | snapshot.over_hidden
-    denied.update(filter(rules.guard("protected").fullmatch, names))
+    denied.update(filter(rules.guard("protected"), names))
     asked = rules.edit_asked.matching(names)
-    asked.update(filter(rules.guard("obeyed").fullmatch, containing(names, OBEYED_PIECES)))
-    asked.update(filter(rules.guard("in_repository").fullmatch, containing(names, [".git"])))
+    asked.update(filter(rules.guard("obeyed"), containing(names, OBEYED_PIECES)))
+    asked.update(filter(rules.guard("in_repository"), containing(names, [".git"])))
     for name, path in pairs:
         if name in denied or name in asked:
             flags = {

@@ -1,15 +1,15 @@
 """One session's path rules and guards, for judging the files of a private copy. No I/O."""
 
-import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from gateway.core.automaton import fits
 from gateway.core.copies import Hiding
 from gateway.core.path_pattern import PathPattern
-from gateway.policy.path_sets import PathSet, containing, longest_piece
+from gateway.policy.path_sets import PathSet, containing
 from gateway.policy.rules.grammar import Rule, Subject
-from gateway.policy.rules.index import GAP
 from gateway.policy.rules.lists import globs_in_sandbox
 from gateway.policy.secret_files import SECRET_PIECES
 
@@ -30,8 +30,8 @@ class CompiledPaths:
     # Regexes for the files that hooks may need, which a workspace's own Rego cannot hide.
     hooks_files: tuple[str, ...]
 
-    def guard(self, name: str) -> re.Pattern[str]:
-        return re.compile(dict(self.guards).get(name, "(?!)"))
+    def guard(self, name: str) -> Callable[[str], bool]:
+        return partial(fits, dict(self.guards)[name])
 
     def hidden(self, files: Sequence[str], folders: Sequence[str]) -> dict[str, Hiding]:
         """No folder is listed for an ask rule, so that each file in it is judged for itself."""
@@ -43,7 +43,7 @@ class CompiledPaths:
         add_asked(found, self.read_asked.covering(files))
         denied = self.read_denied.covering(files) | self.read_denied.covering(folders, folders=True)
         if "hidden" in dict(self.guards):
-            denied.update(filter(self.guard("hidden").fullmatch, (*files, *folders)))
+            denied.update(filter(self.guard("hidden"), (*files, *folders)))
         return found | dict.fromkeys(denied, "deny")
 
 
@@ -60,21 +60,20 @@ def path_set(
     spared: Mapping[str, tuple[str, ...]] | None = None,
 ) -> PathSet:
     """`spared` has, by source, the regexes for the paths that its rules leave alone."""
-    return PathSet(tuple(_entries(rules, subject, host_folder, spared or {})))
+    return PathSet(tuple(_patterns(rules, subject, host_folder, spared or {})))
 
 
-def _entries(
+def _patterns(
     rules: Sequence[Rule],
     subject: Subject,
     host_folder: Path | None,
     spared: Mapping[str, tuple[str, ...]],
-) -> Iterator[tuple[PathPattern, str]]:
+) -> Iterator[PathPattern]:
     for rule in rules:
         if rule.subject == subject:
             for glob in globs_in_sandbox(rule, host_folder):
                 pattern = glob.restricting(rule.text, rule.exceptions(glob))
-                piece = longest_piece(glob.and_below().template.split(GAP))
-                yield pattern._replace(spared=spared.get(rule.source, ())), piece
+                yield pattern._replace(spared=spared.get(rule.source, ()))
         # A bare `Read` has no such entry. It is about a tool, and would leave the sandbox empty.
         elif subject == "edit" and rule.names_whole("Edit"):
-            yield PathPattern(rule.text, _EVERYTHING), ""
+            yield PathPattern(rule.text, _EVERYTHING)

@@ -127,8 +127,8 @@ def join_layers(
         host_path=workspace.host_path,
         paths_digest=digest(ascii(paths)),
         boundary=BoundaryRules(
-            read_denied=tuple(pattern for pattern, _ in paths.read_denied.entries),
-            read_asked=tuple(pattern for pattern, _ in paths.read_asked.entries),
+            read_denied=paths.read_denied.patterns,
+            read_asked=paths.read_asked.patterns,
             operators_files=operators_files,
             edit_denied=tuple(pattern for pattern, _ in edit_denied),
             secrets=secrets,

@@ -1,13 +1,13 @@
 """Judges each path as a `Read`, before it enters a session's copy."""
 
 import asyncio
-import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from weakref import WeakValueDictionary
 
+from gateway.core.automaton import fits
 from gateway.core.copies import Hiding, Labels
 from gateway.core.history import History
 from gateway.core.requirements import Requirement
@@ -55,7 +55,7 @@ class _RegoReads:
         return {
             path: verdict
             for path, verdict in found.items()
-            if not any(re.fullmatch(regex, path) for regex in self.spared)
+            if not any(fits(regex, path) for regex in self.spared)
         }
 
     async def _ask(self, paths: Sequence[str]) -> dict[str, _Said]:
@@ -79,7 +79,7 @@ class SessionEntryRules:
 
     key: str
     _paths: CompiledPaths
-    _protected: re.Pattern[str]
+    _protected: Callable[[str], bool]
     _rego: tuple[_RegoReads, ...]
     labels: SessionFileLabels | None
     confidential: bool
@@ -155,12 +155,12 @@ class SessionEntryRules:
         return found
 
 
-def _guards(protected: re.Pattern[str], edit_denied: PathSet, path: str) -> bool:
-    return bool(protected.fullmatch(path)) or edit_denied.matches(path)
+def _guards(protected: Callable[[str], bool], edit_denied: PathSet, path: str) -> bool:
+    return protected(path) or edit_denied.matches(path)
 
 
 def _hooks_need(hooks_files: Sequence[str], path: str) -> bool:
-    return any(re.fullmatch(regex, path) for regex in hooks_files)
+    return any(fits(regex, path) for regex in hooks_files)
 
 
 class EntryRulesCache:

@@ -1,10 +1,10 @@
 """Finds the labels that a `Read` of each file would add to a session."""
 
 import asyncio
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from gateway.core.automaton import fits
 from gateway.core.copies import Labels
 from gateway.core.history import of_workspace
 from gateway.core.values import JsonObject
@@ -42,7 +42,7 @@ class RegoLabels:
         return {
             path: labels
             for path, labels in found.items()
-            if not any(re.fullmatch(regex, path) for regex in self.spared or ())
+            if not any(fits(regex, path) for regex in self.spared or ())
         }
 
     async def _ask(self, files: Sequence[str]) -> dict[str, Labels]:

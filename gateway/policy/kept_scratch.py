@@ -34,32 +34,33 @@ def objected_to(
     pairs += [
         (each, path) for name, path in pairs if path in links for each in supplied_by(name, rules)
     ]
+    asks = rules.edit_asked.patterns
+    # Asking about every edit must not cost a workspace its installs.
+    blanket = PathSet(tuple(each for each in asks if each.matches(_ANY_FILE)))
+    particular = PathSet(tuple(each for each in asks if not each.matches(_ANY_FILE)))
     found: set[str] = set()
     for run in runs(pairs, _PATHS_PER_RUN):
-        ruled = _ruled([name for name, _ in run], rules)
+        ruled = _ruled([name for name, _ in run], rules, blanket, particular)
         obeyed = set(_obeyed([name for name, path in run if path not in folders], rules))
         found.update(path for name, path in run if name in ruled or name in obeyed)
     return found
 
 
-def _ruled(names: Sequence[str], rules: CompiledPaths) -> set[str]:
-    asks = rules.edit_asked.entries
-    # Asking about every edit must not cost a workspace its installs.
-    blanket = PathSet(tuple(each for each in asks if each[0].matches(_ANY_FILE)))
-    particular = PathSet(tuple(each for each in asks if each not in blanket.entries))
-    found = (rules.edit_denied + rules.read_denied + particular).covering(names)
+def _ruled(
+    names: Sequence[str], rules: CompiledPaths, blanket: PathSet, particular: PathSet
+) -> set[str]:
+    found = rules.edit_denied.covering(names) | rules.read_denied.covering(names)
+    found |= particular.covering(names)
     found.update(name for name in blanket.matching(names) if not dependency_folder_of(f"{name}/"))
-    found.update(filter(rules.guard("protected").fullmatch, names))
-    return found.union(filter(rules.guard("in_repository").fullmatch, containing(names, [".git"])))
+    found.update(filter(rules.guard("protected"), names))
+    return found.union(filter(rules.guard("in_repository"), containing(names, [".git"])))
 
 
 def _obeyed(names: Sequence[str], rules: CompiledPaths) -> Iterator[str]:
     """Packages ship their authors' editor settings, which no tool reads from there."""
     obeyed, instructions = rules.guard("obeyed"), rules.guard("instructions")
     for name in containing(names, OBEYED_PIECES):
-        if obeyed.fullmatch(dependency_folder_of(name) or name) and not instructions.fullmatch(
-            name
-        ):
+        if obeyed(dependency_folder_of(name) or name) and not instructions(name):
             yield name
 
 

@@ -1,52 +1,75 @@
 """The settings' path rules, in a form that can be tried on a million paths. No I/O."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar
 
 from gateway.core.boundary import DEPENDENCY_FOLDERS
-from gateway.core.path_pattern import PathPattern, composed
+from gateway.core.errors import Unavailable
+from gateway.core.fair_share import checkpoint
+from gateway.core.path_pattern import PathPattern, PatternIndex
 
 _T = TypeVar("_T")
+# Rules that no text tells apart must each be tried, which would cost rules times paths.
+_TRIES_PER_PATH = 200
+_TRIES_TO_SPARE = 200_000
 
 
 @dataclass(frozen=True, slots=True)
 class PathSet:
-    """Rules of one kind, each with a piece of text that all its matches contain."""
+    """Rules of one kind."""
 
-    entries: tuple[tuple[PathPattern, str], ...] = ()
+    patterns: tuple[PathPattern, ...] = ()
+    _index: PatternIndex = field(init=False, compare=False, repr=False)
+    _roots: list[str] = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_index", PatternIndex(self.patterns))
+        object.__setattr__(self, "_roots", sorted({each.root for each in self.patterns}))
 
     def __bool__(self) -> bool:
-        return bool(self.entries)
-
-    def __add__(self, other: "PathSet") -> "PathSet":
-        return PathSet(self.entries + other.entries)
+        return bool(self.patterns)
 
     def matches(self, path: str) -> bool:
         """As for a call that names the path."""
-        text = _in_both_forms(path)
-        return any(piece in text and pattern.matches(path) for pattern, piece in self.entries)
+        return self._index.matches(path)
 
     def matching(self, paths: Sequence[str]) -> set[str]:
-        return {path for pattern, path in self._pairs(paths) if pattern.matches(path)}
+        """Raises Unavailable if the rules are too many to try on so many paths."""
+        return self._select(paths, PathPattern.matches)
 
     def covering(self, paths: Sequence[str], *, folders: bool = False) -> set[str]:
         """Like `matching`, but a wildcard spares third-party code and `*.example` files.
 
         Otherwise `**/*.pem` would take the certificates away from the project's own tools.
         """
-        return {path for pattern, path in self._pairs(paths) if _covers(pattern, path, folders)}
+        return self._select(paths, partial(_covers, is_folder=folders))
 
-    def _pairs(self, paths: Sequence[str]) -> Iterator[tuple[PathPattern, str]]:
-        whole = "\0".join(paths) if self.entries else ""
-        texts = paths
-        if not whole.isascii():
-            whole = "\0".join(texts := [_in_both_forms(path) for path in paths])
-        for pattern, piece in self.entries:
-            if piece in whole:
-                pairs = zip(paths, texts, strict=True)
-                yield from ((pattern, path) for path, text in pairs if piece in text)
+    def roots_inside(self, folder: str) -> list[str]:
+        """The paths below the folder that rules name without a wildcard."""
+        roots = self._roots
+        # `0` is the character after `/`.
+        return roots[bisect_left(roots, f"{folder}/") : bisect_left(roots, f"{folder}0")]
+
+    def _select(self, paths: Sequence[str], test: Callable[[PathPattern, str], bool]) -> set[str]:
+        found, room = set(), _TRIES_TO_SPARE + _TRIES_PER_PATH * len(paths)
+        for path in self._index.screened(paths):
+            checkpoint()
+            candidates, tried = self._index.search(path)
+            if (room := room - tried) < 0:
+                raise Unavailable(
+                    f"Over {_TRIES_PER_PATH} path rules could match each file. Use fewer rules, or "
+                    "give each some text that the others lack."
+                )
+            for position in candidates:
+                checkpoint()
+                if test(self.patterns[position], path):
+                    found.add(path)
+                    break
+        return found
 
 
 def containing(paths: Sequence[str], pieces: Iterable[str]) -> list[str]:
@@ -74,16 +97,12 @@ def either(globs: Iterable[str]) -> str:
 
 def pieces_of(globs: Iterable[str]) -> tuple[str, ...]:
     """For `containing`: text of which each match of a glob holds some."""
-    pieces = {longest_piece(glob.casefold().split("*")) for glob in globs}
+    pieces = {_longest_piece(glob.casefold().split("*")) for glob in globs}
     return tuple(sorted(a for a in pieces if not any(b in a for b in pieces - {a})))
 
 
-def longest_piece(pieces: Collection[str]) -> str:
+def _longest_piece(pieces: Collection[str]) -> str:
     return max((piece.strip("/") for piece in pieces), key=len)
-
-
-def _in_both_forms(path: str) -> str:
-    return path if (other := composed(path)) == path else f"{path}\0{other}"
 
 
 def _covers(pattern: PathPattern, path: str, is_folder: bool) -> bool:

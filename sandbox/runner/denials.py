@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from runner import Json
-from runner.path_pattern import PathPattern
+from runner.path_pattern import PathPattern, PatternIndex
 from runner.paths import in_workspace
 
 _RULES_NAMED = 5
@@ -12,9 +12,12 @@ _RULES_NAMED = 5
 class Denials:
     def __init__(self, request: Json) -> None:
         # An ask rule that matches the target itself was already approved for this call.
-        asked = _patterns(request["asked"])
-        self._unasked = [rule for rule in asked if not rule.matches(request["target"])]
-        self._rules = [*_patterns(request["denied"]), *self._unasked]
+        asked, target = _patterns(request["asked"]), request["target"]
+        approved = {
+            at for at in PatternIndex(asked).candidates(target) if asked[at].matches(target)
+        }
+        self._unasked = [rule for at, rule in enumerate(asked) if at not in approved]
+        self._rules = PatternIndex([*_patterns(request["denied"]), *self._unasked])
         self._secrets = _patterns(request["secrets"])
         # Files that look like secrets by name, but stay visible because git tracks them.
         self._fixtures = frozenset(request.get("fixtures", ()))
@@ -25,8 +28,8 @@ class Denials:
     def hides(self, path: str) -> bool:
         # A search that starts above the workspace's host path comes upon its files there.
         path = in_workspace(path, *self._also_at)
-        rules = self._rules if path in self._fixtures else (*self._rules, *self._secrets)
-        return any(rule.matches(path) for rule in rules)
+        secrets = () if path in self._fixtures else self._secrets
+        return self._rules.matches(path) or any(each.matches(path) for each in secrets)
 
     def noted_in(self, reply: Json) -> Json:
         """Adds a note naming the ask rules whose files were left out.

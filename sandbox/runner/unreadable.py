@@ -6,7 +6,7 @@ import os
 import stat
 
 from runner import SCRATCH, Json
-from runner.path_pattern import PathPattern
+from runner.path_pattern import PathPattern, PatternIndex
 from runner.paths import is_within
 
 # The search holds up the runner's loop.
@@ -24,7 +24,7 @@ def find_unreadable(setup: Json) -> str | None:
             searches.setdefault(root, []).append(pattern)
     room = _MAX_ENTRIES
     for root, patterns in searches.items():
-        waiting = [root]
+        index, waiting = PatternIndex(patterns), [root]
         while waiting:
             path = waiting.pop()
             if path in (setup["workspace_link"], setup["workspace_mount"]):
@@ -36,7 +36,7 @@ def find_unreadable(setup: Json) -> str | None:
                         inside = [entry.path for _, entry in zip(range(room + 1), entries)]
                     room -= len(inside)
                     waiting += inside
-                elif any(pattern.matches(path) for pattern in patterns) and not _is_sealed(path):
+                elif index.matches(path) and not _is_sealed(path):
                     return path
             except (FileNotFoundError, NotADirectoryError):
                 continue

@@ -4,6 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from gateway.core.automaton import fits
+from gateway.core.bounded import MB, memoized
+from gateway.core.fair_share import checkpoint
 from gateway.core.path_pattern import glob_forms
 from gateway.core.tools.builtin import TOOLS, action_of
 from gateway.core.tools.call import UPSTREAM_PREFIX
@@ -60,15 +63,26 @@ class Rule:
         return bool(self.globs) and (self.specifier or "").startswith("!")
 
     def names_whole(self, tool: str) -> bool:
-        return self.specifier is None and bool(re.match(self.patterns[0].regex, tool))
+        if self.specifier is not None:
+            return False
+        pattern = self.patterns[0]
+        return all(piece in tool for piece in pattern.pieces) and fits(pattern.regex, tool)
 
     def exceptions(self, glob: PathGlob) -> tuple[str, ...]:
         """Regexes for the paths that later `!` rules exclude from `glob`."""
-        return tuple(each.exactly().regex for each in self.negations if glob.is_reopened_by(each))
+        checkpoint()
+        return tuple(_exactly(each) for each in self.negations if glob.is_reopened_by(each))
+
+
+@memoized(MB)
+def _exactly(negation: PathGlob) -> str:
+    """Every rule before a `!` rule shares its regex."""
+    return negation.exactly().regex
 
 
 def read_rule(text: str, source: str, *, restricts: bool) -> Rule:
     """`restricts` means a deny or ask rule. Raises ValueError, with the cause and a fix."""
+    checkpoint()
     text = text.strip()
     named = re.match(r"\w+(?=\(.*\)\Z)", text, re.ASCII | re.DOTALL)
     if named and named[0] not in _PATH_TOOLS and is_foreign_tool(named[0]):

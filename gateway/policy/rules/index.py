@@ -6,9 +6,11 @@ A pattern with no such word, or only common ones, is indexed by a literal substr
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from gateway.core.fair_share import checkpoint
+from gateway.core.path_pattern import FEW_PATTERNS, rarest_keys
 from gateway.core.values import JsonObject
 
 # Stands for a wildcard in a pattern's template. No rule may contain it.
@@ -25,6 +27,12 @@ class Pattern:
     regex: str
     template: str
 
+    @property
+    def pieces(self) -> tuple[str, ...]:
+        """Texts that every match contains, the longest first."""
+        found = dict.fromkeys(piece.strip("/") for piece in self.template.split(GAP))
+        return tuple(sorted(filter(None, found), key=len, reverse=True))
+
 
 def wildcard_pattern(text: str, wildcard: str) -> Pattern:
     """An unanchored pattern in which each run of `*` stands for the regex `wildcard`."""
@@ -36,16 +44,25 @@ def build_index(entries: Sequence[tuple[Pattern, JsonObject]]) -> JsonObject:
     """Each entry is a pattern and what Rego should report when it matches."""
     words = [set(_WHOLE_WORD.findall(pattern.template)) for pattern, _ in entries]
     word_counts = Counter(word for found in words for word in found)
-    piece_counts = Counter(piece for pattern, _ in entries for piece in _pieces(pattern))
     by_word: dict[str, list[JsonObject]] = {}
-    by_piece: dict[str, list[JsonObject]] = {}
+    others: list[tuple[tuple[str, ...], JsonObject]] = []
     for (pattern, citation), found in zip(entries, words, strict=True):
+        checkpoint()
         entry = {"regex": pattern.regex, **citation}
         word = _rarest(found, word_counts)
         if word and word_counts[word] <= _MAX_PATTERNS_PER_WORD:
             by_word.setdefault(word, []).append(entry)
         else:
-            by_piece.setdefault(_rarest(_pieces(pattern), piece_counts), []).append(entry)
+            others.append((pattern.pieces, entry))
+    many = len(others) > FEW_PATTERNS
+    if many:
+        keys = rarest_keys(pieces for pieces, _ in others)
+    else:
+        counts = Counter(piece for pieces, _ in others for piece in pieces)
+        keys = [_rarest(pieces, counts) for pieces, _ in others]
+    by_piece: dict[str, list[JsonObject]] = {}
+    for key, (_, entry) in zip(keys, others, strict=True):
+        by_piece.setdefault(key, []).append(entry)
     index: JsonObject = {"by_word": by_word}
     if anything := by_piece.pop("", None):
         index["always"] = anything
@@ -53,12 +70,10 @@ def build_index(entries: Sequence[tuple[Pattern, JsonObject]]) -> JsonObject:
         # Sorted, so that RE2 folds the alternatives into a tree.
         index["any_piece"] = "|".join(map(re.escape, sorted(by_piece)))
         index["by_piece"] = by_piece
+        if many:
+            index["piece_lengths"] = sorted(set(map(len, by_piece)))
     return index
 
 
-def _pieces(pattern: Pattern) -> set[str]:
-    return {piece.strip("/") for piece in pattern.template.split(GAP)} - {""}
-
-
-def _rarest(choices: set[str], counts: Counter[str]) -> str:
+def _rarest(choices: Collection[str], counts: Counter[str]) -> str:
     return min(choices, key=lambda choice: (counts[choice], -len(choice), choice), default="")

@@ -93,7 +93,7 @@ def _as_listed(tool: str) -> Pattern:
     if "*" in tool or (plain == tool and len(tool) <= MAX_UPSTREAM_NAME):
         return name
     kept = plain[:KEPT_BEFORE_HASH]
-    return Pattern(f"(?:{name.regex}|{re.escape(kept)}_[0-9a-f]{{8}})", kept + GAP)
+    return Pattern(f"(?:{name.regex}|{re.escape(kept)}_{'[0-9a-f]' * 8})", kept + GAP)
 
 
 def literal_name(name: str) -> Pattern:

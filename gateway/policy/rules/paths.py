@@ -2,21 +2,25 @@
 
 import posixpath
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from unicodedata import normalize
 
+from gateway.core.automaton import fits
+from gateway.core.bounded import MB, memoized
 from gateway.core.path_pattern import PathPattern
 from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT
 from gateway.policy.rules.index import GAP, Pattern
 
-# Python's regexes backtrack, and the mount scan tries these patterns on every file in a workspace.
+# Each wildcard multiplies the states that matching may need.
 MAX_WILDCARDS = 4
 MAX_ALTERNATIVES = 64
 
 _TOKEN = re.compile(r"\\.|\*+|\?|\[[!^]?[^\]\[]+\]|.", re.DOTALL)
-_BRACES = re.compile(r"(?<!\\)\{([^{}]*,[^{}]*)\}")
+_SPECIAL = re.compile(r"[\\*?\[]")
+_BRACES = re.compile(r"(?<!\\)\{([^{},]*,[^{}]*)\}")
 _REGULAR_EXPRESSION = re.compile(r"^\^|(?<!\\)\$$|\.[*+]\\\.")
 _DRIVE = re.compile(r"[A-Za-z]:[\\/]")
 _LABEL = re.compile(r"^(?:file|path|pattern|glob)\s*[:=]\s*")
@@ -60,14 +64,15 @@ class PathGlob:
     def restricting(self, rule: str, exceptions: tuple[str, ...]) -> PathPattern:
         """The pattern for a deny or ask rule, in the form that the mounts and the runner use."""
         root = posixpath.join(self.base, *self._literal_names())
-        return PathPattern(rule, self.and_below().regex, exceptions, (), root, self.wildcard)
+        found = self.and_below()
+        return PathPattern(rule, found.regex, exceptions, (), root, self.wildcard, found.pieces)
 
     def is_reopened_by(self, negation: "PathGlob") -> bool:
         """As in gitignore, nothing can be reopened inside a folder that is blocked as a whole."""
         if not self.relative or self.whole_folder or not self.names or not negation.names:
             return False
         last = _segment(self.names[-1]).template
-        return GAP in last or bool(re.fullmatch(_segment(negation.names[-1]).regex, f"/{last}"))
+        return GAP in last or fits(_segment(negation.names[-1]).regex, f"/{last}")
 
     def _folder(self) -> "PathGlob":
         return PathGlob(self.base, self.names[:-1]) if self.names[-1:] == ("**",) else self
@@ -106,7 +111,7 @@ def seen_from_sandbox(glob: PathGlob, host_folder: PurePath) -> PathGlob | None:
         # `//home/**` is about the rest of that folder: binding a workspace there opens it.
         if names[:1] == ("**",) and len(names) > 1:
             break
-        if names in ((), ("**",)) or not re.fullmatch(_segment(names[0]).regex, f"/{parent}"):
+        if names in ((), ("**",)) or not fits(_segment(names[0]).regex, f"/{parent}"):
             return None
         names = names[1:]
     return PathGlob(WORKSPACE_ROOT, names, wildcard=glob.wildcard, whole_folder=glob.whole_folder)
@@ -137,7 +142,7 @@ def spelt_below(glob: PathGlob, host_folder: PurePath) -> list[str]:
         used = {
             n if names[n : n + 1] in ((), ("**",)) else n + 1
             for n in used
-            if n == len(names) or re.fullmatch(_segment(names[n]).regex, f"/{parent}")
+            if n == len(names) or fits(_segment(names[n]).regex, f"/{parent}")
         }
     return ["/" + ("/".join(names[n:]) or "**") for n in sorted(used)]
 
@@ -233,9 +238,12 @@ def _check_size(names: Sequence[str]) -> None:
         raise ValueError(f"use at most {MAX_WILDCARDS} * in a name and {MAX_WILDCARDS} ** in all")
 
 
+@memoized(4 * MB, lambda segment, name: 200 + 3 * sys.getsizeof(segment.regex))
 def _segment(name: str) -> Pattern:
     if name == "**":
         return Pattern(_ANY_FOLDERS, GAP)
+    if not _SPECIAL.search(name):
+        return Pattern(f"/{re.escape(name)}", name)
     tokens = [_token(token) for token in _TOKEN.findall(name)]
     return Pattern(
         "/" + "".join(token.regex for token in tokens), "".join(token.template for token in tokens)

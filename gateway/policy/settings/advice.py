@@ -3,6 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from gateway.core.automaton import fits
+from gateway.core.fair_share import checkpoint
+from gateway.core.path_pattern import PathPattern, PatternIndex
 from gateway.policy.rules.grammar import Rule
 from gateway.policy.rules.names import is_own_tool
 
@@ -12,6 +15,7 @@ _SYSTEM_FOLDER = re.compile(r"/(etc|home|root|tmp|usr|var|opt|proc|Users)/")
 def warnings_about(rules: Sequence[Rule], *, reopens_secrets: bool = False) -> Iterator[str]:
     """Checks one deny or ask list, before `apply_negations` has removed its `!` rules."""
     for position, rule in enumerate(rules):
+        checkpoint()
         specifier = rule.specifier or ""
         if rule.is_negation:
             for_secrets = reopens_secrets and rule.subject == "read" and not _blocked(rule, rules)
@@ -29,13 +33,20 @@ def warnings_about(rules: Sequence[Rule], *, reopens_secrets: bool = False) -> I
 def shadowed_domains(allowed: Iterable[Rule], denied: Sequence[Rule]) -> dict[Rule, Rule]:
     """Maps each allowed domain that is entirely denied to the rule that denies it."""
     denials = [rule for rule in denied if rule.subject == "host"]
-    if not denials:
+    hosts = [rule for rule in allowed if rule.subject in ("host", "proxy")]
+    if not (denials and hosts):
         return {}
-    any_denial = re.compile("|".join(f"({rule.patterns[0].regex})" for rule in denials))
+    # A host is matched as a path without folders would be.
+    patterns = [(rule.text, rule.patterns[0]) for rule in denials]
+    index = PatternIndex([PathPattern(text, it.regex, pieces=it.pieces) for text, it in patterns])
     hidden = {}
-    for rule in allowed:
-        if rule.subject in ("host", "proxy") and (match := any_denial.match(_widest_host(rule))):
-            hidden[rule] = denials[(match.lastindex or 1) - 1]
+    for rule in hosts:
+        checkpoint()
+        host = _widest_host(rule)
+        for position in index.candidates(host):
+            if fits(index.patterns[position].regex, host):
+                hidden[rule] = denials[position]
+                break
     return hidden
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gateway.core.errors import InvalidInput
+from gateway.core.fair_share import checkpoint
 
 MAX_NESTING = 32
 MAX_COMMANDS = 1_000
@@ -29,6 +30,7 @@ class Reading:
         self.opaque_reasons.append(f"`{excerpt}` {problem}")
 
     def step(self, count: int = 1) -> None:
+        checkpoint()
         self._steps += count
         if self._steps > MAX_STEPS:
             raise limit_error(f"more than {MAX_STEPS:,} words, quotes and expansions")

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import TypedDict
 
+from gateway.core.fair_share import checkpoint
 from gateway.core.values import JsonObject
 from gateway.policy.shell.arguments import INNER_SPACE, Argument, is_plain, quote, wildcards
 from gateway.policy.shell.options import names
@@ -60,6 +61,7 @@ def index_command_rules(rules: Iterable[tuple[str, str, bool]], *, restricts: bo
     index: JsonObject = {"exact": {}, "by_words": {}, "anywhere": []}
     named: list[tuple[str, Restriction]] = []
     for rule_id, specifier, exact in rules:
+        checkpoint()
         if exact:
             index["exact"].setdefault(specifier, []).append(rule_id)
             continue

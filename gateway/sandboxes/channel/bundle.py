@@ -5,7 +5,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from gateway.core import path_pattern
+from gateway.core import automaton, path_pattern
 from gateway.core.bundled import SANDBOX_DIR
 from gateway.core.tools import patch_format
 from gateway.sandboxes.archives import entries, unpacking
@@ -59,7 +59,7 @@ def runner_bundle() -> bytes:
         tree_watch,
         tripwire,
     )
-    for module in (wire, entries, unpacking, path_pattern, patch_format, *trees):
+    for module in (wire, entries, unpacking, automaton, path_pattern, patch_format, *trees):
         shared = Path(str(module.__file__))
         files[f"runner.{shared.stem}"] = shared
     sources = {name: path.read_text(encoding="utf-8") for name, path in files.items()}

@@ -99,7 +99,7 @@ class FolderWatch:
                 self._queue_scan(path)
         elif mask & SELF_GONE and path != self.tree.target:
             return  # The parent folder's watch reports this, under the path's current name.
-        elif mask & IS_DIR or path in self._relevant_paths or self.tree.prefilter.may_matter(path):
+        elif mask & IS_DIR or path in self._relevant_paths or self.tree.index.may_matter(path):
             if path in self._relevant_paths:
                 self._disturb(path)
             self._queue_scan(path)

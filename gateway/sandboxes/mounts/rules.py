@@ -1,11 +1,16 @@
 """Which paths a mount rule matches, and which folders could hold one. No I/O."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from gateway.core.automaton import fits
 from gateway.core.boundary import DEPENDENCY_FOLDERS, PROTECTED_PATHS
-from gateway.core.path_pattern import PathPattern, composed
+from gateway.core.path_pattern import PathPattern, PatternIndex, composed
+
+# `MountRule.reaches_into` is true of every other folder on the way to a root, or below one.
+_MAY_BE_SKIPPED = DEPENDENCY_FOLDERS | {".git", "objects"}
+_MOST_TRIED = 20
 
 
 def within(path: str, folder: str) -> bool:
@@ -37,7 +42,7 @@ class MountRule:
         masking its target could disable a hook.
         """
         spared = (*self.pattern.spared, *self.unlinked) if self.built_in else ()
-        return PathPattern(self.pattern.rule, "(?s).*", spared=spared).matches(target)
+        return not any(fits(each, target) for each in spared)
 
     @property
     def is_literal(self) -> bool:
@@ -70,7 +75,7 @@ class MountRule:
 
 
 def literal(rule: str, path: str, *, hides: bool) -> MountRule:
-    pattern = PathPattern(rule, f"(?s)^{re.escape(path)}(/.*)?$", root=path)
+    pattern = PathPattern(rule, f"(?s)^{re.escape(path)}(/.*)?$", root=path, pieces=(path,))
     return MountRule(pattern, hides)
 
 
@@ -82,33 +87,79 @@ def protected_below(target: str) -> MountRule:
     return MountRule(pattern, hides=False)
 
 
-def enter(folder: str, mount_rules: Sequence[MountRule]) -> tuple[list[MountRule], list[MountRule]]:
-    """Returns the rules that match the whole folder, and those that must be checked inside it."""
-    matching = [rule for rule in mount_rules if rule.masks(folder, is_dir=True)]
-    if any(rule.hides for rule in matching):
-        return matching, []
-    return matching, [
-        mount_rule
-        for mount_rule in mount_rules
-        if (mount_rule.hides or not matching) and mount_rule.reaches_into(folder)
-    ]
+@dataclass(frozen=True, slots=True)
+class Reach:
+    """Which rules still apply in a folder, given the folders above it."""
+
+    # The positions of the rules that skip one of those folders.
+    stopped: frozenset[int] = frozenset()
+    # One of those folders is read-only as a whole.
+    only_hiding: bool = False
 
 
-class Prefilter:
-    """A fast test that rules out the many paths which no mount rule can match."""
+class RuleIndex:
+    """Finds the rules that concern a path without trying each."""
 
     def __init__(self, mount_rules: Sequence[MountRule]) -> None:
-        regexes = {rule.pattern.regex for rule in mount_rules}
-        # Python allows a global flag only at the very start.
-        either = "|".join(f"(?:{regex.removeprefix('(?s)')})" for regex in regexes)
-        self._match = re.compile(either or "(?!)", re.DOTALL).match
-        roots = {rule.pattern.root for rule in mount_rules}
-        self._on_the_way = roots.union(*(ancestors(root, "") for root in roots))
+        self._rules = mount_rules
+        self._index = PatternIndex([rule.pattern for rule in mount_rules])
+        # The rules' positions by their root, and by each folder above that.
+        self._rooted: dict[str, list[int]] = {}
+        self._ahead: dict[str, list[int]] = {}
+        for position, rule in enumerate(mount_rules):
+            root = composed(rule.pattern.root).rstrip("/")
+            self._rooted.setdefault(root, []).append(position)
+            for folder in ancestors(root, ""):
+                self._ahead.setdefault(folder, []).append(position)
 
     def may_matter(self, path: str) -> bool:
-        if path in self._on_the_way or self._match(path) is not None:
+        """A fast test that rules out the many paths which no mount rule can match."""
+        if (name := composed(path)) in self._rooted or name in self._ahead:
             return True
-        return (other := composed(path)) != path and self.may_matter(other)
+        found = self._index.candidates(path)
+        # The event loop asks too, so a long search is left to the scan.
+        return len(found) > _MOST_TRIED or any(
+            fits(self._rules[at].pattern.regex, form) for at in found for form in {path, name}
+        )
+
+    def enter(self, folder: str, reach: Reach) -> tuple[list[MountRule], Reach | None]:
+        """The rules that match the whole folder, and what must be checked inside it."""
+        near = self._applying(self._index.candidates(folder), reach)
+        matching = [rule for rule in near if rule.masks(folder, is_dir=True)]
+        if any(rule.hides for rule in matching):
+            return matching, None
+        stopped = reach.stopped
+        if folder.rpartition("/")[2] in _MAY_BE_SKIPPED:
+            around = self._around(folder)
+            stopped = stopped.union(at for at in around if not self._rules[at].reaches_into(folder))
+        inside = Reach(stopped, reach.only_hiding or bool(matching))
+        return matching, inside if any(self.inside(folder, inside)) else None
+
+    def inside(self, folder: str, reach: Reach) -> Iterator[MountRule]:
+        return self._applying(self._around(folder), reach)
+
+    def concerning(self, path: str, reach: Reach, *, is_link: bool) -> tuple[MountRule, ...]:
+        """The rules that match a file. For a symlink, also those that name something beyond it."""
+        name, near = composed(path), set(self._index.candidates(path))
+        if is_link:
+            near.update(self._rooted.get(name, ()), self._ahead.get(name, ()))
+        return tuple(
+            rule
+            for rule in self._applying(sorted(near), reach)
+            if rule.masks(path, is_dir=False)
+            or (is_link and (rule.masks(path, is_dir=True) or within(rule.pattern.root, path)))
+        )
+
+    def _around(self, folder: str) -> Iterator[int]:
+        """The rules whose root is the folder, or is above or below it."""
+        name = composed(folder)
+        yield from self._ahead.get(name, ())
+        for root in (name, *ancestors(name, "")):
+            yield from self._rooted.get(root, ())
+
+    def _applying(self, positions: Iterable[int], reach: Reach) -> Iterator[MountRule]:
+        rules = (self._rules[at] for at in positions if at not in reach.stopped)
+        return (rule for rule in rules if rule.hides or not reach.only_hiding)
 
 
 def overlaps(pattern: PathPattern, folder: str) -> bool:

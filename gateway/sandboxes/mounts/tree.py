@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gateway.sandboxes.mounts.inotify import WRITTEN
-from gateway.sandboxes.mounts.rules import MountRule, Prefilter, ancestors, enter, within
+from gateway.sandboxes.mounts.rules import MountRule, Reach, RuleIndex, ancestors, within
 
 Kind = Literal["file", "folder", "link"]
 _MAX_LINK_HOPS = 8
@@ -30,7 +30,7 @@ class Tree:
         self.source = source
         self.target = target
         self.mount_rules = mount_rules
-        self.prefilter = Prefilter(mount_rules)
+        self.index = RuleIndex(mount_rules)
         self._watch = watch
 
     def host(self, path: str) -> str:
@@ -69,27 +69,27 @@ class Tree:
 
     def scan(self, path: str) -> dict[str, Hit]:
         """The hits at and below `path`. Each folder is watched before it is listed."""
-        mount_rules = self.mount_rules
+        reach: Reach | None = Reach() if self.mount_rules else None
         for folder in reversed(list(ancestors(path, self.target))):
             if self.kind(folder) != "folder" or not self._listable(folder):
                 path = folder
                 break
-            mount_rules = enter(folder, mount_rules)[1]
+            reach = reach and self.index.enter(folder, reach)[1]
         hits: dict[str, Hit] = {}
         kind = self.kind(path)
-        stack = [(path, kind, mount_rules)] if kind and mount_rules else []
+        stack = [(path, kind, reach)] if kind and reach else []
         while stack:
-            path, kind, mount_rules = stack.pop()
+            path, kind, reach = stack.pop()
             if kind == "folder":
-                stack.extend(self._visit(path, mount_rules, hits))
-            elif matching := tuple(rule for rule in mount_rules if _concerns(rule, path, kind)):
+                stack.extend(self._visit(path, reach, hits))
+            elif matching := self.index.concerning(path, reach, is_link=kind == "link"):
                 hits[path] = Hit(kind, matching)
         return hits
 
     def _visit(
-        self, folder: str, mount_rules: Sequence[MountRule], hits: dict[str, Hit]
-    ) -> list[tuple[str, Kind, Sequence[MountRule]]]:
-        matching, inside = enter(folder, mount_rules)
+        self, folder: str, reach: Reach, hits: dict[str, Hit]
+    ) -> list[tuple[str, Kind, Reach]]:
+        matching, inside = self.index.enter(folder, reach)
         if matching:
             hits[folder] = Hit("folder", tuple(matching))
         if not inside:
@@ -100,12 +100,13 @@ class Tree:
                 return [
                     (path, kind, inside)
                     for path, kind in self._entries(folder)
-                    if kind == "folder" or self.prefilter.may_matter(path)
+                    if kind == "folder" or self.index.may_matter(path)
                 ]
         except OSError:
             pass
         if self.kind(folder) == "folder" or len(os.fsencode(self.host(folder))) >= 4096:
-            hits[folder] = Hit("folder", (*matching, *inside), unlistable=True)
+            mount_rules = (*matching, *self.index.inside(folder, inside))
+            hits[folder] = Hit("folder", mount_rules, unlistable=True)
         return []
 
     def unlistable_above(self, path: str) -> str | None:
@@ -144,9 +145,3 @@ class Tree:
                     continue
             elif kind == "file" and (status := self.status(path)) and status.st_nlink > 1:
                 yield path, status
-
-
-def _concerns(rule: MountRule, path: str, kind: Kind) -> bool:
-    if rule.masks(path, is_dir=False):
-        return True
-    return kind == "link" and (rule.masks(path, is_dir=True) or within(rule.pattern.root, path))

@@ -1,6 +1,8 @@
 import random
 import re
 
+import pytest
+
 from gateway.policy.rules.index import build_index
 from gateway.policy.rules.paths import read_globs
 from tests.support.policy import operator_files, policy_of, read, session_in
@@ -14,7 +16,10 @@ def test_files_a_thousand_rules_in_small_groups():
     assert max(map(len, [*index["by_word"].values(), *index["by_piece"].values()])) == 1
 
 
-async def test_rego_finds_through_the_index_what_python_finds_by_trying_every_rule(tmp_path):
+@pytest.mark.parametrize(("rounds", "more"), [(12, 0), (3, 400)])
+async def test_rego_finds_through_the_index_what_python_finds_by_trying_every_rule(
+    tmp_path, rounds, more
+):
     generator = random.Random(11)
     words = ["a", "ab", "b.c", "é", "x y", "[a]", "c-1"]
     globs = [*words, "*", "**", "a*", "*.c", "?b", "[a-c]b", "*-*"]
@@ -24,8 +29,9 @@ async def test_rego_finds_through_the_index_what_python_finds_by_trying_every_ru
 
     verdicts = []
     async with policy_of(operator_files(tmp_path)) as policy:
-        for _ in range(12):
+        for _ in range(rounds):
             texts = [f"{path_of(globs, 3)}/{generator.choice(words)}" for _ in range(25)]
+            texts += [f"*n{number}é*" for number in range(more)]
             regexes = [
                 glob.and_below().regex
                 for text in texts
@@ -34,7 +40,8 @@ async def test_rego_finds_through_the_index_what_python_finds_by_trying_every_ru
             session = session_in(deny=[f"Read({text})" for text in texts])
             for _ in range(25):
                 path = f"/workspace/{path_of(words, 4)}"
+                path += f"/n{generator.randrange(3 * more)}é" if more else ""
                 denied = (await policy.replay(session, read(path), {})).verdict == "deny"
                 assert denied == any(re.match(regex, path) for regex in regexes), (path, texts)
                 verdicts.append(denied)
-    assert 30 < sum(verdicts) < 270
+    assert 0.1 < sum(verdicts) / len(verdicts) < 0.9

@@ -1,0 +1,1 @@
+../../gateway/core/automaton.py
