@@ -163,6 +163,11 @@ class SandboxConfig(Section):
             )
         if self.backend == "kubernetes" and not self.image:
             raise ValueError("Kubernetes builds no image: set image to one that nodes can pull")
+        if self.backend == "kubernetes" and not self.kubernetes.keeper_image:
+            raise ValueError(
+                "only pods of the gateway's own image mount workspaces: set "
+                "kubernetes.keeper_image to one built from deploy/gateway.Dockerfile"
+            )
         if self.backend == "kubernetes" and self.mounts:
             raise ValueError("a pod cannot mount this machine's folders: remove mounts")
         return self

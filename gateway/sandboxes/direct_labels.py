@@ -6,17 +6,13 @@ from collections.abc import Collection, Sequence
 
 from gateway.core.copies import EntryRules, EntrySource, FileLabels
 from gateway.core.errors import Unavailable
-from gateway.core.sessions import WORKSPACE_ROOT, Session
+from gateway.core.sessions import Session
 from gateway.sandboxes.channel import Runner
 from gateway.sandboxes.config import SandboxConfig
 
 # A look this quick is taken before every call. A slower one gets a tenth of the time.
 _QUICK_S = 0.25
 _REST_FACTOR = 10
-
-
-def direct_folders(config: SandboxConfig) -> list[str]:
-    return [WORKSPACE_ROOT] if config.backend == "kubernetes" else [m.target for m in config.mounts]
 
 
 class DirectLabels:
@@ -32,7 +28,7 @@ class DirectLabels:
         self, session: Session, runner: Runner, config: SandboxConfig, masked: Collection[str]
     ) -> None:
         """Raises Unavailable or Forbidden."""
-        if not (folders := direct_folders(config)):
+        if not (folders := [mount.target for mount in config.mounts]):
             return
         rules = await self._entry.entry_rules(session)
         if rules.labels is None:

@@ -192,14 +192,19 @@ class Launcher:
         That is a race (TOCTOU): the engine may have mounted something other than what was scanned.
         """
         container = self._states.begin_start(record, f"callgate-{secrets.token_hex(8)}")
-        tracker = runner = None
+        tracker = runner = noting = None
         try:
-            await self.volumes.provide_workspace(session, self.config_for(session))
+            await self.volumes.provide_workspace(session, config := self.config_for(session))
             tracker = await self.tracker(session, rules)
             mount_set = await tracker.mount_set()
             tracker.hold(mount_set)
             setup = self.setup_for(session, tracker, mount_set)
+            noting = self.spawn(self.copies.provide(session, tracker.base.bases, config))
+            # An inherited copy's files come with its notes. Other sandboxes can start meanwhile.
+            if self.volumes.copy_folders.inheritable:
+                await noting
             runner = await self._create(container.name, session, record, tracker, mount_set, setup)
+            await noting
             if (await tracker.mount_set()).mounts == mount_set.mounts and not (
                 tracker.lost or tracker.missed
             ):
@@ -216,6 +221,8 @@ class Launcher:
                     await runner.aclose()
                 self._states.report(container, StateEvent.FAIL)
                 await self.remove(container)
+                if noting:
+                    await asyncio.wait([noting])
         return None
 
     async def _create(
@@ -237,8 +244,6 @@ class Launcher:
         if record.state is SessionState.SPARE or session.runs_server:
             labels[SPARE_LABEL] = self._states.replica
         config = self.config_for(session)
-        if self.copies:
-            await self.copies.provide(session, tracker.base.bases, config)
         own = self.toolchains.of(session, config)
         wanted = (*mount_set.mounts, *own.mounts)
         mounts = await self.volumes.provide(session, tracker.base, wanted, config)

@@ -39,7 +39,7 @@ from gateway.store.contents import ChangeStorage
 
 _TIDY_EVERY_S = 5
 _REGO_ONLY = (
-    "in {}, the operator's Rego binds tool calls, not the files that a program opens; "
+    "in sandbox.mounts, the operator's Rego binds tool calls, not the files that a program opens; "
     "add a Read or Edit deny rule to mask a path"
 )
 _LABELS_STAY = (
@@ -47,8 +47,8 @@ _LABELS_STAY = (
     "with no label, and its agent can repeat there what it has read."
 )
 _LABELS_LATE = (
-    "In {}, a labelled file labels the session as soon as it is found. One that appears while a "
-    "program is running can be read before that."
+    "In sandbox.mounts, a labelled file labels the session as soon as it is found. One that "
+    "appears while a program is running can be read before that."
 )
 _NO_LANDLOCK = "Without Landlock, a call allowed for being read-only is not kept from writing."
 
@@ -237,10 +237,9 @@ class SandboxManager:
         reach = await self._copies.reach(session, bases, config) if self._copies else Reach()
         frozen = tuple(base.top for base in bases if rules.workspace_read_only)
         landlock = () if self._landlock else (_NO_LANDLOCK,)
-        direct = _direct_folders(self._launcher.config_for(session))
-        rego = [_REGO_ONLY.format(direct)] if direct and {*rules.rego_judges} - {"labels"} else []
+        rego = [_REGO_ONLY] if config.mounts and {*rules.rego_judges} - {"labels"} else []
         if "labels" in rules.rego_judges:
-            rego += [_LABELS_STAY, *([_LABELS_LATE.format(direct)] if direct else ())]
+            rego += [_LABELS_STAY, *([_LABELS_LATE] if config.mounts else ())]
         return Boundary(
             masked=(*reach.masked, *mount_set.masked),
             read_only=(*(frozen or reach.read_only), *mount_set.read_only),
@@ -365,10 +364,3 @@ class SandboxManager:
             return
         if time.monotonic() - max(running.last_used, running.runner.ports.last_used) > limit:
             sandbox.stop(f"it was idle for {limit:g} s")
-
-
-def _direct_folders(config: SandboxConfig) -> str | None:
-    """Names what a sandbox mounts as it is, with no private copy."""
-    if config.backend == "kubernetes":
-        return "a pod's workspace"
-    return "sandbox.mounts" if config.mounts else None

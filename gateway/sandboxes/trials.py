@@ -15,8 +15,6 @@ def why_no_trials(
     config: SandboxConfig, rules: BoundaryRules | None, kernel: bool, *, staged: bool = False
 ) -> str | None:
     """`kernel` says whether the kernel has what a trial needs. `staged` makes mounts read-only."""
-    if config.backend == "kubernetes":
-        return "A pod writes straight to its workspace, so a trial could not be taken back."
     if not kernel:
         return (
             "A trial needs Linux 6.2 or later on x86-64 or ARM64, with Landlock on, and a "

@@ -76,8 +76,9 @@ class TestReplicas:
         live, gone, template = new_session(), new_session(), new_session()
         await bash(busy, live, "touch /tmp/mark ~/mark")
         await marked(busy, gone)
-        if storage := busy.change_storage:  # Nothing here lands a copy's changes.
-            (storage.base_of(gone.workspace) / "mark").write_text("files")
+        # Nothing here lands a copy's changes.
+        mark = busy.change_storage.base_of(gone.workspace) / "mark"
+        await asyncio.to_thread(busy.keepers.of(gone.workspace).run, mark.write_text, "files")
         await busy.abandon(gone.id)
         busy.take_session(template, fresh_workspace=True)
         [spare] = busy._pool.spares

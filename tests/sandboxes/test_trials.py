@@ -19,7 +19,6 @@ def asking_about(root):
     [
         (SandboxConfig(), BoundaryRules(), True, None),
         (SandboxConfig(), BoundaryRules(), False, "Landlock"),
-        (SandboxConfig(backend="kubernetes", image="sandbox"), BoundaryRules(), True, "pod"),
         (mounting(), asking_about("/workspace"), True, None),
         (mounting(read_only=False), BoundaryRules(), True, "writable mount /mnt/data"),
         (mounting(), asking_about("/mnt/data/customers"), True, "need approval"),

@@ -22,6 +22,7 @@ import yaml
 from gateway.sandboxes.config import SandboxConfig
 from tests.support.gateway import eventually
 from tests.support.images import ensure_image
+from tests.support.service_images import gateway_image
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "deploy/helm/callgate"
@@ -76,9 +77,10 @@ class Cluster:
             "create", "--filename=-", *arguments, stdin=json.dumps(manifest), **options
         )
 
-    def api(self):
-        """The administrator's client, for polling: kubectl is slow to start."""
-        token = yaml.safe_load(self.kubeconfig.read_text())["users"][0]["user"]["token"]
+    def api(self, kubeconfig=None):
+        """A client, by default the administrator's, for many requests: kubectl is slow to start."""
+        named = kubeconfig or self.kubeconfig
+        token = yaml.safe_load(named.read_text())["users"][0]["user"]["token"]
         return httpx.Client(
             base_url=f"https://{NODE_ADDRESS}",
             headers={"Authorization": f"Bearer {token}"},
@@ -136,10 +138,24 @@ class Release:
         [pod] = [each for each in pods if "deletionTimestamp" not in each["metadata"]]
         return pod
 
+    def keeper_of(self, session):
+        claim = self.claim_of(session)["metadata"]["name"]
+        [pod] = self.get("pods", f"callgate.claim={claim},callgate.role=keeper")
+        return pod
+
+    def claim_of(self, session):
+        """Its workspace's."""
+        [claim] = self.get("pvc", f"notes.callgate/{session.id}")
+        return claim
+
+    def files_of(self, claim):
+        return self.cluster.folder / "volumes" / claim["spec"]["volumeName"]
+
     def sandbox_section(self, kubernetes=None, **sandbox):
         cluster = {
             "kubeconfig": str(self.kubeconfig),
             "namespace": self.namespace,
+            "keeper_image": gateway_image(),
             "isolation": self.values["sandbox"].get("isolation", "network-policy"),
             # The node has few cores to promise.
             "cpu_request": 0.01,
@@ -196,12 +212,15 @@ def policies_enforced(release):
 
 @contextmanager
 def running_cluster():
-    command = [ROOT / "scripts/cluster", "--image", ensure_image(), sys.executable, "-c", _HOLDER]
+    command = [ROOT / "scripts/cluster", sys.executable, "-c", _HOLDER]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as script:
+        images = ensure_image(), gateway_image()  # Built while the cluster starts.
         whereabouts = script.stdout.readline()
         assert whereabouts, "scripts/cluster failed: see its output"
         try:
-            yield Cluster(*json.loads(whereabouts))
+            cluster = Cluster(*json.loads(whereabouts))
+            cluster.load(*images)
+            yield cluster
         finally:
             script.communicate(b"\n", timeout=120)
 

@@ -1,4 +1,5 @@
-# Built from deploy/gateway.Dockerfile. Required.
+# Built from deploy/gateway.Dockerfile, with a new tag for each build. Required.
+# Keeper pods in the sandboxes' namespace run it too.
 image: ""
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
@@ -25,7 +26,10 @@ sandbox:
   isolation: network-policy
   runtimeClassName: ""
   storageClass: ""
+  # Each workspace's claim, which also holds what undo and staged sessions keep.
   workspaceSize: 10Gi
+  # Each open session's claim: its copy of the workspace, its caches and its home.
+  diskMb: 20480
   # A ResourceQuota's `hard`, such as {pods: 500, requests.storage: 2Ti}.
   quota: {}
 

@@ -44,7 +44,7 @@ def _kubernetes(
         raise ConfigError(
             f"The Kubernetes backend needs {error.name}: install callgate[kubernetes]."
         ) from error
-    return open_kubernetes(configs[0], files, gateway_id, ownership)
+    return open_kubernetes(configs, files, gateway_id, ownership)
 
 
 _BACKENDS: dict[str, OpenBackend] = {"docker": _docker, "kubernetes": _kubernetes}

@@ -68,6 +68,8 @@ spec:
               "BACKEND" "kubernetes"
               "IMAGE" (required "sandbox.image is required: build sandbox/Dockerfile" .Values.sandbox.image)
               "RUNTIME" .Values.sandbox.runtimeClassName
+              "DISK_MB" (.Values.sandbox.diskMb | int)
+              "KUBERNETES__KEEPER_IMAGE" .Values.image
               "KUBERNETES__NAMESPACE" (include "callgate.sandboxNamespace" .)
               "KUBERNETES__ISOLATION" .Values.sandbox.isolation
               "KUBERNETES__STORAGE_CLASS" .Values.sandbox.storageClass

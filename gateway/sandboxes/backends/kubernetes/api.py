@@ -3,7 +3,7 @@
 import asyncio
 import json
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator, Collection, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import urlencode
@@ -19,6 +19,7 @@ from gateway.core.text import shorten, visible
 from gateway.core.values import JsonObject
 from gateway.sandboxes.backends.kubernetes.config import KubernetesConfig
 
+CLAIMS = "persistentvolumeclaims"
 _TIMEOUT_S = 20
 _PAGE = 500
 # No file can exist at this path. Given no path at all, kr8s would read ~/.kube/config.
@@ -74,17 +75,23 @@ class Api:
         """Returns None if the object already exists."""
         return await self._request("POST", kind, tolerate=[409], json=body)
 
-    async def set_label(self, path: str, label: str, value: str | None) -> JsonObject | None:
-        """Returns None if there is no such object."""
-        patch = {"metadata": {"labels": {label: value}}}
+    async def find(self, kind: str, name: str) -> JsonObject | None:
+        """As `get`, but it needs only the right to list."""
+        return next(iter(await self.select(kind, "", f"metadata.name={name}")), None)
+
+    async def set_labels(self, path: str, labels: Mapping[str, str | None]) -> JsonObject | None:
+        """None removes a label. Returns None if there is no such object."""
+        patch = {"metadata": {"labels": labels}}
         return await self._request("PATCH", path, tolerate=[404], json=patch)
 
-    async def delete(self, path: str) -> None:
-        await self._request("DELETE", path, tolerate=[404])
+    async def delete(self, path: str, uid: str | None = None) -> None:
+        """With `uid`, it leaves alone another object that has taken the name."""
+        only = {"json": {"preconditions": {"uid": uid}}} if uid else {}
+        await self._request("DELETE", path, tolerate=[404, 409] if uid else [404], **only)
 
-    async def select(self, kind: str, selector: str) -> list[JsonObject]:
+    async def select(self, kind: str, selector: str, fields: str = "") -> list[JsonObject]:
         found: list[JsonObject] = []
-        query = {"labelSelector": selector, "limit": str(_PAGE)}
+        query = {"labelSelector": selector, "fieldSelector": fields, "limit": str(_PAGE)}
         while page := await self._request("GET", kind, params=query):
             found += page["items"]
             if not (token := page["metadata"].get("continue")):

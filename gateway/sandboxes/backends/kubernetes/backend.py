@@ -4,12 +4,11 @@ import asyncio
 import functools
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
-from datetime import datetime, timedelta
 
 from gateway.core.errors import ConfigError, Unavailable
 from gateway.core.health import Finding
 from gateway.core.operator_files import OperatorFiles
-from gateway.core.values import JsonObject, now
+from gateway.core.values import JsonObject
 from gateway.sandboxes.backends.base import (
     GATEWAY_LABEL,
     SESSION_LABEL,
@@ -18,7 +17,7 @@ from gateway.sandboxes.backends.base import (
     ContainerSpec,
     Ownership,
 )
-from gateway.sandboxes.backends.kubernetes import manifests, status
+from gateway.sandboxes.backends.kubernetes import claim_files, manifests, status
 from gateway.sandboxes.backends.kubernetes.api import Api, open_api
 from gateway.sandboxes.backends.kubernetes.channel import PodChannel
 from gateway.sandboxes.backends.kubernetes.claims import Claims
@@ -27,24 +26,28 @@ from gateway.sandboxes.backends.kubernetes.pods import start_pod
 from gateway.sandboxes.config import SandboxConfig
 
 # This long after a job pod's start timeout, the replica that started it has stopped waiting.
-_JOB_MARGIN = timedelta(minutes=2)
+_JOB_MARGIN_S = 120
 
 
 @asynccontextmanager
 async def open_kubernetes(
-    config: SandboxConfig, files: OperatorFiles, gateway_id: str, ownership: Ownership
+    configs: Sequence[SandboxConfig], files: OperatorFiles, gateway_id: str, ownership: Ownership
 ) -> AsyncIterator[tuple["KubernetesBackend", Claims]]:
+    """`configs` are the gateway's own, then each profile's."""
+    config = configs[0]
     if files.workspaces:
         raise ConfigError(
             f"A pod cannot mount {files.workspaces[0]} from this machine: with Kubernetes, bind "
             "no workspace, and upload or clone into a kept one."
         )
     await asyncio.to_thread(manifests.program_sources)
+    await asyncio.to_thread(claim_files.build)
     async with open_api(config.kubernetes) as api:
         await api.check()
+        for_claims = manifests.for_any_claim(configs)
         async with (
             open_isolation(api, config, gateway_id) as isolation,
-            aclosing(Claims(api, isolation, config, gateway_id)) as claims,
+            aclosing(Claims(api, isolation, for_claims, gateway_id)) as claims,
         ):
             yield KubernetesBackend(api, isolation, config, gateway_id, ownership), claims
 
@@ -62,7 +65,7 @@ class KubernetesBackend:
     ) -> None:
         self._api = api
         self._isolation = isolation
-        self._job_lifetime = timedelta(seconds=config.kubernetes.start_timeout_s) + _JOB_MARGIN
+        self._job_lifetime_s = config.kubernetes.start_timeout_s + _JOB_MARGIN_S
         self._gateway_id = gateway_id
         self._ownership = ownership
 
@@ -81,6 +84,9 @@ class KubernetesBackend:
         pod = await self._api.get(f"pods/{name}")
         if pod is None:
             raise Unavailable("The sandbox's pod is gone.")
+        if manifests.CLAIM_LABEL in pod["metadata"]["labels"]:
+            # Taken for a copy, the workspace itself would lose every file that the rules hide.
+            raise Unavailable("The sandbox's pod is an earlier release's, and has no copy.")
         return await self._open_channel(pod)
 
     async def _open_channel(self, pod: JsonObject) -> Attachment:
@@ -95,15 +101,15 @@ class KubernetesBackend:
         await self._api.delete(f"pods/{name}")
 
     async def list(self, session_id: str | None = None) -> Sequence[Container]:
-        selector = f"{GATEWAY_LABEL}={self._gateway_id}"
+        selector = f"{GATEWAY_LABEL}={self._gateway_id},{manifests.ROLE_LABEL}!={manifests.KEEPER}"
         selector += f",{SESSION_LABEL}={session_id}" if session_id else ""
-        pods = sorted(await self._api.select("pods", selector), key=_created, reverse=True)
+        pods = sorted(await self._api.select("pods", selector), key=status.age_s)
         return [
             Container(
                 name=pod["metadata"]["name"],
                 labels=pod["metadata"]["labels"],
                 running=SESSION_LABEL in pod["metadata"]["labels"] and status.is_running(pod),
-                starting=not status.is_running(pod) and now() - _created(pod) < self._job_lifetime,
+                starting=not status.is_running(pod) and status.age_s(pod) < self._job_lifetime_s,
             )
             for pod in pods
             if not status.is_leaving(pod) and not self._is_job_in_progress(pod)
@@ -111,7 +117,7 @@ class KubernetesBackend:
 
     def _is_job_in_progress(self, pod: JsonObject) -> bool:
         is_job = SESSION_LABEL not in pod["metadata"]["labels"]
-        return is_job and now() - _created(pod) < self._job_lifetime
+        return is_job and status.age_s(pod) < self._job_lifetime_s
 
     async def findings(self) -> Sequence[Finding]:
         try:
@@ -120,7 +126,3 @@ class KubernetesBackend:
             return [Finding(part="kubernetes", level="failure", message=error.detail)]
         message = f"Kubernetes answers at {self._api.server}, for {self._api.namespace}."
         return [Finding(part="kubernetes", level="ok", message=message), self._isolation.finding()]
-
-
-def _created(pod: JsonObject) -> datetime:
-    return datetime.fromisoformat(pod["metadata"]["creationTimestamp"])

@@ -11,14 +11,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from websockets.asyncio.client import ClientConnection
-from websockets.exceptions import ConnectionClosed
-
 from gateway.core.errors import Unavailable
 from gateway.sandboxes.backends.kubernetes import status
 from gateway.sandboxes.backends.kubernetes.api import Api
+from gateway.sandboxes.backends.kubernetes.exec_stream import ExecStream
 from gateway.sandboxes.backends.kubernetes.manifests import CHANNEL, program
-from gateway.sandboxes.backends.kubernetes.pods import STATUS, STDIN, STDOUT, exec_exit_code
 
 _SUPERSEDED, _BROKEN = 10, 12
 _COUNT_SIZE = 20
@@ -43,7 +40,7 @@ class PodChannel:
         self._pod = pod
         self._identity = (epoch, secrets.token_hex(16))
         self._on_takeover = on_takeover
-        self._stream: ClientConnection | None = None
+        self._stream: ExecStream | None = None
         self._early = b""
         self._heard = 0
         # The latest bytes passed to `send`, kept for resending. `_given` counts all the bytes
@@ -89,28 +86,23 @@ class PodChannel:
     def _hang_up(self) -> None:
         self._usable.clear()
         if self._stream:
-            self._stream.transport.abort()
+            self._stream.close()
             self._stream = None
 
     async def _flush(self) -> None:
         async with self._sending:
             if self._stream and (unsent := self._given - self._sent):
-                message = bytes([STDIN]) + self._kept[-unsent:]
+                message = bytes(self._kept[-unsent:])
                 self._sent = self._given
                 del self._kept[:-_KEPT]
-                with suppress(ConnectionClosed):  # `receive` resumes, and it is sent again.
+                with suppress(OSError):  # `receive` resumes, and it is sent again.
                     await self._stream.send(message)
 
-    async def _read(self, stream: ClientConnection) -> bytes:
+    async def _read(self, stream: ExecStream) -> bytes:
         """Returns no bytes if the exec broke."""
-        with suppress(ConnectionClosed):
-            while message := await stream.recv(decode=False):
-                if message[0] == STDOUT and message[1:]:
-                    return message[1:]
-                if message[0] == STATUS and message[1:]:
-                    self._note_exit(exec_exit_code(message[1:]))
-                    break
-        return b""
+        if not (data := await stream.receive()):
+            self._note_exit(stream.exit_code)
+        return data
 
     def _note_exit(self, code: int | None) -> None:
         if code == _SUPERSEDED:
@@ -121,19 +113,19 @@ class PodChannel:
 
     async def _connect(self, heard: object) -> None:
         door = program("door", *self._identity, heard)
-        stream = await self._api.exec(self._pod, CHANNEL, door)
+        stream = await ExecStream.open(self._api, self._pod, CHANNEL, door)
         try:
             greeting = await self._greeting(stream)
             received = int(greeting[:_COUNT_SIZE])
             if self._closed or not 0 <= self._given - received <= len(self._kept):
                 raise _Ended("Too much was lost when the sandbox's channel broke.")
         except BaseException:
-            stream.transport.abort()
+            stream.close()
             raise
         self._stream, self._early, self._sent = stream, greeting[_COUNT_SIZE:], received
         self._usable.set()
 
-    async def _greeting(self, stream: ClientConnection) -> bytes:
+    async def _greeting(self, stream: ExecStream) -> bytes:
         greeting = b""
         with suppress(TimeoutError):
             async with asyncio.timeout(_GREETING_TIMEOUT_S):

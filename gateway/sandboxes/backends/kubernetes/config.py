@@ -11,7 +11,7 @@ Quantity = Annotated[str, Field(pattern=r"^\d+(\.\d+)?([KMGTP]i|[mkMGTP])?$")]
 
 
 class KubernetesConfig(Section):
-    # The uid and gid of every command. Files in a claim keep the owner that wrote them.
+    # The uid and gid of every command. Keepers have the gateway's, whatever a profile says.
     user: PositiveInt = 1000
     # What the scheduler sets aside for a sandbox, capped at the sandbox's limits.
     cpu_request: float = Field(0.1, ge=0.001)
@@ -21,12 +21,17 @@ class KubernetesConfig(Section):
     image_pull_secrets: tuple[str, ...] = ()
     # Scheduling, attaching the volume and pulling the image must all fit in this.
     start_timeout_s: PositiveFloat = 180
-    # These three apply to a workspace's claim only when it is created.
+    # These three apply to a claim only when it is created.
     storage_class: str | None = None
     workspace_size: Quantity = "10Gi"
     access_mode: Literal["ReadWriteOnce", "ReadWriteMany"] = "ReadWriteOnce"
 
     # The keys below apply to the whole gateway, whatever a profile says.
+    # The gateway's own image, for the pods that mount workspaces' claims.
+    keeper_image: str | None = None
+    keeper_memory_mb: int = Field(2048, ge=128)
+    # How long such a pod stays after its last use.
+    keeper_linger_s: float = Field(60, ge=5)
     namespace: str = Field("callgate-sandboxes", pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")
     # The pod's own service account when unset; never ~/.kube/config, whose context may be anything.
     kubeconfig: ConfigPath | None = None

@@ -105,7 +105,7 @@ class Isolation:
     async def check(self, pod: str) -> None:
         """Probes one sandbox before its runner starts: nodes differ, and policies get deleted."""
         probe = program("probe", "blocked", *self._listener, _QUICK_TIMEOUT_S, _PATIENCE_S)
-        code = await run_in(self._api, pod, CHANNEL, probe)
+        code, _ = await run_in(self._api, pod, CHANNEL, probe)
         if code == _UNEXPECTED:
             self._conclude(_BREACHED)
             self._breach_seen.set()

@@ -10,15 +10,20 @@ from gateway.core.bundled import SANDBOX_DIR
 from gateway.core.network import SANDBOX_FILES_DIR
 from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT, Workspace
 from gateway.core.values import JsonObject
-from gateway.sandboxes.backends.base import GATEWAY_LABEL, ContainerSpec
+from gateway.sandboxes.backends.base import GATEWAY_LABEL, SESSION_LABEL, ContainerSpec
+from gateway.sandboxes.backends.kubernetes.claim_files import CLAIM_ROOT, build
 from gateway.sandboxes.channel import RUNNER_COMMAND
 from gateway.sandboxes.config import SandboxConfig
 
-# `sandbox`, `cleanup`, `probe`, or `control`: the one pod that network policy should let out.
+# `sandbox`, `keeper`, `cleanup`, `probe`, or `control`: the one that network policy should let out.
 ROLE_LABEL = "callgate.role"
+# On a pod that mounts a workspace's claim: the claim's name.
 CLAIM_LABEL = "callgate.claim"
-SANDBOX, CHANNEL = "sandbox", "channel"
-CLAIM_ROOT = "/claim"
+# On a session's claim: the uid of its files.
+USER_LABEL = "callgate.user"
+SANDBOX, CHANNEL, KEEPER = "sandbox", "channel", "keeper"
+SESSION_ROOT = "/session"
+_IN_USE = "/tmp/in-use"
 
 _SMALL = {"requests": {"cpu": "10m", "memory": "24Mi"}, "limits": {"cpu": "1", "memory": "128Mi"}}
 _HARDENED = {
@@ -41,29 +46,39 @@ def program(name: str, *arguments: object) -> list[str]:
 
 def claim_name(gateway_id: str, workspace: Workspace) -> str:
     """A readable name, with a hash that keeps it unique whatever characters were dropped."""
-    parts = (gateway_id, workspace.tenant, workspace.name)
-    digest = hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
+    digest = _digest(gateway_id, workspace.tenant, workspace.name)
     readable = re.sub("[^a-z0-9]+", "-", f"{workspace.tenant}-{workspace.name}".lower())
     return f"ws-{readable[:34].strip('-')}-{digest}"
 
 
+def session_claim_name(gateway_id: str, session_id: str) -> str:
+    return f"session-{_digest(gateway_id, session_id)}"
+
+
 def claim(gateway_id: str, workspace: Workspace, config: SandboxConfig) -> JsonObject:
-    cluster = config.kubernetes
-    return {
-        "metadata": {
-            "name": claim_name(gateway_id, workspace),
-            "labels": {GATEWAY_LABEL: gateway_id},
-            "annotations": {
-                "callgate.tenant": workspace.tenant,
-                "callgate.workspace": workspace.name,
-            },
-        },
-        "spec": {
-            "accessModes": [cluster.access_mode],
-            "storageClassName": cluster.storage_class,
-            "resources": {"requests": {"storage": cluster.workspace_size}},
-        },
+    made = _claim(claim_name(gateway_id, workspace), config.kubernetes.workspace_size, config)
+    made["metadata"]["labels"] = {GATEWAY_LABEL: gateway_id}
+    made["metadata"]["annotations"] = {
+        "callgate.tenant": workspace.tenant,
+        "callgate.workspace": workspace.name,
     }
+    return made
+
+
+def workspace_of(claim: JsonObject) -> Workspace:
+    about = claim["metadata"]["annotations"]
+    return Workspace(about["callgate.workspace"], about["callgate.tenant"])
+
+
+def session_claim(gateway_id: str, session_id: str, config: SandboxConfig) -> JsonObject:
+    """For the session's copy, cache and home."""
+    made = _claim(session_claim_name(gateway_id, session_id), f"{config.disk_mb}Mi", config)
+    made["metadata"]["labels"] = {
+        GATEWAY_LABEL: gateway_id,
+        SESSION_LABEL: session_id,
+        USER_LABEL: str(config.kubernetes.user),
+    }
+    return made
 
 
 def sandbox_pod(spec: ContainerSpec, *, interface_down: bool) -> JsonObject:
@@ -76,7 +91,7 @@ def sandbox_pod(spec: ContainerSpec, *, interface_down: bool) -> JsonObject:
         "resources": _sandbox_resources(config),
         "volumeMounts": [
             *(
-                _mount("claim", mount.target, subPath=folder, readOnly=mount.read_only)
+                _mount("session", mount.target, subPath=folder, readOnly=mount.read_only)
                 for mount, folder in folders.items()
             ),
             _mount("tmp", "/tmp"),
@@ -91,21 +106,64 @@ def sandbox_pod(spec: ContainerSpec, *, interface_down: bool) -> JsonObject:
         "securityContext": _HARDENED | {"runAsUser": spec.user.uid + 1},
         "volumeMounts": [_mount("channel", "/channel")],
     }
-    making = program("prepare", *(f"{CLAIM_ROOT}/{folder}" for folder in folders.values()))
-    prepare = _container("prepare", config, making) | {
-        "volumeMounts": [_mount("claim", CLAIM_ROOT)]
-    }
-    pod = _pod(spec.name, {**spec.labels, ROLE_LABEL: "sandbox"}, config, interface_down)
-    pod["spec"]["initContainers"].append(prepare)
+    whole_claim = {"volumeMounts": [_mount("session", SESSION_ROOT)]}
+    making = program("prepare", *(f"{SESSION_ROOT}/{folder}" for folder in folders.values()))
+    pod = _pod(spec.name, {**spec.labels, ROLE_LABEL: SANDBOX}, config, interface_down)
+    pod["spec"]["initContainers"].append(_container("prepare", config, making) | whole_claim)
     pod["spec"]["containers"] = [channel, sandbox]
     pod["spec"]["volumes"] += [
         _in_memory("tmp", config.tmp_mb),
         _in_memory("files", 4),
         _in_memory("channel", 1),
         _identity(pod, spec.user.account_files()),
+        _claimed("session", claimed),
     ]
-    _give_claim(pod, claimed, config)
     return pod
+
+
+def for_any_claim(configs: Sequence[SandboxConfig]) -> SandboxConfig:
+    """The gateway's config, for pods that may go wherever some profile has had a claim bound.
+
+    They run no agent's code, and get the node's own runtime: two pods of a sandboxed runtime share
+    neither file locks nor file events.
+    """
+    clusters = [each.kubernetes for each in configs]
+    placement = {
+        "node_selector": {
+            label: value
+            for label, value in clusters[0].node_selector.items()
+            if all(each.node_selector.get(label) == value for each in clusters)
+        },
+        "tolerations": tuple(
+            {json.dumps(one): one for each in clusters for one in each.tolerations}.values()
+        ),
+    }
+    cluster = clusters[0].model_copy(update=placement)
+    return configs[0].model_copy(update={"runtime": None, "kubernetes": cluster})
+
+
+def keeper_pod(gateway_id: str, claim: JsonObject, config: SandboxConfig) -> JsonObject:
+    """Replicas that would make the same pod give it the same name, and so share it."""
+    cluster = config.kubernetes
+    config = config.model_copy(update={"image": cluster.keeper_image})
+    labels = {GATEWAY_LABEL: gateway_id, ROLE_LABEL: KEEPER}
+    pod = _pod("", labels, config, cluster.isolation == "interface-down")
+    keeper = _container(KEEPER, config, program("linger", _IN_USE, cluster.keeper_linger_s)) | {
+        "resources": {
+            "requests": {"cpu": "10m", "memory": "96Mi"},
+            "limits": {"cpu": "2", "memory": f"{cluster.keeper_memory_mb}Mi"},
+        },
+        "volumeMounts": [_mount("tmp", "/tmp")],
+    }
+    pod["spec"]["containers"] = [keeper]
+    pod["spec"]["volumes"].append(_in_memory("tmp", 64))
+    _give_workspace(pod, keeper, claim["metadata"]["name"])
+    pod["metadata"]["name"] = f"callgate-keeper-{_digest(pod, claim['metadata']['uid'], build())}"
+    return pod
+
+
+def keeper_command() -> list[str]:
+    return ["python3", "-I", "-m", f"{__package__}.keeper_process", build(), _IN_USE]
 
 
 def job_pod(
@@ -115,17 +173,44 @@ def job_pod(
     command: Sequence[str],
     *,
     interface_down: bool = False,
-    claimed: str | None = None,
 ) -> JsonObject:
     """Runs one of the gateway's own programs, placed and confined as a sandbox is."""
     pod = _pod(name, labels, config, interface_down)
-    job = _container("job", config, command)
-    pod["spec"]["containers"] = [job]
+    pod["spec"]["containers"] = [_container("job", config, command)]
     pod["spec"]["activeDeadlineSeconds"] = 3600
-    if claimed:
-        job["volumeMounts"] = [_mount("claim", CLAIM_ROOT)]
-        _give_claim(pod, claimed, config)
     return pod
+
+
+def session_job_pod(
+    name: str,
+    session_claim: JsonObject,
+    config: SandboxConfig,
+    command: Sequence[str],
+    workspace_claim: str | None = None,
+) -> JsonObject:
+    """A job that works on a session's files, as their owner, while the session has no sandbox."""
+    about = session_claim["metadata"]
+    labels = {GATEWAY_LABEL: about["labels"][GATEWAY_LABEL], ROLE_LABEL: "cleanup"}
+    down = config.kubernetes.isolation == "interface-down"
+    pod = job_pod(name, labels, config, command, interface_down=down)
+    pod["spec"]["securityContext"]["runAsUser"] = int(about["labels"][USER_LABEL])
+    [job] = pod["spec"]["containers"]
+    job["volumeMounts"] = [_mount("session", SESSION_ROOT)]
+    pod["spec"]["volumes"].append(_claimed("session", about["name"]))
+    if workspace_claim:
+        _give_workspace(pod, job, workspace_claim)
+    return pod
+
+
+def _claim(name: str, size: str, config: SandboxConfig) -> JsonObject:
+    return {
+        "metadata": {"name": name},
+        "spec": {
+            "accessModes": [config.kubernetes.access_mode],
+            "storageClassName": config.kubernetes.storage_class,
+            "resources": {"requests": {"storage": size}},
+        },
+    }
 
 
 def _pod(
@@ -201,18 +286,22 @@ def _sandbox_resources(config: SandboxConfig) -> JsonObject:
     }
 
 
-def _give_claim(pod: JsonObject, claimed: str, config: SandboxConfig) -> None:
+def _give_workspace(pod: JsonObject, container: JsonObject, claimed: str) -> None:
+    """Pods with one claim share a node, whatever its access mode, for its locks and file events."""
     pod["metadata"]["labels"][CLAIM_LABEL] = claimed
-    volume = {"name": "claim", "persistentVolumeClaim": {"claimName": claimed}}
-    pod["spec"]["volumes"].append(volume)
-    if config.kubernetes.access_mode == "ReadWriteOnce":  # Only one node can mount it at a time.
-        together = {
-            "labelSelector": {"matchLabels": {CLAIM_LABEL: claimed}},
-            "topologyKey": "kubernetes.io/hostname",
-        }
-        pod["spec"]["affinity"] = {
-            "podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [together]}
-        }
+    pod["spec"]["volumes"].append(_claimed("claim", claimed))
+    container["volumeMounts"].append(_mount("claim", str(CLAIM_ROOT)))
+    together = {
+        "labelSelector": {"matchLabels": {CLAIM_LABEL: claimed}},
+        "topologyKey": "kubernetes.io/hostname",
+    }
+    pod["spec"]["affinity"] = {
+        "podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [together]}
+    }
+
+
+def _claimed(name: str, claim: str) -> JsonObject:
+    return {"name": name, "persistentVolumeClaim": {"claimName": claim}}
 
 
 def _identity(pod: JsonObject, files: Mapping[str, str]) -> JsonObject:
@@ -231,3 +320,7 @@ def _in_memory(name: str, size_mb: int) -> JsonObject:
 
 def _mount(volume: str, target: str, **options: object) -> JsonObject:
     return {"name": volume, "mountPath": target, **options}
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]

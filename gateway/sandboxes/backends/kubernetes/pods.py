@@ -1,20 +1,17 @@
 """Starts pods, and runs commands in them."""
 
 import asyncio
-import json
 import secrets
 from collections.abc import Callable, Sequence
-from contextlib import aclosing, suppress
-
-from websockets.exceptions import ConnectionClosed
+from contextlib import aclosing, closing, suppress
 
 from gateway.core.errors import Unavailable
 from gateway.core.values import JsonObject
 from gateway.sandboxes.backends.kubernetes import status
 from gateway.sandboxes.backends.kubernetes.api import Api
+from gateway.sandboxes.backends.kubernetes.exec_stream import ExecStream
 
-# The first byte of each message of an exec.
-STDIN, STDOUT, STATUS = 0, 1, 3
+_OUTPUT_BYTES = 1000
 
 
 def job_name(role: str) -> str:
@@ -52,20 +49,10 @@ async def run_job(
     return status.exit_code(ended)
 
 
-async def run_in(api: Api, pod: str, container: str, argv: Sequence[str]) -> int | None:
-    """Runs a command in a container and returns its exit code, or None if the exec broke first."""
-    async with await api.exec(pod, container, argv) as stream:
-        with suppress(ConnectionClosed):
-            while message := await stream.recv(decode=False):
-                if message[0] == STATUS and message[1:]:
-                    return exec_exit_code(message[1:])
-    return None
-
-
-def exec_exit_code(report: bytes) -> int | None:
-    """Reads an exec's status message. Returns None if the exec itself failed."""
-    outcome = json.loads(report)
-    if outcome.get("status") == "Success":
-        return 0
-    causes = outcome.get("details", {}).get("causes", ())
-    return next((int(each["message"]) for each in causes if each["reason"] == "ExitCode"), None)
+async def run_in(api: Api, pod: str, container: str, argv: Sequence[str]) -> tuple[int | None, str]:
+    """Returns a command's exit code, or None if the exec broke first, and the end of its output."""
+    output = b""
+    with closing(await ExecStream.open(api, pod, container, argv)) as stream:
+        while data := await stream.receive():
+            output = (output + data)[-_OUTPUT_BYTES:]
+    return stream.exit_code, output.decode(errors="replace")

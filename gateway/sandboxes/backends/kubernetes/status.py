@@ -1,9 +1,10 @@
 """What a pod's status says. No I/O."""
 
 from collections.abc import Iterator
+from datetime import datetime
 
 from gateway.core.text import shorten, visible
-from gateway.core.values import JsonObject
+from gateway.core.values import JsonObject, now
 
 # A container that is waiting for one of these reasons will not start.
 _HOPELESS = {
@@ -21,6 +22,11 @@ def is_running(pod: JsonObject) -> bool:
 
 def is_leaving(resource: JsonObject) -> bool:
     return "deletionTimestamp" in resource["metadata"]
+
+
+def age_s(resource: JsonObject) -> float:
+    created = datetime.fromisoformat(resource["metadata"]["creationTimestamp"])
+    return (now() - created).total_seconds()
 
 
 def has_finished(pod: JsonObject) -> bool:

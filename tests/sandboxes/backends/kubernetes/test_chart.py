@@ -46,15 +46,15 @@ def admits(request, cluster):
         for step in path[:-1]:
             place = place[step]
         place[path[-1]] = value
-        flags = ["--namespace", release.namespace, "--dry-run=server", "--validate=false"]
-        done = cluster.create(changed, *flags, kubeconfig=release.kubeconfig, check=False)
-        refused = "violates PodSecurity" in done.stderr or "AdmissionPolicy" in done.stderr
-        assert refused or done.returncode == 0, done.stderr
+        reply = api.post(f"/api/v1/namespaces/{release.namespace}/pods?dryRun=All", json=changed)
+        refused = "violates PodSecurity" in reply.text or "AdmissionPolicy" in reply.text
+        assert refused or reply.is_success, reply.text
         return not refused
 
-    # An admission policy takes a moment to apply.
-    eventually(lambda: not admits(("hostIPC",), True))
-    return admits
+    with cluster.api(release.kubeconfig) as api:
+        # An admission policy takes a moment to apply.
+        eventually(lambda: not admits(("hostIPC",), True))
+        yield admits
 
 
 def test_the_namespace_admits_a_sandbox_and_nothing_looser(admits):

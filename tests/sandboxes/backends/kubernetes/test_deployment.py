@@ -69,7 +69,7 @@ class Deployment(ExitStack):
 
 @pytest.fixture(scope="module")
 def deployment(cluster):
-    cluster.load(gateway_image(), postgres_image())
+    cluster.load(postgres_image())
     with Deployment(cluster.install()) as deployment:
         release = deployment.release
         keys = {f"{role}_token": token for role, token in TOKENS.items()}

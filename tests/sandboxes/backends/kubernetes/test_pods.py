@@ -2,11 +2,16 @@
 
 import json
 import secrets
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from gateway.core.sessions import Workspace
+from gateway.sandboxes.backends.kubernetes import manifests
+from tests.support.changes import diff, undone
+from tests.support.copies import read, write
 from tests.support.gateway import eventually, running_gateway
 from tests.support.images import ensure_image
 from tests.support.sandboxes import open_session, output, python, ran, script
@@ -43,14 +48,14 @@ print(json.dumps({
 @pytest.fixture(scope="module")
 def gateway(cluster, release, tmp_path_factory):
     settings = {"sandbox": {"network": {"allowedDomains": ["pkgs.test"]}}}
-    options = {"config": CONFIG, "settings": settings, **release.gateway_options()}
+    options = {"config": CONFIG, "settings": settings, **release.gateway_options(disk_mb=300)}
     with running_gateway(tmp_path_factory.mktemp("pods"), **options) as gateway:
         yield gateway
 
 
 @pytest.fixture(scope="module")
 def session(gateway):
-    session = open_session(gateway, "Read(.env)", "Edit(/lock)")
+    session = open_session(gateway, "Edit(/lock)", "Edit(~/.bashrc)")
     output(session, "true")
     return session
 
@@ -124,10 +129,27 @@ def test_an_allowed_host_is_reached_through_the_channel(session):
 
 
 def test_the_session_names_what_a_pod_cannot_enforce(session):
-    boundary = session.get()["boundary"]
-    assert (boundary["masked"], boundary["read_only"]) == ([], [])
-    for rule in ("Read(.env)", "Edit(/lock)", "podPidsLimit"):
-        assert sum(rule in line for line in boundary["unenforced"]) == 1, boundary
+    unenforced = session.get()["boundary"]["unenforced"]
+    for rule, lines in {"Edit(/lock)": 0, "Edit(~/.bashrc)": 1, "podPidsLimit": 1}.items():
+        assert sum(rule in line for line in unenforced) == lines, unenforced
+
+
+def test_only_a_keeper_mounts_the_workspace_and_it_is_confined_like_a_sandbox(release, session):
+    sandbox, keeper = release.pod_of(session), release.keeper_of(session)
+    [own] = release.get("pvc", f"callgate.session={session.id}")
+    assert claims_in(sandbox) == [own["metadata"]["name"]]
+    assert claims_in(keeper) == [release.claim_of(session)["metadata"]["name"]]
+    assert own["spec"]["resources"]["requests"]["storage"] == "300Mi"
+
+    look = "cat /sys/class/net/eth0/operstate; id -u; ls /var/run/secrets; touch /opt/x"
+    seen = release.kubectl("exec", keeper["metadata"]["name"], "--", "sh", "-c", look, check=False)
+    assert seen.stdout.split() == ["down", "1000"]
+    assert "Read-only file system" in seen.stderr
+
+
+def claims_in(pod):
+    volumes = (each.get("persistentVolumeClaim") for each in pod["spec"]["volumes"])
+    return [each["claimName"] for each in volumes if each]
 
 
 def test_a_profile_names_a_runtime_class(cluster, release, gateway):
@@ -152,29 +174,61 @@ def test_a_pod_that_cannot_start_fails_the_call_with_the_cause(release, gateway,
     session.end()
 
 
-def test_a_call_whose_pod_is_deleted_needs_review_and_its_files_are_kept(release, gateway):
-    session = open_session(gateway)
-    output(session, "true")
+def test_a_deleted_pod_or_session_claim_costs_the_workspace_nothing(release, gateway, session):
+    base = release.files_of(release.claim_of(session)) / "workspace"
+    [own] = release.get("pvc", f"callgate.session={session.id}")
+
+    def delete(*kinds_and_names):
+        release.kubectl("delete", "--wait=false", *kinds_and_names)
+
     call = session.start("echo once >> tally; sleep 400")
-    eventually(lambda: not ran(session.bash("test -e tally"))["is_error"])
-    release.kubectl("delete", "pod", release.pod_of(session)["metadata"]["name"])
+    eventually((release.files_of(own) / "workspace/tally").exists)
+    pods = (release.pod_of(session), release.keeper_of(session))
+    delete(*(f"pod/{each['metadata']['name']}" for each in pods))
     assert gateway.ended(call)["status"] == "needs_review"
-    assert output(session, "cat tally") == "once"
+    assert output(session, "touch ~/note; cat tally") == "once"
+    assert (base / "tally").read_text() == "once\n"
+
+    delete(f"pvc/{own['metadata']['name']}", f"pod/{release.pod_of(session)['metadata']['name']}")
+    eventually(lambda: len(gateway.events(event="sandbox.stopped", session_id=session.id)) == 2)
+    assert output(session, "test ! -e ~/note && touch more && cat tally") == "once"
+    assert {"tally", "more"} <= {path.name for path in base.iterdir()}
+
+
+def test_a_released_claim_opens_whole_and_each_ending_takes_its_own_files(release, gateway):
+    session, ended = (open_session(gateway, workspace="released") for _ in range(2))
+    [gateway_id] = {each["metadata"]["labels"]["callgate.gateway"] for each in release.get("pvc")}
+    claim = manifests.claim(gateway_id, Workspace("released", "default"), release.config())
+    claim["metadata"]["labels"] |= {f"home.callgate/{each.id}": "" for each in (session, ended)}
+    kind = {"apiVersion": "v1", "kind": "PersistentVolumeClaim"}
+    release.cluster.create(kind | claim, "--namespace", release.namespace)
+
+    def stored():
+        return release.get("pvc", f"home.callgate/{session.id}")[0]
+
+    eventually(lambda: "volumeName" in stored()["spec"])
+    files = release.files_of(stored())
+    homes = {f"homes/{each.id}/locked/note": "private" for each in (session, ended)}
+    write(files, {"workspace/src/a": "kept", "workspace/.env": "secret", **homes})
+    subprocess.run(["chown", "-R", "1000:1000", *files.iterdir()], check=True)
+    for note in homes:
+        (files / note).parent.chmod(0)
+
+    assert (
+        output(session, "cat ~/locked/note; ls -A; echo new > b; cat src/a") == "privatesrc\nkept"
+    )
+    call = session.bash("rm -r src")
     session.end()
+    ended.end()
+    eventually(lambda: not release.get("pods,pvc", f"callgate.session={session.id}"))
+    eventually(lambda: not release.get("pvc", f"home.callgate/{ended.id}"))
+    eventually(lambda: not release.get("pvc", f"notes.callgate/{session.id}"))
+    assert [*(files / "homes").iterdir(), *(files / ".callgate/copies").iterdir()] == []
 
+    release.kubectl("delete", "pods", f"--selector=callgate.claim={claim['metadata']['name']}")
+    undone(gateway.approver, call)
+    assert read(files / "workspace") == {"src/a": "kept", ".env": "secret", "b": "new\n"}
 
-def test_a_session_takes_its_pod_and_home_with_it_and_a_workspace_its_claim(release, gateway):
-    session = open_session(gateway, workspace="brief")
-    output(session, "mkdir ~/locked && touch ~/locked/file kept && chmod 0 ~/locked")
-    claim = release.pod_of(session)["metadata"]["labels"]["callgate.claim"]
-    [volume] = release.get("pvc", f"home.callgate/{session.id}")
-    files = release.cluster.folder / "volumes" / volume["spec"]["volumeName"]
-    assert (files / "homes" / session.id / "locked/file").exists()
-
-    session.end()
-    eventually(lambda: not release.get("pvc", f"home.callgate/{session.id}"))
-    assert sorted(path.name for path in files.rglob("*")) == ["homes", "kept", "workspace"]
-    eventually(lambda: not release.get("pods", f"callgate.session={session.id}"))
-
-    gateway.admin.delete("/v1/workspaces/brief").raise_for_status()
-    eventually(lambda: claim not in release.kubectl("get", "pvc").stdout)
+    gateway.admin.delete("/v1/workspaces/released").raise_for_status()
+    assert diff(gateway.approver, call).status_code == 409
+    eventually(lambda: claim["metadata"]["name"] not in release.kubectl("get", "pvc").stdout)
