@@ -173,7 +173,8 @@ class Launcher:
             await asyncio.wait(self._tasks)
 
     async def tracker(self, session: Session, rules: BoundaryRules) -> MountTracker:
-        return await self.volumes.tracker(session, rules, self.config_for(session))
+        config = self.toolchains.of(session, self.config_for(session)).config
+        return await self.volumes.tracker(session, rules, config)
 
     async def start(
         self, session: Session, record: SessionRecord, rules: BoundaryRules
@@ -246,7 +247,7 @@ class Launcher:
         config = self.config_for(session)
         own = self.toolchains.of(session, config)
         wanted = (*mount_set.mounts, *own.mounts)
-        mounts = await self.volumes.provide(session, tracker.base, wanted, config)
+        mounts = await self.volumes.provide(session, tracker.base, wanted, own.config)
         spec = ContainerSpec(name, labels, tracker.base.user, mounts, own.config, own.python)
         attachment = await self.backend.create(spec)
         serve = functools.partial(self._serve, session.id)

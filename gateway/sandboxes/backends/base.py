@@ -26,6 +26,14 @@ class Mount:
 
 
 @dataclass(frozen=True, slots=True)
+class VolumeMount(Mount):
+    """Its source is the name of one of Docker's volumes."""
+
+    # A file or a folder in the volume.
+    subpath: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class User:
     uid: int
     gid: int

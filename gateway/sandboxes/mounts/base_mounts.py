@@ -40,6 +40,16 @@ class Root:
 
 
 @dataclass(frozen=True, slots=True)
+class HomeMask:
+    """A mount that hides a path in $HOME, or else makes it read-only, even before it exists."""
+
+    path: str
+    hides: bool
+    # What to make, if nothing is there.
+    is_dir: bool
+
+
+@dataclass(frozen=True, slots=True)
 class BaseMounts:
     """The part of a sandbox's boundary that does not depend on the files in it."""
 
@@ -53,6 +63,8 @@ class BaseMounts:
     # The workspace's path on the host, if the sandbox has it as a link, or else as a second mount.
     workspace_link: str | None = None
     workspace_mount: str | None = None
+    # Only if $HOME is not among `roots`, since the gateway cannot watch it.
+    home_masks: tuple[HomeMask, ...] = ()
 
 
 class BaseMountFinder:

@@ -1,6 +1,8 @@
-"""Workspaces and homes as folders of this machine, which the gateway can scan and watch."""
+"""Workspaces as folders of this machine, which the gateway can scan and watch."""
 
 import asyncio
+import math
+import time
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
@@ -17,27 +19,30 @@ from gateway.sandboxes.config import SandboxConfig
 from gateway.sandboxes.keepers.local import LOCAL_KEEPERS
 from gateway.sandboxes.mounts.base_mounts import BaseMountFinder, BaseMounts
 from gateway.sandboxes.mounts.folder_watch import FolderWatches
+from gateway.sandboxes.mounts.own_files import OwnFiles
 from gateway.sandboxes.mounts.storage import Storage
 from gateway.sandboxes.mounts.tracker import HostMountTracker
 from gateway.sandboxes.stages.folders import remove_stage
 
 log = structlog.get_logger()
 
+_COLLECT_EVERY_S = 60
 
-class LocalEngine(Protocol):
-    """A backend that mounts this machine's folders."""
+
+class Engine(Protocol):
+    """A backend whose workspaces are folders of this machine."""
 
     @property
     def secret_paths(self) -> Sequence[Path]:
         """Host paths that would give a sandbox control of the backend."""
 
-    async def empty_folder(self, folder: Path, config: SandboxConfig) -> None:
-        """Deletes what a sandbox left there and the gateway's own user cannot."""
+    def own_files(self, storage: Storage, identity: str) -> OwnFiles:
+        """It blocks."""
 
 
 @asynccontextmanager
 async def open_host_volumes(
-    engine: LocalEngine, configs: Sequence[SandboxConfig], files: OperatorFiles, gateway_id: str
+    engine: Engine, configs: Sequence[SandboxConfig], files: OperatorFiles, gateway_id: str
 ) -> AsyncIterator["HostVolumes"]:
     """`configs` are the gateway's own, then each profile's."""
     data_dir = configs[0].data_dir or files.state_dir / "sandboxes"
@@ -45,11 +50,12 @@ async def open_host_volumes(
         storage = Storage.of_gateway(data_dir.resolve(), gateway_id)
         await asyncio.to_thread(storage.make)
         identity = await asyncio.to_thread(storage.read_identity)
+        own_files = await asyncio.to_thread(engine.own_files, storage, identity)
     except OSError as error:
         raise ConfigError(f"{data_dir} cannot hold sandboxes' files: {error.strerror}.") from error
     base_mounts = BaseMountFinder(storage, files, engine.secret_paths, configs)
     async with aclosing(FolderWatches(storage.link_memory)) as watches:
-        yield HostVolumes(storage, identity, base_mounts, watches, engine, configs[0])
+        yield HostVolumes(storage, identity, base_mounts, watches, own_files, configs[0])
 
 
 class HostVolumes:
@@ -61,14 +67,15 @@ class HostVolumes:
         identity: str,
         base_mounts: BaseMountFinder,
         watches: FolderWatches,
-        engine: LocalEngine,
+        own_files: OwnFiles,
         config: SandboxConfig,
     ) -> None:
         self._storage = storage
         self._identity = identity
         self._base_mounts = base_mounts
         self._watches = watches
-        self._engine = engine
+        self._own_files = own_files
+        self._collected_at = -math.inf
         self._config = config
         self.keepers = LOCAL_KEEPERS
         self.change_storage = storage.changes
@@ -90,6 +97,7 @@ class HostVolumes:
     ) -> HostMountTracker:
         try:
             base = await asyncio.to_thread(self._base_mounts.find, session, rules, config)
+            base = await self._own_files.adapt(base, rules, config)
         except OSError as error:
             raise Unavailable(f"The sandbox's folders cannot be made: {error.strerror}.") from error
         return HostMountTracker(base, rules, self._watches, self._storage)
@@ -98,10 +106,9 @@ class HostVolumes:
         self, session: Session, base: BaseMounts, mounts: Sequence[Mount], config: SandboxConfig
     ) -> Sequence[Mount]:
         try:
-            await asyncio.to_thread(self._storage.provide_trees, session.id, base.bases)
+            return await self._own_files.provide(session.id, base, mounts, config)
         except OSError as error:
             raise Unavailable(f"The sandbox's folders cannot be made: {error.strerror}.") from error
-        return mounts
 
     async def sessions_with_homes(self) -> set[str]:
         return await asyncio.to_thread(self._storage.sessions_with_homes)
@@ -111,6 +118,7 @@ class HostVolumes:
         await self._delete(self.copy_folders.of(session_id).path)
         await asyncio.to_thread(self._storage.end_stages, session_id)
         await self._delete(self._storage.home(session_id))
+        await self._collect()
 
     async def delete_workspace(self, workspace: Workspace) -> None:
         await self._delete_idle_copies(workspace)
@@ -124,6 +132,15 @@ class HostVolumes:
         await self._watches.close_unused()
         await asyncio.to_thread(self._delete_ended_stages)
         await self._delete_idle_copies()
+        if time.monotonic() - self._collected_at > _COLLECT_EVERY_S:
+            await self._collect()
+
+    async def _collect(self) -> None:
+        self._collected_at = time.monotonic()
+        try:
+            await self._own_files.collect()
+        except (Unavailable, OSError) as error:  # The next round deletes them.
+            log.warning("sandbox.volumes_not_deleted", reason=str(error))
 
     def _delete_ended_stages(self) -> None:
         for stages in self._storage.ended_stages.glob("*"):
@@ -133,11 +150,14 @@ class HostVolumes:
                 log.warning("stage.not_deleted", reason=error.strerror)
 
     async def _delete_idle_copies(self, workspace: Workspace | None = None) -> None:
-        for folder in await asyncio.to_thread(self.copy_folders.expired, workspace):
+        expired = await asyncio.to_thread(self.copy_folders.expired, workspace)
+        for folder in expired:
             await self._delete(folder)
+        if expired:
+            await self._collect()
 
     async def _delete(self, folder: Path) -> None:
         await self._watches.close_under(folder)
         if not await asyncio.to_thread(self._storage.delete, folder):
-            await self._engine.empty_folder(folder, self._config)
+            await self._own_files.empty_folder(folder, self._config)
             await asyncio.to_thread(self._storage.delete, folder)

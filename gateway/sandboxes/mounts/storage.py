@@ -125,6 +125,7 @@ class Storage:
     def provide_trees(self, session_id: str, bases: Sequence[Base]) -> None:
         """Makes the sandbox's own files beside the notes on them, for it to mount from here."""
         folder, user = self.copies.of(session_id), sandbox_user(bases[0].user)
+        folder.owner_file.unlink(missing_ok=True)
         _give(folder.cache, user)
         for base in bases:
             if (tree := folder.tree(base.top)).exists():
@@ -142,8 +143,16 @@ class Storage:
             mounts.append(Mount(str(path), f"/etc/{name}", read_only=True))
         return mounts
 
+    def homes(self) -> set[Path]:
+        return set((self.root / "homes").iterdir())
+
+    def empty_home(self, home: Path) -> None:
+        """All at once, or a crash could leave a part that passes for the whole."""
+        home.rename(self.ended_stages / secrets.token_hex(8))
+        home.mkdir(exist_ok=True)
+
     def sessions_with_homes(self) -> set[str]:
-        homes = set((self.root / "homes").iterdir())
+        homes = self.homes()
         named = {home.name.rpartition(".")[0] for home in homes}
         return {session_id for session_id in named if self.home(session_id) in homes}
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from gateway.core.boundary import BoundaryRules
-from gateway.core.sessions import WORKSPACE_ROOT
+from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT
 from gateway.sandboxes.backends.base import Mount
 from gateway.sandboxes.mounts.base_mounts import BaseMounts, Root
 from gateway.sandboxes.mounts.folder_watch import FolderWatches
@@ -96,7 +96,12 @@ class HostMountTracker:
     def _compose(self, plans: Sequence[MaskPlan]) -> MountSet:
         mounts = {mount.target: mount for mount in self.base.fixed_mounts}
         anchors: dict[str, str] = {}
-        masked, read_only = [], []
+        masked, read_only = list[str](), list[str]()
+        for each in self.base.home_masks:
+            (masked if each.hides else read_only).append(each.path)
+            source = self._storage.mask(is_dir=each.is_dir, sealed=False)
+            kept = f"{mounts[SANDBOX_HOME].source}{each.path.removeprefix(SANDBOX_HOME)}"
+            mounts[each.path] = Mount(str(source) if each.hides else kept, each.path, True)
         for root, plan in zip(self.base.roots, plans, strict=True):
             mounts[root.target] = Mount(str(root.source), root.target, root.read_only)
             anchors[root.target] = str(root.source)

@@ -10,7 +10,7 @@ import json
 import os
 import secrets
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,6 +39,20 @@ class CopyFolder:
 
     def tree(self, top: str) -> Path:
         return self.path / f"tree-{_digest(top)}"
+
+    def own_folders(self) -> list[Path]:
+        """Those of the cache and the trees that exist."""
+        return [*self.path.glob(self.cache.name), *self.path.glob("tree-*")]
+
+    @property
+    def owner_file(self) -> Path:
+        return self.path / "volumes"
+
+    def volume_owner(self) -> str | None:
+        """The id in the names of the copy's volumes, if its files are in an engine's."""
+        with suppress(FileNotFoundError):
+            return self.owner_file.read_text()
+        return None
 
     def spoil(self) -> None:
         """No other session may inherit it."""
@@ -71,6 +85,11 @@ class CopyFolders:
 
     def of(self, session_id: str) -> CopyFolder:
         return CopyFolder(self.root / "copies" / folder_name(session_id))
+
+    def all(self) -> Iterator[CopyFolder]:
+        """Those in use come twice, so that one which is renamed meanwhile is not missed."""
+        for folder in (in_use := self.root / "copies", self._idle, in_use):
+            yield from map(CopyFolder, list(folder.iterdir()))
 
     def fixture_memory(self, base: Path) -> Path:
         return fixture_memory(link_memory(self.root, base))

@@ -62,6 +62,7 @@ async def install(job: dict[str, Any], draft: Path, progress: Progress) -> None:
     records = await rattler.solve(
         [job["channel"]],
         job["specs"],
+        platforms=[job["platform"], "noarch"],
         gateway=rattler.Gateway(cache_dir=Path(job["downloads"], "index")),
         virtual_packages=[
             # The sandbox's C library is the image's, which may be older than this machine's.
@@ -76,6 +77,7 @@ async def install(job: dict[str, Any], draft: Path, progress: Progress) -> None:
         records,
         draft,
         cache_dir=Path(job["downloads"], "packages"),
+        platform=rattler.Platform(job["platform"]),
         execute_link_scripts=False,
         reporter=progress,
         alternative_target_prefix=job["target"],

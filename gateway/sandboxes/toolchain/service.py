@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import posixpath
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -46,13 +47,21 @@ _NO_GLIBC = (
 
 @runtime_checkable
 class Equippable(Protocol):
-    """A backend that builds images, and whose containers can mount this machine's tools."""
+    """A backend that builds images, and whose containers can be given this machine's tools."""
+
+    # The engine's processor, as `uname -m` names it.
+    machine: str
 
     def add_recipe(self, recipe: Recipe) -> None:
         """From now on `recipe.image_name` may be a config's image."""
 
     async def lacks(self, config: SandboxConfig) -> Collection[str]:
         """Which of `python`, `rg` and `glibc` the image does not have."""
+
+    async def carry_tools(
+        self, mounts: Sequence[Mount], tools: Collection[str], config: SandboxConfig
+    ) -> Sequence[Mount]:
+        """Given the store's mounts, returns ones that have these of its folders, on the engine."""
 
 
 @dataclass(slots=True)
@@ -61,7 +70,9 @@ class Equipment:
 
     # With the image that was chosen.
     config: SandboxConfig
-    mounts: tuple[Mount, ...] = ()
+    # The store's, and the same as the engine needs them.
+    store_mounts: Sequence[Mount] = ()
+    mounts: Sequence[Mount] = ()
     # The runner's.
     python: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
@@ -71,7 +82,7 @@ class Equipment:
     # Empty if nothing is detected for this session.
     surveys: Sequence[Survey] = ()
     installs: Sequence[Install] = ()
-    # Whether the image is there, and `mounts` and the tools that it lacks are known.
+    # Whether the image is there, and `store_mounts` and the tools that it lacks are known.
     prepared: bool = False
     # What `env` was worked out from, and when a failed install is next due.
     hooks: Sequence[str] | None = None
@@ -96,7 +107,8 @@ class Toolchains:
         self._volumes = volumes
         self._files = files
         self._entry = entry
-        self._store = Store(config.toolchain_folder, config.package_channel)
+        machine = self._engine.machine if self._engine else ""
+        self._store = Store(config.toolchain_folder, config.package_channel, machine)
         self._sessions: dict[str, Equipment] = {}
         # Whether the gateway is unready without each: it is not, if only a profile needs the tool.
         self._required: dict[Tool, bool] = {}
@@ -159,6 +171,7 @@ class Toolchains:
                 if install.tool in own.required and not install.ready:
                     raise Unavailable(failure_of_required(install))
             ready = [(each.tool, each.target) for each in own.installs if each.ready]
+            await self._carry(own, [posixpath.basename(target) for _, target in ready])
             own.python = next((f"{at}/bin/python3" for t, at in ready if t == RUNNER_PYTHON), None)
             own.env = {**variables([x for x in ready if x[0] != RUNNER_PYTHON]), **detected.env}
             failed = [each.retry_at for each in own.installs if not (each.ready or each.pending)]
@@ -286,8 +299,17 @@ class Toolchains:
         own.supplied = [RIPGREP] if wants_rg else []
         if own.required or own.supplied or own.surveys:
             with suppress(OSError):  # Each install then fails, and says why.
-                own.mounts = await asyncio.to_thread(self._store.mounts)
+                own.store_mounts = await asyncio.to_thread(self._store.mounts)
         own.prepared = True
+
+    async def _carry(self, own: Equipment, tools: Sequence[str]) -> None:
+        if self._engine and own.store_mounts:
+            try:
+                own.mounts = await self._engine.carry_tools(own.store_mounts, tools, own.config)
+            except OSError as error:
+                raise Unavailable(
+                    f"The installed tools cannot be read: {error.strerror}."
+                ) from error
 
     def _want(self, own: Equipment, detected: Sequence[Tool], session: Session) -> None:
         for tool in own.required:

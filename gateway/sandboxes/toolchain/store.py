@@ -42,13 +42,15 @@ class Install:
 
 
 class Store:
-    def __init__(self, folder: Path, channel: str) -> None:
+    def __init__(self, folder: Path, channel: str, machine: str) -> None:
+        """`machine` is the engine's processor, as `uname -m` names it."""
         self.installs: dict[Tool, Install] = {}
         # Goes up whenever an install ends.
         self.generation = 0
         self._folder = folder
         self._installed = folder / "installed"
         self._channel = channel
+        self._machine = machine
         self._tasks: set[asyncio.Task[None]] = set()
         self._closed = False
 
@@ -73,7 +75,7 @@ class Store:
 
     def want(self, tool: Tool) -> Install:
         """Starts to install it, unless it is there, is on its way, or has only just failed."""
-        name = tool.folder_name(self._channel)
+        name = tool.folder_name(self._channel, self._machine)
         install = self.installs.get(tool)
         if install is None:
             install = self.installs[tool] = Install(tool, f"{TOOLCHAIN_DIR}/{name}")
@@ -115,6 +117,7 @@ class Store:
         """Returns why it failed."""
         job = {
             "channel": self._channel,
+            "platform": "linux-64" if self._machine == "x86_64" else f"linux-{self._machine}",
             "specs": install.tool.specs,
             "exposed": None if install.tool.whole else install.tool.packages,
             "programs": PROGRAMS,

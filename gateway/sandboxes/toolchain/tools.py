@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import platform
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -28,8 +27,8 @@ class Tool:
     def packages(self) -> tuple[str, ...]:
         return tuple(re.split(r"[^\w.-]", spec, maxsplit=1)[0].lower() for spec in self.specs)
 
-    def folder_name(self, channel: str) -> str:
-        identity = json.dumps([sorted(self.specs), self.whole, channel, platform.machine()])
+    def folder_name(self, channel: str, machine: str) -> str:
+        identity = json.dumps([sorted(self.specs), self.whole, channel, machine])
         return f"{self.name}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from gateway.core.health import Finding
 from gateway.sandboxes.backends.base import SESSION_LABEL, Container
 from gateway.sandboxes.mounts.host_volumes import open_host_volumes
+from gateway.sandboxes.mounts.own_files import HostFolders
 from tests.support.keepers import KeeperProcesses
 from tests.support.memory.files import Files
 from tests.support.memory.runner import Runner
@@ -73,6 +74,9 @@ class MemoryBackend:
 
     async def findings(self):
         return [Finding(part="sandbox", level="ok", message="Sandboxes are kept in memory.")]
+
+    def own_files(self, storage, identity):
+        return HostFolders(storage, self.empty_folder)
 
     async def empty_folder(self, folder, config):
         raise Unsupported(f"deleting another user's files in {folder}")

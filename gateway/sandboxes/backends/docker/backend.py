@@ -1,16 +1,16 @@
-"""Containers on a Docker engine that shares this machine's files."""
+"""Containers on a Docker engine."""
 
 import asyncio
 import os
 import secrets
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import docker
 from docker.errors import APIError, DockerException, ImageNotFound, NotFound
@@ -24,16 +24,24 @@ from gateway.sandboxes.backends.base import (
     Attachment,
     Container,
     ContainerSpec,
+    Mount,
+    User,
 )
 from gateway.sandboxes.backends.docker import image, stream
 from gateway.sandboxes.backends.docker.building import ensure_built
+from gateway.sandboxes.backends.docker.engine_files import EngineFiles
 from gateway.sandboxes.backends.docker.requests import (
     emptying_request,
     lacking_by,
     probing_request,
     sandbox_request,
 )
+from gateway.sandboxes.backends.docker.session_volumes import SessionVolumes
+from gateway.sandboxes.backends.docker.sharing import Sharing
+from gateway.sandboxes.backends.docker.tool_volume import ToolVolume
 from gateway.sandboxes.config import SandboxConfig
+from gateway.sandboxes.mounts.own_files import HostFolders
+from gateway.sandboxes.mounts.storage import Storage
 from gateway.sandboxes.toolchain.recipes import Recipe
 
 Result = TypeVar("Result")
@@ -43,6 +51,8 @@ _THREADS = 8
 _BUILD_TIMEOUT_S = 1800
 _RETRY_IMAGE_AFTER_S = 2
 _REMOVAL_TIMEOUT_S = 20
+_IMAGE_LOOKUP_S = 2
+_JOB_S = 600
 
 
 @asynccontextmanager
@@ -54,11 +64,11 @@ async def open_docker(config: SandboxConfig, gateway_id: str) -> AsyncIterator["
         api = await asyncio.to_thread(
             docker.APIClient, host, version="auto", max_pool_size=_THREADS
         )
-        cpus = (await asyncio.to_thread(api.info))["NCPU"]
+        info = await asyncio.to_thread(api.info)
     except (DockerException, OSError) as error:
         raise _unreachable(host, error) from error
     with closing(api), ThreadPoolExecutor(_THREADS, "docker") as threads:
-        backend = DockerBackend(api, host, cpus, gateway_id, threads, config.toolchain_folder)
+        backend = DockerBackend(api, host, info, gateway_id, threads, config.toolchain_folder)
         if config.image or not config.dockerfile:
             backend.fetch_image(config.image)
         yield backend
@@ -69,14 +79,15 @@ class DockerBackend:
         self,
         api: docker.APIClient,
         host: str,
-        cpus: int,
+        info: Mapping[str, Any],
         gateway_id: str,
         pool: ThreadPoolExecutor,
         toolchains: Path,
     ) -> None:
-        self._api = api
+        self.api = api
         self._host = host
-        self._cpus = cpus
+        self._info = info
+        self.machine: str = info["Architecture"]
         self._gateway_id = gateway_id
         self._threads = pool
         # By configured name; None is the default image.
@@ -86,6 +97,9 @@ class DockerBackend:
         # Both are by the image's name.
         self._recipes: dict[str, Recipe] = {}
         self._lacking: dict[str, Collection[str]] = {}
+        self._jobs: set[str] = set()
+        self._sharing = Sharing(self, info["KernelVersion"])
+        self._tool_volume = ToolVolume(self, toolchains)
 
     @property
     def secret_paths(self) -> Sequence[Path]:
@@ -103,15 +117,11 @@ class DockerBackend:
         self._recipes[recipe.image_name] = recipe
 
     async def lacks(self, config: SandboxConfig) -> Collection[str]:
-        name = await self._image(config)
+        name = await self.image(config)
         if name not in self._lacking:
-            code = await self._run_once(probing_request(name, config, self._labels), "probe")
-            self._lacking[name] = lacking_by(code)
+            async with self.job(probing_request(name, config), "probe") as job:
+                self._lacking[name] = lacking_by(await self.run(job))
         return self._lacking[name]
-
-    @property
-    def _labels(self) -> dict[str, str]:
-        return {GATEWAY_LABEL: self._gateway_id}
 
     def fetch_image(self, name: str | None) -> Future[str]:
         fetch = self._images.get(name)
@@ -125,7 +135,7 @@ class DockerBackend:
 
     def _fetch(self, name: str | None, fetch: Future[str]) -> None:
         try:
-            api = docker.APIClient(self._host, self._api.api_version, _BUILD_TIMEOUT_S)
+            api = docker.APIClient(self._host, self.api.api_version, _BUILD_TIMEOUT_S)
             with closing(api):
                 if (recipe := self._recipes.get(name or "")) and not recipe.image:
                     ensure_built(api, recipe)
@@ -138,13 +148,20 @@ class DockerBackend:
             fetch.set_exception(error if isinstance(error, Unavailable) else failure)
 
     async def prepare(self, config: SandboxConfig) -> None:
-        await self._image(config)
+        await self.image(config)
 
-    async def _image(self, config: SandboxConfig) -> str:
+    async def image(self, config: SandboxConfig) -> str:
         return await asyncio.wrap_future(self.fetch_image(config.image))
 
+    async def has_image(self, config: SandboxConfig) -> bool:
+        if (fetch := self._images.get(config.image)) is None:
+            return False
+        with suppress(TimeoutError, Unavailable):
+            return bool(await asyncio.wait_for(asyncio.wrap_future(fetch), _IMAGE_LOOKUP_S))
+        return False
+
     async def create(self, spec: ContainerSpec) -> Attachment:
-        request = sandbox_request(spec, await self._image(spec.config), self._cpus)
+        request = sandbox_request(spec, await self.image(spec.config), self._info["NCPU"])
         try:
             await self._create(request, spec.name)
         except Unavailable as error:
@@ -153,27 +170,27 @@ class DockerBackend:
             raise
         attachment = await self.attach(spec.name)
         try:
-            await self._call(lambda: self._api.start(spec.name))
+            await self.call(lambda: self.api.start(spec.name))
         except BaseException:
             attachment.close()
             raise
         return attachment
 
     async def _create(self, request: JsonObject, name: str) -> None:
-        await self._call(partial(self._api.create_container_from_config, request, name))
+        await self.call(partial(self.api.create_container_from_config, request, name))
 
     async def attach(self, name: str) -> Attachment:
-        return await stream.attach(self._host, self._api.api_version, name)
+        return await stream.attach(self._host, self.api.api_version, name)
 
     async def remove(self, name: str) -> None:
-        await self._call(lambda: self._remove(name))
+        await self.call(lambda: self._remove(name))
 
     def _remove(self, name: str) -> None:
         deadline = time.monotonic() + _REMOVAL_TIMEOUT_S
         with suppress(NotFound):
             while True:
                 try:
-                    return self._api.remove_container(name, v=True, force=True)
+                    return self.api.remove_container(name, v=True, force=True)
                 except APIError as error:
                     # A conflict means that the engine's own removal is under way.
                     if error.status_code != 409 or time.monotonic() > deadline:
@@ -183,33 +200,59 @@ class DockerBackend:
     async def list(self, session_id: str | None = None) -> Sequence[Container]:
         mine = [f"{GATEWAY_LABEL}={self._gateway_id}"]
         mine += [f"{SESSION_LABEL}={session_id}"] if session_id else []
-        found = await self._call(lambda: self._api.containers(all=True, filters={"label": mine}))
-        return [
+        found = await self.call(lambda: self.api.containers(all=True, filters={"label": mine}))
+        containers = [
             Container(
                 name=entry["Names"][0].lstrip("/") if entry["Names"] else entry["Id"],
                 labels=entry["Labels"],
                 running=entry["State"] == "running",
+                # Another replica may be uploading through it.
+                starting=entry["State"] == "created" and time.time() - entry["Created"] < _JOB_S,
             )
             for entry in found
         ]
+        # A sweep must not take this gateway's own jobs for leftovers.
+        return [each for each in containers if each.name not in self._jobs]
 
-    async def empty_folder(self, folder: Path, config: SandboxConfig) -> None:
-        request = emptying_request(folder, await self._image(config), self._labels)
-        await self._run_once(request, "cleanup")
+    def own_files(self, storage: Storage, identity: str) -> EngineFiles:
+        folders = HostFolders(storage, self._empty_folder)
+        volumes = SessionVolumes(self, storage, identity, self._gateway_id)
+        options = self._info.get("SecurityOptions") or ()
+        remaps = any(each in options for each in ("name=rootless", "name=userns"))
+        return EngineFiles(self, self._sharing, storage, folders, volumes, remaps_users=remaps)
 
-    async def _run_once(self, request: JsonObject, purpose: str) -> int:
-        """Returns its exit code."""
-        name = f"callgate-{purpose}-{secrets.token_hex(6)}"
+    async def carry_tools(
+        self, mounts: Sequence[Mount], tools: Collection[str], config: SandboxConfig
+    ) -> Sequence[Mount]:
+        if (await self._sharing.sight(Path(mounts[0].source), config)).same_file:
+            return mounts
+        return await self._tool_volume.carry(mounts, tools, config)
+
+    async def _empty_folder(self, folder: Path, config: SandboxConfig) -> None:
+        async with self.job(emptying_request(folder, await self.image(config)), "cleanup") as job:
+            await self.run(job)
+
+    @asynccontextmanager
+    async def job(
+        self, request: JsonObject, purpose: str, *, root_of: User | None = None
+    ) -> AsyncIterator[str]:
+        self._jobs.add(name := f"callgate-{purpose}-{secrets.token_hex(6)}")
         try:
-            await self._create(request, name)
-            await self._call(lambda: self._api.start(name))
-            return int((await self._call(lambda: self._api.wait(name)))["StatusCode"])
+            await self._create({**request, "Labels": {GATEWAY_LABEL: self._gateway_id}}, name)
+            yield name
         finally:
-            await self.remove(name)
+            try:
+                await self.remove(name)
+            finally:
+                self._jobs.discard(name)
+
+    async def run(self, job: str) -> int:
+        await self.call(lambda: self.api.start(job))
+        return int((await self.call(lambda: self.api.wait(job)))["StatusCode"])
 
     async def findings(self) -> Sequence[Finding]:
         try:
-            await self._call(self._api.ping)
+            await self.call(self.api.ping)
         except Unavailable as error:
             return [Finding(part="docker", level="failure", message=error.detail)]
         reachable = Finding(part="docker", level="ok", message=f"Docker answers at {self._host}.")
@@ -229,7 +272,7 @@ class DockerBackend:
             return Finding(part="image", level=level, message=str(error))
         return Finding(part="image", level="ok", message=f"{fetch.result()} is ready.")
 
-    async def _call(self, request: Callable[[], Result]) -> Result:
+    async def call(self, request: Callable[[], Result]) -> Result:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._threads, request)
         except APIError as error:

@@ -1,14 +1,17 @@
 """The containers that the gateway asks Docker for. Every hardening setting is in this file."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gateway.core.network import SANDBOX_FILES_DIR
 from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT
 from gateway.core.values import JsonObject
-from gateway.sandboxes.backends.base import ContainerSpec, Mount
+from gateway.sandboxes.backends.base import ContainerSpec, Mount, VolumeMount
 from gateway.sandboxes.channel import RUNNER_COMMAND
 from gateway.sandboxes.config import SandboxConfig
 
+INSPECTED = "/callgate-inspected"
+VOLUMES = "/callgate-volumes"
 _MB = 1 << 20
 _HARDENED = {
     "NetworkMode": "none",
@@ -60,27 +63,26 @@ def sandbox_request(spec: ContainerSpec, image: str, machine_cpus: int) -> JsonO
                 "/tmp": f"size={config.tmp_mb}m,exec,mode=1777",
                 SANDBOX_FILES_DIR: f"size=4m,exec,uid={user.uid},gid={user.gid},mode=0755",
             },
-            "Mounts": [_bind(mount) for mount in spec.mounts],
+            "Mounts": [_mount(mount) for mount in spec.mounts],
         },
     }
 
 
-def emptying_request(folder: Path, image: str, labels: dict[str, str]) -> JsonObject:
+def emptying_request(folder: Path, image: str) -> JsonObject:
     return {
         "Image": image,
         "Entrypoint": ["find", WORKSPACE_ROOT, "-mindepth", "1", "-delete"],
         "Cmd": [],
         "User": "0:0",
-        "Labels": labels,
         "HostConfig": {
             **_HARDENED,
             "CapAdd": ["DAC_OVERRIDE", "FOWNER"],
-            "Mounts": [_bind(Mount(str(folder), WORKSPACE_ROOT, read_only=False))],
+            "Mounts": [_mount(Mount(str(folder), WORKSPACE_ROOT, read_only=False))],
         },
     }
 
 
-def probing_request(image: str, config: SandboxConfig, labels: dict[str, str]) -> JsonObject:
+def probing_request(image: str, config: SandboxConfig) -> JsonObject:
     """`lacking_by` reads its exit code."""
     checks = (f"{text} || code=$((code + {1 << bit}))" for bit, text in enumerate(_PROBES.values()))
     return {
@@ -89,7 +91,6 @@ def probing_request(image: str, config: SandboxConfig, labels: dict[str, str]) -
         "Cmd": [],
         "User": "65534:65534",
         "WorkingDir": "/",
-        "Labels": labels,
         "Healthcheck": {"Test": ["NONE"]},
         "HostConfig": {
             **_HARDENED,
@@ -108,10 +109,50 @@ def lacking_by(exit_code: int) -> list[str]:
     return [name for bit, name in enumerate(_PROBES) if bits >> bit & 1]
 
 
-def _bind(mount: Mount) -> JsonObject:
+def inspecting_request(
+    path: Path | None, image: str, script: str, arguments: Sequence[str]
+) -> JsonObject:
+    """Runs the script without privileges, with `path` at INSPECTED."""
+    mounts = [Mount(str(path), INSPECTED, read_only=True)] if path else []
+    return _script_request(image, script, arguments, mounts, "65534:65534")
+
+
+def filling_request(
+    volumes: Mapping[str, str], image: str, script: str = "true", arguments: Sequence[str] = ()
+) -> JsonObject:
+    """Runs the script as root. `volumes` has each one's name, by its folder in VOLUMES."""
+    mounts = [VolumeMount(name, f"{VOLUMES}/{at}", False) for at, name in volumes.items()]
+    capabilities = ("CHOWN", "DAC_OVERRIDE", "FOWNER")
+    return _script_request(image, script, arguments, mounts, "0:0", capabilities)
+
+
+def _script_request(
+    image: str,
+    script: str,
+    arguments: Sequence[str],
+    mounts: Sequence[Mount],
+    user: str,
+    capabilities: Sequence[str] = (),
+) -> JsonObject:
     return {
-        "Type": "bind",
-        "Source": mount.source,
-        "Target": mount.target,
-        "ReadOnly": mount.read_only,
+        "Image": image,
+        "Entrypoint": ["sh", "-c", script, "sh", *arguments],
+        "Cmd": [],
+        "User": user,
+        "WorkingDir": "/",
+        "Healthcheck": {"Test": ["NONE"]},
+        "HostConfig": {
+            **_HARDENED,
+            "CapAdd": list(capabilities),
+            "Mounts": [_mount(mount) for mount in mounts],
+        },
     }
+
+
+def _mount(mount: Mount) -> JsonObject:
+    common: JsonObject = {"Source": mount.source, "Target": mount.target}
+    if not isinstance(mount, VolumeMount):
+        return {**common, "Type": "bind", "ReadOnly": mount.read_only}
+    # Without NoCopy, an empty volume takes the files and the owner that the image has at that path.
+    options: JsonObject = {"NoCopy": True, **({"Subpath": mount.subpath} if mount.subpath else {})}
+    return {**common, "Type": "volume", "ReadOnly": mount.read_only, "VolumeOptions": options}

@@ -1,0 +1,91 @@
+"""Keeps a sandbox's own files in host folders if the engine shares them, and else in volumes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from gateway.core.boundary import BoundaryRules
+from gateway.core.errors import Unavailable
+from gateway.core.sessions import SANDBOX_HOME
+from gateway.host.names import ignores_case
+from gateway.sandboxes.backends.base import Mount
+from gateway.sandboxes.backends.docker.engine import Engine
+from gateway.sandboxes.backends.docker.session_volumes import SessionVolumes
+from gateway.sandboxes.backends.docker.sharing import Sharing, Sight
+from gateway.sandboxes.config import SandboxConfig
+from gateway.sandboxes.mounts.base_mounts import BaseMounts
+from gateway.sandboxes.mounts.home_masks import with_unwatched_home
+from gateway.sandboxes.mounts.own_files import HostFolders
+from gateway.sandboxes.mounts.storage import Storage
+
+
+class EngineFiles:
+    """Implements `OwnFiles`."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        sharing: Sharing,
+        storage: Storage,
+        folders: HostFolders,
+        volumes: SessionVolumes,
+        *,
+        remaps_users: bool,
+    ) -> None:
+        self.volumes = volumes
+        self._engine = engine
+        self._sharing = sharing
+        self._folders = folders
+        # It holds nothing secret, since the image's own programs look at it.
+        self._sample = storage.mask(is_dir=True, sealed=False)
+        # Programs for Linux expect `Makefile` and `makefile` to be two files.
+        self._needs_volumes = remaps_users or ignores_case(storage.root)
+        self._may_have_volumes = True
+
+    @property
+    def uses_volumes(self) -> bool | None:
+        """None until an image has been there to find out with."""
+        if self._needs_volumes:
+            return True
+        sight = self._sharing.known(self._sample)
+        return None if sight is None else not sight.same_owner
+
+    async def adapt(
+        self, base: BaseMounts, rules: BoundaryRules, config: SandboxConfig
+    ) -> BaseMounts:
+        # Asking about a session's boundary must not wait for its image to be built.
+        if self.uses_volumes is None and await self._engine.has_image(config):
+            await self._sight(config)
+        return with_unwatched_home(base, rules) if self.uses_volumes else base
+
+    async def provide(
+        self, session_id: str, base: BaseMounts, mounts: Sequence[Mount], config: SandboxConfig
+    ) -> Sequence[Mount]:
+        if self.uses_volumes is None:
+            await self._sight(config)
+        for root in base.roots:
+            if root.target != SANDBOX_HOME:
+                await self._check_direct_mount(root.source, root.target, config)
+            elif self.uses_volumes:
+                raise Unavailable("The sandbox's image has only just become ready: try again.")
+        own = self.volumes if self.uses_volumes else self._folders
+        return await own.provide(session_id, base, mounts, config)
+
+    async def empty_folder(self, folder: Path, config: SandboxConfig) -> None:
+        # Another machine may have a folder of its own at that path.
+        if (await self._sight(config)).same_file:
+            await self._folders.empty_folder(folder, config)
+
+    async def collect(self) -> None:
+        if self._may_have_volumes or self.uses_volumes:
+            self._may_have_volumes = await self.volumes.collect()
+
+    async def _sight(self, config: SandboxConfig) -> Sight:
+        return await self._sharing.sight(self._sample, config)
+
+    async def _check_direct_mount(self, source: Path, target: str, config: SandboxConfig) -> None:
+        if not await self._sharing.can_mount(source, config):
+            raise Unavailable(
+                f"sandbox.mounts: the engine cannot see {source}, the source for {target}. Share "
+                "the folder with the engine's VM, or remove the mount. An additional directory "
+                "in the settings is copied, and works with any engine."
+            )
