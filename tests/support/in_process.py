@@ -36,10 +36,10 @@ from tests.support.shared_opa import shared_opa
 class InProcessGateway(Gateway):
     """Logging is global, so while two of these run, the newer one's log gets both's events."""
 
-    def __init__(self, folder, *, bind=True, **options):
+    def __init__(self, folder, *, bind=True, keepers=None, **options):
         super().__init__(folder, bind=bind, **options)
         self._bind = bind
-        self._backend = MemoryBackend()
+        self._backend = MemoryBackend(keepers)
         self._thread = None
 
     def script(self, command, stdout="", stderr="", exit_code=0):

@@ -144,7 +144,7 @@ class SessionCopy:
         rules, here = await self._current_rules(), self._here
         entering = here.syncer.entering if here and self.is_attached else None
         if not entering or entering.rules is not rules or self._lock.locked() or entering.pending:
-            await asyncio.shield(self._deps.spawn(self.locked(CopyWorker.update)))
+            await asyncio.shield(self._deps.spawn(self._update()))
 
     async def admit(self, paths: Collection[str], met: Requirement = ANY_APPROVER) -> None:
         if paths:
@@ -259,6 +259,16 @@ class SessionCopy:
     @property
     def _here(self) -> CopyWorker | None:
         return self._worker.here if self._worker else None
+
+    async def _update(self) -> None:
+        had_worker = self.is_attached
+        try:
+            await self.locked(CopyWorker.update)
+        except KeeperLost:
+            if not had_worker:
+                raise
+            # A connection that broke while it was idle shows only when it is used.
+            await self.locked(CopyWorker.update)
 
     async def _current_rules(self) -> Rules:
         rules = await self._deps.rules.entry_rules(self._session())

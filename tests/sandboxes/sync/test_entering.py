@@ -162,7 +162,9 @@ def test_a_link_made_while_the_policy_cannot_answer_still_hides_its_target(proje
     session = project.open(**rules(deny=["Read(secrets/key)"]))
     assert read(copy_of(session)) == {"store/key": "secret"}
     with monkeypatch.context() as outage:
-        outage.setattr(SessionEntryRules, "_hidden_by_name", AsyncMock(side_effect=Unavailable("Down.")))
+        outage.setattr(
+            SessionEntryRules, "_hidden_by_name", AsyncMock(side_effect=Unavailable("Down."))
+        )
         project.write({"secrets": Link("store")})
         assert session.post("Bash", command="true").status_code == 503
     assert read(copy_of(session)) == {"secrets": Link("store")}

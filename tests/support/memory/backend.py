@@ -31,12 +31,12 @@ class MemoryContainer:
 class MemoryBackend:
     secret_paths = ()
 
-    def __init__(self):
+    def __init__(self, keepers=None):
         self.containers = {}
         # The (stdout, stderr, exit code) for each argv that a test has scripted.
         self.scripted = {}
         # If set, work on files is done in these, and not in the gateway's process.
-        self.keepers = KeeperProcesses() if os.environ.get("REMOTE_KEEPERS") else None
+        self.keepers = keepers or (KeeperProcesses() if os.environ.get("REMOTE_KEEPERS") else None)
 
     @asynccontextmanager
     async def open(self, configs, files, gateway_id, ownership):
