@@ -15,7 +15,7 @@ from tests.support.kills import traced
 _LONGEST_START_S = 0.5
 _LONGEST_LIFE_S = 1.0
 # Longer than a job must be quiet before its changes land.
-_WAIT_FOR_A_STEP_S = 1.5
+_WAIT_FOR_A_STEP_S = 2
 _POLL_S = 0.005
 
 

@@ -5,7 +5,7 @@ import time
 
 import httpx
 
-from tests.support.gateway import NO_TLS, PATIENCE_S, eventually
+from tests.support.gateway import NO_TLS, PATIENCE_S
 
 _PAUSE_S = 0.05
 
@@ -64,6 +64,3 @@ class Line:
 
     def get(self, path, **params):
         return self.send("admin", "GET", path, params=params).json()
-
-    def until(self, probe):
-        eventually(lambda: self.abandoned or probe())
