@@ -84,7 +84,7 @@ class Aftermath:
         if copy is None:
             yield
             return
-        with copy.running(writes=may_write(record.judged)) as since:
+        with copy.running(writes=may_write(record.judged), resumed=collected) as since:
             self._since = _BEFORE_RESTART if collected else since
             yield
 
@@ -270,7 +270,7 @@ class Aftermath:
             if session is not None and self._deps.changes is not None:
                 async with self._deps.sandboxes.use(session) as sandbox:
                     if (copy := sandbox.copy) is not None:
-                        with copy.running(writes=True) as began:
+                        with copy.running(writes=True, resumed=since == _BEFORE_RESTART) as began:
                             if first is not None:
                                 step, first = first, None
                                 await step()

@@ -156,8 +156,11 @@ class Copy(Protocol):
     async def alone_from_now(self, *, own_writes: int) -> Callable[[], bool]:
         """Its result says if nothing could have written since, besides the caller's own steps."""
 
-    def running(self, *, writes: bool) -> AbstractContextManager[int]:
-        """Wraps a call's run and the taking of its changes. It gives the moment for `since`."""
+    def running(self, *, writes: bool, resumed: bool = False) -> AbstractContextManager[int]:
+        """Wraps a call's run and the taking of its changes. It gives the moment for `since`.
+
+        A `resumed` call was begun by an earlier gateway.
+        """
 
     def trying(self, *, beside_jobs: bool) -> AbstractAsyncContextManager[WroteOnly]:
         """Wraps a trial and the taking of its changes. Raises NeedsFullRun.

@@ -11,7 +11,7 @@ import signal
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import ClassVar
 
 import docker
@@ -212,6 +212,24 @@ def test_a_report_is_posted_once_through_the_worst_crashes(tmp_path):
         (WHILE_RUNNING, "container"),
     ]
     survive(tmp_path, kills, seed=1)
+
+
+@pytest.mark.docker
+@pytest.mark.extended
+def test_a_call_is_not_dated_from_one_that_an_earlier_crash_cut_short(tmp_path):
+    """Or what entered the copy between the two would pass for a save during the second."""
+    gateway = Gateway(tmp_path, settings={"permissions": {"allow": ["Bash(tee:*)", "Edit(b)"]}})
+    gateway.main = crashing.WITH_TRAPS
+    with closing(gateway):
+        session = gateway.start().session()
+        tried = "touch a; python3 -c 0"
+        crashing.killed_at(gateway, "after hold-changes", lambda: session.bash(tried))
+        (gateway.workspace / "b").write_text("saved\n")
+        session.client, command = gateway.agent, "tee -a b <<< added"
+        crashing.killed_at(gateway, "after run", lambda: session.bash(command, key="b"))
+        session.client = gateway.agent
+        assert session.bash(command, key="b")["effects"]["state"] == "applied"
+        assert (gateway.workspace / "b").read_text() == "saved\nadded\n"
 
 
 @pytest.mark.extended

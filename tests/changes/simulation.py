@@ -245,7 +245,7 @@ class Simulation(Promises):
                 for agent in self.agents:
                     if agent.call:
                         agent.since = 0
-                        agent.call.enter_context(agent.box.copy.running(writes=True))
+                        agent.call.enter_context(agent.box.copy.running(writes=True, resumed=True))
                 if applying := self._applying:
                     self._applying = None
                     self._apply(*applying)

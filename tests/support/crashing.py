@@ -7,11 +7,12 @@ import inspect
 import json
 import os
 import signal
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial, wraps
 from pathlib import Path
 
 import docker
+import httpx
 
 from gateway.calls.approvals.service import Approvals
 from gateway.calls.changes.journal import Journal
@@ -50,6 +51,17 @@ STAGING_STEPS = {
 TRAP = Path("trap.json")
 # For `Gateway.main`.
 WITH_TRAPS = f"{__name__}:with_traps"
+
+
+def killed_at(gateway, point, send):
+    """Calls `send`, which must come to that point, and then restarts the gateway."""
+    (gateway.folder / TRAP).write_text(
+        json.dumps({"point": point, "containers": [], "gateway": True})
+    )
+    with suppress(httpx.TransportError):
+        send()
+    assert gateway.process.wait(60) == -signal.SIGKILL
+    gateway.start()
 
 
 def _spring(point):

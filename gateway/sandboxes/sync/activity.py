@@ -26,14 +26,17 @@ class Activity:
         self.started = asyncio.Event()
 
     @contextmanager
-    def running(self, *, writes: bool) -> Iterator[int]:
+    def running(self, *, writes: bool, resumed: bool = False) -> Iterator[int]:
         moment = time.time_ns()
         self.calls += 1
         self.writers += writes
         self.started.set()
         if writes:
+            # A crash also leaves its mark for calls that nobody resumes, such as a trial.
+            own_ns = (resumed and self.earlier_ns) or moment
+            others_ns = (self.writing_since and self._began_ns) or own_ns
             self.writing_since.append(moment)
-            self._mark(self._began_ns or moment, unsettled=True)
+            self._mark(min(own_ns, others_ns), unsettled=True)
         try:
             yield moment
         finally:

@@ -122,8 +122,8 @@ class SessionCopy:
     def labelled_in_git(self) -> Mapping[str, Labels]:
         return self._status.labelled_in_git
 
-    def running(self, *, writes: bool) -> AbstractContextManager[int]:
-        return self.activity.running(writes=writes)
+    def running(self, *, writes: bool, resumed: bool = False) -> AbstractContextManager[int]:
+        return self.activity.running(writes=writes, resumed=resumed)
 
     def edited(self, path: str) -> None:
         # Only a bound workspace has folders that never land, and its keeper is the gateway.

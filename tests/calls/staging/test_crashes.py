@@ -1,15 +1,12 @@
 """Staged work across kill -9, and among replicas."""
 
-import json
-import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
-import httpx
 import pytest
 
 from tests.support import crashing
 from tests.support.changes import SETTINGS
+from tests.support.crashing import killed_at
 from tests.support.gateway import Gateway, running_gateway
 from tests.support.repositories import HISTORY, described, run
 from tests.support.staging import applied, is_waiting, review, staged_paths, stages_of
@@ -27,16 +24,6 @@ def gateway(tmp_path_factory):
         assert gateway.cli("audit", "verify").returncode == 0
     finally:
         gateway.close()
-
-
-def killed_at(gateway, point, send):
-    (gateway.folder / crashing.TRAP).write_text(
-        json.dumps({"point": point, "containers": [], "gateway": True})
-    )
-    with suppress(httpx.TransportError):
-        send()
-    assert gateway.process.wait(60) == -signal.SIGKILL
-    gateway.start()
 
 
 def test_work_survives_a_kill_and_its_session_goes_on(gateway, stage, base):
