@@ -50,8 +50,7 @@ class AftermathDeps:
     transitions: Transitions
     authorizer: CallAuthorizer
     sandboxes: Sandboxes
-    # None where sandboxes write straight to their workspaces.
-    changes: Changes | None
+    changes: Changes
 
 
 class Aftermath:
@@ -136,7 +135,6 @@ class Aftermath:
         self._decided(trials.allowed(self._end, record.judged, changed=True))
 
     async def landed_before_restart(self, record: CallRecord) -> bool:
-        assert self._deps.changes is not None
         await self._deps.changes.until_recovered(record.id)
         stored = await retrying(lambda: self._deps.transitions.ledger.get(record.id))
         return stored.effects is not None and stored.effects.state != "discarded"
@@ -145,7 +143,7 @@ class Aftermath:
         """Without `take`, `finish` takes the changes through a new sandbox."""
         self._record, self._end = record, end
         self._held = self._on_trial = False
-        writes = self._deps.changes is not None and may_write(record.judged)
+        writes = may_write(record.judged)
         self._untaken = writes and not record.is_trial
         # For an interrupted call, a hook would restart the very sandbox that is being stopped.
         self._hooks_due = end.run_ms is not None and end.status is not CallStatus.INTERRUPTED
@@ -155,7 +153,7 @@ class Aftermath:
     async def resume(self, record: CallRecord) -> CallRecord:
         """For a call whose changes wait for a person."""
         ran, changes = record.ran, self._deps.changes
-        assert ran is not None and record.result is not None and changes is not None
+        assert ran is not None and record.result is not None
         self._record, self._held, self._untaken = record, False, False
         tried = record.judged
         allowed = tried.model_copy(update={"decision": ran.decision}) if ran.decision else None
@@ -200,7 +198,7 @@ class Aftermath:
         if self._held:
             return self._record
         record, deps = self._record, self._deps
-        untold = deps.changes.journal.notes.take(record.session_id) if deps.changes else {}
+        untold = deps.changes.journal.notes.take(record.session_id)
         self._told.update(untold)
         notices = [*deps.sandboxes.take_notices(record.session_id)]
         if found_no_repository(self._end.result):
@@ -224,7 +222,7 @@ class Aftermath:
         return effects
 
     async def _commit_outcome(self) -> None:
-        if self._outcome is not None and self._deps.changes is not None:
+        if self._outcome is not None:
             effects = await self._deps.changes.journal.commit(self._outcome)
             self._record, self._outcome = replace(self._record, effects=effects), None
 
@@ -267,7 +265,7 @@ class Aftermath:
         """If the session has ended, its last changes are taken as it closes."""
         session = self._deps.transitions.sessions.open.get(self._record.session_id)
         try:
-            if session is not None and self._deps.changes is not None:
+            if session is not None:
                 async with self._deps.sandboxes.use(session) as sandbox:
                     if (copy := sandbox.copy) is not None:
                         with copy.running(writes=True, resumed=since == _BEFORE_RESTART) as began:
@@ -284,7 +282,6 @@ class Aftermath:
 
     async def _land(self, copy: Copy, since: int, only: Sequence[str]) -> Landing:
         record, changes, allowed = self._record, self._deps.changes, self._record.judged
-        assert changes is not None
         await self._commit_outcome()
         session, on_trial = await self._session(), self._on_trial
         is_command = allowed.call.tool == "Bash"
@@ -352,7 +349,6 @@ class Aftermath:
     async def _recall(self) -> None:
         """Adds what came of the sets that an earlier gateway took for this call."""
         changes, call_id = self._deps.changes, self._record.id
-        assert changes is not None
         await changes.until_recovered(call_id)
         query = select(change_sets.c.id, change_sets.c.note).where(
             change_sets.c.call_id == call_id,

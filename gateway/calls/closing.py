@@ -25,7 +25,7 @@ class SessionCloser:
     grants: Grants
     sandboxes: Sandboxes
     close_connections: Callable[[str], None]
-    changes: Changes | None
+    changes: Changes
     # By session id.
     underway: dict[str, asyncio.Task[None]] = field(default_factory=dict)
 
@@ -53,21 +53,19 @@ class SessionCloser:
     async def _close(
         self, session: Session, actor: str | None, last_try: bool, reason: str | None
     ) -> None:
-        await self.registry.end(session, actor, closing=self.changes is not None, reason=reason)
+        await self.registry.end(session, actor, reason=reason)
         self.close_connections(session.id)
         await self.calls.stop_all_in(session.id, actor)
         await self.grants.end_with(session.id)
-        if self.changes is not None:
-            try:
-                await self.changes.background.land_last(session)
-                if session.staged:
-                    await drop_empty_work(self.changes.journal, session.id)
-            except Exception as error:
-                why = error.detail if isinstance(error, CallgateError) else repr(error)
-                if not last_try:
-                    log.warning("changes.not_landed", session_id=session.id, reason=why)
-                    return
-                log.error("changes.lost", session_id=session.id, reason=why)
+        try:
+            await self.changes.background.land_last(session)
+            if session.staged:
+                await drop_empty_work(self.changes.journal, session.id)
+        except Exception as error:
+            why = error.detail if isinstance(error, CallgateError) else repr(error)
+            if not last_try:
+                log.warning("changes.not_landed", session_id=session.id, reason=why)
+                return
+            log.error("changes.lost", session_id=session.id, reason=why)
         await self.sandboxes.release(session)
-        if self.changes is not None:
-            await self.registry.closed(session.id)
+        await self.registry.closed(session.id)

@@ -157,7 +157,7 @@ class CallPipeline:
         assert asking.trial is not None
         place = await sandbox.place_for_trial(alone=asking.trial.alone)
         copy, changes = sandbox.copy, self._deps.aftermath.changes
-        assert copy is not None and changes is not None
+        assert copy is not None
         if not await changes.background.land_earlier(context.session, copy):
             raise NeedsFullRun(trials.EARLIER_CHANGES)
         asking = await self._starting.labelled(context, asking)

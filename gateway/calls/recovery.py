@@ -40,7 +40,7 @@ class Recovery:
     revocations: Revocations
     sandboxes: SandboxManager
     close_connections: Callable[[str], None]
-    changes: Changes | None
+    changes: Changes
     # True while this process's view may differ from the database, until the next `_catch_up`.
     _behind: bool = field(default=False, init=False)
     _taking_over: asyncio.Lock = field(default_factory=asyncio.Lock, init=False)
@@ -48,7 +48,7 @@ class Recovery:
     async def alone(self) -> None:
         """Recovers once, at the start of a gateway that has no replicas."""
         registry = self.sessions.registry
-        await self._finish_applying()
+        await self.changes.finish_applying()
         await registry.load()
         for session in tuple(registry.open.values()):
             await self._keep_if_offered(session)
@@ -103,7 +103,7 @@ class Recovery:
         """A session is served only once its sandbox is adopted, or it would get a second one."""
         self._behind = False
         try:
-            await self._finish_applying()
+            await self.changes.finish_applying()
             arrivals = await self.sessions.registry.arrivals()
             await asyncio.gather(*(self._adopt(session, epoch) for session, epoch in arrivals))
             await self.sessions.registry.load()
@@ -112,15 +112,10 @@ class Recovery:
             self._behind = True
             raise
 
-    async def _finish_applying(self) -> None:
-        if self.changes is not None:
-            await self.changes.finish_applying()
-
     async def _resume(self) -> None:
         # First, so that no waiting call runs for a token that has ended meanwhile.
         await self.revocations.end_sessions()
-        if self.changes is not None:
-            await self.changes.resume()
+        await self.changes.resume()
         await self.calls.resume()
 
     async def _adopt(self, session: Session, epoch: int) -> None:
@@ -138,8 +133,7 @@ class Recovery:
         session_ids = self.sessions.registry.forget_all()
         log.warning("replica.lease_lost", sessions=len(session_ids))
         await self.calls.supervisor.abandon_all()
-        if self.changes is not None:
-            await self.changes.abandon_all()
+        await self.changes.abandon_all()
         for session_id in session_ids:
             self.close_connections(session_id)
         await asyncio.gather(*map(self.sandboxes.abandon, session_ids))

@@ -98,7 +98,7 @@ class Sandbox(Protocol):
 
     @property
     def copy(self) -> Copy | None:
-        """None where the sandbox writes straight to its workspace, as on Kubernetes."""
+        """None if the runner is an earlier release's, kept only to collect its results."""
 
     async def resolve(self, paths: Sequence[str]) -> Sequence[str]:
         """Where each absolute path leads, in order, as `realpath -m` would say."""

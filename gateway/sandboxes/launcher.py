@@ -105,13 +105,8 @@ class Launcher:
         self._gateway_id = gateway_id
         self._connections = connections
         self._tasks: set[asyncio.Task[Any]] = set()
-        folders, storage = volumes.copy_folders, volumes.change_storage
-        # None where sandboxes mount their workspaces.
-        self.copies = (
-            Copies(volumes.keepers, folders, storage.contents, entry, undo_bytes, self.spawn)
-            if folders and storage
-            else None
-        )
+        folders, contents = volumes.copy_folders, volumes.change_storage.contents
+        self.copies = Copies(volumes.keepers, folders, contents, entry, undo_bytes, self.spawn)
 
     def config_for(self, session: Session) -> SandboxConfig:
         return self._profiles.get(session.profile or "", self.config)
@@ -132,7 +127,7 @@ class Launcher:
                 "GIT_CONFIG_SYSTEM": f"{SANDBOX_FILES_DIR}/gitconfig",
                 # The system's packages are read-only here, so pip can only install into the home.
                 "PIP_BREAK_SYSTEM_PACKAGES": "1",
-                **(CACHES if self.copies else {}),
+                **CACHES,
                 **self.toolchains.of(session, config).env,
                 **self._connections.sandbox_env(),
                 **tracker.rules.env,
@@ -271,8 +266,7 @@ class Launcher:
             mount_set = await tracker.mount_set()
             tracker.hold(mount_set)
             fingerprint = await self._fingerprint(session, tracker, mount_set)
-            if self.copies:
-                await self.copies.recall(session)
+            await self.copies.recall(session)
             attachment = await self.backend.attach(found.name)
             serve = functools.partial(self._serve, session.id)
             epoch = self._states.epoch(session.id)

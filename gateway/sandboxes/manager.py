@@ -31,7 +31,6 @@ from gateway.sandboxes.session_sandbox import SessionSandbox, SessionSandboxes
 from gateway.sandboxes.stages.origins import Origins
 from gateway.sandboxes.state import SandboxStates
 from gateway.sandboxes.sweeper import EndedAmong, Sweeper
-from gateway.sandboxes.sync.reach import Reach
 from gateway.sandboxes.sync.session_copy import SessionCopy
 from gateway.sandboxes.toolchain.service import Toolchains
 from gateway.sandboxes.trials import LANDLOCK_FOR_TRIALS, why_no_trials
@@ -169,8 +168,7 @@ class SandboxManager:
         return self._launcher.volumes.identity
 
     @property
-    def change_storage(self) -> ChangeStorage | None:
-        """None where sandboxes write straight to their workspaces."""
+    def change_storage(self) -> ChangeStorage:
         return self._launcher.volumes.change_storage
 
     @property
@@ -178,7 +176,7 @@ class SandboxManager:
         return self._launcher.volumes.keepers
 
     def copy_of(self, session_id: str) -> SessionCopy | None:
-        return self._copies.of(session_id) if self._copies else None
+        return self._copies.of(session_id)
 
     def progress(self, session_id: str) -> CopyProgress | None:
         copy = self.copy_of(session_id)
@@ -188,12 +186,11 @@ class SandboxManager:
         return self._toolchains.progress(session_id)
 
     def on_changes(self, listener: Callable[[Session], Awaitable[None]]) -> None:
-        if self._copies:
-            self._copies.on_changes = listener
+        self._copies.on_changes = listener
 
     @asynccontextmanager
     async def last_changes(self, session: Session) -> AsyncIterator[Copy | None]:
-        if not (self._copies and await self._copies.may_have_changes(session)):
+        if not await self._copies.may_have_changes(session):
             yield None
             return
         self._toolchains.detect_no_more(session.id)
@@ -217,7 +214,7 @@ class SandboxManager:
         notice = sandbox.take_notice() if sandbox else None
         notices = [notice] if notice else []
         notices += self._toolchains.take_notices(session_id)
-        if copy := self._copies and self._copies.of(session_id):
+        if copy := self._copies.of(session_id):
             notices += copy.take_notices()
         return notices
 
@@ -234,7 +231,7 @@ class SandboxManager:
         with closing(await self._launcher.tracker(session, rules)) as tracker:
             mount_set = await tracker.mount_set()
         bases, config = tracker.base.bases, self._launcher.config_for(session)
-        reach = await self._copies.reach(session, bases, config) if self._copies else Reach()
+        reach = await self._copies.reach(session, bases, config)
         frozen = tuple(base.top for base in bases if rules.workspace_read_only)
         landlock = () if self._landlock else (_NO_LANDLOCK,)
         rego = [_REGO_ONLY] if config.mounts and {*rules.rego_judges} - {"labels"} else []
@@ -256,7 +253,6 @@ class SandboxManager:
     async def origins(self, session: Session, files: Sequence[FileChange]) -> Origins:
         """For a staged session, which may have ended. Raises Unavailable."""
         find, config = self._launcher.volumes.find_bases, self._launcher.config_for(session)
-        assert find and self._copies
         find_bases = partial(find, session, await self._rules.boundary_rules(session), config)
         return await self._copies.origins(session, find_bases, config, files)
 
@@ -314,8 +310,7 @@ class SandboxManager:
         )
         await self._launcher.finish_tasks()
         await self._launcher.remove_leftovers()
-        if self._copies:
-            await self._copies.aclose()
+        await self._copies.aclose()
 
     async def _ensure(self, sandbox: SessionSandbox, rules: BoundaryRules) -> RunningSandbox:
         config = self._launcher.config_for(sandbox.session)
@@ -354,8 +349,11 @@ class SandboxManager:
                     self._pool.restart_if_stopped(sandbox)
                 else:
                     self._stop_if_idle(sandbox)
-            chores = [self._launcher.remove_leftovers(), self._launcher.volumes.tidy()]
-            chores += [self._copies.tidy()] if self._copies else []
+            chores = [
+                self._launcher.remove_leftovers(),
+                self._launcher.volumes.tidy(),
+                self._copies.tidy(),
+            ]
             await asyncio.wait([self._launcher.spawn(chore) for chore in chores])
 
     def _stop_if_idle(self, sandbox: SessionSandbox) -> None:

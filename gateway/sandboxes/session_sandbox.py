@@ -102,7 +102,7 @@ class SessionSandbox:
             )
 
     async def update_copy(self) -> None:
-        if copy := self._launcher.copies and self._launcher.copies.of(self.session.id):
+        if copy := self._launcher.copies.of(self.session.id):
             await copy.update()
         if running := self.running:
             config, masked = self._launcher.config_for(self.session), running.mount_set.masked
@@ -149,7 +149,7 @@ class SessionSandbox:
     def _install(self, running: RunningSandbox) -> RunningSandbox:
         self._latest = running
         runner, copies, copy = running.runner, self._launcher.copies, None
-        if copies and runner.syncs:
+        if runner.syncs:
             config, bases = self._launcher.config_for(self.session), running.tracker.base.bases
             runner.copy = copy = copies.connect(lambda: self.session, runner, bases, config)
 
@@ -290,8 +290,7 @@ class SessionSandbox:
         self._states.report(container, StateEvent.STOP)
         self._latest = None
         running.tracker.close()
-        if self._launcher.copies:
-            self._launcher.copies.disconnect(self.session.id)
+        self._launcher.copies.disconnect(self.session.id)
         running.unused.set()
         self._notice = (
             f"The sandbox was restarted ({reason}). Background jobs ended and /tmp was emptied; "
@@ -346,15 +345,13 @@ class SessionSandboxes:
         """Removes an ended session's container and home. Its copy may be kept for another."""
         self._states.end(session_id)
         if sandbox := self._by_id.pop(session_id, None):
-            if self._launcher.copies:
-                await self._launcher.copies.seal(sandbox.session)
+            await self._launcher.copies.seal(sandbox.session)
             await sandbox.close("its session ended")
-        if copies := self._launcher.copies:
-            await copies.forget(session_id)
-            # A container that could not be removed still has the copy mounted.
-            if sandbox and not self._states.leftovers():
-                with suppress(Unavailable):
-                    await copies.retire(sandbox.session)
+        await self._launcher.copies.forget(session_id)
+        # A container that could not be removed still has the copy mounted.
+        if sandbox and not self._states.leftovers():
+            with suppress(Unavailable):
+                await self._launcher.copies.retire(sandbox.session)
         with suppress(Unavailable):  # The sweep at the next start deletes what is left.
             await self._launcher.volumes.delete_home(session_id)
 
@@ -362,8 +359,7 @@ class SessionSandboxes:
         self._states.lose(session_id)
         if sandbox := self._by_id.pop(session_id, None):
             await asyncio.shield(self._launcher.spawn(sandbox.leave_or_close("it was taken over")))
-        if self._launcher.copies:
-            await self._launcher.copies.forget(session_id)
+        await self._launcher.copies.forget(session_id)
 
     async def delete_workspace(self, workspace: Workspace) -> None:
         if workspace.host_path is not None:

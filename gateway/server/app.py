@@ -47,10 +47,9 @@ async def open_gateway(
         )
         interval_s = max(1, min(_LONGEST_BETWEEN_PRUNINGS_S, shortest_s / 4))
         await stack.enter_async_context(repeating(partial(_forget_old, services), interval_s))
-        if services.undos is not None:
-            retention = UndoRetention(config.undo, services.undos.journal)
-            stack.enter_context(resources.database.signals.listen(DELETED_TOPIC, retention.hasten))
-            await stack.enter_async_context(repeating(retention.enforce_if_due, retention.check_s))
+        retention = UndoRetention(config.undo, services.undos.journal)
+        stack.enter_context(resources.database.signals.listen(DELETED_TOPIC, retention.hasten))
+        await stack.enter_async_context(repeating(retention.enforce_if_due, retention.check_s))
         yield services
 
 

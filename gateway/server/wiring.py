@@ -129,12 +129,12 @@ def wire(stack: AsyncExitStack, config: Config, redactor: Redactor, using: Resou
             sandboxes,
             path_authorizer,
             database,
-            changes.background if changes else None,
+            changes.background,
         ),
         forwards=Forwards(config.egress, sessions, sandboxes.ports, database),
         calls=calls,
         undos=undos,
-        staged_work=_staged_work(undos, sandboxes, config) if undos else None,
+        staged_work=_staged_work(undos, sandboxes, config),
         approvals=transitions.approvals,
         grants=grants,
         authorizer=authorizer,
@@ -147,13 +147,10 @@ def wire(stack: AsyncExitStack, config: Config, redactor: Redactor, using: Resou
 
 def _changes(
     stack: AsyncExitStack, using: Resources, approvals: Approvals, authorizer: CallAuthorizer
-) -> Changes | None:
-    """None where sandboxes write straight to their workspaces."""
-    if (storage := using.sandboxes.change_storage) is None:
-        return None
+) -> Changes:
     changes = Changes.assemble(
         using.database,
-        storage,
+        using.sandboxes.change_storage,
         using.sandboxes.keepers,
         using.registry,
         using.sandboxes,
@@ -170,11 +167,7 @@ def _changes(
     return changes
 
 
-def _undos(
-    changes: Changes | None, sessions: Sessions, policy: PolicyEngine, redactor: Redactor
-) -> Undos | None:
-    if changes is None:
-        return None
+def _undos(changes: Changes, sessions: Sessions, policy: PolicyEngine, redactor: Redactor) -> Undos:
     history = ChangeHistory(changes.journal, sessions.registry, policy, redactor)
     by_hand = ByHand(changes.lander.asking)
     return Undos(changes.journal, history, changes.lander.judge, by_hand, sessions.still_offered)
@@ -212,7 +205,6 @@ def _sessions(config: Config, using: Resources) -> Sessions:
             session, fresh_workspace=session.workspace.fresh
         ),
         rejudge_connections=using.egress.rejudge,
-        can_stage=using.sandboxes.change_storage is not None,
     )
 
 

@@ -184,18 +184,11 @@ class SessionRegistry:
 
         transaction.after_commit(remember)
 
-    async def end(
-        self,
-        session: Session,
-        actor: str | None,
-        *,
-        closing: bool = False,
-        reason: str | None = None,
-    ) -> None:
-        """With `closing`, its copy and its workspace are kept until `closed`."""
+    async def end(self, session: Session, actor: str | None, *, reason: str | None = None) -> None:
+        """Its copy and its workspace are kept until `closed`."""
 
         def end(transaction: Transaction) -> None:
-            ending = {"session_id": session.id, "name": None, "ended_at": now(), "closing": closing}
+            ending = {"session_id": session.id, "name": None, "ended_at": now(), "closing": True}
             if transaction.connection.execute(_UPDATE, ending).rowcount:
                 note_use(transaction, session.workspace)
                 transaction.record(_event("session.ended", session, actor, reason))

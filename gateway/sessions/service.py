@@ -29,8 +29,6 @@ class Sessions:
     # Gives the session the id of a pre-started (warm) sandbox, if a suitable one exists.
     take_warm_sandbox: Callable[[Session], Session]
     rejudge_connections: Callable[[str], Awaitable[None]]
-    # False where sandboxes write straight to their workspaces.
-    can_stage: bool
 
     async def open(self, principal: Principal, request: SessionRequest) -> tuple[SessionView, bool]:
         """The session, and whether it is new."""
@@ -51,12 +49,6 @@ class Sessions:
     async def _add(self, principal: Principal, request: SessionRequest) -> SessionView | None:
         """None if another request has just taken the name."""
         mode, settings, profile = request.mode, request.settings, request.profile
-        if request.staged and not self.can_stage:
-            raise InvalidInput(
-                "staged",
-                "on this sandbox backend, calls write straight to their workspace, so their "
-                "changes cannot be staged",
-            )
         if profile is not None and not self._offers(profile, principal.tenant):
             raise InvalidInput("profile", f"there is no profile {profile!r}")
         if settings is not None:

@@ -5,7 +5,7 @@ import json
 import random
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from types import SimpleNamespace
-from unittest.mock import AsyncMock
+from unittest.mock import AsyncMock, Mock, create_autospec
 
 import pytest
 from structlog.testing import capture_logs
@@ -18,6 +18,7 @@ from gateway.sandboxes.config import SandboxConfig
 from gateway.sandboxes.manager import open_sandboxes
 from gateway.sandboxes.mounts.base_mounts import BaseMounts
 from gateway.sandboxes.mounts.tracker import MountSet
+from gateway.sandboxes.sync.service import Copies
 from tests.support.managers import Surroundings, new_session
 
 MAX_LIVE = 3
@@ -91,16 +92,17 @@ class Tracker:
 class Engine:
     """The backend and the volumes. Every request takes a random time, and some fail."""
 
-    copy_folders = change_storage = None
+    keepers, change_storage = None, Mock()
 
     def __init__(self, chance):
         self.chance, self.boxes, self.trackers, self.failure_rate = chance, {}, [], 0.05
         self.created, self.handed_over = 0, set()
         self.change_files()
+        self.copy_folders = SimpleNamespace(inheritable=chance.random() < 0.5)
         self.sessions_with_homes = AsyncMock(return_value=set())
         self.findings = AsyncMock(return_value=[])
         self.prepare = self.delete_home = self.delete_workspace = self.delay
-        self.drop_empty_workspaces = self.tidy = self.delay
+        self.provide_workspace = self.drop_empty_workspaces = self.tidy = self.delay
 
     @asynccontextmanager
     async def open(self, *_):
@@ -114,7 +116,7 @@ class Engine:
         await self.delay()
         return mounts
 
-    async def request(self):
+    async def request(self, *_):
         await self.delay()
         if self.chance.random() < self.failure_rate:
             raise Unavailable("The engine is away.")
@@ -198,8 +200,11 @@ async def _act(engine, managers, sessions, owners, epoch):
 
 
 @pytest.mark.parametrize("seed", range(10))
-async def test_no_race_makes_an_illegal_transition_or_leaks(tmp_path, seed):
+async def test_no_race_makes_an_illegal_transition_or_leaks(tmp_path, monkeypatch, seed):
     engine, owners = Engine(random.Random(seed)), {}
+    copies = create_autospec(Copies, instance=True)
+    copies.of.return_value, copies.provide.side_effect = None, engine.request
+    monkeypatch.setattr("gateway.sandboxes.launcher.Copies", lambda *_: copies)
     sessions = [new_session() for _ in range(4)]
     config = SandboxConfig(max_live=MAX_LIVE, pool_size=seed % 2, mask_grace_s=0)
     crashes = []

@@ -1,13 +1,8 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import fields
 
 import pytest
 
-from gateway.core.errors import InvalidInput
-from gateway.core.identity import Principal
-from gateway.sessions.request import SessionRequest
-from gateway.sessions.service import Sessions
 from tests.support.gateway import eventually
 
 CONFIG = """
@@ -117,11 +112,3 @@ def test_an_abandoned_session_ends_and_its_calls_are_forgotten_in_time(serve, tm
         eventually(lambda: gateway.events(event="session.ended", session_id=session.id))
         eventually(lambda: gateway.agent.get(f"/v1/calls/{call['id']}").status_code == 404)
         eventually(lambda: not gateway.containers())
-
-
-async def test_a_backend_with_no_private_copy_refuses_a_staged_session():
-    unused = dict.fromkeys(field.name for field in fields(Sessions))
-    sessions = Sessions(**unused | {"can_stage": False})
-    agent = Principal(name="agent", role="agent", tenant="default")
-    with pytest.raises(InvalidInput, match="cannot be staged"):
-        await sessions.open(agent, SessionRequest(staged=True))

@@ -54,16 +54,14 @@ class Volumes(Protocol):
     def keepers(self) -> Keepers: ...
 
     @property
-    def change_storage(self) -> ChangeStorage | None:
-        """None if sandboxes mount their workspaces, and have no private copy."""
+    def change_storage(self) -> ChangeStorage: ...
 
     @property
-    def copy_folders(self) -> CopyFolders | None: ...
+    def copy_folders(self) -> CopyFolders: ...
 
-    @property
     def find_bases(
-        self,
-    ) -> Callable[[Session, BoundaryRules, SandboxConfig], tuple[Base, ...]] | None:
+        self, session: Session, rules: BoundaryRules, config: SandboxConfig
+    ) -> tuple[Base, ...]:
         """What a session's copy is of. It blocks, and may raise OSError."""
 
     async def provide_workspace(self, session: Session, config: SandboxConfig) -> None:

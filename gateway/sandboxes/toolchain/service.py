@@ -246,8 +246,9 @@ class Toolchains:
     async def _stage(
         self, session: Session, rules: BoundaryRules, config: SandboxConfig
     ) -> Path | None:
-        if not (session.staged and (find := self._volumes.find_bases)):
+        if not session.staged:
             return None
+        find = self._volumes.find_bases
         try:
             return (await asyncio.to_thread(find, session, rules, config))[0].folder
         except OSError as error:

@@ -5,10 +5,7 @@ from typing import Annotated
 from fastapi import Query
 from pydantic import Field
 
-from gateway.calls.changes.undo import Undos
-from gateway.calls.staging.service import StagedWork
 from gateway.core.effects import ChangeSetView, Diff, Undone
-from gateway.core.errors import Conflict
 from gateway.core.staging import Reviewed, StagedDiff
 from gateway.core.values import Page
 from gateway.server.api.auth import (
@@ -16,7 +13,6 @@ from gateway.server.api.auth import (
     AsAgentOrApprover,
     AsAnyone,
     AsApprover,
-    Caller,
     guarded_router,
 )
 from gateway.server.api.bodies import Id, IdFilter, NewReview, NewSessionUndo, NewUndo
@@ -31,22 +27,7 @@ _Globs = Annotated[
 ]
 
 
-def _undos(caller: Caller) -> Undos:
-    if caller.services.undos is None:
-        raise Conflict(
-            "On this sandbox backend, calls write straight to their workspace. "
-            "Their changes are not recorded, so there is no diff and no undo."
-        )
-    return caller.services.undos
-
-
-def _staged_work(caller: Caller) -> StagedWork:
-    if caller.services.staged_work is None:
-        raise Conflict("On this sandbox backend, no session is staged.")
-    return caller.services.staged_work
-
-
-@router.get("/changes", responses=documented(409))
+@router.get("/changes")
 async def list_changes(
     caller: AsAnyone,
     session_id: IdFilter = None,
@@ -54,13 +35,15 @@ async def list_changes(
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
 ) -> Page[ChangeSetView]:
     """Change sets, newest first."""
-    return await _undos(caller).history.list(caller.principal, Window(after, limit), session_id)
+    return await caller.services.undos.history.list(
+        caller.principal, Window(after, limit), session_id
+    )
 
 
 @router.get("/calls/{call_id}/diff", responses=documented(409))
 async def get_call_diff(caller: AsAnyone, call_id: Id, path: _Globs = ()) -> Diff:
     """What a call changed, or tried to. It also takes the id of an undo or another change set."""
-    return await _undos(caller).history.call_diff(caller.principal, call_id, path)
+    return await caller.services.undos.history.call_diff(caller.principal, call_id, path)
 
 
 @router.get("/sessions/{session_id}/diff", responses=documented(409))
@@ -68,9 +51,9 @@ async def get_session_diff(
     caller: AsAnyone, session_id: Id, path: _Globs = ()
 ) -> StagedDiff | Diff:
     """The net change that the session has made, or still has staged, even if it has ended."""
-    history = _undos(caller).history
+    history = caller.services.undos.history
     if (await history.sessions.view(caller.principal, session_id)).staged:
-        return await _staged_work(caller).diff(caller.principal, session_id, path)
+        return await caller.services.staged_work.diff(caller.principal, session_id, path)
     return await history.session_diff(caller.principal, session_id, path)
 
 
@@ -80,7 +63,9 @@ async def apply_staged(
 ) -> Reviewed:
     """Merges staged work into the workspace. A 409's `paths` names what conflicts."""
     body = body or NewReview()
-    return await _staged_work(caller).apply(caller.principal, session_id, body.paths, body.revision)
+    return await caller.services.staged_work.apply(
+        caller.principal, session_id, body.paths, body.revision
+    )
 
 
 @router.post("/sessions/{session_id}/discard", responses=documented(409))
@@ -88,7 +73,7 @@ async def discard_staged(
     caller: AsAgentOrApprover, session_id: Id, body: NewReview | None = None
 ) -> Reviewed:
     """Drops staged work for good. An open session's sandbox gets those files back as they were."""
-    body, work = body or NewReview(), _staged_work(caller)
+    body, work = body or NewReview(), caller.services.staged_work
     return await work.discard(caller.principal, session_id, body.paths, body.revision)
 
 
@@ -96,7 +81,9 @@ async def discard_staged(
 async def undo_call(caller: AsAgentOrApprover, call_id: Id, body: NewUndo | None = None) -> Undone:
     """Reverts a call's files and refs, or an undo's. A 409's `paths` names what changed since."""
     skip_changed = body is not None and body.skip_changed
-    return await _undos(caller).undo_call(caller.principal, call_id, skip_changed=skip_changed)
+    return await caller.services.undos.undo_call(
+        caller.principal, call_id, skip_changed=skip_changed
+    )
 
 
 @router.post("/sessions/{session_id}/undo", responses=documented(409))
@@ -105,6 +92,6 @@ async def undo_session(
 ) -> Undone:
     """Reverts the session, or all that came after one of its calls, even if it has ended."""
     body = body or NewSessionUndo()
-    return await _undos(caller).undo_session(
+    return await caller.services.undos.undo_session(
         caller.principal, session_id, body.to, skip_changed=body.skip_changed
     )

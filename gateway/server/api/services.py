@@ -56,9 +56,8 @@ class Services:
     transfers: Transfers
     forwards: Forwards
     calls: Calls
-    # Both are None where sandboxes write straight to their workspaces.
-    undos: Undos | None
-    staged_work: StagedWork | None
+    undos: Undos
+    staged_work: StagedWork
     approvals: Approvals
     grants: Grants
     authorizer: CallAuthorizer

@@ -93,8 +93,7 @@ class Transfers:
     sandboxes: Sandboxes
     authorizer: PathAuthorizer
     recorder: Recorder
-    # None where sandboxes write straight to their workspaces.
-    lander: UploadLander | None
+    lander: UploadLander
 
     async def upload(
         self,
@@ -157,7 +156,7 @@ class Transfers:
         transfer_id: str,
         paths: Collection[str],
     ) -> None:
-        if copy is None or self.lander is None:
+        if copy is None:
             await transfer.write()
         else:
             await self.lander.land_upload(session, sender, copy, transfer, transfer_id, paths)

@@ -56,7 +56,8 @@ class Shelf:
         return session
 
     async def use(self, name, **options):
-        await self.registry.end(await self.open(name, **options), None)
+        await self.registry.end(session := await self.open(name, **options), None)
+        await self.registry.closed(session.id)
 
     async def age(self, days):
         aged = update(workspaces).values(last_used_at=now() - timedelta(days=days))

@@ -54,9 +54,9 @@ async def timeline(
     )
     traffic = await read_traffic(visitor, page.items)
     sets = await _sets_without_a_call(visitor, session_id, page, after)
-    entries: list[Call | ChangeSetView] = [*page.items, *(sets or ())]
+    entries: list[Call | ChangeSetView] = [*page.items, *sets]
     entries.sort(key=lambda entry: entry.created_at, reverse=True)
-    values = {"page": page, "entries": entries, "records_changes": sets is not None}
+    values = {"page": page, "entries": entries}
     return await render(request, "timeline", session=session, traffic=traffic, **values)
 
 
@@ -68,16 +68,13 @@ async def stop(visitor: SignedIn, session_id: Id) -> Response:
 
 async def _sets_without_a_call(
     visitor: Visitor, session_id: str, calls: Page[Call], after: str | None
-) -> list[ChangeSetView] | None:
-    """Those of the page's period, such as undos. None on a backend that records no changes."""
+) -> list[ChangeSetView]:
+    """Those of the page's period, such as undos."""
     # After its prefix, every id sorts by age.
     start = after and f"chg_{after.partition('_')[2]}"
-    try:
-        page = await visitor.api.get(
-            Page[ChangeSetView], "/changes", session_id=session_id, after=start, limit=4 * _PAGE
-        )
-    except ApiError:
-        return None
+    page = await visitor.api.get(
+        Page[ChangeSetView], "/changes", session_id=session_id, after=start, limit=4 * _PAGE
+    )
     return [
         each
         for each in page.items
