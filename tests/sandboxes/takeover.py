@@ -17,6 +17,11 @@ async def marks(manager, session):
     return (await bash(manager, session, "cat /tmp/mark ~/mark mark")).stdout.split()
 
 
+async def refuses(manager, session):
+    with pytest.raises(Unavailable, match="taken over"):
+        await bash(manager, session, "touch stale")
+
+
 class TestReplicas:
     async def test_a_takeover_collects_the_running_call_and_cuts_off_the_old_owner(self, replicas):
         old, new, session = await replicas.start("a"), await replicas.start("b"), new_session()
@@ -31,8 +36,7 @@ class TestReplicas:
                 await stale.run(bash_attempt("touch stale"), ignore)
             with pytest.raises(CallgateError):
                 await running
-        with pytest.raises(Unavailable, match="taken over"):
-            await bash(old, session, "touch stale")
+        await refuses(old, session)
         await old.aclose()
 
         assert (await bash(new, session, "touch go; ls")).stdout.split() == ["go", "mark"]
@@ -41,35 +45,26 @@ class TestReplicas:
         assert outcome.result.stdout == "begun\nended\n"
         assert await marks(new, session) == ["box", "home", "files"]
 
-    async def test_an_older_lease_cannot_take_the_sandbox_back(self, replicas):
-        old, new, session = await replicas.start("a"), await replicas.start("b"), new_session()
-        await new.adopt(session, epoch=3)
-        await marked(new, session)
-        await old.adopt(session, epoch=2)
-        with pytest.raises(Unavailable, match="taken over"):
-            await bash(old, session, "true")
-        assert await marks(new, session) == ["box", "home", "files"]
+    async def test_a_sandbox_outlasts_an_older_lease_an_abandonment_and_a_lapse(self, replicas):
+        lapsed, session = set(), new_session()
+        owner, other = await replicas.start("a", lapsed.__contains__), await replicas.start("b")
+        await owner.adopt(session, epoch=3)
+        await marked(owner, session)
 
-    async def test_an_abandoned_sandbox_is_there_for_the_next_owner(self, replicas):
-        manager, session = await replicas.start("a"), new_session()
-        await marked(manager, session)
-        await manager.abandon(session.id)
-        with pytest.raises(Unavailable, match="taken over"):
-            await bash(manager, session, "true")
-        await manager.adopt(session, epoch=2)
-        assert await marks(manager, session) == ["box", "home", "files"]
+        await other.adopt(session, epoch=2)
+        await refuses(other, session)
+        assert await marks(owner, session) == ["box", "home", "files"]
 
-    async def test_a_replica_whose_lease_lapsed_starts_and_removes_nothing(self, replicas):
-        lapsed = set()
-        old, session = await replicas.start("a", lapsed.__contains__), new_session()
-        await marked(old, session)
+        await owner.abandon(session.id)
+        await refuses(owner, session)
+        await owner.adopt(session, epoch=4)
+        assert await marks(owner, session) == ["box", "home", "files"]
+
         lapsed.add(session.id)
-        with pytest.raises(Unavailable, match="taken over"):
-            await bash(old, session, "true")
-        await old.aclose()
-        new = await replicas.start("b")
-        await new.adopt(session, epoch=2)
-        assert await marks(new, session) == ["box", "home", "files"]
+        await refuses(owner, session)
+        await owner.aclose()
+        await other.adopt(session, epoch=5)
+        assert await marks(other, session) == ["box", "home", "files"]
 
     async def test_a_sweep_removes_only_what_ended_sessions_left(self, replicas):
         busy, sweeper = await replicas.start("a", pool_size=1), await replicas.start("b")

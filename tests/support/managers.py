@@ -26,10 +26,8 @@ class FixedEntryRules:
     async def required(self, paths):
         return {}
 
-    def guards(self, path):
-        return False
-
-    hooks_need = guards
+    # These travel to a keeper, which may not have the tests' code.
+    guards = hooks_need = frozenset().__contains__
     labels, confidential = None, False
 
 

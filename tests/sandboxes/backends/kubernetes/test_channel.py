@@ -4,6 +4,7 @@ import random
 import pytest
 
 from gateway.sandboxes.backends.kubernetes.api import Api
+from gateway.sandboxes.backends.kubernetes.manifests import CHANNEL
 from tests.support.managers import bash, new_session
 
 pytestmark = pytest.mark.extended
@@ -12,8 +13,10 @@ pytestmark = pytest.mark.extended
 async def test_calls_run_once_and_whole_while_the_exec_keeps_breaking(replicas, monkeypatch):
     opened, real_exec, chance = asyncio.Queue(), Api.exec, random.Random(1)
 
-    async def noted_exec(*arguments):
-        opened.put_nowait(stream := await real_exec(*arguments))
+    async def noted_exec(api, pod, container, argv):
+        stream = await real_exec(api, pod, container, argv)
+        if container == CHANNEL:
+            opened.put_nowait(stream)
         return stream
 
     async def break_execs(times):
