@@ -100,6 +100,6 @@ _protected := "is denied: it is a protected path, which steers the host or the g
 
 _obeyed := "needs approval: tools on the host run what it says without asking"
 
-_guarded(path, guard) if regex.match(rules.settings.guards[guard], path.name)
+_guarded(path, guard) if rules.guarded(rules.settings.guards[guard], path, path.name)
 
 _finding(verdict, reason) := {"verdict": verdict, "stage": "settings", "reason": reason}

@@ -24,7 +24,7 @@ findings contains {
 	some path in part.paths
 	some guard in _guarded[path.access]
 	some name in path.names
-	regex.match(rules.settings.guards[guard], name)
+	rules.guarded(rules.settings.guards[guard], path, name)
 	consequence := _consequences[guard]
 }
 
@@ -41,7 +41,7 @@ findings contains {
 	some path in part.paths
 	some secrets in rules.settings.secrets
 	some name in path.names
-	regex.match(secrets.regex, name)
+	rules.guarded(secrets.regex, path, name)
 	not input.call.fixtures[name]
 	every spared in secrets.spared {
 		not regex.match(spared, name)

@@ -32,8 +32,19 @@ matching(text, index) := {entry.id |
 }
 
 # METADATA
-# description: One name of a path, and its composed Unicode form, in which people write rules.
-forms(path, name) := {name, object.get(path, ["composed", name], name)}
+# description: |
+#   One name of a path, and its composed Unicode form, in which people write rules. Where a disk
+#   ignores case, also its folded form, in which each deny and ask rule has a twin.
+forms(path, name) := {name, _composed(path, name), object.get(path, ["folded", name], lower(name))} if {
+	settings.ignores_case
+} else := {name, _composed(path, name)}
+
+# METADATA
+# description: A built-in regex ignores case by itself, but not ligatures or invisible characters.
+guarded(regex_of_guard, path, name) if {
+	some form in {name, object.get(path, ["folded", name], name)}
+	regex.match(regex_of_guard, form)
+}
 
 # METADATA
 # description: |
@@ -95,6 +106,8 @@ hits contains {"id": id, "effect": effect, "part": 0} if {
 opened(host) if host in input.opened_hosts
 
 opened(host) if regex.replace(host, `[0-9]+$`, "") in input.opened_hosts
+
+_composed(path, name) := object.get(path, ["composed", name], name)
 
 _candidates(text, index) := array.flatten([
 	object.get(index, "always", []),

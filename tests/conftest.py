@@ -13,6 +13,22 @@ from tests.support.shared_opa import stop_shared_opa
 pytest_plugins = ["tests.support.selection", "tests.support.scheduling"]
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--watchdog", action="store_true", help="in-process gateways watch folders as on macOS"
+    )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _chosen_watcher(pytestconfig):
+    with pytest.MonkeyPatch.context() as patch:
+        if pytestconfig.getoption("watchdog"):
+            from tests.support.watchers import watch_through_the_library
+
+            watch_through_the_library(patch)
+        yield
+
+
 def pytest_configure(config):
     # Or the folders that tests bind would be noted in the user's own record of trust.
     data_home = tempfile.TemporaryDirectory(prefix="callgate-data-")

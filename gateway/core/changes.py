@@ -136,6 +136,14 @@ def shown(path: str) -> str:
     return path.removeprefix(f"{WORKSPACE_ROOT}/")
 
 
+def name_is_taken(names: str) -> str:
+    return (
+        f"The workspace's disk cannot tell {names} from another name in the same place, which "
+        "differs only in letter case, Unicode form or invisible characters. Nothing was applied. "
+        "Use the existing name, or a different one."
+    )
+
+
 def locate(bases: Bases, path: str) -> tuple[str, str]:
     """The base that holds `path`, as a key of `bases`, and the rest of the path."""
     for target in bases:

@@ -45,6 +45,10 @@ class EntryRules(Protocol):
     def confidential(self) -> bool:
         """The session has a label that files can give, so whatever it writes may come from one."""
 
+    @property
+    def ignores_case(self) -> bool:
+        """Whether its rules bind every spelling of a name."""
+
     async def hidden(self, files: Sequence[str], folders: Sequence[str]) -> Mapping[str, Hiding]:
         """Those that stay out. A folder is listed only if all that it could ever hold does too.
 

@@ -31,6 +31,8 @@ class OperatorFiles:
     writable_mounts: tuple[str, ...] = ()
     # Those folders on the host.
     writable_sources: tuple[Path, ...] = ()
+    # The host folders that sandboxes of any profile mount directly, writable or not.
+    mounted: tuple[Path, ...] = ()
     # Where the operator's trust in config files is kept.
     trust_dir: Path | None = None
     # What the user's gateways share: each project's state, and programs that they all run.

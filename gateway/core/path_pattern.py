@@ -39,11 +39,19 @@ class PathPattern(NamedTuple):
     wildcard: bool = False
     # Texts that every match contains, the longest first.
     pieces: tuple[str, ...] = ()
+    # It is also tried on the `folded` path, for a disk that ignores case.
+    folds: bool = False
 
     def matches(self, path: str) -> bool:
         """A rule also holds for a name that looks the same, but is stored decomposed."""
         blocked = self._blocks(path) or (not path.isascii() and self._blocks(composed(path)))
+        if self.folds and not blocked and (other := folded(path)) != path:
+            blocked = self._blocks(other)
         return blocked and not any(fits(each, path) for each in self.spared)
+
+    def spelt(self, path: str) -> str:
+        """The form in which to compare a path with its `root`."""
+        return folded(path) if self.folds else composed(path)
 
     def _blocks(self, path: str) -> bool:
         """As in gitignore, a `!` rule reopens nothing inside a folder that stays blocked."""
@@ -59,6 +67,7 @@ class PatternIndex:
 
     def __init__(self, patterns: Sequence[PathPattern]) -> None:
         self.patterns = patterns
+        self.folds = any(each.folds for each in patterns)
         self._by_key: dict[str, list[int]] = {}
         pieces = [each.pieces for each in patterns]
         many = len(patterns) > FEW_PATTERNS
@@ -73,7 +82,7 @@ class PatternIndex:
 
     def search(self, path: str) -> tuple[list[int], int]:
         """The candidates, and how many patterns had to be looked at to find them."""
-        text, by_key = _in_every_form(path), self._by_key
+        text, by_key = self._in_every_form(path), self._by_key
         if self._lengths is None:
             keys: Collection[str] = [key for key in by_key if key in text]
         else:
@@ -91,14 +100,19 @@ class PatternIndex:
         if self._lengths is not None or "" in self._by_key:
             return paths
         whole, texts = "\0".join(paths) if self._by_key else "", paths
-        if not whole.isascii():
-            texts = list(map(_in_every_form, paths))
+        if self._by_key and (self.folds or not whole.isascii()):
+            texts = list(map(self._in_every_form, paths))
             whole = "\0".join(texts)
         keys = (key for key in self._by_key if key in whole)
         return list({path: 0 for key in keys for path, text in zip(paths, texts) if key in text})
 
     def matches(self, path: str) -> bool:
         return any(self.patterns[at].matches(path) for at in self.candidates(path))
+
+    def _in_every_form(self, path: str) -> str:
+        """One text that holds each form that `PathPattern.matches` tries."""
+        text = path if (other := composed(path)) == path else f"{path}\0{other}"
+        return f"{text}\0{other}" if self.folds and (other := folded(path)) != path else text
 
 
 def rarest_keys(pieces: Iterable[Collection[str]]) -> list[str]:
@@ -119,11 +133,6 @@ def _keys(pieces: Collection[str]) -> set[str]:
     }
 
 
-def _in_every_form(path: str) -> str:
-    """One text that holds each form that `PathPattern.matches` tries."""
-    return path if (other := composed(path)) == path else f"{path}\0{other}"
-
-
 def composed(text: str) -> str:
     """Unicode's form NFC, which people and models type."""
     return text if text.isascii() else normalize("NFC", text)
@@ -138,7 +147,7 @@ def folded(text: str) -> str:
 
 def without_ignorables(text: str) -> str:
     """HFS+ and ext4 skip some or all of Unicode's default ignorable code points in a name."""
-    return _IGNORABLE.sub("", text)
+    return text if text.isascii() else _IGNORABLE.sub("", text)
 
 
 def glob_forms(glob: str) -> list[str]:

@@ -6,8 +6,9 @@ them all.
 
 import os
 import secrets
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
+from os.path import lexists
 from pathlib import Path
 
 from gateway.core.changes import STAGING_PREFIX
@@ -20,34 +21,32 @@ _LONGEST_PROBED = 220
 
 def ignores_case(folder: str | os.PathLike[str]) -> bool:
     """For a path that is missing or no folder, the answer is the nearest folder's above it."""
-    for each in (path := Path(folder).absolute(), *path.parents):
-        with suppress(OSError), _opened(each) as fd:
-            if (found := shows_ignoring_case(fd, os.listdir(fd))) is not None:
-                return found
-            with suppress(OSError):
-                return _probe(fd, "a", "A")
+    for each in map(str, (path := Path(folder).absolute(), *path.parents)):
+        with suppress(OSError), os.scandir(each) as entries:
+            found = shows_ignoring_case(each, (entry.name for entry in entries))
+            return _probe(each, "a", "A") if found is None else found
     return False
 
 
-def shows_ignoring_case(folder: int, names: Collection[str]) -> bool | None:
-    """It only reads. None if none of the folder's `names` can show it."""
+def shows_ignoring_case(folder: str, names: Iterable[str]) -> bool | None:
+    """It only reads. None if none of the `names` in the folder can show it."""
     for name in names:
         if name.isascii() and (other := name.swapcase()) != name:
-            if _exists(folder, other):
-                return other not in names and other not in os.listdir(folder)
-            if _exists(folder, name):
+            if lexists(f"{folder}/{other}"):
+                return other not in os.listdir(folder)
+            if lexists(f"{folder}/{name}"):
                 return False
     return has_casefold_flag(folder) or None
 
 
-def are_one_name(folder: int, one: str, other: str) -> bool:
-    """Whether the folder could not hold both. If it cannot be asked, the answer is yes."""
+def are_one_name(folder: str, one: str, other: str) -> bool:
+    """Whether the folder could not hold both. If it cannot be asked, doubt means yes."""
     if folded(one) != folded(other):
         return False
     with suppress(OSError):
         if max(len(os.fsencode(one)), len(os.fsencode(other))) <= _LONGEST_PROBED:
             return _probe(folder, one, other)
-    return True
+    return ignores_case(folder) or not (one.isascii() and other.isascii())
 
 
 def real_path(path: Path) -> Path:
@@ -56,12 +55,15 @@ def real_path(path: Path) -> Path:
 
 
 def as_stored(path: Path) -> Path:
-    """The same absolute path, with each name that exists spelt as the disk has it."""
-    stored = Path(path.anchor)
-    for name in path.parts[1:]:
+    """The same path, with each name that exists spelt as the disk has it."""
+    stored = Path()
+    for name in path.parts:
         # Most disks show at once that they keep to the spelling, which saves listing the folder.
-        if os.path.lexists(stored / name) and (
-            not name.isascii() or os.path.lexists(stored / name.swapcase())
+        other = name.swapcase() if name.isascii() and name.swapcase() != name else None
+        if (
+            name != path.anchor
+            and lexists(stored / name)
+            and (other is None or lexists(stored / other))
         ):
             with suppress(OSError):
                 if name not in (names := os.listdir(stored)):
@@ -70,27 +72,10 @@ def as_stored(path: Path) -> Path:
     return stored
 
 
-def _probe(folder: int, made: str, sought: str) -> bool:
-    prefix = f"{STAGING_PREFIX}{secrets.token_hex(4)}-"
-    os.close(os.open(prefix + made, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder))
+def _probe(folder: str, made: str, sought: str) -> bool:
+    prefix = f"{folder}/{STAGING_PREFIX}{secrets.token_hex(4)}-"
+    os.close(os.open(prefix + made, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
     try:
-        return _exists(folder, prefix + sought)
+        return lexists(prefix + sought)
     finally:
-        os.unlink(prefix + made, dir_fd=folder)
-
-
-def _exists(folder: int, name: str) -> bool:
-    try:
-        os.stat(name, dir_fd=folder, follow_symlinks=False)
-    except OSError:
-        return False
-    return True
-
-
-@contextmanager
-def _opened(folder: Path) -> Iterator[int]:
-    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        yield fd
-    finally:
-        os.close(fd)
+        os.unlink(prefix + made)

@@ -16,6 +16,8 @@ from pathlib import Path
 from typing import Literal
 
 IS_LINUX: bool = sys.platform == "linux"
+# inotify proves with one call that nothing has changed. No library can, as each reads in a thread.
+HAS_INOTIFY: bool = IS_LINUX
 # Up to this many files are flushed one by one, which does not wait for other programs' writes.
 FEW = 48
 POSIX_ACL = "system.posix_acl_access"
@@ -142,11 +144,17 @@ def posix_acl(fd: int) -> list[tuple[int, int, int]]:
     return []
 
 
-def has_casefold_flag(folder: int) -> bool:
+def has_casefold_flag(folder: str) -> bool:
     """ext4, f2fs and tmpfs ignore case folder by folder."""
+    if not IS_LINUX:
+        return False
     with suppress(OSError):
-        flags = fcntl.ioctl(folder, _FS_IOC_GETFLAGS, bytes(8)) if IS_LINUX else bytes(4)
-        return bool(int.from_bytes(flags[:4], sys.byteorder) & _FS_CASEFOLD_FL)
+        fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            flags = fcntl.ioctl(fd, _FS_IOC_GETFLAGS, bytes(8))
+            return bool(int.from_bytes(flags[:4], sys.byteorder) & _FS_CASEFOLD_FL)
+        finally:
+            os.close(fd)
     return False
 
 

@@ -62,7 +62,7 @@ class ChangeAuthorizer:
                 facts = await asyncio.to_thread(change_facts, snapshot, settings.paths)
             findings = await self._about_the_set(session, settings, snapshot, tried)
             findings = await self._built_in(session, settings, facts, writes, findings)
-            for questions in self._policy.path_questions(session.workspace, "writes"):
+            for questions in self._questions(session, settings):
                 if all(each.verdict != "deny" for each in findings):
                     analysis = await analyse_off_loop(call, session.shell) if call else None
                     history = _before_changes(as_it_is, snapshot, approved, call)
@@ -89,7 +89,7 @@ class ChangeAuthorizer:
             settings = await self._policy.settings_cache.for_session(session)
             revision, findings = self._policy.revision_with(settings), list[ChangeFinding]()
             facts = await asyncio.to_thread(change_facts, snapshot, settings.paths)
-            for questions in self._policy.path_questions(session.workspace, "writes"):
+            for questions in self._questions(session, settings):
                 rego = self._rego(questions, session, history)
                 found = await rego.findings(snapshot.changes, facts, past_denials=True)
                 findings += filter(_binds_people, found)
@@ -110,12 +110,16 @@ class ChangeAuthorizer:
             settings = await self._policy.settings_cache.for_session(session)
             revision = self._policy.revision_with(settings)
             refused = await asyncio.to_thread(objected_to, snapshot, names, settings.paths)
-            for questions in self._policy.path_questions(session.workspace, "writes"):
+            for questions in self._questions(session, settings):
                 rego = self._rego(questions, session, await self._policy.histories.of(session))
                 found = await rego.about_each({name: name for name in names})
                 refused.update(path for name in found if found[name] for path in names[name])
             if revision == self._policy.revision_with(settings):
                 return await asyncio.to_thread(without, snapshot.scratch, refused)
+
+    def _questions(self, session: Session, settings: CompiledSettings) -> list[PathQuestions]:
+        ignores_case = settings.paths.ignores_case
+        return self._policy.path_questions(session.workspace, "writes", ignores_case=ignores_case)
 
     def _rego(
         self,

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from gateway.core.changes import ChangeSet, FileChange, Snapshot, shown
+from gateway.core.path_pattern import folded
 from gateway.core.repositories import RepositoryChange
 from gateway.core.sessions import WORKSPACE_ROOT
 from gateway.core.values import JsonObject
 from gateway.policy.compiled_paths import CompiledPaths
-from gateway.policy.input import composed_names
+from gateway.policy.input import other_forms
 from gateway.policy.obeyed_files import OBEYED_PIECES, reached_through
 from gateway.policy.path_sets import containing, runs
 from gateway.policy.rego_paths import for_opa
@@ -84,8 +85,14 @@ def is_link(change: FileChange) -> bool:
 
 def supplied_by(link: str, rules: CompiledPaths) -> Iterator[str]:
     """A link in a folder's place supplies whatever the rules name inside that folder."""
-    trusted = (path for path in rules.trusted if path.startswith(f"{link}/"))
-    named = (*rules.edit_denied.roots_inside(link), *rules.edit_asked.roots_inside(link))
+    spelt = folded if rules.ignores_case else str
+    trusted = (path for path in rules.trusted if spelt(path).startswith(f"{spelt(link)}/"))
+    named = (
+        root
+        for each in (rules.edit_denied, rules.edit_asked)
+        for form in dict.fromkeys((link, spelt(link)))
+        for root in each.roots_inside(form)
+    )
     yield from dict.fromkeys((*trusted, *named))
     yield from reached_through(link)
 
@@ -130,4 +137,4 @@ def _suspects(
 
 
 def _named(path: str) -> JsonObject:
-    return {"name": (name := for_opa(path))} | composed_names([name])
+    return {"name": (name := for_opa(path))} | other_forms([name])

@@ -14,9 +14,9 @@ from gateway.core.values import JsonObject
 from gateway.policy.analysis import CallAnalysis
 from gateway.policy.change_decision import ChangeFinding, naming
 from gateway.policy.change_facts import ChangeFacts, effects_input
-from gateway.policy.input import operator_input, pathless_input
+from gateway.policy.input import operator_input, pathless_input, respelt_views
 from gateway.policy.path_sets import ancestors
-from gateway.policy.rego_paths import Objection, PathQuestions, for_opa, spellings
+from gateway.policy.rego_paths import Objection, PathQuestions, for_opa
 from gateway.policy.resolved_paths import ResolvedPaths
 
 _INLINE_PATHS = 200
@@ -97,17 +97,20 @@ class RegoWrites:
         ):
             return set()
 
-        def whole() -> JsonObject:
+        def whole() -> list[JsonObject]:
             # Rules that only loop over the paths have had each of them already.
             names = () if rules.additive else facts.names
-            fields: JsonObject = {"writes": [each for name in names for each in spellings(name)]}
+            writes = [each for name in names for each in self.questions.spellings(name)]
+            fields: JsonObject = {}
             if rules.see("effects"):
                 fields["effects"] = effects_input(changes, facts.listed)
-            return fields
+            respell = self.questions.runtime.respeller(self.questions.ignores_case)
+            return [each | {"writes": writes} for each in (fields, *respelt_views(fields, respell))]
 
-        variant = whole() if len(facts.names) <= _INLINE_PATHS else await asyncio.to_thread(whole)
+        variants = whole() if len(facts.names) <= _INLINE_PATHS else await asyncio.to_thread(whole)
         patience = 1 + len(facts.names) // _PATHS_PER_TIMEOUT
-        return (await self.questions.about([self._call()], [variant], patience)).get(0, set())
+        found = await self.questions.about([self._call()], variants, patience)
+        return set[Objection]().union(*found.values())
 
     async def _asked_of_the_text(self) -> set[Objection]:
         """The asks that the call drew before it ran, and would draw without the paths it named."""

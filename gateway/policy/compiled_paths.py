@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gateway.core.automaton import fits
 from gateway.core.copies import Hiding
-from gateway.core.path_pattern import PathPattern
+from gateway.core.path_pattern import PathPattern, folded
 from gateway.policy.path_sets import PathSet, containing
 from gateway.policy.rules.grammar import Rule, Subject
 from gateway.policy.rules.lists import globs_in_sandbox
@@ -29,9 +29,11 @@ class CompiledPaths:
     trusted: tuple[str, ...]
     # Regexes for the files that hooks may need, which a workspace's own Rego cannot hide.
     hooks_files: tuple[str, ...]
+    # Whether a disk of the session's does, so that a restriction binds every spelling of a name.
+    ignores_case: bool = False
 
     def guard(self, name: str) -> Callable[[str], bool]:
-        return partial(fits, dict(self.guards)[name])
+        return partial(_guarded, dict(self.guards)[name])
 
     def hidden(self, files: Sequence[str], folders: Sequence[str]) -> dict[str, Hiding]:
         """No folder is listed for an ask rule, so that each file in it is judged for itself."""
@@ -45,6 +47,11 @@ class CompiledPaths:
         if "hidden" in dict(self.guards):
             denied.update(filter(self.guard("hidden"), (*files, *folders)))
         return found | dict.fromkeys(denied, "deny")
+
+
+def _guarded(regex: str, path: str) -> bool:
+    """A regex can ignore case, but not ligatures or invisible characters."""
+    return fits(regex, path) or (not path.isascii() and fits(regex, folded(path)))
 
 
 def add_asked(found: dict[str, Hiding], paths: Collection[str]) -> None:

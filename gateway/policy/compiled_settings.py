@@ -10,6 +10,7 @@ from gateway.core.path_pattern import PathPattern
 from gateway.core.revisions import PolicySource
 from gateway.core.sessions import WORKSPACE_ROOT, Mode, Workspace
 from gateway.core.tools.builtin import TOOLS
+from gateway.host import names
 from gateway.policy.compiled_paths import CompiledPaths, path_set
 from gateway.policy.hooks import Hook
 from gateway.policy.hooks.definitions import CommandHandler
@@ -18,7 +19,12 @@ from gateway.policy.opa.bundle import digest
 from gateway.policy.protected import compile_guards
 from gateway.policy.pushes import push_specifiers
 from gateway.policy.rules.grammar import Rule, Subject
-from gateway.policy.rules.lists import compile_lists, globs_in_sandbox, with_host_paths
+from gateway.policy.rules.lists import (
+    compile_lists,
+    globs_in_sandbox,
+    in_any_spelling,
+    with_host_paths,
+)
 from gateway.policy.secret_files import secret_patterns
 from gateway.policy.settings.advice import shadowed_domains
 from gateway.policy.settings.layer import Layer
@@ -75,6 +81,10 @@ def join_layers(
     mounted = [*filter(None, [workspace.host_path]), *map(Path, folders)]
     deny = [with_host_paths(rule, mounted) for layer in layers for rule in layer.deny]
     ask = [with_host_paths(rule, mounted) for layer in layers for rule in layer.ask]
+    disks = (workspace.host_path or files.state_dir, *folders, *files.mounted)
+    if ignores_case := any(map(names.ignores_case, disks)):
+        deny = [in_any_spelling(rule, workspace.host_path, mounted) for rule in deny]
+        ask = [in_any_spelling(rule, workspace.host_path, mounted) for rule in ask]
     allow = [rule for layer in layers for rule in layer.allow]
     for_shell = list(_shell_hosts(allow, deny))
     allow = [rule for rule in allow if rule.subject != "proxy"] + for_shell
@@ -83,7 +93,7 @@ def join_layers(
     disables_bypass = any(layer.disables_bypass for layer in layers)
     trials = not any(layer.disables_trials for layer in layers)
     auto_allow = [layer.auto_allow_bash for layer in layers if layer.auto_allow_bash is not None]
-    guards, trusted = compile_guards(files, workspace, folders)
+    guards, trusted = compile_guards(files, workspace, folders, ignores_case)
     hooks = tuple(hook for layer in layers for hook in layer.hooks)
     edit_denied = tuple(_for_mounts(deny, "edit", workspace))
     untrusted = {SESSION_SOURCE, *(layer.source for layer in layers if layer.only_restricts)}
@@ -103,6 +113,7 @@ def join_layers(
         guards=tuple(guards.items()),
         trusted=trusted,
         hooks_files=operators_files if hooks else (),
+        ignores_case=ignores_case,
     )
     never_reached = shadowed_domains(for_shell, deny)
     data = {
@@ -114,6 +125,7 @@ def join_layers(
         "auto_allow_bash": bool(auto_allow and auto_allow[-1]),
         "disables_bypass": disables_bypass,
         "trials": trials,
+        "ignores_case": ignores_case,
     }
     return CompiledSettings(
         document=Document.of(data),

@@ -187,10 +187,14 @@ class PolicyEngine:
         """`revision_with`, once the audit log has that revision's text. Raises Unavailable."""
         return await self._revisions.cite(session, compiled)
 
-    def path_questions(self, workspace: Workspace, field: PathField) -> list[PathQuestions]:
+    def path_questions(
+        self, workspace: Workspace, field: PathField, *, ignores_case: bool = False
+    ) -> list[PathQuestions]:
         """One for the operator's Rego and one for the workspace's, if they can see such paths."""
         runtimes = self._runtimes(workspace)
-        return [PathQuestions(each, field) for each in runtimes if each.path_rules[field]]
+        return [
+            PathQuestions(each, field, ignores_case) for each in runtimes if each.path_rules[field]
+        ]
 
     async def change_findings(
         self, compiled: CompiledSettings, facts: JsonObject
@@ -300,7 +304,7 @@ class PolicyEngine:
             history = await self._history_of(requests[0])
             if seen := self.history_for(self._runtime, history):
                 questions[0]["history"] = seen
-            await self._add_workspace_answers(requests, questions, history)
+            await self._add_workspace_answers(requests, questions, history, compiled)
             answer = await self._runtime.query(rule, as_input(questions), documents)
             # What a question holds depends on the Rego, so ask again if that changed meanwhile.
             if answer.revision == main and self.revision_with(compiled) == asked_under:
@@ -310,17 +314,21 @@ class PolicyEngine:
         return request.history or await self.histories.of(request.session)
 
     async def _add_workspace_answers(
-        self, requests: Sequence[PolicyRequest], questions: Sequence[JsonObject], history: History
+        self,
+        requests: Sequence[PolicyRequest],
+        questions: Sequence[JsonObject],
+        history: History,
+        compiled: CompiledSettings,
     ) -> None:
         workspace = requests[0].session.workspace
         own = self._found.runtime_for(workspace)
         if own is None or not self._found.restricts(workspace, "deny", "ask", "labels"):
             return
-        reasons = own.history_reasons
+        reasons, respell = own.history_reasons, own.respeller(compiled.paths.ignores_case)
         asked = [
             (
                 question[name],
-                operator_facts(analysis, request.resolved_paths, request.session, reasons),
+                operator_facts(analysis, request.resolved_paths, request.session, reasons, respell),
             )
             for request, question in zip(requests, questions, strict=True)
             for name, analysis in zip(("call", "original"), request.analyses, strict=False)

@@ -86,6 +86,10 @@ class SessionEntryRules:
     # The files that it has kept out under an ask rule. The sandbox cannot match a glob to them.
     withheld: set[str] = field(default_factory=set)
 
+    @property
+    def ignores_case(self) -> bool:
+        return self._paths.ignores_case
+
     async def hidden(self, files: Sequence[str], folders: Sequence[str]) -> Mapping[str, Hiding]:
         """An editor's swap or backup file is hidden if its original would be."""
         found = await self._hidden_by_name(files, folders)
@@ -195,7 +199,7 @@ class EntryRulesCache:
             ReadsOf(questions, session, history.seen_by_workspace() if each is own else history)
             for each in runtimes
             for name in _ASKED
-            if (questions := PathQuestions(each, name)).rules
+            if (questions := PathQuestions(each, name, settings.paths.ignores_case)).rules
         ]
         kinds = [each.kind for each in asking]
         identity = (owner, *kinds)

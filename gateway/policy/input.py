@@ -1,9 +1,9 @@
 """Builds the `input` documents that Rego reads. No I/O, and no verdicts."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
-from gateway.core.path_pattern import composed
+from gateway.core.path_pattern import composed, folded
 from gateway.core.ports import LOOPBACK_ADDRESSES, is_loopback
 from gateway.core.sessions import Session
 from gateway.core.tools.builtin import TOOLS
@@ -16,6 +16,9 @@ from gateway.policy.rules.domains import host_subject
 # Stands for a path that is known only at run time, in the `writes` that `allow` rules see.
 _ANYWHERE = "/"
 _HTTPS_PORT = 443
+
+# Gives the other spellings of a path that a policy could tell from it.
+Respell = Callable[[str], list[str]]
 
 
 def call_facts(
@@ -98,6 +101,7 @@ def operator_facts(
     resolved_paths: ResolvedPaths,
     session: Session,
     history_reasons: str | None,
+    respell: Respell | None = None,
 ) -> JsonObject:
     """`deny` and `ask` rules see `whole`. `allow` rules see it once per part, with `narrowed`.
 
@@ -111,6 +115,7 @@ def operator_facts(
         views.append(_as_connection(whole))
     views += [whole | fields for fields in _as_file_tools(analysis, resolved_paths)]
     views += [other for view in views if (other := _with_composed_paths(view))]
+    views += [other for view in views for other in respelt_views(view, respell)]
     facts: JsonObject = {
         "whole": views,
         "narrowed": [_narrowed(part, resolved_paths) for part in analysis.parts],
@@ -126,16 +131,53 @@ def _as_connection(whole: JsonObject) -> JsonObject:
     return whole | {"tool": NETWORK, "args": {"host": whole["host"], "port": whole["port"]}}
 
 
-def composed_names(names: Iterable[str]) -> JsonObject:
-    """What `rules.forms` reads of a path. Rego cannot compose a name itself."""
-    others = {name: other for name in names if (other := composed(name)) != name}
-    return {"composed": others} if others else {}
+def other_forms(names: Iterable[str]) -> JsonObject:
+    """What `rules.forms` reads of a path. Rego can only put a name in lower case."""
+    forms: JsonObject = {}
+    for name in names:
+        for kind, form in (("composed", composed), ("folded", folded)):
+            if not name.isascii() and (other := form(name)) != name:
+                forms.setdefault(kind, {})[name] = other
+    return forms
 
 
 def _with_composed_paths(view: JsonObject) -> JsonObject | None:
     """The call with its paths as a policy's author would type them, if that differs."""
     typed = {field: list(map(composed, view[field])) for field in ("reads", "writes")}
     return view | typed if any(typed[field] != view[field] for field in typed) else None
+
+
+def respelt_views(view: JsonObject, respell: Respell | None) -> list[JsonObject]:
+    """The view once for each further spelling of its paths and refs. Most have none."""
+    if respell is None:
+        return []
+    others: dict[str, list[str]] = {}
+
+    def note(name: str) -> str:
+        if name not in others:
+            others[name] = respell(name)
+        return name
+
+    def nth(number: int) -> JsonObject:
+        return _with_names(view, lambda name: (others[name][: number + 1] or [name])[-1])
+
+    _with_names(view, note)
+    return list(map(nth, range(max(map(len, others.values()), default=0))))
+
+
+def _with_names(view: JsonObject, spelt: Callable[[str], str]) -> JsonObject:
+    new: JsonObject = {
+        key: list(map(spelt, view[key])) for key in ("reads", "writes") if key in view
+    }
+    spec = TOOLS.get(view.get("tool", ""))
+    if spec and spec.path_field and isinstance(path := view["args"].get(spec.path_field), str):
+        new["args"] = view["args"] | {spec.path_field: spelt(path)}
+    if effects := view.get("effects"):
+        new["effects"] = {
+            "changes": [each | {"path": spelt(each["path"])} for each in effects["changes"]],
+            "refs": [each | {"name": spelt(each["name"])} for each in effects["refs"]],
+        }
+    return view | new
 
 
 def _as_file_tools(analysis: CallAnalysis, resolved_paths: ResolvedPaths) -> Iterator[JsonObject]:
@@ -157,7 +199,7 @@ def _part_facts(part: Effect, tool: str, resolved_paths: ResolvedPaths) -> JsonO
                 "real": names[-1],
                 "indexes": readers if access == "read" else ["edit"],
             }
-            | composed_names(names)
+            | other_forms(names)
             for access, target in part.paths
             for names in resolved_paths.spellings(access, target)
         ],

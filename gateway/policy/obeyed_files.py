@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from gateway.core.boundary import PROTECTED_PATHS
+from gateway.core.path_pattern import folded
 from gateway.policy.path_sets import either, pieces_of
 
 _AGENTS = """
@@ -54,7 +55,7 @@ _NESTED = [glob.casefold().split("/") for glob in (*_GLOBS, *PROTECTED_PATHS) if
 
 def reached_through(link: str) -> Iterator[str]:
     """The obeyed and protected paths that a link would supply, as one named `.vscode` does."""
-    names = link.casefold().split("/")
+    names = folded(link).split("/")
     for globs in _NESTED:
         for depth in range(1, min(len(globs), len(names))):
             if all(map(fnmatchcase, names[-depth:], globs)):

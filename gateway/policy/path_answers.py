@@ -60,7 +60,7 @@ class ReadsOf:
     @property
     def kind(self) -> Kind:
         period = self.questions.rules.volatile and time.monotonic() // _VOLATILE_S
-        return self.questions.runtime.revision, (self.seen, period)
+        return self.questions.runtime.revision, (self.seen, period, self.questions.ignores_case)
 
     @property
     def seen(self) -> Hashable:

@@ -10,7 +10,7 @@ from typing import TypeVar
 from gateway.core.boundary import DEPENDENCY_FOLDERS
 from gateway.core.errors import Unavailable
 from gateway.core.fair_share import checkpoint
-from gateway.core.path_pattern import PathPattern, PatternIndex
+from gateway.core.path_pattern import PathPattern, PatternIndex, without_ignorables
 
 _T = TypeVar("_T")
 # Rules that no text tells apart must each be tried, which would cost rules times paths.
@@ -74,11 +74,11 @@ class PathSet:
 
 def containing(paths: Sequence[str], pieces: Iterable[str]) -> list[str]:
     """The paths that hold any of `pieces` in any letter case. The pieces are in lower case."""
-    text = "\0".join(paths).casefold()
+    text = without_ignorables("\0".join(paths)).casefold()
     if not (present := [piece for piece in pieces if piece in text]):
         return []
     search = re.compile("|".join(map(re.escape, present))).search
-    return [path for path in paths if search(path.casefold())]
+    return [path for path in paths if search(without_ignorables(path).casefold())]
 
 
 def ancestors(path: str) -> list[str]:

@@ -33,11 +33,12 @@ def question_about(
         "unapproved": session.shell.unapproved,
     }
     question |= {name: value for name, value in optional.items() if value}
+    respell = runtime.respeller(compiled.paths.ignores_case)
     for name, analysis in zip(("call", "original"), request.analyses, strict=False):
         question[name] = call_facts(analysis, request.resolved_paths, compiled.parameters)
         if runtime.custom_rules:
             question[name]["operator"] = operator_facts(
-                analysis, request.resolved_paths, session, runtime.history_reasons
+                analysis, request.resolved_paths, session, runtime.history_reasons, respell
             )
     add_push_facts(question, request, compiled.push_rules)
     if request.grants:

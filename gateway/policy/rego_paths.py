@@ -34,7 +34,7 @@ def for_opa(path: str) -> str:
     return path if path.isascii() else _SURROGATE.sub("\ufffd", path)
 
 
-def spellings(path: str) -> list[str]:
+def _forms(path: str) -> list[str]:
     """The path, and the forms in which a policy's author would expect it.
 
     A line break would get a name past a regex such as `^.*\\.tf$`, so it is also replaced.
@@ -51,6 +51,14 @@ class PathQuestions:
 
     runtime: OpaRuntime
     field: PathField
+    # Whether a disk of the session's does.
+    ignores_case: bool = False
+
+    def spellings(self, path: str) -> list[str]:
+        forms = _forms(path)
+        if respell := self.runtime.respeller(self.ignores_case):
+            return list(dict.fromkeys((*forms, *(each for it in forms for each in respell(it)))))
+        return forms
 
     @property
     def rules(self) -> PathRules:
@@ -68,7 +76,7 @@ class PathQuestions:
         if self.rules.additive and len(paths) > _PATHS_PER_SCREEN:
             paths = await self._screened(calls, paths)
         for batch in runs(paths, _INPUTS_PER_QUERY // len(calls)):
-            named = [(path, name) for path in batch for name in spellings(path)]
+            named = [(path, name) for path in batch for name in self.spellings(path)]
             answers = await self.about(calls, [{self._listed: [name]} for _, name in named])
             for position, objections in answers.items():
                 found.setdefault(named[position][0], set()).update(objections)
@@ -127,7 +135,8 @@ class PathQuestions:
         suspects: list[str] = []
         for batch in runs(runs(paths, _PATHS_PER_SCREEN), _SCREENS_PER_QUERY):
             variants: list[JsonObject] = [
-                {self._listed: [name for path in run for name in spellings(path)]} for run in batch
+                {self._listed: [name for path in run for name in self.spellings(path)]}
+                for run in batch
             ]
             for position in sorted(await self.about(calls, variants)):
                 suspects += batch[position]

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from gateway.core.boundary import DEPENDENCY_FOLDERS
-from gateway.core.path_pattern import PathPattern
+from gateway.core.path_pattern import PathPattern, folded
 from gateway.policy.path_sets import either, pieces_of
 
 SECRETS_RULE = "the built-in list of secret files"
@@ -52,9 +52,12 @@ _SKIPPED_FOLDERS = (*sorted(DEPENDENCY_FOLDERS), "vendor", ".pixi", ".git")
 def secret_patterns(roots: Iterable[str], reopened: Sequence[str]) -> Iterator[PathPattern]:
     """One pattern for each root. `reopened` are regexes from the operator's `!` rules."""
     for root in roots:
-        below = f"(?s)^{re.escape(root)}(?:/.*)?/"
+        either_root = "|".join(map(re.escape, dict.fromkeys((root, folded(root)))))
+        below = f"(?s)^(?:{either_root})(?:/.*)?/"
         spared = (f"{below}(?:{_NOT_SECRET})$", *reopened)
-        yield PathPattern(SECRETS_RULE, f"{below}{_SECRET}$", (), spared, root, wildcard=True)
+        yield PathPattern(
+            SECRETS_RULE, f"{below}{_SECRET}$", (), spared, root, wildcard=True, folds=True
+        )
 
 
 def _any_file(globs: Sequence[str]) -> str:

@@ -35,6 +35,7 @@ from gateway.core.identity import NAME_PATTERN
 from gateway.core.operator_files import OperatorFiles
 from gateway.core.sessions import SKILLS_ROOT
 from gateway.core.values import JsonObject
+from gateway.host.names import as_stored, real_path
 from gateway.policy.config import HooksConfig, OpaConfig
 from gateway.sandboxes.config import ExtraMount, SandboxConfig
 from gateway.sandboxes.egress.config import EgressConfig
@@ -173,7 +174,7 @@ class Config(BaseSettings):
         if both := self.mcp_servers.keys() & self.mcp_registry:
             raise ValueError(f"{min(both)} is in both mcp_servers and mcp_registry")
         for bound in self.bound_workspaces().values():
-            if self.skills and self.skills.is_relative_to(bound.path):
+            if self.skills and as_stored(self.skills).is_relative_to(bound.path):
                 raise ValueError(
                     f"skills: {self.skills} is in a workspace, where agents could change it. "
                     "Move it out, or to .claude/skills there, which needs no setting"
@@ -235,7 +236,7 @@ class Config(BaseSettings):
         shared = [user_state_path("callgate"), user_cache_path("callgate")]
         shared.append(self.sandbox.toolchain_folder)
         return OperatorFiles(
-            state_dir=self.state_dir.resolve(),
+            state_dir=real_path(self.state_dir),
             config_file=self.file,
             settings=self.settings,
             policies=self.policies,
@@ -244,8 +245,9 @@ class Config(BaseSettings):
             workspaces=tuple(bound.path for bound in self.bound_workspaces().values()),
             writable_mounts=tuple(mount.target for mount in writable),
             writable_sources=tuple(mount.source for mount in writable),
+            mounted=tuple(mount.source for each in sandboxes for mount in each.mounts),
             trust_dir=TrustStore.of_user().folder,
-            shared=tuple(folder.resolve() for folder in shared),
+            shared=tuple(map(real_path, shared)),
         )
 
 

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
 
 from gateway.core.config import ConfigPath, Section
 from gateway.core.identity import DEFAULT_TENANT
+from gateway.host.names import real_path
 
 DEFAULT_WORKSPACE = "default"
 _DAY_S = 24 * 3600
@@ -15,7 +16,7 @@ _DAY_S = 24 * 3600
 def _real_directory(path: Path) -> Path:
     if not path.is_dir():
         raise ValueError(f"{path} is not a directory")
-    return path.resolve()
+    return real_path(path)
 
 
 def _not_the_root(path: Path) -> Path:

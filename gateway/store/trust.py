@@ -14,6 +14,7 @@ import structlog
 from platformdirs import user_data_path
 
 from gateway.core.errors import ConfigError
+from gateway.host.names import as_stored, real_path
 
 log = structlog.get_logger()
 
@@ -24,7 +25,7 @@ def _digest(content: bytes) -> str:
 
 def places_of(file: Path) -> set[Path]:
     """The file's own path and its symlink target. Whoever can write either controls the content."""
-    return {file.parent.resolve() / file.name, file.resolve()}
+    return {as_stored(file.parent.resolve() / file.name), real_path(file)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +34,7 @@ class TrustStore:
 
     @classmethod
     def of_user(cls) -> "TrustStore":
-        return cls(user_data_path("callgate").resolve() / "trust")
+        return cls(real_path(user_data_path("callgate")) / "trust")
 
     def trusts(self, file: Path, content: bytes) -> bool:
         record = self._record(file)
@@ -81,7 +82,7 @@ class TrustStore:
             log.warning("trust.not_recorded", folder=str(self.folder), reason=error.strerror)
 
     def _record(self, file: Path, kind: str = "config") -> Path:
-        return self.folder / f"{kind}-{_digest(bytes(file.parent.resolve() / file.name))}"
+        return self.folder / f"{kind}-{_digest(bytes(real_path(file.parent) / file.name))}"
 
     def _mark(self, folder: Path) -> Path:
         return self.folder / f"folder-{_digest(bytes(folder))}"

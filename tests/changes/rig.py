@@ -54,7 +54,7 @@ class NameRules:
         return {}
 
     hooks_need = guards
-    labels, confidential = None, False
+    labels, confidential, ignores_case = None, False, False
 
 
 class Rig(LocalKeeper):

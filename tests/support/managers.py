@@ -28,7 +28,7 @@ class FixedEntryRules:
 
     # These travel to a keeper, which may not have the tests' code.
     guards = hooks_need = frozenset().__contains__
-    labels, confidential = None, False
+    labels, confidential, ignores_case = None, False, False
 
 
 class Surroundings:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gateway.calls.changes.record import StoredSnapshot
-from gateway.core.changes import Bases, ChangeSet, Snapshot, shown
+from gateway.core.changes import Bases, ChangeSet, Snapshot, name_is_taken, shown
 from gateway.core.sessions import WORKSPACE_ROOT
 from gateway.core.text import visible
 from gateway.sandboxes.git.places import outermost
@@ -49,6 +49,7 @@ def plan_for(
             merged = merge_files(files, tree, brancher.contents, origins.hidden)
             branches = brancher.plan(repositories)
     conflicts: dict[str, str | None] = dict.fromkeys(merged.conflicts)
+    conflicts |= {path: name_is_taken(_text(path)) for path in merged.collisions}
     for folder, why in branches.conflicts.items():
         conflicts[outermost(folder)] = f"The commits in {_text(folder)} cannot be applied: {why}."
     changed = [*(each.path for each in staged.files), *(e.git_folder for e in staged.repositories)]

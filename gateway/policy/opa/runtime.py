@@ -23,6 +23,7 @@ from gateway.policy.opa.child import start_child
 from gateway.policy.opa.client import OpaClient, OpaRefused, OpaTimedOut, OpaUnreachable
 from gateway.policy.opa.lint.linter import Linter, LintResult
 from gateway.policy.opa.lint.path_rules import PathField, PathRules
+from gateway.policy.opa.lint.respelling import Respeller
 from gateway.policy.opa.lint.syntax import may_overlap
 from gateway.policy.opa.programs import find_opa
 from gateway.policy.opa.remote import load_remote
@@ -108,6 +109,10 @@ class OpaRuntime:
     @property
     def history_reasons(self) -> str | None:
         return self._linted.history_reasons
+
+    def respeller(self, ignores_case: bool) -> Respeller | None:
+        """None if a path has no other spelling that this Rego should see."""
+        return self._linted.respeller if ignores_case else None
 
     @property
     def path_rules(self) -> Mapping[PathField, PathRules]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+from gateway.core.path_pattern import folded
 from gateway.core.sessions import WORKSPACE_ROOT
 from gateway.core.values import JsonObject
 from gateway.policy.rules.grammar import Rule
@@ -43,10 +44,29 @@ def globs_in_sandbox(rule: Rule, host_folder: Path | None) -> Iterator[PathGlob]
             yield translated
 
 
-def with_host_paths(rule: Rule, folders: Sequence[Path]) -> Rule:
+def with_host_paths(rule: Rule, folders: Sequence[Path], home: Path | None = None) -> Rule:
     """Extends a deny or ask rule to the mounted files that it names if read as a host path."""
-    readings = (as_on_host(glob, Path.home(), folders) for glob in rule.globs)
+    readings = (as_on_host(glob, home or Path.home(), folders) for glob in rule.globs)
     return replace(rule, globs=(*rule.globs, *filter(None, readings))) if rule.globs else rule
+
+
+def in_any_spelling(rule: Rule, host_folder: Path | None, folders: Sequence[Path]) -> Rule:
+    """Adds a folded twin of each of a deny or ask rule's globs, for a disk that ignores case."""
+    if not rule.globs:
+        return rule
+
+    def fold(path: Path) -> Path:
+        return Path(folded(str(path)))
+
+    twin = replace(rule, globs=tuple(each.as_folded() for each in rule.globs))
+    twin = with_host_paths(twin, list(map(fold, folders)), fold(Path.home()))
+    twins = dict.fromkeys(
+        each.as_folded() for each in globs_in_sandbox(twin, host_folder and fold(host_folder))
+    )
+    # A twin is tried on the path as it is too, so it can stand for a glob that was folded already.
+    others = [each for each in rule.globs if replace(each, folds=True) not in twins]
+    negations = (*rule.negations, *(replace(it.as_folded(), folds=False) for it in rule.negations))
+    return replace(rule, globs=(*others, *twins), negations=tuple(dict.fromkeys(negations)))
 
 
 def _citation(rule: Rule) -> JsonObject:

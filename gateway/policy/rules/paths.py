@@ -4,13 +4,13 @@ import posixpath
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from unicodedata import normalize
 
 from gateway.core.automaton import fits
 from gateway.core.bounded import MB, memoized
-from gateway.core.path_pattern import PathPattern
+from gateway.core.path_pattern import PathPattern, folded
 from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT
 from gateway.policy.rules.index import GAP, Pattern
 
@@ -42,6 +42,12 @@ class PathGlob:
     wildcard: bool = False
     # Written as `folder/` or `folder/**`.
     whole_folder: bool = False
+    # It is in `folded` form, and is tried on paths in that form too.
+    folds: bool = False
+
+    def as_folded(self) -> "PathGlob":
+        names = tuple(map(folded, self.names))
+        return replace(self, base=folded(self.base), names=names, folds=True)
 
     def exactly(self) -> Pattern:
         """Matches what the glob names, and nothing below it."""
@@ -65,7 +71,9 @@ class PathGlob:
         """The pattern for a deny or ask rule, in the form that the mounts and the runner use."""
         root = posixpath.join(self.base, *self._literal_names())
         found = self.and_below()
-        return PathPattern(rule, found.regex, exceptions, (), root, self.wildcard, found.pieces)
+        return PathPattern(
+            rule, found.regex, exceptions, (), root, self.wildcard, found.pieces, self.folds
+        )
 
     def is_reopened_by(self, negation: "PathGlob") -> bool:
         """As in gitignore, nothing can be reopened inside a folder that is blocked as a whole."""

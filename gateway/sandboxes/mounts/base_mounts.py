@@ -10,6 +10,7 @@ from gateway.core.errors import Unavailable
 from gateway.core.operator_files import OperatorFiles
 from gateway.core.path_pattern import PathPattern
 from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT, Session
+from gateway.host.names import as_stored, ignores_case, real_path
 from gateway.sandboxes.backends.base import Mount, User
 from gateway.sandboxes.config import CACHE_DIR, SandboxConfig, is_reserved
 from gateway.sandboxes.mounts.rules import MountRule, literal, overlaps, protected_below, within
@@ -37,6 +38,8 @@ class Root:
     target: str
     read_only: bool
     mount_rules: tuple[MountRule, ...]
+    # A mask covers only one spelling of a name, so such a folder can have none.
+    ignores_case: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,7 +162,8 @@ class BaseMountFinder:
             self._note_exposed(source)
             mount_rules += [protected_below(target)] if within(target, WORKSPACE_ROOT) else []
         reaching = dict.fromkeys(rule for rule in mount_rules if overlaps(rule.pattern, target))
-        return Root(source, source.lstat().st_ino, target, read_only, tuple(reaching))
+        loose = bool(reaching) and ignores_case(source)
+        return Root(source, source.lstat().st_ino, target, read_only, tuple(reaching), loose)
 
     def _base(
         self,
@@ -201,7 +205,7 @@ class BaseMountFinder:
             step.parent.is_relative_to(folder) for step in way for folder in writable
         ):
             return "is in a folder that sandboxes can write, so one could point it anywhere"
-        if real == Path("/") or any(real.is_relative_to(path.resolve()) for path in self._secrets):
+        if real == Path("/") or any(real.is_relative_to(real_path(path)) for path in self._secrets):
             return "holds the gateway's own state or the container engine's socket"
         return None
 
@@ -211,7 +215,7 @@ class BaseMountFinder:
         if source != workspace:
             wanted.append((workspace, "the workspace, seen through another mount", True))
         for path, rule, hides in wanted:
-            for form in (path, path.resolve()):
+            for form in (as_stored(path), real_path(path)):
                 if form.is_relative_to(source) and ".." not in form.parts:
                     yield literal(rule, str(target / form.relative_to(source)), hides=hides)
                 elif not hides and source.is_relative_to(form):
@@ -251,7 +255,7 @@ def _follow(path: Path) -> list[Path]:
         links.append(step)
         if len(links) > _MAX_LINKS:
             return links
-    return [*links, real]
+    return [*map(as_stored, links), as_stored(real)]
 
 
 def limits_of_rules(
@@ -260,7 +264,10 @@ def limits_of_rules(
     """What the rules ask and nothing enforces. `direct` are the mounts that can have masks."""
 
     def is_outside(pattern: PathPattern) -> bool:
-        return not any(within(pattern.root, target) for target in (*copied, *direct, SANDBOX_HOME))
+        root = pattern.spelt(pattern.root)
+        return not any(
+            within(root, pattern.spelt(target)) for target in (*copied, *direct, SANDBOX_HOME)
+        )
 
     def is_mounted(pattern: PathPattern) -> bool:
         return any(overlaps(pattern, target) for target in direct)

@@ -1,4 +1,4 @@
-"""Scans a folder for one set of mount rules, and keeps the result up to date with inotify.
+"""Scans a folder for one set of mount rules, and keeps the result up to date.
 
 Sessions that have the same folder and rules share one watch.
 """
@@ -15,6 +15,7 @@ from typing import Protocol
 import structlog
 
 from gateway.core.errors import Unavailable
+from gateway.host import system
 from gateway.sandboxes.mounts.base_mounts import Root
 from gateway.sandboxes.mounts.inotify import (
     ATTRIBUTES,
@@ -22,6 +23,7 @@ from gateway.sandboxes.mounts.inotify import (
     SELF_GONE,
     WRITTEN,
     Inotify,
+    Notifier,
 )
 from gateway.sandboxes.mounts.mask_plan import Mask, MaskPlan, MaskPlanner
 from gateway.sandboxes.mounts.rules import ancestors, within
@@ -47,15 +49,15 @@ class Subscriber(Protocol):
 
 
 class FolderWatch:
-    def __init__(self, inotify: Inotify, root: Root, memory: Path) -> None:
+    def __init__(self, notifier: Notifier, root: Root, memory: Path) -> None:
         target, mount_rules = root.target, root.mount_rules
         self.tree = Tree(
-            str(root.source), target, mount_rules, functools.partial(inotify.watch, self)
+            str(root.source), target, mount_rules, functools.partial(notifier.watch, self)
         )
         self.plan = MaskPlan()
         self.subscribers: set[Subscriber] = set()
         self.last_used = time.monotonic()
-        self._inotify = inotify
+        self._notifier = notifier
         self._inode = root.inode
         self._memory = memory
         self._hits: dict[str, Hit] = {}
@@ -73,20 +75,29 @@ class FolderWatch:
 
     @property
     def settled(self) -> bool:
-        return not self._pending and self._round is None
+        return self._notifier.is_prompt and not self._is_busy
+
+    @property
+    def has_rules(self) -> bool:
+        return bool(self.tree.mount_rules)
+
+    @property
+    def _is_busy(self) -> bool:
+        return bool(self._pending or self._round)
 
     async def settle(self) -> None:
         """Waits until every change so far is scanned: by the current round, then by the next."""
+        await self._notifier.catch_up(self)
         for _ in range(2):
-            if not self.settled and (failure := await asyncio.shield(self._begin_round())):
+            if self._is_busy and (failure := await asyncio.shield(self._begin_round())):
                 raise Unavailable(failure)
 
     async def aclose(self) -> None:
-        self._inotify.forget(self)
+        self._notifier.forget(self)
         self._pending.clear()
         while self._round:
             await asyncio.shield(self._round)
-            self._inotify.forget(self)
+            self._notifier.forget(self)
             self._pending.clear()
 
     def heard(self, watched: str, name: str, mask: int) -> None:
@@ -108,6 +119,9 @@ class FolderWatch:
         self._gaps += 1
         self._flooded |= flooded
         self._tell(lambda subscriber: subscriber.missed_events())
+        self._queue_scan(self.tree.target)
+
+    def may_have_changed(self) -> None:
         self._queue_scan(self.tree.target)
 
     def _disturb(self, path: str) -> None:
@@ -142,8 +156,8 @@ class FolderWatch:
         if changed:
             # If no events were missed, a replacement was already reported, and any other change is
             # harmless.
-            self._inotify.drain()
-            for path in changed if self.has_gap else ():
+            self._notifier.drain()
+            for path in changed if self.has_gap or not self._notifier.is_prompt else ():
                 self._disturb(path)
         if not failure:
             self._gaps_scanned = gaps
@@ -188,15 +202,15 @@ class FolderWatch:
 
 class FolderWatches:
     def __init__(self, link_memory: Callable[[Path], Path]) -> None:
-        self._inotify = Inotify()
+        self._notifier = _new_notifier()
         self._link_memory = link_memory
         self._watches: dict[Root, FolderWatch] = {}
-        self.drain = self._inotify.drain
+        self.drain = self._notifier.drain
 
     def of(self, root: Root) -> FolderWatch:
         key = replace(root, read_only=False)
         if key not in self._watches:
-            self._watches[key] = FolderWatch(self._inotify, root, self._link_memory(root.source))
+            self._watches[key] = FolderWatch(self._notifier, root, self._link_memory(root.source))
         return self._watches[key]
 
     async def close_unused(self) -> None:
@@ -208,9 +222,18 @@ class FolderWatches:
 
     async def aclose(self) -> None:
         await self._close(lambda _: True)
-        self._inotify.close()
+        self._notifier.close()
 
     async def _close(self, chosen: Callable[[FolderWatch], bool]) -> None:
         keys = [key for key, watch in self._watches.items() if chosen(watch)]
         for watch in [self._watches.pop(key) for key in keys]:
             await watch.aclose()
+
+
+def _new_notifier() -> Notifier:
+    if system.HAS_INOTIFY:
+        return Inotify()
+    # Linux installs have no watchdog.
+    from gateway.sandboxes.mounts.late_notifier import LateNotifier
+
+    return LateNotifier()

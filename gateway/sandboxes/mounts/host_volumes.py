@@ -14,6 +14,7 @@ from gateway.core.boundary import BoundaryRules
 from gateway.core.errors import ConfigError, Unavailable
 from gateway.core.operator_files import OperatorFiles
 from gateway.core.sessions import Session, Workspace
+from gateway.host.names import real_path
 from gateway.sandboxes.backends.base import Mount
 from gateway.sandboxes.config import SandboxConfig
 from gateway.sandboxes.keepers.local import LOCAL_KEEPERS
@@ -47,7 +48,7 @@ async def open_host_volumes(
     """`configs` are the gateway's own, then each profile's."""
     data_dir = configs[0].data_dir or files.state_dir / "sandboxes"
     try:
-        storage = Storage.of_gateway(data_dir.resolve(), gateway_id)
+        storage = Storage.of_gateway(real_path(data_dir), gateway_id)
         await asyncio.to_thread(storage.make)
         identity = await asyncio.to_thread(storage.read_identity)
         own_files = await asyncio.to_thread(engine.own_files, storage, identity)

@@ -43,11 +43,34 @@ class Listener(Protocol):
     def missed_events(self, *, flooded: bool) -> None:
         """Events were lost. With `flooded`, the paths that caused them are no longer watched."""
 
+    def may_have_changed(self) -> None:
+        """Anything at or below its root may have."""
+
+    @property
+    def has_rules(self) -> bool:
+        """Whether anything inside its root can matter to it."""
+
+
+class Notifier(Protocol):
+    # Whether `drain` alone delivers every change so far.
+    is_prompt: bool
+
+    def watch(self, listener: Listener, host_path: str, label: str, also: int = 0) -> None: ...
+
+    def forget(self, listener: Listener) -> None: ...
+
+    def drain(self) -> None: ...
+
+    async def catch_up(self, listener: Listener) -> None:
+        """Delivers every change so far."""
+
+    def close(self) -> None: ...
+
 
 class Inotify:
+    is_prompt = True
+
     def __init__(self) -> None:
-        if sys.platform != "linux":
-            raise Unavailable("The gateway needs Linux to watch workspaces: run it in a container.")
         self._fd: int = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         if self._fd < 0:
             raise Unavailable("Files cannot be watched: raise fs.inotify.max_user_instances.")
@@ -86,6 +109,9 @@ class Inotify:
                 self._watches[watch] = others
             else:
                 _libc.inotify_rm_watch(self._fd, watch)
+
+    async def catch_up(self, listener: Listener) -> None:
+        self.drain()
 
     def drain(self) -> None:
         """Reads only what is queued now. In a flood, reading until it is empty would never end."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gateway.core.automaton import fits
 from gateway.core.boundary import DEPENDENCY_FOLDERS, PROTECTED_PATHS
-from gateway.core.path_pattern import PathPattern, PatternIndex, composed
+from gateway.core.path_pattern import PathPattern, PatternIndex, composed, folded
 
 # `MountRule.reaches_into` is true of every other folder on the way to a root, or below one.
 _MAY_BE_SKIPPED = DEPENDENCY_FOLDERS | {".git", "objects"}
@@ -61,10 +61,10 @@ class MountRule:
 
     def reaches_into(self, folder: str) -> bool:
         pattern = self.pattern
-        root, folder = composed(pattern.root), composed(folder)
-        if within(root, folder):
+        root, spelt = pattern.spelt(pattern.root), pattern.spelt(folder)
+        if within(root, spelt):
             return True
-        if not within(folder, root):
+        if not within(spelt, root):
             return False
         name = folder.rpartition("/")[2]
         if name == "objects" and "/.git/" in folder:
@@ -83,7 +83,9 @@ def protected_below(target: str) -> MountRule:
     """For a folder that is mounted inside the workspace, whose changes nobody judges."""
     names = "|".join(map(re.escape, PROTECTED_PATHS))
     rule = f"the protected paths {', '.join(PROTECTED_PATHS)}"
-    pattern = PathPattern(rule, f"(?s)^.*/(?:{names})(/.*)?$", root=target, wildcard=True)
+    pattern = PathPattern(
+        rule, f"(?s)^.*/(?:{names})(/.*)?$", root=target, wildcard=True, folds=True
+    )
     return MountRule(pattern, hides=False)
 
 
@@ -103,23 +105,26 @@ class RuleIndex:
     def __init__(self, mount_rules: Sequence[MountRule]) -> None:
         self._rules = mount_rules
         self._index = PatternIndex([rule.pattern for rule in mount_rules])
+        self._spelt = folded if self._index.folds else composed
         # The rules' positions by their root, and by each folder above that.
         self._rooted: dict[str, list[int]] = {}
         self._ahead: dict[str, list[int]] = {}
         for position, rule in enumerate(mount_rules):
-            root = composed(rule.pattern.root).rstrip("/")
+            root = self._spelt(rule.pattern.root).rstrip("/")
             self._rooted.setdefault(root, []).append(position)
             for folder in ancestors(root, ""):
                 self._ahead.setdefault(folder, []).append(position)
 
     def may_matter(self, path: str) -> bool:
         """A fast test that rules out the many paths which no mount rule can match."""
-        if (name := composed(path)) in self._rooted or name in self._ahead:
+        if (name := self._spelt(path)) in self._rooted or name in self._ahead:
             return True
         found = self._index.candidates(path)
         # The event loop asks too, so a long search is left to the scan.
         return len(found) > _MOST_TRIED or any(
-            fits(self._rules[at].pattern.regex, form) for at in found for form in {path, name}
+            fits(self._rules[at].pattern.regex, form)
+            for at in found
+            for form in {path, composed(path), name}
         )
 
     def enter(self, folder: str, reach: Reach) -> tuple[list[MountRule], Reach | None]:
@@ -140,19 +145,25 @@ class RuleIndex:
 
     def concerning(self, path: str, reach: Reach, *, is_link: bool) -> tuple[MountRule, ...]:
         """The rules that match a file. For a symlink, also those that name something beyond it."""
-        name, near = composed(path), set(self._index.candidates(path))
+        name, near = self._spelt(path), set(self._index.candidates(path))
         if is_link:
             near.update(self._rooted.get(name, ()), self._ahead.get(name, ()))
         return tuple(
             rule
             for rule in self._applying(sorted(near), reach)
             if rule.masks(path, is_dir=False)
-            or (is_link and (rule.masks(path, is_dir=True) or within(rule.pattern.root, path)))
+            or (
+                is_link
+                and (
+                    rule.masks(path, is_dir=True)
+                    or within(rule.pattern.spelt(rule.pattern.root), rule.pattern.spelt(path))
+                )
+            )
         )
 
     def _around(self, folder: str) -> Iterator[int]:
         """The rules whose root is the folder, or is above or below it."""
-        name = composed(folder)
+        name = self._spelt(folder)
         yield from self._ahead.get(name, ())
         for root in (name, *ancestors(name, "")):
             yield from self._rooted.get(root, ())
@@ -163,5 +174,5 @@ class RuleIndex:
 
 
 def overlaps(pattern: PathPattern, folder: str) -> bool:
-    root, folder = composed(pattern.root), composed(folder)
+    root, folder = pattern.spelt(pattern.root), pattern.spelt(folder)
     return within(root, folder) or within(folder, root)

@@ -8,7 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from gateway.core.boundary import BoundaryRules
+from gateway.core.errors import Unavailable
 from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT
+from gateway.core.text import shorten, visible
 from gateway.sandboxes.backends.base import Mount
 from gateway.sandboxes.mounts.base_mounts import BaseMounts, Root
 from gateway.sandboxes.mounts.folder_watch import FolderWatches
@@ -70,7 +72,6 @@ class HostMountTracker:
         return self.lost is None
 
     async def mount_set(self) -> MountSet:
-        self._drain()
         for watch in self._watches:
             await watch.settle()
         self._drain()
@@ -110,6 +111,8 @@ class HostMountTracker:
             for mask in plan.masks:
                 if root.read_only and not mask.hides:
                     continue
+                if root.ignores_case and mask.path != root.target:
+                    raise _unmaskable(root, mask)
                 anchors[mask.path] = _host(root, mask)
                 mounts[mask.path] = self._mount(root, mask)
                 if mask.hides:
@@ -137,6 +140,14 @@ class HostMountTracker:
             source = self._storage.mask(is_dir=mask.is_dir, sealed=mask.how == "sealed")
             return Mount(str(source), mask.path, read_only=True)
         return Mount(_host(root, mask), mask.path, read_only=mask.how == "read_only")
+
+
+def _unmaskable(root: Root, mask: Mask) -> Unavailable:
+    return Unavailable(
+        f"A rule covers {visible(shorten(mask.path, 200))}, but the disk of {root.target} ignores "
+        "letter case, so a program could open it under another spelling. Move it out of that "
+        "mount, or list the folder under additionalDirectories, which copies it instead."
+    )
 
 
 def _host(root: Root, mask: Mask) -> str:

@@ -8,16 +8,24 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+
+import structlog
 
 from gateway.core.errors import Unavailable
 from gateway.core.text import shorten, visible
+from gateway.host import system
+from gateway.host.names import ignores_case, shows_ignoring_case
 from gateway.sandboxes.backends.base import User
 from gateway.sandboxes.trees.batches import DATA_SIZE
 from gateway.sandboxes.trees.descent import Descent
+from gateway.sandboxes.trees.folder_events import FolderEvents, InotifyEvents
 from gateway.sandboxes.trees.scratch_names import looks_like_scratch
 from gateway.sandboxes.trees.stamps import CLOSED, LISTED, SCRATCH, is_file, status_of
 from gateway.sandboxes.trees.tree_watch import TooManyFiles, TreeWatch
+
+log = structlog.get_logger()
 
 # A base that no session uses stays watched for this long, so that the next one need not list it.
 _KEPT_S = 600
@@ -87,12 +95,28 @@ class Subscription:
 class BaseTree:
     def __init__(self, base: Base) -> None:
         self.base = base
-        self.watch = TreeWatch(str(base.folder), base.top, self._treat, base.max_files)
+        location = str(base.folder)
+        events = _events_of(location)
+        self.watch = TreeWatch(location, base.top, self._treat, base.max_files, events=events)
         self.lock = threading.Lock()
         self.subscribers: set[Subscription] = set()
         self.last_used = time.monotonic()
         self._followed: set[str] = set()
         self._inode: int | None = None
+
+    @cached_property
+    def ignores_case(self) -> bool:
+        """A stage counts as doing so if the folder that its work is meant for does."""
+        return any(map(ignores_case, {self.base.folder, self.base.host_folder}))
+
+    def require_minding_case(self) -> None:
+        """For rules that do. Only a keeper can see that a volume in a cluster does not."""
+        if self.ignores_case and ignores_case(self.base.host_folder):
+            raise Unavailable(
+                f"The disk of {visible(self.base.top)} ignores letter case, which the rules were "
+                "not compiled for. If it was just mounted, restart the gateway. On Kubernetes, "
+                "use a storage class whose file system minds case."
+            )
 
     def scan(self) -> None:
         """The caller holds `lock`."""
@@ -139,9 +163,20 @@ class BaseTree:
         base = self.base
         if path in base.excluded or not may(base.user, status, os.R_OK | os.X_OK):
             return CLOSED
-        if base.scratch_names is None or path in self._followed:
-            return LISTED
-        return SCRATCH if looks_like_scratch(path, inside, base.scratch_names) else LISTED
+        names = None if path in self._followed else base.scratch_names
+        if names is not None and looks_like_scratch(path, inside, names):
+            return SCRATCH
+        if not self.ignores_case and self._ignores_case_alone(path, status, inside):
+            # The rules take their cue from the base's top, so here a spelling could evade one.
+            log.warning("copy.folder_left_out", folder=visible(path), reason="it ignores case")
+            return CLOSED
+        return LISTED
+
+    def _ignores_case_alone(self, path: str, status: os.stat_result, inside: Sequence[str]) -> bool:
+        location = self.watch.location + path[len(self.base.top) :]
+        if (found := shows_ignoring_case(location, inside)) is not None:
+            return found
+        return status.st_dev != os.stat(self.base.folder).st_dev and ignores_case(location)
 
 
 class BaseTrees:
@@ -170,6 +205,14 @@ class BaseTrees:
                 del self._trees[tree.base]
         for tree in closing:
             tree.watch.close()
+
+
+def _events_of(location: str) -> FolderEvents:
+    if system.HAS_INOTIFY:
+        return InotifyEvents()
+    from gateway.host.late_events import LateFolderEvents  # Linux installs have no watchdog.
+
+    return LateFolderEvents(location)
 
 
 def may(user: User, status: os.stat_result, access: int) -> bool:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
+from gateway.core.path_pattern import folded
 from gateway.sandboxes.sync.base_tree import Base, BaseTree, BaseTrees
 from gateway.sandboxes.trees.descent import Descent
 from gateway.sandboxes.trees.scratch_names import in_git_folder
@@ -19,6 +20,8 @@ class BaseView:
         self.mounted = {path for base in bases for path in base.mounted}
         self._subscriptions = [trees.subscribe(base) for base in bases]
         self.trees = [subscription.tree for subscription in self._subscriptions]
+        # For each folder, its listing when it was last searched, and its names by folded form.
+        self._spellings: dict[str, tuple[Mapping[str, bytes], dict[str, str]]] = {}
 
     def close(self) -> None:
         for subscription in self._subscriptions:
@@ -57,6 +60,16 @@ class BaseView:
             if (listing := tree.watch.folders.get(folder)) is not None:
                 return listing
         return {}
+
+    def stored(self, path: str) -> str:
+        """The path with its last name spelt as the base has it, if the base ignores case."""
+        folder, _, name = path.rpartition("/")
+        listing = self.listing(folder)
+        if name in listing or not listing or not self.tree_of(path).ignores_case:
+            return path
+        if self._spellings.get(folder, (None,))[0] is not listing:
+            self._spellings[folder] = listing, {folded(each): each for each in listing}
+        return f"{folder}/{self._spellings[folder][1].get(folded(name), name)}"
 
     def entries(self) -> Iterator[tuple[str, bytes]]:
         for tree in self.trees:

@@ -133,6 +133,9 @@ class Entering:
     def notice(self, rules: Rules, *, landed: Collection[str] = ()) -> None:
         """Learns what changed in the bases, and judges it. Nothing is sent."""
         view, news, first = self._view, self._news, self.rules is None
+        if rules is not self.rules and not rules.ignores_case:
+            for tree in view.trees:
+                tree.require_minding_case()
         view.take_news(news)
         if not (news or rules is not self.rules or self._git.pending):
             return

@@ -9,6 +9,7 @@ from functools import cache
 
 from gateway.core.boundary import dependency_folder_of
 from gateway.core.errors import Unavailable
+from gateway.core.path_pattern import folded
 from gateway.core.text import shorten, visible
 from gateway.sandboxes.sync.base_tree import Base
 from gateway.sandboxes.sync.base_view import BaseView, read_link
@@ -19,14 +20,17 @@ _MAX_LINKS_FOLLOWED = 40
 _MAX_CHAINED_NAMES = 100_000
 
 
-def resolve(path: str, base: Base, target_of: Callable[[str], str | None]) -> str | None:
-    """The path with every link followed, or None if it leaves the base on the way. No I/O."""
+def resolve(path: str, view: BaseView, target_of: Callable[[str], str | None]) -> str | None:
+    """The path with every link followed, or None if it leaves the base on the way."""
+    tree = view.tree_of(path)
+    base, spelt = tree.base, folded if tree.ignores_case else str
     real, names, followed = base.top, path[len(base.top) :].split("/")[::-1], 0
     while names:
         name = names.pop()
         if name == ".." and real == base.top:
             return None
         step = posixpath.normpath(posixpath.join(real, name))
+        step = view.stored(step) if tree.ignores_case else step
         if (target := target_of(step)) is None:
             real = step
             continue
@@ -35,11 +39,11 @@ def resolve(path: str, base: Base, target_of: Callable[[str], str | None]) -> st
             tops = [
                 top
                 for top in (str(base.host_folder), base.top)
-                if f"{target}/".startswith(f"{top}/")
+                if spelt(f"{target}/").startswith(spelt(f"{top}/"))
             ]
             if not tops:
                 return None
-            real, target = base.top, target[len(tops[0]) :]
+            real, target = base.top, "/".join(target.split("/")[tops[0].count("/") + 1 :])
         if followed > _MAX_LINKS_FOLLOWED:
             return None
         names += target.split("/")[::-1]
@@ -68,7 +72,9 @@ class Links:
         # For each real path, every name of the links that lead to it, and of those that pass it.
         self._reaching: dict[str, frozenset[str]] = {}
         self._passing: dict[str, set[str]] = {}
-        # How many of the former are names of links in dependency folders.
+        # Where case is ignored: the paths that links pass or reach, by their folded form.
+        self._loose: dict[str, set[str]] = {}
+        # How many of the names in `_reaching` are of links in dependency folders.
         self._installed: Mapping[str, int] = {}
         # How many more names those links are known to have room for.
         self._spare = 0
@@ -80,7 +86,7 @@ class Links:
         view = self._view
         links = {path for path in not_files(changed) if is_link(changed[path])}
         links |= self.targets.keys() & changed.keys()
-        if not (links or self._unfinished):
+        if not (links or self._unfinished or self._may_be_met(changed)):
             return set()
         self._unfinished = True
         with view.descents() as descent_to:
@@ -103,6 +109,10 @@ class Links:
                 self._passing.setdefault(step, set()).add(name)
         self._installed = Counter(reals[link] for link in installed if link in reals)
         self._spare, self._unfinished = 0, False
+        loose = (step for step in self._passing if view.tree_of(step).ignores_case)
+        self._loose = {}
+        for step in loose:
+            self._loose.setdefault(folded(step), set()).add(step)
         before, self._reaching = self._reaching, {k: frozenset(v) for k, v in reaching.items()}
         return {real for real, _ in before.items() ^ self._reaching.items()}
 
@@ -132,8 +142,15 @@ class Links:
                 f"than sandbox.max_files allows. Remove some, such as those that lead to {most}."
             )
 
+    def _may_be_met(self, changed: Iterable[str]) -> bool:
+        """Whether a link may now lead to a path that it spells otherwise."""
+        return bool(self._loose) and any(self._spelt_otherwise(path) for path in changed)
+
+    def _spelt_otherwise(self, path: str) -> set[str]:
+        return self._loose.get(folded(path), set()) - {path}
+
     def _reals(self, links: Iterable[str], targets: Mapping[str, str]) -> dict[str, str]:
-        ends = {k: resolve(k, self._view.tree_of(k).base, targets.get) for k in links}
+        ends = {k: resolve(k, self._view, targets.get) for k in links}
         # A link to a folder above itself would give every file there a second path.
         return {k: real for k, real in ends.items() if real and not _is_below(k, real)}
 
@@ -145,7 +162,7 @@ class Links:
             steps.append(step)
             return self.targets.get(step)
 
-        resolve(path, self._view.tree_of(path).base, target_of)
+        resolve(path, self._view, target_of)
         return steps
 
     def aliases(self, path: str) -> tuple[str, ...]:
@@ -153,7 +170,8 @@ class Links:
         found: list[str] = []
         above = path if self._reaching else ""
         while above:
-            found += (link + path[len(above) :] for link in self._reaching.get(above, ()))
+            for real in (above, *self._spelt_otherwise(above)) if self._loose else (above,):
+                found += (link + path[len(above) :] for link in self._reaching.get(real, ()))
             above = above.rpartition("/")[0]
         return tuple(sorted(found))
 
@@ -162,9 +180,12 @@ class Links:
         found, room = {}, self._room
         is_reached = cache(lambda folder: bool(self.aliases(folder)))
         for path in paths if self._reaching else ():
-            if path not in self._reaching and not is_reached(path.rpartition("/")[0]):
+            is_end = path in self._reaching or (self._loose and folded(path) in self._loose)
+            if not is_end and not is_reached(path.rpartition("/")[0]):
                 continue
-            found[path] = names = self.aliases(path)
+            if not (names := self.aliases(path)):
+                continue
+            found[path] = names
             room -= len(names) - _reached(path, self._installed)
             if room < 0:
                 link = visible(shorten(names[0], 200))
@@ -176,7 +197,9 @@ class Links:
 
     def steered_by(self, path: str) -> tuple[str, ...]:
         """The other paths that lead somewhere else once a link at `path` is made or changed."""
-        return tuple(sorted({*self.aliases(path), *self._passing.get(path, ())}))
+        steps = (path, *self._spelt_otherwise(path))
+        passing = (link for step in steps for link in self._passing.get(step, ()))
+        return tuple(sorted({*self.aliases(path), *passing}))
 
 
 def _names(links: Collection[str], reals: Mapping[str, str]) -> Iterator[tuple[str, str]]:

@@ -10,10 +10,11 @@ from gateway.core.changes import FileChange, Version
 from gateway.sandboxes.sync.agreement import Agreement
 from gateway.sandboxes.sync.base_tree import may, opened
 from gateway.sandboxes.sync.base_view import BaseView, read_link
+from gateway.sandboxes.sync.collisions import colliding
 from gateway.sandboxes.sync.inbound import GONE
 from gateway.sandboxes.sync.links import resolve, stays_inside
 from gateway.sandboxes.sync.remote_copy import RemoteCopy, Vanished
-from gateway.sandboxes.sync.sorting import ESCAPING, Sorted
+from gateway.sandboxes.sync.sorting import ESCAPING, SILENTLY, Sorted
 from gateway.sandboxes.sync.visibility import Visibility
 from gateway.sandboxes.trees.descent import Descent
 from gateway.sandboxes.trees.stamps import (
@@ -47,6 +48,8 @@ class Frozen:
     over_scratch: set[str] = field(default_factory=set)
     # Paths below something that is not a folder, which no honest runner reports.
     impossible: set[str] = field(default_factory=set)
+    # New paths that the base would take for others, since it ignores case or Unicode's forms.
+    colliding: set[str] = field(default_factory=set)
     undoable: bool = True
 
 
@@ -73,6 +76,7 @@ class Freezer:
                 self._compare(descent_to(path), path, after, paths, frozen, since)
         self._spare_folders(paths, frozen)
         self._add_parents(paths, frozen)
+        self._find_collisions(paths, frozen)
         return frozen
 
     def _read(self, paths: Sorted, frozen: Frozen) -> Iterator[tuple[str, Version | None]]:
@@ -120,7 +124,9 @@ class Freezer:
             base = self.view.tree_of(path).base
             if path in paths.scratch or target == links.get(path):
                 return True
-            return stays_inside(path, target, base) and resolve(path, base, target_of) is not None
+            return (
+                stays_inside(path, target, base) and resolve(path, self.view, target_of) is not None
+            )
 
         # Leaving one out can change where another leads.
         while unsafe := [
@@ -206,6 +212,16 @@ class Freezer:
                 del frozen.changes[path]
                 frozen.matching[path] = self.view.stamp(path)
                 frozen.not_removed.update([path] if hidden else ())
+
+    def _find_collisions(self, paths: Sorted, frozen: Frozen) -> None:
+        """One in a scratch folder only stays in the sandbox, with all that is below it."""
+        found = colliding(self.view, frozen.changes)
+        frozen.colliding = found - paths.scratch
+        staying = found & paths.scratch
+        for path in paths.scratch.intersection(frozen.changes) if staying else ():
+            if not staying.isdisjoint((path, *self.view.folders_above(path))):
+                del frozen.changes[path], frozen.stamps[path]
+                paths.staying[path] = SILENTLY
 
     def _is_scratch(self, path: str) -> bool:
         return folder_state(self.view.stamp(path)) == SCRATCH

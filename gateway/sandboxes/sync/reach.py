@@ -41,7 +41,7 @@ def reach_of(syncer: Syncer, rules: Rules) -> Reach:
     targets = syncer.entering.visibility.links.targets
     for link in filter(targets.__contains__, masked):
         base = view.tree_of(link).base
-        if resolve(link, base, targets.get) is None:
+        if resolve(link, view, targets.get) is None:
             named = visible(shorten(link, 200))
             unenforced.append(f"{named} leads out of {base.top}, where its rule does not follow.")
     read_only = sorted(set(_outermost(guarded)).difference(masked))

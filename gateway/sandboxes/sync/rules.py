@@ -20,3 +20,4 @@ class Rules:
     confidential: bool = False
     # As `EntrySource.label`, for the copy's session.
     give_labels: Callable[[Labels], bool] = lambda labels: False
+    ignores_case: bool = False

@@ -60,6 +60,7 @@ def rules_for_threads(
         Callback(rules.labels.lacking) if rules.labels else None,
         rules.confidential,
         Callback(give_labels or _no_session),
+        rules.ignores_case,
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
-from gateway.core.changes import shown
+from gateway.core.changes import name_is_taken, shown
 from gateway.core.text import shorten, visible
 from gateway.sandboxes.sync.outbound import Frozen
 from gateway.sandboxes.sync.sorting import SILENTLY, SPECIAL, UNREADABLE
@@ -60,6 +60,8 @@ def restored(paths: Collection[str]) -> Iterator[str]:
 def refusal(frozen: Frozen) -> str | None:
     if frozen.impossible:
         return f"The sandbox reported files below a link or a file: {_names(frozen.impossible)}."
+    if frozen.colliding:
+        return name_is_taken(_names(frozen.colliding))
     if frozen.conflicts:
         return (
             f"Somebody else changed {_names(frozen.conflicts)} meanwhile, and their version was "

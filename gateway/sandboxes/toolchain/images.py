@@ -12,6 +12,7 @@ from pathlib import Path
 from gateway.core.errors import ConfigError, Unavailable
 from gateway.core.operator_files import OperatorFiles
 from gateway.core.text import visible
+from gateway.host.names import real_path
 from gateway.sandboxes.toolchain.recipes import DEVCONTAINERS, Recipe, read_recipe
 from gateway.store.trust import TrustStore, places_of
 
@@ -30,7 +31,7 @@ def from_dockerfile(file: Path, files: OperatorFiles) -> Choice:
     exposed = any(
         place.is_relative_to(workspace) or workspace.is_relative_to(place.parent)
         for place in places
-        for workspace in (*files.workspaces, *map(Path.resolve, files.writable_sources))
+        for workspace in (*files.workspaces, *map(real_path, files.writable_sources))
     )
     if exposed or (files.trust_dir and TrustStore(files.trust_dir).was_exposed(file)):
         choice = _as_trusted(file, files)

@@ -72,9 +72,9 @@ class WriteStep:
         if is_file(now) and os.lstat(name, dir_fd=folder).st_nlink > 1:
             self._unlinked.add(status_of(now).inode)
         if is_folder(now) and action == "remove_tree":
-            remove_tree(f"/proc/self/fd/{folder}/{name}")
+            remove_tree(name, folder)
         elif is_folder(now):
-            if offset and os.listdir(f"/proc/self/fd/{folder}/{name}"):
+            if offset and _names_in(name, folder):
                 self._remove_draft()  # The next line fails.
             os.rmdir(name, dir_fd=folder)
         elif now and action not in ("file", "link"):
@@ -134,17 +134,27 @@ class WriteStep:
             os.close(fd)
 
 
-def remove_tree(path: str) -> None:
+def remove_tree(path: str, folder: int | None = None) -> None:
     """Leaves whatever is mounted in it, which is the user's own data and no copy."""
     waiting = [(path, False)]
     while waiting:
         path, emptied = waiting.pop()
         try:
             # A mount point refuses with EBUSY, even if it is not empty.
-            (os.rmdir if stat.S_ISDIR(os.lstat(path).st_mode) else os.unlink)(path)
+            is_dir = stat.S_ISDIR(os.lstat(path, dir_fd=folder).st_mode)
+            (os.rmdir if is_dir else os.unlink)(path, dir_fd=folder)
         except OSError as error:
             if error.errno not in (errno.ENOTEMPTY, errno.EBUSY, errno.ENOENT):
                 raise
             if error.errno == errno.ENOTEMPTY and not emptied:
-                os.chmod(path, 0o700)
-                waiting += [(path, True), *((f"{path}/{k}", False) for k in os.listdir(path))]
+                os.chmod(path, 0o700, dir_fd=folder)
+                inside = _names_in(path, folder)
+                waiting += [(path, True), *((f"{path}/{name}", False) for name in inside)]
+
+
+def _names_in(path: str, folder: int | None) -> list[str]:
+    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY, dir_fd=folder)
+    try:
+        return os.listdir(fd)
+    finally:
+        os.close(fd)

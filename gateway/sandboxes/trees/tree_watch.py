@@ -1,24 +1,22 @@
 """Knows what a folder tree holds, and finds what changed by listing only the folders that did.
 
-Each folder has a one-shot inotify watch, which is set again just before the folder is listed. So a
+Each folder has a one-shot watch, which is set again just before the folder is listed. So a
 flood of writes costs one event for each folder, and no change falls between a listing and a watch.
 A folder that cannot be watched is listed every time.
 """
 
 from __future__ import annotations
 
-import ctypes
 import errno
 import os
-import select
 import stat
-import struct
 import time
 from binascii import crc32
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from .descent import Descent
+from .folder_events import FolderEvents, InotifyEvents
 from .scratch_names import in_git_folder
 from .stamps import (
     CLOSED,
@@ -36,17 +34,11 @@ from .stamps import (
 Treatment = Callable[[str, os.stat_result, Sequence[str]], int]
 
 MAX_FOLDER_PATH = 3000
-# MODIFY, ATTRIB, CLOSE_WRITE, MOVE, CREATE, DELETE, DELETE_SELF and MOVE_SELF, then ONLYDIR,
-# DONT_FOLLOW, EXCL_UNLINK and ONESHOT.
-_EVENTS = 0xFCE | 0x07000000 | 0x80000000
-_OVERFLOW = 0x4000
-_EVENT = struct.Struct("iIII")
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 # File times advance in ticks, so a second write within this long can leave a stamp as it was.
 _TICK_NS = 20_000_000
+_SECOND_NS = 10**9
 _MAX_CHECKSUMMED = 1 << 20
-
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
 class TooManyFiles(Exception):
@@ -60,7 +52,14 @@ class TreeWatch:
     """
 
     def __init__(
-        self, location: str, top: str, treat: Treatment, max_files: int, *, repair: bool = False
+        self,
+        location: str,
+        top: str,
+        treat: Treatment,
+        max_files: int,
+        *,
+        repair: bool = False,
+        events: FolderEvents | None = None,
     ) -> None:
         self.location = location
         self.top = top
@@ -76,7 +75,6 @@ class TreeWatch:
         self._changed: set[str] = set()
         self._scanning = False
         self._unwatched: set[str] = set()
-        self._watched: dict[int, str] = {}
         # The checksums of files that were written within a tick of being listed, by folder.
         self._recent: dict[str, dict[str, int]] = {}
         self._wait_until_ns = 0
@@ -85,24 +83,19 @@ class TreeWatch:
         self._sketched_ns = self._sketch_ended_ns = 0
         # The folders that `look_again_in_turn` has yet to reach.
         self._turn: list[str] = []
-        self._fd: int = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._events = events or InotifyEvents()
 
     def close(self) -> None:
-        fd, self._fd = self._fd, -1
-        if fd >= 0:
-            os.close(fd)
+        self._events.close()
 
     def descent(self) -> Descent:
         return Descent(self.location, self.top)
 
     @property
     def pending(self) -> bool:
-        """Whether a scan could find anything. An event is queued before its write returns."""
-        events = select.poll()
-        events.register(max(self._fd, 0), select.POLLIN)
+        """Whether a scan could find anything."""
         return bool(
-            self._fd < 0
-            or events.poll(0)
+            self._events.pending()
             or self._scanning
             or self._due
             or self._changed
@@ -184,19 +177,20 @@ class TreeWatch:
     def scan(self, *, everything: bool = False) -> set[str]:
         """The paths that changed since the last scan. After an error, the next scan has them.
 
-        `everything` also finds what inotify misses: a write through a hard link that has since been
-        removed, through `mmap`, or from another machine.
+        `everything` also finds what raises no event: a write through a hard link that has since
+        been removed, through `mmap`, or from another machine.
         """
         self._scanning = True
         try:
             # If the clock is set back, a later change can get an older time.
             ended_ns = time.time_ns() - (time.monotonic_ns() - self._sketch_ended_ns)
             self._sketched_ns = min(self._sketched_ns, ended_ns - _TICK_NS)
-            self._read_events()
-            self._due.update(self.folders if everything else self._unwatched)
+            stirred = self._events.take(self.count)
+            self._due.update(stirred or (), self._unwatched)
+            self._due.update(self.folders if everything or stirred is None else ())
             first, self._saw_hard_link = not self.count, False
             self._list_due()
-            if self._saw_hard_link and not (everything or first):
+            if self._saw_hard_link and not (everything or first or stirred is None):
                 self._due.update(self.folders)  # The file's other names raised no event.
                 self._list_due()
             if (wait_ns := self._wait_until_ns - time.time_ns()) > 0:
@@ -205,22 +199,6 @@ class TreeWatch:
             return changed
         finally:
             self._scanning = False
-
-    def _read_events(self) -> None:
-        while self._fd >= 0:
-            try:
-                data = os.read(self._fd, 1 << 16)
-            except BlockingIOError:
-                return
-            offset = 0
-            while offset < len(data):
-                watch, mask, _, size = _EVENT.unpack_from(data, offset)
-                offset += _EVENT.size + size
-                if mask & _OVERFLOW:
-                    self._due.update(self.folders)
-                    self._watched.clear()
-                elif watch in self._watched:
-                    self._due.add(self._watched.pop(watch))
 
     def _list_due(self) -> None:
         waiting = sorted(self._due, reverse=True)
@@ -284,13 +262,10 @@ class TreeWatch:
         return descent.folder(folder)
 
     def _watch(self, folder: str) -> None:
-        location = os.fsencode(self.location + folder[len(self.top) :])
-        watch = _libc.inotify_add_watch(self._fd, location, ctypes.c_uint32(_EVENTS))
-        if watch < 0:
-            self._unwatched.add(folder)
-        else:
+        if self._events.watch(self.location + folder[len(self.top) :], folder):
             self._unwatched.discard(folder)
-            self._watched[watch] = folder
+        else:
+            self._unwatched.add(folder)
 
     def _sketch(self, folder: str, fd: int) -> list[str]:
         with os.scandir(fd) as entries:
@@ -323,11 +298,11 @@ class TreeWatch:
                     new[name] = known
                     continue
                 inside.append(f"{folder}/{name}")
-            elif status.st_ctime_ns > recent_from_ns or name in were_recent:
+            elif (is_recent := _last_tick_ns(status) > recent_from_ns) or name in were_recent:
                 checksum = self._checksum(fd, name, status)
                 if checksum != were_recent.get(name, checksum):
                     known = None
-                if status.st_ctime_ns > recent_from_ns:
+                if is_recent:
                     recent[name] = checksum
             if known and not known[1] and status.st_ctime_ns < self._sketched_ns:
                 known = stamp if inode_of(known) == status.st_ino else None
@@ -377,3 +352,9 @@ class TreeWatch:
                 self._changed.add(f"{folder}/{name}")
                 if is_folder(stamp):
                     waiting.append(f"{folder}/{name}")
+
+
+def _last_tick_ns(status: os.stat_result) -> int:
+    """HFS+ keeps times in whole seconds, and FAT in twos."""
+    ctime_ns = status.st_ctime_ns
+    return ctime_ns if ctime_ns % _SECOND_NS else ctime_ns + 2 * _SECOND_NS

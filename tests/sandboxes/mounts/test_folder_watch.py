@@ -20,6 +20,7 @@ from gateway.sandboxes.mounts.tracker import HostMountTracker
 from gateway.sandboxes.session_sandbox import SessionSandbox
 from gateway.sandboxes.state import SandboxStates, StateEvent
 from tests.support.floods import FLOOD, OVERFLOW, stir
+from tests.support.watchers import watch_through_the_library
 
 PLAIN = ("a", "b", "c")
 NAMES = (*PLAIN, "vault", ".env", "k.pem", "uv.lock")
@@ -105,6 +106,22 @@ async def test_listening_agrees_with_scanning_after_any_changes(tmp_path, seed, 
             await scanning.close_under(folder)
             most = max(most, len(heard))
     assert most > 1
+
+
+@pytest.mark.parametrize("cookies", [False, pytest.param(True, marks=pytest.mark.extended)])
+async def test_so_does_listening_as_on_macos(tmp_path, monkeypatch, cookies):
+    watch_through_the_library(monkeypatch, cookies=cookies)
+    await test_listening_agrees_with_scanning_after_any_changes(tmp_path, 0, hard_links=True)
+
+
+async def test_late_events_tell_of_a_replaced_mask_with_no_call(tmp_path, folders, monkeypatch):
+    watch_through_the_library(monkeypatch, cookies=False)
+    async with _watches(tmp_path / "links") as watches:
+        tracker, changed = await _held_tracker(watches, folders[0]), asyncio.Event()
+        tracker.on_change = changed.set
+        _save_by_rename(folders[0] / "a/k.pem")
+        await asyncio.wait_for(changed.wait(), 30)
+        assert tracker.lost == "/workspace/a/k.pem"
 
 
 async def test_ordinary_files_cause_no_scan(tmp_path):

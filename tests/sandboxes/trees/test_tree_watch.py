@@ -1,3 +1,4 @@
+import itertools
 import os
 import random
 import shutil
@@ -8,10 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from gateway.host.late_events import LateFolderEvents
 from gateway.sandboxes.trees import tree_watch
 from gateway.sandboxes.trees.stamps import CLOSED, LISTED, folder_state, stamp_of
 from gateway.sandboxes.trees.tree_watch import TooManyFiles, TreeWatch
 from tests.support.copies import ORDINARY_USER, hand_over, write
+from tests.support.watchers import watch_through_the_library
 
 
 def watching(folder, max_files=1000, **options):
@@ -48,13 +51,22 @@ def random_step(chance, top, outside):
         chance.choice(steps)()
 
 
-@pytest.mark.parametrize("inotify", [True, False], ids=["inotify", "no inotify"])
-@pytest.mark.parametrize("seed", range(8))
-def test_it_reports_every_change_and_ends_with_what_a_walk_finds(tmp_path, seed, inotify):
+@pytest.mark.parametrize(
+    ("watcher", "seed"),
+    [
+        *itertools.product(["inotify", "none"], range(8)),
+        *(pytest.param("watchdog", seed, marks=pytest.mark.extended) for seed in range(2)),
+    ],
+)
+def test_it_reports_every_change_and_ends_with_what_a_walk_finds(
+    tmp_path, monkeypatch, seed, watcher
+):
     chance, top = random.Random(seed), tmp_path / "top"
     top.mkdir()
-    with watching(top) as watch:
-        if not inotify:
+    watch_through_the_library(monkeypatch)
+    events = LateFolderEvents(str(top)) if watcher == "watchdog" else None
+    with watching(top, events=events) as watch:
+        if watcher == "none":
             watch.close()
         before, held = {}, {}
         for _ in range(80):

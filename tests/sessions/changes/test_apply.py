@@ -338,6 +338,6 @@ def test_scratch_follows_no_link_and_keeps_the_rest(tmp_path):
 def test_where_case_is_ignored_no_path_is_reached_by_another_spelling(tmp_path, monkeypatch, added):
     base = Base(tmp_path, {"locked/a": "1", "notes": "1"})
     monkeypatch.setattr(tree, "name_of", lambda path: path.rpartition("/")[2].lower())
-    with pytest.raises(ChangedMeanwhile):
+    with pytest.raises(NotApplied, match="cannot tell"):
         base.apply(base.changes(added, before={}))
     assert base.read() == base.first

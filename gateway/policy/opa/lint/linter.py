@@ -28,6 +28,7 @@ from gateway.policy.opa.lint.path_rules import (
     find_history_reasons,
     find_path_rules,
 )
+from gateway.policy.opa.lint.respelling import Respeller, respeller_for
 from gateway.policy.opa.lint.restrictions import disabled_restrictions
 from gateway.policy.opa.lint.syntax import (
     Reference,
@@ -64,6 +65,7 @@ class LintResult:
     input_paths: frozenset[RegoPath] = frozenset()
     # A regex for the reasons that its rules about a session's history can give.
     history_reasons: str | None = None
+    respeller: Respeller | None = None
 
 
 class Linter:
@@ -176,6 +178,7 @@ class Linter:
             parts,
             named,
             reasons,
+            respeller_for(path_rules.values(), bundle.data) if any(path_rules.values()) else None,
         )
 
     def _unknown_in(

@@ -3,10 +3,12 @@ than it must be. Any doubt means that they see it.
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from gateway.core.tools.builtin import TOOLS
 from gateway.core.values import JsonObject
 from gateway.policy.opa.lint.mistakes import CUSTOM_PATH
 from gateway.policy.opa.lint.syntax import (
@@ -17,7 +19,9 @@ from gateway.policy.opa.lint.syntax import (
     call_in,
     function_name,
     is_under,
+    literal_prefix,
     may_overlap,
+    nodes_in,
     path_of,
     values_in,
 )
@@ -56,6 +60,9 @@ class PathRules:
     only_gives: frozenset[str] | None = frozenset()
     # Each string and field name in them.
     words: frozenset[str] = frozenset()
+    # The strings that they may compare a path with, and the places under `data` that hold more.
+    literals: frozenset[str] = frozenset()
+    data_paths: frozenset[RegoPath] = frozenset()
 
     def __bool__(self) -> bool:
         return bool(self.inputs)
@@ -123,6 +130,13 @@ class _Graph:
             other_reasons="|".join(sorted(wordings)) or "(?!)",
             only_gives=None if None in literals else frozenset(map(str, literals)),
             words=frozenset(map(str, strings.union(*inputs))),
+            literals=frozenset(each for at in reached for each in _literals(self._all[at].rule)),
+            data_paths=frozenset(
+                literal_prefix(each.path)
+                for at in reached
+                for each in self._references[at]
+                if each.path[:1] == ("data",)
+            ),
         )
 
     def history_wordings(self) -> set[str]:
@@ -204,6 +218,13 @@ class _Graph:
             return True
         listed = _CARRIERS[field][0]
         return definition.is_set and carried == [listed] and listed in loops
+
+
+def _literals(rule: JsonObject) -> set[str]:
+    """Its strings, apart from the names of fields, functions and tools."""
+    references = (each["value"] for each in nodes_in(rule) if each.get("type") == "ref")
+    keys = Counter(key["value"] for parts in references for key in parts if key["type"] == "string")
+    return (Counter(values_in(rule, "string")) - keys).keys() - TOOLS.keys()
 
 
 def _looped_over(expression: JsonObject) -> RegoPath | None:

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
-from gateway.core.changes import Bases, ChangedMeanwhile, NotApplied, shown
+from gateway.core.changes import Bases, ChangedMeanwhile, NotApplied, name_is_taken, shown
+from gateway.core.path_pattern import folded
 from gateway.core.repositories import RepositoryChange
 from gateway.core.sessions import WORKSPACE_ROOT
 from gateway.core.text import shorten, visible
+from gateway.host.names import ignores_case
 from gateway.sandboxes.git.errors import Malformed
 from gateway.sandboxes.git.folders import Spot
 from gateway.sandboxes.git.names import is_shared
@@ -15,7 +17,9 @@ from gateway.sandboxes.git.places import Place, outermost, spot_of
 from gateway.sessions.changes.git.adding import add_objects, needs_are_met
 from gateway.sessions.changes.git.edit import Edit
 from gateway.sessions.changes.git.moves import Moves
+from gateway.sessions.changes.git.spellings import confusable_refs
 from gateway.sessions.changes.git.writer import GitWriter
+from gateway.sessions.changes.writing.paths import named
 from gateway.store.contents import Contents
 
 _NEW_FOLDERS = ("objects/info", "objects/pack", "refs/heads", "refs/tags", "hooks")
@@ -39,6 +43,8 @@ class Update(ExitStack):
 
     def prepare(self) -> None:
         writer = self._writer
+        if confusable := list(self._confusable()):
+            raise NotApplied(name_is_taken(named(confusable)))
         for edit in self._edits:
             change, place = edit.change, edit.place
             if change.fate == "created" and change in self._moves.arriving:
@@ -96,6 +102,17 @@ class Update(ExitStack):
                 writer.leave_git_folders()
                 self._moves.make(git_files)
             writer.flush()
+
+    def _confusable(self) -> Iterator[str]:
+        seen: dict[str, str] = {}
+        for edit in self._edits:
+            folder = edit.change.git_folder
+            yield from confusable_refs(edit.change, edit.place)
+            is_twin = (
+                edit.change.fate == "created" and seen.setdefault(folded(folder), folder) != folder
+            )
+            if is_twin and ignores_case(edit.place.common.root):
+                yield folder
 
     def _drafted(self, edit: Edit) -> Iterator[tuple[Spot, Spot | None, Spot]]:
         change, place = edit.change, edit.place

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from gateway.core.changes import FileChange, Version
 from gateway.sessions.changes.merging.lines import merge_lines
-from gateway.sessions.changes.writing.plan import Survey, is_folder, same
+from gateway.sessions.changes.writing.plan import Spelling, Survey, is_folder, same
 from gateway.sessions.changes.writing.tree import Tree
 from gateway.store.contents import Contents, pieces_of
 
@@ -23,14 +23,16 @@ class MergedFiles:
     # The paths that take something from both sides.
     merged: list[str] = field(default_factory=list)
     conflicts: list[str] = field(default_factory=list)
+    # Those of them that the disk would take for another path.
+    collisions: set[str] = field(default_factory=set)
 
 
 def merge_files(
     staged: Sequence[FileChange], tree: Tree, contents: Contents, hidden: Collection[str] = ()
 ) -> MergedFiles:
-    result = MergedFiles()
+    result, spelling = MergedFiles(), Spelling(tree)
     for change in staged:
-        ours = tree.version(change.path)
+        ours = None if spelling.is_wrong(change.path) else tree.version(change.path)
         try:
             after = _outcome(change, ours, tree, contents, hidden=change.path in hidden)
         except _Conflict:
@@ -43,7 +45,9 @@ def merge_files(
             )
             result.merged += [change.path] if after != change.after else []
     # Such as a new file in a folder that has become a file.
-    result.conflicts = sorted({*result.conflicts, *Survey(tree, result.changes).conflicts})
+    survey = Survey(tree, result.changes)
+    result.conflicts = sorted({*result.conflicts, *survey.conflicts})
+    result.collisions = survey.collisions
     return result
 
 

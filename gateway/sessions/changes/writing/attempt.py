@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import structlog
 
-from gateway.core.changes import ChangeSet, NotApplied, Version
+from gateway.core.changes import ChangeSet, NotApplied, Version, name_is_taken
 from gateway.host.system import FEW
 from gateway.sessions.changes.git import updating
 from gateway.sessions.changes.writing.journal import Journal, Phase
@@ -56,6 +56,8 @@ class Attempt:
 
     def _prepare(self) -> None:
         survey = Survey(self._tree, self._changes.files)
+        if survey.collisions:
+            raise NotApplied(name_is_taken(named(sorted(survey.collisions))))
         if survey.conflicts:
             raise changed_meanwhile(survey.conflicts)
         plan = survey.plan

@@ -1,12 +1,12 @@
 """Compares a change set with the base, and works out the renames that apply it."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
-from gateway.core.changes import ChangedMeanwhile, FileChange, NotApplied, Version
+from gateway.core.changes import ChangedMeanwhile, FileChange, NotApplied, Version, locate
 from gateway.core.path_pattern import folded
+from gateway.host.names import are_one_name
 from gateway.sessions.changes.writing.paths import (
     check_path,
     name_of,
@@ -62,6 +62,28 @@ def is_folder(version: Version | None) -> bool:
     return version is not None and version.kind == "folder"
 
 
+class Spelling:
+    """Tells the paths that a disk which ignores case finds under another spelling than theirs."""
+
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._names = cache(lambda folder: frozenset(tree.names(folder)))
+        self._wrong = dict.fromkeys(tree.bases, False)
+
+    def is_wrong(self, path: str) -> bool:
+        """In its last name, or in that of a folder above it."""
+        unknown = []
+        while path not in self._wrong:
+            unknown.append(path)
+            path = parent_of(path)
+        wrong = self._wrong[path]
+        for each in reversed(unknown):
+            if not wrong and self._tree.status(each):
+                wrong = name_of(each) not in self._names(parent_of(each))
+            self._wrong[each] = wrong
+        return wrong
+
+
 class Survey:
     """The set without its `conflicts` has none. If `strict`, a file that is `after` is one too."""
 
@@ -72,14 +94,22 @@ class Survey:
             raise NotApplied("The change set lists a path twice.")
         self.plan = Plan()
         self._tree, self._strict = tree, strict
-        self._names = cache(lambda folder: frozenset(tree.names(folder)))
+        self._spelling = Spelling(tree)
         self._conflicts: set[str] = set()
         self._removals: list[Step] = []
         # The anchor for what is put in each folder. None if nothing can be.
         self._anchors: dict[str, str | None] = {target: target for target in tree.bases}
         # For each folder that must be emptied, the one at or above it that a file or link replaces.
         self._emptied: dict[str, str] = {}
-        self._deleted = {folded(each.path): each.path for each in changes if each.after is None}
+        # Those of `conflicts` that the disk would take for another path.
+        self.collisions: set[str] = set()
+        self._paths = [change.path for change in changes]
+        self._new: dict[tuple[str, str], str] = {}
+        # The old path of each new one that differs only in its spelling.
+        self._renamed = self._respelt(changes)
+        self._giving_way = set(self._renamed.values())
+        # New paths that will be free once the removals are done, whatever a look finds now.
+        self._vacated = set(self._renamed)
         for change in parents_first(changes):
             if not self._add(change):
                 self._conflicts.add(change.path)
@@ -87,6 +117,7 @@ class Survey:
         for folder, top in self._emptied.items():
             if any(f"{folder}/{name}" not in removed for name in tree.names(folder)):
                 self._conflicts.add(top)
+        self._bind_respelt()
         self.plan.steps[:0] = reversed(self._removals)
         self.plan.folders_to_remove.reverse()
 
@@ -96,9 +127,10 @@ class Survey:
 
     def _add(self, change: FileChange) -> bool:
         path, before, after = change.path, change.before, change.after
-        found = None if self._only_respelt(change) else self._tree.version(path)
-        if found and not before and self._is_another_spelling(path):
-            self._anchors[path] = None
+        if parent_of(path) in self._vacated:
+            self._vacated.add(path)
+        found = None if path in self._vacated else self._tree.version(path)
+        if not before and self._collides(path):
             return False
         if is_folder(found) and is_folder(after):
             return self._keep_folder(change, found)
@@ -127,7 +159,7 @@ class Survey:
         return True
 
     def _remove(self, path: str, found: Version | None) -> None:
-        top = self._emptied.get(parent_of(path))
+        top = self._emptied.get(parent_of(path), path if path in self._giving_way else None)
         if is_folder(found):
             if top is None:
                 self.plan.folders_to_remove.append(path)
@@ -159,16 +191,32 @@ class Survey:
             self._anchors[each] = anchor
         return anchor
 
-    def _is_another_spelling(self, path: str) -> bool:
-        """Where case is ignored, a new `LOCKED` would be `locked`, which was never judged."""
-        return folded(path) not in self._deleted and name_of(path) not in self._names(
-            parent_of(path)
-        )
-
-    def _only_respelt(self, change: FileChange) -> bool:
+    def _respelt(self, changes: Sequence[FileChange]) -> dict[str, str]:
         """Where case is ignored, `README` renamed to `readme` seems to be there already."""
-        old = self._deleted.get(folded(change.path))
-        if old is None or change.before or is_folder(change.after):
-            return False
-        one, other = self._tree.status(old), self._tree.status(change.path)
-        return one is not None and other is not None and os.path.samestat(one, other)
+        deleted = {folded(each.path): each.path for each in changes if each.after is None}
+        added = (each.path for each in changes if deleted and each.before is None)
+        return {
+            new: old
+            for new in added
+            if (old := deleted.get(folded(new))) and parent_of(old) == parent_of(new)
+            if self._tree.status(new) and self._tree.status(old)
+            if self._spelling.is_wrong(new) or self._spelling.is_wrong(old)
+        }
+
+    def _collides(self, path: str) -> bool:
+        """Where case is ignored, a new `LOCKED` would be `locked`, which was never judged."""
+        other = self._new.setdefault((parent_of(path), folded(name_of(path))), name_of(path))
+        folder = str(self._tree.bases[locate(self._tree.bases, path)[0]])
+        if (path not in self._vacated and self._spelling.is_wrong(path)) or (
+            other != name_of(path) and are_one_name(folder, other, name_of(path))
+        ):
+            self.collisions.add(path)
+            self._anchors[path] = None
+        return path in self.collisions
+
+    def _bind_respelt(self) -> None:
+        """Half a rename would lose the file, so either name's conflict is one for both."""
+        for pair in self._renamed.items():
+            if not self._conflicts.isdisjoint(pair):
+                below = tuple(f"{each}/" for each in pair)
+                self._conflicts.update(pair, (p for p in self._paths if p.startswith(below)))

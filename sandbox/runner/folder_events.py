@@ -1,0 +1,1 @@
+../../gateway/sandboxes/trees/folder_events.py
