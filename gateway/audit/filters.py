@@ -55,7 +55,7 @@ def parse_moment(field: str, text: str | None, *, ahead: bool = False) -> dateti
             span = timedelta(seconds=float(age[1]) * _UNIT_S[age[2].lower()])
             return now() + span if ahead else now() - span
         # A `+` that was not escaped in a URL arrives as a space.
-        moment = datetime.fromisoformat(re.sub(r"(T\S+) (?=\d)", r"\1+", text.strip()))
+        moment = datetime.fromisoformat(re.sub(r"^([^T]*T\S++) (?=\d)", r"\1+", text.strip()))
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         hint = "expected an age such as 90m, 12h or 7d, or a time such as 2026-03-01T09:00:00Z"

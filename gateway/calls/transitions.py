@@ -191,7 +191,7 @@ async def _as_recent(
 ) -> RecentCall:
     if judged is not None and judged.basis is not None:
         return recent_call(record.tool, Basis.of(judged).request.analyses[0], status)
-    analysis = None
+    analysis, call = None, judged.call if judged else record.as_sent
     with suppress(InvalidInput):
-        analysis = await analyse_off_loop(judged.call if judged else record.as_sent, ShellState())
+        analysis = await analyse_off_loop(record.tenant, call, ShellState())
     return recent_call(record.tool, analysis, status)

@@ -30,7 +30,6 @@ _SLICE_S = 0.01
 
 # Not asyncio's own threads, which short jobs use. A tenant takes one at most.
 _threads = ThreadPoolExecutor(64, "heavy")
-_turns = WeakValueDictionary[tuple[object, str], asyncio.Lock]()
 
 
 class Shares:
@@ -59,7 +58,20 @@ class Shares:
         return any(at > since and who != tenant for who, at in self._called_at.copy().items())
 
 
+class Slots:
+    """A limit on how much of something each tenant has at once, so that none can take it all."""
+
+    def __init__(self, each: int) -> None:
+        self._each = each
+        self._in_use = WeakValueDictionary[tuple[object, str], asyncio.Semaphore]()
+
+    def of(self, tenant: str) -> asyncio.Semaphore:
+        key = asyncio.get_running_loop(), tenant
+        return self._in_use.setdefault(key, asyncio.Semaphore(self._each))
+
+
 shares = Shares()
+_turns = Slots(1)
 
 
 @asynccontextmanager
@@ -97,6 +109,18 @@ async def compute(
             # It keeps its turn until it ends, or hanging up would be a way to start many.
             await asyncio.gather(running, return_exceptions=True)
             raise
+
+
+async def compute_if(
+    is_heavy: bool,
+    tenant: str,
+    work: Callable[Arguments, Result],
+    /,
+    *args: Arguments.args,
+    **kwargs: Arguments.kwargs,
+) -> Result:
+    """Light work takes less time than a hop to a thread, and need not wait for a turn."""
+    return await compute(tenant, work, *args, **kwargs) if is_heavy else work(*args, **kwargs)
 
 
 def checkpoint() -> None:
@@ -152,7 +176,7 @@ _this_thread = _ThisThread()
 
 @asynccontextmanager
 async def _turn(tenant: str) -> AsyncIterator[None]:
-    async with _turns.setdefault((asyncio.get_running_loop(), tenant), asyncio.Lock()):
+    async with _turns.of(tenant):
         while shares.must_rest(tenant):  # noqa: ASYNC110 (it ends with time, or with the neighbour)
             await asyncio.sleep(_NAP_S)
         yield

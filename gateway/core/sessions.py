@@ -73,7 +73,7 @@ class Session:
     mode: Mode
     # The mode that leaving `plan` returns to.
     mode_before_plan: Mode | None = None
-    # The session's own settings layer, already validated by `SessionPolicy.check_layer`.
+    # The session's own settings layer, already validated by `SessionPolicy`.
     settings: JsonObject | None = None
     profile: str | None = None
     # Hosts opened by an approved RequestNetwork, as `host` or `host:port`.
@@ -142,14 +142,12 @@ class SessionLookup(Protocol):
 
 class SessionPolicy(Protocol):
     def check_layer(self, layer: JsonObject, *, trusted: bool) -> None:
-        """Validates a session's own settings. Untrusted ones may hold only deny and ask rules.
-
-        Raises Forbidden for anything else from an untrusted sender, InvalidInput if it is broken.
-        """
+        """Raises Forbidden if an untrusted sender's settings hold more than deny and ask rules."""
 
     async def default_mode(
         self, workspace: Workspace, layer: JsonObject | None, profile: str | None
-    ) -> Mode: ...
+    ) -> Mode:
+        """Raises InvalidInput if the session's own settings are broken or too large."""
 
     async def permits_mode(self, session: Session, mode: Mode) -> bool:
         """False for `bypassPermissions` where a settings layer disables it."""

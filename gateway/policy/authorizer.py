@@ -242,7 +242,9 @@ class CallAuthorizer:
 
     async def _analyse(self, session: Session, calls: Sequence[ToolCall]) -> PolicyRequest:
         shell, host_path = session.shell, session.workspace.host_path
-        analyses = tuple([await analyse_off_loop(call, shell, host_path) for call in calls])
+        analyses = tuple(
+            [await analyse_off_loop(session.tenant, call, shell, host_path) for call in calls]
+        )
         if not (uses := uses_of(analyses)):
             return PolicyRequest(session, analyses)
         async with self._sandboxes.use(session) as sandbox:
@@ -250,7 +252,9 @@ class CallAuthorizer:
             if sandbox.copy and sandbox.copy.labelled:
                 withheld = sandbox.copy.labelled.keys() | withheld
             any_form = all(call.tool != "Bash" for call in calls)
-            paths = await resolve_paths(sandbox, uses, withheld, host_path, any_form=any_form)
+            paths = await resolve_paths(
+                sandbox, uses, withheld, host_path, tenant=session.tenant, any_form=any_form
+            )
             return PolicyRequest(session, analyses, paths)
 
     async def _with_file_labels(self, request: PolicyRequest) -> PolicyRequest:
@@ -260,8 +264,7 @@ class CallAuthorizer:
         if not any(part.paths or part.command for part in analysis.parts):
             return request
         async with self._sandboxes.use(session) as sandbox:
-            paths, host_path = request.resolved_paths, session.workspace.host_path
-            named = await named_labels(sandbox, analysis, paths, host_path)
+            named = await named_labels(sandbox, analysis, request.resolved_paths, session.workspace)
         sought = {label for each in rules for label in each.rules.only_gives or "*"}
         request = replace(request, labelled_files=named.files, labels_sought=tuple(sorted(sought)))
         return replace(request, labels=named.labels, notes=named.notes)

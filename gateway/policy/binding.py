@@ -85,7 +85,9 @@ async def _with_values(
         return analysis
     assignments = " ".join(f"{name}={shlex.quote(value or '')}" for name, value in values.items())
     text = f"{assignments}\n{analysis.call.input['command']}"
-    return await analyse_off_loop(ToolCall(tool="Bash", input={"command": text}), session.shell)
+    return await analyse_off_loop(
+        session.tenant, ToolCall(tool="Bash", input={"command": text}), session.shell
+    )
 
 
 def _uses(analysis: CallAnalysis) -> Iterator[Use]:
@@ -120,19 +122,19 @@ async def _bind_files(
     kept = [use for use in uses[:MAX_PATHS] if not use[1].path.startswith(_OWN_PROCESS)]
     async with sandboxes.use(session) as sandbox:
         try:
-            files = await _files(sandbox, kept, judged)
+            files = await _files(sandbox, session.tenant, kept, judged)
         except InvalidInput:
             # Its globs match too many paths to inspect.
             kept = [use for use in kept if not use[1].glob]
-            files = await _files(sandbox, kept)
+            files = await _files(sandbox, session.tenant, kept)
     return Binding(files=files, partial=len(kept) < len(uses))
 
 
 async def _files(
-    sandbox: Sandbox, uses: list[Use], judged: ResolvedPaths | None = None
+    sandbox: Sandbox, tenant: str, uses: list[Use], judged: ResolvedPaths | None = None
 ) -> tuple[NamedFile, ...]:
     accesses = [(_access(use), target) for use, target in uses]
-    resolved_paths = judged or await resolve_paths(sandbox, accesses)
+    resolved_paths = judged or await resolve_paths(sandbox, accesses, tenant=tenant)
     # A glob counts only by its matches. Each path keeps its most destructive use.
     found: dict[str, tuple[str, FileUse]] = {}
     for use, target in uses:

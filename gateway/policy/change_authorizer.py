@@ -1,12 +1,12 @@
 """Judges what a call did to its copy, before any of it lands."""
 
-import asyncio
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from gateway.core.changes import ChangeSet, FileChange, Snapshot
 from gateway.core.copies import Approved
 from gateway.core.decisions import Authorization, Decision, Stage
+from gateway.core.fair_share import compute, compute_if
 from gateway.core.history import NO_HISTORY, History
 from gateway.core.sessions import Mode, Session
 from gateway.core.text import visible
@@ -25,6 +25,7 @@ from gateway.policy.rego_paths import PathQuestions, for_opa
 from gateway.policy.trial_grants import covering_grant
 
 _INLINE_PATHS = 200
+_INLINE_CHARACTERS = 20_000
 # Each query must end well within `opa.timeout_s`.
 _PATHS_PER_QUERY = 200
 
@@ -50,21 +51,24 @@ class ChangeAuthorizer:
         writes, trial, changes = frozenset(approved.writes), approved.trial, snapshot.changes
         grant = None
         if trial and trial.granted:
-            grant = await asyncio.to_thread(covering_grant, trial, snapshot.changes)
+            grant = await compute_if(
+                _is_large(snapshot), session.tenant, covering_grant, trial, snapshot.changes
+            )
         tried = {"alone": trial.alone, "granted": grant is not None} if trial else None
         as_it_is = await self._policy.histories.of(session)
         while True:
             settings = await self._policy.settings_cache.for_session(session)
             revision = self._policy.revision_with(settings)
-            if len(snapshot.changes.files) <= _INLINE_PATHS:
-                facts = change_facts(snapshot, settings.paths)
-            else:
-                facts = await asyncio.to_thread(change_facts, snapshot, settings.paths)
+            facts = await _facts(session, snapshot, settings)
             findings = await self._about_the_set(session, settings, snapshot, tried)
             findings = await self._built_in(session, settings, facts, writes, findings)
             for questions in self._questions(session, settings):
                 if all(each.verdict != "deny" for each in findings):
-                    analysis = await analyse_off_loop(call, session.shell) if call else None
+                    analysis = (
+                        await analyse_off_loop(session.tenant, call, session.shell)
+                        if call
+                        else None
+                    )
                     history = _before_changes(as_it_is, snapshot, approved, call)
                     before = History.from_stored(approved.history)
                     rego = self._rego(questions, session, history, analysis, before)
@@ -88,7 +92,7 @@ class ChangeAuthorizer:
         while True:
             settings = await self._policy.settings_cache.for_session(session)
             revision, findings = self._policy.revision_with(settings), list[ChangeFinding]()
-            facts = await asyncio.to_thread(change_facts, snapshot, settings.paths)
+            facts = await _facts(session, snapshot, settings)
             for questions in self._questions(session, settings):
                 rego = self._rego(questions, session, history)
                 found = await rego.findings(snapshot.changes, facts, past_denials=True)
@@ -105,17 +109,17 @@ class ChangeAuthorizer:
         # They would reach later sessions with nobody shown them.
         if (await self._policy.entry_rules(session)).confidential:
             return []
-        names = await asyncio.to_thread(scratch_names, snapshot)
+        names = await compute(session.tenant, scratch_names, snapshot)
         while True:
             settings = await self._policy.settings_cache.for_session(session)
             revision = self._policy.revision_with(settings)
-            refused = await asyncio.to_thread(objected_to, snapshot, names, settings.paths)
+            refused = await compute(session.tenant, objected_to, snapshot, names, settings.paths)
             for questions in self._questions(session, settings):
                 rego = self._rego(questions, session, await self._policy.histories.of(session))
                 found = await rego.about_each({name: name for name in names})
                 refused.update(path for name in found if found[name] for path in names[name])
             if revision == self._policy.revision_with(settings):
-                return await asyncio.to_thread(without, snapshot.scratch, refused)
+                return await compute(session.tenant, without, snapshot.scratch, refused)
 
     def _questions(self, session: Session, settings: CompiledSettings) -> list[PathQuestions]:
         ignores_case = settings.paths.ignores_case
@@ -149,7 +153,7 @@ class ChangeAuthorizer:
             "concerns": [visible(each) for each in snapshot.concerns],
             **({"trial": trial} if trial else {}),
         }
-        found = await self._policy.change_findings(settings, question)
+        found = await self._policy.change_findings(session, settings, question)
         return [_finding(each, None) for each in found]
 
     async def _built_in(
@@ -180,7 +184,7 @@ class ChangeAuthorizer:
         folders = sorted({folder for each in above for folder in each})
         paths = [each.facts for each in suspects] + [{"name": for_opa(each)} for each in folders]
         question = {"paths": paths, "staged": session.staged}
-        found = await self._policy.change_findings(settings, question)
+        found = await self._policy.change_findings(session, settings, question)
         seen = {
             (folders[each["path"] - len(suspects)], each.get("answered_as"))
             for each in found
@@ -197,6 +201,19 @@ class ChangeAuthorizer:
             for each in found
             if each["path"] < len(suspects) and not is_answered(each)
         ]
+
+
+async def _facts(session: Session, snapshot: Snapshot, settings: CompiledSettings) -> ChangeFacts:
+    is_heavy = settings.costly or _is_large(snapshot)
+    return await compute_if(is_heavy, session.tenant, change_facts, snapshot, settings.paths)
+
+
+def _is_large(snapshot: Snapshot) -> bool:
+    changes = snapshot.changes
+    names = [each.path for each in changes.files[: _INLINE_PATHS + 1]]
+    in_git = sum(len(each.refs) + len(each.index) for each in changes.repositories)
+    others = in_git + len(snapshot.over_hidden) + sum(map(len, snapshot.aliases.values()))
+    return len(names) + others > _INLINE_PATHS or sum(map(len, names)) > _INLINE_CHARACTERS
 
 
 async def _not_put_off(

@@ -1,11 +1,11 @@
 """Puts a change set to the operator's `deny` and `ask`, in the input that they know from calls."""
 
-import asyncio
 import posixpath
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gateway.core.changes import ChangeSet
+from gateway.core.fair_share import compute_if
 from gateway.core.requirements import ANY_APPROVER, Requirement
 from gateway.core.sessions import Session
 from gateway.core.tools.builtin import action_of
@@ -107,7 +107,7 @@ class RegoWrites:
             respell = self.questions.runtime.respeller(self.questions.ignores_case)
             return [each | {"writes": writes} for each in (fields, *respelt_views(fields, respell))]
 
-        variants = whole() if len(facts.names) <= _INLINE_PATHS else await asyncio.to_thread(whole)
+        variants = await compute_if(len(facts.names) > _INLINE_PATHS, self.session.tenant, whole)
         patience = 1 + len(facts.names) // _PATHS_PER_TIMEOUT
         found = await self.questions.about([self._call()], variants, patience)
         return set[Objection]().union(*found.values())

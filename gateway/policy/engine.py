@@ -3,16 +3,17 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import asdict, replace
-from functools import lru_cache
 from operator import itemgetter
 from typing import Any, get_args
 
 import structlog
 
 from gateway.core.boundary import BoundaryRules
+from gateway.core.bounded import MB, memoized, size_of
 from gateway.core.copies import Labels
 from gateway.core.decisions import Decision
 from gateway.core.errors import NotFound
+from gateway.core.fair_share import compute, compute_if
 from gateway.core.grants import Grant
 from gateway.core.health import Finding
 from gateway.core.history import (
@@ -46,11 +47,12 @@ from gateway.policy.request import PolicyRequest
 from gateway.policy.revisions import Revisions
 from gateway.policy.rules.grammar import read_rule
 from gateway.policy.rules.lists import compile_lists
-from gateway.policy.settings.session_layer import read_session_layer, require_restrictions_only
+from gateway.policy.settings.session_layer import require_restrictions_only
 from gateway.policy.settings_cache import SettingsCache
 from gateway.policy.workspace_rego import WorkspaceRego
 
-_DOCUMENTS_KEPT = 256
+_DOCUMENTS_BYTES = 16 * MB
+_INLINE_PARTS = 200
 _PATH_FIELDS = get_args(PathField)
 
 log = structlog.get_logger()
@@ -76,8 +78,10 @@ class PolicyEngine:
         self._listeners: list[Callable[[], Awaitable[object]]] = []
         self._changed = asyncio.Event()
         self._entry_rules = EntryRulesCache()
-        self._grants_document = lru_cache(_DOCUMENTS_KEPT)(self._compile_grants)
-        self._conditions_document = lru_cache(_DOCUMENTS_KEPT)(self._compile_conditions)
+        by_grants = memoized(_DOCUMENTS_BYTES, lambda made, grants: made.size + size_of(grants))
+        by_texts = memoized(_DOCUMENTS_BYTES, lambda made, texts: made[0].size + size_of(texts))
+        self._grants_document = by_grants(self._compile_grants)
+        self._conditions_document = by_texts(self._compile_conditions)
 
     @property
     def revision(self) -> str:
@@ -137,7 +141,6 @@ class PolicyEngine:
     def check_layer(self, layer: JsonObject, *, trusted: bool) -> None:
         if not trusted:
             require_restrictions_only(layer)
-        read_session_layer(layer)
 
     async def default_mode(
         self, workspace: Workspace, layer: JsonObject | None, profile: str | None
@@ -152,7 +155,9 @@ class PolicyEngine:
         document = (await self.settings_cache.for_session(session)).document
         names = {tool: tool_names(tool)["deny"] for tool in tools}
         question = {"rules": document.id, "tools": names}
-        answer = await self._runtime.query("callgate.main.withheld_tools", question, [document])
+        answer = await self._runtime.query(
+            "callgate.main.withheld_tools", question, [document], tenant=session.tenant
+        )
         return [tool for tool in names if tool not in answer.result]
 
     async def boundary_rules(self, session: Session) -> BoundaryRules:
@@ -197,12 +202,15 @@ class PolicyEngine:
         ]
 
     async def change_findings(
-        self, compiled: CompiledSettings, facts: JsonObject
+        self, session: Session, compiled: CompiledSettings, facts: JsonObject
     ) -> list[JsonObject]:
         """What `policies/changes.rego` finds. Raises Unavailable."""
         question = facts | {"rules": compiled.document.id}
         rule = "callgate.changes.findings"
-        return list((await self._runtime.query(rule, question, [compiled.document])).result)
+        answer = await self._runtime.query(
+            rule, question, [compiled.document], tenant=session.tenant
+        )
+        return list(answer.result)
 
     async def judge_connection(self, session: Session, destination: Destination) -> Decision:
         known = {name: value for name, value in asdict(destination).items() if value is not None}
@@ -221,7 +229,9 @@ class PolicyEngine:
 
         The mode, the directory, the symlinks and what hooks said are taken from the evidence.
         """
-        request = await asyncio.to_thread(PolicyRequest.from_evidence, session, call, evidence)
+        request = await compute(
+            session.tenant, PolicyRequest.from_evidence, session, call, evidence
+        )
         return (
             await self.evaluate(request, await self.settings_cache.for_session(session))
         ).decision
@@ -278,7 +288,9 @@ class PolicyEngine:
         document, parameters = self._conditions_document(tuple(rules))
         facts = call_facts(request.analyses[0], request.resolved_paths, parameters)
         question = {"rules": document.id, "call": facts}
-        answer = await self._runtime.query("callgate.main.matching_rules", question, [document])
+        answer = await self._runtime.query(
+            "callgate.main.matching_rules", question, [document], tenant=request.session.tenant
+        )
         return [rule for rule in rules if rule.strip() in answer.result]
 
     def _runtimes(self, workspace: Workspace) -> tuple[OpaRuntime, ...]:
@@ -296,16 +308,19 @@ class PolicyEngine:
         documents = [compiled.document]
         if grants := requests[0].grants:
             documents.append(self._grants_document(grants))
+        tenant, large = requests[0].session.tenant, sum(map(_size, requests)) > _INLINE_PARTS
+
+        def questions_about() -> list[JsonObject]:
+            return [question_about(each, compiled, documents, self._runtime) for each in requests]
+
         while True:
             asked_under, main = self.revision_with(compiled), self._runtime.revision
-            questions = [
-                question_about(each, compiled, documents, self._runtime) for each in requests
-            ]
+            questions = await compute_if(large, tenant, questions_about)
             history = await self._history_of(requests[0])
             if seen := self.history_for(self._runtime, history):
                 questions[0]["history"] = seen
             await self._add_workspace_answers(requests, questions, history, compiled)
-            answer = await self._runtime.query(rule, as_input(questions), documents)
+            answer = await self._runtime.query(rule, as_input(questions), documents, tenant=tenant)
             # What a question holds depends on the Rego, so ask again if that changed meanwhile.
             if answer.revision == main and self.revision_with(compiled) == asked_under:
                 return answer.result, await self.cite(requests[0].session, compiled)
@@ -368,3 +383,10 @@ class PolicyEngine:
                     await listener()
                 except Exception:
                     log.exception("policy.listener_failed")
+
+
+def _size(request: PolicyRequest) -> int:
+    """How many commands and paths it has."""
+    parts = (part for analysis in request.analyses for part in analysis.parts)
+    matches = sum(map(len, request.resolved_paths.expanded.values()))
+    return matches + sum(1 + len(part.paths) for part in parts)

@@ -5,10 +5,12 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from gateway.core.automaton import fits
 from gateway.core.copies import Hiding, Labels
+from gateway.core.fair_share import compute_if
 from gateway.core.history import History
 from gateway.core.requirements import Requirement
 from gateway.core.sessions import Session
@@ -24,8 +26,10 @@ from gateway.policy.path_answers import Answers, Kind, ReadsOf
 from gateway.policy.path_sets import PathSet, runs
 from gateway.policy.rego_paths import PathQuestions, for_opa
 
+_T = TypeVar("_T")
 _ASKED: tuple[PathField, ...] = ("reads", "labels")
 _INLINE_PATHS = 50
+_INLINE_CHARACTERS = 5000
 # One regex or join holds the interpreter's lock, so a thread works through short runs.
 _PATHS_PER_RUN = 10_000
 _WITHHELD_KEPT = 100_000
@@ -83,6 +87,8 @@ class SessionEntryRules:
     _rego: tuple[_RegoReads, ...]
     labels: SessionFileLabels | None
     confidential: bool
+    _tenant: str
+    _costly: bool
     # The files that it has kept out under an ask rule. The sandbox cannot match a glob to them.
     withheld: set[str] = field(default_factory=set)
 
@@ -94,7 +100,7 @@ class SessionEntryRules:
         """An editor's swap or backup file is hidden if its original would be."""
         found = await self._hidden_by_name(files, folders)
         for run in runs(files, _PATHS_PER_RUN):
-            pairs = list(originals(run))
+            pairs = await self._computed(run, partial(_with_originals, run))
             said = await self._hidden_by_name([name for _, name in pairs], ()) if pairs else {}
             for path, original in pairs:
                 if (why := said.get(original)) and found.setdefault(path, why) != why:
@@ -107,10 +113,11 @@ class SessionEntryRules:
     async def _hidden_by_name(
         self, files: Sequence[str], folders: Sequence[str]
     ) -> dict[str, Hiding]:
-        if len(files) + len(folders) <= _INLINE_PATHS:
-            found = self._paths.hidden(files, folders)
-        else:
-            found = await asyncio.to_thread(self._hidden_by_settings, files, folders)
+        found: dict[str, Hiding] = {}
+        for run in runs(files, _PATHS_PER_RUN):
+            found |= await self._computed(run, partial(self._paths.hidden, run, ()))
+        for run in runs(folders, _PATHS_PER_RUN):
+            found |= await self._computed(run, partial(self._paths.hidden, (), run))
         # Rego is not asked about folders: its answer would say nothing of what they could hold.
         for rego in self._rego:
             for run in runs(files, _PATHS_PER_RUN):
@@ -143,20 +150,18 @@ class SessionEntryRules:
     async def asked(self, paths: Sequence[str]) -> list[str]:
         """Those of `paths`, files or folders, that are themselves under an ask about reading."""
         rules = self._paths.read_asked
-        asked = await asyncio.to_thread(rules.matching, paths) if rules else set()
+        asked = await self._computed(paths, partial(rules.matching, paths)) if rules else set()
         for rego in self._rego:
             asked.update(path for path, said in (await rego.hidden(paths)).items() if said == "ask")
         return [path for path in paths if path in asked]
 
-    def _hidden_by_settings(
-        self, files: Sequence[str], folders: Sequence[str]
-    ) -> dict[str, Hiding]:
-        found: dict[str, Hiding] = {}
-        for run in runs(files, _PATHS_PER_RUN):
-            found |= self._paths.hidden(run, ())
-        for run in runs(folders, _PATHS_PER_RUN):
-            found |= self._paths.hidden((), run)
-        return found
+    async def _computed(self, paths: Sequence[str], work: Callable[[], _T]) -> _T:
+        many = len(paths) > _INLINE_PATHS or sum(map(len, paths)) > _INLINE_CHARACTERS
+        return await compute_if(many or self._costly, self._tenant, work)
+
+
+def _with_originals(paths: Sequence[str]) -> list[tuple[str, str]]:
+    return list(originals(paths))
 
 
 def _guards(protected: Callable[[str], bool], edit_denied: PathSet, path: str) -> bool:
@@ -220,5 +225,7 @@ class EntryRulesCache:
                 tuple(rego),
                 None if labels.all_held else labels,
                 labels.any_held,
+                session.tenant,
+                settings.costly,
             )
         return rules

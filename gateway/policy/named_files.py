@@ -2,20 +2,21 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from itertools import chain, islice, pairwise
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from gateway.core.copies import Copy, Labels
 from gateway.core.errors import InvalidInput
+from gateway.core.fair_share import checkpoint, compute_if
+from gateway.core.globs import MAX_CHARACTERS, name_matches
 from gateway.core.sandbox import Sandbox
-from gateway.core.sessions import WORKSPACE_ROOT
+from gateway.core.sessions import WORKSPACE_ROOT, Workspace
 from gateway.core.text import visible
 from gateway.core.tools.builtin import TOOLS
 from gateway.policy.analysis import Access, CallAnalysis, Effect
+from gateway.policy.path_sets import starting_with
 from gateway.policy.rego_paths import for_opa
 from gateway.policy.resolved_paths import MAX_PATHS, ResolvedPaths, resolve_paths
 from gateway.policy.shell import Command, Target
@@ -24,6 +25,8 @@ from gateway.policy.shell.mentions import mentioned_paths
 # What a call does with the files in a folder: it uses them, it only passes over them, or neither.
 _Reach = Literal["uses", "lists", "file_only"]
 _LISTERS = ("ls", "find", "tree", "fd", "rg", "tar", "zip", "rsync")
+_INLINE_TRIES = 2000
+_MAX_GLOBS = 64
 _SEARCHERS = ("grep", "egrep", "fgrep", "rg")
 
 
@@ -47,7 +50,7 @@ class NamedLabels:
 
 
 async def named_labels(
-    sandbox: Sandbox, analysis: CallAnalysis, judged: ResolvedPaths, host_path: Path | None
+    sandbox: Sandbox, analysis: CallAnalysis, judged: ResolvedPaths, workspace: Workspace
 ) -> NamedLabels:
     """Raises Unavailable."""
     copy = sandbox.copy
@@ -56,21 +59,35 @@ async def named_labels(
     names = [name for part in analysis.parts for name in _names(analysis, part)][:MAX_PATHS]
     if names and analysis.call.tool == "Bash":
         try:
-            judged = await _resolved(sandbox, copy, names, host_path)
+            judged = await _resolved(sandbox, copy, names, workspace)
         except InvalidInput:  # Its globs match too many paths.
             names = [name for name in names if not name.target.glob]
-            judged = await _resolved(sandbox, copy, names, host_path)
+            judged = await _resolved(sandbox, copy, names, workspace)
     files, in_git = copy.labelled, copy.labelled_in_git
-    folders = {posixpath.dirname(path) for path in files}
+    searched = sum(name.reach != "file_only" for name in names)
+    is_heavy = len(names) + searched * len(files) > _INLINE_TRIES
+    if is_heavy:
+        files = dict(files)  # A sync may change them meanwhile.
+    return await compute_if(is_heavy, workspace.tenant, _labels, names, judged, files, in_git)
+
+
+def _labels(
+    names: Sequence[_Name],
+    judged: ResolvedPaths,
+    files: Mapping[str, Labels],
+    in_git: Mapping[str, Labels],
+) -> NamedLabels:
+    ordered = sorted(files) if any(name.reach != "file_only" for name in names) else []
     given: dict[str, str] = {}
     passed: set[str] = set()
-    for name in names:
+    for name in dict.fromkeys(names):
         for path in set(chain(*judged.spellings(name.access, name.target))):
             own = (*files.get(path, ()), *(in_git.get(path, ()) if name.by_git else ()))
             given |= dict.fromkeys(own, path)
-            if name.reach == "file_only" or not any(_within(each, path) for each in folders):
+            if name.reach == "file_only":
                 continue
-            inside = [each for each in files if _within(each, path) and _matches(each, name.globs)]
+            below = starting_with(f"{path.rstrip('/')}/", ordered)
+            inside = list(filter(_matcher(name.globs), below)) if below else []
             # Agents search the whole workspace all the time, and do not mean these files by it.
             if name.reach == "uses" and not _within(WORKSPACE_ROOT, path):
                 given |= {label: each for each in inside for label in files[each]}
@@ -95,10 +112,12 @@ def paths_named(analysis: CallAnalysis, judged: ResolvedPaths) -> list[str]:
 
 
 async def _resolved(
-    sandbox: Sandbox, copy: Copy, names: Sequence[_Name], host_path: Path | None
+    sandbox: Sandbox, copy: Copy, names: Sequence[_Name], workspace: Workspace
 ) -> ResolvedPaths:
     uses = list(dict.fromkeys((name.access, name.target) for name in names))
-    return await resolve_paths(sandbox, uses, copy.labelled, host_path)
+    return await resolve_paths(
+        sandbox, uses, copy.labelled, workspace.host_path, tenant=workspace.tenant
+    )
 
 
 def _names(analysis: CallAnalysis, part: Effect) -> Iterator[_Name]:
@@ -124,7 +143,7 @@ def _of_command(command: Command, part: Effect) -> Iterator[_Name]:
     lists = command.program in _LISTERS
     for target in mentioned_paths(command):
         yield _Name("read", target, "lists" if lists else "file_only", globs, by_git)
-    recursive = any(re.fullmatch(r"-[a-zA-Z]*[rR][a-zA-Z]*", word) for word in command.argv)
+    recursive = any(re.fullmatch(r"-(?=.*[rR])[a-zA-Z]++", word) for word in command.argv)
     if command.program in _SEARCHERS and not command.reads and (recursive or lists):
         for folder in filter(None, command.directories):
             yield _Name("read", Target(folder), "lists", globs)
@@ -139,11 +158,19 @@ def _searched_globs(command: Command) -> Iterator[str]:
             yield f"*.{value}"
 
 
-def _matches(path: str, globs: Sequence[str]) -> bool:
+def _matcher(globs: Sequence[str]) -> Callable[[str], bool]:
     """By the name alone. A wrong answer only labels the session early, or keeps a file out."""
     wanted = [each.rpartition("/")[2] for each in globs if not each.startswith("!")]
-    name = posixpath.basename(path)
-    return not wanted or any(fnmatchcase(name, each) for glob in wanted for each in _choices(glob))
+    short = sum(map(len, wanted)) <= MAX_CHARACTERS
+    choices = [each for glob in wanted for each in _choices(glob)] if short else []
+
+    def matches(path: str) -> bool:
+        checkpoint()
+        if not 0 < len(choices) <= _MAX_GLOBS:
+            return True
+        return any(name_matches(posixpath.basename(path), each) for each in choices)
+
+    return matches
 
 
 def _choices(glob: str) -> list[str]:

@@ -1,7 +1,7 @@
 """The settings' path rules, in a form that can be tried on a million paths. No I/O."""
 
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,6 +16,10 @@ _T = TypeVar("_T")
 # Rules that no text tells apart must each be tried, which would cost rules times paths.
 _TRIES_PER_PATH = 200
 _TRIES_TO_SPARE = 200_000
+_TOO_ALIKE = (
+    f"Over {_TRIES_PER_PATH} path rules could match each file. Use fewer rules, or give each some "
+    "text that the others lack."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,8 +38,11 @@ class PathSet:
         return bool(self.patterns)
 
     def matches(self, path: str) -> bool:
-        """As for a call that names the path."""
-        return self._index.matches(path)
+        """As for a call that names the path. Raises Unavailable, as `matching` does."""
+        candidates, tried = self._index.search(path)
+        if tried > _TRIES_PER_PATH:
+            raise Unavailable(_TOO_ALIKE)
+        return any(self.patterns[position].matches(path) for position in candidates)
 
     def matching(self, paths: Sequence[str]) -> set[str]:
         """Raises Unavailable if the rules are too many to try on so many paths."""
@@ -50,9 +57,7 @@ class PathSet:
 
     def roots_inside(self, folder: str) -> list[str]:
         """The paths below the folder that rules name without a wildcard."""
-        roots = self._roots
-        # `0` is the character after `/`.
-        return roots[bisect_left(roots, f"{folder}/") : bisect_left(roots, f"{folder}0")]
+        return starting_with(f"{folder}/", self._roots)
 
     def _select(self, paths: Sequence[str], test: Callable[[PathPattern, str], bool]) -> set[str]:
         found, room = set(), _TRIES_TO_SPARE + _TRIES_PER_PATH * len(paths)
@@ -60,10 +65,7 @@ class PathSet:
             checkpoint()
             candidates, tried = self._index.search(path)
             if (room := room - tried) < 0:
-                raise Unavailable(
-                    f"Over {_TRIES_PER_PATH} path rules could match each file. Use fewer rules, or "
-                    "give each some text that the others lack."
-                )
+                raise Unavailable(_TOO_ALIKE)
             for position in candidates:
                 checkpoint()
                 if test(self.patterns[position], path):
@@ -79,6 +81,11 @@ def containing(paths: Sequence[str], pieces: Iterable[str]) -> list[str]:
         return []
     search = re.compile("|".join(map(re.escape, present))).search
     return [path for path in paths if search(without_ignorables(path).casefold())]
+
+
+def starting_with(start: str, ordered: list[str]) -> list[str]:
+    first = bisect_left(ordered, start)
+    return ordered[first : bisect_right(ordered, start, first, key=lambda each: each[: len(start)])]
 
 
 def ancestors(path: str) -> list[str]:

@@ -16,8 +16,8 @@ from gateway.policy.shell import read_script
 
 # Rego that reads none of these cannot tell a push from another request.
 SHOWING_A_PUSH = ("push", "method", "path", "query", "args")
-# `policies/pushes.rego` has the same pattern.
-_ABOUT_PUSHES = re.compile(r"(?s)(?:\*|.*git).*\bpush\b")
+# `policies/pushes.rego` matches the same texts.
+_ABOUT_PUSHES = re.compile(r"(?s)(?:\*|(?>.*?git)).*\bpush\b")
 # Past either, a push counts as matching every rule about pushes.
 _MAX_COMMANDS, _MAX_CHARACTERS = 1000, 2 << 20
 _TEXT_KEPT = 1000

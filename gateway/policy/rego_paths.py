@@ -116,7 +116,8 @@ class PathQuestions:
         """For each call and its variants, all the objections, by position."""
         question = {"groups": [{"call": call, "variants": variants} for call, variants in groups]}
         rule = _LABELS if self.field == "labels" else _OBJECTIONS
-        answer = await self.runtime.query(rule, question, (), patience)
+        tenant = groups[0][0]["session"]["tenant"]
+        answer = await self.runtime.query(rule, question, (), patience, tenant=tenant)
         found: list[dict[int, set[Objection]]] = [{} for _ in groups]
         for group, position, verdict, reason, fields in answer.result:
             objection = Objection(verdict, reason, fields and Requirement.of_ask(fields))

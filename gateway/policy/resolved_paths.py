@@ -1,25 +1,31 @@
 """A call's paths, with symlinks resolved and globs expanded. Only the sandbox can do that."""
 
-import asyncio
 import posixpath
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from glob import escape
 from pathlib import Path
 
 from gateway.core.errors import InvalidInput
+from gateway.core.fair_share import checkpoint, compute_if
+from gateway.core.globs import name_matches
 from gateway.core.path_pattern import composed
 from gateway.core.sandbox import Sandbox
 from gateway.core.sessions import WORKSPACE_ROOT
 from gateway.core.tools.patch_format import split_unfollowed
 from gateway.policy.analysis import Access, CallAnalysis
+from gateway.policy.path_sets import starting_with
 from gateway.policy.shell import Target
 from gateway.policy.stored_names import stored_paths
 
 MAX_PATHS = 10_000
+# Of all of them together.
+MAX_CHARACTERS = 2_000_000
 _MATCHES_KEPT = 20
+# Of a glob on a file that is kept out of the sandbox.
+_MAX_TRIES = 2_000_000
+_INLINE_TRIES = 1000
 
 Use = tuple[Access, Target]
 
@@ -93,7 +99,14 @@ def uses_of(analyses: Iterable[CallAnalysis]) -> list[Use]:
     uses = [use for analysis in analyses for part in analysis.parts for use in part.paths]
     if len(uses) > MAX_PATHS:
         raise InvalidInput("input.command", f"it names more than {MAX_PATHS:,} paths; split it up")
+    _require_short(target.path for _, target in uses)
     return uses
+
+
+def _require_short(paths: Iterable[str]) -> None:
+    if sum(map(len, paths)) > MAX_CHARACTERS:
+        problem = f"its paths have more than {MAX_CHARACTERS:,} characters in all; split it up"
+        raise InvalidInput("input.command", problem)
 
 
 async def resolve_paths(
@@ -102,6 +115,7 @@ async def resolve_paths(
     withheld: Collection[str] = (),
     host_path: Path | None = None,
     *,
+    tenant: str,
     any_form: bool = False,
 ) -> ResolvedPaths:
     """Globs also match `withheld`, the files that an ask rule keeps out. Raises Unavailable.
@@ -113,16 +127,25 @@ async def resolve_paths(
     matches = await sandbox.expand(globs, MAX_PATHS + 1) if globs else []
     if globs and withheld:
         inside = [_in_workspace(each, escape(str(host_path or ""))) for each in globs]
-        matches = await asyncio.to_thread(_with_withheld, inside, matches, list(withheld))
+        matches = await compute_if(
+            len(globs) * len(withheld) > _INLINE_TRIES,
+            tenant,
+            _with_withheld,
+            inside,
+            matches,
+            list(withheld),
+        )
     expanded = {glob: found for glob, found in zip(globs, matches, strict=True) if found}
     if sum(map(len, expanded.values())) > MAX_PATHS:
         problem = f"its globs match more than {MAX_PATHS:,} paths; name their folders instead"
         raise InvalidInput("input.command", problem)
     paths = ResolvedPaths(expanded=expanded).to_follow(uses)
+    _require_short(paths)
     reals = await sandbox.resolve(paths)
     if any_form and (stored := await stored_paths(sandbox, reals, withheld)):
         # The name that was found may be a symlink.
         reals = await sandbox.resolve([stored.get(real, real) for real in reals])
+    _require_short(reals)
     pairs = zip(paths, reals, strict=True)
     resolved_paths = ResolvedPaths(
         {path: real for path, real in pairs if real != _tidy(path)}, expanded, host_path=host_path
@@ -143,19 +166,23 @@ async def resolve_paths(
 def _with_withheld(
     globs: Sequence[str], matches: Sequence[Sequence[str]], withheld: Sequence[str]
 ) -> list[list[str]]:
-    return [
-        sorted({*found, *_matching(_tidy(glob), withheld)})
-        for glob, found in zip(globs, matches, strict=True)
-    ]
+    paths, room, joined = sorted(withheld), _MAX_TRIES, []
+    for glob, found in zip(map(_tidy, globs), matches, strict=True):
+        near = starting_with(re.split(r"[*?\[]", glob, maxsplit=1)[0], paths)
+        joined.append(sorted({*found, *_matching(glob, near)}))
+        if (room := room - len(near)) < 0:
+            raise InvalidInput("input.command", "its globs reach too many files; split it up")
+    return joined
 
 
 def _matching(glob: str, paths: Sequence[str]) -> Iterator[str]:
     """As in bash, a wildcard matches neither a slash nor the dot that starts a name."""
-    start, patterns = re.split(r"[*?\[]", glob, maxsplit=1)[0], glob.split("/")
+    patterns = glob.split("/")
     for path in paths:
-        if path.startswith(start) and len(names := path.split("/")) == len(patterns):
+        checkpoint()
+        if len(names := path.split("/")) == len(patterns):
             pairs = zip(names, patterns, strict=True)
-            if all(fnmatchcase(a, b) and (a[:1] != "." or b[:1] == ".") for a, b in pairs):
+            if all(name_matches(a, b) and (a[:1] != "." or b[:1] == ".") for a, b in pairs):
                 yield path
 
 

@@ -39,7 +39,9 @@ class WorkspaceRego:
         runtime = self.runtime_for(workspace)
         assert runtime is not None
         answer = await runtime.query(
-            "callgate.workspace.answers", {"calls": calls, "history": history}
+            "callgate.workspace.answers",
+            {"calls": calls, "history": history},
+            tenant=workspace.tenant,
         )
         return list(answer.result)
 

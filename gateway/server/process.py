@@ -4,6 +4,7 @@ import asyncio
 import gc
 import signal
 import socket
+import sys
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -32,6 +33,8 @@ _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # Longer than clients keep an idle connection, so that none is closed just as it is reused.
 _KEEP_ALIVE_S = 120
+# How long the event loop waits for a computing thread after each system call. A call makes dozens.
+_SWITCH_S = 0.001
 
 
 class _HttpServer(uvicorn.Server):
@@ -43,6 +46,7 @@ class _HttpServer(uvicorn.Server):
 
 def serve(config: Config, companion: Companion) -> None:
     allow_many_open_files()
+    sys.setswitchinterval(_SWITCH_S)
     redactor = Redactor()
     lines = configure_logging(redactor)
     state = StateDirectory(config)

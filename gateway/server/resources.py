@@ -102,6 +102,7 @@ async def open_resources(
     stack.enter_context(database.signals.listen(IN_DOUBT_TOPIC, histories.doubt))
     policy = await enter(open_policy(files, config.opa, config.hooks, histories))
     keyring, retention_s = audit_log.keyring, config.audit.retention_s
+    policy.settings_cache.free_when_ended(lambda session_id: session_id in registry.open)
     policy.record_revisions(RevisionLog(database, keyring, redactor, retention_s))
     public_url = config.public_url or own_url.rstrip("/")
     webhook = await enter(

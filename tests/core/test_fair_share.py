@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from gateway.core import fair_share
-from gateway.core.fair_share import SHARE, Shares, compute
+from gateway.core.fair_share import SHARE, Shares, checkpoint, compute
 
 
 class Clock:
@@ -64,3 +64,26 @@ async def test_a_tenant_takes_one_thread_even_if_it_hangs_up(monkeypatch):
         finish.set()
     await asyncio.wait(jobs)
     assert started == list(range(20))
+
+
+async def test_an_endless_job_rests_beside_a_neighbour_and_stops_when_it_is_cancelled(monkeypatch):
+    resting = threading.Event()
+
+    class Watched(Shares):
+        def must_rest(self, tenant):
+            self.note_call("other")
+            if rests := super().must_rest(tenant):
+                resting.set()
+            return rests
+
+    def endless():
+        while True:
+            checkpoint()
+
+    monkeypatch.setattr(fair_share, "shares", Watched())
+    monkeypatch.setattr(fair_share, "_AHEAD_S", 0.05)
+    job = asyncio.create_task(compute("greedy", endless))
+    await asyncio.to_thread(resting.wait)
+    job.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await job

@@ -158,12 +158,16 @@ async def test_an_agents_layer_can_only_restrict(policy, layer):
         policy.check_layer(layer, trusted=False)
 
 
+async def opened_with(policy, **permissions):
+    await policy.default_mode(session_in().workspace, {"permissions": permissions}, None)
+
+
 async def test_a_broken_session_layer_names_its_field(policy):
     with pytest.raises(InvalidInput) as error:
-        policy.check_layer({"permissions": {"deny": ["Read", "Bash(tox"]}}, trusted=False)
+        await opened_with(policy, deny=["Read", "Bash(tox"])
     assert error.value.field == "settings.permissions.deny[1]"
     with pytest.raises(InvalidInput, match="host path"):
-        policy.check_layer({"permissions": {"additionalDirectories": ["/srv"]}}, trusted=True)
+        await opened_with(policy, additionalDirectories=["/srv"])
 
 
 async def test_an_agents_carving_reopens_nothing_of_the_operators(policy):

@@ -89,9 +89,9 @@ async def hidden(policy, session, files, folders=()):
 def queries(monkeypatch):
     asked, query = [], OpaRuntime.query
 
-    async def counting(self, rule, *rest):
+    async def counting(self, rule, *rest, **options):
         asked.append(rule)
-        return await query(self, rule, *rest)
+        return await query(self, rule, *rest, **options)
 
     monkeypatch.setattr(OpaRuntime, "query", counting)
     return asked

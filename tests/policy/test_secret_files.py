@@ -1,5 +1,7 @@
 """The built-in list, as Rego and the matcher read it."""
 
+import json
+
 import pytest
 
 from gateway.core.errors import Forbidden
@@ -60,4 +62,4 @@ async def test_only_the_operator_reopens_a_file_or_turns_the_list_off(tmp_path):
         with pytest.raises(Forbidden):
             policy.check_layer(off, trusted=False)
         opened = await policy.settings_cache.compiled(session_in().workspace, None, "open")
-        assert opened.boundary.secrets == () and opened.document.content["secrets"] == []
+        assert opened.boundary.secrets == () and json.loads(opened.document.json)["secrets"] == []

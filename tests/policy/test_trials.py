@@ -8,6 +8,7 @@ import pytest_asyncio
 from gateway.core.errors import Forbidden, InvalidInput
 from gateway.core.sessions import ShellState
 from gateway.core.tools.call import ToolCall
+from gateway.policy.settings.session_layer import read_session_layer
 from tests.support.policy import open_checker
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -77,7 +78,7 @@ async def test_nothing_is_tried_where_it_is_off_or_cannot_be_confined(checker):
 async def test_an_agent_may_send_only_a_well_formed_switch(checker):
     checker.policy.check_layer(OFF, trusted=False)
     with pytest.raises(InvalidInput, match="true or false"):
-        checker.policy.check_layer({"sandbox": {"trials": "false"}}, trusted=False)
+        read_session_layer({"sandbox": {"trials": "false"}})
     with pytest.raises(Forbidden):
         checker.policy.check_layer({"sandbox": {"hideSecrets": False}}, trusted=False)
 
@@ -90,9 +91,9 @@ async def test_an_agent_may_send_only_a_well_formed_switch(checker):
         {"sandbox.trials": False},
     ],
 )
-async def test_a_misspelt_or_misplaced_switch_is_an_error(checker, misplaced):
+async def test_a_misspelt_or_misplaced_switch_is_an_error(misplaced):
     with pytest.raises(InvalidInput, match=r"did you mean sandbox\.trials"):
-        checker.policy.check_layer(misplaced, trusted=True)
+        read_session_layer(misplaced)
 
 
 @pytest.mark.parametrize(

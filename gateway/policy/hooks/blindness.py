@@ -18,7 +18,7 @@ from gateway.core.values import JsonObject
 # Nothing can be found or made below it.
 _NOWHERE = "/dev/null"
 _PATH_FIELDS = ("cwd", "file_path", "path", "filePath", "notebook_path", "workdir", "cd")
-_PATCHED_PATH = re.compile(r"^([ \t]*\*\*\* (?:\w+ File|Move to): *)(.*\S)", re.MULTILINE)
+_PATCHED_PATH = re.compile(r"^([ \t]*\*\*\* (?:\w+ File|Move to): *+)(.*\S)", re.MULTILINE)
 _QUOTES = "'\"\\\\"
 # As in Linux.
 _MAX_LINKS = 40

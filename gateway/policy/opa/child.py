@@ -16,6 +16,10 @@ from gateway.policy.opa.programs import opa_environment
 _START_TIMEOUT_S = 60
 _START_TRIES = 3
 _LOG_TAIL_BYTES = 4000
+# Near this much memory, OPA collects garbage more often instead of growing. It is not a hard limit.
+_MEMORY_BYTES = 300 << 20
+# What each byte of the policies and their data adds to that.
+_MEMORY_PER_BYTE = 30
 
 # This script runs OPA and kills it when stdin closes, which the kernel does however the gateway
 # dies. Unlike a parent-death signal, it is not limited to Linux or tied to the starting thread.
@@ -84,17 +88,18 @@ async def start_child(opa: Path, scratch: Path, timeout_s: float, bundle: Bundle
     """Raises Unavailable. The token is sent only in requests; OPA's files hold just its hash."""
     token = secrets.token_urlsafe(32)
     files = bundle.files() | {"system/data.json": json.dumps({"token_sha256": digest(token)})}
+    memory = _MEMORY_BYTES + _MEMORY_PER_BYTE * sum(map(len, files.values()))
     async with staged(files, scratch) as folder:
         # OPA cannot report a port that it chose itself, so we choose one, and another process may
         # take it first. OPA's exit status does not tell that from other failures, so any early
         # exit is retried on a new port, and the last failure is the one that is reported.
         for _ in range(_START_TRIES - 1):
             with suppress(_ExitedAtStart):
-                return await _start(opa, folder, token, timeout_s)
-        return await _start(opa, folder, token, timeout_s)
+                return await _start(opa, folder, token, timeout_s, memory)
+        return await _start(opa, folder, token, timeout_s, memory)
 
 
-async def _start(opa: Path, folder: Path, token: str, timeout_s: float) -> ChildServer:
+async def _start(opa: Path, folder: Path, token: str, timeout_s: float, memory: int) -> ChildServer:
     try:
         address = f"127.0.0.1:{_free_port()}"
         process = await asyncio.create_subprocess_exec(
@@ -102,7 +107,7 @@ async def _start(opa: Path, folder: Path, token: str, timeout_s: float) -> Child
             *(opa, "run", *_FLAGS, f"--addr={address}", "."),
             cwd=folder,
             # Collecting garbage less often saves a sixth of OPA's CPU time and costs about 15 MB.
-            env=opa_environment() | {"GOGC": "400"},
+            env=opa_environment() | {"GOGC": "400", "GOMEMLIMIT": str(memory)},
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,

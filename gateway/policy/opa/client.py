@@ -16,6 +16,8 @@ from gateway.core.text import shorten
 from gateway.core.values import JsonObject
 from gateway.policy.opa.bundle import describe_errors
 
+_JSON = {"Content-Type": "application/json"}
+
 
 class OpaUnreachable(Unavailable):
     """No server answered."""
@@ -56,17 +58,24 @@ class OpaClient(AsyncOpaClient):
             await asyncio.sleep(0.01)
         await self.close_connection()  # type: ignore[no-untyped-call]
 
-    async def answer(self, question: JsonObject, patience: float) -> JsonObject:
+    async def answer(self, question: bytes, patience: float) -> JsonObject:
         """Queries `engine/answer.rego`. It may take `patience` times as long as other requests."""
         async with self._request(
             "POST",
             f"{self.root_url}/data/callgate_engine/answer",
             params={"strict-builtin-errors": "true"},
-            json={"input": question},
+            data=question,
+            headers=_JSON,
             timeout=aiohttp.ClientTimeout(total=self.timeout * patience),
         ) as response:
             result: JsonObject = (await response.json()).get("result", {})
             return result
+
+    async def put_json(self, path: str, content: bytes) -> None:
+        """Unlike the library's method, it takes a document that was encoded off the event loop."""
+        url = f"{self.root_url}/data/{path}"
+        async with self._request("PUT", url, data=content, headers=_JSON):
+            pass
 
     async def healthy(self) -> bool:
         return await self.check_health(diagnostic_url=f"{self._base_url}/health")

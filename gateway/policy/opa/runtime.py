@@ -4,16 +4,18 @@ import asyncio
 import json
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
+import pydantic_core
 import structlog
 
 from gateway.core.errors import CallgateError, Unavailable
+from gateway.core.fair_share import heavy
 from gateway.core.health import Finding
 from gateway.core.history import HistoryParts
 from gateway.core.values import JsonObject
@@ -35,6 +37,10 @@ _POLL_S = 0.2
 _RETRY_AFTER_S = 0.5
 # Enough for a query that finds the server replaced and then a document missing to be answered.
 _TRIES = 5
+# A larger question waits for its tenant's turn.
+_LIGHT_BYTES = 32_000
+# JSON takes about this many times its bytes once OPA has parsed it.
+_PARSED_SIZE = 8
 
 log = structlog.get_logger()
 
@@ -53,12 +59,20 @@ class Document:
     """
 
     id: str
-    content: JsonObject = field(compare=False, repr=False)
+    json: bytes = field(compare=False, repr=False)
+    # An agent chose enough of it that any query of it may be slow.
+    costly: bool = field(default=False, compare=False)
 
     @classmethod
-    def of(cls, content: JsonObject) -> "Document":
-        """Equal content gives an equal document. `content` must not change afterwards."""
-        return cls(digest(json.dumps(content, sort_keys=True))[:32], content)
+    def of(cls, content: JsonObject, *, costly: bool = False) -> "Document":
+        """Equal content gives an equal document."""
+        text = json.dumps(content, sort_keys=True, separators=(",", ":"))
+        return cls(digest(text)[:32], text.encode(), costly)
+
+    @property
+    def size(self) -> int:
+        """The bytes that it takes here and in OPA."""
+        return (1 + _PARSED_SIZE) * len(self.json)
 
 
 class OpaServer(Protocol):
@@ -142,23 +156,31 @@ class OpaRuntime:
         return self.register(Document.of(content))
 
     async def query(
-        self, rule: str, input: JsonObject, documents: Sequence[Document] = (), patience: float = 1
+        self,
+        rule: str,
+        input: JsonObject,
+        documents: Sequence[Document] = (),
+        patience: float = 1,
+        *,
+        tenant: str | None = None,
     ) -> QueryResult:
         """Evaluates a rule such as `callgate.main.decision`. Pass every document that it reads.
 
-        `patience` multiplies the timeout, for a large input that cannot be split.
+        `patience` multiplies the timeout, for a large input that cannot be split. A heavy query
+        is charged to `tenant`.
         Raises Unavailable for an evaluation error, an undefined result, a timeout or an outage.
         """
-        answer = await self._ask(
-            rule.removeprefix("callgate.").split("."), input, documents, patience
-        )
+        question = _question(rule.removeprefix("callgate.").split("."), input, documents)
+        is_heavy = len(question) > _LIGHT_BYTES or any(each.costly for each in documents)
+        async with heavy(tenant) if is_heavy and tenant is not None else nullcontext():
+            answer = await self._ask(question, documents, patience)
         if "result" not in answer:
             raise Unavailable(f"the policy gave no answer: {rule} is undefined")
         return QueryResult(answer["result"], answer["revision"])
 
     async def findings(self) -> list[Finding]:
         try:
-            await self._ask([], {}, ())
+            await self._ask(_question([], {}, ()), ())
             state = Finding(
                 part="opa", level="ok", message=f"OPA holds Rego revision {self.revision}."
             )
@@ -168,9 +190,8 @@ class OpaRuntime:
         return [state, *(Finding(part="policies", level="warning", message=w) for w in warnings)]
 
     async def _ask(
-        self, rule: list[str], input: JsonObject, documents: Sequence[Document], patience: float = 1
+        self, question: bytes, documents: Sequence[Document], patience: float = 1
     ) -> JsonObject:
-        question = {"rule": rule, "input": input, "documents": [each.id for each in documents]}
         problem = "OPA keeps losing its policies; does another gateway use the same server?"
         for _ in range(_TRIES):
             server, revision = self._server, self.revision
@@ -187,9 +208,7 @@ class OpaRuntime:
             await self._restore(server)
         raise Unavailable(problem)
 
-    async def _evaluate(
-        self, server: OpaServer, question: JsonObject, patience: float
-    ) -> JsonObject:
+    async def _evaluate(self, server: OpaServer, question: bytes, patience: float) -> JsonObject:
         try:
             return await server.client.answer(question, patience)
         except OpaRefused as error:
@@ -201,17 +220,19 @@ class OpaRuntime:
             raise
 
     async def _upload(self, server: OpaServer, documents: Sequence[Document]) -> None:
-        """Also deletes unused documents, since an upload is the only time that OPA's data grows."""
         for document in documents:
-            await server.client.update_or_create_data(
-                document.content, f"callgate_documents/{document.id}"
-            )
             self._uploaded.add(document.id)
-        unused = self._uploaded.difference(self._documents)
-        self._uploaded -= unused
-        for document_id in unused:
-            with suppress(OpaRefused):  # A server that has restarted does not have the document.
-                await server.client.delete_data(f"callgate_documents/{document_id}")
+            await server.client.put_json(f"callgate_documents/{document.id}", document.json)
+        await self._delete_unused(server)
+
+    async def _delete_unused(self, server: OpaServer) -> None:
+        for document_id in self._uploaded.difference(self._documents):
+            # It may have come back into use while another was being deleted.
+            if document_id not in self._documents:
+                with suppress(OpaRefused):  # A server that has restarted does not have it.
+                    await server.client.delete_data(f"callgate_documents/{document_id}")
+                if document_id not in self._documents:
+                    self._uploaded.discard(document_id)
 
     async def _restore(self, broken: OpaServer | None) -> None:
         """Replaces a broken server once, however many queries have found it broken."""
@@ -258,6 +279,9 @@ class OpaRuntime:
             if self._server is None or self._server.exited:
                 with suppress(Unavailable):
                     await self._restore(self._server)
+            else:
+                with suppress(Unavailable):
+                    await self._delete_unused(self._server)
 
     async def _follow_edits(self, linter: Linter, folder: Path, settled: Stamp | None) -> None:
         while True:
@@ -291,6 +315,12 @@ class OpaRuntime:
             self._switch(None)
             self._failure = (float("inf"), "the gateway is stopping")
         await asyncio.gather(*self._stopping)
+
+
+def _question(rule: list[str], input: JsonObject, documents: Sequence[Document]) -> bytes:
+    """The body of a query of `engine/answer.rego`."""
+    question = {"rule": rule, "input": input, "documents": [each.id for each in documents]}
+    return pydantic_core.to_json({"input": question})
 
 
 # Equal to no real stamp, so that the next poll tries again.

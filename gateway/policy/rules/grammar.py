@@ -22,6 +22,8 @@ from gateway.policy.rules.names import (
 from gateway.policy.rules.paths import PathGlob, read_globs
 
 MAX_RULE_CHARACTERS = 20_000
+# What a pattern costs besides its text, in characters.
+_PATTERN_WEIGHT = 50
 
 # What a rule is matched against: "tool", "command", "read", "edit", "host", "proxy" (a host that
 # only the shell may reach), or a tool's name such as "Grep" (the paths that this tool reads).
@@ -62,6 +64,13 @@ class Rule:
     def is_negation(self) -> bool:
         return bool(self.globs) and (self.specifier or "").startswith("!")
 
+    @property
+    def weight(self) -> int:
+        """Roughly its characters once its braces are expanded and its exceptions are spelt out."""
+        if not self.globs:
+            return _PATTERN_WEIGHT + len(self.text)
+        return _weight_of(self.globs) + len(self.globs) * _weight_of(self.negations)
+
     def names_whole(self, tool: str) -> bool:
         if self.specifier is not None:
             return False
@@ -72,6 +81,10 @@ class Rule:
         """Regexes for the paths that later `!` rules exclude from `glob`."""
         checkpoint()
         return tuple(_exactly(each) for each in self.negations if glob.is_reopened_by(each))
+
+
+def _weight_of(globs: Sequence[PathGlob]) -> int:
+    return sum(_PATTERN_WEIGHT + sum(map(len, glob.names)) for glob in globs)
 
 
 @memoized(MB)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,10 @@ _HIDE_SECRETS = "sandbox.hideSecrets"
 _DISABLE_AUTO = "permissions.disableAutoMode"
 _TRIALS = "sandbox.trials"
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+class TooManyRules(BrokenSettings):
+    pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,17 +73,20 @@ def read_restrictions(document: JsonObject, source: str, *, rules_only: bool = F
     return reader.rules() if rules_only else reader.restrictions()
 
 
-def read_layer(document: JsonObject, source: str, project: Path | None) -> Layer:
+def read_layer(
+    document: JsonObject, source: str, project: Path | None, *, most_weight: float = inf
+) -> Layer:
     """Reads all settings. Raises BrokenSettings, or ConfigError for a broken hook.
 
     Relative directories are resolved against `project`. If it is None, the document may not name a
-    host path.
+    host path. `most_weight` limits the sum of its rules' weights.
     """
-    return _Reader(document, source).everything(project)
+    return _Reader(document, source, most_weight).everything(project)
 
 
 class _Reader:
-    def __init__(self, document: JsonObject, source: str) -> None:
+    def __init__(self, document: JsonObject, source: str, most_weight: float = inf) -> None:
+        self._room = most_weight
         self._document = document
         self._source = source
         self._warnings = list(check_keys(document))
@@ -180,9 +188,20 @@ class _Reader:
         try:
             if not isinstance(item, str):
                 raise ValueError("expected a string")
-            return read(item)
+            rule = read(item)
         except ValueError as error:
             raise BrokenSettings(at, f"{_quoted(item)}: {error}") from None
+        self._spend(at, rule.weight)
+        return rule
+
+    def _spend(self, at: str, weight: int) -> None:
+        self._room -= weight
+        if self._room < 0:
+            raise TooManyRules(
+                at,
+                "the rules are too many or too long, counting each path that braces spell and each "
+                "! rule once for every rule before it",
+            )
 
     def _checked(
         self, at: str, read: Callable[[str], Rule], *, reopens_secrets: bool = False
@@ -190,6 +209,8 @@ class _Reader:
         rules = [self._rule(place, item, read) for place, item in self._items(at)]
         if sum(len(rule.globs) for rule in rules if rule.is_negation) > MAX_NEGATIONS_IN_A_LIST:
             raise BrokenSettings(at, f"a list may have at most {MAX_NEGATIONS_IN_A_LIST} ! rules")
+        for rule in apply_negations(rules):
+            self._spend(at, rule.weight if rule.negations else 0)
         warnings = warnings_about(rules, reopens_secrets=reopens_secrets)
         self._warnings += [f"{at}: {warning}" for warning in warnings]
         return rules
@@ -215,6 +236,8 @@ class _Reader:
         for place, item in self._items(at):
             try:
                 yield self._rule(place, item, read)
+            except TooManyRules:
+                raise
             except BrokenSettings as error:
                 self._warnings.append(f"{error}; this rule is skipped")
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from math import inf
 
 from gateway.core.errors import ConfigError, Forbidden, InvalidInput
 from gateway.core.revisions import PolicySource
@@ -12,6 +13,8 @@ from gateway.policy.settings.layer import Layer, read_layer
 from gateway.policy.settings.user.registry import USER_SETTINGS, is_name
 
 SESSION_SOURCE = "the session's settings"
+# Of its rules: about 20,000 of usual length.
+MAX_WEIGHT = 1_500_000
 
 _OPEN_TO_AGENTS = frozenset(
     {
@@ -32,16 +35,23 @@ _OPEN_TO_AGENTS = frozenset(
 _SECTIONS = frozenset({("permissions",), ("sandbox",), ("sandbox", "network")})
 
 
-def read_session_layer(document: JsonObject) -> Layer:
-    """Raises InvalidInput."""
-    if document.get(USER_SETTINGS) and not is_name(document[USER_SETTINGS]):
-        raise InvalidInput(f"settings.{USER_SETTINGS}", "expected the name that the CLI registered")
+def read_session_layer(document: JsonObject, *, is_new: bool = False) -> Layer:
+    """Raises InvalidInput. A stored layer has no limit, so that its session keeps working."""
     try:
-        return read_layer(document, SESSION_SOURCE, project=None)
+        return read_layer(
+            document, SESSION_SOURCE, project=None, most_weight=MAX_WEIGHT if is_new else inf
+        )
     except BrokenSettings as error:
         raise InvalidInput(f"settings.{error.place}", error.problem) from None
     except ConfigError as error:
         raise InvalidInput("settings.hooks", error.detail) from None
+
+
+def user_settings_named(document: JsonObject) -> str | None:
+    """Raises InvalidInput."""
+    if (name := document.get(USER_SETTINGS)) and not is_name(name):
+        raise InvalidInput(f"settings.{USER_SETTINGS}", "expected the name that the CLI registered")
+    return name or None
 
 
 def session_source(document: JsonObject) -> PolicySource:

@@ -54,8 +54,8 @@ class Branches(NamedTuple):
 class Invoker(ABC):
     """The half of the tree walker that handles simple commands. `reader` adds control flow."""
 
-    def __init__(self, exported: frozenset[str]) -> None:
-        self.reading = Reading()
+    def __init__(self, exported: frozenset[str], reading: Reading) -> None:
+        self.reading = reading
         self.commands: list[Command] = []
         self._exported = exported
         self._functions: dict[str, list[Node]] = {}
@@ -273,7 +273,9 @@ class Invoker(ABC):
         size += sum(len(spelling["text"]) for spelling in context.allow)
         size += len(context.here_input) + sum(map(len, context.literal))
         self.reading.step(size // _CHARACTERS_PER_STEP + len(context.assignments))
-        self.reading.step(len(call.arguments) * (len(call.directories) // 2))
+        # Each argument may become a path in each directory.
+        folders = sum(len(each or "") for each in call.directories) // (4 * _CHARACTERS_PER_STEP)
+        self.reading.step(len(call.arguments) * (len(call.directories) // 2 + folders))
         self.commands.append(describe(call, change, wrapping, self._exported))
         return self.commands[-1]
 

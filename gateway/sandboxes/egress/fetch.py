@@ -14,6 +14,7 @@ import structlog
 
 from gateway.core.decisions import Decision, Stage
 from gateway.core.errors import CallgateError, Forbidden
+from gateway.core.fair_share import Slots
 from gateway.core.network import ByteStream, Destination
 from gateway.core.ports import SandboxPorts, is_loopback
 from gateway.core.sessions import Session
@@ -37,6 +38,7 @@ log = structlog.get_logger()
 
 MAX_REDIRECTS = 10
 # Limits concurrent fetches, since each holds a body in memory and may start a converter process.
+# For each tenant.
 _MAX_AT_ONCE = 16
 _HEADERS = {
     "User-Agent": "Callgate-WebFetch",
@@ -51,7 +53,7 @@ class Fetcher:
         self._config = config
         self._dialer = dialer
         self._deps = deps
-        self._slots = asyncio.Semaphore(_MAX_AT_ONCE)
+        self._slots = Slots(_MAX_AT_ONCE)
         self._in_flight: dict[str, set[_CheckedTransport]] = {}
 
     async def fetch(
@@ -64,8 +66,9 @@ class Fetcher:
         in_flight.add(transport)
         try:
             timeout_s = self._config.fetch_timeout_s
-            async with transport.open(url), self._slots, asyncio.timeout(timeout_s):
-                return await self._read(transport, url)
+            slot = self._slots.of(session.tenant)
+            async with transport.open(url), slot, asyncio.timeout(timeout_s):
+                return await self._read(transport, url, session.tenant)
         except Refused as refusal:
             return transport.refusal_result(refusal)
         except Exception as error:
@@ -80,7 +83,7 @@ class Fetcher:
         """Stops the session's fetches that a new label denies."""
         await asyncio.gather(*(each.rejudge() for each in self._in_flight.get(session_id, ())))
 
-    async def _read(self, transport: "_CheckedTransport", url: str) -> ToolResult:
+    async def _read(self, transport: "_CheckedTransport", url: str, tenant: str) -> ToolResult:
         transport.approved = Origin.of(url)
         async with httpx.AsyncClient(
             transport=transport, headers=_HEADERS, trust_env=False
@@ -94,7 +97,7 @@ class Fetcher:
                 response = await client.send(response.next_request, stream=True)
             body, cut = await self._body(response)
         limit = self._config.fetch_max_chars
-        text = await page_text(response, body, limit)
+        text = await page_text(response, body, limit, tenant)
         return _result(response, text[:limit], cut or len(text) > limit, redirected=redirects > 0)
 
     async def _body(self, response: httpx.Response) -> tuple[bytes, bool]:

@@ -4,6 +4,7 @@ Parsing a large page takes seconds of pure Python. In a thread that would slow e
 could not be stopped; a process can be killed at the time limit.
 """
 
+import os
 import resource
 import signal
 import sys
@@ -41,6 +42,7 @@ def to_markdown(html: bytes, url: str, charset: str | None) -> str:
 
 if __name__ == "__main__":
     signal.alarm(_MAX_SECONDS)
+    os.nice(5)  # Calls come first.
     with suppress(ValueError, OSError):  # macOS has no such limit
         resource.setrlimit(resource.RLIMIT_AS, (_MAX_MEMORY_BYTES, _MAX_MEMORY_BYTES))
     url, charset, max_bytes = sys.argv[1:]

@@ -9,9 +9,12 @@ from pathlib import Path
 
 import httpx
 
+from gateway.core.fair_share import Slots
 from gateway.sandboxes.egress.errors import Unreachable
 
 _CONVERTER = Path(__file__).with_name("markdown.py")
+# Each may take a core and hundreds of megabytes.
+_converters = Slots(2)
 _HTML_TYPES = ("text/html", "application/xhtml+xml")
 _BINARY_TYPES = ("image/", "audio/", "video/", "font/", "application/pdf", "application/zip")
 # The charsets that a server may choose. Some of Python's others are unsafe: punycode takes
@@ -22,12 +25,13 @@ _WEB_CODECS = re.compile(
 )
 
 
-async def page_text(response: httpx.Response, body: bytes, max_chars: int) -> str:
+async def page_text(response: httpx.Response, body: bytes, max_chars: int, tenant: str) -> str:
     """The page as text. If it is cut, it is still longer than `max_chars`, so callers can tell."""
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     charset = _web_charset(response)
     if media_type in _HTML_TYPES:
-        return await _markdown(body, str(response.url), charset or "", 4 * (max_chars + 1))
+        async with _converters.of(tenant):
+            return await _markdown(body, str(response.url), charset or "", 4 * (max_chars + 1))
     text = body.decode(charset or "utf-8", errors="replace").removeprefix("\ufeff")
     if "\0" in text or (media_type.startswith(_BINARY_TYPES) and "+xml" not in media_type):
         raise Unreachable("it is not text; download it with curl in Bash instead")

@@ -8,6 +8,7 @@ from gateway.core.api_models import Fact
 from gateway.core.errors import CallgateError
 from gateway.core.network import Description, Destination, NetworkAuthorizer
 from gateway.core.pushes import CallPushes
+from gateway.core.sessions import Session
 from gateway.sandboxes.egress.call_pushes import CallsThatPush, ExpectedPushes
 from gateway.sandboxes.egress.codings import inflate, is_compressed
 from gateway.sandboxes.egress.connections import ConnectionRecord
@@ -107,7 +108,7 @@ class PushGate:
         connection.destination = replace(destination, call_id=connection.destination.call_id)
         if kind != "push":
             raise Refused(_REFUSALS[kind])
-        if read := await self._read(gate, request, path.removesuffix(SERVICE_PATH)):
+        if read := await self._read(connection.session, request, path.removesuffix(SERVICE_PATH)):
             return await self._admit_push(gate, connection, destination, request, read)
         # Git probes for a 401 before a large push. If it has a login, the answer is not worth a
         # question of its own.
@@ -150,7 +151,9 @@ class PushGate:
 
         return Admitted(amend)
 
-    async def _read(self, gate: Gate, request: ReadRequest, repository: str) -> ReadPush | None:
+    async def _read(
+        self, session: Session, request: ReadRequest, repository: str
+    ) -> ReadPush | None:
         origin = request.origin
         remote = f"{'https' if origin.tls else 'http'}://{origin.authority}{repository}"
         # A CGI server reads `Content_Encoding` too.
@@ -161,7 +164,9 @@ class PushGate:
                 raise Malformed("its Content-Encoding is not gzip")
             body = await request.body()
             zipped = codings not in ([], [b"identity"])
-            return await self.reader.read(gate.session_id, remote, body.file, zipped=zipped)
+            return await self.reader.read(
+                session.tenant, session.id, remote, body.file, zipped=zipped
+            )
         except Malformed as error:
             raise Refused(f"it is a git push that the gateway cannot read, as {error}") from None
 

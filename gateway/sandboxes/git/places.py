@@ -107,7 +107,7 @@ def place_at(dot_git: Spot) -> Place:
 
 
 def named_in(git_file: bytes) -> str | None:
-    named = re.fullmatch(rb"gitdir: ([^\0\r\n]{1,4096})\s*", git_file)
+    named = re.fullmatch(rb"gitdir: ([^\0\r\n]{1,4096}+)\s*", git_file)
     return os.fsdecode(named[1]) if named else None
 
 

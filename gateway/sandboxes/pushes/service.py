@@ -14,6 +14,7 @@ from typing import IO, BinaryIO, cast
 from weakref import WeakValueDictionary
 
 from gateway.core.errors import CallgateError
+from gateway.core.fair_share import Job, Slots, checkpoint
 from gateway.core.keepers import Keeper
 from gateway.core.pushes import Push, PushedRef
 from gateway.sandboxes.git.errors import Malformed, TooLarge
@@ -31,8 +32,11 @@ from gateway.sandboxes.sync.worker import CopyWorker
 # A session's copy, while its sandbox runs.
 CopyOf = Callable[[str], SessionCopy | None]
 
-_THREADS = 8
+_THREADS = 64
 _MAX_SECONDS = 600
+# While a tenant's slow readers are all taken, a push is given this long in a quick one.
+_QUICK_SECONDS = 5
+_SLOW_READERS, _QUICK_READERS = 3, 3
 # Git compresses only a body of under a megabyte.
 _MAX_UNZIPPED_BYTES = 256 << 20
 _PIECE = 1 << 18
@@ -48,11 +52,12 @@ class ReadPush:
 
 
 class _TimedBudget(Budget):
-    def __init__(self) -> None:
+    def __init__(self, seconds: float) -> None:
         super().__init__()
-        self.deadline = time.monotonic() + _MAX_SECONDS
+        self.deadline = time.monotonic() + seconds
 
     def spend(self, size: int) -> None:
+        checkpoint()
         if time.monotonic() > self.deadline:
             raise _OutOfTime
         super().spend(size)
@@ -68,6 +73,7 @@ class PushReader:
         self.copy_of: CopyOf = lambda session_id: None
         self._folder = temporary_folder
         self._threads = ThreadPoolExecutor(_THREADS, "push")
+        self._slow, self._quick = Slots(_SLOW_READERS), Slots(_QUICK_READERS)
         self._turns = WeakValueDictionary[str, asyncio.Lock]()
 
     def close(self) -> None:
@@ -87,41 +93,60 @@ class PushReader:
         return {}
 
     async def read(
-        self, session_id: str, remote: str, body: IO[bytes], *, zipped: bool
+        self, tenant: str, session_id: str, remote: str, body: IO[bytes], *, zipped: bool
     ) -> ReadPush | None:
         """None if it updates no ref and carries nothing, as git's probe does. Raises Malformed."""
-        # One at a time, so that one session cannot take every thread.
+        within = partial(self._read, tenant, session_id, remote, body, zipped)
+        # One at a time, so that one session cannot take all of its tenant's readers.
         async with self._turns.setdefault(session_id, asyncio.Lock()):
-            loop, budget = asyncio.get_running_loop(), _TimedBudget()
-            keeper = self.keeper_of(session_id)
-            places = list((await self.places(session_id)).values())
-            known = partial(KnownObjects, keeper, places, self.copy_of(session_id), loop)
-
-            def work() -> ReadPush | None:
-                with ExitStack() as stack:
-                    file = cast(BinaryIO, body)
-                    file.seek(0)
-                    if zipped:
-                        plain = stack.enter_context(tempfile.TemporaryFile(dir=self._folder))
-                        file = _unzipped(file, plain)
-                    commands = read_commands(file)
-                    if not commands.updates:
-                        if file.read(1):
-                            raise Malformed("it has data but names no ref")
-                        return None
-                    elsewhere = stack.enter_context(known(commands.id_size, budget))
-                    reading = Reading(commands, file, elsewhere, budget)
-                    return _summed_up(remote, keeper.run(names_for, remote, places), reading)
-
-            working = loop.run_in_executor(self._threads, work)
+            if (slow := self._slow.of(tenant)).locked():
+                with suppress(_OutOfTime):
+                    async with self._quick.of(tenant):
+                        return await within(_QUICK_SECONDS)
             try:
-                return await asyncio.shield(working)
+                async with slow:
+                    return await within(_MAX_SECONDS)
             except _OutOfTime:
                 raise TooLarge(f"it takes over {_MAX_SECONDS // 60} minutes to read") from None
-            finally:
-                # The caller is about to close the body.
-                budget.deadline = 0
-                await asyncio.gather(working, return_exceptions=True)
+
+    async def _read(
+        self,
+        tenant: str,
+        session_id: str,
+        remote: str,
+        body: IO[bytes],
+        zipped: bool,
+        seconds: float,
+    ) -> ReadPush | None:
+        loop, keeper = asyncio.get_running_loop(), self.keeper_of(session_id)
+        places = list((await self.places(session_id)).values())
+        known = partial(KnownObjects, keeper, places, self.copy_of(session_id), loop)
+        job, budget = Job(tenant), _TimedBudget(seconds)
+
+        def work() -> ReadPush | None:
+            with job.running(), ExitStack() as stack:
+                file = cast(BinaryIO, body)
+                file.seek(0)
+                if zipped:
+                    plain = stack.enter_context(tempfile.TemporaryFile(dir=self._folder))
+                    file = _unzipped(file, plain)
+                commands = read_commands(file)
+                if not commands.updates:
+                    if file.read(1):
+                        raise Malformed("it has data but names no ref")
+                    return None
+                elsewhere = stack.enter_context(known(commands.id_size, budget))
+                reading = Reading(commands, file, elsewhere, budget)
+                return _summed_up(remote, keeper.run(names_for, remote, places), reading)
+
+        working = loop.run_in_executor(self._threads, work)
+        try:
+            return await asyncio.shield(working)
+        finally:
+            # The caller is about to close the body.
+            budget.deadline = 0
+            job.abandon()
+            await asyncio.gather(working, return_exceptions=True)
 
 
 def _summed_up(remote: str, remote_names: tuple[str, ...], reading: Reading) -> ReadPush:

@@ -15,6 +15,8 @@ _MAX_STYLED = 5000
 _MAX_MARKS = 2000
 # A decision lists no more parts than this.
 _MAX_PARTS = 100
+# Each part is searched for in the whole command.
+_MAX_SEARCHED = 20_000
 
 
 def hidden_in(text: str) -> set[str]:
@@ -58,6 +60,8 @@ def marked(command: str, parts: Sequence[Part], length: int | None = None) -> Ma
 def _undecided_spans(command: str, parts: Sequence[Part]) -> list[tuple[int, int]]:
     """Parts carry no position, so this searches for their text. In doubt, it marks too much."""
     undecided = [part.text for part in parts if part.verdict != "allow"]
+    if undecided and len(command) > _MAX_SEARCHED:
+        return [(0, len(command))]
     spans: list[tuple[int, int]] = []
     for text in dict.fromkeys(undecided):
         found = [match.span() for match in re.finditer(_pattern(text), command)]

@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import random
 import tempfile
+import threading
 
 import pytest
 
@@ -11,6 +12,7 @@ from gateway.core.pushes import PushedRef
 from gateway.sandboxes.git.errors import Malformed, TooLarge
 from gateway.sandboxes.git.folders import Spot
 from gateway.sandboxes.git.places import place_at
+from gateway.sandboxes.pushes import service
 from gateway.sandboxes.pushes.known_objects import KnownObjects
 from gateway.sandboxes.pushes.service import PushReader
 from tests.support.pushes import (
@@ -51,7 +53,7 @@ def read(content, base=None, *, zipped=False):
     with tempfile.TemporaryFile() as file:
         file.write(content)
         try:
-            return asyncio.run(reader.read("ses_1", URL, file, zipped=zipped))
+            return asyncio.run(reader.read("tenant", "ses_1", URL, file, zipped=zipped))
         finally:
             reader.close()
 
@@ -336,3 +338,34 @@ def test_a_damaged_body_is_refused_or_read_and_never_crashes(project):
         except Malformed:
             refused += 1
     assert refused > 100
+
+
+async def test_slow_packs_leave_readers_for_other_pushes(monkeypatch):
+    monkeypatch.setattr(service, "_QUICK_SECONDS", 0.1)
+    reader, reading = PushReader(tempfile.gettempdir()), service.Reading
+    begun, finish = threading.Semaphore(0), threading.Event()
+
+    def slowly(commands, file, elsewhere, budget):
+        begun.release()
+        while commands.updates[0].name.endswith("slow") and not finish.wait(0.01):
+            budget.spend(0)
+        return reading(commands, file, elsewhere, budget)
+
+    async def push(tenant, session_id, branch):
+        with tempfile.TemporaryFile() as file:
+            file.write(body((ZERO, ROOT_ID, f"refs/heads/{branch}"), pack=pack_of(*OBJECTS)))
+            return await reader.read(tenant, session_id, URL, file, zipped=False)
+
+    monkeypatch.setattr(service, "Reading", slowly)
+    slow = [asyncio.create_task(push("greedy", f"ses_{number}", "slow")) for number in range(9)]
+    try:
+        for _ in slow:
+            assert await asyncio.to_thread(begun.acquire, timeout=60)
+        monkeypatch.setattr(service, "_QUICK_SECONDS", 60)
+        assert await push("other", "ses_other", "main")
+        assert await push("greedy", "ses_quick", "main")
+        assert not any(each.done() for each in slow)
+    finally:
+        finish.set()
+    assert all(await asyncio.gather(*slow))
+    reader.close()

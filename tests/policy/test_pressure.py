@@ -1,0 +1,150 @@
+"""An agent's rules and commands cost in proportion, off the event loop, and only while in use."""
+
+import asyncio
+import gc
+import threading
+import weakref
+from dataclasses import replace
+
+import pytest
+
+from gateway.core import fair_share
+from gateway.core.errors import InvalidInput
+from gateway.core.sessions import ShellState
+from gateway.policy import analysis, settings_cache
+from gateway.policy.analysis import analyse_call, analyse_off_loop
+from gateway.policy.hooks.blindness import _PATCHED_PATH
+from gateway.policy.pushes import push_specifiers
+from gateway.policy.resolved_paths import uses_of
+from gateway.policy.rules.grammar import Rule
+from gateway.policy.settings import session_layer
+from tests.support.policy import bash, operator_files, policy_of, read, session_in
+
+
+@pytest.fixture
+async def policy(tmp_path):
+    async with policy_of(operator_files(tmp_path)) as policy:
+        yield policy
+
+
+def with_rules(number, count=200):
+    rules = [f"Read(**/secret{number}-{each}/*.key)" for each in range(count)]
+    return replace(session_in(deny=rules), id=f"ses_{number}")
+
+
+async def documents_in_opa(policy):
+    client = policy._runtime._server.client
+    async with client._request("GET", f"{client.root_url}/data/callgate_documents") as response:
+        return set((await response.json()).get("result", ()))
+
+
+async def judged(policy, session):
+    """A weak reference to the session's document, and its id."""
+    assert (await policy.replay(session, read("a.txt"), {})).verdict == "allow"
+    document = (await policy.settings_cache.for_session(session)).document
+    return weakref.ref(document), document.id
+
+
+async def test_an_ended_sessions_rules_leave_the_gateway_and_opa(policy, monkeypatch):
+    monkeypatch.setattr(settings_cache, "_LINGER_S", 0)
+    open_ids = {"ses_1", "ses_2"}
+    policy.settings_cache.free_when_ended(open_ids.__contains__)
+    (ended, _), (kept, kept_id) = [await judged(policy, with_rules(each)) for each in (1, 2)]
+    assert len(await documents_in_opa(policy)) == 2
+    open_ids.remove("ses_1")
+    gc.disable()  # A full collection may be minutes away.
+    try:
+        async with asyncio.timeout(30):
+            while await documents_in_opa(policy) != {kept_id}:  # noqa: ASYNC110
+                await asyncio.sleep(0.1)
+    finally:
+        gc.enable()
+    assert ended() is None and kept() is not None
+
+
+async def test_open_sessions_rules_are_bounded_and_push_out_no_one_elses(policy, monkeypatch):
+    monkeypatch.setattr(settings_cache, "_OWN_BYTES", 3_000_000)
+    policy.settings_cache._start_afresh()
+    plain, _ = await judged(policy, replace(session_in(), settings=None))
+    documents = [(await judged(policy, with_rules(number)))[0] for number in range(8)]
+    assert plain() and documents[-1]() and not documents[0]()
+    assert len(await documents_in_opa(policy)) <= 6
+    again = await policy.replay(with_rules(0), read("secret0-7/a.key"), {})
+    assert again.verdict == "deny"
+
+
+async def test_calls_at_once_compile_a_layer_once_and_not_on_the_loop(policy, monkeypatch):
+    threads = []
+
+    def reading(*given, **options):
+        threads.append(threading.current_thread().name)
+        return session_layer.read_session_layer(*given, **options)
+
+    monkeypatch.setattr(settings_cache, "read_session_layer", reading)
+    await asyncio.gather(*(policy.settings_cache.for_session(with_rules(1)) for _ in range(10)))
+    assert [name.split("_")[0] for name in threads] == ["heavy"]
+
+
+async def test_only_heavy_queries_wait_for_their_tenants_turn(policy):
+    costly, plain = with_rules(1), session_in()
+    await judged(policy, costly)
+    async with fair_share.heavy(plain.tenant):
+        waiting = asyncio.create_task(policy.judge_fetch(costly, "https://a.test"))
+        for _ in range(5):
+            assert (await policy.judge_fetch(plain, "https://a.test")).verdict == "ask"
+        assert not waiting.done()
+    assert (await waiting).verdict == "ask"
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        [f"Read({'{a,b}' * 6}{'c' * 5000}{each})" for each in range(20)],
+        [f"Read(*.a{each})" for each in range(500)] + [f"Read(!b{each})" for each in range(100)],
+        ["Bash(" + "a" * 19_000 + ")"] * 110,
+    ],
+    ids=["braces", "negations", "length"],
+)
+async def test_a_new_layer_that_would_grow_too_large_is_refused(policy, rules):
+    with pytest.raises(InvalidInput, match=r"too many or too long|over 2,000,000 characters"):
+        await policy.default_mode(session_in().workspace, {"permissions": {"deny": rules}}, None)
+
+
+def test_a_full_list_of_usual_rules_is_within_the_limit():
+    layer = with_rules(1, count=10_000).settings
+    assert len(session_layer.read_session_layer(layer, is_new=True).deny) == 10_000
+
+
+@pytest.mark.parametrize(
+    ("command", "on_the_loop"),
+    [
+        ("cd web && npm test -- --watch=false 2>&1 | tail -n 20", True),
+        ("a;" * 500, False),
+        ("f() { a; b; c; d; }; g() { f; f; f; f; f; }; g; g; g; g; g; g; g; g", False),
+    ],
+)
+async def test_a_command_leaves_the_loop_by_its_work_and_not_its_length(
+    command, on_the_loop, monkeypatch
+):
+    finished_in, read_script = [], analysis.read_script
+
+    def reading(*given):
+        script = read_script(*given)
+        finished_in.append(threading.current_thread())
+        return script
+
+    monkeypatch.setattr(analysis, "read_script", reading)
+    assert (await analyse_off_loop("tenant", bash(command), ShellState())).parts
+    assert [each is threading.current_thread() for each in finished_in] == [on_the_loop]
+
+
+@pytest.mark.parametrize("count", [600, 5000])
+def test_a_long_folder_cannot_multiply_a_commands_paths(count):
+    command = f"cd /{'a' * 4000} && rm " + " ".join(map(str, range(count)))
+    with pytest.raises(InvalidInput, match="split it up"):
+        uses_of([analyse_call(bash(command), ShellState())])
+
+
+def test_texts_that_would_backtrack_for_hours_get_their_answer():
+    assert not _PATCHED_PATH.search(" *** Add File:" + " " * 1_900_000)
+    assert push_specifiers([Rule("", "", "command", "git" * 600_000)]) == ()
