@@ -20,10 +20,11 @@ from gateway.audit.verification_result import Discrepancy
 from gateway.core.calls import NEVER_RAN, OPEN, UNCERTAIN, CallStatus
 from gateway.core.events import CALLS_FORGOTTEN, PROGRESS_COLUMNS, REQUEST_COLUMNS
 from gateway.core.text import shorten, visible
+from gateway.store.large_values import Damaged, large_column, whole_columns
 from gateway.store.tables import calls, events
 
 MAX_PROBLEMS = 100
-# Small, because one row may hold megabytes.
+# Small, because a row of an earlier release may hold megabytes.
 _BATCH = 50
 _MAY_GIVE_UP_KEY = NEVER_RAN | {CallStatus.DENIED}
 _SCALARS = ("id", "holds_key", *REQUEST_COLUMNS, *PROGRESS_COLUMNS)
@@ -69,7 +70,8 @@ class CallVerification:
         return problems
 
     def _check_rows(self) -> Iterator[tuple[str, str]]:
-        with self._connection.execute(_ROWS.execution_options(yield_per=_BATCH)) as found:
+        query = _ROWS.add_columns(cast(large_column(self._connection), Text).label("large"))
+        with self._connection.execute(query.execution_options(yield_per=_BATCH)) as found:
             for rows in found.mappings().partitions(_BATCH):
                 lines = defaultdict(list)
                 for call_id, line in self._steps(events.c.call_id.in_([row["id"] for row in rows])):
@@ -93,11 +95,17 @@ class CallVerification:
             return None
         if not self._has_origin(row, history):
             return "no event says that it was received, so its row was forged"
-        for name in DOCUMENTS:
+        for name in (*DOCUMENTS, "large"):
             try:
                 row[name] = None if row[name] is None else json.loads(row[name])
             except (ValueError, RecursionError):
                 return f"its {name} is not JSON"
+        try:
+            row = whole_columns(self._connection, row, row["id"])
+        except Damaged as damage:
+            return f"its {damage.part} is missing, or differs from the start of it in its row"
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            return "what is stored of its large documents is malformed"
         claims, parts = history.claims(), parts_of(row)
         wrong = {
             name

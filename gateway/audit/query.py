@@ -9,7 +9,7 @@ from sqlalchemy import BigInteger, ColumnElement, Connection, Select, select, tu
 from gateway.audit.filters import COLUMNS, EventFilter
 from gateway.audit.pages import EventPage
 from gateway.core.errors import InvalidInput
-from gateway.store.paging import Window, matching
+from gateway.store.paging import PAGE_BYTES, Window, matching
 from gateway.store.tables import events
 
 RAW_TIME = type_coerce(events.c.at, BigInteger)
@@ -33,10 +33,14 @@ def conditions(wanted: EventFilter) -> list[ColumnElement[bool]]:
 def read_events(connection: Connection, wanted: EventFilter, window: Window) -> EventPage:
     """The events' lines, exactly as they were signed."""
     query = in_order(window).where(*conditions(wanted)).limit(window.limit + 1)
-    rows = connection.execute(query).all()
-    shown = rows[: window.limit]
-    cursor = cursor_of(shown[-1]) if len(rows) > len(shown) else None
-    return EventPage(items=[row.line for row in shown], next=cursor)
+    lines, size, cursor = list[str](), 0, None
+    with connection.execute(query.execution_options(yield_per=100)) as rows:
+        for row in rows:
+            if len(lines) == window.limit or size >= PAGE_BYTES:
+                return EventPage(items=lines, next=cursor)
+            lines.append(row.line)
+            size, cursor = size + len(row.line), cursor_of(row)
+    return EventPage(items=lines)
 
 
 def in_order(window: Window) -> Select[Any, int, Any, Any]:

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from gateway.audit.secret_shapes import Span, names_a_secret, secret_spans
 from gateway.core.bounded import MB, memoized
+from gateway.core.cutting import REDACTED_CHARACTERS, split_cut
 from gateway.core.events import Listing
 from gateway.core.values import JsonObject
 
@@ -51,8 +52,11 @@ class Redactor:
         # Cached, because most of an event is the same few names, verdicts and reasons.
         self._short: Callable[[str], str] = memoized(2 * MB)(self.text)
 
-    def text(self, text: str, limit: int | None = None) -> str:
-        """Truncates to `limit` if given. A secret that straddles the cut is still redacted."""
+    def text(self, text: str, limit: int | None = None, omitted: int = 0) -> str:
+        """Truncates to `limit` if given. A secret that straddles the cut is still redacted.
+
+        `omitted` counts the characters that the text has lost already.
+        """
         end = len(text) if limit is None else min(limit, len(text))
         window = text[: end + self._lookahead]
         pieces, position = [], 0
@@ -62,7 +66,7 @@ class Redactor:
             if start < end:
                 position = max(position, stop)
         pieces.append(window[position:end])
-        if (left_out := len(text) - max(position, end)) > 0:
+        if (left_out := len(text) + omitted - max(position, end)) > 0:
             pieces.append(f"[+{left_out} characters]")
         # Many JSON readers refuse a lone surrogate.
         return "".join(pieces).encode(errors="replace").decode()
@@ -81,16 +85,31 @@ class Redactor:
 
     def whole(self, value: Any) -> Any:
         """Redacts a JSON value without truncating it."""
+        return self._throughout(value, self.text)
+
+    def cut(self, value: Any) -> Any:
+        """Redacts a value that `core.cutting` has cut, perhaps in the middle of a secret."""
+
+        def redact(text: str) -> str:
+            kept, omitted = split_cut(text)
+            if not omitted:
+                return self.text(text)
+            # The ellipsis lets the start of a very long registered secret be recognised.
+            return self.text(f"{kept}…", REDACTED_CHARACTERS, omitted - 1)
+
+        return self._throughout(value, redact)
+
+    def _throughout(self, value: Any, redact: Callable[[str], str]) -> Any:
         if isinstance(value, dict):
             return {
                 self.text(name): REDACTED
                 if isinstance(item, str) and _names_a_secret(name)
-                else self.whole(item)
+                else self._throughout(item, redact)
                 for name, item in value.items()
             }
         if isinstance(value, list):
-            return [self.whole(item) for item in value]
-        return self.text(value) if isinstance(value, str) else value
+            return [self._throughout(item, redact) for item in value]
+        return redact(value) if isinstance(value, str) else value
 
     def _listing(self, items: Listing) -> list[JsonObject]:
         # One search of all the text is much quicker than one for each item, and seldom finds any.

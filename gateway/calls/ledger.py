@@ -4,17 +4,18 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, select, update
 
 from gateway.calls import events
 from gateway.calls.idempotency import KEY_FIELD
-from gateway.calls.record import CallRecord, column_of
+from gateway.calls.record import CallRecord, column_of, cut_view
 from gateway.core.calls import NEVER_RAN, OPEN, Call, CallStatus
 from gateway.core.errors import Conflict, InvalidInput, NotFound
 from gateway.core.identity import Principal
 from gateway.core.values import Page
 from gateway.sessions.ownership import owned_under
-from gateway.store.database import Database
+from gateway.store.database import AnyRow, Database
+from gateway.store.large_values import Split
 from gateway.store.paging import Window, made_by, matching, read_page
 from gateway.store.statements import Prepared, insert_into
 from gateway.store.tables import calls, sessions
@@ -58,33 +59,30 @@ class Ledger:
         """
 
         def claim(transaction: Transaction) -> CallRecord:
-            if holder := self._insert_unless_held(transaction.connection, record):
-                transaction.record(events.replayed(holder, record.principal, record.session_id))
-                return holder
-            transaction.record(events.received(record))
-            return record
+            stored = self._insert_unless_held(transaction.connection, record)
+            if stored.id == record.id:
+                transaction.record(events.received(record))
+            else:
+                transaction.record(events.replayed(stored, record.principal, record.session_id))
+            return stored
 
         return await self._database.write(claim)
 
-    def _insert_unless_held(self, connection: Connection, record: CallRecord) -> CallRecord | None:
+    def _insert_unless_held(self, connection: Connection, record: CallRecord) -> CallRecord:
         if record.fingerprint and not record.key and (twin := _open_twin(connection, record)):
             return twin
-        while not self._insert(connection, record):
+        row = {name: getattr(record, name) for name in _NEW_COLUMNS}
+        split = Split.of(row | {"holds_key": True if record.key else None})
+        while not self._claim.run(connection, split.columns):
             if holder := _holder_unless_released(connection, record):
                 return holder
-        return None
-
-    def _insert(self, connection: Connection, record: CallRecord) -> bool:
-        row = {name: getattr(record, name) for name in _NEW_COLUMNS}
-        row["holds_key"] = True if record.key else None
-        return bool(self._claim.run(connection, row))
+        split.save(connection, record.id)
+        return replace(record, large=split.large) if split.large else record
 
     async def step(
         self, record: CallRecord, along: Callable[[Transaction, CallRecord], None], **changes: Any
     ) -> CallRecord:
         """Commits the changes together with what `along` adds. Raises Superseded."""
-        after = replace(record, **changes)
-        columns = {column_of(field): value for field, value in changes.items()}
         condition = {
             "call_id": record.id,
             "from_status": record.status,
@@ -92,23 +90,33 @@ class Ledger:
             "from_approval": record.approval_id,
         }
 
-        def step(transaction: Transaction) -> bool:
-            if not _STEP.run(transaction.connection, {**condition, **columns}):
-                return False
+        def step(transaction: Transaction) -> CallRecord | None:
+            columns = {column_of(field): value for field, value in changes.items()}
+            if authorization := changes.get("authorization"):
+                columns["judgement"] = record.stored_form(authorization)
+            split = Split.of(columns, record.large)
+            if not _STEP.run(transaction.connection, {**condition, **split.columns}):
+                return None
+            split.save(transaction.connection, record.id)
+            after = replace(record, **changes, large=split.large or None)
             along(transaction, after)
             transaction.signal(record.id)
-            return True
+            return after
 
-        if not await self._database.write(step):
+        if (after := await self._database.write(step)) is None:
             raise Superseded(record.id)
         return after
 
     async def get(self, call_id: str, principal: Principal | None = None) -> CallRecord:
-        visible = [] if principal is None else [made_by(principal, calls)]
-        row = await self._database.row(select(calls).where(calls.c.id == call_id, *visible))
-        if row is None:
-            raise NotFound(f"There is no call {call_id}.")
-        return CallRecord.from_row(row)
+        return await self._database.read(
+            lambda connection: CallRecord.from_row(connection, _row(connection, call_id, principal))
+        )
+
+    async def peek(self, call_id: str, principal: Principal | None = None) -> Call:
+        """As a list shows it, so it is small whatever the call holds."""
+        return await self._database.read(
+            lambda connection: cut_view(_row(connection, call_id, principal))
+        )
 
     async def hand_out_open(self, accept: Callable[[list[CallRecord]], None]) -> None:
         """Passes this gateway's open calls to `accept`.
@@ -123,7 +131,7 @@ class Ledger:
                 .where(calls.c.status.in_(OPEN), owned_under(transaction))
                 .order_by(calls.c.id)
             )
-            records = [CallRecord.from_row(row) for row in rows]
+            records = [CallRecord.from_row(transaction.connection, row) for row in rows.all()]
             transaction.after_commit(lambda: accept(records))
 
         await self._database.write(find)
@@ -141,9 +149,15 @@ class Ledger:
         conditions += matching(calls, key=key, session_id=session_id)
         if statuses:
             conditions.append(calls.c.status.in_(statuses))
-        return await read_page(
-            self._database, calls, window, lambda row: CallRecord.from_row(row).view(), *conditions
-        )
+        return await read_page(self._database, calls, window, cut_view, *conditions)
+
+
+def _row(connection: Connection, call_id: str, principal: Principal | None) -> AnyRow:
+    visible: list[ColumnElement[bool]] = [] if principal is None else [made_by(principal, calls)]
+    row = connection.execute(select(calls).where(calls.c.id == call_id, *visible)).first()
+    if row is None:
+        raise NotFound(f"There is no call {call_id}.")
+    return row
 
 
 def _open_twin(connection: Connection, record: CallRecord) -> CallRecord | None:
@@ -154,7 +168,7 @@ def _open_twin(connection: Connection, record: CallRecord) -> CallRecord | None:
     query = select(calls).where(calls.c.status.in_(OPEN), calls.c.fingerprint == record.fingerprint)
     for row in connection.execute(query).all():
         if (row.session_id, row.principal) == (record.session_id, record.principal):
-            return CallRecord.from_row(row)
+            return CallRecord.from_row(connection, row)
     return None
 
 
@@ -168,11 +182,11 @@ def _holder_unless_released(connection: Connection, record: CallRecord) -> CallR
     row = connection.execute(with_key.where(calls.c.holds_key).with_for_update()).first()
     if row is None:
         return None
-    holder = CallRecord.from_row(row)
+    holder = CallRecord.from_row(connection, row)
     if holder.principal != record.principal:
         own = with_key.where(calls.c.principal == record.principal).order_by(calls.c.id.desc())
         latest = connection.execute(own.limit(1)).first()
-        if latest and not (earlier := CallRecord.from_row(latest)).may_be_sent_again:
+        if latest and not (earlier := CallRecord.from_row(connection, latest)).may_be_sent_again:
             return _same_call(earlier, record)
         # A second attempt means that the first may have run.
         if holder.status not in (*NEVER_RAN, CallStatus.DENIED) or holder.attempt > 1:

@@ -57,13 +57,17 @@ class CallPipeline:
     async def claim(self, session: Session) -> CallRecord | None:
         """Stores a new call. If an earlier call holds its idempotency key, returns that instead."""
         self._check.begin(session)
-        stored = None
+        is_new = False
         try:
             stored = await self._transitions.ledger.claim(self.record)
+            is_new = stored.id == self.record.id
         finally:
-            if stored is not self.record:
+            if not is_new:
                 self._check.close()
-        return None if stored is self.record else stored
+        if not is_new:
+            return stored
+        self.record = stored
+        return None
 
     async def run(self) -> CallRecord:
         """Cancelling this leaves the ledger as it is, for the next gateway to continue from."""

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from pydantic_core import to_json
+from sqlalchemy import Connection
+
 from gateway.core.calls import NEVER_RAN, OPEN, Call, CallStatus, Resolution
 from gateway.core.decisions import Authorization, Decision
 from gateway.core.effects import Effects
@@ -12,11 +15,42 @@ from gateway.core.tools.call import ToolCall, ToolResult
 from gateway.core.tools.spec import Action
 from gateway.core.values import Frozen, JsonObject
 from gateway.store.database import AnyRow
+from gateway.store.engine import Serialized
+from gateway.store.large_values import Large, whole_columns, with_judged_input
+from gateway.store.tables import calls
+
+# The columns that `authorization_in` needs.
+AUTHORIZATION = (calls.c.id, calls.c.input, calls.c.judgement, calls.c.large)
 
 
 def column_of(field: str) -> str:
     """Audit digests are signed under the column's name, so a released column keeps its name."""
     return "judgement" if field == "authorization" else field
+
+
+def authorization_in(connection: Connection, row: AnyRow) -> Authorization:
+    judgement = whole_columns(connection, row._asdict(), row.id)["judgement"]
+    return Authorization.model_validate(judgement)
+
+
+def cut_view(row: AnyRow) -> Call:
+    """The call from its row alone, in which large documents are cut."""
+    call = CallRecord.of_columns(with_judged_input(row._asdict())).view()
+    if not (large := row.large):
+        return call
+    names = {"judgement": "decision", "judgement.input": "rewritten_input"}
+    cut = {names.get(part, part): each["bytes"] for part, each in large.items()}
+    shown: JsonObject = {"cut": cut}
+    if large.get("judgement.input") == large.get("input"):
+        cut.pop("rewritten_input", None)
+    elif "rewritten_input" in cut:
+        # The two may differ only after the cut.
+        shown["rewritten_input"] = row.judgement["call"]["input"]
+    if call.result is None:
+        cut.pop("result", None)
+    elif "result" in cut:
+        shown["result"] = call.result.model_copy(update={"image": None})
+    return call.model_copy(update=shown)
 
 
 def may_write(allowed: Authorization) -> bool:
@@ -38,6 +72,15 @@ class Ran(Frozen):
     # For a trial: the shell state that waits with it and, if it has been allowed, that decision.
     shell: ShellState | None = None
     decision: Decision | None = None
+
+
+_MODELS: dict[str, type[Frozen]] = {
+    "authorization": Authorization,
+    "result": ToolResult,
+    "resolution": Resolution,
+    "effects": Effects,
+    "ran": Ran,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,19 +108,28 @@ class CallRecord:
     ended_at: datetime | None = None
     effects: Effects | None = None
     ran: Ran | None = None
+    large: Large | None = None
 
     @classmethod
-    def from_row(cls, row: AnyRow) -> "CallRecord":
-        columns = {name: getattr(row, column_of(name)) for name in cls.__dataclass_fields__}
-        columns.update(
-            status=CallStatus(row.status),
-            authorization=row.judgement and Authorization.model_validate(row.judgement),
-            result=row.result and ToolResult.model_validate(row.result),
-            resolution=row.resolution and Resolution.model_validate(row.resolution),
-            effects=row.effects and Effects.model_validate(row.effects),
-            ran=row.ran and Ran.model_validate(row.ran),
+    def from_row(cls, connection: Connection, row: AnyRow) -> "CallRecord":
+        return cls.of_columns(whole_columns(connection, row._asdict(), row.id))
+
+    @classmethod
+    def of_columns(cls, columns: JsonObject) -> "CallRecord":
+        fields = {name: columns[column_of(name)] for name in cls.__dataclass_fields__}
+        for name, model in _MODELS.items():
+            fields[name] = fields[name] and model.model_validate(fields[name])
+        return cls(**fields | {"status": CallStatus(fields["status"])})
+
+    def stored_form(self, authorization: Authorization) -> Serialized:
+        """It leaves out an input that is the very one in this record."""
+        sent, judged = self.input, authorization.call.input
+        # Not `==`, for which 1, 1.0 and true are the same.
+        same = sent.keys() == judged.keys() and all(
+            value is judged[name] or (isinstance(value, str) and value == judged[name])
+            for name, value in sent.items()
         )
-        return cls(**columns)
+        return Serialized(to_json(authorization, exclude={"call": {"input"}} if same else None))
 
     @property
     def attempt_id(self) -> str:

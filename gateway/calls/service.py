@@ -19,11 +19,12 @@ from gateway.calls.supervisor import Supervisor
 from gateway.calls.transitions import CallEnd, Transitions
 from gateway.core.api_models import Answer, Approval, ApprovalStatus
 from gateway.core.calls import OPEN, UNCERTAIN, Call, CallStatus, Resolution, ResolutionOutcome
-from gateway.core.errors import Conflict, NotFound, OverCapacity, Unavailable
+from gateway.core.errors import Conflict, NotFound, Unavailable
 from gateway.core.identity import Principal, Role
+from gateway.core.json_limits import SMALL_WEIGHT, weight_of
 from gateway.core.sessions import Session
 from gateway.core.tools.call import ToolCall
-from gateway.core.values import Page, new_id, now
+from gateway.core.values import MakeRoom, Page, new_id, now
 from gateway.sessions.quotas import Quotas
 from gateway.store.paging import Window
 from gateway.store.signals import Signals
@@ -52,6 +53,7 @@ class Calls:
         principal: Principal,
         session: Session,
         call: ToolCall,
+        make_room: MakeRoom,
         *,
         key: str | None = None,
         join: bool = False,
@@ -62,7 +64,6 @@ class Calls:
 
         If the gateway could not judge or start it, raises why, with `call_id`.
         """
-        self._require_room(session, key)
         record = CallRecord(
             id=new_id("call"),
             tenant=session.tenant,
@@ -71,15 +72,20 @@ class Calls:
             tool=call.tool,
             input=call.input,
             key=key,
-            fingerprint=fingerprint(call, session.workspace) if key or join else None,
+            fingerprint=await _fingerprint(call, session) if key or join else None,
             status=CallStatus.QUEUED,
             created_at=now(),
         )
+        if self.supervisor.draining:
+            raise Unavailable("The gateway is shutting down. Nothing ran.")
+        self.supervisor.open_calls.require_room(record, self.config.max_open_per_session)
+        self.quotas.spend_call(session.tenant)
         # Shielded, so that a sender who goes away leaves no stored call that nobody runs.
         pipeline = await asyncio.shield(self.supervisor.accept(record, session, traceparent))
         if isinstance(pipeline, CallRecord):
-            earlier = await self._wait_while(pipeline, _ACTIVE, wait_s)
-            return await self._with_waiting_for(_unless_failed(earlier).view(replayed=True))
+            earlier = await self._wait_while(pipeline.view(), _ACTIVE, wait_s)
+            earlier = _unless_failed(await self._whole(earlier, make_room))
+            return await self._with_waiting_for(earlier.model_copy(update={"replayed": True}))
         with suppress(TimeoutError):
             async with asyncio.timeout(wait_s):
                 await pipeline.answerable.wait()
@@ -89,46 +95,58 @@ class Calls:
         return await self._with_waiting_for(pipeline.record.view())
 
     async def get(
-        self, principal: Principal, call_id: str, wait_s: float = 0, *, until_held: bool = False
+        self,
+        principal: Principal,
+        call_id: str,
+        make_room: MakeRoom,
+        wait_s: float = 0,
+        *,
+        until_held: bool = False,
     ) -> Call:
-        record = await self.transitions.ledger.get(call_id, principal)
-        record = await self._wait_while(record, _ACTIVE if until_held else OPEN, wait_s)
-        return await self._shown(principal, await self._with_waiting_for(record.view()))
+        call = await self.transitions.ledger.peek(call_id, principal)
+        call = await self._wait_while(call, _ACTIVE if until_held else OPEN, wait_s)
+        call = await self._with_waiting_for(await self._whole(call, make_room))
+        return await self._shown(principal, call)
 
     async def list(self, principal: Principal, window: Window, **filters: Any) -> Page[Call]:
         page = await self.transitions.ledger.list(principal, window, **filters)
         items = [await self._shown(principal, await self._with_holds(c)) for c in page.items]
         return Page(items=items, next=page.next)
 
-    async def follow(self, principal: Principal, call: Call) -> AsyncIterator[Chunk]:
+    async def follow(
+        self, principal: Principal, call_id: str, make_room: MakeRoom
+    ) -> AsyncIterator[Chunk]:
         """Output as it comes; for a call that has ended, what was kept of it."""
         streamed = False
-        if pipeline := self.supervisor.find(call.id):
+        if pipeline := self.supervisor.find(call_id):
             async for chunk in pipeline.output.follow():
                 # A secret may be split between two chunks, so only the whole can be redacted.
                 if not _sees_redacted(principal):
                     streamed = True
                     yield chunk
-        if not streamed and (result := (await self.get(principal, call.id)).result):
+        if not streamed and (result := (await self.get(principal, call_id, make_room)).result):
             for stream, text in (("stdout", result.stdout), ("stderr", result.stderr)):
                 if text:
                     yield Chunk(stream, text)
 
-    async def answer(self, principal: Principal, approval_id: str, answer: Answer) -> Approval:
-        approval = await self.transitions.approvals.answer(principal, approval_id, answer)
+    async def answer(
+        self, principal: Principal, approval_id: str, answer: Answer, make_room: MakeRoom
+    ) -> Approval:
+        approvals = self.transitions.approvals
+        approval = await approvals.answer(principal, approval_id, answer, make_room)
         if approval.status is ApprovalStatus.PENDING:
             return approval
         # Background changes may have no call, or one that has ended.
         with suppress(NotFound):
-            record = await self.transitions.ledger.get(approval.call_id)
-            await self._wait_while(record, _HELD, _EFFECT_WAIT_S, approval_id)
+            call = await self.transitions.ledger.peek(approval.call_id)
+            await self._wait_while(call, _HELD, _EFFECT_WAIT_S, approval_id)
         return approval
 
-    async def cancel(self, principal: Principal, call_id: str) -> Call:
+    async def cancel(self, principal: Principal, call_id: str, make_room: MakeRoom) -> Call:
         """A call that has ended stays as it is."""
-        record = await self.transitions.ledger.get(call_id, principal)
+        record = await self._record(principal, call_id, make_room)
         await self._stop(record, principal.name, f"{principal.name} withdrew it")
-        call = await self.get(principal, call_id, _EFFECT_WAIT_S)
+        call = await self.get(principal, call_id, make_room, _EFFECT_WAIT_S)
         if record.status is CallStatus.RUNNING:
             await self.holds.cancel_with(call_id)
         return call
@@ -142,9 +160,14 @@ class Calls:
         await self.supervisor.until_ended(pipelines, _EFFECT_WAIT_S)
 
     async def resolve(
-        self, principal: Principal, call_id: str, outcome: ResolutionOutcome, note: str | None
+        self,
+        principal: Principal,
+        call_id: str,
+        outcome: ResolutionOutcome,
+        note: str | None,
+        make_room: MakeRoom,
     ) -> Call:
-        record = await self.transitions.ledger.get(call_id, principal)
+        record = await self._record(principal, call_id, make_room)
         if record.status not in UNCERTAIN:
             if record.resolution is not None and record.resolution.outcome == outcome:
                 return await self._shown(principal, record.view())
@@ -183,6 +206,17 @@ class Calls:
         if pipeline := self.supervisor.find(call_id):
             pipeline.answerable.set()
 
+    async def _record(self, principal: Principal, call_id: str, make_room: MakeRoom) -> CallRecord:
+        ledger = self.transitions.ledger
+        await make_room(sum((await ledger.peek(call_id, principal)).cut.values()))
+        return await ledger.get(call_id)
+
+    async def _whole(self, call: Call, make_room: MakeRoom) -> Call:
+        if not call.cut:
+            return call
+        await make_room(sum(call.cut.values()))
+        return (await self.transitions.ledger.get(call.id)).view()
+
     async def _with_holds(self, call: Call) -> Call:
         active = call.status in _ACTIVE
         if active and (held_by := await self.holds.holding(call.session_id, call.id)):
@@ -203,19 +237,6 @@ class Calls:
             return call
         return await asyncio.to_thread(_as_shown_to, principal, call, self.redactor)
 
-    def _require_room(self, session: Session, key: str | None) -> None:
-        if self.supervisor.draining:
-            raise Unavailable("The gateway is shutting down. Nothing ran.")
-        pipelines = self.supervisor.in_session(session.id)
-        limit = self.config.max_open_per_session
-        if len(pipelines) >= limit and not (
-            key and any(pipeline.record.key == key for pipeline in pipelines)
-        ):
-            raise OverCapacity(
-                f"The session has {limit} open calls. Wait for some, or cancel them."
-            )
-        self.quotas.spend_call(session.tenant)
-
     async def _stop(self, record: CallRecord, actor: str | None, why: str) -> None:
         end = CallEnd(CallStatus.CANCELLED, results.cancelled(why), actor=actor)
         while record.status in OPEN - {CallStatus.RUNNING} and record.ran is None:
@@ -232,32 +253,39 @@ class Calls:
 
     async def _wait_while(
         self,
-        record: CallRecord,
+        call: Call,
         statuses: Collection[CallStatus],
         wait_s: float,
         approval_id: str | None = None,
-    ) -> CallRecord:
-        if record.status not in statuses or wait_s <= 0:
-            return record
+    ) -> Call:
+        """What it returns may be cut, since a wait must not hold a large call in memory."""
+        if call.status not in statuses or wait_s <= 0:
+            return call
         deadline = time.monotonic() + wait_s
-        with self.signals.subscribe(record.id) as changes:
-            while (record := await self.transitions.ledger.get(record.id)).status in statuses:
+        with self.signals.subscribe(call.id) as changes:
+            while (call := await self.transitions.ledger.peek(call.id)).status in statuses:
                 remaining_s = deadline - time.monotonic()
-                asks_anew = approval_id not in (None, record.approval_id)
+                asks_anew = approval_id not in (None, call.approval_id)
                 if remaining_s <= 0 or asks_anew or self.signals.closed:
                     break
                 # A wait that ends when the call needs a person ends for a held connection too.
                 stops_for_a_person = _HELD.isdisjoint(statuses)
-                if stops_for_a_person and await self.holds.holding(record.session_id, record.id):
+                if stops_for_a_person and await self.holds.holding(call.session_id, call.id):
                     break
                 await changes.wait(remaining_s)
-        return record
+        return call
 
 
-def _unless_failed(record: CallRecord) -> CallRecord:
-    if record.status is CallStatus.FAILED and record.result is not None:
-        raise Unavailable(record.result.content, call_id=record.id)
-    return record
+async def _fingerprint(call: ToolCall, session: Session) -> str:
+    if weight_of(call.input) <= SMALL_WEIGHT:
+        return fingerprint(call, session.workspace)
+    return await asyncio.to_thread(fingerprint, call, session.workspace)
+
+
+def _unless_failed(call: Call) -> Call:
+    if call.status is CallStatus.FAILED and call.result is not None:
+        raise Unavailable(call.result.content, call_id=call.id)
+    return call
 
 
 def _sees_redacted(principal: Principal) -> bool:
@@ -271,5 +299,9 @@ def _as_shown_to(principal: Principal, call: Call, redactor: Redactor) -> Call:
         return call
     fields = call.model_dump(mode="json", exclude={"result": {"image"}})
     return Call.model_validate(
-        fields | {name: redactor.whole(fields[name]) for name in _AGENTS_TEXT}
+        fields
+        | {
+            name: (redactor.cut if name in call.cut else redactor.whole)(fields[name])
+            for name in _AGENTS_TEXT
+        }
     )

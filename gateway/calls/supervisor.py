@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 
+from gateway.calls.open_calls import OpenCalls
 from gateway.calls.pipeline import CallPipeline
 from gateway.calls.pipeline_deps import PipelineDeps
 from gateway.calls.record import CallRecord
@@ -21,16 +22,33 @@ _SETTLE_POLL_S = 0.1
 class Supervisor:
     def __init__(self, deps: PipelineDeps, on_end: EndListener) -> None:
         self.draining = False
+        self.open_calls = OpenCalls()
         self._deps = deps
         self._on_end = on_end
         self._tasks: dict[CallPipeline, asyncio.Task[None]] = {}
         self._by_id: dict[str, CallPipeline] = {}
         self._by_session: defaultdict[str, set[CallPipeline]] = defaultdict(set)
 
-    async def accept(
+    def accept(
+        self, record: CallRecord, session: Session, traceparent: str | None
+    ) -> asyncio.Task[CallPipeline | CallRecord]:
+        """Stores a new call and starts it, or gives the earlier call that holds its key.
+
+        It counts as open from this instant, so that the next sender's check sees it.
+        """
+        release = self.open_calls.add(record)
+
+        async def accept() -> CallPipeline | CallRecord:
+            try:
+                return await self._accept(record, session, traceparent)
+            finally:
+                release()
+
+        return asyncio.create_task(accept())
+
+    async def _accept(
         self, record: CallRecord, session: Session, traceparent: str | None
     ) -> CallPipeline | CallRecord:
-        """Stores a new call and starts it, or returns the earlier call that holds its key."""
         pipeline = CallPipeline(self._deps, record)
         if earlier := await pipeline.claim(session):
             return earlier
@@ -88,7 +106,8 @@ class Supervisor:
     def _spawn(self, pipeline: CallPipeline, traceparent: str | None) -> CallPipeline:
         self._by_id[pipeline.record.id] = pipeline
         self._by_session[pipeline.record.session_id].add(pipeline)
-        self._tasks[pipeline] = asyncio.create_task(self._run(pipeline, traceparent))
+        release = self.open_calls.add(pipeline.record)
+        self._tasks[pipeline] = asyncio.create_task(self._run(pipeline, traceparent, release))
         return pipeline
 
     def _active(self) -> list[CallPipeline]:
@@ -108,11 +127,14 @@ class Supervisor:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _run(self, pipeline: CallPipeline, traceparent: str | None) -> None:
+    async def _run(
+        self, pipeline: CallPipeline, traceparent: str | None, release: Callable[[], None]
+    ) -> None:
         try:
             record = await pipeline.run()
             self._on_end(record.view(), pipeline.timings, traceparent)
         finally:
+            release()
             self._forget(pipeline)
 
     def _forget(self, pipeline: CallPipeline) -> None:

@@ -79,6 +79,8 @@ class Watcher:
             self._stopping.wait(_KEY_WAIT_S if self._keyboard.in_foreground else _RETRY_S)
             return None
         approval = Approval.model_validate(page["items"][0])
+        if approval.cut:
+            approval = self._whole(approval)
         with self._pause_output(), self._keyboard.taken():
             try:
                 answer = self._ask(approval, more=bool(postponed or page["next"]))
@@ -90,6 +92,9 @@ class Watcher:
                 return approval.id
             self._send(approval, answer)
         return postponed
+
+    def _whole(self, approval: Approval) -> Approval:
+        return Approval.model_validate(self._remote.request("GET", f"/v1/approvals/{approval.id}"))
 
     def _await_any(self) -> bool:
         """Waits for a new approval, and mentions those that are for others. False if none came."""
@@ -138,9 +143,7 @@ class Watcher:
             raise PromptAborted("It still waits for an answer.")
         if time.monotonic() < self._recheck_at:
             return
-        current = Approval.model_validate(
-            self._remote.request("GET", f"/v1/approvals/{approval.id}")
-        )
+        current = self._whole(approval)
         self._recheck_at = time.monotonic() + _RECHECK_S
         if current.status is not ApprovalStatus.PENDING:
             by = f" by {current.decided_by}" if current.decided_by else ""

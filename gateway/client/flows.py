@@ -143,7 +143,11 @@ def every_item(wire: Wire, path: str, **params: Any) -> Flow[list[JsonObject]]:
 
 def pending_approvals(wire: Wire, session_id: str | None, mine: bool) -> Flow[list[Approval]]:
     items = yield from every_item(wire, path_of("approvals"), session_id=session_id, mine=mine)
-    return [Approval.model_validate(item) for item in items]
+    found = []
+    for approval in map(Approval.model_validate, items):
+        # A program may decide on what it reads here, so it gets the whole.
+        found.append((yield from get_approval(wire, approval)) if approval.cut else approval)
+    return found
 
 
 def get_approval(wire: Wire, about: Call | Approval | str) -> Flow[Approval]:

@@ -141,6 +141,12 @@ class Approval(Frozen):
     expires_at: datetime
     decided_at: datetime | None = None
     used_at: datetime | None = Field(None, description="For `Network`: when it let one through.")
+    cut: dict[str, int] = Field(
+        {},
+        exclude_if=lambda value: not value,
+        description="Only in a list: the whole size in bytes of `input`, or of the other "
+        "`details`, if cut short. Show a person `GET /v1/approvals/{id}` instead.",
+    )
 
     @property
     def push(self) -> JsonObject | None:

@@ -68,6 +68,12 @@ class Call(Frozen):
     resolution: Resolution | None = None
     created_at: datetime
     ended_at: datetime | None = None
+    cut: dict[str, int] = Field(
+        {},
+        exclude_if=lambda value: not value,
+        description="Only in a list: the fields that are cut short, each with its whole size in "
+        "bytes. `GET /v1/calls/{id}` has the whole.",
+    )
 
     @property
     def ended(self) -> bool:

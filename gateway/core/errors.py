@@ -24,6 +24,10 @@ class TooLarge(CallgateError):
     """The request's body is past the stated limit."""
 
 
+class TooSlow(CallgateError):
+    """The request's body did not arrive in time."""
+
+
 class Unauthenticated(CallgateError):
     """No token, or one that is unknown or revoked."""
 

@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from typing import Any, Generic, TypeVar
 
@@ -9,6 +10,8 @@ from pydantic import BaseModel, ConfigDict
 
 JsonObject = dict[str, Any]
 Item = TypeVar("Item")
+# Waits until a request may hold that many bytes in memory. Raises OverCapacity.
+MakeRoom = Callable[[int], Awaitable[None]]
 
 
 class Frozen(BaseModel):

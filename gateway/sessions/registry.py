@@ -26,6 +26,8 @@ from gateway.store.tables import calls, sessions
 from gateway.store.transaction import Transaction
 
 _IS_OPEN = sessions.c.ended_at.is_(None)
+# A session's settings and lists of tools may be large, and no view shows them.
+_VIEWS = select(*(c for c in sessions.c if c.name not in ("settings", "loaded_tools")))
 _UPDATE = update(sessions).where(sessions.c.id == bindparam("session_id"), _IS_OPEN)
 
 
@@ -103,7 +105,7 @@ class SessionRegistry:
     async def view(self, principal: Principal, session_id: str) -> SessionView:
         """Also finds an ended session, for someone who is reading its history."""
         row = await self._database.row(
-            select(sessions).where(sessions.c.id == session_id, open_to(principal, sessions))
+            _VIEWS.where(sessions.c.id == session_id, open_to(principal, sessions))
         )
         if row is None:
             raise NotFound(f"There is no session {session_id}.")
@@ -115,7 +117,7 @@ class SessionRegistry:
         """With `staged`, those that have work waiting, whether or not they have ended."""
         state = HAS_STAGED_WORK if staged else ~_IS_OPEN if ended else _IS_OPEN
         return await read_page(
-            self._database, sessions, window, _view_from, open_to(principal, sessions), state
+            self._database, _VIEWS, window, _view_from, open_to(principal, sessions), state
         )
 
     async def named(self, principal: Principal, name: str) -> tuple[Session, SessionView] | None:
@@ -129,7 +131,6 @@ class SessionRegistry:
         """None if the principal has an open session of that name."""
 
         def add(transaction: Transaction) -> SessionView:
-            self._quotas.require_room_for_session(transaction, wanted.tenant)
             chosen = request.agents is not None
             session = enter_workspace(transaction, wanted, opener, agents_chosen=chosen)
             owner = {"lease": transaction.lease, "epoch": 0}
@@ -137,6 +138,8 @@ class SessionRegistry:
             row = transaction.connection.execute(self._insert, columns).first()
             if row is None:
                 raise _NameTaken
+            # Only now, since finding an open session by its name needs no room.
+            self._quotas.require_within_limits(transaction, session)
             transaction.record(_event("session.created", session, session.principal))
             transaction.after_commit(lambda: self._remember(session))
             return _view_from(row)

@@ -103,6 +103,8 @@ def _copy_rows(source: Connection, target: Connection) -> dict[str, int]:
             query = query.where(table.c.name != tables.STORAGE)
         counts[table.name] = 0
         unowned = {"lease": None} if table.name == "sessions" else {}
+        if table.name == tables.large_values.name:
+            query = query.execution_options(yield_per=1)
         for rows in source.execute(query).mappings().partitions():
             target.execute(insert(table), [{**row, **unowned} for row in rows])
             counts[table.name] += len(rows)

@@ -1,6 +1,7 @@
 """Creates SQLAlchemy engines, configured so that a commit survives a crash."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,13 @@ _POSTGRES_CONNECTION = {
     "keepalives_interval": "1",
     "tcp_user_timeout": "10000",
 }
+
+
+@dataclass(frozen=True, slots=True)
+class Serialized:
+    """A value for a JSON column that is JSON already."""
+
+    json: bytes
 
 
 def database_location(database_url: str | None, state_dir: Path) -> URL:
@@ -64,11 +72,15 @@ def make_engine(url: URL) -> Engine:
         pool_pre_ping=not is_sqlite(url),
         # Parameters hold users' input, which must not reach a log through an error.
         hide_parameters=True,
-        json_serializer=lambda value: pydantic_core.to_json(value).decode(),
+        json_serializer=_serialize,
         json_deserializer=pydantic_core.from_json,
     )
     event.listen(engine, "connect", _configure_sqlite if is_sqlite(url) else _configure_postgres)
     return engine
+
+
+def _serialize(value: Any) -> str:
+    return (value.json if isinstance(value, Serialized) else pydantic_core.to_json(value)).decode()
 
 
 def _make_private(database: Path) -> None:

@@ -4,13 +4,28 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Table, Text, and_, cast, func, select, true
+from pydantic_core import to_json
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Select,
+    Table,
+    Text,
+    and_,
+    cast,
+    func,
+    select,
+    true,
+)
 
 from gateway.core.identity import Principal, Role
 from gateway.core.values import Page
 from gateway.store.database import AnyRow, Database
 
 Item = TypeVar("Item")
+# A page ends early once its items hold this much.
+PAGE_BYTES = 8 * 2**20
+_BATCH = 101
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,17 +65,28 @@ def matching(table: Table, **wanted: Any) -> list[ColumnElement[bool]]:
 
 async def read_page(
     database: Database,
-    table: Table,
+    source: Table | Select[*tuple[Any, ...]],
     window: Window,
     convert: Callable[[AnyRow], Item],
     *conditions: ColumnElement[bool],
 ) -> Page[Item]:
-    order = table.c.id.desc() if window.newest_first else table.c.id
-    query = select(table).where(*conditions).order_by(order).limit(window.limit + 1)
-    if window.after is not None:
-        later = table.c.id < window.after if window.newest_first else table.c.id > window.after
-        query = query.where(later)
-    rows = await database.rows(query)
-    shown = rows[: window.limit]
-    more = len(rows) > len(shown)
-    return Page(items=[convert(row) for row in shown], next=shown[-1].id if more else None)
+    """`source` is a table, or some of its columns. `convert` runs in a thread."""
+    query = select(source) if isinstance(source, Table) else source
+    key = query.selected_columns.id
+    query = query.where(*conditions).order_by(key.desc() if window.newest_first else key)
+
+    def read(connection: Connection) -> Page[Item]:
+        items, size, last = list[Item](), 0, window.after
+        while True:
+            later = () if last is None else (key < last if window.newest_first else key > last,)
+            wanted = min(_BATCH, window.limit + 1 - len(items))
+            rows = connection.execute(query.where(*later).limit(wanted)).all()
+            for row in rows:
+                if len(items) == window.limit or size >= PAGE_BYTES:
+                    return Page(items=items, next=last)
+                items.append(convert(row))
+                size, last = size + len(to_json(items[-1])), row.id
+            if len(rows) < wanted:
+                return Page(items=items)
+
+    return await database.read(read)

@@ -5,6 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from gateway.core.clock import Deadline
+
+# Timers do not follow the wall clock, so a long wait looks at it this often.
+_LOOK_EVERY_S = 1
+
 
 class Subscription:
     """Subscribe first, then read, then wait: a change in between is not missed."""
@@ -21,6 +26,16 @@ class Subscription:
             async with asyncio.timeout(timeout_s):
                 await self._changed.wait()
         self._changed.clear()
+
+    async def wait_until(self, deadline: Deadline) -> bool:
+        """True at the next signal, and False once the deadline has passed."""
+        while (remaining_s := deadline.remaining_s) > 0:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(remaining_s, _LOOK_EVERY_S)):
+                    await self._changed.wait()
+                self._changed.clear()
+                return True
+        return False
 
 
 class Signals:

@@ -219,6 +219,8 @@ calls = Table(
     Column("effects", Document),
     # While its changes wait for a person: how the run ended. `result` holds the run's result.
     Column("ran", Document),
+    # Which of `input`, `judgement` and `result` are cut. See `large_values.py`.
+    Column("large", Document),
     Index("calls_by_key", "key", "tenant", "holds_key", unique=True),
     Index("calls_by_session", "session_id", "id"),
     Index("calls_by_status", "status", "id"),
@@ -292,9 +294,21 @@ approvals = Table(
     Column("used_at", Moment),
     # The calls whose connections wait for it. It counts only while the approval is pending.
     Column("waiting_calls", Document, nullable=False, server_default="[]"),
+    # Which parts of `question` are cut. See `large_values.py`.
+    Column("large", Document),
     Index("approvals_by_session", "session_id", "id"),
     Index("approvals_by_status", "status", "id"),
     Index("approvals_by_call", "call_id"),
+)
+
+# The whole of each document that is cut in a row of `calls` or `approvals`, as UTF-8 JSON.
+large_values = Table(
+    "large_values",
+    metadata,
+    # A call's id, or an approval's `call_id`.
+    Column("owner", Text, primary_key=True),
+    Column("digest", Text, primary_key=True),
+    Column("value", LargeBinary, nullable=False),
 )
 
 # A checkpoint of each long connection. It becomes an audit event if its gateway is lost.

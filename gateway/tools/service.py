@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from gateway.core.errors import InvalidInput
 from gateway.core.health import Finding
+from gateway.core.json_limits import SMALL_WEIGHT, weight_of
 from gateway.core.sessions import Session, SessionPolicy
 from gateway.core.text import shorten
 from gateway.core.tools.builtin import TOOLS
@@ -16,6 +17,10 @@ from gateway.tools.catalog import Catalog, ServerEntry
 from gateway.tools.skills.service import Skills
 from gateway.tools.upstream.service import UpstreamServers
 from gateway.tools.upstream.tools import prefix_of
+
+
+def _own_call(tool: str, raw_input: JsonObject) -> ToolCall:
+    return as_patch_call(validate_call(tool, raw_input))
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,10 +35,13 @@ class SessionTools:
             call = ToolCall(tool=tool, input=raw_input)
             await self.upstream.validate(session, call)
             return call
-        call = validate_call(tool, raw_input)
+        if weight_of(raw_input) <= SMALL_WEIGHT:
+            call = _own_call(tool, raw_input)
+        else:
+            call = await asyncio.to_thread(_own_call, tool, raw_input)
         if call.tool == "ConnectServer":
             await self.require_server(session, call.input["name"])
-        return as_patch_call(call)
+        return call
 
     async def catalog(self, session: Session) -> Catalog:
         servers = await self._permitted_servers(session)

@@ -53,9 +53,7 @@ def shown_to(principal: Principal, relays: Collection[str], row: AnyRow) -> Appr
     return approval
 
 
-def endorse(
-    transaction: Transaction, approval_id: str, endorsement: Endorsement
-) -> Approval | None:
+def endorse(transaction: Transaction, approval_id: str, endorsement: Endorsement) -> AnyRow | None:
     """None if that changes nothing: it is a repeat, or the approval no longer waits."""
     execute, this = transaction.connection.execute, approvals.c.id == approval_id
     waits = approvals.c.status == ApprovalStatus.PENDING, approvals.c.expires_at > now()
@@ -70,7 +68,7 @@ def endorse(
     if tally == before:
         return None
     adding = update(approvals).where(this).values(approved_by=tally.given)
-    return approval_in(execute(adding.returning(approvals)).one())
+    return execute(adding.returning(approvals)).one()
 
 
 def progress_of(approval: Approval) -> JsonObject:

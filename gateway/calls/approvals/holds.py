@@ -12,6 +12,7 @@ from gateway.calls.approvals.question import Question
 from gateway.calls.approvals.rows import tally_in
 from gateway.calls.approvals.service import Approvals
 from gateway.core.api_models import Approval, ApprovalStatus, Fact, approval_link
+from gateway.core.clock import CLOCK_SKEW
 from gateway.core.decisions import Decision
 from gateway.core.errors import NotFound, OverCapacity, Unavailable
 from gateway.core.events import Event
@@ -20,6 +21,7 @@ from gateway.core.sessions import Session
 from gateway.core.values import id_floor, new_id, now
 from gateway.sandboxes.egress.config import EgressConfig
 from gateway.store.database import AnyRow, Database
+from gateway.store.large_values import whole_row
 from gateway.store.tables import approvals, calls, sessions
 from gateway.store.transaction import Transaction
 
@@ -65,7 +67,7 @@ class ConnectionApprovals:
         def find_or_request(transaction: Transaction) -> str:
             recent = self._recent(transaction, session.id)
             same = [
-                row
+                whole_row(transaction.connection, row, row.call_id)
                 for row in recent
                 if (row.request_digest, row.principal) == (held.digest, session.principal)
             ]
@@ -163,7 +165,9 @@ class ConnectionApprovals:
         if execute(select(sessions.c.id).where(*is_open)).first() is None:
             raise NotFound(f"Session {session_id} has ended.")
         waiting = _IS_PENDING & (approvals.c.expires_at > now())
-        answered = approvals.c.answer.is_not(None) & (approvals.c.decided_at > now() - self._window)
+        # An answer that lies in the future came before the clock was set back. Its age is unknown.
+        lately = approvals.c.decided_at.between(now() - self._window, now() + CLOCK_SKEW)
+        answered = approvals.c.answer.is_not(None) & lately
         unused = approvals.c.session_id == session_id, _IS_HOLD, approvals.c.used_at.is_(None)
         query = select(approvals).where(*unused, or_(waiting, answered))
         return execute(query.order_by(approvals.c.id)).all()
@@ -219,6 +223,7 @@ def _covering(same: Sequence[AnyRow], decision: Decision, barred: Sequence[str])
 
 
 def _opened_by(transaction: Transaction, call_id: str | None) -> list[Fact]:
+    # A command that is short enough to show is never cut in its row.
     query = select(calls.c.tool, calls.c.input).where(calls.c.id == call_id)
     if (call := transaction.connection.execute(query).first()) is None:
         return [Fact(label="Opened by", text="a process whose call is not known")]

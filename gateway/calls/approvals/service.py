@@ -7,7 +7,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from sqlalchemy import ColumnElement, select, update
+from sqlalchemy import ColumnElement, Connection, select, update
 
 from gateway.calls.approvals.config import ApprovalsConfig
 from gateway.calls.approvals.endorsements import (
@@ -22,14 +22,16 @@ from gateway.calls.approvals.question import Question
 from gateway.calls.approvals.rows import approval_in
 from gateway.calls.approvals.webhook.service import Webhook
 from gateway.core.api_models import Answer, Approval, ApprovalStatus, Endorsement
+from gateway.core.clock import Deadline
 from gateway.core.errors import Conflict, NotFound
 from gateway.core.events import Event
 from gateway.core.grants import Grant
 from gateway.core.identity import Principal
 from gateway.core.network import NETWORK
 from gateway.core.sessions import Session, ShellState
-from gateway.core.values import JsonObject, Page, new_id, now
+from gateway.core.values import JsonObject, MakeRoom, Page, new_id, now
 from gateway.store.database import AnyRow, Database
+from gateway.store.large_values import Split, whole_row
 from gateway.store.paging import Window, matching, read_page, visible_to
 from gateway.store.statements import insert_into
 from gateway.store.tables import approvals
@@ -58,7 +60,7 @@ class Approvals:
         session: Session,
         question: Question,
     ) -> None:
-        created_at = now()
+        created_at, split = now(), Split.of({"question": question})
         row = transaction.connection.execute(
             insert_into(approvals, self._database.dialect)
             .on_conflict_do_nothing()
@@ -70,7 +72,7 @@ class Approvals:
                 "session_id": session.id,
                 "call_id": call_id,
                 "status": ApprovalStatus.PENDING,
-                "question": question,
+                **split.columns,
                 "barred": barred_in(transaction, session.id, question.requirement),
                 "shell": session.shell,
                 "workspace_identity": session.workspace.identity,
@@ -80,16 +82,19 @@ class Approvals:
         ).first()
         # It is there already after a commit that only seemed to fail.
         if row is not None:
-            self._announce(transaction, "approval.requested", approval_in(row))
+            split.save(transaction.connection, call_id)
+            self._announce(transaction, "approval.requested", row)
 
-    async def get(self, principal: Principal, approval_id: str) -> Approval:
+    async def get(self, principal: Principal, approval_id: str, make_room: MakeRoom) -> Approval:
         row = await self._row(approval_id, visible_to(principal, approvals))
-        return shown_to(principal, self._relays, row)
+        await make_room(_size_of(row))
+        return shown_to(principal, self._relays, await self._whole(row))
 
     async def question(self, approval_id: str) -> Question:
-        return Question.model_validate((await self._row(approval_id)).question)
+        return Question.model_validate((await self._whole(await self._row(approval_id))).question)
 
     async def current(self, approval_id: str) -> Approval:
+        """As a list shows it, so it may be cut."""
         return approval_in(await self._row(approval_id))
 
     async def list(
@@ -135,7 +140,9 @@ class Approvals:
                 return Page(items=found)
             scan = replace(scan, after=page.next)
 
-    async def answer(self, principal: Principal, approval_id: str, answer: Answer) -> Approval:
+    async def answer(
+        self, principal: Principal, approval_id: str, answer: Answer, make_room: MakeRoom
+    ) -> Approval:
         """A refusal settles it, and so does the `allow` that meets its requirement.
 
         Repeating an answer is harmless. Raises Forbidden for someone who may not answer, and
@@ -143,16 +150,16 @@ class Approvals:
         """
         row = await self._row(approval_id, visible_to(principal, approvals))
         endorsement = endorsement_by(principal, answer, row, self._relays)
-        rules = Question.model_validate(row.question).granted_by(answer)
+        await make_room(_size_of(row))
+        rules = Question.model_validate((await self._whole(row)).question).granted_by(answer)
         status = ApprovalStatus.APPROVED if answer.verdict == "allow" else ApprovalStatus.DENIED
 
         def decide(transaction: Transaction) -> None:
-            in_time = approvals.c.expires_at > now()
             values = {"answer": answer, "decided_by": principal.name}
             allows = endorsement if status is ApprovalStatus.APPROVED else None
             if allows and not self._endorse(transaction, approval_id, allows, answer):
                 return
-            won = self._settle(transaction, approval_id, status, in_time, **values)
+            won = self._settle(transaction, approval_id, status, _in_time(), **values)
             if won and answer.scope != "once":
                 grant = Grant(
                     id=new_id("grant"),
@@ -169,24 +176,30 @@ class Approvals:
                 )
                 add_grant(transaction, grant, row.workspace_identity)
 
-        await self._database.write(decide)
-        settled = await self.get(principal, approval_id)
+        def decide_or_expire(transaction: Transaction) -> None:
+            decide(transaction)
+            # After a jump of the clock, this answer may be the first to find that time is up.
+            self._settle(transaction, approval_id, ApprovalStatus.EXPIRED, ~_in_time())
+
+        await self._database.write(decide_or_expire)
+        settled = await self.get(principal, approval_id, make_room)
         if not (endorsement and _still_waits(settled)):
             _require_same_answer(settled, answer)
         return settled
 
     async def outcome(self, approval_id: str) -> tuple[Approval, ShellState]:
         """Waits until it is settled. Also returns the shell state that the call was judged in."""
+        deadline = None
         with self._database.signals.subscribe(approval_id) as changes:
             while (row := await self._row(approval_id)).status == ApprovalStatus.PENDING:
-                remaining_s = (row.expires_at - now()).total_seconds()
-                if remaining_s > 0:
-                    await changes.wait(remaining_s)
-                else:
+                # A clock that has been set back since the request does not give it longer.
+                left = row.expires_at - max(now(), row.created_at)
+                deadline = deadline or Deadline(left.total_seconds())
+                if not await changes.wait_until(deadline):
                     await self._database.write(
                         lambda change: self._settle(change, approval_id, ApprovalStatus.EXPIRED)
                     )
-        return approval_in(row), ShellState.model_validate(row.shell)
+        return approval_in(await self._whole(row)), ShellState.model_validate(row.shell)
 
     def withdraw(self, transaction: Transaction, approval_id: str) -> None:
         self._settle(transaction, approval_id, ApprovalStatus.CANCELLED)
@@ -198,13 +211,18 @@ class Approvals:
             raise NotFound(f"There is no approval {approval_id}.")
         return row
 
+    async def _whole(self, row: AnyRow) -> AnyRow:
+        if not row.large:
+            return row
+        return await self._database.read(lambda connection: _uncut(connection, row))
+
     def _endorse(
         self, transaction: Transaction, approval_id: str, endorsement: Endorsement, answer: Answer
     ) -> bool:
         """Adds one person's `allow`. True if that meets the requirement."""
-        approval = endorse(transaction, approval_id, endorsement)
-        if approval is None or approval.waiting_for is None:
-            return approval is not None
+        row = endorse(transaction, approval_id, endorsement)
+        if row is None or approval_in(row).waiting_for is None:
+            return row is not None
         details = {
             "person": endorsement.person,
             "groups": list(endorsement.groups),
@@ -212,7 +230,7 @@ class Approvals:
             "answer_reason": answer.reason,
         }
         by = endorsement.relay or endorsement.person
-        self._announce(transaction, "approval.endorsed", approval, by, details)
+        self._announce(transaction, "approval.endorsed", row, by, details)
         return False
 
     def _settle(
@@ -233,19 +251,19 @@ class Approvals:
         ).first()
         if row is None:
             return None
-        approval = approval_in(row)
-        name = "approval.decided" if approval.answer else f"approval.{status}"
-        self._announce(transaction, name, approval)
-        return approval
+        name = "approval.decided" if row.answer else f"approval.{status}"
+        return self._announce(transaction, name, row)
 
     def _announce(
         self,
         transaction: Transaction,
         name: str,
-        approval: Approval,
+        row: AnyRow,
         by: str | None = None,
         more: JsonObject | None = None,
-    ) -> None:
+    ) -> Approval:
+        # The log and the webhook redact before they cut, so they need the whole.
+        approval = approval_in(_uncut(transaction.connection, row) if row.large else row)
         details = {
             "approval_id": approval.id,
             "tool": approval.tool,
@@ -270,6 +288,19 @@ class Approvals:
         )
         self.webhook.tell_of_approval(transaction, name, approval)
         transaction.signal(approval.id, QUEUE_TOPIC)
+        return approval
+
+
+def _uncut(connection: Connection, row: AnyRow) -> AnyRow:
+    return whole_row(connection, row, row.call_id)
+
+
+def _in_time() -> ColumnElement[bool]:
+    return approvals.c.expires_at > now()
+
+
+def _size_of(row: AnyRow) -> int:
+    return sum(each["bytes"] for each in (row.large or {}).values())
 
 
 def _still_waits(approval: Approval) -> bool:

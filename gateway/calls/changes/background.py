@@ -12,7 +12,7 @@ from gateway.calls.changes.claim import Claim, Landing
 from gateway.calls.changes.journal import Journal
 from gateway.calls.changes.landing import Lander
 from gateway.calls.changes.record import ChangeRecord, Origin
-from gateway.calls.record import may_write
+from gateway.calls.record import AUTHORIZATION, authorization_in, may_write
 from gateway.core.calls import CallStatus
 from gateway.core.changes import Snapshot
 from gateway.core.copies import Approved, Copy
@@ -165,11 +165,15 @@ class BackgroundChanges:
 
     async def _a_call_will_take_them(self, session_id: str) -> bool:
         """The copy does not know of a call that is being collected, or that lost its sandbox."""
-        running = select(calls.c.judgement).where(
+        running = select(*AUTHORIZATION).where(
             calls.c.status == CallStatus.RUNNING, calls.c.session_id == session_id
         )
-        rows = await self.journal.ledger.database.rows(running)
-        return any(may_write(Authorization.model_validate(row.judgement)) for row in rows)
+        return await self.journal.ledger.database.read(
+            lambda connection: any(
+                may_write(authorization_in(connection, row))
+                for row in connection.execute(running).all()
+            )
+        )
 
 
 async def _pause(stop: asyncio.Event, seconds: float) -> None:
@@ -187,14 +191,14 @@ def _likely_author(
     A trial leaves no job, and none was alive when a trial ran alone, so the search ends there.
     """
     ran = (
-        select(calls.c.id, calls.c.principal, calls.c.judgement)
+        select(calls.c.principal, *AUTHORIZATION)
         .where(calls.c.session_id == session_id, calls.c.runner_id.is_not(None))
         .order_by(calls.c.id.desc())
     )
     latest = None
     for query in (ran.where(calls.c.tool == "Bash").limit(_SEARCHED), ran.limit(20)):
         for row in connection.execute(query).all():
-            allowed = Authorization.model_validate(row.judgement)
+            allowed = authorization_in(connection, row)
             if not may_write(allowed):
                 continue
             if allowed.trial:

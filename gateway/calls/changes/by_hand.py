@@ -24,6 +24,7 @@ from gateway.core.text import visible
 from gateway.core.tools.call import ToolCall
 from gateway.core.values import new_id, now
 from gateway.sessions.changes.diffs import effects_of
+from gateway.store.large_values import whole_row
 from gateway.store.tables import approvals
 from gateway.store.transaction import Transaction
 
@@ -139,7 +140,7 @@ class ByHand:
 def _earlier(transaction: Transaction, session: Session, question: Question) -> str | None:
     """An unused approval of the same command, which requires no less. An approved one is best."""
     rows = transaction.connection.execute(
-        select(approvals.c.id, approvals.c.question)
+        select(approvals.c.id, approvals.c.question, approvals.c.large)
         .where(
             approvals.c.call_id == session.id,
             approvals.c.status.in_((ApprovalStatus.APPROVED, ApprovalStatus.PENDING)),
@@ -148,7 +149,7 @@ def _earlier(transaction: Transaction, session: Session, question: Question) -> 
         .order_by(approvals.c.status != ApprovalStatus.APPROVED, approvals.c.id)
     )
     for row in rows.all():
-        asked = Question.model_validate(row.question)
+        asked = Question.model_validate(whole_row(transaction.connection, row, session.id).question)
         same = (asked.tool, asked.input) == (question.tool, question.input)
         if same and asked.requirement.covers(question.requirement):
             return str(row.id)

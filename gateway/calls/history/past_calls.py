@@ -17,6 +17,7 @@ from gateway.core.values import id_floor
 from gateway.policy.resolved_paths import may_be_abridged
 from gateway.sessions.registry import session_from
 from gateway.store.database import AnyRow
+from gateway.store.large_values import large_column, whole_row
 from gateway.store.tables import calls, sessions
 
 _NOT_RUN = {*NEVER_RAN, CallStatus.DENIED, CallStatus.QUEUED, CallStatus.PENDING_APPROVAL}
@@ -44,9 +45,10 @@ def session_columns(connection: Connection) -> list[Any]:
 
 def past_calls(connection: Connection, *conditions: ColumnElement[bool]) -> Iterator[PastCall]:
     """The matching calls that reached a decision, oldest first."""
-    own = (calls.c[name].label(f"call_{name}") for name in ("id", "principal", "judgement"))
+    own = (calls.c[name].label(f"call_{name}") for name in ("id", "principal"))
+    documents = calls.c.input, calls.c.judgement, large_column(connection)
     query = (
-        select(*own, *session_columns(connection))
+        select(*own, *documents, *session_columns(connection))
         .join_from(calls, sessions, calls.c.session_id == sessions.c.id)
         .where(calls.c.judgement.is_not(None), *conditions)
         .order_by(calls.c.id)
@@ -55,7 +57,7 @@ def past_calls(connection: Connection, *conditions: ColumnElement[bool]) -> Iter
         yield PastCall(
             row.call_id,
             replace(session_from(row), principal=row.call_principal),
-            Authorization.model_validate(row.call_judgement),
+            Authorization.model_validate(whole_row(connection, row, row.call_id).judgement),
         )
 
 

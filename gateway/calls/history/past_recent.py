@@ -27,6 +27,7 @@ from gateway.policy.request import session_from_evidence
 from gateway.sessions.history.live import LiveHistory
 from gateway.sessions.history.tally import changes_entry
 from gateway.store.database import AnyRow
+from gateway.store.large_values import large_column, whole_row
 from gateway.store.tables import calls, change_sets, events
 
 _STEPS = ("call.decided", "call.started", "call.held", "call.ended")
@@ -102,8 +103,11 @@ class PastRecent:
 
 
 def _entries(connection: Connection, session: Session) -> Iterator[tuple[str, RecentCall]]:
-    query = select(calls.c.id, calls.c.tool, calls.c.input, calls.c.judgement)
-    for row in connection.execute(query.where(calls.c.session_id == session.id).order_by("id")):
+    query = select(
+        calls.c.id, calls.c.tool, calls.c.input, calls.c.judgement, large_column(connection)
+    )
+    for cut in connection.execute(query.where(calls.c.session_id == session.id).order_by("id")):
+        row = whole_row(connection, cut, cut.id)
         call, shell, analysis = ToolCall(tool=row.tool, input=row.input), ShellState(), None
         if row.judgement:
             call = ToolCall(**row.judgement["call"])

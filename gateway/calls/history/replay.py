@@ -21,6 +21,8 @@ from gateway.core.rulings import STANDING_APPROVAL, TRIAL
 from gateway.core.sessions import Session
 from gateway.core.values import JsonObject
 from gateway.sessions.registry import session_from
+from gateway.store.database import AnyRow
+from gateway.store.large_values import large_column, whole_row
 from gateway.store.tables import approvals, calls, change_sets, events, judgements, sessions
 
 
@@ -86,8 +88,9 @@ class PastLedger:
         self.migrated = judgements.name in self._tables
         effects = calls.c.effects if change_sets.name in self._tables else null().label("effects")
         names = ("id", "principal", "input", "status", "approval_id", "judgement", "created_at")
+        self._large = large_column(connection)
         self._calls = (
-            select(*(calls.c[name] for name in names), effects, approvals.c.decided_at)
+            select(*(calls.c[name] for name in names), effects, self._large, approvals.c.decided_at)
             .outerjoin_from(calls, approvals, approvals.c.id == calls.c.approval_id)
             .where(calls.c.judgement.is_not(None))
         )
@@ -127,7 +130,7 @@ class PastLedger:
     def _of_calls(self, session: Session, since: datetime | None) -> Iterator[Judgement]:
         query = self._calls.where(calls.c.session_id == session.id, *made_since(since))
         for row in self._connection.execute(query.order_by(calls.c.id)):
-            past = judgement_of(row, session)
+            past = judgement_of(self._whole(row, row.id), session)
             yield replace(past, ran=False) if row.decided_at and _waited_to_run(past) else past
 
     def _runs_after_approval(self, session: Session, since: datetime | None) -> Iterator[Judgement]:
@@ -135,7 +138,7 @@ class PastLedger:
         query = self._calls.where(calls.c.session_id == session.id, *made_since(since))
         query = query.where(approvals.c.decided_at.is_not(None)).order_by(approvals.c.decided_at)
         for row in self._connection.execute(query):
-            if _waited_to_run(past := judgement_of(row, session)):
+            if _waited_to_run(past := judgement_of(self._whole(row, row.id), session)):
                 yield replace(past, at=row.decided_at, count=0)
 
     def _of_changes_and_connections(
@@ -143,7 +146,7 @@ class PastLedger:
     ) -> Iterator[Judgement]:
         made_by = (calls.c.id == judgements.c.call_id) & (judgements.c.kind == "change_set")
         query = (
-            select(judgements, calls.c.judgement)
+            select(judgements, calls.c.input, calls.c.judgement, self._large)
             .outerjoin_from(judgements, calls, made_by)
             .where(judgements.c.session_id == session.id)
             .order_by(judgements.c.at)
@@ -151,7 +154,10 @@ class PastLedger:
         for row in self._connection.execute(
             query.where(judgements.c.at >= since) if since else query
         ):
-            yield decode(row, replace(session, principal=row.principal))
+            yield decode(self._whole(row, row.call_id), replace(session, principal=row.principal))
+
+    def _whole(self, row: AnyRow, call_id: str) -> AnyRow:
+        return whole_row(self._connection, row, call_id)
 
 
 def _waited_to_run(past: Judgement) -> bool:

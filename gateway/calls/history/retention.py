@@ -11,6 +11,7 @@ from gateway.core.calls import OPEN, UNCERTAIN
 from gateway.core.events import CALLS_FORGOTTEN, Event
 from gateway.core.values import id_floor
 from gateway.store.database import Database
+from gateway.store.large_values import forget_unowned
 from gateway.store.tables import (
     approvals,
     calls,
@@ -26,6 +27,7 @@ from gateway.store.transaction import Transaction
 
 # Small enough that calls sharing a commit with a batch do not notice it.
 _BATCH = 200
+_LARGE_BATCH = 10
 
 
 async def forget_calls_ended_before(database: Database, cutoff: datetime) -> None:
@@ -83,6 +85,8 @@ async def forget_calls_ended_before(database: Database, cutoff: datetime) -> Non
         approvals.c.call_id == approvals.c.session_id, approvals.c.expires_at < cutoff
     )
     await database.write(lambda transaction: transaction.connection.execute(of_no_call))
+    while await database.write(partial(forget_unowned, limit=_LARGE_BATCH)) == _LARGE_BATCH:
+        pass
     await _forget_judgements(database, cutoff)
 
 

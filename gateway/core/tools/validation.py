@@ -10,11 +10,16 @@ from gateway.core.tools.call import ToolCall
 from gateway.core.tools.dialects import DIALECTS
 from gateway.core.values import JsonObject
 
+# Each unknown field would get an error of its own, though only the first is shown.
+_MAX_FIELDS = 100
+
 
 def validate_call(tool: str, raw_input: JsonObject) -> ToolCall:
     """Raises InvalidInput, naming the field. A null optional field counts as absent."""
     if tool not in TOOLS and tool not in DIALECTS:
         raise InvalidInput("tool", _unknown_tool(tool))
+    if len(raw_input) > _MAX_FIELDS:
+        raise InvalidInput("input", f"it has {len(raw_input):,} fields, which no tool takes")
     try:
         if tool in DIALECTS:
             tool, raw_input = DIALECTS[tool](raw_input)

@@ -28,13 +28,14 @@ async def list_approvals(
     wait: _WaitForAny = 0,
     mine: _Mine = False,
 ) -> Page[Approval]:
+    """A large one is cut short, and has `cut`."""
     approvals = caller.services.approvals
     return await approvals.list(caller.principal, window, status, session_id, wait, mine=mine)
 
 
 @router.get("/approvals/{approval_id}")
 async def get_approval(caller: AsApprover, approval_id: Id) -> Approval:
-    return await caller.services.approvals.get(caller.principal, approval_id)
+    return await caller.services.approvals.get(caller.principal, approval_id, caller.make_room)
 
 
 @router.post("/approvals/{approval_id}", responses=documented(409))
@@ -43,7 +44,9 @@ async def answer_approval(caller: AsApprover, approval_id: Id, body: NewAnswer) 
 
     Repeating an answer returns 200. One that differs from the outcome, or is late, returns 409.
     """
-    return await caller.services.calls.answer(caller.principal, approval_id, Answer(**dict(body)))
+    return await caller.services.calls.answer(
+        caller.principal, approval_id, Answer(**dict(body)), caller.make_room
+    )
 
 
 @router.post("/webhook/test", responses=documented(409))

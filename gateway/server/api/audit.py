@@ -66,6 +66,7 @@ async def list_events(
         until=parse_moment("until", until),
         path=path,
     )
+    await caller.make_room_for_page()
     body = await caller.services.database.read(
         lambda connection: search(connection, wanted, window).as_json()
     )
@@ -93,6 +94,7 @@ async def audit_report(
         since=parse_moment("since", since),
         until=parse_moment("until", until),
     )
+    await caller.make_room_for_page()
     database = caller.services.database
     builder = ReportBuilder(caller.services.audit_log.keyring, wanted, limit)
     while await database.read(builder.advance):

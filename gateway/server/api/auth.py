@@ -19,17 +19,22 @@ from fastapi.security import HTTPBearer
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from gateway.core.errors import Forbidden, InvalidInput, NotFound, TooLarge, Unauthenticated
+from gateway.core.errors import Forbidden, InvalidInput, NotFound, Unauthenticated
 from gateway.core.identity import Principal, Role, is_a_persons
+from gateway.core.values import MakeRoom
 from gateway.server.api.forwarding import RELAY_HEADER
 from gateway.server.api.problems import documented
 from gateway.server.api.protected_resource import MCP_PATH
 from gateway.server.api.services import Services, services_of
+from gateway.server.api.shares import MAX_BODY_BYTES, SHARE, share_of
 from gateway.store.paging import Window
 
-MAX_BODY_BYTES = 32 * 1024 * 1024
 ID_PATTERN = r"^[A-Za-z0-9_.-]{1,100}$"
 _RECHECK_AFTER_S = 1
+# Each unknown field would get an error of its own, though only the first is shown.
+_MAX_FIELDS = 100
+# What a page of a list is taken to need, until its size is known.
+_PAGE_BYTES = 4 * 2**20
 # A key of the ASGI scope, which no request from the network can set.
 _IN_PROCESS_PRINCIPAL = "callgate.in_process_principal"
 # A JSON object in base64, and two more parts.
@@ -40,6 +45,10 @@ _JWT = re.compile(r"e[wy][^.]*\.[^.]*\.")
 class Caller:
     principal: Principal
     services: Services
+    make_room: MakeRoom
+
+    async def make_room_for_page(self) -> None:
+        await self.make_room(_PAGE_BYTES)
 
     def tenant_filter(self, wanted: str | None) -> str | None:
         """The tenant that a list is limited to. None means every tenant."""
@@ -92,7 +101,7 @@ class _RequiresRole(HTTPBearer):
     async def __call__(self, request: HTTPConnection) -> Any:
         principal: Principal = request.scope["principal"]
         require_role(principal, *self.roles)
-        return Caller(principal, services_of(request))
+        return Caller(principal, services_of(request), share_of(request).make_room)
 
 
 AsAdmin = Annotated[Caller, Depends(_RequiresRole())]
@@ -115,27 +124,21 @@ class _JsonRequest(Request):
         return json_request
 
     async def _load(self) -> None:
-        received = bytearray()
-        _require_within_limit(int(self.headers.get("content-length", 0)))
-        async for chunk in self.stream():
-            received += chunk
-            _require_within_limit(len(received))
-        self._body = bytes(received)
+        self._body = await share_of(self).read(self, MAX_BODY_BYTES, is_json=True)
         if self._body:
             self._json = _parse(self._body)
 
 
-def _require_within_limit(size: int) -> None:
-    if size > MAX_BODY_BYTES:
-        raise TooLarge(f"A request's body may hold at most {MAX_BODY_BYTES // 2**20} MiB.")
-
-
 def _parse(body: bytes) -> Any:
     try:
-        # Unlike the standard parser, this bounds nesting and refuses lone surrogates.
-        return pydantic_core.from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
+        # Unlike the standard parser, this bounds nesting and refuses lone surrogates. It holds the
+        # interpreter's lock throughout, so a thread would not spare the event loop.
+        parsed = pydantic_core.from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
     except ValueError as error:
         raise InvalidInput("body", f"not valid JSON: {error}") from None
+    if isinstance(parsed, dict) and len(parsed) > _MAX_FIELDS:
+        raise InvalidInput("body", f"it has {len(parsed):,} fields, which no request takes")
+    return parsed
 
 
 class _GuardedRoute(APIRoute):
@@ -150,6 +153,7 @@ class _GuardedRoute(APIRoute):
             principal = request.scope["principal"] = await authenticate(
                 request, accept_forwarded=needs_owner
             )
+            await share_of(request).belongs_to(principal, relayed=RELAY_HEADER in request.headers)
             recheck = partial(_authenticate_again, request, time.monotonic())
             # A PUT is a file upload, which is streamed instead of being read here.
             body = None if request.method == "PUT" else b""
@@ -183,7 +187,7 @@ def guarded_router(tag: str) -> APIRouter:
         prefix="/v1",
         tags=[tag],
         route_class=_GuardedRoute,
-        responses=documented(401, 403, 404, 413, 422, 503),
+        responses=documented(401, 403, 404, 408, 413, 422, 429, 503),
     )
 
 
@@ -201,14 +205,16 @@ Moment = Annotated[
 ]
 
 
-def in_process_client(app: ASGIApp, principal: Principal) -> httpx.AsyncClient:
+def in_process_client(app: ASGIApp, principal: Principal, cause: Request) -> httpx.AsyncClient:
     """A client that calls `app` directly as `principal`, who must already be authenticated.
 
     Replies are buffered, not streamed.
     """
 
+    given = {_IN_PROCESS_PRINCIPAL: principal, SHARE: share_of(cause)}
+
     async def as_principal(scope: Scope, receive: Receive, send: Send) -> None:
-        await app({**scope, _IN_PROCESS_PRINCIPAL: principal}, receive, send)
+        await app({**scope, **given}, receive, send)
 
     transport = httpx.ASGITransport(as_principal, raise_app_exceptions=False)
     return httpx.AsyncClient(transport=transport, base_url="http://localhost", trust_env=False)

@@ -19,6 +19,7 @@ Wait = Annotated[
     float, Query(ge=0, le=MAX_WAIT_S, description="Seconds to wait for the call to end.")
 ]
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
+_Paths = Annotated[list[Annotated[str, Field(min_length=1)]], Field(fail_fast=True)]
 
 
 def _strict(*examples: JsonObject) -> ConfigDict:
@@ -61,7 +62,7 @@ class NewCall(BaseModel):
         {"tool": "Read", "input": {"file_path": "README.md"}},
     )
 
-    tool: str
+    tool: str = Field(max_length=1000)
     input: JsonObject
 
 
@@ -107,8 +108,10 @@ class NewSessionUndo(NewUndo):
 class NewReview(BaseModel):
     model_config = _strict({}, {"paths": ["src", "README.md"]})
 
-    paths: list[Annotated[str, Field(min_length=1)]] | None = Field(
-        None, min_length=1, description="Files or folders, as the diff names them. Default: all."
+    paths: _Paths | None = Field(
+        None,
+        min_length=1,
+        description="Files or folders, as the diff names them. Default: all.",
     )
     revision: Label | None = Field(
         None, description="The diff's. If the staged work has changed since, nothing happens."

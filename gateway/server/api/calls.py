@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Header, Query, Response
 from fastapi.sse import EventSourceResponse, ServerSentEvent
+from pydantic_core import to_json
 
 from gateway.calls.idempotency import KEY_FIELD, parse_key
 from gateway.core.calls import Call, CallStatus
@@ -34,7 +35,7 @@ def _reply(call: Call) -> Response:
     if call.replayed:
         headers["Idempotent-Replayed"] = "true"
     status = 200 if call.ended else 202
-    return Response(call.model_dump_json(), status, headers, "application/json")
+    return Response(to_json(call), status, headers, "application/json")
 
 
 @router.post(
@@ -55,6 +56,7 @@ async def send_call(
         caller.principal,
         session,
         await caller.services.session_tools.validate(session, body.tool, body.input),
+        caller.make_room,
         key=None if key is None else parse_key(key),
         join=join,
         wait_s=wait,
@@ -71,6 +73,8 @@ async def list_calls(
     status: Annotated[list[CallStatus] | None, Query()] = None,
     session_id: IdFilter = None,
 ) -> Page[Call]:
+    """Large inputs and results are cut short, and named in `cut`."""
+    await caller.make_room_for_page()
     return await caller.services.calls.list(
         caller.principal,
         window,
@@ -87,25 +91,29 @@ async def get_call(
     wait: Wait = 0,
     until_held: Annotated[bool, Query(description=_HELD_HELP)] = False,
 ) -> Response:
-    calls = caller.services.calls
-    return _reply(await calls.get(caller.principal, call_id, wait, until_held=until_held))
+    calls, make_room = caller.services.calls, caller.make_room
+    return _reply(
+        await calls.get(caller.principal, call_id, make_room, wait, until_held=until_held)
+    )
 
 
 @router.post("/calls/{call_id}/cancel", response_model=Call, responses=_NOT_ENDED)
 async def cancel_call(caller: AsAgentOrApprover, call_id: Id) -> Response:
     """A call that has not started ends `cancelled`; a running one is killed and `interrupted`."""
-    return _reply(await caller.services.calls.cancel(caller.principal, call_id))
+    return _reply(await caller.services.calls.cancel(caller.principal, call_id, caller.make_room))
 
 
 @router.post("/calls/{call_id}/resolve", responses=documented(409))
 async def resolve_call(caller: AsApprover, call_id: Id, body: NewResolution) -> Call:
     """Records the outcome of an uncertain call. `retry` has it checked and run again."""
-    return await caller.services.calls.resolve(caller.principal, call_id, body.outcome, body.note)
+    return await caller.services.calls.resolve(
+        caller.principal, call_id, body.outcome, body.note, caller.make_room
+    )
 
 
 async def _visible_call(caller: AsAnyone, call_id: Id) -> Call:
     """A dependency, so that a 404 comes before the stream starts."""
-    return await caller.services.calls.get(caller.principal, call_id)
+    return await caller.services.calls.transitions.ledger.peek(call_id, caller.principal)
 
 
 @router.get("/calls/{call_id}/output", response_class=EventSourceResponse)
@@ -113,9 +121,9 @@ async def follow_output(
     caller: AsAnyone, call: Annotated[Call, Depends(_visible_call)]
 ) -> AsyncIterator[ServerSentEvent]:
     """Events `stdout` and `stderr` with `{text, skipped}`, then `end` with the call."""
-    async for chunk in caller.services.calls.follow(caller.principal, call):
+    async for chunk in caller.services.calls.follow(caller.principal, call.id, caller.make_room):
         data = {"text": chunk.text, "skipped": chunk.skipped}
         yield ServerSentEvent(event=chunk.stream, data=data)
-    last = await caller.services.calls.get(caller.principal, call.id)
+    last = await caller.services.calls.get(caller.principal, call.id, caller.make_room)
     if last.ended:
         yield ServerSentEvent(event="end", data=last)

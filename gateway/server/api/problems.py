@@ -17,10 +17,13 @@ from gateway.core.text import shorten
 from gateway.server.api.protected_resource import challenge
 
 MEDIA_TYPE = "application/problem+json"
+# An error may quote the request.
+_MAX_DETAIL = 10_000
 _STATUSES: dict[type[errors.CallgateError], int] = {
     errors.Unauthenticated: 401,
     errors.Forbidden: 403,
     errors.NotFound: 404,
+    errors.TooSlow: 408,
     errors.Conflict: 409,
     errors.TooLarge: 413,
     errors.InvalidInput: 422,
@@ -59,7 +62,9 @@ def problem_for(connection: HTTPConnection, error: errors.CallgateError) -> JSON
         headers["WWW-Authenticate"] = challenge(connection)
     if status in (429, 503):
         headers["Retry-After"] = str(error.context.get("retry_after_s", 1))
-    return problem(status, error.detail, headers, **error.context)
+    if status == 408:
+        headers["Connection"] = "close"
+    return problem(status, shorten(error.detail, _MAX_DETAIL), headers, **error.context)
 
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:

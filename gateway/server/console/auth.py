@@ -1,10 +1,11 @@
 """Checks made before every page: the Host, a form's origin and size, the cookie and CSRF token."""
 
+import asyncio
 import hmac
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Annotated
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from fastapi import Depends, Request
 
@@ -14,11 +15,14 @@ from gateway.core.identity import Principal, Role
 from gateway.server.api.auth import in_process_client
 from gateway.server.api.hosts import require_own_host
 from gateway.server.api.services import Services, services_of
+from gateway.server.api.shares import share_of
 from gateway.server.console.own_api import OwnApi
 from gateway.server.console.sign_ins import SignIns
 
 ROOT = "/console"
 MAX_FORM_BYTES = 1024 * 1024
+# Before anyone has signed in, a form holds only a token and the page to go to.
+_MAX_ANONYMOUS_FORM_BYTES = 16 * 1024
 # A page of staged work has a checkbox for each of up to 5,000 files.
 _MAX_FORM_FIELDS = 6000
 
@@ -72,8 +76,9 @@ def sign_ins_of(request: Request) -> SignIns:
 async def _authenticate(request: Request) -> AsyncIterator[Visitor]:
     secret = request.cookies.get(cookie_name(request), "")
     principal = await sign_ins_of(request).holder(secret)
+    await share_of(request).belongs_to(principal)
     csrf_token = hmac.new(secret.encode(), b"csrf", "sha256").hexdigest()
-    async with in_process_client(request.app.state.gateway, principal) as client:
+    async with in_process_client(request.app.state.gateway, principal, request) as client:
         visitor = Visitor(principal, services_of(request), OwnApi(client), csrf_token)
         request.state.visitor = visitor
         if request.method != "GET":
@@ -85,8 +90,22 @@ async def _authenticate(request: Request) -> AsyncIterator[Visitor]:
 
 async def read_form(request: Request) -> dict[str, str]:
     """Turns the CRLF that browsers send into LF, since a CR changes a shell command's meaning."""
-    form = await request.form(max_files=0, max_fields=_MAX_FORM_FIELDS)
-    return {name: str(value).replace("\r\n", "\n") for name, value in form.items()}
+    return {name: value.replace("\r\n", "\n") for name, value in await form_fields(request)}
+
+
+async def form_fields(request: Request) -> list[tuple[str, str]]:
+    if not hasattr(request.state, "fields"):
+        limit = MAX_FORM_BYTES if hasattr(request.state, "visitor") else _MAX_ANONYMOUS_FORM_BYTES
+        body = await share_of(request).read(request, limit, is_json=False)
+        request.state.fields = await asyncio.to_thread(_fields_in, body)
+    fields: list[tuple[str, str]] = request.state.fields
+    return fields
+
+
+def _fields_in(body: bytes) -> list[tuple[str, str]]:
+    if body.count(b"&") >= _MAX_FORM_FIELDS:
+        raise TooLarge(f"A form may have at most {_MAX_FORM_FIELDS:,} fields.")
+    return parse_qsl(body.decode(errors="replace"), keep_blank_values=True)
 
 
 SignedIn = Annotated[Visitor, Depends(_authenticate)]

@@ -7,6 +7,7 @@ from typing import Any
 
 from markupsafe import Markup
 
+from gateway.core.cutting import was_cut
 from gateway.core.decisions import Part
 from gateway.core.network import NETWORK
 from gateway.core.text import shorten
@@ -48,6 +49,8 @@ class Block:
     lines: int
     characters: int
     cut: bool
+    # The list that it came from had cut it already, so it is longer than was counted.
+    at_least: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,4 +116,5 @@ def _head(text: str, brief: bool) -> str:
 
 def _block(label: str, html: Markup, kind: str, text: str, head: str) -> Block:
     lines = text.removesuffix("\n").count("\n") + 1
-    return Block(label, html, kind, lines, len(text), cut=len(head) < len(text))
+    cut = len(head) < len(text)
+    return Block(label, html, kind, lines, len(text), cut, at_least=cut and was_cut(text))

@@ -10,6 +10,7 @@ from gateway.core.api_models import SessionView
 from gateway.core.calls import Call
 from gateway.core.decisions import Decision
 from gateway.core.identity import Role
+from gateway.core.json_limits import MAX_VALUES, too_many_values
 from gateway.core.tools.builtin import TOOLS
 from gateway.core.tools.spec import Action
 from gateway.core.values import Page
@@ -61,6 +62,8 @@ def _call(tool: str, text: str) -> NewCall:
         given = {name: name for name, each in spec.input.model_fields.items() if each.is_required()}
         given[str(spec.main_field)] = text if spec.action is Action.SHELL else text.strip()
         return NewCall(tool=tool, input=given)
+    if too_many_values(text):
+        raise ApiError(413, f"A call may hold at most {MAX_VALUES:,} JSON values.")
     try:
         return NewCall.model_validate(pydantic_core.from_json(text, allow_inf_nan=False))
     except pydantic_core.ValidationError:

@@ -9,7 +9,7 @@ from gateway.core.errors import InvalidInput, NotFound
 from gateway.core.staging import Reviewed, StagedDiff
 from gateway.core.values import JsonObject, Page
 from gateway.server.api.bodies import Id, IdFilter
-from gateway.server.console.auth import Fields, SignedIn, Visitor
+from gateway.server.console.auth import Fields, SignedIn, Visitor, form_fields
 from gateway.server.console.own_api import ApiError
 from gateway.server.console.rendering import render
 
@@ -41,7 +41,7 @@ async def review(request: Request, visitor: SignedIn, session_id: Id, form: Fiel
     body: JsonObject = {"revision": form["revision"]}
     # One box can stand for both names of a renamed file. Each is percent-encoded, since a form
     # would alter a name that holds a line break.
-    ticked = {str(each) for each in (await request.form()).getlist("path")}
+    ticked = {value for name, value in await form_fields(request) if name == "path"}
     if extent == "ticked":
         body["paths"] = sorted(unquote(name) for each in ticked for name in each.split())
     try:

@@ -1,0 +1,172 @@
+"""Each request's share of the `Budget`, and the reading and sending that it pays for."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, nullcontext
+
+from starlette.requests import ClientDisconnect, HTTPConnection, Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from gateway.core.errors import InvalidInput, TooLarge, TooSlow
+from gateway.core.identity import Principal
+from gateway.core.json_limits import MAX_VALUES, VALUE_BYTES, ValueCounter
+from gateway.server.api.budget import SMALL_BYTES, Budget
+
+MAX_BODY_BYTES = 32 * 2**20
+# A key of the ASGI scope. A request that the console or /mcp makes in process is given its cause's.
+SHARE = "callgate.share"
+# A body or a large reply gets this long, and more for its size.
+PATIENCE_S = 30
+_SLOWEST_BYTES_PER_S = 128 * 1024
+_PIECE = 256 * 1024
+
+
+class Share:
+    def __init__(self, budget: Budget, relayed_budget: Budget) -> None:
+        self._budget, self._relayed_budget = budget, relayed_budget
+        self._principal: Principal | None = None
+        self._held = self._moved = 0
+        self._busy_since: float | None = None
+        self._closed = False
+
+    async def belongs_to(self, principal: Principal, *, relayed: bool = False) -> None:
+        if self._principal is None:
+            self._budget.notice(principal)
+            if relayed:
+                # Or two replicas could each hold what the other's forwarded requests wait for.
+                self._budget = self._relayed_budget
+            self._principal = principal
+            if self._budget.is_overdrawn(principal):
+                # It has left large replies unread, and this request may well earn another.
+                await self._budget.take(principal, 0)
+
+    async def make_room(self, size: int) -> None:
+        """Only the first large size waits: to wait while holding a share could deadlock."""
+        if size <= SMALL_BYTES or self._principal is None or self._closed:
+            return
+        if not self._held:
+            await self._budget.take(self._principal, size)
+            if self._closed:
+                self._budget.give_back(self._principal, size)
+                return
+            self._held += size
+            self._busy_since = time.process_time()
+        self.hold(size)
+
+    def hold(self, size: int) -> None:
+        """For bytes that are in memory already."""
+        if size > max(self._held, SMALL_BYTES) and self._principal and not self._closed:
+            self._budget.add(self._principal, size - self._held)
+            self._held = size
+
+    def count_sent(self, size: int) -> None:
+        self.hold(size)
+        self._moved += size
+
+    def close(self) -> None:
+        self._closed = True
+        if self._principal and (self._held or self._moved > SMALL_BYTES):
+            busy_s = 0 if self._busy_since is None else time.process_time() - self._busy_since
+            self._budget.charge(self._principal, self._moved, busy_s)
+            self._budget.give_back(self._principal, self._held)
+
+    async def read(self, request: Request, limit: int, *, is_json: bool) -> bytes:
+        """The whole body. It is refused as soon as it is known to be too large or too wide."""
+        stated = int(request.headers.get("content-length", 0))
+        # Charged even if it is refused, since the rest still arrives and is thrown away.
+        self._moved += stated
+        await self.make_room(stated if stated <= limit else SMALL_BYTES + 1)
+        _require_within(stated, limit)
+        chunks, size, values = list[bytes](), 0, ValueCounter()
+        counts = is_json and not 0 < stated <= SMALL_BYTES
+        with self._budget.arriving(self._principal) if self._principal else nullcontext():
+            async with aclosing(_in_time(request, stated or limit)) as stream:
+                async for chunk in stream:
+                    chunks.append(chunk)
+                    _require_within(size := size + len(chunk), limit)
+                    if size > max(stated, self._held, SMALL_BYTES):
+                        await self.make_room(limit)
+                    if counts:
+                        values.feed(chunk)
+                        if values.count > MAX_VALUES:
+                            raise TooLarge(f"A body may hold at most {MAX_VALUES:,} JSON values.")
+        self._moved += size - stated + values.count * VALUE_BYTES
+        self.hold(size + values.count * VALUE_BYTES)
+        return b"".join(chunks)
+
+
+def share_of(connection: HTTPConnection) -> Share:
+    share: Share = connection.scope[SHARE]
+    return share
+
+
+class Shares:
+    """Middleware that gives each request a `Share` until its reply has been sent."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self._budgets = Budget(), Budget()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or SHARE in scope:
+            await self._app(scope, receive, send)
+            return
+        share = scope[SHARE] = Share(*self._budgets)
+
+        async def send_in_pieces(message: Message) -> None:
+            if len(message.get("body", b"")) <= SMALL_BYTES:
+                await send(message)
+            else:
+                share.count_sent(len(message["body"]))
+                await _send_large(message, send)
+
+        try:
+            await self._app(scope, receive, send_in_pieces)
+        except _NotRead:
+            pass  # The server closes a connection whose reply is left unfinished.
+        finally:
+            share.close()
+
+
+class _NotRead(Exception):
+    """The client did not read a large reply in time."""
+
+
+async def _send_large(message: Message, send: Send) -> None:
+    """The server would buffer all of one message, for as long as the client cared to wait."""
+    body = message["body"]
+    try:
+        async with asyncio.timeout(_time_for(len(body))):
+            for start in range(0, len(body), _PIECE):
+                more = start + _PIECE < len(body) or message.get("more_body", False)
+                await send({**message, "body": body[start : start + _PIECE], "more_body": more})
+    except TimeoutError:
+        raise _NotRead from None
+
+
+async def _in_time(request: Request, size: int) -> AsyncGenerator[bytes]:
+    chunks, left_s = request.stream(), _time_for(size)
+    while True:
+        began = time.monotonic()
+        try:
+            async with asyncio.timeout(min(left_s, PATIENCE_S)):
+                chunk = await anext(chunks, b"")
+        except TimeoutError:
+            raise TooSlow("The request's body arrived too slowly. Nothing was done.") from None
+        except ClientDisconnect:
+            raise InvalidInput("body", "it was cut off") from None
+        if not chunk:
+            return
+        left_s -= time.monotonic() - began
+        yield chunk
+
+
+def _time_for(size: int) -> float:
+    return PATIENCE_S + size / _SLOWEST_BYTES_PER_S
+
+
+def _require_within(size: int, limit: int) -> None:
+    if size > limit:
+        shown = f"{limit // 2**20} MiB" if limit >= 2**20 else f"{limit // 1024} KiB"
+        raise TooLarge(f"This request's body may hold at most {shown}.")
