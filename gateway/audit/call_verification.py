@@ -112,6 +112,8 @@ class CallVerification:
             for name, digest in claims
             if not matches(self._keyring, row["id"], name, parts[name], digest)
         }
+        if "input" in wrong and parts["judged_input"] == [row["tool"], row["input"]]:
+            wrong.discard("judged_input")  # It is stored only once.
         changed = [_PART_LABELS.get(name, name) for name in PARTS if name in wrong]
         if last := history.last:
             changed += [name for name in PROGRESS_COLUMNS if row[name] != last.progress[name]]

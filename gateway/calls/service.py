@@ -20,6 +20,7 @@ from gateway.calls.transitions import CallEnd, Transitions
 from gateway.core.api_models import Answer, Approval, ApprovalStatus
 from gateway.core.calls import OPEN, UNCERTAIN, Call, CallStatus, Resolution, ResolutionOutcome
 from gateway.core.errors import Conflict, NotFound, Unavailable
+from gateway.core.fair_share import compute
 from gateway.core.identity import Principal, Role
 from gateway.core.json_limits import SMALL_WEIGHT, weight_of
 from gateway.core.sessions import Session
@@ -279,7 +280,7 @@ class Calls:
 async def _fingerprint(call: ToolCall, session: Session) -> str:
     if weight_of(call.input) <= SMALL_WEIGHT:
         return fingerprint(call, session.workspace)
-    return await asyncio.to_thread(fingerprint, call, session.workspace)
+    return await compute(session.tenant, fingerprint, call, session.workspace)
 
 
 def _unless_failed(call: Call) -> Call:

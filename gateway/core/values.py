@@ -12,6 +12,7 @@ JsonObject = dict[str, Any]
 Item = TypeVar("Item")
 # Waits until a request may hold that many bytes in memory. Raises OverCapacity.
 MakeRoom = Callable[[int], Awaitable[None]]
+_latest_id_time = 0
 
 
 class Frozen(BaseModel):
@@ -28,8 +29,14 @@ class Page(Frozen, Generic[Item]):
 
 
 def new_id(prefix: str) -> str:
-    """An unguessable id that sorts by age, so that indexes grow at one end."""
-    return f"{prefix}_{time.time_ns() // 1000:014x}{secrets.token_hex(8)}"
+    """An unguessable id that sorts by age, so that indexes grow at one end.
+
+    If the clock is set back, this process's ids still ascend, or a reader who pages by id would
+    miss the new ones.
+    """
+    global _latest_id_time
+    moment = _latest_id_time = max(time.time_ns() // 1000, _latest_id_time + 1)
+    return f"{prefix}_{moment:014x}{secrets.token_hex(8)}"
 
 
 def id_floor(prefix: str, moment: datetime) -> str:

@@ -12,7 +12,7 @@ from sqlalchemy.exc import DBAPIError
 from gateway.core.errors import Unavailable
 from gateway.core.events import Event
 from gateway.store import tables
-from gateway.store.engine import READ_CONNECTIONS, make_engine
+from gateway.store.engine import READ_CONNECTIONS, is_sqlite, make_engine
 from gateway.store.migrate import migrate
 from gateway.store.signals import Signals
 from gateway.store.transaction import EventSink, Fence, Transaction
@@ -28,6 +28,7 @@ class Database:
     def __init__(self, engine: Engine, audit_log: EventSink) -> None:
         self.signals = Signals()
         self.dialect = engine.dialect
+        self.location = engine.url
         self._engine = engine
         self._writer = Writer(engine, audit_log, self.signals)
         self._readers = ThreadPoolExecutor(READ_CONNECTIONS, thread_name_prefix="database-reader")
@@ -74,9 +75,18 @@ class Database:
         await asyncio.to_thread(self._readers.shutdown)
 
 
+async def require_usable(url: URL) -> None:
+    """Raises ConfigError if a pooler in front of PostgreSQL would break calls. Changes nothing."""
+    if not is_sqlite(url):
+        from gateway.store.poolers import require_own_session  # Needs the `postgres` extra.
+
+        await asyncio.to_thread(require_own_session, url)
+
+
 @asynccontextmanager
 async def open_database(url: URL, audit_log: EventSink) -> AsyncIterator[Database]:
     """Creates or upgrades the schema first."""
+    await require_usable(url)
     engine = make_engine(url)
     try:
         await asyncio.to_thread(migrate, engine)

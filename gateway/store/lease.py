@@ -14,7 +14,9 @@ import psycopg
 import structlog
 from sqlalchemy import URL, Connection, text
 
+from gateway.core.clock import Deadline
 from gateway.core.errors import ConfigError, Unavailable
+from gateway.store.poolers import libpq_address
 from gateway.store.signals import Signals
 from gateway.store.writer import database_unavailable
 
@@ -29,12 +31,15 @@ _TOPICS_PER_NOTIFICATION = 50
 _KEY_PROOF = "callgate replica"
 
 _NOW = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
-_EXPIRY = f"{_NOW} + {int(_LEASE_S * 1_000_000)}"
+_LEASE_US = int(_LEASE_S * 1_000_000)
+_EXPIRY = f"{_NOW} + {_LEASE_US}"
 _ENROL = f"INSERT INTO leases (url, key_proof, expires_at) VALUES (%s, %s, {_EXPIRY}) RETURNING id"
-_RENEW = f"UPDATE leases SET expires_at = {_EXPIRY} WHERE id = %s"
+_RENEW = f"UPDATE leases SET expires_at = {_EXPIRY} WHERE id = %s RETURNING expires_at"
+# A lease that ends too far ahead was last renewed before the database's clock was set back.
 _REAP = (
-    "DELETE FROM leases WHERE id IN"
-    f" (SELECT id FROM leases WHERE expires_at < {_NOW} FOR UPDATE SKIP LOCKED)"
+    "DELETE FROM leases WHERE id IN (SELECT id FROM leases"
+    f" WHERE expires_at < %(ours)s - {_LEASE_US}"
+    f" OR expires_at > greatest(%(ours)s, {_EXPIRY}) + {_LEASE_US} FOR UPDATE SKIP LOCKED)"
 )
 _HOLD = text("SELECT 1 FROM leases WHERE id = :id FOR KEY SHARE")
 _NOTIFY = text(f"SELECT pg_notify('{_CHANNEL}', :payload)")
@@ -55,12 +60,12 @@ class Lease:
         self.id = 0
         # True once another replica has deleted the row. Nothing commits until the next `enrol`.
         self.lost = False
-        self._address = database.set(drivername="postgresql").render_as_string(hide_password=False)
+        self._address = libpq_address(database)
         self._signals = signals
         self._own_url = own_url
         self._signer = signer
         self._live: frozenset[int] = frozenset()
-        self._held_until = 0.0
+        self._held_until = Deadline(0)
         self._beat = asyncio.Event()
 
     def hold(self, connection: Connection) -> None:
@@ -80,7 +85,7 @@ class Lease:
     @property
     def lapsed(self) -> bool:
         """Whether the lease may have expired, as it can after a pause or an outage."""
-        return time.monotonic() >= self._held_until
+        return self._held_until.passed
 
     async def until_held(self) -> None:
         while self.lapsed:
@@ -102,10 +107,10 @@ class Lease:
                     "Another replica on this database has a different audit.key. "
                     "Give every replica the same one."
                 )
-            asked_at = time.monotonic()
+            held_until = Deadline(_LEASE_S)
             added = await link.execute(_ENROL, (self._own_url, self._signer.sign(_KEY_PROOF)))
             [(self.id,)] = await added.fetchall()
-        self.lost, self._held_until = False, asked_at + _LEASE_S
+        self.lost, self._held_until = False, held_until
         log.info("replica.enrolled", lease=self.id, url=self._own_url)
 
     async def resign(self) -> None:
@@ -133,15 +138,18 @@ class Lease:
         # Notifications sent while disconnected are lost, so wake every subscriber to read again.
         self._signals.send_all()
         steady_since = last_beat = time.monotonic()
+        last_expiry = None
         while True:
-            await self._renew(link)
-            if time.monotonic() - last_beat > _LEASE_S / 2:
+            expiry = await self._renew(link)
+            # By either clock: the database's may jump, which would age every lease at once.
+            gap_s = abs(expiry - last_expiry) / 1e6 if expiry and last_expiry else 0
+            if max(gap_s, time.monotonic() - last_beat) > _LEASE_S / 2:
                 steady_since = time.monotonic()
-            last_beat = time.monotonic()
+            last_beat, last_expiry = time.monotonic(), expiry
             # After a database outage every lease has expired. Delete expired ones only after half a
             # lease period of steady heartbeats, so that each replica has time to renew its own.
-            if not self.lost and last_beat - steady_since > _LEASE_S / 2:
-                await link.execute(_REAP)
+            if expiry and last_beat - steady_since > _LEASE_S / 2:
+                await link.execute(_REAP, {"ours": expiry})
             listed = await link.execute("SELECT id FROM leases")
             self._live = frozenset(row[0] for row in await listed.fetchall())
             self._beat, beat = asyncio.Event(), self._beat
@@ -152,12 +160,14 @@ class Lease:
                     for topic in topics:
                         self._signals.send(topic)
 
-    async def _renew(self, link: Link) -> None:
-        lease_id, asked_at = self.id, time.monotonic()
-        renewed = await link.execute(_RENEW, (lease_id,))
+    async def _renew(self, link: Link) -> int | None:
+        """When the lease now expires, by the database's clock. None if it has been deleted."""
+        lease_id, held_until = self.id, Deadline(_LEASE_S)
+        renewed = await (await link.execute(_RENEW, (lease_id,))).fetchone()
         if lease_id == self.id:
-            self.lost = not renewed.rowcount
-            self._held_until = 0 if self.lost else asked_at + _LEASE_S
+            self.lost = renewed is None
+            self._held_until = Deadline(0) if self.lost else held_until
+        return None if renewed is None else int(renewed[0])
 
     @asynccontextmanager
     async def _connected(self) -> AsyncIterator[Link]:

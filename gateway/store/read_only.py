@@ -21,6 +21,8 @@ def snapshot(url: URL) -> Iterator[Connection]:
         _existing_file(url) if sqlite else url,
         poolclass=NullPool,
         hide_parameters=True,
+        # Behind a pooler, the names of another client's prepared statements would collide.
+        connect_args={} if sqlite else {"prepare_threshold": None},
         json_deserializer=pydantic_core.from_json,
     )
     begin = "BEGIN" if sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY"

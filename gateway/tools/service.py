@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from gateway.core.errors import InvalidInput
+from gateway.core.fair_share import compute
 from gateway.core.health import Finding
 from gateway.core.json_limits import SMALL_WEIGHT, weight_of
 from gateway.core.sessions import Session, SessionPolicy
@@ -38,7 +39,7 @@ class SessionTools:
         if weight_of(raw_input) <= SMALL_WEIGHT:
             call = _own_call(tool, raw_input)
         else:
-            call = await asyncio.to_thread(_own_call, tool, raw_input)
+            call = await compute(session.tenant, _own_call, tool, raw_input)
         if call.tool == "ConnectServer":
             await self.require_server(session, call.input["name"])
         return call

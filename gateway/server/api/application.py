@@ -20,8 +20,8 @@ from gateway.server.api import (
     workspaces,
 )
 from gateway.server.api.problems import answer_with_problems
+from gateway.server.api.reservations import Reservations
 from gateway.server.api.services import Services
-from gateway.server.api.shares import Shares
 
 _DESCRIPTION = (
     "Open a session, then send it each tool call. A call is judged by hooks, settings, the mode "
@@ -42,7 +42,7 @@ def create_application(services: Services) -> FastAPI:
     )
     app.state.services = services
     answer_with_problems(app)
-    app.add_middleware(Shares)
+    app.add_middleware(Reservations)
     # Routes are tried in order, so the busiest comes first.
     for module in (calls, sessions, approvals, changes, tokens, workspaces, ports, audit, health):
         app.include_router(module.router)

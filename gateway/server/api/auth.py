@@ -25,16 +25,14 @@ from gateway.core.values import MakeRoom
 from gateway.server.api.forwarding import RELAY_HEADER
 from gateway.server.api.problems import documented
 from gateway.server.api.protected_resource import MCP_PATH
+from gateway.server.api.reservations import MAX_BODY_BYTES, RESERVATION, reservation_of
 from gateway.server.api.services import Services, services_of
-from gateway.server.api.shares import MAX_BODY_BYTES, SHARE, share_of
 from gateway.store.paging import Window
 
 ID_PATTERN = r"^[A-Za-z0-9_.-]{1,100}$"
 _RECHECK_AFTER_S = 1
 # Each unknown field would get an error of its own, though only the first is shown.
 _MAX_FIELDS = 100
-# What a page of a list is taken to need, until its size is known.
-_PAGE_BYTES = 4 * 2**20
 # A key of the ASGI scope, which no request from the network can set.
 _IN_PROCESS_PRINCIPAL = "callgate.in_process_principal"
 # A JSON object in base64, and two more parts.
@@ -46,9 +44,7 @@ class Caller:
     principal: Principal
     services: Services
     make_room: MakeRoom
-
-    async def make_room_for_page(self) -> None:
-        await self.make_room(_PAGE_BYTES)
+    make_room_for_page: Callable[[], Awaitable[None]]
 
     def tenant_filter(self, wanted: str | None) -> str | None:
         """The tenant that a list is limited to. None means every tenant."""
@@ -101,7 +97,8 @@ class _RequiresRole(HTTPBearer):
     async def __call__(self, request: HTTPConnection) -> Any:
         principal: Principal = request.scope["principal"]
         require_role(principal, *self.roles)
-        return Caller(principal, services_of(request), share_of(request).make_room)
+        room = reservation_of(request)
+        return Caller(principal, services_of(request), room.make_room, room.make_room_for_page)
 
 
 AsAdmin = Annotated[Caller, Depends(_RequiresRole())]
@@ -124,7 +121,7 @@ class _JsonRequest(Request):
         return json_request
 
     async def _load(self) -> None:
-        self._body = await share_of(self).read(self, MAX_BODY_BYTES, is_json=True)
+        self._body = await reservation_of(self).read(self, MAX_BODY_BYTES, is_json=True)
         if self._body:
             self._json = _parse(self._body)
 
@@ -153,7 +150,9 @@ class _GuardedRoute(APIRoute):
             principal = request.scope["principal"] = await authenticate(
                 request, accept_forwarded=needs_owner
             )
-            await share_of(request).belongs_to(principal, relayed=RELAY_HEADER in request.headers)
+            await reservation_of(request).belongs_to(
+                principal, relayed=RELAY_HEADER in request.headers
+            )
             recheck = partial(_authenticate_again, request, time.monotonic())
             # A PUT is a file upload, which is streamed instead of being read here.
             body = None if request.method == "PUT" else b""
@@ -211,7 +210,7 @@ def in_process_client(app: ASGIApp, principal: Principal, cause: Request) -> htt
     Replies are buffered, not streamed.
     """
 
-    given = {_IN_PROCESS_PRINCIPAL: principal, SHARE: share_of(cause)}
+    given = {_IN_PROCESS_PRINCIPAL: principal, RESERVATION: reservation_of(cause)}
 
     async def as_principal(scope: Scope, receive: Receive, send: Send) -> None:
         await app({**scope, **given}, receive, send)

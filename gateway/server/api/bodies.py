@@ -3,13 +3,15 @@
 from typing import Annotated
 
 from fastapi import Path, Query
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StrictBool
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StrictBool, field_validator
+from pydantic_core import to_json
 
 from gateway.core.api_models import Answer, Label, Note
 from gateway.core.calls import ResolutionOutcome
 from gateway.core.identity import DEFAULT_TENANT, NAME_PATTERN, Role
 from gateway.core.sessions import Mode
 from gateway.core.values import JsonObject
+from gateway.policy.settings.document import MAX_SETTINGS_BYTES
 from gateway.server.api.auth import ID_PATTERN
 
 MAX_WAIT_S = 3600
@@ -48,6 +50,13 @@ class NewSession(BaseModel):
     acts_for: Name | None = Field(
         None, description="The person whom its agents work for. Admins only."
     )
+
+    @field_validator("settings")
+    @classmethod
+    def _fit_a_file(cls, settings: JsonObject | None) -> JsonObject | None:
+        if len(to_json(settings)) > MAX_SETTINGS_BYTES:
+            raise ValueError(f"they may hold at most {MAX_SETTINGS_BYTES:,} bytes, as a file may")
+        return settings
 
 
 class SessionChange(BaseModel):

@@ -12,8 +12,8 @@ from gateway.core.errors import InvalidInput
 from gateway.core.identity import Role
 from gateway.server.api.auth import authenticate, in_process_client, require_role
 from gateway.server.api.hosts import require_own_host, require_own_origin
+from gateway.server.api.reservations import MAX_BODY_BYTES, reservation_of
 from gateway.server.api.services import services_of
-from gateway.server.api.shares import MAX_BODY_BYTES, share_of
 from gateway.server.mcp.routes import Choices, Routes
 
 if TYPE_CHECKING:
@@ -31,8 +31,8 @@ class _Endpoint:
         principal = await authenticate(request)
         require_role(principal, Role.AGENT)
         choices = _choices(request)
-        await share_of(request).belongs_to(principal)
-        body = await share_of(request).read(request, MAX_BODY_BYTES, is_json=True)
+        await reservation_of(request).belongs_to(principal)
+        body = await reservation_of(request).read(request, MAX_BODY_BYTES, is_json=True)
         if self._transport is None:
             loaded = await asyncio.to_thread(_load_transport)
             self._transport = self._transport or loaded

@@ -14,8 +14,8 @@ from gateway.core.hosts import split_host_port
 from gateway.core.identity import Principal, Role
 from gateway.server.api.auth import in_process_client
 from gateway.server.api.hosts import require_own_host
+from gateway.server.api.reservations import reservation_of
 from gateway.server.api.services import Services, services_of
-from gateway.server.api.shares import share_of
 from gateway.server.console.own_api import OwnApi
 from gateway.server.console.sign_ins import SignIns
 
@@ -76,7 +76,7 @@ def sign_ins_of(request: Request) -> SignIns:
 async def _authenticate(request: Request) -> AsyncIterator[Visitor]:
     secret = request.cookies.get(cookie_name(request), "")
     principal = await sign_ins_of(request).holder(secret)
-    await share_of(request).belongs_to(principal)
+    await reservation_of(request).belongs_to(principal)
     csrf_token = hmac.new(secret.encode(), b"csrf", "sha256").hexdigest()
     async with in_process_client(request.app.state.gateway, principal, request) as client:
         visitor = Visitor(principal, services_of(request), OwnApi(client), csrf_token)
@@ -96,7 +96,7 @@ async def read_form(request: Request) -> dict[str, str]:
 async def form_fields(request: Request) -> list[tuple[str, str]]:
     if not hasattr(request.state, "fields"):
         limit = MAX_FORM_BYTES if hasattr(request.state, "visitor") else _MAX_ANONYMOUS_FORM_BYTES
-        body = await share_of(request).read(request, limit, is_json=False)
+        body = await reservation_of(request).read(request, limit, is_json=False)
         request.state.fields = await asyncio.to_thread(_fields_in, body)
     fields: list[tuple[str, str]] = request.state.fields
     return fields

@@ -15,6 +15,7 @@ from mcp.client import MCPMessage, SendNext
 from mcp.client.streamable_http import streamable_http_client
 
 from gateway.core.errors import OutcomeUnknown, Unavailable
+from gateway.core.json_limits import MAX_REPLY_VALUES, ValueCounter
 from gateway.core.network import ByteStream
 from gateway.core.tools.call import ToolResult
 from gateway.core.values import JsonObject
@@ -42,14 +43,39 @@ class _Bounded(httpx2.AsyncByteStream):
         self._stream = stream
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
+        size, values = 0, ValueCounter()
         async for chunk in self._stream:
             if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
                 raise _RejectedReply(f"its reply is over {_LIMIT}")
+            values.feed(chunk)
+            _require_few(values.count)
             yield chunk
 
     async def aclose(self) -> None:
         await self._stream.aclose()
+
+
+class _BoundedEvents(_Bounded):
+    """Counts the values of each server-sent event. The SDK limits its size."""
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        in_event, in_line, line_began, last = 0, ValueCounter(), False, b""
+        async for chunk in self._stream:
+            text = chunk.removeprefix(b"\n") if last == b"\r" else chunk
+            last = chunk[-1:]
+            for piece in text.splitlines(keepends=True):
+                in_line.feed(piece)
+                _require_few(in_event + in_line.count)
+                line_began = line_began or bool(piece.strip(b"\r\n"))
+                if piece.endswith((b"\r", b"\n")):
+                    in_event = in_event + in_line.count if line_began else 0
+                    in_line, line_began = ValueCounter(), False
+            yield chunk
+
+
+def _require_few(values: int) -> None:
+    if values > MAX_REPLY_VALUES:
+        raise _RejectedReply(f"its reply has over {MAX_REPLY_VALUES:,} JSON values")
 
 
 class McpConnection:
@@ -191,5 +217,6 @@ async def _bound(response: httpx2.Response) -> None:
     if response.headers.get("content-encoding", "identity").lower() != "identity":
         raise _RejectedReply("its reply is compressed, which the gateway asked it not to be")
     kind = response.headers.get("content-type", "").lower()
-    if not (response.is_success and kind.startswith("text/event-stream")):
-        response.stream = _Bounded(cast(httpx2.AsyncByteStream, response.stream))
+    is_events = response.is_success and kind.startswith("text/event-stream")
+    bounded = _BoundedEvents if is_events else _Bounded
+    response.stream = bounded(cast(httpx2.AsyncByteStream, response.stream))

@@ -7,6 +7,7 @@ from typing import Any
 
 from mcp import MCPError, types
 
+from gateway.core.json_limits import MAX_REPLY_VALUES, too_many_values
 from gateway.core.tools.call import Image, ToolResult
 
 _MAX_IMAGE_CHARACTERS = 5_000_000
@@ -58,7 +59,7 @@ def _repeats(data: Any, texts: Sequence[str]) -> bool:
 
 def _parsed(text: str) -> Any:
     try:
-        return json.loads(text)
+        return text if too_many_values(text, MAX_REPLY_VALUES) else json.loads(text)
     except (ValueError, RecursionError):
         return text
 

@@ -9,6 +9,7 @@ from mcp import types
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
+from gateway.core.json_limits import MAX_REPLY_VALUES, too_many_values
 from gateway.core.network import ByteStream
 
 MAX_MESSAGE_BYTES = 16 << 20
@@ -42,12 +43,15 @@ async def stdio_transport(stream: ByteStream) -> AsyncIterator[tuple[Any, Any]]:
 
 
 async def _lines(stream: ByteStream) -> AsyncIterator[bytes]:
-    """Ends with the stream, or at a line that is too long."""
+    """Ends with the stream, or at a line that is too long or holds too many values."""
     unfinished = bytearray()
     while len(unfinished) <= MAX_MESSAGE_BYTES and (data := await stream.receive()):
         *ends, rest = data.split(b"\n")
         for end in ends:
-            yield bytes(unfinished + end)
+            line = bytes(unfinished + end)
+            if too_many_values(line, MAX_REPLY_VALUES):
+                return
+            yield line
             unfinished.clear()
             await anyio.lowlevel.checkpoint()
         unfinished += rest

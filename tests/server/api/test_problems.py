@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from gateway.server.api.shares import MAX_BODY_BYTES
+from gateway.server.api.reservations import MAX_BODY_BYTES
 
 LS = {"tool": "Bash", "input": {"command": "ls"}}
 

@@ -59,6 +59,8 @@ class DeliveryWorker:
         try:
             upcoming = await self._outbox.upcoming(room)
             for row in upcoming:
+                if await self._outbox.catch_up(row):
+                    continue
                 if row.due_at > now():
                     return claimed, min((row.due_at - now()).total_seconds(), _LONGEST_BACKOFF_S)
                 if row.attempts and row.give_up_at <= now():

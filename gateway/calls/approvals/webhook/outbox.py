@@ -1,7 +1,7 @@
 """A transactional outbox: each message commits together with the change that it reports."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from sqlalchemy import ColumnElement, and_, delete, func, insert, select, update
 
@@ -12,6 +12,8 @@ from gateway.store.tables import deliveries
 from gateway.store.transaction import Transaction
 
 OUTBOX_TOPIC = "webhook"
+# Longer than any delay or claim.
+_FURTHEST_AHEAD = timedelta(minutes=10)
 
 
 def enqueue(transaction: Transaction, message: Message) -> None:
@@ -49,6 +51,14 @@ class Outbox:
         )
         query = select(deliveries).where(~behind.exists()).order_by(deliveries.c.due_at)
         return await self._database.rows(query.limit(limit))
+
+    async def catch_up(self, seen: AnyRow) -> bool:
+        """Makes it due now, if it only waits because the clock has been set back."""
+        if seen.due_at <= now() + _FURTHEST_AHEAD:
+            return False
+        due = update(deliveries).where(_unchanged(seen)).values(due_at=now())
+        await self._database.write(lambda change: change.connection.execute(due))
+        return True
 
     async def claim(self, seen: AnyRow, until: datetime) -> AnyRow | None:
         """None if another replica claimed it first. The claim expires at `until`."""

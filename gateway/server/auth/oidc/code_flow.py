@@ -4,18 +4,19 @@ import base64
 import hashlib
 import hmac
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import quote
 
 import httpx
 
-from gateway.core.errors import Unauthenticated
+from gateway.core.errors import CallgateError, Unauthenticated
 from gateway.core.values import JsonObject
 from gateway.server.auth.attempts import Attempt
 from gateway.server.auth.oidc.claims import Account, is_email
 from gateway.server.auth.oidc.config import OidcConfig
 from gateway.server.auth.oidc.jwts import Jwt, shown
 from gateway.server.auth.oidc.provider import Metadata, Provider, ProviderUnavailable
+from gateway.server.auth.oidc.turns import Turns
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,10 +24,11 @@ class CodeFlow:
     config: OidcConfig
     provider: Provider
     redirect_uri: str
+    turns: Turns = field(default_factory=Turns)
 
     async def authorization_url(self, attempt: Attempt, *, afresh: bool = False) -> str:
         """With `afresh`, the provider asks who this is, even if it knows."""
-        metadata = (await self.provider.current()).metadata
+        metadata = await self.provider.for_anyone()
         require_pkce(metadata)
         challenge = base64.urlsafe_b64encode(hashlib.sha256(attempt.verifier.encode()).digest())
         query = {
@@ -42,20 +44,24 @@ class CodeFlow:
         }
         return str(httpx.URL(metadata.authorization_endpoint).copy_merge_params(query))
 
-    async def finish(self, attempt: Attempt, answer: Mapping[str, str]) -> Account:
+    async def finish(self, attempt: Attempt, answer: Mapping[str, str], source: str) -> Account:
         """`answer` is the query that the provider sent the attempt's browser back with."""
         if "error" in answer:
             raise Unauthenticated(f"The provider did not sign you in: {_error_in(answer)}.")
-        snapshot = await self.provider.current()
-        metadata, issuer = snapshot.metadata, self.config.issuer
+        metadata, issuer = await self.provider.for_anyone(), self.config.issuer
         # RFC 9207: a code from another provider must not be sent to this one.
         promised = metadata.authorization_response_iss_parameter_supported
         if answer.get("iss", None if promised else issuer) != issuer or not answer.get("code"):
             raise Unauthenticated(f"The answer is not a code from `{issuer}`.")
-        tokens = await self._exchange(metadata, attempt, answer["code"])
+        async with self.turns.turn(source):
+            try:
+                tokens = await self._exchange(metadata, attempt, answer["code"])
+            except CallgateError:
+                self.turns.note_refusal(source)
+                raise
         token = Jwt.parse(tokens["id_token"])
         token.require_claims(issuer, [self.config.client_id])
-        token.signer(snapshot.keys)
+        token.signer(await self.provider.keys_now())
         if token.claims.get("azp", self.config.client_id) != self.config.client_id:
             raise Unauthenticated("The ID token was issued to another client.")
         if not hmac.compare_digest(str(token.claims.get("nonce")).encode(), attempt.nonce.encode()):

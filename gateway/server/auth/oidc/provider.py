@@ -25,9 +25,6 @@ _BETWEEN_FETCHES_S = 1.0
 _FETCH_BURST = 20
 # Of `keys_max_age_s`. Keys in use are fetched early, so that no call waits for a slow provider.
 _REFRESH_AT = 0.75
-# Anyone can also bring a made-up code. A flood of those must not use up the connections that
-# fetches need, or the provider's allowance for the client.
-_SIGN_INS_AT_ONCE = 4
 
 
 class ProviderUnavailable(Unavailable):
@@ -64,7 +61,6 @@ class Provider:
         self._metadata_expires_at = 0.0
         self._failing = False
         self._one_at_a_time = asyncio.Lock()
-        self._sign_ins = asyncio.Semaphore(_SIGN_INS_AT_ONCE)
         self._next_slot = 0.0
         # The fetch that has not begun yet, which everyone who asks meanwhile shares.
         self._queued: asyncio.Task[Snapshot] | None = None
@@ -73,6 +69,18 @@ class Provider:
     async def current(self) -> Snapshot:
         """From a fetch that begins after this call, which shows that the provider is up."""
         return await asyncio.shield(self._queue())
+
+    async def for_anyone(self) -> Metadata:
+        """As fresh as the rate limit allows without waiting, since strangers can use that up."""
+        is_limited = self._next_slot > time.monotonic()
+        if is_limited and self._latest is not None and not self._failing:
+            self._queue()
+            return self._latest.metadata
+        return (await self.current()).metadata
+
+    async def keys_now(self) -> Keys:
+        """Past the rate limit, so only for someone whose code the provider has accepted."""
+        return (await self._fetch()).keys
 
     async def recent(self) -> Snapshot:
         """For a token that was accepted before. It outlasts an outage by `outage_grace_s`."""
@@ -164,7 +172,7 @@ class Provider:
         return metadata
 
     async def _document(self, url: str) -> JsonObject:
-        status, body = await self._send("GET", url)
+        status, body = await self.send("GET", url)
         if status != 200:
             raise ProviderUnavailable(f"answered {status} at {shown(url)}.")
         if body is None:
@@ -172,18 +180,6 @@ class Provider:
         return body
 
     async def send(self, method: str, url: str, **options: Any) -> tuple[int, JsonObject | None]:
-        """A request of a sign-in, once it has its turn."""
-        try:
-            async with asyncio.timeout(TIMEOUT_S):
-                await self._sign_ins.acquire()
-        except TimeoutError:
-            raise ProviderUnavailable("has too many sign-ins waiting. Try again.") from None
-        try:
-            return await self._send(method, url, **options)
-        finally:
-            self._sign_ins.release()
-
-    async def _send(self, method: str, url: str, **options: Any) -> tuple[int, JsonObject | None]:
         """The status, and the body if it is a JSON object. Redirects are not followed."""
         body = bytearray()
         try:

@@ -88,12 +88,12 @@ class SingleSignOn:
         return token
 
     async def sign_in(
-        self, attempt: Attempt, answer: Mapping[str, str]
+        self, attempt: Attempt, answer: Mapping[str, str], source: str = ""
     ) -> tuple[Principal, JsonObject]:
         """Who has come back from the provider to the console, and their claims."""
         account = None
         try:
-            account = await self.flow.finish(attempt, answer)
+            account = await self.flow.finish(attempt, answer, source)
             mapping = account.mapping(as_agent=False)
             person = await self._person(account, mapping, time.time())
         except (Unauthenticated, Forbidden, Unavailable) as error:

@@ -14,6 +14,7 @@ from gateway.server.auth.attempts import ATTEMPT_LIFETIME_S, CALLBACK_PATH, Atte
 from gateway.server.console.auth import ROOT, Fields, SignedIn, cookie_name, sign_ins_of
 from gateway.server.console.rendering import render, see
 from gateway.server.console.sign_ins import LIFETIME
+from gateway.server.console.sources import remember_browser, source_of
 
 if TYPE_CHECKING:
     from gateway.server.auth.oidc.service import SingleSignOn
@@ -92,13 +93,14 @@ async def from_provider(request: Request, state: str = "") -> Response:
         return await _form(request, "", stale)
     lifetime = timedelta(seconds=sso.config.sign_in_lifetime_s)
     try:
-        principal, claims = await sso.sign_in(attempt, request.query_params)
+        principal, claims = await sso.sign_in(attempt, request.query_params, source_of(request))
         secret = await sign_ins_of(request).begin_for_person(principal, claims, attempt, lifetime)
     except (Unauthenticated, Forbidden, Unavailable) as error:
         response = await _form(request, attempt.page, error)
     else:
         secure = sso.public_url.startswith("https:")
         response = _signed_in(request, secret, attempt.page, lifetime, secure=secure)
+        remember_browser(request, response, secure=secure)
     response.delete_cookie(cookie, _ATTEMPT_PATH)
     return response
 

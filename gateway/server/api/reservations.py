@@ -1,4 +1,4 @@
-"""Each request's share of the `Budget`, and the reading and sending that it pays for."""
+"""Each request's part of the `Budget`, and the reading and sending that it pays for."""
 
 import asyncio
 import time
@@ -9,30 +9,36 @@ from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.core.errors import InvalidInput, TooLarge, TooSlow
+from gateway.core.fair_share import shares
 from gateway.core.identity import Principal
 from gateway.core.json_limits import MAX_VALUES, VALUE_BYTES, ValueCounter
 from gateway.server.api.budget import SMALL_BYTES, Budget
 
 MAX_BODY_BYTES = 32 * 2**20
-# A key of the ASGI scope. A request that the console or /mcp makes in process is given its cause's.
-SHARE = "callgate.share"
+# A key of the ASGI scope. A request that the console or /mcp makes in process shares theirs.
+RESERVATION = "callgate.reservation"
 # A body or a large reply gets this long, and more for its size.
 PATIENCE_S = 30
 _SLOWEST_BYTES_PER_S = 128 * 1024
 _PIECE = 256 * 1024
+# A large request's work is spread over the loop and several threads, and may outlast its reply. So
+# its tenant is charged for time by the byte. A page, which is many small values, costs more.
+_BYTES_PER_BUSY_S = 40 * 2**20
+_PAGE_COST = 8
+# What a page of a list is taken to need, until its size is known.
+_PAGE_BYTES = 4 * 2**20
 
 
-class Share:
+class Reservation:
     def __init__(self, budget: Budget, relayed_budget: Budget) -> None:
         self._budget, self._relayed_budget = budget, relayed_budget
         self._principal: Principal | None = None
         self._held = self._moved = 0
-        self._busy_since: float | None = None
+        self._cost_of_sending = 1
         self._closed = False
 
     async def belongs_to(self, principal: Principal, *, relayed: bool = False) -> None:
         if self._principal is None:
-            self._budget.notice(principal)
             if relayed:
                 # Or two replicas could each hold what the other's forwarded requests wait for.
                 self._budget = self._relayed_budget
@@ -42,7 +48,7 @@ class Share:
                 await self._budget.take(principal, 0)
 
     async def make_room(self, size: int) -> None:
-        """Only the first large size waits: to wait while holding a share could deadlock."""
+        """Only the first large size waits: to wait while holding a reservation could deadlock."""
         if size <= SMALL_BYTES or self._principal is None or self._closed:
             return
         if not self._held:
@@ -51,8 +57,11 @@ class Share:
                 self._budget.give_back(self._principal, size)
                 return
             self._held += size
-            self._busy_since = time.process_time()
         self.hold(size)
+
+    async def make_room_for_page(self) -> None:
+        self._cost_of_sending = _PAGE_COST
+        await self.make_room(_PAGE_BYTES)
 
     def hold(self, size: int) -> None:
         """For bytes that are in memory already."""
@@ -62,13 +71,13 @@ class Share:
 
     def count_sent(self, size: int) -> None:
         self.hold(size)
-        self._moved += size
+        self._moved += size * self._cost_of_sending
 
     def close(self) -> None:
         self._closed = True
-        if self._principal and (self._held or self._moved > SMALL_BYTES):
-            busy_s = 0 if self._busy_since is None else time.process_time() - self._busy_since
-            self._budget.charge(self._principal, self._moved, busy_s)
+        if self._principal and self._moved > SMALL_BYTES:
+            shares.charge(self._principal.tenant, self._moved / _BYTES_PER_BUSY_S)
+        if self._principal and self._held:
             self._budget.give_back(self._principal, self._held)
 
     async def read(self, request: Request, limit: int, *, is_json: bool) -> bytes:
@@ -96,29 +105,29 @@ class Share:
         return b"".join(chunks)
 
 
-def share_of(connection: HTTPConnection) -> Share:
-    share: Share = connection.scope[SHARE]
-    return share
+def reservation_of(connection: HTTPConnection) -> Reservation:
+    reservation: Reservation = connection.scope[RESERVATION]
+    return reservation
 
 
-class Shares:
-    """Middleware that gives each request a `Share` until its reply has been sent."""
+class Reservations:
+    """Middleware that gives each request a `Reservation` until its reply has been sent."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
         self._budgets = Budget(), Budget()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or SHARE in scope:
+        if scope["type"] != "http" or RESERVATION in scope:
             await self._app(scope, receive, send)
             return
-        share = scope[SHARE] = Share(*self._budgets)
+        reservation = scope[RESERVATION] = Reservation(*self._budgets)
 
         async def send_in_pieces(message: Message) -> None:
             if len(message.get("body", b"")) <= SMALL_BYTES:
                 await send(message)
             else:
-                share.count_sent(len(message["body"]))
+                reservation.count_sent(len(message["body"]))
                 await _send_large(message, send)
 
         try:
@@ -126,7 +135,7 @@ class Shares:
         except _NotRead:
             pass  # The server closes a connection whose reply is left unfinished.
         finally:
-            share.close()
+            reservation.close()
 
 
 class _NotRead(Exception):
