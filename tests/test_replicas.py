@@ -391,3 +391,22 @@ def test_a_replica_with_other_files_refuses_to_join_even_once_the_owner_is_dead(
         (tmp_path / "elsewhere").rename(tmp_path / "unused")
         (tmp_path / "data").rename(tmp_path / "elsewhere")
         assert stranger.start().session(workspace="kept").bash("ls")["status"] == "completed"
+
+
+def test_senders_through_both_replicas_share_a_sessions_limit(postgres, tmp_path):
+    limits = {"CALLGATE_CALLS__MAX_OPEN_PER_SESSION": "5", "CALLGATE_QUOTA__MAX_SESSIONS": "3"}
+    database_url = postgres.new_database()
+    with ExitStack() as stack, ThreadPoolExecutor(40) as threads:
+        pair = [replica(tmp_path, name, database_url, **limits) for name in "ab"]
+        for each in pair:
+            stack.callback(each.close)
+        ways = list(threads.map(Gateway.start, pair)) * 20
+        opened = list(threads.map(lambda way: way.agent.post("/v1/sessions"), ways))
+        ids = [reply.json()["id"] for reply in opened if reply.status_code != 429]
+        sessions = [Session(way, way.agent, ids[0]) for way in ways]
+        sent = threads.map(lambda each: each.post("Write", file_path="a", content=""), sessions)
+        assert len(ids) == 3
+        assert sorted(reply.status_code for reply in sent) == [202] * 5 + [429] * 35
+        wide = b'{"tool": "Bash", "input": [' + b"{}," * 200_000 + b"{}]}"
+        for each in sessions[:2]:
+            assert each.client.post(f"{each.path}/calls", content=wide).status_code == 413

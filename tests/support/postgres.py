@@ -19,14 +19,14 @@ from tests.support.needs import require
 from tests.support.ports import free_port
 
 # PostgreSQL refuses to run as root.
-_NOBODY = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
+NOBODY = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
 
 
 def _programs():
     """Debian's if it is installed, else conda-forge's."""
     for initdb in Path("/usr/lib/postgresql").glob("*/bin/initdb"):
         return initdb.parent
-    cache = platformdirs.site_cache_path if _NOBODY else platformdirs.user_cache_path
+    cache = platformdirs.site_cache_path if NOBODY else platformdirs.user_cache_path
     folder = cache("callgate", ensure_exists=True)
     prefix = folder / "postgresql"
     with (folder / "postgresql.lock").open("w") as lock:
@@ -51,15 +51,15 @@ class Postgres:
         self._folder = folder
         self._programs = _programs()
         self._process = None
-        if _NOBODY:
-            shutil.chown(folder, _NOBODY["user"])
+        if NOBODY:
+            shutil.chown(folder, NOBODY["user"])
         initdb = [self._programs / "initdb", "-D", "data", "-U", "callgate", "-E", "UTF8"]
         subprocess.run(
             [*initdb, "--auth=trust", "--no-sync", "--no-locale"],
             cwd=folder,
             check=True,
             capture_output=True,
-            **_NOBODY,
+            **NOBODY,
         )
 
     def start(self):
@@ -69,7 +69,7 @@ class Postgres:
                 [self._programs / "postgres", "-D", "data", *options],
                 cwd=self._folder,
                 stderr=log,
-                **_NOBODY,
+                **NOBODY,
             )
         eventually(self._answers)
 

@@ -85,9 +85,10 @@ class Approvals:
             split.save(transaction.connection, call_id)
             self._announce(transaction, "approval.requested", row)
 
-    async def get(self, principal: Principal, approval_id: str, make_room: MakeRoom) -> Approval:
+    async def get(self, principal: Principal, approval_id: str, make_room: MakeRoom | None = None) -> Approval:
         row = await self._row(approval_id, visible_to(principal, approvals))
-        await make_room(_size_of(row))
+        if make_room is not None:
+            await make_room(_size_of(row))
         return shown_to(principal, self._relays, await self._whole(row))
 
     async def question(self, approval_id: str) -> Question:

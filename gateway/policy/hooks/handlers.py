@@ -12,6 +12,7 @@ from dataclasses import replace
 import httpx
 
 from gateway.core.hook_runs import HookRun
+from gateway.core.json_limits import MAX_VALUES, too_many_values
 from gateway.core.sandbox import Sandboxes
 from gateway.core.sessions import WORKSPACE_ROOT, Session
 from gateway.core.text import shorten, visible
@@ -58,7 +59,7 @@ class Handlers:
             reply = await self._deliver_blind(hook, hook.user, payload)
         else:
             reply = await self._deliver_plain(hook, session, payload, sandboxes, call_id)
-        return dialects.reply_from(hook, payload, reply)
+        return dialects.reply_from(hook, payload, _unless_too_wide(reply))
 
     async def close(self) -> None:
         if self._http:
@@ -107,6 +108,7 @@ class Handlers:
         else:
             environment |= dialects.project_variables(hook, project_dir)
             reply = await _run_on_host(handler, _body(hook, shown), environment, project_dir)
+        reply = _unless_too_wide(reply)
         inputs = (each.get("tool_input", {}) for each in (payload, shown))
         return replace(reply, stdout=blindfold.restored(reply.stdout, *inputs))
 
@@ -160,6 +162,13 @@ async def _read_response(response: httpx.Response) -> HookReply:
     if text and not text.startswith("{"):
         return HookReply(None, failure="answered with something other than a JSON object")
     return HookReply(stdout=text)
+
+
+def _unless_too_wide(reply: HookReply) -> HookReply:
+    is_json = reply.stdout.removeprefix("\ufeff").lstrip().startswith(("{", "["))
+    if is_json and too_many_values(reply.stdout):
+        return HookReply(None, failure=f"answered with more than {MAX_VALUES:,} JSON values")
+    return reply
 
 
 def _tampered(path: str) -> HookReply:

@@ -13,6 +13,7 @@ import structlog
 from pydantic import ValidationError
 
 from gateway.core.errors import OutcomeUnknown, Unavailable
+from gateway.core.json_limits import MAX_REPLY_VALUES, too_many_values
 from gateway.core.sandbox import OutputListener
 from gateway.core.text import shorten, visible
 from gateway.core.values import JsonObject
@@ -28,8 +29,6 @@ _MAX_UNSENT_BYTES = 2 * (wire.MAX_STREAMS + wire.MAX_DIALED) * wire.WINDOW
 _MAX_UNSENT_FRAMES = 100_000
 # An honest runner streams at most 1.3 MB a second.
 _LIVE_BYTES_A_SECOND = 2 * 1024 * 1024
-# Parsed JSON takes many times its size in memory if it is all tiny values.
-_MAX_VALUES = 250_000
 _SLICE = 2 * wire.MAX_BODY
 _HANDLER_GRACE_S = 1
 
@@ -285,7 +284,7 @@ class Channel:
             raise ProtocolViolation("a reply that is too large")
         if kind == wire.LAST_PART:
             whole, self._parts = bytes(self._parts), bytearray()
-            if not whole.startswith(wire.BATCH_MARK) and _has_too_many_values(whole):
+            if not whole.startswith(wire.BATCH_MARK) and too_many_values(whole, MAX_REPLY_VALUES):
                 raise ProtocolViolation("a reply with too many values")
             self._answer(wire.MESSAGE, number, whole)
 
@@ -302,15 +301,6 @@ class Channel:
             error = Unavailable if kind == wire.REFUSED else OutcomeUnknown
             reason = _quoted(body.decode(errors="replace")).rstrip(".")
             answer.set_exception(error(f"The sandbox's runner refused: {reason}."))
-
-
-def _has_too_many_values(document: bytes) -> bool:
-    """Punctuation inside a string is not counted: a hook may well print a large table."""
-    unescaped = document.replace(b"\\\\", b"").replace(b'\\"', b"")
-    if unescaped.count(b'"') > 2 * _MAX_VALUES:
-        return True
-    structure = b"".join(unescaped.split(b'"')[::2])
-    return sum(map(structure.count, b",[{")) > _MAX_VALUES
 
 
 def _quoted(text: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from mcp import MCPError, types
 
-from gateway.core.json_limits import MAX_REPLY_VALUES, too_many_values
+from gateway.core.json_limits import MAX_REPLY_VALUES
 from gateway.core.tools.call import Image, ToolResult
 
 _MAX_IMAGE_CHARACTERS = 5_000_000
@@ -48,6 +48,8 @@ def refusal_of(error: MCPError) -> ToolResult:
 
 def _repeats(data: Any, texts: Sequence[str]) -> bool:
     """Most servers send their structured result as text too, and a model should read it once."""
+    if sum(text.count(mark) for text in texts for mark in ",[{") > MAX_REPLY_VALUES:
+        return False  # Parsing them could take far more memory than the reply itself.
     values = [_parsed(text) for text in texts]
     if data in values:
         return True
@@ -59,7 +61,7 @@ def _repeats(data: Any, texts: Sequence[str]) -> bool:
 
 def _parsed(text: str) -> Any:
     try:
-        return text if too_many_values(text, MAX_REPLY_VALUES) else json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError):
         return text
 

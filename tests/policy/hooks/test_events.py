@@ -135,6 +135,12 @@ async def test_a_hook_is_killed_with_its_children_at_its_timeout(before, tmp_pat
     assert not (tmp_path / "late").exists()
 
 
+async def test_an_answer_of_too_many_values_is_not_parsed(before):
+    wide = """printf '{"a": ['; yes {}, | head -n 60000; printf '{}]}'"""
+    outcome = await before(command(wide))
+    assert outcome.verdict == "deny" and "100,000 JSON values" in outcome.reason
+
+
 async def test_unread_input_floods_and_absent_programs_are_survived(before):
     big = ToolCall(tool="Write", input={"file_path": "a", "content": "x" * 2_000_000})
     assert (await before(command("true"), call=big)).verdict == "pass"

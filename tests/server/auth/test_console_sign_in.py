@@ -9,6 +9,7 @@ from urllib.parse import quote
 import httpx
 import pytest
 
+from gateway.server.auth.oidc.turns import Turns
 from gateway.server.auth.attempts import Attempt
 from tests.server.auth.conftest import SECRET
 from tests.server.console.visitor import parsed, words
@@ -246,3 +247,14 @@ def test_a_changed_config_applies_to_those_who_are_signed_in(provider, new_visit
         assert kept.get("/console/sign-in/start").status_code == 404
         assert kept.get("/.well-known/oauth-protected-resource").status_code == 404
         assert kept.get("/v1/sessions").headers["www-authenticate"] == "Bearer"
+
+
+def test_a_browser_that_has_signed_in_queues_apart_from_its_address(visitor, provider, monkeypatch):
+    sources, turn = [], Turns.turn
+    monkeypatch.setattr(Turns, "turn", lambda self, who: sources.append(who) or turn(self, who))
+    for _ in range(2):
+        assert sign_in(visitor, provider, account("reviewers")).status_code == 303
+    [cookie] = (each for each in visitor.cookies.jar if each.name == "callgate_browser")
+    cookie.value = f"0{cookie.value}"
+    sign_in(visitor, provider, account("reviewers"))
+    assert [each.split()[0] for each in sources] == ["127.0.0.1", "browser", "127.0.0.1"]

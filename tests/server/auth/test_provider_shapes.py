@@ -1,6 +1,7 @@
 """Tokens in the shapes that well-known providers issue, under the settings in docs/sso.md."""
 
 import asyncio
+import threading
 import time
 from contextlib import AsyncExitStack
 
@@ -15,7 +16,7 @@ from gateway.server.auth.oidc.config import OidcConfig
 from gateway.server.auth.oidc.provider import Provider
 from gateway.server.auth.oidc.service import SingleSignOn
 from gateway.server.auth.people import People
-from tests.support.gateway import NO_TLS
+from tests.support.gateway import NO_TLS, PATIENCE_S
 from tests.support.openid import AUDIENCE, CLIENT_ID, account
 from tests.support.record import Record
 
@@ -167,3 +168,28 @@ async def test_made_up_codes_reach_the_provider_a_few_at_a_time(provider, trusti
     refusals = await asyncio.gather(*tries, return_exceptions=True)
     assert {type(each) for each in refusals} == {Unauthenticated}
     assert most[0] <= 4
+
+
+async def test_a_sign_in_passes_a_flood_of_made_up_codes(provider, trusting, monkeypatch):
+    sso, answer, flood_may_end = trusting(), provider.answer, threading.Event()
+    made_up = {"code": "made-up", "iss": provider.issuer}
+    sources = [f"192.0.2.{number}" for number in range(5)]
+    for source in sources * 6:  # This also uses up the allowance for fetching keys.
+        with pytest.raises(Unauthenticated):
+            await sso.sign_in(Attempt.begin(""), made_up, source)
+
+    def stalling(path, form):
+        if form.get("code") == "made-up":
+            flood_may_end.wait(PATIENCE_S)
+        return answer(path, form)
+
+    monkeypatch.setattr(provider, "answer", stalling)
+    tries = [sso.sign_in(Attempt.begin(""), made_up, source) for source in sources * 6]
+    flood = asyncio.gather(*tries, return_exceptions=True)
+    await asyncio.sleep(0.05)
+    try:
+        person = await signed_in(sso, provider, {"sub": "a", "groups": ["staff"], **VERIFIED})
+        assert person.name == ALICE and not flood.done()
+    finally:
+        flood_may_end.set()
+    assert {type(each) for each in await flood} == {Unauthenticated}

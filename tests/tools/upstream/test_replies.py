@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from gateway.core.json_limits import MAX_REPLY_VALUES
 from gateway.tools.upstream.stdio import MAX_MESSAGE_BYTES
 from tests.support.gateway import eventually
 from tests.support.mcp_servers import listed_tools
@@ -32,6 +33,11 @@ class Careless(BaseHTTPRequestHandler):
             body = json.dumps({"jsonrpc": "2.0", "id": request["id"], **self._answer(request)})
             if given.get("packed"):
                 self._send(200, gzip.compress(body.encode(), 1), **{"Content-Encoding": "gzip"})
+            elif given.get("as_events"):
+                # A lone quote, and a value on each line, must not hide the values from the count.
+                lines = body.replace(", ", ",\r\ndata: ", given["as_events"])
+                events = f': "\r\ndata: {lines}\r\n\r\n'.encode()
+                self._send(200, events, **{"Content-Type": "text/event-stream"})
             else:
                 self._send(200, body.encode())
 
@@ -53,7 +59,8 @@ class Careless(BaseHTTPRequestHandler):
             case "tools/call":
                 given = request["params"].get("arguments", {})
                 text = {"type": "text", "text": seen + "x" * given.get("size", 0)}
-                return {"result": {"content": given.get("content", [text])}}
+                wide = {"_meta": {"wide": [0] * given["wide"]}} if "wide" in given else {}
+                return {"result": {"content": given.get("content", [text]), **wide}}
         return {"error": {"code": -32601, "message": "no such method"}}
 
     def _send(self, status, body, **headers):
@@ -122,6 +129,15 @@ def test_a_reply_past_the_limit_is_not_read(trusted, packed):
     assert call["status"] == "needs_review"
     assert ("compressed" if packed else "over 16 MiB") in call["result"]["content"]
     assert trusted.call("mcp__hub__answer")["status"] == "completed"
+
+
+@pytest.mark.parametrize("as_events", [0, 1000])
+def test_a_reply_of_too_many_values_is_not_parsed(trusted, as_events):
+    few, many = (
+        trusted.call("mcp__odd__answer", wide=count, as_events=as_events)
+        for count in (2000, MAX_REPLY_VALUES + 1)
+    )
+    assert (few["status"], many["status"]) == ("completed", "needs_review")
 
 
 def test_the_pages_of_a_listing_share_one_limit(gateway, trusted):
