@@ -83,13 +83,16 @@ def _try_start(config: Config) -> list[Finding]:
     from gateway.audit.redaction import Redactor
     from gateway.audit.telemetry.logs import configure_logging
     from gateway.server.app import open_gateway
+    from gateway.store.database import failures_of
+    from gateway.store.engine import database_location
 
     async def diagnose(temporary: Config) -> list[Finding]:
         redactor = Redactor()
         configure_logging(redactor, None)
         async with open_gateway(temporary, redactor) as services:
             await follow_findings(services.findings, report=False)
-            return await services.diagnose()
+            configured = database_location(config.database, config.state_dir)
+            return [*await services.diagnose(), *await failures_of(configured)]
 
     with tempfile.TemporaryDirectory(prefix="callgate-doctor-") as folder:
         tools = config.sandbox.toolchain_folder

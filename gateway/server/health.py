@@ -17,7 +17,7 @@ from gateway.policy.engine import PolicyEngine
 from gateway.sandboxes.manager import SandboxManager
 from gateway.sessions.service import Sessions
 from gateway.sessions.workspaces.resolve import find_workspace
-from gateway.store.database import Database
+from gateway.store.database import Database, failures_of
 from gateway.tools.service import SessionTools
 
 if TYPE_CHECKING:
@@ -55,6 +55,7 @@ class HealthChecks:
             tried = await self._try_sandbox()
         except CallgateError as error:
             tried = [Finding(part="sandbox", level="failure", message=error.detail)]
+        tried += await failures_of(self.database.location)
         if self.sso is not None:
             tried += await self.sso.findings()
         return [*await self.quick(), *tried, *await self.session_tools.findings()]

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 from sqlalchemy import URL, Connection, Engine, Executable, Row, select
 from sqlalchemy.exc import DBAPIError
 
-from gateway.core.errors import Unavailable
+from gateway.core.errors import CallgateError, Unavailable
 from gateway.core.events import Event
+from gateway.core.health import Finding
 from gateway.store import tables
 from gateway.store.engine import READ_CONNECTIONS, is_sqlite, make_engine
 from gateway.store.migrate import migrate
@@ -81,6 +82,15 @@ async def require_usable(url: URL) -> None:
         from gateway.store.poolers import require_own_session  # Needs the `postgres` extra.
 
         await asyncio.to_thread(require_own_session, url)
+
+
+async def failures_of(url: URL) -> list[Finding]:
+    """For `doctor`: why a gateway would not start on this database now."""
+    try:
+        await require_usable(url)
+    except CallgateError as error:
+        return [Finding(part="database", level="failure", message=error.detail)]
+    return []
 
 
 @asynccontextmanager

@@ -14,7 +14,9 @@ def at_once(send):
 
 
 def test_forty_senders_at_once_get_exactly_what_the_limits_allow(serve, tmp_path, database_url):
-    with serve(tmp_path, config=f'database_url = "{database_url}"\n{LIMITS}', bind=False) as gateway:
+    with serve(
+        tmp_path, config=f'database_url = "{database_url}"\n{LIMITS}', bind=False
+    ) as gateway:
         session, few = gateway.session(), gateway.client_for("a", "agent", "few")
 
         def write(key):

@@ -10,19 +10,21 @@ from pydantic_core import from_json, to_json
 from sqlalchemy import Text, cast, func, select, text, update
 
 from gateway.audit.redaction import Redactor
-from gateway.client import Client
+from gateway.client import Callgate
 from gateway.core.cutting import KEPT_CHARACTERS, REDACTED_CHARACTERS, cut_freely, is_cut_of
 from gateway.store import paging
 from gateway.store.engine import database_location, make_engine
 from gateway.store.large_values import Split, whole_row
 from gateway.store.tables import approvals, calls, large_values
 from tests.server.console.visitor import Visitor, words
-from tests.support.gateway import eventually
+from tests.support.gateway import Gateway, eventually
 
 MIGRATION = import_module("gateway.store.migrations.versions.0015_large_values")
 CONTENT = "".join(f"line {number} é\0\n" for number in range(30_000)) + "THE END"
 SECRET = "ghp_" + "a1B2" * 9
-DENY_THE_END = 'package callgate.custom\ndeny contains "no" if endswith(input.args.command, "END")\n'
+DENY_THE_END = (
+    'package callgate.custom\ndeny contains "no" if endswith(input.args.command, "END")\n'
+)
 
 
 @contextmanager
@@ -58,7 +60,9 @@ def test_an_input_is_stored_once_and_runs_whole_after_a_restart(serve, tmp_path,
         assert gateway.cli("audit", "verify").returncode == 0
         with database_of(gateway, database_url) as connection:
             values = connection.scalars(select(large_values.c.value)).all()
-            rows = [row for table in (calls, approvals) for row in connection.execute(select(table))]
+            rows = [
+                row for table in (calls, approvals) for row in connection.execute(select(table))
+            ]
         assert sum(b"THE END" in value for value in values) == 1
         assert "THE END" not in repr(list(map(tuple, rows)))
         assert repr(list(map(tuple, rows))).count("'content': 'other'") == 2  # With its question.
@@ -77,7 +81,7 @@ def test_lists_cut_and_mark_what_the_items_own_route_has_whole(gateway):
         rest = len(CONTENT) - KEPT_CHARACTERS
         assert second["input"]["content"] == f"{CONTENT[:KEPT_CHARACTERS]}…[+{rest} characters]"
     assert second["facts"][0]["label"] == "Not all shown"
-    with Client(gateway.url, gateway.token("approver")) as sdk:
+    with Callgate(gateway.url, gateway.token("approver")) as sdk:
         assert sdk.approvals(session.id)[1].input["content"] == CONTENT
     session.end()
 
@@ -148,12 +152,13 @@ def test_verify_notices_an_edit_to_either_half(serve, tmp_path, place):
         assert f"FAILED call {call['id']}" in gateway.cli("audit", "verify").stdout
 
 
+@pytest.mark.extended
 def test_rows_of_the_last_release_are_split_and_still_verify_and_replay(
     serve, tmp_path, database_url
 ):
     with serve(tmp_path, config=f'database_url = "{database_url}"') as gateway:
         session = gateway.session()
-        ended, waiting = session.bash(f"echo {'x' * 40_000} END"), write(session)
+        ended, waiting = session.bash(f"true {'x' * 40_000} END"), write(session)
         gateway.stop()
         with database_of(gateway, database_url) as connection:
             _as_before_the_split(connection)
@@ -163,9 +168,13 @@ def test_rows_of_the_last_release_are_split_and_still_verify_and_replay(
             if migrated:
                 gateway.start()
             assert gateway.cli("audit", "verify").returncode == 0
-            replay = gateway.cli("policy", "replay", "--policies", tmp_path / "candidate", "--json")
+            replay = Gateway.cli(
+                gateway, "policy", "replay", "--policies", tmp_path / "candidate", "--json"
+            )
             assert [each["call_id"] for each in json.loads(replay.stdout)["items"]] == [ended["id"]]
-        assert all("input" in each["cut"] for each in listed(gateway.agent, "calls", session)["items"])
+        assert all(
+            "input" in each["cut"] for each in listed(gateway.agent, "calls", session)["items"]
+        )
         assert gateway.get(ended) == ended
         assert gateway.approve(waiting)["input"]["content"] == CONTENT
         assert gateway.cli("audit", "verify").returncode == 0
@@ -178,10 +187,13 @@ def _as_before_the_split(connection):
             connection.execute(update(table).where(table.c.id == row.id).values(whole))
         connection.execute(text(f"ALTER TABLE {table.name} DROP COLUMN large"))
     connection.execute(text("DROP TABLE large_values"))
-    connection.execute(text(f"UPDATE alembic_version SET version_num = '{MIGRATION.down_revision}'"))
+    connection.execute(
+        text(f"UPDATE alembic_version SET version_num = '{MIGRATION.down_revision}'")
+    )
     assert connection.scalar(select(func.max(func.length(cast(calls.c.judgement, Text))))) > 400_000
 
 
+@pytest.mark.extended
 def test_retention_deletes_the_values_with_their_call(serve, tmp_path):
     with serve(tmp_path, config="calls = {retention_s = 0.01}") as gateway:
         session = gateway.session()

@@ -45,6 +45,10 @@ _SCANNED = 20
 _LOGGED = ("host", "port", "method", "path", "push")
 
 
+async def _at_once(size: int) -> None:
+    """For a caller inside the gateway, whose approvals are small."""
+
+
 class Approvals:
     def __init__(self, database: Database, config: ApprovalsConfig, webhook: Webhook) -> None:
         self.webhook = webhook
@@ -85,10 +89,11 @@ class Approvals:
             split.save(transaction.connection, call_id)
             self._announce(transaction, "approval.requested", row)
 
-    async def get(self, principal: Principal, approval_id: str, make_room: MakeRoom | None = None) -> Approval:
+    async def get(
+        self, principal: Principal, approval_id: str, make_room: MakeRoom = _at_once
+    ) -> Approval:
         row = await self._row(approval_id, visible_to(principal, approvals))
-        if make_room is not None:
-            await make_room(_size_of(row))
+        await make_room(_size_of(row))
         return shown_to(principal, self._relays, await self._whole(row))
 
     async def question(self, approval_id: str) -> Question:
@@ -142,7 +147,7 @@ class Approvals:
             scan = replace(scan, after=page.next)
 
     async def answer(
-        self, principal: Principal, approval_id: str, answer: Answer, make_room: MakeRoom
+        self, principal: Principal, approval_id: str, answer: Answer, make_room: MakeRoom = _at_once
     ) -> Approval:
         """A refusal settles it, and so does the `allow` that meets its requirement.
 

@@ -9,8 +9,8 @@ from urllib.parse import quote
 import httpx
 import pytest
 
-from gateway.server.auth.oidc.turns import Turns
 from gateway.server.auth.attempts import Attempt
+from gateway.server.auth.oidc.turns import Turns
 from tests.server.auth.conftest import SECRET
 from tests.server.console.visitor import parsed, words
 from tests.support.in_process import InProcessGateway

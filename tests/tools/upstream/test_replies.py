@@ -134,7 +134,7 @@ def test_a_reply_past_the_limit_is_not_read(trusted, packed):
 @pytest.mark.parametrize("as_events", [0, 1000])
 def test_a_reply_of_too_many_values_is_not_parsed(trusted, as_events):
     few, many = (
-        trusted.call("mcp__odd__answer", wide=count, as_events=as_events)
+        trusted.call("mcp__hub__answer", wide=count, as_events=as_events)
         for count in (2000, MAX_REPLY_VALUES + 1)
     )
     assert (few["status"], many["status"]) == ("completed", "needs_review")

@@ -44,7 +44,9 @@ class CodeFlow:
         }
         return str(httpx.URL(metadata.authorization_endpoint).copy_merge_params(query))
 
-    async def finish(self, attempt: Attempt, answer: Mapping[str, str], source: str = "") -> Account:
+    async def finish(
+        self, attempt: Attempt, answer: Mapping[str, str], source: str = ""
+    ) -> Account:
         """`answer` is the query that the provider sent the attempt's browser back with."""
         if "error" in answer:
             raise Unauthenticated(f"The provider did not sign you in: {_error_in(answer)}.")
