@@ -119,7 +119,8 @@ class CallRecord:
         fields = {name: columns[column_of(name)] for name in cls.__dataclass_fields__}
         for name, model in _MODELS.items():
             fields[name] = fields[name] and model.model_validate(fields[name])
-        return cls(**fields | {"status": CallStatus(fields["status"])})
+        fields["status"] = CallStatus(fields["status"])
+        return cls(**fields)
 
     def stored_form(self, authorization: Authorization) -> Serialized:
         """It leaves out an input that is the very one in this record."""

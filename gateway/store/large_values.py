@@ -138,8 +138,9 @@ def whole_columns(connection: Connection, columns: JsonObject, owner: str) -> Js
 
 def with_judged_input(columns: JsonObject) -> JsonObject:
     """A judgement leaves out the input, unless a hook has rewritten it."""
-    match columns.get("judgement"):
-        case {"call": dict(call)} as judgement if "input" not in call:
+    judgement: Any = columns.get("judgement")
+    match judgement:
+        case {"call": dict(call)} if "input" not in call:
             call = call | {"input": columns["input"]}
             return columns | {"judgement": {**judgement, "call": call}}
     return columns
