@@ -27,6 +27,7 @@ from benchmarks.rows import (
     histories,
     latency,
     load,
+    neighbour,
     network,
     programs,
     replicas,
@@ -49,7 +50,7 @@ _USUAL = [
     *(load.concurrency, load.idle, load.soak, network.download, growth.history),
     histories.remembering,
     *(replicas.replicas, trials.trial, friction.friction, toolchain.toolchain, clients.run),
-    shadow.shadow,
+    *(shadow.shadow, neighbour.neighbour),
     *_PRIVATE_COPY,
 ]
 ROWS = {row.__name__: row for row in (*_USUAL, programs.flood, programs.record)}
