@@ -38,7 +38,7 @@ def survive(folder, kills, kinds=AGENTS, main=traced.sound, only_in=None):
         agents = [kind(line, _folder_of(kind, gateway), reports, SEED) for kind in kinds]
         for agent in agents:
             agent.prepare()
-        gateway.launch()
+        killer.launch()
         _kill_while_they_work(killer, kills, agents, line)
         with killer.following():
             _require_nothing_lost_or_left(gateway, line, agents)

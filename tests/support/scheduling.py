@@ -14,6 +14,7 @@ _LONGEST_FIRST = (
     "tests/test_replicas.py",
     "tests/deploy/test_compose.py",
     "tests/calls/test_crashes.py",
+    "tests/calls/test_random_kills.py",
     "tests/test_install.py",
     "tests/upgrade/test_released_state.py",
     "tests/policy/opa/test_runtime.py",

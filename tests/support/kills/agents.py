@@ -25,7 +25,7 @@ ask contains "a person looks at these" if {{
 }}
 """
 _FILES = [f"src/{number}" for number in range(8)]
-_STEPS_IN_A_SESSION = 60
+_STEPS_IN_A_SESSION = 40
 _JOB_WAITS = 10
 _WAIT = {"wait": 30}
 

@@ -12,7 +12,8 @@ from contextlib import contextmanager
 from tests.support.gateway import PATIENCE_S
 from tests.support.kills import traced
 
-_LONGEST_START_S = 0.5
+# If a start takes longer than this, the machine is slow, and lives are stretched to match.
+_USUAL_START_S = 1.2
 _LONGEST_LIFE_S = 1.0
 # Longer than a job must be quiet before its changes land.
 _WAIT_FOR_A_STEP_S = 2
@@ -32,6 +33,7 @@ class Killer:
         self._gateway, self._line, self._only_in = gateway, line, only_in
         self._random = random.Random(seed)
         self._under_way, self._took_s, self._unread = Counter(), {}, b""
+        self._launched_at = self._start_s = 0.0
         os.mkfifo(gateway.folder / traced.PIPE)
         # Also for writing, or it would be at its end whenever no gateway is alive.
         self._pipe = os.open(gateway.folder / traced.PIPE, os.O_RDWR)
@@ -46,10 +48,10 @@ class Killer:
         if self._only_in:
             self._wait_inside({self._only_in}, share)
         elif kind < 0.1:
-            self.follow(share * _LONGEST_START_S)
+            self.follow(share * self._start_s)
         elif kind < 0.5:
-            self.until_up()
-            self.follow(share * _LONGEST_LIFE_S)
+            self._until_up()
+            self.follow(share * _LONGEST_LIFE_S * self._slowness)
         else:
             self._wait_inside(self._aim(steps), share)
         self.kill()
@@ -57,7 +59,11 @@ class Killer:
         self.kills += 1
         self.hits.update(list(+self._under_way))
         self._under_way.clear()
+        self.launch()
+
+    def launch(self):
         self._gateway.launch()
+        self._launched_at = time.monotonic()
 
     def kill(self):
         self._line.went_down()
@@ -84,12 +90,17 @@ class Killer:
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0:
             if not self._line.is_up and self._gateway.listening():
+                self._start_s = time.monotonic() - self._launched_at
                 self._line.came_up()
             ready = select.select([self._pipe], [], [], min(left, _POLL_S))[0]
             if ready and (begun := self._read().intersection(until)):
                 return min(begun)
         assert self._gateway.process.poll() is None, self._gateway.stderr
         return None
+
+    @property
+    def _slowness(self):
+        return max(1, self._start_s / _USUAL_START_S)
 
     def _aim(self, steps):
         """One step at random, and those that kills have hit least, since they are rare."""
@@ -98,11 +109,11 @@ class Killer:
 
     def _wait_inside(self, steps, share):
         if steps.isdisjoint(traced.RECOVERY_STEPS):
-            self.until_up()
-        if step := self.follow(_WAIT_FOR_A_STEP_S, until=steps):
+            self._until_up()
+        if step := self.follow(_WAIT_FOR_A_STEP_S * self._slowness, until=steps):
             self.follow(share * min(self._took_s.get(step, 0), _LONGEST_LIFE_S))
 
-    def until_up(self):
+    def _until_up(self):
         deadline = time.monotonic() + PATIENCE_S
         while not self._line.is_up:
             assert time.monotonic() < deadline, "the gateway did not start"
