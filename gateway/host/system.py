@@ -111,7 +111,7 @@ def clone_file(source: int, folder: int, name: str) -> bool:
 def copy_bytes(source: int, target: int, size: int) -> None:
     """Only Linux's `sendfile` writes to a file."""
     while size > 0:
-        if IS_LINUX:
+        if sys.platform == "linux":
             sent = os.sendfile(target, source, None, size)
         else:
             piece = os.read(source, min(size, 1 << 20))

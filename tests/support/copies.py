@@ -14,6 +14,8 @@ from tests.support.memory.commands import COMMANDS
 from tests.support.sandboxes import ran
 
 ORDINARY_USER = 1234
+# Where the base is watched as on macOS, one may come and go at any moment.
+_COOKIE = ".callgate-staged-cookie-"
 _HOST = {"NAME": "Host", "EMAIL": "host@example.test"}
 
 
@@ -40,7 +42,7 @@ def read(folder):
         for path in (Path(above, name) for name in folders + files):
             if path.is_symlink():
                 found[str(path.relative_to(folder))] = Link(os.readlink(path))
-            elif path.is_file():
+            elif path.is_file() and not path.name.startswith(_COOKIE):
                 found[str(path.relative_to(folder))] = path.read_text(errors="replace")
     return found
 

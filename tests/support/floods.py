@@ -5,7 +5,8 @@ from pathlib import Path
 from gateway.sandboxes.mounts.inotify import MOST_HEARD_AT_ONCE
 
 FLOOD = MOST_HEARD_AT_ONCE + 1
-OVERFLOW = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) + 1
+_QUEUE = Path("/proc/sys/fs/inotify/max_queued_events")
+OVERFLOW = (int(_QUEUE.read_text()) if _QUEUE.exists() else 16_384) + 1
 
 
 def stir(folder, events):

@@ -4,6 +4,7 @@ A test is fast unless it has one of the markers below, or `extended`. `docker` a
 added for it if its own code, or a fixture's, names a helper that starts them.
 """
 
+import errno
 import inspect
 import os
 import re
@@ -13,6 +14,7 @@ from unittest.mock import patch
 import docker
 import pytest
 
+from gateway.host import system
 from tests.support.needs import refusing_services, require
 
 _MARKERS = {
@@ -40,6 +42,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     for name, meaning in _MARKERS.items():
         config.addinivalue_line("markers", f"{name}: {meaning}")
+    config.addinivalue_line("markers", "linux: skipped on other systems")
     if config.option.fast:
         # For the programs that tests start. Nothing can be below /dev/null, and errors quote it.
         os.environ["DOCKER_HOST"] = "unix:///dev/null/this-test-needs-pytest.mark.docker"
@@ -65,6 +68,8 @@ def pytest_ignore_collect(collection_path, config):
 
 
 def pytest_itemcollected(item):
+    if item.get_closest_marker("linux") and not system.IS_LINUX:
+        item.add_marker(pytest.mark.skip(reason="it needs Linux"))
     overriding = (chain[-1] for chain in item._fixtureinfo.name2fixturedefs.values())
     for function in (item.function, *(fixture.func for fixture in overriding)):
         for name in inspect.unwrap(function).__code__.co_names:
@@ -99,7 +104,12 @@ def pytest_runtest_setup(item):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
     with _guarded(item):
-        return (yield)
+        try:
+            return (yield)
+        except OSError as error:
+            if error.errno == errno.EILSEQ and not system.IS_LINUX:
+                pytest.skip("this disk holds only names that are UTF-8")
+            raise
 
 
 def _guarded(item):

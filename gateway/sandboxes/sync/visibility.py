@@ -193,6 +193,10 @@ class Visibility:
                 found[path] = Requirement.of_all(needed)
         return found
 
+    def wrote(self, path: str) -> bool:
+        """Whether the sandbox has made a file there, under an ask rule or a label."""
+        return path in self._own
+
     def is_own(self, path: str, stamp: bytes) -> bool:
         """Whether the base's file with this stamp is one that the sandbox wrote."""
         if path not in self._own or not stamp:

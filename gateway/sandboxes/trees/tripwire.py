@@ -9,6 +9,7 @@ import os
 import signal
 import stat
 import struct
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -143,10 +144,11 @@ class Tripwire:
 def _has_writer(fd: int) -> bool:
     """The kernel grants no lease on such a file. Where it has no leases, the answer is no."""
     try:
-        # A broken lease sends a signal, and this one is ignored.
-        fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGURG)
-        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+        if sys.platform == "linux":
+            # A broken lease sends a signal, and this one is ignored.
+            fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGURG)
+            fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
     except OSError as error:
         return isinstance(error, BlockingIOError)
     return False

@@ -124,6 +124,7 @@ async def test_late_events_tell_of_a_replaced_mask_with_no_call(tmp_path, folder
         assert tracker.lost == "/workspace/a/k.pem"
 
 
+@pytest.mark.linux
 async def test_ordinary_files_cause_no_scan(tmp_path):
     (tmp_path / "src").mkdir()
     async with _watches(tmp_path / "links") as watches:
@@ -143,6 +144,7 @@ async def test_a_scan_that_fails_with_no_message_fails_closed(watches, folders, 
         await _tracker(watches, folders[0]).mount_set()
 
 
+@pytest.mark.linux
 async def test_a_flood_is_muted_before_it_costs_another_folder_its_events(watches, folders):
     busy, quiet = [await _held_tracker(watches, folder) for folder in folders]
     for events in (FLOOD, OVERFLOW):
@@ -151,6 +153,7 @@ async def test_a_flood_is_muted_before_it_costs_another_folder_its_events(watche
     assert (busy.missed, quiet.missed) == (True, False)
 
 
+@pytest.mark.linux
 async def test_a_flooded_folder_is_scanned_and_then_watched_again(watches, folders):
     tracker = await _held_tracker(watches, folders[0])
     stir(folders[0], FLOOD)
@@ -179,6 +182,7 @@ def _save_anew(path):
 
 @pytest.mark.parametrize("save", [_save_by_rename, _save_anew])
 @pytest.mark.parametrize("events", [FLOOD, OVERFLOW])
+@pytest.mark.linux
 async def test_after_missed_events_only_a_replaced_path_is_lost(watches, folders, events, save):
     busy, quiet = [await _held_tracker(watches, folder) for folder in folders]
     stir(folders[0] / "a", events)
@@ -189,6 +193,7 @@ async def test_after_missed_events_only_a_replaced_path_is_lost(watches, folders
     assert (busy.lost, quiet.lost) == ("/workspace/a/k.pem", None)
 
 
+@pytest.mark.linux
 async def test_mounts_that_are_held_while_a_folder_is_muted_are_in_doubt(watches, folders):
     tracker = await _held_tracker(watches, folders[0])
     mount_set = await tracker.mount_set()
@@ -201,6 +206,7 @@ async def test_mounts_that_are_held_while_a_folder_is_muted_are_in_doubt(watches
 
 
 @pytest.mark.parametrize("replaced", [False, True])
+@pytest.mark.linux
 async def test_a_change_of_rules_hides_no_replacement_in_a_muted_folder(watches, folders, replaced):
     old = await _held_tracker(watches, folders[0])
     new = _tracker(watches, folders[0], MOUNT_RULES[::-1])

@@ -74,6 +74,7 @@ def test_what_is_excluded_or_no_plain_file_leaves_only_its_name(tmp_path):
     (folder / "state").rmdir()
 
 
+@pytest.mark.linux
 def test_from_another_file_system_scratch_is_copied_while_there_is_room(tmp_path):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as other:
         tree = {"key": "secret", "large/m": "x" * 11, "small/m": "x"}

@@ -82,6 +82,7 @@ def test_it_reports_every_change_and_ends_with_what_a_walk_finds(
             before, held = now, holds
 
 
+@pytest.mark.linux
 def test_a_quiet_tree_has_nothing_pending(tmp_path):
     write(tmp_path, {"a/b": "x"})
     with watching(tmp_path) as watch:

@@ -237,6 +237,7 @@ def test_a_file_gets_its_time_as_nearly_as_it_can(tmp_path):
     assert times["exact"] == exact < now < late
 
 
+@pytest.mark.linux
 def test_a_replaced_file_keeps_its_attributes(tmp_path):
     base = Base(tmp_path, {"x": "old"})
     try:

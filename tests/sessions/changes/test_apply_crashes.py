@@ -59,7 +59,7 @@ def at_call(number, act, names=CHANGING):
         return wrapped
 
     with pytest.MonkeyPatch.context() as patch:
-        for name in names:
+        for name in filter(vars(os).__contains__, names):
             patch.setattr(os, name, wrap(getattr(os, name)))
         patch.setattr(system, "rename", wrap(system.rename))
         yield reached

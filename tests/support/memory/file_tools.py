@@ -8,6 +8,7 @@ from unittest.mock import patch
 
 from gateway.core.bundled import SANDBOX_DIR
 from gateway.core.sessions import WORKSPACE_ROOT
+from tests.support.memory.off_linux import stand_in_for_linux
 from tests.support.memory.unsupported import Unsupported
 
 # List a tool only if it starts no program and opens files through `runner.paths` alone.
@@ -18,6 +19,7 @@ _one_at_a_time = threading.Lock()
 
 
 def _import_runner():
+    stand_in_for_linux()
     spec = importlib.util.spec_from_file_location("runner", SANDBOX_DIR / "runner/__init__.py")
     sys.modules["runner"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["runner"])

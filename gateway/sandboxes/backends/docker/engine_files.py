@@ -7,6 +7,7 @@ from gateway.core.boundary import BoundaryRules
 from gateway.core.errors import Unavailable
 from gateway.core.sessions import SANDBOX_HOME
 from gateway.host.names import ignores_case
+from gateway.host.system import IS_LINUX
 from gateway.sandboxes.backends.base import Mount
 from gateway.sandboxes.backends.docker.engine import Engine
 from gateway.sandboxes.backends.docker.session_volumes import SessionVolumes
@@ -37,8 +38,9 @@ class EngineFiles:
         self._folders = folders
         # It holds nothing secret, since the image's own programs look at it.
         self._sample = storage.mask(is_dir=True, sealed=False)
-        # Programs for Linux expect `Makefile` and `makefile` to be two files.
-        self._needs_volumes = remaps_users or ignores_case(storage.root)
+        # Programs for Linux expect `Makefile` and `makefile` to be two files, and a folder that
+        # another system shares with the engine's VM raises no reliable events there.
+        self._needs_volumes = remaps_users or not IS_LINUX or ignores_case(storage.root)
         self._may_have_volumes = True
 
     @property
