@@ -30,3 +30,12 @@ test_a_disabled_bypass_is_the_default_mode if {
 	rules.mode == "default" with input as {"rules": "team", "mode": "bypassPermissions"}
 		with data.callgate_documents as {"team": {"disables_bypass": true}}
 }
+
+test_a_name_is_folded_only_where_a_disk_ignores_case if {
+	forms := rules.forms({}, "/A") with input as {"rules": "team"} with data.callgate_documents as {"team": {}}
+	forms == {"/A"}
+
+	loose := {"team": {"ignores_case": true}}
+	folded := rules.forms({}, "/A") with input as {"rules": "team"} with data.callgate_documents as loose
+	folded == {"/A", "/a"}
+}

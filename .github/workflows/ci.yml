@@ -49,10 +49,10 @@ jobs:
         with:
           python-version: "3.x"
           check-latest: true
-      - name: Install what builds the sandbox image without root
+      - name: Install Debian's signing keys
         run: |
           sudo apt-get update -qq
-          sudo apt-get install -qq --yes debian-archive-keyring mmdebstrap uidmap
+          sudo apt-get install -qq --yes debian-archive-keyring
       - name: Lint and test
         # The runner's user is in the docker group.
         run: ./scripts/test

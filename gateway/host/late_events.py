@@ -165,6 +165,9 @@ def fsevents_observer() -> BaseObserver:
             # watchdog passes over the flags by which FSEvents says that it has left events out.
             if any(each.must_scan_subdirs or each.is_mount or each.is_unmount for each in batch):
                 self.queue_event(events.DirAttribEvent(self.watch.path))
+            # It also drops the making of a name for a file that it has seen, as a hard link's is.
+            for path in (each.path for each in batch if each.is_created):
+                self.queue_event(events.FileCreatedEvent(path))
             super().queue_events(timeout, batch)
 
     return BaseObserver(Emitter, latency=0)

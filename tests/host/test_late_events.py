@@ -105,9 +105,12 @@ def fsevents(monkeypatch):
     return due
 
 
-def test_fsevents_may_spell_a_path_otherwise_or_ask_for_a_new_scan(tmp_path, fsevents):
+def test_fsevents_is_heard_of_another_spelling_a_hard_link_and_lost_events(tmp_path, fsevents):
     with listening(tmp_path, "Büro", "other") as events:
         fsevents.append(Native(path=f"{tmp_path}/bu\u0308ro/file", is_modified=True))
         assert events.take(MANY) == {"Büro"}
+        fsevents.append(Native(path=f"{tmp_path}/seen", is_modified=True, inode=7))
+        fsevents.append(Native(path=f"{tmp_path}/other/link", is_created=True, inode=7))
+        assert events.take(MANY) == {"", "other"}
         fsevents.append(Native(path=f"{tmp_path}/other", must_scan_subdirs=True))
         assert events.take(MANY) is None

@@ -1,5 +1,6 @@
 """A gateway whose workspaces are on real file systems that ignore case or Unicode's forms."""
 
+import itertools
 import json
 import random
 import sys
@@ -11,6 +12,7 @@ import pytest
 from gateway.core.changes import ChangedMeanwhile, NotApplied
 from gateway.host.names import are_one_name, ignores_case, real_path
 from gateway.policy import compiled_settings
+from tests.sessions.changes.test_apply_crashes import crash
 from tests.support.archives import tar
 from tests.support.bases import Base, Link, whole
 from tests.support.changes import undone
@@ -28,8 +30,8 @@ from tests.support.copies import (
 from tests.support.loose_disk import loose_disk
 from tests.support.staging import applied, refused
 
-# Mounting one may need root on Linux.
-pytestmark = [] if sys.platform == "darwin" else pytest.mark.extended
+if sys.platform != "darwin":  # Where mounting one may need root.
+    pytestmark = pytest.mark.extended
 
 TAKEN = "cannot tell"
 NFD = normalize("NFD", "Büro")
@@ -223,3 +225,15 @@ def test_any_change_set_lands_exactly_and_is_undone_or_changes_nothing(disk, tmp
         assert base.read() == paths
         base.apply(changes.inverse("undo"))
     assert base.read() == base.first
+
+
+def test_a_rename_that_changes_only_case_is_finished_after_a_crash_at_any_step(disk, tmp_path):
+    before, after = {"readme": "1", "Src/a": "2"}, {"README": "1", "src/a": "2"}
+    for number in itertools.count():
+        base = Base(tmp_path / str(number), before, disk / f"crash{number}")
+        crashed = crash(base, changes := base.changes(after), number)
+        base.apply(changes)
+        assert base.read() == whole(after)
+        if not crashed:
+            break
+    assert number > 10

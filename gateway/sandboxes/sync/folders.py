@@ -146,7 +146,7 @@ class CopyFolders:
     def _newest_first(self) -> list[tuple[float, Path]]:
         found = []
         with suppress(FileNotFoundError):
-            for path in self._idle.iterdir():
+            for path in self._idle.glob("[!.]*"):  # Finder leaves a .DS_Store.
                 with suppress(FileNotFoundError):
                     found.append((path.stat().st_mtime, path))
         return sorted(found, reverse=True)

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from gateway.sandboxes.sync.syncer import Syncer
 from tests.support.archives import contents, member, tar
 from tests.support.bases import Link
 from tests.support.copies import (
@@ -160,6 +161,21 @@ def test_what_a_program_makes_at_a_labelled_path_stays_until_the_user_changes_it
     assert changed(program(session, {"data/report.csv": "1"})) == {"data/report.csv": "added"}
     assert changed(program(session, {"data/report.csv": "22"})) == {"data/report.csv": "modified"}
     project.write({"data/report.csv": SECRET})
+    assert read(copy_of(session)) == {"main.py": "pass"} and labels_of(session) == []
+
+
+def test_a_save_just_after_the_sandboxs_own_version_lands_labels_nobody(projects, monkeypatch):
+    project, settle = projects.new(FILES), Syncer.settle
+    session = project.open()
+    program(session, {"data/report.csv": "1"})
+    copy_of(session)
+
+    def settle_late(*arguments, **options):
+        project.write({"data/report.csv": SECRET})
+        return settle(*arguments, **options)
+
+    monkeypatch.setattr(Syncer, "settle", settle_late)
+    program(session, {"data/report.csv": "22"})
     assert read(copy_of(session)) == {"main.py": "pass"} and labels_of(session) == []
 
 

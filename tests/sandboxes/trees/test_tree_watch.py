@@ -114,6 +114,7 @@ def test_a_write_through_a_hard_link_changes_every_name(tmp_path):
         assert watch.scan(everything=True) == {"/top/a/file", "/top/b/file"}
 
 
+@pytest.mark.linux
 def test_after_an_overflow_every_folder_is_listed(tmp_path, monkeypatch):
     write(tmp_path, {"a/b/": None})
     with watching(tmp_path) as watch:
@@ -221,6 +222,7 @@ def test_a_change_is_reported_when_the_clock_is_set_back_after_a_sketch(tmp_path
         assert watch.scan() == {"/top/file"}
 
 
+@pytest.mark.linux
 def test_looking_again_in_turn_reaches_every_folder(tmp_path):
     top = tmp_path / "top"
     write(top, {f"{folder}/file": "old" for folder in "abcd"})
