@@ -221,7 +221,7 @@ async def test_a_change_of_rules_hides_no_replacement_in_a_muted_folder(watches,
         tracker=AsyncMock(return_value=new),
         remove=AsyncMock(),
         spawn=asyncio.create_task,
-        copies=None,
+        copies=Mock(connect=Mock(return_value=AsyncMock())),
     )
     sandbox = SessionSandbox(Mock(), record, states, launcher)
     await sandbox.ensure(old.rules)
