@@ -11,7 +11,7 @@ regex must match the whole text, so `^` and `$` may stand only at its ends.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from operator import getitem
 
@@ -30,10 +30,17 @@ _START = 1
 
 def fits(regex: str, text: str) -> bool:
     """Like `re.fullmatch`. Raises ValueError for syntax that it does not read."""
-    if (automaton := _automata.get(regex)) is None:
-        automaton = _automata.add(regex)
-    end: _State = reduce(getitem, text, automaton.state(_START))
+    end: _State = reduce(getitem, text, _automata[regex].state(_START))
     return end.accepts
+
+
+def fitting_starts(regex: str, parts: Iterable[str]) -> set[int]:
+    """The position of each part that ends a match, as the parts are joined one by one."""
+    state, found = _automata[regex].state(_START), set()
+    for position, part in enumerate(parts):
+        if (state := reduce(getitem, part, state)).accepts:
+            found.add(position)
+    return found
 
 
 class _State(dict[str, "_State"]):
@@ -149,7 +156,7 @@ class _Automata(dict[str, _Automaton]):
 
     bytes = 0
 
-    def add(self, regex: str) -> _Automaton:
+    def __missing__(self, regex: str) -> _Automaton:
         automaton = _Automaton(regex)
         self.count(automaton.bytes)
         self[regex] = automaton

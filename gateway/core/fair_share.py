@@ -27,6 +27,7 @@ _ACTIVE_S = 2.0
 _NAP_S = 0.1
 # A job counts its time this often.
 _SLICE_S = 0.01
+_INLINE_S = 0.005
 
 # Not asyncio's own threads, which short jobs use. A tenant takes one at most.
 _threads = ThreadPoolExecutor(64, "heavy")
@@ -119,8 +120,19 @@ async def compute_if(
     *args: Arguments.args,
     **kwargs: Arguments.kwargs,
 ) -> Result:
-    """Light work takes less time than a hop to a thread, and need not wait for a turn."""
-    return await compute(tenant, work, *args, **kwargs) if is_heavy else work(*args, **kwargs)
+    """Light work takes less time than a hop to a thread, and need not wait for a turn.
+
+    If a checkpoint finds it heavy after all, it starts again in a thread. So it must be pure.
+    """
+    if not is_heavy:
+        _this_thread.job = _Attempt()
+        try:
+            return work(*args, **kwargs)
+        except Abandoned:
+            pass
+        finally:
+            _this_thread.job = None
+    return await compute(tenant, work, *args, **kwargs)
 
 
 def checkpoint() -> None:
@@ -130,7 +142,7 @@ def checkpoint() -> None:
 
 
 class Abandoned(BaseException):
-    """Nobody waits for the job any more. Like a cancellation, it is not an Exception."""
+    """The work must stop here. Like a cancellation, this is not an Exception."""
 
 
 class Job:
@@ -167,8 +179,22 @@ class Job:
         shares.charge(self._tenant, self._counted - before)
 
 
+class _Attempt:
+    """Work on the event loop."""
+
+    def __init__(self) -> None:
+        self.due = time.monotonic() + _INLINE_S
+        self._began = time.thread_time()
+
+    def pause(self) -> None:
+        # On a busy machine, the time may have gone to another thread or process.
+        if (left := _INLINE_S - (time.thread_time() - self._began)) <= 0:
+            raise Abandoned
+        self.due = time.monotonic() + left
+
+
 class _ThisThread(threading.local):
-    job: Job | None = None
+    job: Job | _Attempt | None = None
 
 
 _this_thread = _ThisThread()

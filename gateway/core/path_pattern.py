@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 from unicodedata import normalize
 
-from .automaton import fits
+from .automaton import fits, fitting_starts
 
 # Up to this many patterns, looking for each one's text is quicker than an index.
 FEW_PATTERNS = 64
@@ -55,11 +55,13 @@ class PathPattern(NamedTuple):
 
     def _blocks(self, path: str) -> bool:
         """As in gitignore, a `!` rule reopens nothing inside a folder that stays blocked."""
-        while path and fits(self.regex, path):
-            if not any(fits(each, path) for each in self.exceptions):
-                return True
-            path = path.rpartition("/")[0]
-        return False
+        if not fits(self.regex, path):
+            return False
+        if not any(fits(each, path) for each in self.exceptions):
+            return True
+        parts = [f"/{name}" for name in path.split("/")[1:]]
+        blocked = fitting_starts(self.regex, parts)
+        return bool(blocked.difference(*(fitting_starts(each, parts) for each in self.exceptions)))
 
 
 class PatternIndex:

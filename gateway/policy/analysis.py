@@ -4,12 +4,11 @@ import json
 import posixpath
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from gateway.core.fair_share import compute, compute_if
+from gateway.core.fair_share import compute_if
 from gateway.core.hosts import join_host_port, split_host_port, url_host_port
 from gateway.core.network import NETWORK as NETWORK
 from gateway.core.sessions import SANDBOX_HOME, ShellState
@@ -17,11 +16,9 @@ from gateway.core.tools.builtin import TOOLS, action_of
 from gateway.core.tools.call import ToolCall
 from gateway.core.tools.patched_files import APPLY_PATCH, PatchedFile, patched_files
 from gateway.core.tools.spec import Action, ToolSpec
-from gateway.policy.shell import Command, Script, Target, read_script
-from gateway.policy.shell.limits import NotQuick
+from gateway.policy.shell import Command, Target, read_script
 
 _INLINE_CHARACTERS = 4000
-_INLINE_STEPS = 300
 _INLINE_PATCH_CHARACTERS = 20_000
 
 Kind = Literal[
@@ -75,7 +72,7 @@ def analyse_call(call: ToolCall, shell: ShellState, host_path: Path | None = Non
     main: str = call.input.get(spec.main_field or "", "")
     match spec.action:
         case Action.SHELL:
-            return _bash(call, read_script(main, shell, host_path))
+            return _bash(call, main, shell, host_path)
         case Action.EDIT if call.tool == APPLY_PATCH:
             return _patch(call, shell)
         case Action.READ | Action.EDIT:
@@ -96,15 +93,11 @@ async def analyse_off_loop(
     tenant: str, call: ToolCall, shell: ShellState, host_path: Path | None = None
 ) -> CallAnalysis:
     """All but small calls are analysed in a thread, so that other sessions' calls do not wait."""
-    action = action_of(call.tool)
-    if action is not Action.SHELL:
+    if action_of(call.tool) is Action.SHELL:
+        is_long = len(call.input["command"]) > _INLINE_CHARACTERS
+    else:
         is_long = call.tool == APPLY_PATCH and len(call.input["input"]) > _INLINE_PATCH_CHARACTERS
-        return await compute_if(is_long, tenant, analyse_call, call, shell, host_path)
-    if len(text := call.input["command"]) <= _INLINE_CHARACTERS:
-        # Loops and braces can make much of a short text.
-        with suppress(NotQuick):
-            return _bash(call, read_script(text, shell, host_path, _INLINE_STEPS))
-    return await compute(tenant, analyse_call, call, shell, host_path)
+    return await compute_if(is_long, tenant, analyse_call, call, shell, host_path)
 
 
 def tool_names(tool: str) -> dict[str, list[str]]:
@@ -135,12 +128,13 @@ def subject_name(call: ToolCall) -> str | None:
     return None if call.tool == NETWORK else json.dumps(call.input, sort_keys=True)
 
 
-def _bash(call: ToolCall, script: Script) -> CallAnalysis:
+def _bash(call: ToolCall, text: str, shell: ShellState, host_path: Path | None) -> CallAnalysis:
+    script = read_script(text, shell, host_path)
     parts = [part for command in script.commands for part in _command_parts(command)]
     if script.opaque:
         parts.append(Effect("opaque", "; ".join(dict.fromkeys(script.opaque)), writes_unknown=True))
     if all(part.kind == "inner" for part in parts):
-        parts.append(Effect("other" if parts else "harmless", call.input["command"]))
+        parts.append(Effect("other" if parts else "harmless", text))
     return CallAnalysis(call, tuple(parts))
 
 

@@ -204,7 +204,7 @@ class ChangeAuthorizer:
 
 
 async def _facts(session: Session, snapshot: Snapshot, settings: CompiledSettings) -> ChangeFacts:
-    is_heavy = settings.costly or _is_large(snapshot)
+    is_heavy = _is_large(snapshot)
     return await compute_if(is_heavy, session.tenant, change_facts, snapshot, settings.paths)
 
 

@@ -1,6 +1,6 @@
 """The layers that apply to one session, joined into what Rego and the sandbox need."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -34,8 +34,6 @@ _SHELL_STILL_CAN = {
     "Read": "a program can still read files; deny Read(path) to hide one",
     "Write": "a program can still write files; deny Edit to stop every change",
 }
-# Past this weight of untrusted rules, all work with them waits for its tenant's turn.
-_LIGHT_WEIGHT = 8_000
 _SEARCH_TOOLS = [name for name, spec in TOOLS.items() if spec.searches]
 
 
@@ -62,10 +60,6 @@ class CompiledSettings:
     # The same for sessions that the same files and layers apply to, whatever those files hold.
     scope: str = field(default="", compare=False)
     _boundaries: dict[object, BoundaryRules] = field(default_factory=dict, compare=False)
-
-    @property
-    def costly(self) -> bool:
-        return self.document.costly
 
     def boundary_for(self, *, planning: bool, rego_judges: tuple[str, ...]) -> BoundaryRules:
         """Cached, because a sandbox detects new rules by the object's identity."""
@@ -135,7 +129,7 @@ def join_layers(
     }
     return CompiledSettings(
         document=Document.of(
-            data, costly=_is_costly(r for r in (*deny, *ask) if r.source in untrusted)
+            data, weight=sum(rule.weight for rule in (*deny, *ask) if rule.source in untrusted)
         ),
         parameters=frozenset(rule.parameter for rule in (*deny, *ask) if rule.parameter),
         push_rules=push_specifiers((*deny, *ask)),
@@ -172,10 +166,6 @@ def join_layers(
             ),
         ),
     )
-
-
-def _is_costly(rules: Iterable[Rule]) -> bool:
-    return sum(rule.weight for rule in rules) > _LIGHT_WEIGHT
 
 
 def _default_mode(layers: Sequence[Layer], disables_bypass: bool) -> Mode:

@@ -389,4 +389,7 @@ def _size(request: PolicyRequest) -> int:
     """How many commands and paths it has."""
     parts = (part for analysis in request.analyses for part in analysis.parts)
     matches = sum(map(len, request.resolved_paths.expanded.values()))
-    return matches + sum(1 + len(part.paths) for part in parts)
+    # Each ref of a push is judged as several commands.
+    call = request.analyses[0].call
+    refs = (call.input.get("push") or {}).get("refs", ()) if call.tool == NETWORK else ()
+    return matches + 20 * len(refs) + sum(1 + len(part.paths) for part in parts)

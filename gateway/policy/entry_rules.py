@@ -88,7 +88,6 @@ class SessionEntryRules:
     labels: SessionFileLabels | None
     confidential: bool
     _tenant: str
-    _costly: bool
     # The files that it has kept out under an ask rule. The sandbox cannot match a glob to them.
     withheld: set[str] = field(default_factory=set)
 
@@ -157,7 +156,7 @@ class SessionEntryRules:
 
     async def _computed(self, paths: Sequence[str], work: Callable[[], _T]) -> _T:
         many = len(paths) > _INLINE_PATHS or sum(map(len, paths)) > _INLINE_CHARACTERS
-        return await compute_if(many or self._costly, self._tenant, work)
+        return await compute_if(many, self._tenant, work)
 
 
 def _with_originals(paths: Sequence[str]) -> list[tuple[str, str]]:
@@ -226,6 +225,5 @@ class EntryRulesCache:
                 None if labels.all_held else labels,
                 labels.any_held,
                 session.tenant,
-                settings.costly,
             )
         return rules

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import random
 import threading
 import weakref
 from dataclasses import replace
@@ -46,11 +47,11 @@ async def judged(policy, session):
 
 
 async def test_an_ended_sessions_rules_leave_the_gateway_and_opa(policy, monkeypatch):
-    monkeypatch.setattr(settings_cache, "_LINGER_S", 0)
     open_ids = {"ses_1", "ses_2"}
     policy.settings_cache.free_when_ended(open_ids.__contains__)
     (ended, _), (kept, kept_id) = [await judged(policy, with_rules(each)) for each in (1, 2)]
     assert len(await documents_in_opa(policy)) == 2
+    monkeypatch.setattr(settings_cache, "_LINGER_S", 0)
     open_ids.remove("ses_1")
     gc.disable()  # A full collection may be minutes away.
     try:
@@ -86,7 +87,7 @@ async def test_calls_at_once_compile_a_layer_once_and_not_on_the_loop(policy, mo
 
 
 async def test_only_heavy_queries_wait_for_their_tenants_turn(policy):
-    costly, plain = with_rules(1), session_in()
+    costly, plain = with_rules(1, count=1000), session_in()
     await judged(policy, costly)
     async with fair_share.heavy(plain.tenant):
         waiting = asyncio.create_task(policy.judge_fetch(costly, "https://a.test"))
@@ -118,9 +119,8 @@ def test_a_full_list_of_usual_rules_is_within_the_limit():
 @pytest.mark.parametrize(
     ("command", "on_the_loop"),
     [
-        ("cd web && npm test -- --watch=false 2>&1 | tail -n 20", True),
-        ("a;" * 500, False),
-        ("f() { a; b; c; d; }; g() { f; f; f; f; f; }; g; g; g; g; g; g; g; g", False),
+        ("make", True),
+        ("f() { a; b; c; d; e; }; g() { f; f; f; f; f; f; f; f; }; " + "g; " * 16, False),
     ],
 )
 async def test_a_command_leaves_the_loop_by_its_work_and_not_its_length(
@@ -133,9 +133,21 @@ async def test_a_command_leaves_the_loop_by_its_work_and_not_its_length(
         finished_in.append(threading.current_thread())
         return script
 
+    monkeypatch.setattr(fair_share, "_INLINE_S", 60 if on_the_loop else 0.001)
     monkeypatch.setattr(analysis, "read_script", reading)
     assert (await analyse_off_loop("tenant", bash(command), ShellState())).parts
     assert [each is threading.current_thread() for each in finished_in] == [on_the_loop]
+
+
+async def test_a_few_rules_that_prove_slow_to_match_leave_the_loop(policy, monkeypatch):
+    chance, threads, compute = random.Random(1), [], fair_share.compute
+    rules = await policy.entry_rules(
+        session_in(deny=[f"Read(*a{'?' * n}c)" for n in range(20, 60)])
+    )
+    files = [f"/workspace/c{''.join(chance.choices('ab', k=200))}" for _ in range(10)]
+    monkeypatch.setattr(fair_share, "compute", lambda *job: threads.append(job) or compute(*job))
+    assert await rules.hidden(files, ()) == {}
+    assert threads
 
 
 @pytest.mark.parametrize("count", [600, 5000])

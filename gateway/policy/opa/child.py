@@ -17,7 +17,7 @@ _START_TIMEOUT_S = 60
 _START_TRIES = 3
 _LOG_TAIL_BYTES = 4000
 # Near this much memory, OPA collects garbage more often instead of growing. It is not a hard limit.
-_MEMORY_BYTES = 300 << 20
+_MEMORY_BYTES = 200 << 20
 # What each byte of the policies and their data adds to that.
 _MEMORY_PER_BYTE = 30
 

@@ -39,6 +39,8 @@ _RETRY_AFTER_S = 0.5
 _TRIES = 5
 # A larger question waits for its tenant's turn.
 _LIGHT_BYTES = 32_000
+# So does one with more weight times bytes, or with deep paths: a `!` rule is tried on each folder.
+_LIGHT_WORK, _LIGHT_FOLDERS = 8_000_000, 200
 # JSON takes about this many times its bytes once OPA has parsed it.
 _PARSED_SIZE = 8
 
@@ -60,14 +62,14 @@ class Document:
 
     id: str
     json: bytes = field(compare=False, repr=False)
-    # An agent chose enough of it that any query of it may be slow.
-    costly: bool = field(default=False, compare=False)
+    # Of the rules in it that the operator did not choose, as `Rule.weight` counts.
+    weight: int = field(default=0, compare=False)
 
     @classmethod
-    def of(cls, content: JsonObject, *, costly: bool = False) -> "Document":
+    def of(cls, content: JsonObject, *, weight: int = 0) -> "Document":
         """Equal content gives an equal document."""
         text = json.dumps(content, sort_keys=True, separators=(",", ":"))
-        return cls(digest(text)[:32], text.encode(), costly)
+        return cls(digest(text)[:32], text.encode(), weight)
 
     @property
     def size(self) -> int:
@@ -171,7 +173,7 @@ class OpaRuntime:
         Raises Unavailable for an evaluation error, an undefined result, a timeout or an outage.
         """
         question = _question(rule.removeprefix("callgate.").split("."), input, documents)
-        is_heavy = len(question) > _LIGHT_BYTES or any(each.costly for each in documents)
+        is_heavy = _is_heavy(question, sum(each.weight for each in documents))
         async with heavy(tenant) if is_heavy and tenant is not None else nullcontext():
             answer = await self._ask(question, documents, patience)
         if "result" not in answer:
@@ -315,6 +317,12 @@ class OpaRuntime:
             self._switch(None)
             self._failure = (float("inf"), "the gateway is stopping")
         await asyncio.gather(*self._stopping)
+
+
+def _is_heavy(question: bytes, weight: int) -> bool:
+    if len(question) > _LIGHT_BYTES or weight * len(question) > _LIGHT_WORK:
+        return True
+    return weight > 0 and question.count(b"/") > _LIGHT_FOLDERS
 
 
 def _question(rule: list[str], input: JsonObject, documents: Sequence[Document]) -> bytes:

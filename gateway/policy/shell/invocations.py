@@ -54,8 +54,8 @@ class Branches(NamedTuple):
 class Invoker(ABC):
     """The half of the tree walker that handles simple commands. `reader` adds control flow."""
 
-    def __init__(self, exported: frozenset[str], reading: Reading) -> None:
-        self.reading = reading
+    def __init__(self, exported: frozenset[str]) -> None:
+        self.reading = Reading()
         self.commands: list[Command] = []
         self._exported = exported
         self._functions: dict[str, list[Node]] = {}

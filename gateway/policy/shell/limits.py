@@ -16,15 +16,10 @@ class Unreadable(Exception):
     """The text is invalid or uses unsupported syntax, so parsing cannot continue."""
 
 
-class NotQuick(Exception):
-    """The analysis would take more steps than the caller can spare."""
-
-
 class Reading:
     """State shared by all stages of analysing one script: work done so far, and opaque reasons."""
 
-    def __init__(self, quick_steps: int | None = None) -> None:
-        self._quick_steps = quick_steps
+    def __init__(self) -> None:
         self.opaque_reasons: list[str] = []
         self._steps = 0
         self._depth = 0
@@ -37,8 +32,6 @@ class Reading:
     def step(self, count: int = 1) -> None:
         checkpoint()
         self._steps += count
-        if self._quick_steps is not None and self._steps > self._quick_steps:
-            raise NotQuick
         if self._steps > MAX_STEPS:
             raise limit_error(f"more than {MAX_STEPS:,} words, quotes and expansions")
 

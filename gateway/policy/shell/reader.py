@@ -15,7 +15,6 @@ from gateway.policy.shell.expansion import arithmetic_names, expand, subscripted
 from gateway.policy.shell.flow import Flow, Vague, Value, either
 from gateway.policy.shell.invocations import Branches, Invoker
 from gateway.policy.shell.lexer import parse
-from gateway.policy.shell.limits import Reading
 from gateway.policy.shell.script import Script
 from gateway.policy.shell.syntax import Node, Word
 
@@ -25,16 +24,11 @@ _COUNTER = re.compile(r"\(\( *([A-Za-z_]\w*) *= *[0-9]+ *;")
 _MAX_UNROLLED = 12
 
 
-def read_script(
-    text: str, state: ShellState, host_path: PurePath | None = None, quick_steps: int | None = None
-) -> Script:
-    """Analyses `text` as a new bash in `state` would run it. Raises InvalidInput past a limit.
-
-    Raises NotQuick past `quick_steps`.
-    """
+def read_script(text: str, state: ShellState, host_path: PurePath | None = None) -> Script:
+    """Analyses `text` as a new bash in `state` would run it. Raises InvalidInput past a limit."""
     if "\0" in text:
         raise InvalidInput("command", "holds a NUL character")
-    reader = _Reader(frozenset(state.env), Reading(quick_steps))
+    reader = _Reader(frozenset(state.env))
     lines = (text.strip(),) if len(text) <= _MAX_LINE else ()
     context = CommandContext(lines=lines, host_path=str(host_path) if host_path else None)
     reader.walk(parse(text, reader.reading), Flow.starting(state), context)
@@ -42,8 +36,8 @@ def read_script(
 
 
 class _Reader(Invoker):
-    def __init__(self, exported: frozenset[str], reading: Reading) -> None:
-        super().__init__(exported, reading)
+    def __init__(self, exported: frozenset[str]) -> None:
+        super().__init__(exported)
         # Inside a loop or function, the merge of all states so far: `break` can leave at any point.
         self._passed: Flow | None = None
         self._unrolled = 1
