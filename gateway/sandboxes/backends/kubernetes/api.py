@@ -84,10 +84,14 @@ class Api:
         patch = {"metadata": {"labels": labels}}
         return await self._request("PATCH", path, tolerate=[404], json=patch)
 
-    async def delete(self, path: str, uid: str | None = None) -> None:
-        """With `uid`, it leaves alone another object that has taken the name."""
-        only = {"json": {"preconditions": {"uid": uid}}} if uid else {}
-        await self._request("DELETE", path, tolerate=[404, 409] if uid else [404], **only)
+    async def delete(self, path: str) -> None:
+        await self._request("DELETE", path, tolerate=[404])
+
+    async def delete_if(self, kind: str, seen: JsonObject, same: str) -> bool:
+        """Deletes it only if it has the `same` field of its metadata as when it was `seen`."""
+        path, only = f"{kind}/{seen['metadata']['name']}", {same: seen["metadata"][same]}
+        reply = await self._request("DELETE", path, [404, 409], json={"preconditions": only})
+        return reply is not None
 
     async def select(self, kind: str, selector: str, fields: str = "") -> list[JsonObject]:
         found: list[JsonObject] = []

@@ -36,13 +36,19 @@ def make_folders() -> None:
             BASE.chmod(mode | 0o700)
 
 
-def delete_session(session_id: str) -> None:
+def delete_notes(session_id: str) -> None:
+    remove_stage(STORAGE.copies.of(session_id).path)
+
+
+def delete_session(session_id: str) -> bool:
+    """Returns whether the claim is left with nothing that anyone could want."""
+    staged = STORAGE.stages(session_id).exists()
+    delete_notes(session_id)
     STORAGE.end_stages(session_id)
-    for folder in (STORAGE.copies.of(session_id).path, *STORAGE.ended_stages.iterdir()):
+    for folder in (*STORAGE.ended_stages.iterdir(), *STORAGE.copies.expired()):
         remove_stage(folder)
-    for notes in STORAGE.copies.expired():
-        remove_stage(notes)
     try:
         remove_stage(RELEASED_HOMES / session_id)
     except PermissionError:  # A profile gave the session another user.
         shutil.rmtree(RELEASED_HOMES / session_id, ignore_errors=True)
+    return not (staged or any(BASE.iterdir()) or any((STORAGE.root / "contents").iterdir()))

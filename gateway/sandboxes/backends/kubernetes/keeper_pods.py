@@ -90,7 +90,7 @@ class KeeperPods:
 
     async def _delete(self, pod: JsonObject) -> None:
         """Another replica may have put a new one in its place, under the same name."""
-        await self._api.delete(f"pods/{pod['metadata']['name']}", uid=pod["metadata"]["uid"])
+        await self._api.delete_if("pods", pod, "uid")
 
     async def _wait_until_gone(self, pod: JsonObject) -> None:
         name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]

@@ -8,21 +8,21 @@ from functools import cache
 
 from gateway.core.bundled import SANDBOX_DIR
 from gateway.core.network import SANDBOX_FILES_DIR
-from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT, Workspace
+from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT, Session, Workspace
 from gateway.core.values import JsonObject
 from gateway.sandboxes.backends.base import GATEWAY_LABEL, SESSION_LABEL, ContainerSpec
-from gateway.sandboxes.backends.kubernetes.claim_files import CLAIM_ROOT, build
+from gateway.sandboxes.backends.kubernetes.claim_files import CLAIM_ROOT, RELEASED_HOMES, build
 from gateway.sandboxes.channel import RUNNER_COMMAND
-from gateway.sandboxes.config import SandboxConfig
+from gateway.sandboxes.config import CACHE_DIR, SandboxConfig
 
 # `sandbox`, `keeper`, `cleanup`, `probe`, or `control`: the one that network policy should let out.
 ROLE_LABEL = "callgate.role"
 # On a pod that mounts a workspace's claim: the claim's name.
 CLAIM_LABEL = "callgate.claim"
-# On a session's claim: the uid of its files.
-USER_LABEL = "callgate.user"
 SANDBOX, CHANNEL, KEEPER = "sandbox", "channel", "keeper"
+# Where containers of ours have a session's claim, and its folders by where the sandbox has them.
 SESSION_ROOT = "/session"
+SESSION_FOLDERS = {WORKSPACE_ROOT: "workspace", SANDBOX_HOME: "home", CACHE_DIR: "cache"}
 _IN_USE = "/tmp/in-use"
 
 _SMALL = {"requests": {"cpu": "10m", "memory": "24Mi"}, "limits": {"cpu": "1", "memory": "128Mi"}}
@@ -61,23 +61,21 @@ def claim(gateway_id: str, workspace: Workspace, config: SandboxConfig) -> JsonO
     made["metadata"]["annotations"] = {
         "callgate.tenant": workspace.tenant,
         "callgate.workspace": workspace.name,
+        "callgate.fresh": json.dumps(workspace.fresh),
     }
     return made
 
 
 def workspace_of(claim: JsonObject) -> Workspace:
     about = claim["metadata"]["annotations"]
-    return Workspace(about["callgate.workspace"], about["callgate.tenant"])
+    fresh = about.get("callgate.fresh") == "true"
+    return Workspace(about["callgate.workspace"], about["callgate.tenant"], fresh=fresh)
 
 
 def session_claim(gateway_id: str, session_id: str, config: SandboxConfig) -> JsonObject:
     """For the session's copy, cache and home."""
     made = _claim(session_claim_name(gateway_id, session_id), f"{config.disk_mb}Mi", config)
-    made["metadata"]["labels"] = {
-        GATEWAY_LABEL: gateway_id,
-        SESSION_LABEL: session_id,
-        USER_LABEL: str(config.kubernetes.user),
-    }
+    made["metadata"]["labels"] = {GATEWAY_LABEL: gateway_id, SESSION_LABEL: session_id}
     return made
 
 
@@ -181,24 +179,19 @@ def job_pod(
     return pod
 
 
-def session_job_pod(
-    name: str,
-    session_claim: JsonObject,
-    config: SandboxConfig,
-    command: Sequence[str],
-    workspace_claim: str | None = None,
+def home_moving_pod(
+    name: str, gateway_id: str, session: Session, user: int, config: SandboxConfig
 ) -> JsonObject:
-    """A job that works on a session's files, as their owner, while the session has no sandbox."""
-    about = session_claim["metadata"]
-    labels = {GATEWAY_LABEL: about["labels"][GATEWAY_LABEL], ROLE_LABEL: "cleanup"}
+    """A pod apart, so that no sandbox's pod has the workspace's claim. `user` owns the home."""
+    labels = {GATEWAY_LABEL: gateway_id, ROLE_LABEL: "cleanup"}
+    homes = RELEASED_HOMES / session.id, f"{SESSION_ROOT}/{SESSION_FOLDERS[SANDBOX_HOME]}"
     down = config.kubernetes.isolation == "interface-down"
-    pod = job_pod(name, labels, config, command, interface_down=down)
-    pod["spec"]["securityContext"]["runAsUser"] = int(about["labels"][USER_LABEL])
+    pod = job_pod(name, labels, config, program("move_home", *homes), interface_down=down)
+    pod["spec"]["securityContext"]["runAsUser"] = user
     [job] = pod["spec"]["containers"]
     job["volumeMounts"] = [_mount("session", SESSION_ROOT)]
-    pod["spec"]["volumes"].append(_claimed("session", about["name"]))
-    if workspace_claim:
-        _give_workspace(pod, job, workspace_claim)
+    pod["spec"]["volumes"].append(_claimed("session", session_claim_name(gateway_id, session.id)))
+    _give_workspace(pod, job, claim_name(gateway_id, session.workspace))
     return pod
 
 

@@ -158,7 +158,10 @@ def test_a_profile_names_a_runtime_class(cluster, release, gateway):
     session = open_session(gateway, profile="other-runtime")
     output(session, "true")
     assert release.pod_of(session)["spec"]["runtimeClassName"] == "other"
+    claim = release.claim_of(session)["metadata"]["name"]
     session.end()
+    # Its fresh workspace is empty.
+    eventually(lambda: claim not in release.kubectl("get", "pvc").stdout)
 
 
 @pytest.mark.parametrize(
@@ -195,9 +198,9 @@ def test_a_deleted_pod_or_session_claim_costs_the_workspace_nothing(release, gat
     assert {"tally", "more"} <= {path.name for path in base.iterdir()}
 
 
-def test_a_released_claim_opens_whole_and_each_ending_takes_its_own_files(release, gateway):
+def test_a_released_claim_opens_whole_and_each_ending_cleans_up(release, gateway, session):
+    gateway_id = release.claim_of(session)["metadata"]["labels"]["callgate.gateway"]
     session, ended = (open_session(gateway, workspace="released") for _ in range(2))
-    [gateway_id] = {each["metadata"]["labels"]["callgate.gateway"] for each in release.get("pvc")}
     claim = manifests.claim(gateway_id, Workspace("released", "default"), release.config())
     claim["metadata"]["labels"] |= {f"home.callgate/{each.id}": "" for each in (session, ended)}
     kind = {"apiVersion": "v1", "kind": "PersistentVolumeClaim"}
