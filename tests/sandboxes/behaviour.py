@@ -42,8 +42,14 @@ def _new_name():
 class SandboxBehaviour:
     @pytest.fixture(scope="class")
     @classmethod
-    def shared(cls, gateway):
-        session = open_session(gateway, workspace=_new_name(), settings={"permissions": _RULES})
+    def workspace(cls):
+        """The name of the one that most tests share."""
+        return _new_name()
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def shared(cls, gateway, workspace):
+        session = open_session(gateway, workspace=workspace, settings={"permissions": _RULES})
         yield session
         session.end()
 
