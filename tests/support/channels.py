@@ -8,15 +8,16 @@ import tarfile
 PLACEHOLDER = "/opt/placeholder"
 
 
-def make_channel(folder, packages):
+def make_channel(folder, packages, platform="noarch"):
     """`packages` maps names to {path: shell text}. Each depends on those that start with lib."""
-    (subdir := folder / "noarch").mkdir(parents=True)
+    (subdir := folder / platform).mkdir(parents=True)
     records = {}
     for name, scripts in packages.items():
         version = {"go": "1.26.0"}.get(name, "1.0")
         depends = [each for each in packages if each.startswith("lib") and each != name]
         index = {"name": name, "version": version, "build": "0", "build_number": 0}
-        index |= {"depends": depends, "noarch": "generic", "subdir": "noarch"}
+        index |= {"depends": depends, "subdir": platform}
+        index |= {"noarch": "generic"} if platform == "noarch" else {}
         files = {path: f"#!/bin/sh\n{text}\n" for path, text in scripts.items()}
         patched = {"path_type": "hardlink", "prefix_placeholder": PLACEHOLDER, "file_mode": "text"}
         paths = {"paths_version": 1, "paths": [{"_path": path, **patched} for path in files]}

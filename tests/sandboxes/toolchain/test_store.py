@@ -44,6 +44,16 @@ async def test_gateways_share_one_whole_install_that_runs_no_script(tmp_path, ch
     assert Store(folder, channel, MACHINE).want(GREET).ready
 
 
+async def test_packages_are_for_the_engines_processor(tmp_path):
+    channel = make_channel(tmp_path / "channel", {})
+    for platform in ("linux-64", "linux-aarch64"):
+        make_channel(tmp_path / "channel", {"greet": {"bin/greet": f"echo {platform}"}}, platform)
+    assert (await installed(Store(tmp_path / "store", channel, "aarch64"))).ready
+    prefix = tmp_path / "store/installed" / GREET.folder_name(channel, "aarch64")
+    assert "linux-aarch64" in (prefix / "bin/greet").read_text()
+    assert prefix.name != GREET.folder_name(channel, MACHINE)
+
+
 async def test_a_failure_gives_its_reason_and_installs_nothing(tmp_path, channel):
     store, absent = Store(tmp_path / "store", channel, MACHINE), Tool("absent", ("absent",))
     install = await installed(store, absent)

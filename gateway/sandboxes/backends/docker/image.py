@@ -23,12 +23,15 @@ from docker.errors import APIError, ImageNotFound
 from gateway.core.bundled import SANDBOX_DIR
 from gateway.core.errors import Unavailable
 from gateway.core.text import visible
+from gateway.host.system import IS_LINUX
 
 _SUITE = "bookworm"
 _BASE = f"debian:{_SUITE}-slim"
 _RECIPE = ("Dockerfile", "packages.txt")
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_HOW_TO_FIX = "run `sudo apt-get install mmdebstrap`, or name an image with --image."
+_DEBIAN_NAMES = {"x86_64": "amd64", "aarch64": "arm64", "ppc64le": "ppc64el", "armv7l": "armhf"}
+_FIRST_FIX = "run `sudo apt-get install mmdebstrap`" if IS_LINUX else "check the engine's network"
+_HOW_TO_FIX = f"{_FIRST_FIX}, or name an image with --image."
 # Read after the host's own config. The hooks that it clears would refresh the host's caches.
 _PRIVATE_APT = """\
 #clear APT::Update;
@@ -102,6 +105,7 @@ def _build(api: docker.APIClient, name: str) -> None:
 
 def _bootstrap(api: docker.APIClient, name: str) -> None:
     packages = (SANDBOX_DIR / "packages.txt").read_text().split()
+    machine = api.info()["Architecture"]
     with (
         mmdebstrap_environment() as env,
         tempfile.TemporaryDirectory(prefix="callgate-image-") as folder,
@@ -110,6 +114,8 @@ def _bootstrap(api: docker.APIClient, name: str) -> None:
         _run(
             "mmdebstrap",
             "--variant=essential",
+            # For another processor than this machine's, mmdebstrap says what it needs of QEMU.
+            f"--architectures={_DEBIAN_NAMES.get(machine, machine)}",
             f"--include={','.join(packages)}",
             *(f"--dpkgopt=path-exclude=/usr/share/{part}/*" for part in ("doc", "locale", "man")),
             '--customize-hook=mkdir -p "$1/workspace" "$1/home/agent" "$1/run/callgate"',

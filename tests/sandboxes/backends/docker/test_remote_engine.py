@@ -30,40 +30,41 @@ for request in map(json.loads, sys.stdin):
     if "id" in request:
         print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
 """
+_SERVER_CONFIG = f'mcp_servers.own = {{ command = "python3", args = ["-c", {json.dumps(_SERVER)}] }}'
 _CONFIG = """
 sandbox.package_channel = "{channel}"
 sandbox.toolchain_dir = "{top}/tools"
 profiles.equipped.sandbox.packages = ["greet"]
 profiles.additional.settings = ["{top}/additional.json"]
-profiles.unseen.sandbox.mounts = [{{ source = "{top}/unseen", target = "/mnt/data" }}]
+profiles.unseen.sandbox.mounts = [{{ source = "{top}/data", target = "/mnt/data" }}]
 profiles.relayed.sandbox.mounts = [{{ source = "{engine}/relayed", target = "/mnt/data" }}]
 profiles.shared.sandbox.mounts = [
     {{ source = "{engine}/shared/data", target = "/workspace/vendor/data", read_only = false }},
 ]
-mcp_servers.own = {{ command = "python3", args = ["-c", {server}] }}
 """
 
 
 @pytest.fixture(scope="module")
-def top(tmp_path_factory):
-    return tmp_path_factory.mktemp("remote")
+def top(remote_engine):
+    """Outside /tmp, so that a workspace is mounted at its host path too."""
+    return remote_engine.folder / "unseen"
 
 
 @pytest.fixture(scope="module")
 def gateway(top, remote_engine):
     channel = make_channel(top / "channel", {"greet": {"bin/greet": f"echo {PLACEHOLDER}"}})
     config = OPTIONS["config"] + _CONFIG.format(
-        top=top, channel=channel, engine=remote_engine.folder, server=json.dumps(_SERVER)
+        top=top, channel=channel, engine=remote_engine.folder
     )
     for name in _WORKSPACES:
         write(top / name, FILES)
         hand_over(top / name)
         config += f'workspaces.{name}.path = "{top / name}"\n'
     additional = {"permissions": {"additionalDirectories": [f"{top}/library"]}}
-    write(top, {"additional.json": json.dumps(additional), "library/c": "3", "unseen/d": "ours"})
+    write(top, {"additional.json": json.dumps(additional), "library/c": "3", "data/d": "ours"})
     write(remote_engine.folder, {"shared/data/key": "secret", "shared/data/e": "5"})
     hand_over(remote_engine.folder / "shared")
-    options = {**OPTIONS, "config": config, "env": remote_engine.env}
+    options = {**OPTIONS, "config": config + _SERVER_CONFIG, "env": remote_engine.env}
     with running_gateway(top / "gateway", **options) as gateway:
         yield gateway
 
@@ -73,6 +74,10 @@ class TestOnARemoteEngine(SandboxBehaviour):
     @classmethod
     def workspace(cls):
         return "bound"
+
+    def test_an_archive_goes_in_and_comes_out_whole(self, new_session):
+        """A bound workspace takes no uploads."""
+        super().test_an_archive_goes_in_and_comes_out_whole(new_session())
 
 
 def container_of(engine, session):
@@ -164,9 +169,9 @@ def test_a_mount_that_the_engine_cannot_see_is_refused(gateway, top, remote_engi
     session = open_session(gateway, profile="unseen")
     for _ in ("the engine has nothing there", "it has a folder of its own"):
         reply = session.post("Bash", command="cat /mnt/data/d")
-        assert f"sandbox.mounts: the engine cannot see {top}/unseen" in reply.text
-        remote_engine.on_its_host(top / "unseen", "echo theirs > d")
-    assert read(top / "unseen") == {"d": "ours"}
+        assert f"sandbox.mounts: the engine cannot see {top}/data" in reply.text
+        remote_engine.on_its_host(top / "data", "echo theirs > d")
+    assert read(top / "data") == {"d": "ours"}
     session.end()
 
 
@@ -221,15 +226,18 @@ def test_a_session_moves_between_host_folders_and_volumes_whole(tmp_path, remote
 
 
 def test_no_volume_outlasts_a_crash_the_pool_or_doctor(tmp_path, remote_engine):
+    def spares():
+        started = (each["session_id"] for each in gateway.events(event="sandbox.started"))
+        return [each for each in started if each > first.id and each.startswith("ses_")]
+
     before = remote_engine.volumes().keys()
-    options = {"config": "sandbox.pool_size = 1", "bind": False, "env": remote_engine.env}
+    options = {"config": f"sandbox.pool_size = 1\n{_SERVER_CONFIG}", "bind": False, "env": remote_engine.env}
     with running_gateway(tmp_path, **options) as gateway:
         first = open_session(gateway)
-        eventually(lambda: gateway.events(event="sandbox.started"))
-        spare = gateway.events(event="sandbox.started")[-1]["session_id"]
+        (spare,) = eventually(spares)
         assert (second := open_session(gateway)).id == spare
         output(second, "touch mine ~/mine")
-        eventually(lambda: len(gateway.events(event="sandbox.started")) > 1)
+        eventually(lambda: spares()[1:])
         gateway.kill()
         gateway.start()
         assert output(second, "ls; ls ~").split() == ["mine", "mine"]
