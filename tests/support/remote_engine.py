@@ -19,10 +19,10 @@ from docker.errors import DockerException
 from tests.support.gateway import PATIENCE_S, eventually
 from tests.support.images import ensure_image
 
-# Both sides have `shared`, and only the tests have `unseen`. The engine has `relayed` through another
-# file system, as a VM has the folders that it shares with its host.
+# Both sides have `shared`, and only the tests have `unseen`. The engine has `relayed` through
+# another file system, as a VM has the folders that it shares with its host.
 _START = """
-mount -t overlay overlay -o lowerdir="$0/relayed:$0/nothing" "$0/relayed"
+mount -t overlay overlay -o "lowerdir=$0/relayed,upperdir=$0/upper,workdir=$0/work" "$0/relayed"
 for hidden in /run "$0/unseen" "$@"; do mount -t tmpfs tmpfs "$hidden"; done
 ip link set lo up 2>/dev/null || true
 exec dockerd --config-file="$0/daemon.json" --data-root="$0/data" --host="unix://$0/docker.sock" \
@@ -62,7 +62,7 @@ def running_remote_engine(*flags):
     image = ensure_image()
     folder = Path(tempfile.mkdtemp(prefix="callgate-engine-", dir="/var/lib"))
     folder.chmod(0o755)
-    for name in ("shared", "unseen", "relayed", "nothing"):
+    for name in ("shared", "unseen", "relayed", "upper", "work"):
         (folder / name).mkdir()
     (folder / "daemon.json").write_text("{}")
     unshare = ["unshare", "--mount", "--net", "--pid", "--mount-proc", "--kill-child"]

@@ -275,9 +275,8 @@ def limits_of_rules(
     in_tmp = [pattern for pattern in rules.edit_denied if overlaps(pattern, "/tmp")]
     if named := _rules(filter(is_outside, (*rules.read_denied, *in_tmp))):
         yield f"Rules do not protect files in the image or in /tmp: {named}."
-    unmasked = () if SANDBOX_HOME in direct else (*rules.read_denied, *rules.edit_denied)
-    if named := _rules(pattern for pattern in unmasked if overlaps(pattern, SANDBOX_HOME)):
-        yield f"In $HOME, which holds only what the session wrote, a program can ignore: {named}."
+    if SANDBOX_HOME not in direct:
+        yield from unmasked_in_home((*rules.read_denied, *rules.edit_denied))
     if named := _rules(pattern for pattern in rules.read_denied if pattern.wildcard):
         yield f"Wildcards skip dependency folders, .git and *.example files: {named}."
     patterns = [MountRule(each, hides=False) for each in filter(is_mounted, rules.edit_denied)]
@@ -287,6 +286,11 @@ def limits_of_rules(
         yield "Hiding a file does not hide git's history, or a renamed copy of the file."
     if rules.secrets:
         yield _FIXTURES
+
+
+def unmasked_in_home(patterns: Iterable[PathPattern]) -> Iterator[str]:
+    if named := _rules(pattern for pattern in patterns if overlaps(pattern, SANDBOX_HOME)):
+        yield f"In $HOME, which holds only what the session wrote, a program can ignore: {named}."
 
 
 def _rules(patterns: Iterable[PathPattern]) -> str:

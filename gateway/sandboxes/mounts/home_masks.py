@@ -10,10 +10,8 @@ from dataclasses import replace
 from gateway.core.boundary import BoundaryRules
 from gateway.core.sessions import SANDBOX_HOME
 from gateway.sandboxes.backends.base import Mount
-from gateway.sandboxes.mounts.base_mounts import BaseMounts, HomeMask
-from gateway.sandboxes.mounts.rules import MountRule, overlaps, within
-
-_UNWATCHED = "$HOME is on the engine, where the gateway cannot watch it"
+from gateway.sandboxes.mounts.base_mounts import BaseMounts, HomeMask, unmasked_in_home
+from gateway.sandboxes.mounts.rules import MountRule, within
 
 
 def with_unwatched_home(base: BaseMounts, rules: BoundaryRules) -> BaseMounts:
@@ -24,29 +22,17 @@ def with_unwatched_home(base: BaseMounts, rules: BoundaryRules) -> BaseMounts:
     wanted = [MountRule(pattern, hides=True) for pattern in rules.read_denied]
     wanted += [MountRule(pattern, hides=False) for pattern in rules.edit_denied]
     masks: dict[str, HomeMask] = {}
-    open_rules = []
-    for rule in (each for each in wanted if overlaps(each.pattern, SANDBOX_HOME)):
-        mask = _mask_for(rule)
-        if mask and not any(within(target, mask.path) for target in taken):
+    for mask in filter(None, map(_mask_for, wanted)):
+        if not any(within(target, mask.path) for target in taken):
             masks.setdefault(mask.path, mask)
-        else:
-            open_rules.append(rule)
-    if whole := masks.get(SANDBOX_HOME):
-        masks = {SANDBOX_HOME: whole}
-        open_rules = [rule for rule in wanted if rule.hides and not whole.hides]
-    named = dict.fromkeys(
-        rule.pattern.rule
-        for rule in open_rules
-        if overlaps(rule.pattern, SANDBOX_HOME) and not _is_covered(rule, masks)
-    )
-    notes = [f"{_UNWATCHED}, so programs are not held to: {', '.join(named)}."] if named else []
-    if any(overlaps(pattern, SANDBOX_HOME) for pattern in rules.secrets):
-        notes.append(f"{_UNWATCHED}, so the built-in list of secret files hides nothing in it.")
+    whole = masks.get(SANDBOX_HOME)
+    notes = unmasked_in_home(rule.pattern for rule in wanted if not _is_covered(rule, masks))
     return replace(
         base,
         roots=roots,
         fixed_mounts=(*base.fixed_mounts, Mount(str(home.source), SANDBOX_HOME, read_only=False)),
-        home_masks=tuple(masks.values()),
+        # Nothing can be mounted in a home that is hidden.
+        home_masks=(whole,) if whole and whole.hides else tuple(masks.values()),
         unenforced=(*base.unenforced, *notes),
     )
 
@@ -61,5 +47,6 @@ def _mask_for(rule: MountRule) -> HomeMask | None:
 
 
 def _is_covered(rule: MountRule, masks: dict[str, HomeMask]) -> bool:
-    above = (mask for mask in masks.values() if within(rule.pattern.root, mask.path))
+    root = SANDBOX_HOME if within(SANDBOX_HOME, rule.pattern.root) else rule.pattern.root
+    above = (mask for mask in masks.values() if within(root, mask.path))
     return any(mask.hides or not rule.hides for mask in above)

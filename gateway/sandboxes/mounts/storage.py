@@ -146,11 +146,6 @@ class Storage:
     def homes(self) -> set[Path]:
         return set((self.root / "homes").iterdir())
 
-    def empty_home(self, home: Path) -> None:
-        """All at once, or a crash could leave a part that passes for the whole."""
-        home.rename(self.ended_stages / secrets.token_hex(8))
-        home.mkdir(exist_ok=True)
-
     def sessions_with_homes(self) -> set[str]:
         homes = self.homes()
         named = {home.name.rpartition(".")[0] for home in homes}

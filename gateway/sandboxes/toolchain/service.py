@@ -49,7 +49,7 @@ _NO_GLIBC = (
 class Equippable(Protocol):
     """A backend that builds images, and whose containers can be given this machine's tools."""
 
-    # The engine's processor, such as x86_64.
+    # The engine's processor, as `uname -m` names it.
     machine: str
 
     def add_recipe(self, recipe: Recipe) -> None:

@@ -22,8 +22,6 @@ log = structlog.get_logger()
 
 _INSTALLER = Path(__file__).with_name("installer.py")
 _RETRY_AFTER_S = 60
-# Docker names a processor as `uname -m` does, and Podman as Go does.
-_PLATFORMS = {"x86_64": "linux-64", "amd64": "linux-64", "arm64": "linux-aarch64"}
 
 
 @dataclass(eq=False, slots=True)
@@ -45,7 +43,7 @@ class Install:
 
 class Store:
     def __init__(self, folder: Path, channel: str, machine: str) -> None:
-        """`machine` is the engine's processor."""
+        """`machine` is the engine's processor, as `uname -m` names it."""
         self.installs: dict[Tool, Install] = {}
         # Goes up whenever an install ends.
         self.generation = 0
@@ -119,7 +117,7 @@ class Store:
         """Returns why it failed."""
         job = {
             "channel": self._channel,
-            "platform": _PLATFORMS.get(self._machine, f"linux-{self._machine}"),
+            "platform": "linux-64" if self._machine == "x86_64" else f"linux-{self._machine}",
             "specs": install.tool.specs,
             "exposed": None if install.tool.whole else install.tool.packages,
             "programs": PROGRAMS,

@@ -98,7 +98,7 @@ class DockerBackend:
         self._recipes: dict[str, Recipe] = {}
         self._lacking: dict[str, Collection[str]] = {}
         self._jobs: set[str] = set()
-        self._sharing = Sharing(self, info["KernelVersion"])
+        self._sharing = Sharing(self, info)
         self._tool_volume = ToolVolume(self, toolchains)
 
     @property

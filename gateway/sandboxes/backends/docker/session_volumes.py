@@ -29,6 +29,7 @@ from gateway.sandboxes.config import SandboxConfig
 from gateway.sandboxes.mounts.base_mounts import BaseMounts
 from gateway.sandboxes.mounts.storage import Storage, write_atomically
 from gateway.sandboxes.sync.folders import CopyFolder
+from gateway.sandboxes.trees.copy_writes import remove_tree
 
 _MASKS = {
     (True, False): "empty-folder",
@@ -159,7 +160,7 @@ class SessionVolumes:
                     "the engine has free disk space, and that the image has coreutils."
                 )
         if moves:
-            await asyncio.to_thread(self._storage.empty_home, home)
+            await asyncio.to_thread(_empty, home)
 
     def _real(
         self, mount: Mount, base: BaseMounts, names: Mapping[str, str], fixed: Volume
@@ -188,6 +189,12 @@ def _steps(wanted: Sequence[_Wanted], base: BaseMounts, *, moves: bool) -> Itera
     for mask in (each for each in base.home_masks if each.path != SANDBOX_HOME):
         kind = "folder" if mask.is_dir else "file"
         yield shlex.join(["hide" if mask.hides else "freeze", Path(mask.path).name, kind])
+
+
+def _empty(home: Path) -> None:
+    """The folder itself stays, since it owns the volumes."""
+    for each in list(home.iterdir()):
+        remove_tree(str(each))
 
 
 def _digest(text: str) -> str:

@@ -7,7 +7,7 @@ its own at the same path.
 import asyncio
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +19,7 @@ from gateway.host.system import boot_id
 from gateway.sandboxes.backends.docker.engine import Engine
 from gateway.sandboxes.backends.docker.requests import INSPECTED, inspecting_request
 from gateway.sandboxes.config import SandboxConfig
+from gateway.sandboxes.mounts.storage import write_atomically
 
 _OTHER_OWNER = 65
 _OTHER_FILE = 66
@@ -39,10 +40,12 @@ class Sight:
 class Sharing:
     """Methods raise Unavailable or OSError."""
 
-    def __init__(self, engine: Engine, kernel: str) -> None:
+    def __init__(self, engine: Engine, info: Mapping[str, object]) -> None:
         self._engine = engine
+        # Two engines on one machine can have the same ID.
+        self._engine_id = [info.get(key) for key in ("ID", "Name", "DockerRootDir")]
         # An engine on another kernel is on another machine, and needs no experiment.
-        self._boot_id = boot_id() if kernel == os.uname().release else None
+        self._boot_id = boot_id() if info.get("KernelVersion") == os.uname().release else None
         self._sights: dict[Path, Sight] = {}
         # By path and inode.
         self._mountable: set[tuple[Path, int]] = set()
@@ -55,11 +58,24 @@ class Sharing:
         """For one of the gateway's own folders. The answer never changes."""
         if sight := self.known(folder):
             return sight
+        note, proof, is_noted = await asyncio.to_thread(self._note_on, folder)
+        if is_noted:
+            return self._sights.setdefault(folder, Sight(same_file=True, same_owner=True))
         image = await self._engine.image(config)
         async with self._lock:
             if folder not in self._sights:
-                self._sights[folder] = await self._compare(folder, image)
+                self._sights[folder] = sight = await self._compare(folder, image)
+                if sight.same_owner:
+                    with suppress(OSError):
+                        await asyncio.to_thread(write_atomically, note, proof)
         return self._sights[folder]
+
+    def _note_on(self, folder: Path) -> tuple[Path, str, bool]:
+        """The file that spares a later gateway the probe, its due text, and whether it has it."""
+        status, note = folder.stat(), folder.with_name(f"{folder.name}.shared")
+        inode = (status.st_dev, status.st_ino, status.st_uid)
+        proof = ascii((self._boot_id, self._engine_id, str(folder), inode))
+        return note, proof, note.exists() and note.read_text() == proof
 
     async def can_mount(self, source: Path, config: SandboxConfig) -> bool:
         """Whether a mount of that path would give this machine's files, by any means."""

@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+from gateway.sandboxes.backends.docker.backend import open_docker
+from gateway.sandboxes.config import SandboxConfig
+from gateway.sandboxes.mounts.storage import Storage
 from tests.sandboxes.behaviour import OPTIONS, SandboxBehaviour
 from tests.support.channels import PLACEHOLDER, make_channel
 from tests.support.copies import changed, git, hand_over, read, write
@@ -30,7 +33,9 @@ for request in map(json.loads, sys.stdin):
     if "id" in request:
         print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
 """
-_SERVER_CONFIG = f'mcp_servers.own = {{ command = "python3", args = ["-c", {json.dumps(_SERVER)}] }}'
+_SERVER_CONFIG = (
+    f'mcp_servers.own = {{ command = "python3", args = ["-c", {json.dumps(_SERVER)}] }}'
+)
 _CONFIG = """
 sandbox.package_channel = "{channel}"
 sandbox.toolchain_dir = "{top}/tools"
@@ -159,7 +164,7 @@ def test_deny_rules_hold_for_names_in_the_home_and_the_rest_are_listed(gateway, 
         gateway.change_settings({})
     assert {"/home/agent/.aws", "/home/agent/token"} <= set(boundary["masked"])
     assert "/home/agent/.vimrc" in boundary["read_only"]
-    (listed,) = (note for note in boundary["unenforced"] if "not held to" in note)
+    (listed,) = (note for note in boundary["unenforced"] if "can ignore" in note)
     assert listed.endswith(": Read(~/*.key), Edit(~/.config/gh).")
     assert output(session, "cat ~/token") == "mine"
     session.end()
@@ -181,7 +186,9 @@ def test_a_mount_that_the_engine_does_see_works_with_its_masks(gateway, remote_e
     assert (remote_engine.folder / "shared/data/f").read_text() == "6\n"
     session.end()
     write(remote_engine.folder, {"relayed/g": "7"})
-    assert output(session := open_session(gateway, profile="relayed"), "ls -A /mnt/data") == "g"
+    session = open_session(gateway, profile="relayed")
+    assert output(session, "cat /mnt/data/g") == "7"
+    assert not list(remote_engine.folder.glob("relayed/.callgate-*"))
     session.end()
 
 
@@ -200,6 +207,18 @@ def test_a_stdio_server_runs(gateway):
     session = open_session(gateway)
     assert ran(session.call("mcp__own__who"))["content"] == "agent"
     session.end()
+
+
+async def test_host_folders_are_used_only_if_the_engine_has_the_very_same_files(remote_engine):
+    config = SandboxConfig(docker_host=remote_engine.host)
+    async with open_docker(config, "probing") as backend:
+        for name, expected in (("shared", False), ("relayed", True), ("unseen", True)):
+            (storage := Storage(remote_engine.folder / name / "storage")).make()
+            files = backend.own_files(storage, name)
+            remote_engine.on_its_host(storage.ended_stages, "touch kept")
+            await files.empty_folder(storage.ended_stages, config)
+            assert files.uses_volumes is expected, name
+            assert bool(remote_engine.on_its_host(storage.ended_stages, "ls")) is expected
 
 
 def test_a_session_moves_between_host_folders_and_volumes_whole(tmp_path, remote_engine):
@@ -231,11 +250,16 @@ def test_no_volume_outlasts_a_crash_the_pool_or_doctor(tmp_path, remote_engine):
         return [each for each in started if each > first.id and each.startswith("ses_")]
 
     before = remote_engine.volumes().keys()
-    options = {"config": f"sandbox.pool_size = 1\n{_SERVER_CONFIG}", "bind": False, "env": remote_engine.env}
+    options = {
+        "config": f"sandbox.pool_size = 1\n{_SERVER_CONFIG}",
+        "bind": False,
+        "env": remote_engine.env,
+    }
     with running_gateway(tmp_path, **options) as gateway:
         first = open_session(gateway)
         (spare,) = eventually(spares)
-        assert (second := open_session(gateway)).id == spare
+        second = open_session(gateway)
+        assert second.id == spare
         output(second, "touch mine ~/mine")
         eventually(lambda: spares()[1:])
         gateway.kill()
