@@ -3,12 +3,12 @@
 import os
 import resource
 import socket
-import subprocess
 import threading
 from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
+from tests.support.disks import filled, small_file_system
 from tests.support.gateway import eventually, running_gateway
 from tests.support.opa import REMOTE_TOKEN, remote_server
 
@@ -128,21 +128,16 @@ def test_when_no_file_can_grow_new_calls_are_refused_and_no_result_is_lost(tmp_p
 
 
 @pytest.mark.extended
-def test_a_disk_that_is_really_full_does_the_same(tmp_path):
-    state = tmp_path / "state"
-
+def test_a_disk_that_is_really_full_does_the_same_once_the_reserve_is_used_up(tmp_path):
     @contextmanager
-    def filled():
-        with suppress(OSError), (state / "filler").open("wb", buffering=0) as filler:
-            while True:
-                filler.write(bytes(4096))
-        yield
-        (state / "filler").unlink()
+    def without_reserve(gateway):
+        with filled(gateway.state_dir):
+            assert gateway.agent.post("/v1/sessions", json={}).status_code == 201
+            eventually(lambda: gateway.agent.post("/v1/sessions", json={}).status_code == 503)
+            yield
 
-    state.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m,mode=700", "tmpfs", state], check=True)
-    try:
-        with running_gateway(tmp_path, settings=ALLOW_BASH) as gateway:
-            survive_a_full_disk(gateway, filled())
-    finally:
-        subprocess.run(["umount", "--lazy", state], check=True)
+    with (
+        small_file_system(tmp_path / "state", 16),
+        running_gateway(tmp_path, settings=ALLOW_BASH) as gateway,
+    ):
+        survive_a_full_disk(gateway, without_reserve(gateway))

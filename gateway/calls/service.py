@@ -26,6 +26,7 @@ from gateway.core.json_limits import SMALL_WEIGHT, weight_of
 from gateway.core.sessions import Session
 from gateway.core.tools.call import ToolCall
 from gateway.core.values import MakeRoom, Page, new_id, now
+from gateway.sandboxes.disk.room import Room
 from gateway.sessions.quotas import Quotas
 from gateway.store.paging import Window
 from gateway.store.signals import Signals
@@ -48,6 +49,7 @@ class Calls:
     quotas: Quotas
     redactor: Redactor
     holds: ConnectionApprovals
+    room: Room
 
     async def submit(
         self,
@@ -65,6 +67,7 @@ class Calls:
 
         If the gateway could not judge or start it, raises why, with `call_id`.
         """
+        await self.room.for_call(session, weight_of(call.input))
         record = CallRecord(
             id=new_id("call"),
             tenant=session.tenant,

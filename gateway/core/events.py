@@ -12,6 +12,7 @@ CHANGES_JUDGED = "changes.judged"
 CHANGES_APPLIED = "changes.applied"
 CHANGES_STAGED = "changes.staged"
 CHANGES_DISCARDED = "changes.discarded"
+DISK_STOPPED = "session.disk_stopped"
 POLICY_REVISION = "policy.revision"
 # Columns of a call's row. Stored events hold digests of exactly these, so neither list may change.
 REQUEST_COLUMNS = ("tenant", "principal", "session_id", "tool", "key", "fingerprint", "created_at")

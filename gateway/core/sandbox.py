@@ -192,5 +192,15 @@ class Sandboxes(Protocol):
         stopped, and the copy is kept for another try.
         """
 
+    async def stop_if_silent(self, session_id: str) -> None:
+        """Stops the session's sandbox whenever its runner hangs, until this is cancelled."""
+
+    async def shrink(self, session: Session) -> None:
+        """For a session that has ended, but cannot be released yet. It raises nothing.
+
+        It stops the sandbox and deletes the home. The copy stays if it has changes, unless the
+        session was stopped for its disk use and is still too large.
+        """
+
     async def release(self, session: Session) -> None:
         """Removes the sandbox and the home of a session that has ended."""

@@ -108,6 +108,17 @@ def clone_file(source: int, folder: int, name: str) -> bool:
     return True
 
 
+def allocate(fd: int, size: int) -> None:
+    """Lengthens a file to `size` with zeros that have blocks of their own."""
+    if (length := os.fstat(fd).st_size) >= size:
+        return
+    if hasattr(os, "posix_fallocate"):
+        os.posix_fallocate(fd, length, size - length)
+    else:
+        while length < size:
+            length += os.pwrite(fd, bytes(min(size - length, 1 << 20)), length)
+
+
 def copy_bytes(source: int, target: int, size: int) -> None:
     """Only Linux's `sendfile` writes to a file."""
     while size > 0:

@@ -10,6 +10,8 @@ from contextlib import aclosing, asynccontextmanager, closing
 from functools import partial
 from typing import Protocol
 
+import structlog
+
 from gateway.core.boundary import Boundary, BoundaryRules, BoundarySource
 from gateway.core.changes import FileChange
 from gateway.core.copies import Copy, EntrySource
@@ -24,6 +26,8 @@ from gateway.core.sessions import Session, Workspace
 from gateway.host.system import landlock_version
 from gateway.sandboxes.backends.registry import OpenBackend, open_configured_backend
 from gateway.sandboxes.config import SandboxConfig
+from gateway.sandboxes.disk.guard import DiskGuard
+from gateway.sandboxes.disk.room import Room
 from gateway.sandboxes.launcher import Launcher, RunningSandbox
 from gateway.sandboxes.pool import SessionTemplate, WarmPool
 from gateway.sandboxes.ports import SessionPorts
@@ -35,8 +39,12 @@ from gateway.sandboxes.sync.session_copy import SessionCopy
 from gateway.sandboxes.toolchain.service import Toolchains
 from gateway.sandboxes.trials import LANDLOCK_FOR_TRIALS, why_no_trials
 from gateway.store.contents import ChangeStorage
+from gateway.store.database import Database
 
+log = structlog.get_logger()
 _TIDY_EVERY_S = 5
+# While its session is ending, a runner is asked this often, and has this long to answer.
+_PING_EVERY_S, _SILENT_S = 1, 5
 _REGO_ONLY = (
     "in sandbox.mounts, the operator's Rego binds tool calls, not the files that a program opens; "
     "add a Read or Edit deny rule to mask a path"
@@ -67,11 +75,13 @@ async def open_sandboxes(
     lapsed: Callable[[str], bool] = lambda session_id: False,
     open_backend: OpenBackend = open_configured_backend,
     undo_bytes: int = 1 << 30,
+    database: Database | None = None,
 ) -> AsyncIterator["SandboxManager"]:
     """Does not wait for images or tools. On exit it removes this replica's containers, not homes.
 
     `lapsed` says whether this replica's lease on a session has expired, even if nobody told it so.
-    A change set that replaces more than `undo_bytes` cannot be undone.
+    A change set that replaces more than `undo_bytes` cannot be undone. `database` gets the events
+    of sessions that are stopped for their disk use.
     """
     # This id is the same after a restart, so a replica recognises the spares that its crash left.
     replica = hashlib.sha256(f"{socket.gethostname()}:{files.state_dir!a}".encode()).hexdigest()
@@ -94,7 +104,10 @@ async def open_sandboxes(
         )
         toolchains.start(config, rules)
         shortest = min(each.idle_timeout_s for each in configs)
-        manager = SandboxManager(states, launcher, rules, min(_TIDY_EVERY_S, shortest / 4))
+        written = (files.state_dir, config.data_dir, database and database.folder)
+        room = Room([each for each in written if each], volumes.disk, config, profiles)
+        tidy_every_s = min(_TIDY_EVERY_S, shortest / 4)
+        manager = SandboxManager(states, launcher, rules, tidy_every_s, room, database)
         async with aclosing(manager):
             yield manager
 
@@ -103,8 +116,15 @@ class SandboxManager:
     """Implements `gateway.core.sandbox.Sandboxes`."""
 
     def __init__(
-        self, states: SandboxStates, launcher: Launcher, rules: BoundarySource, tidy_every_s: float
+        self,
+        states: SandboxStates,
+        launcher: Launcher,
+        rules: BoundarySource,
+        tidy_every_s: float,
+        room: Room,
+        database: Database | None,
     ) -> None:
+        self.room = room
         self._states = states
         self._launcher = launcher
         self._rules = rules
@@ -114,6 +134,7 @@ class SandboxManager:
         self.ports = SessionPorts(self._sandboxes, states)
         self._pool = WarmPool(self._sandboxes, states, launcher, rules)
         self._sweeper = Sweeper(self._sandboxes, states, launcher, rules)
+        self._disk = DiskGuard(self._sandboxes, launcher, room, database)
         # A guess, until a runner reports what its kernel and container runtime support.
         version = landlock_version()
         self._landlock = version > 0
@@ -126,6 +147,7 @@ class SandboxManager:
     @asynccontextmanager
     async def use(self, session: Session, *, exclusively: bool = False) -> AsyncIterator[Sandbox]:
         sandbox, running = self._sandboxes.open(session), None
+        self._disk.wake()
         await sandbox.turns.enter(exclusively=exclusively)
         try:
             # The mode may have changed during the wait for a turn.
@@ -140,6 +162,7 @@ class SandboxManager:
             sandbox.turns.leave()
             if running:
                 sandbox.leave(running)
+        await sandbox.until_resumed()
 
     async def why_no_trials(self, session: Session) -> str | None:
         config = self._launcher.config_for(session)
@@ -256,8 +279,27 @@ class SandboxManager:
         find_bases = partial(find, session, await self._rules.boundary_rules(session), config)
         return await self._copies.origins(session, find_bases, config, files)
 
+    async def stop_if_silent(self, session_id: str) -> None:
+        while True:
+            await asyncio.sleep(_PING_EVERY_S)
+            if (sandbox := self._sandboxes.get(session_id)) and (running := sandbox.running):
+                try:
+                    await asyncio.wait_for(running.runner.ping(), _SILENT_S)
+                except Unavailable:
+                    continue
+                except TimeoutError:
+                    running.runner.give_up("The sandbox stopped answering.")
+
+    async def shrink(self, session: Session) -> None:
+        try:
+            shrinking = self._disk.shrink(self._sandboxes.open(session))
+            await asyncio.shield(self._launcher.spawn(shrinking))
+        except (Unavailable, OSError) as error:
+            log.warning("session.not_shrunk", session_id=session.id, reason=str(error))
+
     async def release(self, session: Session) -> None:
-        await asyncio.shield(self._launcher.spawn(self._sandboxes.release(session.id)))
+        releasing = self._sandboxes.release(session.id, keep_copy=self._disk.forget(session.id))
+        await asyncio.shield(self._launcher.spawn(releasing))
 
     async def delete_workspace(self, workspace: Workspace) -> None:
         """Deletes a kept workspace's files. A bound one is the operator's, and is left alone."""
@@ -270,9 +312,11 @@ class SandboxManager:
         refuses any that comes later with a lower epoch.
         """
         await self._sweeper.adopt(session, epoch)
+        self._disk.wake()
 
     async def abandon(self, session_id: str) -> None:
         """Detaches, and leaves the container and the home to the session's next owner."""
+        self._disk.forget(session_id)
         await self._sandboxes.abandon(session_id)
 
     async def sweep(self, owned: Mapping[str, Session], ended: EndedAmong | None = None) -> None:
@@ -281,6 +325,7 @@ class SandboxManager:
         It may run at any time. Without `ended`, every session that is not owned counts as ended.
         """
         await self._sweeper.sweep(owned, ended)
+        self._disk.wake()
 
     async def findings(self) -> list[Finding]:
         landlock = Finding(
@@ -290,7 +335,8 @@ class SandboxManager:
             if self._landlock
             else f"{_NO_LANDLOCK} Use Linux 5.13 or later, with Landlock on.",
         )
-        return [*await self._launcher.backend.findings(), *self._toolchains.findings(), landlock]
+        engine, disk = await self._launcher.backend.findings(), await self._disk.findings()
+        return [*engine, *self._toolchains.findings(), *disk, landlock]
 
     def take_session(self, template: Session, *, fresh_workspace: bool = False) -> Session:
         """Returns the session to create: `template`, with a warm sandbox's id if one suits it.
@@ -303,6 +349,7 @@ class SandboxManager:
     async def aclose(self) -> None:
         self._states.shut_down()
         self._tidying.cancel()
+        await self._disk.aclose()
         await self._toolchains.aclose()
         self._pool.discard_all()
         await asyncio.gather(
@@ -318,6 +365,8 @@ class SandboxManager:
             await self._launcher.equip(sandbox.session, rules, running=sandbox.running is not None)
             # A build can take minutes, and the rules may have changed meanwhile.
             rules = await self._rules.boundary_rules(sandbox.session)
+        if sandbox.running is None:
+            await self._disk.before_start(sandbox.session)
         running = await asyncio.shield(self._launcher.spawn(sandbox.ensure(rules)))
         self._landlock = running.runner.landlock
         self._confines_trials[config.runtime] = running.runner.confines_trials
@@ -351,6 +400,7 @@ class SandboxManager:
                     self._stop_if_idle(sandbox)
             chores = [
                 self._launcher.remove_leftovers(),
+                self._sandboxes.delete_what_is_left(),
                 self._launcher.volumes.tidy(),
                 self._copies.tidy(),
             ]

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, suppress
 
 import structlog
 
@@ -31,6 +31,10 @@ log = structlog.get_logger()
 _DRAIN_S = 5
 # How long recovery has to collect results from an adopted sandbox that is stale.
 _COLLECT_S = 2
+# How long a runner has to report its calls when it must stop writing at once.
+_HALT_S = 0.5
+# How long an engine that is slow to remove a container may delay the deleting of its files.
+_REMOVAL_S = 15
 # Every call compares with this, and looking a member up on an enum is slow.
 _READY = State.READY
 _NEW_RULES = "its rules or mode changed"
@@ -52,6 +56,8 @@ class SessionSandbox:
         self._retiring: dict[asyncio.Task[None], RunningSandbox] = {}
         self._notice: str | None = None
         self._lock = asyncio.Lock()
+        self._resumed = asyncio.Event()
+        self._resumed.set()
         self._check_queued = False
         self._direct = DirectLabels(launcher.entry)
 
@@ -60,6 +66,14 @@ class SessionSandbox:
         """The container that this replica is attached to, whether or not it takes new calls."""
         latest = self._latest
         return latest if latest and latest.container.state in ATTACHED else None
+
+    @property
+    def is_held(self) -> bool:
+        return self._states.holds(self.record)
+
+    def tell(self, notice: str) -> None:
+        """In place of the notice of the last restart."""
+        self._notice = notice
 
     def take_notice(self) -> str | None:
         """What to tell the model about the last restart. It is returned only once."""
@@ -129,6 +143,26 @@ class SessionSandbox:
         if running := self.running:
             self._stop(running, reason)
 
+    @asynccontextmanager
+    async def halted(self, reason: str) -> AsyncIterator[None]:
+        """Removes the container without delay, and starts no other until this is left."""
+        if running := self.running:
+            self._stop(running, reason, _HALT_S)
+        async with self._lock:
+            self._resumed.clear()
+            try:
+                if running := self.running:
+                    self._stop(running, reason, _HALT_S)
+                if self._retiring:
+                    await asyncio.wait(self._retiring, timeout=_REMOVAL_S)
+                yield
+            finally:
+                self._resumed.set()
+
+    async def until_resumed(self) -> None:
+        """So that a call which a halt interrupted can say what became of the session's files."""
+        await self._resumed.wait()
+
     async def close(self, reason: str) -> None:
         """Returns once the container is gone.
 
@@ -142,7 +176,7 @@ class SessionSandbox:
 
     async def leave_or_close(self, reason: str) -> None:
         """Like `close`, but leaves the container running if the lease is no longer held."""
-        if (running := self.running) and not self._states.holds(self.record):
+        if (running := self.running) and not self.is_held:
             await running.runner.aclose()  # Once detached, `close` cannot stop its processes.
         await self.close(reason)
 
@@ -280,7 +314,7 @@ class SessionSandbox:
         reason = running.container.stale_reason
         asyncio.get_running_loop().call_later(delay_s, self._stop, running, reason)
 
-    def _stop(self, running: RunningSandbox, reason: str) -> None:
+    def _stop(self, running: RunningSandbox, reason: str, within_s: float | None = None) -> None:
         container, disconnect = running.container, running.runner.ended
         if container.state not in ATTACHED:
             return
@@ -300,13 +334,15 @@ class SessionSandbox:
             "sandbox.stopped", session_id=self.session.id, container=container.name, reason=reason
         )
         if not superseded:
-            task = self._launcher.spawn(self._retire(running, reason))
+            task = self._launcher.spawn(self._retire(running, reason, within_s))
             self._retiring[task] = running
             task.add_done_callback(self._retiring.pop)
 
-    async def _retire(self, running: RunningSandbox, reason: str) -> None:
+    async def _retire(self, running: RunningSandbox, reason: str, within_s: float | None) -> None:
         try:
-            await running.runner.stop(f"The sandbox was stopped: {reason}.")
+            with suppress(TimeoutError):
+                async with asyncio.timeout(within_s):
+                    await running.runner.stop(f"The sandbox was stopped: {reason}.")
         finally:
             self._states.report(running.container, StateEvent.SUCCEED)
             running.stopped.set()
@@ -320,6 +356,8 @@ class SessionSandboxes:
         self._states = states
         self._launcher = launcher
         self._by_id: dict[str, SessionSandbox] = {}
+        # The ids of ended sessions whose files may still be there.
+        self._undeleted: set[str] = set()
 
     def __iter__(self) -> Iterator[SessionSandbox]:
         return iter(tuple(self._by_id.values()))
@@ -341,19 +379,36 @@ class SessionSandboxes:
             self._by_id[session.id] = sandbox
         return sandbox
 
-    async def release(self, session_id: str) -> None:
+    async def release(self, session_id: str, *, keep_copy: bool = True) -> None:
         """Removes an ended session's container and home. Its copy may be kept for another."""
         self._states.end(session_id)
+        copies, removed = self._launcher.copies, True
         if sandbox := self._by_id.pop(session_id, None):
-            await self._launcher.copies.seal(sandbox.session)
-            await sandbox.close("its session ended")
-        await self._launcher.copies.forget(session_id)
+            if keep_copy:
+                await copies.seal(sandbox.session)
+            closing = self._launcher.spawn(sandbox.close("its session ended"))
+            await asyncio.wait([closing], timeout=_REMOVAL_S)
+            removed = closing.done() and not self._states.leftovers()
+        await copies.forget(session_id)
         # A container that could not be removed still has the copy mounted.
-        if sandbox and not self._states.leftovers():
+        if sandbox and removed and keep_copy:
             with suppress(Unavailable):
-                await self._launcher.copies.retire(sandbox.session)
-        with suppress(Unavailable):  # The sweep at the next start deletes what is left.
+                await copies.retire(sandbox.session)
+        if not (await self._delete_files(session_id) and removed):
+            self._undeleted.add(session_id)
+
+    async def delete_what_is_left(self) -> None:
+        """Tries again for the sessions that ended while the engine or the disk was failing."""
+        for session_id in tuple(self._undeleted):
+            if not self._states.is_removing(session_id) and await self._delete_files(session_id):
+                self._undeleted.discard(session_id)
+
+    async def _delete_files(self, session_id: str) -> bool:
+        try:
             await self._launcher.volumes.delete_home(session_id)
+        except (Unavailable, OSError):
+            return False
+        return True
 
     async def abandon(self, session_id: str) -> None:
         self._states.lose(session_id)

@@ -274,6 +274,10 @@ class SandboxStates:
         """Whether one is starting, being adopted or attached."""
         return any(each.state in HOLDS_SLOT for each in self._containers_of(session_id))
 
+    def is_removing(self, session_id: str) -> bool:
+        """Whether a container of the session is on its way out, or could not be removed."""
+        return any(each.state not in HOLDS_SLOT for each in self._containers_of(session_id))
+
     def leftovers(self) -> list[str]:
         return [name for name, each in self._containers.items() if each.state is State.LEFTOVER]
 

@@ -1,6 +1,7 @@
 """Who may use a session's sandbox: any number at once, or one exclusively."""
 
 import asyncio
+import time
 
 
 class Turns:
@@ -10,12 +11,18 @@ class Turns:
         self._users = 0
         self._exclusive = False
         self._left = asyncio.Event()
+        self.last_taken = 0.0
+
+    @property
+    def taken(self) -> bool:
+        return self._users > 0
 
     async def enter(self, *, exclusively: bool) -> None:
         while self._exclusive or (exclusively and self._users):
             await self._left.wait()
         self._users += 1
         self._exclusive = exclusively
+        self.last_taken = time.monotonic()
 
     def leave(self) -> None:
         self._users -= 1

@@ -149,8 +149,10 @@ async def open_resources(
             lapsed,
             open_backend,
             config.undo.max_bytes,
+            database,
         )
     )
+    egress.spools.room = sandboxes.room
     if lease is not None:
         await require_same_storage(database, *sandboxes.storage_identity)
     policy.on_change(sandboxes.refresh_all)

@@ -1,6 +1,7 @@
 """Builds the services that the routes call, from the open resources."""
 
 from contextlib import AsyncExitStack
+from typing import Any
 
 from gateway.audit.redaction import Redactor
 from gateway.audit.telemetry.metrics import Metrics
@@ -22,6 +23,7 @@ from gateway.calls.service import Calls
 from gateway.calls.staging.service import StagedWork
 from gateway.calls.supervisor import Supervisor
 from gateway.calls.transitions import Transitions
+from gateway.core.calls import Call
 from gateway.core.identity import BUILT_IN_ROLES
 from gateway.policy.authorizer import CallAuthorizer
 from gateway.policy.change_authorizer import ChangeAuthorizer
@@ -76,9 +78,21 @@ def wire(stack: AsyncExitStack, config: Config, redactor: Redactor, using: Resou
     deps = PipelineDeps(
         transitions, authorizer, executors, using.egress.watch, until_owner, aftermath
     )
-    supervisor = Supervisor(deps, tracer.call_ended)
+
+    def call_ended(call: Call, *times: Any) -> None:
+        sandboxes.room.note_result(call)
+        tracer.call_ended(call, *times)
+
+    supervisor = Supervisor(deps, call_ended)
     calls = Calls(
-        config.calls, transitions, supervisor, database.signals, using.quotas, redactor, using.holds
+        config.calls,
+        transitions,
+        supervisor,
+        database.signals,
+        using.quotas,
+        redactor,
+        using.holds,
+        sandboxes.room,
     )
     using.holds.on_hold = calls.answer_sender
     notifier = HoldNotifier(authorizer)
@@ -96,7 +110,9 @@ def wire(stack: AsyncExitStack, config: Config, redactor: Redactor, using: Resou
         using.shadow,
     )
     undos = _undos(changes, sessions, using.policy, redactor)
-    closer = SessionCloser(registry, calls, grants, sandboxes, using.let_go_of, changes)
+    closer = SessionCloser(
+        registry, calls, grants, sandboxes, using.let_go_of, changes, using.lease is not None
+    )
     metrics = Metrics()
     using.audit_log.subscribe(metrics.observe)
     return Services(
@@ -205,6 +221,7 @@ def _sessions(config: Config, using: Resources) -> Sessions:
             session, fresh_workspace=session.workspace.fresh
         ),
         rejudge_connections=using.egress.rejudge,
+        require_room=using.sandboxes.room.for_session,
     )
 
 

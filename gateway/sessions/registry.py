@@ -71,6 +71,9 @@ class SessionRegistry:
         rows = await self._database.write(_owned_rows)
         return [(session_from(row), row.epoch) for row in rows if row.id not in self._open]
 
+    def forget(self, session_id: str) -> None:
+        self._open.pop(session_id, None)
+
     def forget_all(self) -> list[str]:
         forgotten = list(self._open)
         self._open.clear()
@@ -195,7 +198,7 @@ class SessionRegistry:
             if transaction.connection.execute(_UPDATE, ending).rowcount:
                 note_use(transaction, session.workspace)
                 transaction.record(_event("session.ended", session, actor, reason))
-                transaction.after_commit(lambda: self._forget(session.id))
+                transaction.after_commit(lambda: self.forget(session.id))
 
         await self._database.write(end)
 
@@ -219,9 +222,6 @@ class SessionRegistry:
     def _replace_all(self, stored: Mapping[str, Session]) -> None:
         self._open.clear()
         self._open.update(stored)
-
-    def _forget(self, session_id: str) -> None:
-        self._open.pop(session_id, None)
 
 
 def _owned_rows(transaction: Transaction) -> Sequence[AnyRow]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from gateway.core.api_models import SessionView
 from gateway.core.errors import Conflict, Forbidden, InvalidInput
 from gateway.core.identity import Principal, Role
+from gateway.core.json_limits import weight_of
 from gateway.core.sandbox import Sandboxes
 from gateway.core.sessions import Mode, Session, SessionPolicy
 from gateway.core.values import new_id
@@ -29,6 +30,8 @@ class Sessions:
     # Gives the session the id of a pre-started (warm) sandbox, if a suitable one exists.
     take_warm_sandbox: Callable[[Session], Session]
     rejudge_connections: Callable[[str], Awaitable[None]]
+    # Raises OverCapacity if the disk cannot take a row of this size for the tenant.
+    require_room: Callable[[str, int], Awaitable[None]]
 
     async def open(self, principal: Principal, request: SessionRequest) -> tuple[SessionView, bool]:
         """The session, and whether it is new."""
@@ -71,6 +74,7 @@ class Sessions:
         ).joined_by(principal)
         session = _in_mode(session, mode or default)
         await self._require_permitted(session, session.mode)
+        await self.require_room(session.tenant, weight_of(settings))
         session = self.take_warm_sandbox(session)
         added = None
         try:

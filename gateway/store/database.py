@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 from sqlalchemy import URL, Connection, Engine, Executable, Row, select
@@ -15,6 +16,7 @@ from gateway.core.health import Finding
 from gateway.store import tables
 from gateway.store.engine import READ_CONNECTIONS, is_sqlite, make_engine
 from gateway.store.migrate import migrate
+from gateway.store.reserve import reserving
 from gateway.store.signals import Signals
 from gateway.store.transaction import EventSink, Fence, Transaction
 from gateway.store.writer import Writer, database_unavailable
@@ -30,6 +32,8 @@ class Database:
         self.signals = Signals()
         self.dialect = engine.dialect
         self.location = engine.url
+        # None on PostgreSQL.
+        self.folder = Path(str(engine.url.database)).parent if is_sqlite(engine.url) else None
         self._engine = engine
         self._writer = Writer(engine, audit_log, self.signals)
         self._readers = ThreadPoolExecutor(READ_CONNECTIONS, thread_name_prefix="database-reader")
@@ -98,12 +102,15 @@ async def open_database(url: URL, audit_log: EventSink) -> AsyncIterator[Databas
     """Creates or upgrades the schema first."""
     await require_usable(url)
     engine = make_engine(url)
-    try:
-        await asyncio.to_thread(migrate, engine)
-        database = Database(engine, audit_log)
+    with ExitStack() as last:
         try:
-            yield database
+            await asyncio.to_thread(migrate, engine)
+            if is_sqlite(url):
+                await asyncio.to_thread(last.enter_context, reserving(str(url.database)))
+            database = Database(engine, audit_log)
+            try:
+                yield database
+            finally:
+                await database.close()
         finally:
-            await database.close()
-    finally:
-        engine.dispose()
+            engine.dispose()

@@ -106,6 +106,10 @@ class Processes:
         pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
         return [pid for pid in pids if pid != 1 and self._marks.get(pid) not in self.idle]
 
+    def alive(self) -> list[int]:
+        """The pids of the agent's live processes."""
+        return [pid for pid, mark in _live_processes() if mark not in self.idle]
+
     def any_alive(self) -> bool:
         """Whether the agent has a process. If zombies keep appearing, something is making them."""
         for _ in range(_MAX_LOOKS):

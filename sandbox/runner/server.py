@@ -24,6 +24,7 @@ from runner.proxy import Proxy
 from runner.pythons import link_pythons
 from runner.syncing import Syncing
 from runner.trials import Trials
+from runner.unlinked import unlinked_files
 from runner.workers import Workers
 
 # Increase this when frames or messages change meaning, so no gateway reattaches to an older runner.
@@ -71,7 +72,7 @@ class Server:
         self._operations: dict[str, Callable[[int, Json], Json | None]] = {
             "configure": self._configure,
             "ping": lambda number, request: {},
-            "count": lambda number, request: {"count": self._count_processes()},
+            "count": self._count,
             "ports": lambda number, request: self._ports.listening(),
             "dial": self._dial,
             "hold": lambda number, request: self._proxy.hold(request["stream"], request["held"]),
@@ -184,8 +185,13 @@ class Server:
         self._require_not_stopped()
         self._ports.dial(number, request)
 
-    def _count_processes(self) -> int:
-        return sum(self._machine.processes.families().values())
+    def _count(self, number: int, request: Json) -> Json:
+        processes = self._machine.processes
+        counted: Json = {"count": sum(processes.families().values())}
+        if request.get("unlinked"):
+            folders = (WORKSPACE, self._setup.get("home", WORKSPACE))
+            counted["unlinked"] = unlinked_files(processes.alive(), folders)
+        return counted
 
     def _resolve(self, number: int, request: Json) -> Json:
         self._require_not_stopped()

@@ -46,6 +46,7 @@ class Metrics:
         self._approvals = self._counter("approvals", "Approvals that were settled.", "outcome")
         self._connections = self._counter("connections", "Connections judged.", "verdict")
         self._change_sets = self._counter("change_sets", "Change sets that ended.", "state", "kind")
+        self._disk_stops = self._counter("disk_stops", "Sessions stopped for disk use.", "cause")
         self._stage_s = self._histogram("stage", "Time in a stage.", _STAGE_BUCKETS_S, "stage")
         self._run_s = self._histogram("run", "Time that a tool ran.", _CALL_BUCKETS_S, "tool")
         self._call_s = self._histogram(
@@ -75,6 +76,8 @@ class Metrics:
             case "changes.applied" | "changes.discarded" if details.get("part", 1) == 1:
                 kind = "undo" if "undoes" in details else "call"
                 self._change_sets(event.name.removeprefix("changes."), kind).inc()
+            case "session.disk_stopped":
+                self._disk_stops(details["cause"]).inc()
             case "network.connection" | "network.refusals":
                 self._connections(details["verdict"]).inc(details.get("count", 1))
 

@@ -8,6 +8,7 @@ from gateway.core.keepers import Keepers
 from gateway.core.sessions import Session, Workspace
 from gateway.sandboxes.backends.base import Mount
 from gateway.sandboxes.config import SandboxConfig
+from gateway.sandboxes.disk.measures import SessionDisk
 from gateway.sandboxes.mounts.base_mounts import BaseMounts
 from gateway.sandboxes.mounts.tracker import MountSet
 from gateway.sandboxes.sync.base_tree import Base
@@ -52,6 +53,9 @@ class Volumes(Protocol):
 
     @property
     def keepers(self) -> Keepers: ...
+
+    @property
+    def disk(self) -> SessionDisk: ...
 
     @property
     def change_storage(self) -> ChangeStorage: ...

@@ -48,8 +48,17 @@ class Welcome(Reply):
     trial_wrote: Written | None = None
 
 
+class Unlinked(Reply):
+    """Files that are deleted, but still open."""
+
+    bytes: int = Field(0, ge=0, le=2**60)
+    # A process may hold more, where their size cannot be read.
+    may_hide: bool = False
+
+
 class Counted(Reply):
     count: int = Field(ge=0, le=2**22)
+    unlinked: Unlinked = Unlinked()
 
 
 class Saved(Reply):

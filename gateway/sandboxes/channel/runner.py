@@ -289,6 +289,12 @@ class Runner:
         """How many processes that calls started are still alive."""
         return (await self._query({"op": "count"}, replies.Counted)).count
 
+    async def unlinked(self) -> replies.Unlinked:
+        return (await self._query({"op": "count", "unlinked": True}, replies.Counted)).unlinked
+
+    async def ping(self) -> None:
+        await self._query({"op": "ping"}, replies.Reply)
+
     async def stop(self, reason: str) -> None:
         """Kills every process, ends running attempts as `interrupted`, and detaches."""
         self._connection.end("stopped", reason)
@@ -322,7 +328,7 @@ class Runner:
 
     async def _send_ping(self) -> None:
         with suppress(Unavailable):
-            await self._query({"op": "ping"}, replies.Reply)
+            await self.ping()
 
     async def _await_end(
         self, request: JsonObject, timeout_s: float, on_output: OutputListener

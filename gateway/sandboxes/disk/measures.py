@@ -45,6 +45,8 @@ class Space:
 
     free: Amount
     total: Amount
+    # The file system under it, if it is in a file that grows, as a VM's disk is.
+    outer: "Space | None" = None
 
     @classmethod
     def at(cls, path: os.PathLike[str]) -> "Space":
@@ -62,9 +64,16 @@ class Usage:
     # The part that has changed since the time that was asked about. All of it, if that is unknown.
     changed: Amount
 
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(self.total + other.total, self.changed + other.changed)
+
 
 class SessionDisk(Protocol):
     """Where sessions' homes, copies and caches are. Every method may raise Unavailable."""
+
+    @property
+    def elsewhere(self) -> str | None:
+        """What to call the disk that `space` reads, unless it is that of `sandbox.data_dir`."""
 
     async def space(self) -> Space | None:
         """The file system that sessions share. It must be cheap: it is read many times a second.
@@ -76,9 +85,9 @@ class SessionDisk(Protocol):
         """It must not ask the session's runner, and must count what a sandbox made unreadable."""
 
     async def clear(self, session_id: str, *, copy: bool) -> None:
-        """Empties the home and the cache of a session that has no sandbox, and may get another.
+        """Empties the home of a session that has no sandbox, and may get another.
 
-        With `copy`, its copy goes too, and the notes on it go first. Its stages stay.
+        With `copy`, its copy and its cache go too, and the notes on it go first. Its stages stay.
         """
 
     async def free_a_cache(self) -> bool:

@@ -59,6 +59,7 @@ class Egress:
         files: Mapping[str, bytes],
     ) -> None:
         self.secrets: tuple[str, ...] = outbound.credentials.secrets
+        self.spools = outbound.spools
         self._config = config
         self._outbound = outbound
         self._deps = deps

@@ -4,12 +4,14 @@ import asyncio
 import hashlib
 import tempfile
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO
 
+from gateway.core.errors import OverCapacity
+from gateway.sandboxes.disk.room import Room
 from gateway.sandboxes.egress.config import EgressConfig
 from gateway.sandboxes.egress.errors import Overloaded, Refused
 from gateway.sandboxes.egress.streams import CHUNK_BYTES
@@ -20,7 +22,7 @@ _IN_MEMORY_BYTES = 64 * 1024
 class Spool:
     """`file` has no name, so a crash leaves nothing behind. Use it in a thread."""
 
-    def __init__(self, file: IO[bytes], reserve: Callable[[int], None]) -> None:
+    def __init__(self, file: IO[bytes], reserve: Callable[[int], Awaitable[None]]) -> None:
         self.file = file
         self.size = 0
         self._reserve = reserve
@@ -31,7 +33,7 @@ class Spool:
         return self._hash.hexdigest()
 
     async def add(self, data: bytes) -> None:
-        self._reserve(len(data))
+        await self._reserve(len(data))
         self.size += len(data)
         try:
             await asyncio.to_thread(self._write, data)
@@ -59,6 +61,8 @@ class Spools:
     """Bounds the disk that one session's bodies take, and that all of them take."""
 
     def __init__(self, config: EgressConfig, folder: Path) -> None:
+        # Set once there are sandboxes. It counts bodies towards the session's limit and the floor.
+        self.room: Room | None = None
         self._config = config
         self._folder = folder
         self._by_session = Counter[str]()
@@ -73,8 +77,25 @@ class Spools:
             finally:
                 self._total -= spool.size
                 self._by_session -= Counter({session_id: spool.size})
+                if self.room:
+                    self.room.release_body(session_id, spool.size)
 
-    def _reserve(self, session_id: str, count: int) -> None:
+    async def _reserve(self, session_id: str, count: int) -> None:
+        if self.room:
+            try:
+                await self.room.for_body(session_id, count)
+            except OverCapacity as error:
+                raise Overloaded(
+                    f"the gateway cannot keep the request. {error.detail[:-1]}"
+                ) from None
+        try:
+            self._count(session_id, count)
+        except (Refused, Overloaded):
+            if self.room:
+                self.room.release_body(session_id, count)
+            raise
+
+    def _count(self, session_id: str, count: int) -> None:
         if self._by_session[session_id] + count > (limit := self._config.max_session_spool_bytes):
             raise Refused(
                 f"the gateway must read it whole first, and keeps at most {limit:,} bytes for a "

@@ -17,6 +17,7 @@ from gateway.core.sessions import Session, Workspace
 from gateway.host.names import real_path
 from gateway.sandboxes.backends.base import Mount
 from gateway.sandboxes.config import SandboxConfig
+from gateway.sandboxes.disk.host import HostDisk
 from gateway.sandboxes.keepers.local import LOCAL_KEEPERS
 from gateway.sandboxes.mounts.base_mounts import BaseMountFinder, BaseMounts
 from gateway.sandboxes.mounts.folder_watch import FolderWatches
@@ -56,7 +57,10 @@ async def open_host_volumes(
         raise ConfigError(f"{data_dir} cannot hold sandboxes' files: {error.strerror}.") from error
     base_mounts = BaseMountFinder(storage, files, engine.secret_paths, configs)
     async with aclosing(FolderWatches(storage.link_memory)) as watches:
-        yield HostVolumes(storage, identity, base_mounts, watches, own_files, configs[0])
+        try:
+            yield HostVolumes(storage, identity, base_mounts, watches, own_files, configs[0])
+        finally:
+            await own_files.rest(at_once=True)
 
 
 class HostVolumes:
@@ -79,6 +83,7 @@ class HostVolumes:
         self._collected_at = -math.inf
         self._config = config
         self.keepers = LOCAL_KEEPERS
+        self.disk = HostDisk(storage, own_files, self._delete, config)
         self.change_storage = storage.changes
         self.copy_folders = storage.copies
         self.find_bases = base_mounts.bases
@@ -131,6 +136,7 @@ class HostVolumes:
 
     async def tidy(self) -> None:
         await self._watches.close_unused()
+        await self._own_files.rest()
         await asyncio.to_thread(self._delete_ended_stages)
         await self._delete_idle_copies()
         if time.monotonic() - self._collected_at > _COLLECT_EVERY_S:

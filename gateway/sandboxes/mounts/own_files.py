@@ -8,6 +8,7 @@ from typing import Protocol
 from gateway.core.boundary import BoundaryRules
 from gateway.sandboxes.backends.base import Mount
 from gateway.sandboxes.config import SandboxConfig
+from gateway.sandboxes.disk.measures import Space, Usage
 from gateway.sandboxes.mounts.base_mounts import BaseMounts
 from gateway.sandboxes.mounts.storage import Storage
 
@@ -18,6 +19,10 @@ class OwnFiles(Protocol):
     They last as long as the folders of the session's home and copy do. Methods raise Unavailable
     or OSError.
     """
+
+    @property
+    def uses_volumes(self) -> bool | None:
+        """Whether they are on the engine's disk. None until that is known."""
 
     async def adapt(
         self, base: BaseMounts, rules: BoundaryRules, config: SandboxConfig
@@ -35,13 +40,28 @@ class OwnFiles(Protocol):
     async def collect(self) -> None:
         """Deletes those whose folder has gone."""
 
+    async def space(self, of_storage: Space, config: SandboxConfig) -> Space:
+        """Of the file system that they are on."""
+
+    async def usage(self, session_id: str, since_ns: int, config: SandboxConfig) -> Usage:
+        """Has the engine measure a session's, which the gateway's own user cannot read."""
+
+    async def rest(self, *, at_once: bool = False) -> None:
+        """Stops what `space` keeps running, if it has not been asked for a while."""
+
 
 class HostFolders:
     """Implements `OwnFiles`, for an engine that shares this machine's files and user ids."""
 
+    uses_volumes = False
+
     def __init__(
-        self, storage: Storage, empty_folder: Callable[[Path, SandboxConfig], Awaitable[None]]
+        self,
+        storage: Storage,
+        empty_folder: Callable[[Path, SandboxConfig], Awaitable[None]],
+        measure: Callable[[Sequence[Mount], int, SandboxConfig], Awaitable[Usage]],
     ) -> None:
+        self._measure = measure
         self._storage = storage
         self._empty_folder = empty_folder
 
@@ -61,3 +81,15 @@ class HostFolders:
 
     async def collect(self) -> None:
         """They are inside those folders, and went with them."""
+
+    async def space(self, of_storage: Space, config: SandboxConfig) -> Space:
+        return of_storage
+
+    async def usage(self, session_id: str, since_ns: int, config: SandboxConfig) -> Usage:
+        folders = (self._storage.home(session_id), self._storage.copies.of(session_id).path)
+        present = await asyncio.to_thread(lambda: [each for each in folders if each.exists()])
+        mounts = [Mount(str(each), "", read_only=True) for each in present]
+        return await self._measure(mounts, since_ns, config)
+
+    async def rest(self, *, at_once: bool = False) -> None:
+        """`space` needs nothing running."""

@@ -6,7 +6,6 @@ making a `Storage` and working out a path.
 
 import os
 import secrets
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Collection, Sequence
@@ -17,6 +16,7 @@ from pathlib import Path
 from gateway.core.errors import Unavailable
 from gateway.core.sessions import Workspace
 from gateway.sandboxes.backends.base import Mount, User
+from gateway.sandboxes.disk.walking import remove_tree
 from gateway.sandboxes.mounts.folder_names import fixture_memory, folder_name, link_memory
 from gateway.sandboxes.sync.base_tree import Base
 from gateway.sandboxes.sync.folders import CopyFolders
@@ -162,9 +162,7 @@ class Storage:
         """Returns False if something is left that this user cannot remove."""
         for memory in (self.link_memory(folder), fixture_memory(self.link_memory(folder))):
             memory.unlink(missing_ok=True)
-        with suppress(RecursionError):
-            shutil.rmtree(folder, ignore_errors=True)
-        return not folder.exists()
+        return remove_tree(str(folder))
 
 
 def write_atomically(path: Path, text: str) -> None:

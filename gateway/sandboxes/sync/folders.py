@@ -114,10 +114,19 @@ class CopyFolders:
             os.utime(folder.path)
             folder.path.rename(self._idle / f"{key}.{secrets.token_hex(4)}")
 
-    def expire(self, session_id: str) -> None:
-        """Leaves the session's copy to be deleted with the idle ones."""
+    def expire(self, session_id: str) -> Path | None:
+        """Leaves the session's copy to be deleted with the idle ones, and says where it is now."""
         with suppress(FileNotFoundError):
-            self._expire(self.of(session_id).path)
+            return self._expire(self.of(session_id).path)
+        return None
+
+    def expire_oldest(self) -> Path | None:
+        """Takes the idle copy that is least likely to be inherited out of use, to be deleted."""
+        for _, path in reversed(self._newest_first()):
+            with suppress(FileNotFoundError):
+                if not path.name.startswith("expired"):
+                    return self._expire(path)
+        return None
 
     def expired(self, workspace: Workspace | None = None) -> list[Path]:
         """Takes idle copies out of use, to be deleted: all of a workspace's, if one is given."""

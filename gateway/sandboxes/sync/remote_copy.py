@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from gateway.core.errors import Unavailable
 from gateway.core.text import shorten, visible
 from gateway.sandboxes.sync.base_tree import Base
+from gateway.sandboxes.sync.outflow import Outflow
 from gateway.sandboxes.trees.batches import ANY, DATA_SIZE, PATHS_SIZE, PER_PATH, pack, unpack
 from gateway.sandboxes.trees.scratch_names import in_git_folder
 from gateway.sandboxes.trees.stamps import STAGING_PREFIX, STAMP_SIZE, is_file, status_of
@@ -103,6 +104,7 @@ class RemoteCopy:
         self.git_files: dict[str, Stamp] = {}
         # As of the last listing: the runner's id, and how many paths it knows outside `.git`.
         self.server, self.count = "", 0
+        self.outflow = Outflow()
         self._exchange = exchange
         self._prefixes = tuple(f"{top}/" for top in tops)
         self._max_files = max_files
@@ -173,6 +175,7 @@ class RemoteCopy:
             while batch:
                 found = self._read(batch, 0)
                 for path, (stamp, piece) in zip(batch, found, strict=False):
+                    self.outflow.spend(status_of(stamp).size if is_file(stamp) else 0)
                     yield path, stamp, self._pieces(path, stamp, piece)
                 batch = batch[len(found) :]
 

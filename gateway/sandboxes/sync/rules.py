@@ -21,3 +21,5 @@ class Rules:
     # As `EntrySource.label`, for the copy's session.
     give_labels: Callable[[Labels], bool] = lambda labels: False
     ignores_case: bool = False
+    # Raises Unavailable if the disk cannot take this many bytes of the session's changes.
+    require_room: Callable[[int], None] = lambda size: None

@@ -53,12 +53,14 @@ class Copies:
         spawn: Callable[[Coroutine[Any, Any, Any]], asyncio.Task[Any]],
     ) -> None:
         self.on_changes: Callable[[Session], Awaitable[None]] | None = None
+        # Raises Unavailable if the disk cannot take that many bytes of the session's changes.
+        self.require_room: Callable[[Session, int], Awaitable[None]] | None = None
         self._keepers = keepers
         self._folders = folders
         self._contents = contents
         self._undo_bytes = undo_bytes
         self._threads = ThreadPoolExecutor(_THREADS, "sync")
-        self._deps = SyncDeps(rules, self._threads, spawn)
+        self._deps = SyncDeps(rules, self._threads, spawn, self._require_room)
         self._served: dict[str, _Served] = {}
 
     def of(self, session_id: str) -> SessionCopy | None:
@@ -169,6 +171,10 @@ class Copies:
         await asyncio.gather(*map(self.forget, tuple(self._served)))
         await asyncio.to_thread(TREES.close_unused, at_once=True)
         self._threads.shutdown(wait=False)
+
+    async def _require_room(self, session: Session, size: int) -> None:
+        if self.require_room:
+            await self.require_room(session, size)
 
     def _site(self, bases: tuple[Base, ...], config: SandboxConfig) -> Site:
         return Site(bases, self._folders, self._contents, config, self._undo_bytes)

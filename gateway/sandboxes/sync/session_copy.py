@@ -273,8 +273,11 @@ class SessionCopy:
     async def _current_rules(self) -> Rules:
         rules = await self._deps.rules.entry_rules(self._session())
         if self._rules is None or self._rules[0] is not rules:
-            self._rules = rules, rules_for_threads(rules, self._label)
+            self._rules = rules, rules_for_threads(rules, self._label, self._require_room)
         return self._rules[1]
+
+    async def _require_room(self, size: int) -> None:
+        await self._deps.require_room(self._session(), size)
 
     async def _label(self, labels: Labels) -> bool:
         if given := await self._deps.rules.label(self._session(), labels):

@@ -245,6 +245,7 @@ class Syncer:
         """Takes what the last `poll` found. None if it all comes to nothing."""
         agreement, visibility = self.agreement, self.entering.visibility
         self.entering.notice(rules)
+        self._remote.outflow.begin(rules.require_room)
         with_git = not scope.only
         repositories = FrozenRepositories()
         if not scope.only:
@@ -259,6 +260,8 @@ class Syncer:
         )
         paths = sorter.sort(changed, pre_judged=scope.pre_judged)
         self.entering.limits.check_leaving(paths.leaving)
+        files = filter(is_file, paths.leaving.values())
+        self._remote.outflow.expect(sum(status_of(stamp).size for stamp in files))
         freezer = Freezer(
             self.view,
             self._remote,

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from gateway.core.copies import EntryRules, EntrySource, Labels
 from gateway.core.errors import Unavailable
 from gateway.core.keepers import Callback
+from gateway.core.sessions import Session
 from gateway.sandboxes.sync.remote_copy import CopyFailed
 from gateway.sandboxes.sync.rules import Rules
 
@@ -24,6 +25,7 @@ class SyncDeps:
     rules: EntrySource
     threads: Executor
     spawn: Callable[[Coroutine[Any, Any, Any]], asyncio.Task[Any]]
+    require_room: Callable[[Session, int], Awaitable[None]]
 
     async def run(
         self, work: Callable[[], Result], hurry: Callable[[], Awaitable[None]] | None = None
@@ -49,7 +51,9 @@ class SyncDeps:
 
 
 def rules_for_threads(
-    rules: EntryRules, give_labels: Callable[[Labels], Coroutine[Any, Any, bool]] | None = None
+    rules: EntryRules,
+    give_labels: Callable[[Labels], Coroutine[Any, Any, bool]] | None = None,
+    require_room: Callable[[int], Coroutine[Any, Any, None]] | None = None,
 ) -> Rules:
     return Rules(
         rules.key,
@@ -61,8 +65,13 @@ def rules_for_threads(
         rules.confidential,
         Callback(give_labels or _no_session),
         rules.ignores_case,
+        Callback(require_room or _no_changes),
     )
 
 
 async def _no_session(labels: Labels) -> bool:
     return False
+
+
+async def _no_changes(size: int) -> None:
+    raise Unavailable("The session has no sandbox.")

@@ -35,10 +35,10 @@ def test_they_land_once_the_fault_has_passed(serve, tmp_path, monkeypatch, fault
     with serve(tmp_path, settings=SETTINGS) as gateway:
         with monkeypatch.context() as patching:
             end_during(fault, patching, session := gateway.session())
-            (home,) = gateway.state_dir.glob(f"sandboxes/*/homes/{session.id}*")
+            (copy,) = gateway.state_dir.glob(f"sandboxes/*/copies/{session.id}*")
             assert files_in(gateway.workspace) == {}
         eventually(lambda: files_in(gateway.workspace) == {"a": "1\n"})
-        eventually(lambda: not home.exists())
+        eventually(lambda: not copy.exists())
 
 
 def test_they_outlast_a_sandbox_that_stops_just_as_it_has_started_for_them(

@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.copies import changed, hand_over, read, refusal, rules, write
+from tests.support.disks import small_file_system
 from tests.support.gateway import Gateway, Session, eventually
 from tests.support.sandboxes import output, python, ran, script
 
@@ -167,16 +167,8 @@ def test_a_call_whose_container_is_killed_has_its_changes_judged(
 
 @pytest.fixture
 def small_disk(tmp_path):
-    def mount(name):
-        (folder := tmp_path / name).mkdir(parents=True)
-        subprocess.run(
-            ["mount", "-t", "tmpfs", "-o", "size=8m,mode=755", "tmpfs", folder], check=True
-        )
-        stack.callback(subprocess.run, ["umount", "--lazy", folder], check=True)
-        return folder
-
     with ExitStack() as stack:
-        yield mount
+        yield lambda name: stack.enter_context(small_file_system(tmp_path / name, 8))
 
 
 @pytest.mark.extended

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from gateway.core.errors import Unavailable
 from gateway.core.health import Finding
 from gateway.sandboxes.backends.base import SESSION_LABEL, Container
 from gateway.sandboxes.mounts.host_volumes import open_host_volumes
@@ -76,7 +77,11 @@ class MemoryBackend:
         return [Finding(part="sandbox", level="ok", message="Sandboxes are kept in memory.")]
 
     def own_files(self, storage, identity):
-        return HostFolders(storage, self.empty_folder)
+        return HostFolders(storage, self.empty_folder, self.measure)
+
+    async def measure(self, mounts, since_ns, config):
+        """Other programs' use of this machine's disk can bring this about in any test."""
+        raise Unavailable("Sandboxes in memory have no engine to measure closed folders with.")
 
     async def empty_folder(self, folder, config):
         raise Unsupported(f"deleting another user's files in {folder}")

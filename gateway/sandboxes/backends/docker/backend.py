@@ -30,6 +30,7 @@ from gateway.sandboxes.backends.base import (
 from gateway.sandboxes.backends.docker import image, stream
 from gateway.sandboxes.backends.docker.building import ensure_built
 from gateway.sandboxes.backends.docker.engine_files import EngineFiles
+from gateway.sandboxes.backends.docker.measuring import usage_of
 from gateway.sandboxes.backends.docker.requests import (
     emptying_request,
     lacking_by,
@@ -215,11 +216,20 @@ class DockerBackend:
         return [each for each in containers if each.name not in self._jobs]
 
     def own_files(self, storage: Storage, identity: str) -> EngineFiles:
-        folders = HostFolders(storage, self._empty_folder)
+        folders = HostFolders(storage, self._empty_folder, partial(usage_of, self))
         volumes = SessionVolumes(self, storage, identity, self._gateway_id)
         options = self._info.get("SecurityOptions") or ()
         remaps = any(each in options for each in ("name=rootless", "name=userns"))
-        return EngineFiles(self, self._sharing, storage, folders, volumes, remaps_users=remaps)
+        local = self._host.startswith("unix://")
+        return EngineFiles(
+            self,
+            self._sharing,
+            storage,
+            folders,
+            volumes,
+            remaps_users=remaps,
+            on_this_machine=local,
+        )
 
     async def carry_tools(
         self, mounts: Sequence[Mount], tools: Collection[str], config: SandboxConfig

@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 import docker
 
 from gateway.core.values import JsonObject
-from gateway.sandboxes.backends.base import User
+from gateway.sandboxes.backends.base import Attachment, User
 from gateway.sandboxes.config import SandboxConfig
 
 Result = TypeVar("Result")
@@ -34,6 +34,8 @@ class Engine(Protocol):
 
         With `root_of`, user ids in it mean what they mean in that user's sandboxes.
         """
+
+    async def attach(self, name: str) -> Attachment: ...
 
     async def run(self, job: str) -> int:
         """Starts it, and returns its exit code."""

@@ -1,6 +1,7 @@
 """Keeps a sandbox's own files in host folders if the engine shares them, and else in volumes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from gateway.core.boundary import BoundaryRules
@@ -8,11 +9,13 @@ from gateway.core.errors import Unavailable
 from gateway.core.sessions import SANDBOX_HOME
 from gateway.host.names import ignores_case
 from gateway.host.system import IS_LINUX
-from gateway.sandboxes.backends.base import Mount
+from gateway.sandboxes.backends.base import Mount, VolumeMount
 from gateway.sandboxes.backends.docker.engine import Engine
+from gateway.sandboxes.backends.docker.measuring import EngineSpace, usage_of
 from gateway.sandboxes.backends.docker.session_volumes import SessionVolumes
 from gateway.sandboxes.backends.docker.sharing import Sharing, Sight
 from gateway.sandboxes.config import SandboxConfig
+from gateway.sandboxes.disk.measures import Space, Usage
 from gateway.sandboxes.mounts.base_mounts import BaseMounts
 from gateway.sandboxes.mounts.home_masks import with_unwatched_home
 from gateway.sandboxes.mounts.own_files import HostFolders
@@ -31,6 +34,7 @@ class EngineFiles:
         volumes: SessionVolumes,
         *,
         remaps_users: bool,
+        on_this_machine: bool,
     ) -> None:
         self.volumes = volumes
         self._engine = engine
@@ -42,6 +46,10 @@ class EngineFiles:
         # another system shares with the engine's VM raises no reliable events there.
         self._needs_volumes = remaps_users or not IS_LINUX or ignores_case(storage.root)
         self._may_have_volumes = True
+        self._storage = storage
+        self._on_this_machine = on_this_machine
+        self._space = EngineSpace(engine)
+        self._last_provided: SandboxConfig | None = None
 
     @property
     def uses_volumes(self) -> bool | None:
@@ -69,6 +77,7 @@ class EngineFiles:
                 await self._check_direct_mount(root.source, root.target, config)
             elif self.uses_volumes:
                 raise Unavailable("The sandbox's image has only just become ready: try again.")
+        self._last_provided = config
         own = self.volumes if self.uses_volumes else self._folders
         return await own.provide(session_id, base, mounts, config)
 
@@ -80,6 +89,32 @@ class EngineFiles:
     async def collect(self) -> None:
         if self._may_have_volumes or self.uses_volumes:
             self._may_have_volumes = await self.volumes.collect()
+
+    async def space(self, of_storage: Space, config: SandboxConfig) -> Space:
+        if not self.uses_volumes:
+            return of_storage
+        space = await self._space.read(await self._with_an_image(config))
+        # A VM's disk is a file here, which grows as it is written.
+        return replace(space, outer=of_storage) if self._on_this_machine else space
+
+    async def usage(self, session_id: str, since_ns: int, config: SandboxConfig) -> Usage:
+        config = await self._with_an_image(config)
+        if not self.uses_volumes:
+            return await self._folders.usage(session_id, since_ns, config)
+        volumes = await self.volumes.of_home(session_id)
+        volumes += await self.volumes.of_copy(self._storage.copies.of(session_id))
+        mounts = [VolumeMount(each.name, "", read_only=True) for each in volumes]
+        return await usage_of(self._engine, mounts, since_ns, config)
+
+    async def rest(self, *, at_once: bool = False) -> None:
+        await (self._space.aclose() if at_once else self._space.close_if_unused())
+
+    async def _with_an_image(self, config: SandboxConfig) -> SandboxConfig:
+        """Measuring must not wait for the gateway's own image, which a project may do without."""
+        for each in filter(None, (config, self._last_provided)):
+            if await self._engine.has_image(each):
+                return each
+        raise Unavailable("No image is ready to measure the engine's disk with.")
 
     async def _sight(self, config: SandboxConfig) -> Sight:
         return await self._sharing.sight(self._sample, config)

@@ -1,6 +1,7 @@
 """The containers that the gateway asks Docker for. Every hardening setting is in this file."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from gateway.core.network import SANDBOX_FILES_DIR
@@ -124,6 +125,19 @@ def filling_request(
     mounts = [VolumeMount(name, f"{VOLUMES}/{at}", False) for at, name in volumes.items()]
     capabilities = ("CHOWN", "DAC_OVERRIDE", "FOWNER")
     return _script_request(image, script, arguments, mounts, "0:0", capabilities)
+
+
+def measuring_request(mounts: Sequence[Mount], image: str, script: str, *args: str) -> JsonObject:
+    """Runs the script as a root that can read everything, with the mounts' sources in VOLUMES."""
+    placed = [replace(m, target=f"{VOLUMES}/{n}", read_only=True) for n, m in enumerate(mounts)]
+    return _script_request(image, script, args, placed, "0:0", ("DAC_OVERRIDE",))
+
+
+def gauge_request(image: str, script: str) -> JsonObject:
+    """Has an empty volume at VOLUMES. The container goes when its input ends, even in a crash."""
+    request = _script_request(image, script, (), (), "65534:65534")
+    request["HostConfig"]["AutoRemove"] = True
+    return {**request, "Volumes": {VOLUMES: {}}, "OpenStdin": True, "StdinOnce": True}
 
 
 def _script_request(

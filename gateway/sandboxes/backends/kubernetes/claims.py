@@ -23,6 +23,7 @@ from gateway.sandboxes.backends.kubernetes.cleanup import (
     Cleanup,
     sessions_in,
 )
+from gateway.sandboxes.backends.kubernetes.disk import ClaimDisk
 from gateway.sandboxes.backends.kubernetes.isolation import Isolation
 from gateway.sandboxes.backends.kubernetes.keeper_pods import KeeperPods
 from gateway.sandboxes.backends.kubernetes.pods import job_name, run_job
@@ -47,6 +48,7 @@ class Claims:
         self._gateway_id = gateway_id
         self._keeper_pods = KeeperPods(api, config, gateway_id)
         self.keepers = RemoteKeepers(self._keeper_pods.connect)
+        self.disk = ClaimDisk()
         self.change_storage = STORAGE.changes
         self.copy_folders = STORAGE.copies
         self._cleanup = Cleanup(api, self.keepers, gateway_id)

@@ -1,0 +1,224 @@
+"""Watches the disk while sandboxes run, and acts when a session takes too much of it."""
+
+import asyncio
+import math
+import time
+from contextlib import suppress
+
+import structlog
+
+from gateway.core.errors import CallgateError, OverCapacity, Unavailable
+from gateway.core.health import Finding
+from gateway.core.sessions import Session
+from gateway.sandboxes.channel import Runner
+from gateway.sandboxes.disk import judgement, wording
+from gateway.sandboxes.disk.accounts import Account
+from gateway.sandboxes.disk.levels import Level
+from gateway.sandboxes.disk.measures import MB
+from gateway.sandboxes.disk.meter import Meter
+from gateway.sandboxes.disk.room import Room
+from gateway.sandboxes.disk.stopping import Stopper
+from gateway.sandboxes.disk.suspects import Suspects
+from gateway.sandboxes.launcher import Launcher
+from gateway.sandboxes.session_sandbox import SessionSandbox, SessionSandboxes
+from gateway.store.database import Database
+
+log = structlog.get_logger()
+
+# Between readings of the free space: when it is falling or low, during calls, and otherwise.
+_ALERT_S, _BUSY_S, _QUIET_S = 0.05, 0.25, 1.0
+_BUSY_FOR_S = 2
+# What a fast disk takes between two readings during a call.
+_BURST_BYTES = 1024 * MB
+# Sessions are judged together if their walks end within this time, and the slower ones later.
+_WALKS_S = 0.3
+# A full disk waits no longer than this for a walk to find its cause.
+_LONGEST_WAIT_S = 10
+
+
+class DiskGuard:
+    def __init__(
+        self,
+        sandboxes: SessionSandboxes,
+        launcher: Launcher,
+        room: Room,
+        database: Database | None,
+    ) -> None:
+        self._sandboxes = sandboxes
+        self._disk = launcher.volumes.disk
+        self._spawn = launcher.spawn
+        self._room = room
+        self._meter = Meter(self._disk, database, launcher.config.min_free_mb)
+        self._stopper = Stopper(launcher, self._meter, database)
+        self._suspects = Suspects()
+        self._wake = asyncio.Event()
+        self._dozing = self._asleep = True
+        self._busy_until = self._alert_until = 0.0
+        self._freeing: asyncio.Task[None] | None = None
+        self._next_freeing = 0.0
+        launcher.copies.require_room = self._require_room
+        self._watching = asyncio.create_task(self._watch())
+
+    def wake(self) -> None:
+        """A sandbox is in use. This is all that a call pays."""
+        self._busy_until = time.monotonic() + _BUSY_FOR_S
+        if self._dozing:
+            self._wake.set()
+
+    async def before_start(self, session: Session) -> None:
+        """Notes the free space before the session's sandbox can write.
+
+        Raises OverCapacity for a tenant that keeps filling the disk.
+        """
+        account = self._room.account(session)
+        if not account.ended and (
+            wait_s := math.ceil(self._stopper.strikes.wait_s(session.tenant))
+        ):
+            raise OverCapacity(wording.must_wait(wait_s), retry_after_s=wait_s)
+        if self._asleep:
+            with suppress(Unavailable):  # The start says better what is wrong with the engine.
+                await self._meter.read()
+        account.mark = account.mark or self._meter.lost
+        self._suspects.started(session.id, self._meter.lost)
+
+    async def _require_room(self, session: Session, size: int) -> None:
+        """For changes that are about to leave the session's copy. Raises Unavailable."""
+        account, sandbox = self._room.account(session), self._sandboxes.get(session.id)
+        if account.stopped and sandbox and session.id not in self._stopper.underway:
+            await self._meter.measure(account, _runner_of(sandbox))
+        try:
+            await self._room.for_changes(session, size)
+        except OverCapacity as error:
+            raise Unavailable(error.detail) from None
+
+    async def shrink(self, sandbox: SessionSandbox) -> None:
+        account = self._room.account(sandbox.session)
+        account.ended = True
+        await self._stopper.shrink(sandbox, account)
+
+    def forget(self, session_id: str) -> bool:
+        """Returns whether there is room to keep the session's copy for a later one."""
+        account, level = self._room.accounts.pop(session_id, None), self._meter.level
+        self._meter.forget(session_id)
+        self._suspects.forget(session_id)
+        return not (account and account.gives_way) and not (level and level.short)
+
+    async def findings(self) -> list[Finding]:
+        findings = await self._room.findings()
+        # The engine's own finding says why it cannot be asked.
+        with suppress(Unavailable):
+            if (place := self._disk.elsewhere) and (level := await self._meter.read()):
+                findings.append(wording.finding(place, level))
+        return findings
+
+    async def aclose(self) -> None:
+        self._watching.cancel()
+        await asyncio.wait([self._watching])
+        await self._meter.aclose()
+
+    async def _watch(self) -> None:
+        while True:
+            await self._pause()
+            try:
+                await self._look()
+            except CallgateError as error:
+                log.warning("disk.not_watched", reason=error.detail)
+                await asyncio.sleep(_QUIET_S)
+            except Exception:
+                log.exception("disk.watch_crashed")
+                await asyncio.sleep(_QUIET_S)
+
+    async def _pause(self) -> None:
+        now, level = time.monotonic(), self._meter.level
+        sandboxes = tuple(self._sandboxes)
+        busy = now < self._busy_until or any(each.turns.taken for each in sandboxes)
+        if level and (now < self._alert_until or (busy and level.headroom < _BURST_BYTES)):
+            await asyncio.sleep(_ALERT_S)
+        elif busy:
+            await asyncio.sleep(_BUSY_S)
+        else:
+            await self._doze(asleep=not any(each.running for each in sandboxes))
+
+    async def _doze(self, *, asleep: bool) -> None:
+        self._asleep = asleep
+        self._dozing = True
+        self._wake.clear()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._wake.wait(), None if self._asleep else _QUIET_S)
+        self._dozing = self._asleep = False
+
+    async def _look(self) -> None:
+        meter, lost = self._meter, self._meter.lost
+        level = await meter.read()
+        if level and (meter.lost - lost).size >= level.trifle("bytes") // 4:
+            self._alert_until = time.monotonic() + _QUIET_S
+        if level and level.short:
+            self._begin_freeing_caches()
+        walks = [
+            meter.begin(account, _runner_of(sandbox))
+            for account, sandbox in self._watched().items()
+            if meter.is_due(account, _runner_of(sandbox), _last_used(sandbox))
+        ]
+        if walks:
+            await asyncio.wait(walks, timeout=_WALKS_S)
+            level = await meter.read()
+        self._judge_limits(level)
+        freeing = self._freeing is not None and not self._freeing.done()
+        if level and not (freeing and not level.pressing):
+            self._judge_floor(level)
+            if not (freeing or self._stopper.underway):
+                await self._relieve(level)
+
+    def _watched(self) -> dict[Account, SessionSandbox]:
+        return {
+            self._room.account(each.session): each
+            for each in self._sandboxes
+            if each.is_held and each.session.id not in self._stopper.underway
+        }
+
+    def _judge_limits(self, level: Level | None) -> None:
+        for account, sandbox in self._watched().items():
+            if stop := judgement.over_limit(account):
+                self._stopper.stop(sandbox, stop)
+            elif account.stopped and judgement.has_recovered(account, level):
+                account.recover()
+
+    def _judge_floor(self, level: Level) -> None:
+        watched = self._watched()
+        for stop in judgement.below_floor(watched, level):
+            self._stopper.stop(watched[stop.account], stop)
+        for account in watched:
+            account.judged()
+
+    async def _relieve(self, level: Level) -> None:
+        """For a disk that is still nearly full when every growing session has been dealt with."""
+        watched = self._watched()
+        if stop := judgement.nearly_full(watched, level):
+            self._stopper.stop(watched[stop.account], stop)
+        elif not 0 < self._meter.walking_for_s() < _LONGEST_WAIT_S:
+            suspect = await self._suspects.choose(watched.values(), level, self._meter.lost)
+            # Asking took time, in which a walk may have found the cause.
+            still_full = suspect and (level := await self._meter.read() or level).full
+            unexplained = not any(each.grown.size >= level.trifle("bytes") for each in watched)
+            if suspect and still_full and unexplained and suspect in self._watched().values():
+                self._stopper.probe(suspect, self._room.account(suspect.session), level)
+
+    def _begin_freeing_caches(self) -> None:
+        if time.monotonic() > self._next_freeing and (not self._freeing or self._freeing.done()):
+            self._freeing = self._spawn(self._free_caches())
+
+    async def _free_caches(self) -> None:
+        try:
+            while (level := await self._meter.read()) and level.short:
+                if not await self._disk.free_a_cache():
+                    break
+        finally:
+            self._next_freeing = time.monotonic() + _BUSY_FOR_S
+
+
+def _runner_of(sandbox: SessionSandbox) -> Runner | None:
+    return sandbox.running.runner if sandbox.running else None
+
+
+def _last_used(sandbox: SessionSandbox) -> float:
+    return sandbox.running.last_used if sandbox.running else 0

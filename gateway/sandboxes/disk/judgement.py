@@ -1,0 +1,102 @@
+"""Decides which sessions are stopped for the disk that they take. It does no I/O."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from gateway.sandboxes.disk.accounts import Account, Cause
+from gateway.sandboxes.disk.levels import Level
+from gateway.sandboxes.disk.measures import MB, Resource
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    account: Account
+    cause: Cause
+    # Its home and its copy are deleted too.
+    clear: bool = False
+
+
+def over_limit(account: Account) -> Stop | None:
+    """A session is given the chance to remove files. It loses them only if it goes on adding."""
+    size = account.size
+    if size <= account.limit:
+        return None
+    if not account.first_excess:
+        return Stop(account, "limit")
+    if size > account.first_excess + account.limit // 4:
+        return Stop(account, "limit", clear=True)
+    grew = size - account.last_excess >= max(MB, account.limit // 256)
+    return Stop(account, "limit") if grew else None
+
+
+def below_floor(accounts: Collection[Account], level: Level) -> list[Stop]:
+    """Stops only sessions that are both growing and greedy, so another program's use stops none."""
+    for resource in level.short:
+        if not (growing := _greedy_and_growing(accounts, level, resource)):
+            continue
+        fastest = max(growing, key=lambda each: each.grown[resource])
+        # One that was stopped earlier and kept its files gives way to any that has taken less.
+        earlier = [each for each in accounts if each.gives_way and each not in growing]
+        holder = max(earlier, key=lambda each: each.taken[resource], default=None)
+        if holder and holder.taken[resource] > fastest.taken[resource]:
+            return [Stop(holder, resource, clear=True)]
+        pace = fastest.grown[resource]
+        return [Stop(each, resource) for each in growing if each.grown[resource] * 4 >= pace]
+    return []
+
+
+def nearly_full(accounts: Collection[Account], level: Level) -> Stop | None:
+    """The session whose files must go, if that would give back much more than is left."""
+    for resource in level.critical:
+        unit = level.unit(resource)
+        much = max(min(4 * level.free[resource], unit), unit // 16)
+        taken_below = _taken_below_by_tenant(accounts, resource)
+        liable = [
+            each
+            for each in accounts
+            if (each.gives_way and each.taken[resource] > much)
+            or (each.taken_below[resource] and taken_below[each.tenant] > max(much, unit // 2))
+        ]
+        if liable:
+            greediest = max(liable, key=lambda each: (each.gives_way, each.taken[resource]))
+            return Stop(greediest, resource, clear=True)
+    return None
+
+
+def settle(account: Account, level: Level | None) -> None:
+    """Just after a stop. What it holds now is what any further growth is compared with."""
+    account.judged()
+    if account.size > account.limit:
+        account.last_excess = account.size
+        account.first_excess = min(account.first_excess or account.size, account.size)
+    elif has_recovered(account, level):
+        account.recover()
+
+
+def has_recovered(account: Account, level: Level | None) -> bool:
+    greedy = level and any(account.taken[each] > level.fair_share(each) for each in level.short)
+    return account.size <= account.limit and not greedy
+
+
+def _greedy_and_growing(
+    accounts: Collection[Account], level: Level, resource: Resource
+) -> list[Account]:
+    share = level.fair_share(resource)
+    # A tenant cannot get round its share by spreading its files over many sessions.
+    taken_below = _taken_below_by_tenant([each for each in accounts if not each.stopped], resource)
+    return [
+        each
+        for each in accounts
+        if each.grown[resource] >= level.trifle(resource)
+        # If sessions caused half of the loss, at least one of them passes this test.
+        and each.grown[resource] * 2 * len(accounts) >= each.lost_meanwhile[resource]
+        and max(each.taken[resource], taken_below[each.tenant]) > share
+    ]
+
+
+def _taken_below_by_tenant(accounts: Collection[Account], resource: Resource) -> Counter[str]:
+    taken = Counter[str]()
+    for account in accounts:
+        taken[account.tenant] += account.taken_below[resource]
+    return taken

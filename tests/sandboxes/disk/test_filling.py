@@ -1,0 +1,148 @@
+"""Real sandboxes fill a small disk, which holds the database too."""
+
+import shlex
+import threading
+from contextlib import contextmanager
+
+import pytest
+
+from gateway.core.values import new_id
+from tests.support.disks import filled, free_mb, small_file_system
+from tests.support.gateway import eventually, running_gateway
+
+pytestmark = pytest.mark.extended
+DISK_MB, FLOOR_MB = 400, 40
+SETTINGS = {"permissions": {"allow": ["Bash"]}}
+# The files are in a socket's queue, where no list of open files shows them.
+HIDING = """
+import os, socket, time
+ends, home = socket.socketpair(), os.environ["HOME"]
+while (free := os.statvfs(home).f_bavail * 4096) > 500_000:
+    fd = os.open(home, os.O_TMPFILE | os.O_RDWR)
+    os.posix_fallocate(fd, 0, min(free - 400_000, 4 << 20))
+    socket.send_fds(ends[0], [b"."], [fd])
+    os.close(fd)
+time.sleep(60)
+"""
+GREEDY = {
+    "writing": ("while :; do yes >> ~/f; done 2>/dev/null", "bytes"),
+    "allocating": ("fallocate -l $(df --output=avail -B1 ~ | tail -1) ~/f; sleep 60", "bytes"),
+    "in the workspace": ("yes > f; sleep 60", "bytes"),
+    # A runner that is slow to answer leaves it to be found by a restart.
+    "unlinked": ("exec 3> ~/f; rm ~/f; yes >&3; sleep 60", "bytes", "hidden"),
+    "empty files": ("cd ~; seq 30000 | xargs touch 2>/dev/null; sleep 60", "files"),
+    "hidden": (f"python3 -c {shlex.quote(HIDING)}", "hidden"),
+}
+
+
+@pytest.fixture(scope="module")
+def gateway(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("filling")
+    with (
+        small_file_system(folder / "state", DISK_MB, files=20_000),
+        running_gateway(folder, settings=SETTINGS, bind=False) as gateway,
+    ):
+        yield gateway
+
+
+@pytest.fixture(scope="module")
+def neighbour(gateway):
+    session = new_tenants_session(gateway)
+    session.bash("echo kept > ~/own; echo kept > /tmp/own")
+    return session
+
+
+def new_tenants_session(gateway):
+    name = new_id("tenant")
+    return gateway.session(gateway.client_for(name, "agent", name))
+
+
+@contextmanager
+def working(neighbour):
+    """None of its calls may fail meanwhile, and its sandbox may not be restarted."""
+    replies, done = [], threading.Event()
+
+    def work():
+        while not done.wait(0.05):
+            replies.append(neighbour.post("Bash", command="cat ~/own /tmp/own"))
+
+    (thread := threading.Thread(target=work)).start()
+    try:
+        yield
+        eventually(lambda: replies)
+    finally:
+        done.set()
+        thread.join()
+    for reply in replies:
+        assert (reply.json().get("result") or {}).get("content") == "kept\nkept", reply.text
+
+
+def stops(gateway, session):
+    return eventually(lambda: gateway.events(event="session.disk_stopped", session_id=session.id))
+
+
+def readiness(gateway):
+    return gateway.admin.get("/readyz").status_code, gateway.admin.get("/v1/health").text
+
+
+@pytest.mark.parametrize("way", GREEDY)
+def test_the_session_that_fills_it_is_stopped_and_others_go_on(gateway, neighbour, way):
+    (command, *causes), session = GREEDY[way], new_tenants_session(gateway)
+    session.bash("echo landed > work")
+    with working(neighbour):
+        call = session.bash(command)
+        assert call["status"] == "interrupted", call
+        assert "the disk is" in call["result"]["content"]
+        assert stops(gateway, session)[0]["details"]["cause"] in causes
+        assert session.bash("cat work")["result"]["stdout"] == "landed\n"
+        assert readiness(gateway)[0] == 200
+        session.end()
+    assert free_mb(gateway.state_dir) > DISK_MB - 2 * FLOOR_MB
+
+
+def test_several_at_once_are_all_stopped(gateway, neighbour):
+    sessions = [new_tenants_session(gateway) for _ in range(3)]
+    with working(neighbour):
+        calls = [each.start(GREEDY["writing"][0]) for each in sessions]
+        assert [gateway.ended(call)["status"] for call in calls] == ["interrupted"] * 3
+        for each in sessions:
+            each.end()
+
+
+def test_changes_that_the_disk_cannot_take_are_not_written_again(gateway, neighbour):
+    session = gateway.session()
+    with working(neighbour):
+        told = session.bash("truncate -s 300M sparse")["result"]["content"]
+        assert "sandbox.min_free_mb" in told
+        assert session.bash("rm sparse; echo 1 > small")["effects"]["state"] == "applied"
+        session.end()
+    assert free_mb(gateway.state_dir) > DISK_MB - 2 * FLOOR_MB
+
+
+def test_an_idle_copy_goes_before_anyone_is_stopped(gateway):
+    earlier = gateway.session(workspace="kept")
+    earlier.bash("fallocate -l 200M /var/cache/callgate/packages")
+    earlier.end()
+    assert free_mb(gateway.state_dir) < 200
+    session = gateway.session()
+    slowly = "for n in $(seq 25); do until fallocate -l 8M ~/$n; do :; done; sleep 0.1; done"
+    assert session.bash(slowly)["status"] == "completed"
+    session.end()
+    assert not gateway.events(event="session.disk_stopped", session_id=session.id)
+
+
+def test_when_another_program_fills_it_small_sessions_go_on_and_can_end(gateway, neighbour):
+    session = gateway.session()
+    session.bash("fallocate -l 5M ~/f")
+    with working(neighbour):
+        with filled(gateway.state_dir, leaving_mb=FLOOR_MB / 4):
+            assert session.bash("echo 1 > small")["effects"]["state"] == "applied"
+            status, told = readiness(gateway)
+            assert (status, "below its floor" in told) == (200, True)
+        with filled(gateway.state_dir):
+            status, told = readiness(gateway)
+            assert (status, "is full" in told) == (503, True)
+            assert session.bash("echo committed")["result"]["stdout"] == "committed\n"
+            session.end()
+            assert free_mb(gateway.state_dir) > 4
+    assert gateway.cli("audit", "verify").returncode == 0
