@@ -169,8 +169,11 @@ class Sandboxes(Protocol):
     async def refresh(self, session: Session) -> None:
         """Stops the session's sandbox now if its boundary is no longer the right one."""
 
-    async def boundary(self, session: Session) -> Boundary:
-        """What the session's sandbox enforces, or would once started."""
+    async def boundary(self, session: Session, *, wake: bool = True) -> Boundary:
+        """What the session's sandbox enforces, or would once started.
+
+        Without `wake` it starts no keeper, and may then say that it lacks the workspace's paths.
+        """
 
     def progress(self, session_id: str) -> CopyProgress | None:
         """None unless files are entering the session's copy in bulk just now."""

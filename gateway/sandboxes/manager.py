@@ -249,12 +249,12 @@ class SandboxManager:
     async def refresh_all(self) -> None:
         await asyncio.gather(*map(self._refresh, self._sandboxes))
 
-    async def boundary(self, session: Session) -> Boundary:
+    async def boundary(self, session: Session, *, wake: bool = True) -> Boundary:
         rules = await self._rules.boundary_rules(session)
         with closing(await self._launcher.tracker(session, rules)) as tracker:
             mount_set = await tracker.mount_set()
         bases, config = tracker.base.bases, self._launcher.config_for(session)
-        reach = await self._copies.reach(session, bases, config)
+        reach = await self._copies.reach(session, bases, config, wake=wake)
         frozen = tuple(base.top for base in bases if rules.workspace_read_only)
         landlock = () if self._landlock else (_NO_LANDLOCK,)
         rego = [_REGO_ONLY] if config.mounts and {*rules.rego_judges} - {"labels"} else []

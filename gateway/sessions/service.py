@@ -106,7 +106,8 @@ class Sessions:
     async def describe(self, principal: Principal, session_id: str) -> SessionView:
         session = await self.registry.find(principal, session_id)
         view = await self.registry.view(principal, session_id)
-        boundary, progress = await self.sandboxes.boundary(session), self.sandboxes.progress
+        boundary = await self.sandboxes.boundary(session, wake=False)
+        progress = self.sandboxes.progress
         waits = {"copying": progress(session_id), "preparing": self.sandboxes.preparing(session_id)}
         return view.model_copy(update={"boundary": boundary, **waits})
 

@@ -19,6 +19,11 @@ class Reach:
     unenforced: tuple[str, ...] = ()
 
 
+NOT_LOOKED = Reach(
+    unenforced=("The workspace's hidden and read-only paths are listed only while it is in use.",)
+)
+
+
 def reach_of(syncer: Syncer, rules: Rules) -> Reach:
     syncer.entering.notice(rules)
     view = syncer.view

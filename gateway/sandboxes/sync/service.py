@@ -21,7 +21,7 @@ from gateway.sandboxes.sync.background import Background
 from gateway.sandboxes.sync.base_tree import Base
 from gateway.sandboxes.sync.folders import CopyFolder, CopyFolders, inheritance_key
 from gateway.sandboxes.sync.marks import Marks, read_marks
-from gateway.sandboxes.sync.reach import Reach
+from gateway.sandboxes.sync.reach import NOT_LOOKED, Reach
 from gateway.sandboxes.sync.session_copy import SessionCopy
 from gateway.sandboxes.sync.site import TREES, Site
 from gateway.sandboxes.sync.threads import SyncDeps, rules_for_threads
@@ -141,8 +141,10 @@ class Copies:
             await self._at(session, self._folders.expire, session.id)
 
     async def reach(
-        self, session: Session, bases: tuple[Base, ...], config: SandboxConfig
+        self, session: Session, bases: tuple[Base, ...], config: SandboxConfig, *, wake: bool
     ) -> Reach:
+        if not (wake or self._keepers.of(session.workspace).awake):
+            return NOT_LOOKED
         copy = self.of(session.id)
         if copy and copy.is_attached and copy.site.bases == bases:
             with suppress(Unavailable):  # Its sandbox has just stopped.

@@ -229,7 +229,10 @@ def test_a_released_claim_opens_whole_and_each_ending_cleans_up(release, gateway
     assert [*(files / "homes").iterdir(), *(files / ".callgate/copies").iterdir()] == []
 
     release.kubectl("delete", "pods", f"--selector=callgate.claim={claim['metadata']['name']}")
+    idle = open_session(gateway, workspace="released")
+    eventually(lambda: "only while it is in use" in str(idle.get()["boundary"]))
     undone(gateway.approver, call)
+    idle.end()
     assert read(files / "workspace") == {"src/a": "kept", ".env": "secret", "b": "new\n"}
 
     gateway.admin.delete("/v1/workspaces/released").raise_for_status()
