@@ -81,7 +81,7 @@ def join_layers(
     mounted = [*filter(None, [workspace.host_path]), *map(Path, folders)]
     deny = [with_host_paths(rule, mounted) for layer in layers for rule in layer.deny]
     ask = [with_host_paths(rule, mounted) for layer in layers for rule in layer.ask]
-    disks = (workspace.host_path or files.state_dir, *folders, *files.mounted)
+    disks = (workspace.host_path or files.state_dir, *mounted, *files.mounted)
     if ignores_case := any(map(names.ignores_case, disks)):
         deny = [in_any_spelling(rule, workspace.host_path, mounted) for rule in deny]
         ask = [in_any_spelling(rule, workspace.host_path, mounted) for rule in ask]

@@ -110,6 +110,14 @@ def test_two_new_names_that_collide_are_refused_whole(projects):
         assert project.read() == read(copy_of(session)) == {}
 
 
+def test_no_spelling_of_gits_folder_gives_the_user_a_hook(projects):
+    project = projects.new().commit({"a": "1"})
+    session = project.open()
+    for folder in (".Git", ".g\u200cit", "in/.GIT"):
+        program(session, {f"{folder}/hooks/pre-commit": "evil"})
+    assert not list(project.path.rglob("pre-commit"))
+
+
 def test_a_protected_link_guards_a_target_that_is_made_in_another_spelling(projects):
     project = projects.new({".claude/settings.json": Link("../Conf/Claude.json")})
     assert "protected" in refusal(program(project.open(), {"conf/claude.JSON": "{}"}))

@@ -22,7 +22,7 @@ def colliding(view: BaseView, changes: Mapping[str, FileChange]) -> set[str]:
     for folder, names in new.items():
         tree, spellings = view.tree_of(folder), dict[str, str]()
         for name in view.listing(folder):
-            if (change := changes.get(f"{folder}/{name}")) is None or change.after:
+            if (own := changes.get(f"{folder}/{name}")) is None or own.after:
                 spellings[folded(name)] = name
         for name in names:
             other = spellings.setdefault(folded(name), name)
