@@ -5,7 +5,7 @@ fields to the model. The text that is digested is a stored format, so it must no
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pydantic_core
@@ -23,6 +23,9 @@ PARTS = (*FIXED_PARTS, "judged_input", "decision", "result", "resolution")
 
 # Canonical JSON, so that digests still match after a copy to another database reformats it.
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+_PIECE = 128 * 1024
+# A container with more items is quicker to encode in one go.
+_FEW = 30
 
 
 def digest_details(keyring: Keyring, call_id: str, columns: Mapping[str, Any]) -> JsonObject:
@@ -30,8 +33,11 @@ def digest_details(keyring: Keyring, call_id: str, columns: Mapping[str, Any]) -
     progress = {name: columns[name] for name in PROGRESS_COLUMNS}
     progress["ended_at"] = columns["ended_at"] and timestamp(columns["ended_at"])
     stored = {name: _as_stored(name, value) for name, value in columns.items()}
+    is_large = bool(columns.get("large"))
     digests = {
-        name: None if value is None else keyring.sign(_text(call_id, name, value))
+        name: None
+        if value is None
+        else keyring.sign_pieces(_text_in_pieces(call_id, name, value, is_large))
         for name, value in parts_of(stored).items()
     }
     return {"ledger": progress, "digests": digests}
@@ -61,7 +67,7 @@ def _as_stored(name: str, value: Any) -> Any:
     if name == "created_at":
         return microseconds(value)
     if name in DOCUMENTS and value is not None:
-        return json.loads(pydantic_core.to_json(value))
+        return pydantic_core.to_jsonable_python(value)
     return value
 
 
@@ -79,3 +85,32 @@ def _split(judgement: Any) -> tuple[Any, Any]:
 def _text(call_id: str, name: str, value: Any) -> str:
     """The prefix keeps this distinct from everything else that the audit key signs."""
     return f"digest:{_canonical([call_id, name, value])}"
+
+
+def _text_in_pieces(call_id: str, name: str, value: Any, is_large: bool) -> Iterator[str]:
+    """The same text. Built whole, a large one takes many times its size, and stalls the loop."""
+    if is_large:
+        yield "digest:"
+        yield from _pieces([call_id, name, value])
+    else:
+        yield _text(call_id, name, value)
+
+
+def _pieces(value: Any) -> Iterator[str]:
+    if isinstance(value, str) and len(value) > _PIECE:
+        yield '"'
+        for start in range(0, len(value), _PIECE):
+            yield _canonical(value[start : start + _PIECE])[1:-1]
+        yield '"'
+    elif isinstance(value, dict) and 0 < len(value) <= _FEW:
+        for place, key in enumerate(sorted(value)):
+            yield f"{',' if place else '{'}{_canonical(key)}:"
+            yield from _pieces(value[key])
+        yield "}"
+    elif isinstance(value, list) and 0 < len(value) <= _FEW:
+        for place, item in enumerate(value):
+            yield "," if place else "["
+            yield from _pieces(item)
+        yield "]"
+    else:
+        yield _canonical(value)

@@ -2,6 +2,7 @@
 
 import hmac
 import secrets
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
@@ -17,8 +18,12 @@ class SigningKey:
         self._keyed = hmac.new(secret.encode(), digestmod="sha256")
 
     def sign(self, text: str) -> str:
+        return self.sign_pieces((text,))
+
+    def sign_pieces(self, pieces: Iterable[str]) -> str:
         mac = self._keyed.copy()
-        mac.update(text.encode(errors="replace"))
+        for piece in pieces:
+            mac.update(piece.encode(errors="replace"))
         return mac.hexdigest()
 
 
@@ -29,6 +34,7 @@ class Keyring:
         self.texts = key_texts
         self._keys = [SigningKey(text) for text in key_texts]
         self.sign = self._keys[0].sign
+        self.sign_pieces = self._keys[0].sign_pieces
 
     def signed(self, text: str, signature: str) -> bool:
         claimed = signature.encode(errors="replace")

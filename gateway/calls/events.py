@@ -97,7 +97,7 @@ def resolved(record: CallRecord, resolution: Resolution) -> Event:
 
 
 def _columns(record: CallRecord, *names: str) -> dict[str, Any]:
-    return {column_of(name): getattr(record, name) for name in (*PROGRESS_COLUMNS, *names)}
+    return {column_of(name): getattr(record, name) for name in (*PROGRESS_COLUMNS, "large", *names)}
 
 
 def _event(

@@ -61,7 +61,7 @@ class Ledger:
         def claim(transaction: Transaction) -> CallRecord:
             stored = self._insert_unless_held(transaction.connection, record)
             if stored.id == record.id:
-                transaction.record(events.received(record))
+                transaction.record(events.received(stored))
             else:
                 transaction.record(events.replayed(stored, record.principal, record.session_id))
             return stored

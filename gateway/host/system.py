@@ -204,6 +204,14 @@ def release_memory() -> None:
         _libc.malloc_trim(0)
 
 
+def return_large_blocks_at_once() -> None:
+    """Once glibc has freed one large block, it keeps later ones, in a pool for each thread."""
+    if hasattr(_libc, "gnu_get_libc_version"):
+        trim_threshold, mmap_threshold = -1, -3
+        _libc.mallopt(mmap_threshold, 2**20)
+        _libc.mallopt(trim_threshold, 8 * 2**20)
+
+
 def allow_many_open_files() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     for wanted in _OPEN_FILES:

@@ -16,7 +16,7 @@ from gateway.audit.redaction import Redactor
 from gateway.audit.telemetry.logs import LogStream, configure_logging
 from gateway.core.errors import ConfigError
 from gateway.core.hosts import join_host_port
-from gateway.host.system import allow_many_open_files
+from gateway.host.system import allow_many_open_files, return_large_blocks_at_once
 from gateway.server.api.application import create_application
 from gateway.server.api.services import Services
 from gateway.server.api.tunnels import UVICORN_OPTIONS
@@ -46,6 +46,7 @@ class _HttpServer(uvicorn.Server):
 
 def serve(config: Config, companion: Companion) -> None:
     allow_many_open_files()
+    return_large_blocks_at_once()
     sys.setswitchinterval(_SWITCH_S)
     redactor = Redactor()
     lines = configure_logging(redactor)

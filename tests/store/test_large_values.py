@@ -20,7 +20,7 @@ from tests.server.console.visitor import Visitor, words
 from tests.support.gateway import Gateway, eventually
 
 MIGRATION = import_module("gateway.store.migrations.versions.0015_large_values")
-CONTENT = "".join(f"line {number} é\0\n" for number in range(30_000)) + "THE END"
+CONTENT = "".join(f"line {number} é😀\0\n" for number in range(30_000)) + "THE END"
 SECRET = "ghp_" + "a1B2" * 9
 DENY_THE_END = (
     'package callgate.custom\ndeny contains "no" if endswith(input.args.command, "END")\n'

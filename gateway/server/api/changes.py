@@ -43,6 +43,7 @@ async def list_changes(
 @router.get("/calls/{call_id}/diff", responses=documented(409))
 async def get_call_diff(caller: AsAnyone, call_id: Id, path: _Globs = ()) -> Diff:
     """What a call changed, or tried to. It also takes the id of an undo or another change set."""
+    await caller.make_room_for_page()
     return await caller.services.undos.history.call_diff(caller.principal, call_id, path)
 
 
@@ -51,6 +52,7 @@ async def get_session_diff(
     caller: AsAnyone, session_id: Id, path: _Globs = ()
 ) -> StagedDiff | Diff:
     """The net change that the session has made, or still has staged, even if it has ended."""
+    await caller.make_room_for_page()
     history = caller.services.undos.history
     if (await history.sessions.view(caller.principal, session_id)).staged:
         return await caller.services.staged_work.diff(caller.principal, session_id, path)

@@ -21,10 +21,12 @@ RESERVATION = "callgate.reservation"
 PATIENCE_S = 30
 _SLOWEST_BYTES_PER_S = 128 * 1024
 _PIECE = 256 * 1024
+_STREAMED_PIECE = 2**20
 # A large request's work is spread over the loop and several threads, and may outlast its reply. So
 # its tenant is charged for time by the byte. A page, which is many small values, costs more.
 _BYTES_PER_BUSY_S = 40 * 2**20
 _PAGE_COST = 8
+_DISCARD_DISCOUNT = 8
 # What a page of a list is taken to need, until its size is known.
 _PAGE_BYTES = 4 * 2**20
 
@@ -83,9 +85,9 @@ class Reservation:
     async def read(self, request: Request, limit: int, *, is_json: bool) -> bytes:
         """The whole body. It is refused as soon as it is known to be too large or too wide."""
         stated = int(request.headers.get("content-length", 0))
-        # Charged even if it is refused, since the rest still arrives and is thrown away.
-        self._moved += stated
         await self.make_room(stated if stated <= limit else SMALL_BYTES + 1)
+        # Even if it is refused, the rest arrives and has to be thrown away.
+        self._moved += min(stated, limit) // _DISCARD_DISCOUNT
         _require_within(stated, limit)
         chunks, size, values = list[bytes](), 0, ValueCounter()
         counts = is_json and not 0 < stated <= SMALL_BYTES
@@ -93,6 +95,7 @@ class Reservation:
             async with aclosing(_in_time(request, stated or limit)) as stream:
                 async for chunk in stream:
                     chunks.append(chunk)
+                    self._moved += len(chunk)
                     _require_within(size := size + len(chunk), limit)
                     if size > max(stated, self._held, SMALL_BYTES):
                         await self.make_room(limit)
@@ -100,7 +103,7 @@ class Reservation:
                         values.feed(chunk)
                         if values.count > MAX_VALUES:
                             raise TooLarge(f"A body may hold at most {MAX_VALUES:,} JSON values.")
-        self._moved += size - stated + values.count * VALUE_BYTES
+        self._moved += values.count * VALUE_BYTES
         self.hold(size + values.count * VALUE_BYTES)
         return b"".join(chunks)
 
@@ -124,7 +127,9 @@ class Reservations:
         reservation = scope[RESERVATION] = Reservation(*self._budgets)
 
         async def send_in_pieces(message: Message) -> None:
-            if len(message.get("body", b"")) <= SMALL_BYTES:
+            # A stream, such as a download, goes at its reader's pace and holds one piece at a time.
+            small = _STREAMED_PIECE if message.get("more_body") else SMALL_BYTES
+            if len(message.get("body", b"")) <= small:
                 await send(message)
             else:
                 reservation.count_sent(len(message["body"]))

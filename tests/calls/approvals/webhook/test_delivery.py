@@ -181,3 +181,13 @@ def test_the_first_retry_is_within_a_second_and_later_ones_back_off():
         assert delays[0] <= 1 and delays == sorted(delays)
         assert 48 <= retry_delay_s(100_000) <= 60
     assert retry_delay_s(1, retry_after_s=10**8) == 300
+
+
+async def test_a_message_does_not_wait_for_a_clock_that_was_set_back(
+    database, delivery, monkeypatch
+):
+    with monkeypatch.context() as before_the_jump:
+        before_the_jump.setattr(outbox, "now", lambda: now() + 3 * HOUR)
+        await queue(database, "a", lifetime=4 * HOUR)
+    async with delivery(database):
+        await waiting(database, lambda rows: not rows)
