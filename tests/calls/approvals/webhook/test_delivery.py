@@ -190,4 +190,4 @@ async def test_a_message_does_not_wait_for_a_clock_that_was_set_back(
         before_the_jump.setattr(outbox, "now", lambda: now() + 3 * HOUR)
         await queue(database, "a", lifetime=4 * HOUR)
     async with delivery(database):
-        await waiting(database, lambda rows: not rows)
+        await emptied(database)
