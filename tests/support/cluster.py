@@ -211,10 +211,11 @@ def policies_enforced(release):
 
 
 @contextmanager
-def running_cluster():
+def running_cluster(*builders):
+    """Each builder returns an image to load, besides the sandbox's and the gateway's."""
     command = [ROOT / "scripts/cluster", sys.executable, "-c", _HOLDER]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as script:
-        images = ensure_image(), gateway_image()  # Built while the cluster starts.
+        images = [build() for build in (ensure_image, gateway_image, *builders)]
         whereabouts = script.stdout.readline()
         assert whereabouts, "scripts/cluster failed: see its output"
         try:

@@ -48,10 +48,10 @@ class Claims:
         self._gateway_id = gateway_id
         self._keeper_pods = KeeperPods(api, config, gateway_id)
         self.keepers = RemoteKeepers(self._keeper_pods.connect)
-        self.disk = ClaimDisk()
         self.change_storage = STORAGE.changes
         self.copy_folders = STORAGE.copies
         self._cleanup = Cleanup(api, self.keepers, gateway_id)
+        self.disk = ClaimDisk(api, self._cleanup, gateway_id)
         self._next_sweep = 0.0
 
     @property

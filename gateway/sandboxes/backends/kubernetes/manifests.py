@@ -19,7 +19,9 @@ from gateway.sandboxes.config import CACHE_DIR, SandboxConfig
 ROLE_LABEL = "callgate.role"
 # On a pod that mounts a workspace's claim: the claim's name.
 CLAIM_LABEL = "callgate.claim"
-SANDBOX, CHANNEL, KEEPER = "sandbox", "channel", "keeper"
+# An annotation of a sandbox's pod: its session's limit.
+DISK_MB = "callgate.disk-mb"
+SANDBOX, CHANNEL, METER, KEEPER = "sandbox", "channel", "meter", "keeper"
 # Where containers of ours have a session's claim, and its folders by where the sandbox has them.
 SESSION_ROOT = "/session"
 SESSION_FOLDERS = {WORKSPACE_ROOT: "workspace", SANDBOX_HOME: "home", CACHE_DIR: "cache"}
@@ -108,7 +110,11 @@ def sandbox_pod(spec: ContainerSpec, *, interface_down: bool) -> JsonObject:
     making = program("prepare", *(f"{SESSION_ROOT}/{folder}" for folder in folders.values()))
     pod = _pod(spec.name, {**spec.labels, ROLE_LABEL: SANDBOX}, config, interface_down)
     pod["spec"]["initContainers"].append(_container("prepare", config, making) | whole_claim)
-    pod["spec"]["containers"] = [channel, sandbox]
+    # The claim is measured by an exec here, where commands cannot interfere.
+    meter = _container(METER, config, ["sleep", "infinity"]) | whole_claim
+    meter["resources"] = {**_SMALL, "limits": {"cpu": "1", "memory": "512Mi"}}
+    pod["spec"]["containers"] = [channel, sandbox, meter]
+    pod["metadata"]["annotations"][DISK_MB] = str(config.disk_mb)
     pod["spec"]["volumes"] += [
         _in_memory("tmp", config.tmp_mb),
         _in_memory("files", 4),

@@ -49,10 +49,14 @@ async def run_job(
     return status.exit_code(ended)
 
 
-async def run_in(api: Api, pod: str, container: str, argv: Sequence[str]) -> tuple[int | None, str]:
+async def run_in(
+    api: Api, pod: str, container: str, argv: Sequence[str], stdin: bytes = b""
+) -> tuple[int | None, str]:
     """Returns a command's exit code, or None if the exec broke first, and the end of its output."""
     output = b""
     with closing(await ExecStream.open(api, pod, container, argv)) as stream:
+        with suppress(ConnectionResetError):  # It may end without reading.
+            await stream.send(stdin)
         while data := await stream.receive():
             output = (output + data)[-_OUTPUT_BYTES:]
     return stream.exit_code, output.decode(errors="replace")

@@ -20,6 +20,10 @@ def is_running(pod: JsonObject) -> bool:
     return bool(states) and all("running" in state for state in states) and not is_leaving(pod)
 
 
+def running_containers(pod: JsonObject) -> set[str]:
+    return {name for name, state in _states(pod) if "running" in state}
+
+
 def is_leaving(resource: JsonObject) -> bool:
     return "deletionTimestamp" in resource["metadata"]
 

@@ -5,12 +5,15 @@ import pytest
 from gateway.policy.opa.programs import find_opa
 from tests.support.cluster import running_cluster
 from tests.support.managers import Replicas
+from tests.support.service_images import postgres_image
 
 
 @pytest.fixture(scope="package")
-def started_cluster():
+def started_cluster(request):
     asyncio.run(find_opa())  # While there is still a way to download it.
-    with running_cluster() as cluster:
+    # Images that are loaded together have their shared layers copied once.
+    deploys = any("deployment" in item.fixturenames for item in request.session.items)
+    with running_cluster(*([postgres_image] if deploys else [])) as cluster:
         yield cluster
 
 

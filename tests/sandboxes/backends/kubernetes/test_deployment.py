@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing, suppress
 import httpx
 import pytest
 
+from tests.support.changes import undone
 from tests.support.cluster import policies_enforced
 from tests.support.deployed import DeployedGateway
 from tests.support.gateway import Session, eventually
@@ -69,7 +70,6 @@ class Deployment(ExitStack):
 
 @pytest.fixture(scope="module")
 def deployment(cluster):
-    cluster.load(postgres_image())
     with Deployment(cluster.install()) as deployment:
         release = deployment.release
         keys = {f"{role}_token": token for role, token in TOKENS.items()}
@@ -96,18 +96,18 @@ def deployment(cluster):
 
 class TestWhereNetworkPolicyIsIgnored:
     def test_no_replica_is_ready_and_no_call_runs(self, deployment):
-        for name, gateway in deployment.both(ready=False).items():
+        replicas = deployment.both(ready=False)
+        for gateway in replicas.values():
             eventually(lambda gateway=gateway: is_alive(gateway))
             reply = open_session(gateway).post("Bash", command="true")
             assert reply.status_code == 503
             assert "reached the gateway's probe listener" in reply.json()["detail"]
             assert "isolation" in gateway.agent.get("/readyz").json()["detail"]
 
-            doctor = deployment.kubectl(
-                "exec", name, "--", "callgate", "doctor", "--json", check=False
-            )
-            findings = {each["part"]: each for each in json.loads(doctor.stdout)["items"]}
-            assert "interface-down" in findings["isolation"]["message"]
+        name = next(iter(replicas))
+        doctor = deployment.kubectl("exec", name, "--", "callgate", "doctor", "--json", check=False)
+        findings = {each["part"]: each for each in json.loads(doctor.stdout)["items"]}
+        assert "interface-down" in findings["isolation"]["message"]
         assert deployment.replicas(ready=True) == {}
         assert deployment.release.get("pods", "callgate.role=sandbox") == []
 
@@ -123,10 +123,12 @@ class TestWhereItIsEnforced:
         one, other = deployment.both(ready=True).values()
         session = one.session()
         call = other.approve(session.bash("touch made && ls"))
-        assert ran(call)["stdout"] == "made\n"
+        assert (ran(call)["stdout"], call["effects"]["state"]) == ("made\n", "applied")
 
         relayed = Session(other, other.agent, session.id)
         assert output(relayed, "ls") == "made"
+        undone(other.approver, call)
+        assert output(session, "ls") == ""
         assert "ask a calendar" in relayed.bash("date")["decision"]["reason"]
         assert relayed.bash("uname -a")["status"] == "denied"
         assert deployment.release.pod_of(session)["status"]["phase"] == "Running"

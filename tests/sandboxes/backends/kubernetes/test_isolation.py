@@ -60,7 +60,6 @@ async def test_the_probe_aims_at_no_address_but_the_gateways_own(release, tmp_pa
 
 async def test_a_full_quota_is_a_reason_to_retry(release, replicas):
     manager = await replicas.start("a")
-    await bash(manager, new_session(), "true")
     await asyncio.to_thread(release.upgrade, sandbox={"quota": {"persistentvolumeclaims": 1}})
     await asyncio.to_thread(
         release.kubectl, "wait", "quota", release.name, "--for=jsonpath={.status.used}"

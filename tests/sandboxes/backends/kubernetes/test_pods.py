@@ -21,6 +21,7 @@ pytestmark = pytest.mark.extended
 CONFIG = """
 egress.hosts = {"pkgs.test" = "127.0.0.1"}
 profiles.other-runtime.sandbox.runtime = "other"
+profiles.little-disk.sandbox.disk_mb = 20
 profiles.absent-runtime.sandbox.runtime = "absent"
 profiles.misnamed-image.image = "Not/Lower:Case"
 """
@@ -58,6 +59,13 @@ def session(gateway):
     session = open_session(gateway, "Edit(/lock)", "Edit(~/.bashrc)")
     output(session, "true")
     return session
+
+
+@pytest.fixture(scope="module", autouse=True)
+def filling(gateway):
+    """It begins before the other tests, since a claim is measured only now and then."""
+    command = "mkdir ~/d; head -c 30M /dev/zero > ~/d/f; chmod 0 ~/d; sleep 100"
+    return open_session(gateway, profile="little-disk").bash(command, wait=0)
 
 
 def test_nothing_of_a_call_reaches_the_nodes_logs_or_the_pods_record(cluster, release, session):
@@ -238,3 +246,9 @@ def test_a_released_claim_opens_whole_and_each_ending_cleans_up(release, gateway
     gateway.admin.delete("/v1/workspaces/released").raise_for_status()
     assert diff(gateway.approver, call).status_code == 409
     eventually(lambda: claim["metadata"]["name"] not in release.kubectl("get", "pvc").stdout)
+
+
+def test_a_session_is_stopped_past_its_disk_limit_though_its_claim_is_unbounded(gateway, filling):
+    call = gateway.ended(filling)
+    assert call["status"] == "interrupted"
+    assert "sandbox.disk_mb" in call["result"]["content"]
