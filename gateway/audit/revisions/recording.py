@@ -13,6 +13,7 @@ from gateway.audit.redaction import Redactor
 from gateway.audit.revisions.manifests import StoredSource, stored_form
 from gateway.core.bounded import MB, memoized
 from gateway.core.events import POLICY_REVISION, Event
+from gateway.core.fair_share import Job
 from gateway.core.revisions import PolicySource, Revision
 from gateway.core.values import JsonObject, now
 from gateway.store.database import Database
@@ -52,7 +53,12 @@ class RevisionLog:
         return self._keyring.sign(text)
 
     async def record(self, revision: Revision) -> None:
-        forms = await asyncio.to_thread(lambda: list(map(self._form, revision.sources)))
+        def redact() -> list[StoredSource | None]:
+            # It is charged but takes no turn, since other tenants' revisions wait for this one.
+            with Job(revision.tenant).running():
+                return list(map(self._form, revision.sources))
+
+        forms = await asyncio.to_thread(redact)
         await self._database.write(partial(self._write, revision, forms))
 
     def _form(self, source: PolicySource) -> StoredSource | None:
