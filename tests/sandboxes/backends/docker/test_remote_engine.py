@@ -125,7 +125,11 @@ def test_the_next_session_inherits_the_copy_and_the_cache_but_not_the_home(gatew
     inode = output(first, "touch ~/mine /var/cache/callgate/wheel; stat -c %i a")
     before = volumes_of(remote_engine, first)
     assert remote_engine.volumes()[before["/home/agent"]]["callgate.session"] == first.id
+    ownerless = remote_engine.client.volumes.create(
+        before["/home/agent"].replace("-home", "0-home")
+    )
     first.end()
+    assert ownerless.name not in remote_engine.volumes()
     second = open_session(gateway, workspace="inherited")
     assert output(second, "stat -c %i a; ls ~; ls /var/cache/callgate").split() == [inode, "wheel"]
     assert volumes_of(remote_engine, second)["/workspace"] == before["/workspace"]
