@@ -137,7 +137,7 @@ def test_the_next_session_inherits_the_copy_and_the_cache_but_not_the_home(gatew
     second.end()
 
 
-def test_a_copy_whose_volume_was_pruned_or_emptied_deletes_nothing(gateway, top, remote_engine):
+def test_a_copy_whose_volume_was_removed_or_emptied_deletes_nothing(gateway, top, remote_engine):
     session = open_session(gateway, workspace="pruned")
     output(session, "true")
     for empties in (False, True):
@@ -146,7 +146,7 @@ def test_a_copy_whose_volume_was_pruned_or_emptied_deletes_nothing(gateway, top,
         if empties:
             remote_engine.on_its_host(tree, "find . -mindepth 1 -delete")
         else:
-            assert tree in remote_engine.client.volumes.prune()["VolumesDeleted"]
+            remote_engine.client.api.remove_volume(tree)
         call = session.bash(f"cat a src/b; touch {empties}")
         assert (ran(call)["stdout"], changed(call)) == ("12", {str(empties): "added"})
         assert "The copy was made afresh" in ran(call)["content"]
