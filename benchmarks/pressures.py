@@ -153,9 +153,16 @@ def many_senders(tenant, count):
 
 
 def full_home(tenant, _):
+    """A tenant that keeps doing it may be refused a sandbox for a while."""
+    body, stopped = {"tool": "Bash", "input": {"command": "yes > ~/filler"}}, []
+
     def act():
         session = tenant.open()
-        tenant.call(session, "Bash", status="interrupted", command="yes > ~/filler")
+        reply = tenant.agent.post(f"{session}/calls?wait=90", json=body)
+        if reply.status_code != 429 or not stopped:
+            if reply.json().get("status") != "interrupted":
+                raise WrongResult(f"the session was not stopped: {reply.text[-700:]}")
+            stopped.append(session)
         tenant.end(session)
 
     return act

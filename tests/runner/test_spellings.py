@@ -1,6 +1,5 @@
 """A file is found, and its rules hold, under the project's host path and in either Unicode form."""
 
-import shutil
 import tempfile
 from pathlib import Path
 from unicodedata import normalize
@@ -52,15 +51,14 @@ def said(call):
     scope="module", params=["/var/tmp", pytest.param("/tmp", marks=pytest.mark.extended)]
 )
 def gateway(request, sandbox_image):
-    top = Path(tempfile.mkdtemp(dir=request.param))
     options = {"settings": SETTINGS, "policies": {"private.rego": REGO}}
-    try:
-        with running_gateway(top / "Mein Büro [1]", **options) as gateway:
-            for name in ("src/a.py", "private.txt", "fixed.txt", "unsearched.txt", "asked.txt"):
-                put(gateway, name)
-            yield gateway
-    finally:
-        shutil.rmtree(top)
+    with (
+        tempfile.TemporaryDirectory(dir=request.param) as top,
+        running_gateway(Path(top, "Mein Büro [1]"), **options) as gateway,
+    ):
+        for name in ("src/a.py", "private.txt", "fixed.txt", "unsearched.txt", "asked.txt"):
+            put(gateway, name)
+        yield gateway
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from gateway.core.changes import NotApplied
-from gateway.sessions.changes.writing.owner import ACL
+from gateway.host.system import POSIX_ACL
 from tests.support.bases import Base, File, Folder, Link, random_tree, whole
 
 pytestmark = [pytest.mark.extended, pytest.mark.skipif(os.geteuid() != 0, reason="needs root")]
@@ -64,7 +64,7 @@ def test_a_folders_acl_counts(tmp_path, granted):
     os.chown(base.folder, USER, USER)
     entries = [(1, 7, 0), (2, granted, USER), (4, 7, 0), (16, 7, 0), (32, 12 - granted, 0)]
     acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *each) for each in entries)
-    os.setxattr(base.folder / "x", ACL, acl)
+    os.setxattr(base.folder / "x", POSIX_ACL, acl)
     changes = base.changes({"x/new": ""})
     if granted == 7:
         base.apply(changes)
