@@ -1,14 +1,12 @@
 """OPA, Docker or the disk fails under a running gateway: nothing runs, and it recovers."""
 
-import os
 import resource
-import socket
-import threading
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
 from tests.support.disks import filled, small_file_system
+from tests.support.engine_proxy import engine_proxy
 from tests.support.gateway import eventually, running_gateway
 from tests.support.opa import REMOTE_TOKEN, remote_server
 
@@ -45,44 +43,12 @@ def test_while_opa_is_down_nothing_runs(tmp_path, unused_tcp_port):
             require_recovered(gateway, session)
 
 
-@contextmanager
-def docker_reachable_at(path):
-    """A way to the real engine that can be taken away, open streams and all."""
-    engine = os.environ.get("DOCKER_HOST", "/var/run/docker.sock").removeprefix("unix://")
-    listener = socket.create_server(str(path), family=socket.AF_UNIX)
-    sockets = [listener]
-
-    def copy(source, target):
-        with suppress(OSError):
-            while data := source.recv(65536):
-                target.sendall(data)
-            target.shutdown(socket.SHUT_WR)
-
-    def accept():
-        with suppress(OSError):
-            while True:
-                pair = [listener.accept()[0], socket.socket(socket.AF_UNIX)]
-                pair[1].connect(engine)
-                sockets.extend(pair)
-                for ends in (pair, pair[::-1]):
-                    threading.Thread(target=copy, args=ends, daemon=True).start()
-
-    threading.Thread(target=accept, daemon=True).start()
-    try:
-        yield
-    finally:
-        path.unlink()
-        for each in sockets:
-            with each, suppress(OSError):
-                each.shutdown(socket.SHUT_RDWR)
-
-
 @pytest.mark.extended
 def test_while_docker_is_away_nothing_runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("away")
     address = folder / "docker.sock"
     with ExitStack() as docker:
-        docker.enter_context(docker_reachable_at(address))
+        docker.enter_context(engine_proxy(address))
         env = {"DOCKER_HOST": f"unix://{address}"}
         with running_gateway(folder, settings=ALLOW_BASH, env=env) as gateway:
             warm, cold = gateway.session(), gateway.session()
@@ -91,7 +57,7 @@ def test_while_docker_is_away_nothing_runs(tmp_path_factory):
             eventually(lambda: gateway.admin.get("/readyz").status_code == 503)
             for session in (cold, warm):
                 assert "Docker" in require_refused(gateway, session)["detail"]
-            docker.enter_context(docker_reachable_at(address))
+            docker.enter_context(engine_proxy(address))
             require_recovered(gateway, warm)
             assert warm.bash("echo $KEPT")["result"]["stdout"] == "yes\n"
             assert gateway.stop() == 0

@@ -39,7 +39,7 @@ def doctor(
     url: Url = None,
     token: Token = None,
 ) -> None:
-    """Check Docker, OPA, the image, toolchains, settings and hooks. Exits 1 if calls cannot run.
+    """Check the engine, OPA, a real sandbox, settings and hooks. Exits 1 if calls cannot run.
 
     It asks the running gateway. If there is none, or you pass flags that `serve` takes, it starts
     a temporary one.

@@ -1,5 +1,6 @@
 """What `callgate doctor` and `/readyz` are told about each part."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import Field
@@ -17,4 +18,9 @@ class Finding(Frozen):
         False,
         exclude_if=lambda value: not value,
         description="Work is under way, and `message` says how far it has come.",
+    )
+    ignored_limits: Sequence[str] = Field(
+        (),
+        exclude_if=lambda value: not value,
+        description="The keys of `[sandbox]` that the engine does not enforce.",
     )

@@ -100,7 +100,7 @@ class SandboxConfig(Section):
     # The free space below which the greediest session is stopped. When unset, 2048 or a tenth of
     # the disk, whichever is less.
     min_free_mb: PositiveInt | None = None
-    # DOCKER_HOST, or else the usual socket, when unset.
+    # Found as the Docker CLI finds it, when unset.
     docker_host: str | None = None
     # Homes, kept workspaces, copies and what undo needs; `sandboxes` in the state directory when
     # unset. The engine mounts from here, so a gateway in a container needs it at the same path as

@@ -5,8 +5,8 @@ import functools
 import re
 import secrets
 import time
-from collections.abc import Coroutine, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -16,7 +16,7 @@ from gateway.core.boundary import BoundaryRules
 from gateway.core.copies import EntrySource
 from gateway.core.errors import CallgateError, Unavailable
 from gateway.core.network import SANDBOX_FILES_DIR, ConnectionHandler
-from gateway.core.sessions import Session
+from gateway.core.sessions import SANDBOX_HOME, Session
 from gateway.core.text import shorten, visible
 from gateway.sandboxes.backends.base import (
     BOUNDARY_LABEL,
@@ -29,7 +29,9 @@ from gateway.sandboxes.backends.base import (
 )
 from gateway.sandboxes.backends.volumes import MountTracker, Volumes
 from gateway.sandboxes.channel import Runner, RunnerSetup, TakenOver, rejoin_runner, start_runner
+from gateway.sandboxes.channel.replies import Checkup
 from gateway.sandboxes.channel.streams import Stream
+from gateway.sandboxes.checkups import require_confined
 from gateway.sandboxes.config import CACHE_DIR, SandboxConfig
 from gateway.sandboxes.git.config import edited
 from gateway.sandboxes.mounts.tracker import MountSet
@@ -81,6 +83,18 @@ class RunningSandbox:
     stopped: asyncio.Event = field(default_factory=asyncio.Event)
 
 
+@dataclass(frozen=True, slots=True)
+class Start:
+    """How one try at starting a session's sandbox ended."""
+
+    config: SandboxConfig
+    # None if it failed.
+    checkup: Checkup | None = None
+    uid: int = 0
+    # Its image was its project's.
+    own_image: bool = False
+
+
 class Launcher:
     def __init__(
         self,
@@ -100,6 +114,9 @@ class Launcher:
         self.config = config
         self.toolchains = toolchains
         self.entry = entry
+        self.on_start: Callable[[Start], None] = lambda start: None
+        # By the id of a session that only checks whether sandboxes work.
+        self._checks: dict[str, SandboxConfig] = {}
         self._states = states
         self._profiles = profiles
         self._gateway_id = gateway_id
@@ -109,7 +126,21 @@ class Launcher:
         self.copies = Copies(volumes.keepers, folders, contents, entry, undo_bytes, self.spawn)
 
     def config_for(self, session: Session) -> SandboxConfig:
-        return self._profiles.get(session.profile or "", self.config)
+        return self._checks.get(session.id) or self._profiles.get(
+            session.profile or "", self.config
+        )
+
+    @contextmanager
+    def checking(self, session: Session, config: SandboxConfig) -> Iterator[None]:
+        """Meanwhile the session has this config, and its start is neither logged nor reported."""
+        self._checks[session.id] = config
+        try:
+            yield
+        finally:
+            del self._checks[session.id]
+
+    def is_check(self, session: Session) -> bool:
+        return session.id in self._checks
 
     async def equip(self, session: Session, rules: BoundaryRules, *, running: bool = False) -> None:
         await self.toolchains.equip(session, rules, self.config_for(session), running=running)
@@ -120,6 +151,7 @@ class Launcher:
         config = self.config_for(session)
         user, tops = tracker.base.user, [base.top for base in tracker.base.bases]
         excludes = "".join(f"{line}\n" for line in mount_set.git_excludes)
+        frozen = {*mount_set.read_only, *mount_set.masked}
         return RunnerSetup(
             env={
                 "USER": user.name,
@@ -145,6 +177,9 @@ class Launcher:
             watched_mounts=(*mount_set.masked, *mount_set.read_only),
             workspace_link=tracker.base.workspace_link,
             workspace_mount=tracker.base.workspace_mount,
+            writable=[path for path in (*tops, SANDBOX_HOME, "/tmp") if path not in frozen],
+            writable_mounts=[mount.target for mount in config.mounts if mount.target not in frozen],
+            cpus=config.cpus,
             memory_mb=config.memory_mb,
             processes=config.processes,
             scratch_mb=config.tmp_mb,
@@ -174,9 +209,26 @@ class Launcher:
     async def start(
         self, session: Session, record: SessionRecord, rules: BoundaryRules
     ) -> RunningSandbox:
+        if self.is_check(session):
+            return await self._start(session, record, rules)
+        config = self.config_for(session)
+        try:
+            running = await self._start(session, record, rules)
+        except Unavailable:
+            self.on_start(Start(config))
+            raise
+        log.info("sandbox.started", session_id=session.id, container=running.container.name)
+        own_image = self.toolchains.of(session, config).config.image != config.image
+        self.on_start(
+            Start(config, running.runner.checkup, running.tracker.base.user.uid, own_image)
+        )
+        return running
+
+    async def _start(
+        self, session: Session, record: SessionRecord, rules: BoundaryRules
+    ) -> RunningSandbox:
         for _ in range(_START_TRIES):
             if running := await self._try_start(session, record, rules):
-                log.info("sandbox.started", session_id=session.id, container=running.container.name)
                 return running
         raise Unavailable("The workspace's files keep changing, so no sandbox could start.")
 
@@ -247,8 +299,14 @@ class Launcher:
         attachment = await self.backend.create(spec)
         serve = functools.partial(self._serve, session.id)
         try:
-            epoch = self._states.epoch(session.id)
-            runner = await start_runner(attachment, setup, epoch=epoch, on_stream=serve)
+            runner = await start_runner(
+                attachment,
+                setup,
+                epoch=self._states.epoch(session.id),
+                on_stream=serve,
+                reattach=self.backend.reattaching(name),
+                vet=functools.partial(require_confined, config=config),
+            )
         except Unavailable as error:
             last_line = shorten(visible(attachment.stderr.rpartition("\n")[2]), 300)
             raise Unavailable(f"{error.detail} {last_line}".strip()) from error
@@ -269,8 +327,10 @@ class Launcher:
             await self.copies.recall(session)
             attachment = await self.backend.attach(found.name)
             serve = functools.partial(self._serve, session.id)
-            epoch = self._states.epoch(session.id)
-            runner = await rejoin_runner(attachment, epoch=epoch, on_stream=serve)
+            epoch, reattach = self._states.epoch(session.id), self.backend.reattaching(found.name)
+            runner = await rejoin_runner(
+                attachment, epoch=epoch, on_stream=serve, reattach=reattach
+            )
             runner.advise = functools.partial(self.toolchains.advice, session.id)
             try:
                 self._states.report(container, StateEvent.SUCCEED)

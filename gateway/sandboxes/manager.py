@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, closing
 from functools import partial
+from pathlib import Path
 from typing import Protocol
 
 import structlog
@@ -31,6 +32,7 @@ from gateway.sandboxes.disk.room import Room
 from gateway.sandboxes.launcher import Launcher, RunningSandbox
 from gateway.sandboxes.pool import SessionTemplate, WarmPool
 from gateway.sandboxes.ports import SessionPorts
+from gateway.sandboxes.readiness import Readiness
 from gateway.sandboxes.session_sandbox import SessionSandbox, SessionSandboxes
 from gateway.sandboxes.stages.origins import Origins
 from gateway.sandboxes.state import SandboxStates
@@ -107,7 +109,8 @@ async def open_sandboxes(
         written = (files.state_dir, config.data_dir, database and database.folder)
         room = Room([each for each in written if each], volumes.disk, config, profiles)
         tidy_every_s = min(_TIDY_EVERY_S, shortest / 4)
-        manager = SandboxManager(states, launcher, rules, tidy_every_s, room, database)
+        data_dir = config.data_dir or files.state_dir
+        manager = SandboxManager(states, launcher, rules, tidy_every_s, room, database, data_dir)
         async with aclosing(manager):
             yield manager
 
@@ -123,6 +126,7 @@ class SandboxManager:
         tidy_every_s: float,
         room: Room,
         database: Database | None,
+        data_dir: Path,
     ) -> None:
         self.room = room
         self._states = states
@@ -133,6 +137,7 @@ class SandboxManager:
         self._sandboxes = SessionSandboxes(states, launcher)
         self.ports = SessionPorts(self._sandboxes, states)
         self._pool = WarmPool(self._sandboxes, states, launcher, rules)
+        self._readiness = Readiness(self._sandboxes, states, launcher, data_dir)
         self._sweeper = Sweeper(self._sandboxes, states, launcher, rules)
         self._disk = DiskGuard(self._sandboxes, launcher, room, database)
         # A guess, until a runner reports what its kernel and container runtime support.
@@ -150,6 +155,8 @@ class SandboxManager:
         self._disk.wake()
         await sandbox.turns.enter(exclusively=exclusively)
         try:
+            if attached := sandbox.running:
+                await attached.runner.wait_until_steady()
             # The mode may have changed during the wait for a turn.
             rules = await self._rules.boundary_rules(sandbox.session)
             self._states.require_held(sandbox.record)
@@ -327,7 +334,8 @@ class SandboxManager:
         await self._sweeper.sweep(owned, ended)
         self._disk.wake()
 
-    async def findings(self) -> list[Finding]:
+    async def findings(self, *, afresh: bool = False) -> list[Finding]:
+        """With `afresh` it starts a sandbox, whatever it knows from earlier ones."""
         landlock = Finding(
             part="landlock",
             level="ok" if self._landlock else "warning",
@@ -335,8 +343,9 @@ class SandboxManager:
             if self._landlock
             else f"{_NO_LANDLOCK} Use Linux 5.13 or later, with Landlock on.",
         )
-        engine, disk = await self._launcher.backend.findings(), await self._disk.findings()
-        return [*engine, *self._toolchains.findings(), *disk, landlock]
+        found = [*await self._launcher.backend.findings(), *self._toolchains.findings()]
+        found += await self._readiness.findings(found, afresh=afresh)
+        return [*found, *await self._disk.findings(), landlock]
 
     def take_session(self, template: Session, *, fresh_workspace: bool = False) -> Session:
         """Returns the session to create: `template`, with a warm sandbox's id if one suits it.
@@ -350,6 +359,7 @@ class SandboxManager:
         self._states.shut_down()
         self._tidying.cancel()
         await self._disk.aclose()
+        await self._readiness.aclose()
         await self._toolchains.aclose()
         self._pool.discard_all()
         await asyncio.gather(

@@ -330,9 +330,9 @@ class SessionSandbox:
             f"The sandbox was restarted ({reason}). Background jobs ended and /tmp was emptied; "
             "the workspace, $HOME, the directory and the variables are kept."
         )
-        log.info(
-            "sandbox.stopped", session_id=self.session.id, container=container.name, reason=reason
-        )
+        if not self._launcher.is_check(self.session):
+            named = {"session_id": self.session.id, "container": container.name}
+            log.info("sandbox.stopped", **named, reason=reason)
         if not superseded:
             task = self._launcher.spawn(self._retire(running, reason, within_s))
             self._retiring[task] = running

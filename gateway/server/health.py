@@ -36,11 +36,11 @@ class HealthChecks:
     sso: "SingleSignOn | None"
     shadow: Shadow | None
 
-    async def quick(self) -> list[Finding]:
+    async def quick(self, *, afresh: bool = False) -> list[Finding]:
         findings = [
             await self._database(),
             *await self.policy.findings(),
-            *await self.sandboxes.findings(),
+            *await self.sandboxes.findings(afresh=afresh),
             *(self.shadow.findings() if self.shadow else ()),
         ]
         if self.is_draining():
@@ -50,15 +50,18 @@ class HealthChecks:
         return findings
 
     async def thorough(self) -> list[Finding]:
-        """Also starts a sandbox, and looks there for the programs that hooks need."""
+        """Also opens a session, and looks in its sandbox for the programs that hooks need."""
         try:
             tried = await self._try_sandbox()
         except CallgateError as error:
-            tried = [Finding(part="sandbox", level="failure", message=error.detail)]
+            tried = [Finding(part="session", level="failure", message=error.detail)]
         tried += await failures_of(self.database.location)
         if self.sso is not None:
             tried += await self.sso.findings()
-        return [*await self.quick(), *tried, *await self.session_tools.findings()]
+        found = await self.quick(afresh=True)
+        said = {each.message for each in found}
+        found += [each for each in tried if each.message not in said]
+        return [*found, *await self.session_tools.findings()]
 
     async def _database(self) -> Finding:
         try:
@@ -78,7 +81,8 @@ class HealthChecks:
             await self.sandboxes.release(session)
             if workspace.fresh:
                 await self.sandboxes.delete_workspace(workspace)
-        return [Finding(part="sandbox", level="ok", message="A sandbox starts."), trials, *missing]
+        message = "A session gets its sandbox and its files."
+        return [Finding(part="session", level="ok", message=message), trials, *missing]
 
 
 def _about_trials(why_not: str | None) -> Finding:

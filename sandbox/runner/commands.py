@@ -16,6 +16,7 @@ from runner.pipes import Feed
 from runner.processes import Processes
 from runner.shells import Shell
 from runner.state import MAX_STATE_BYTES
+from runner.watchdog import Watchdog
 
 # Output is streamed at this interval, so a quick command's output is sent only with its result.
 _TICK_S = 0.05
@@ -31,6 +32,7 @@ class Machine:
         self.processes = Processes(loop)
         self.limits = Limits()
         self.saved_outputs = SavedOutputs()
+        self.watchdog = Watchdog(loop, self.processes, self.limits, self.make_room)
 
     def make_room(self) -> int | None:
         """Kills the largest process family, so that new processes can start. Returns its mark."""
@@ -70,6 +72,7 @@ class RunningCommand:
         self._stderr = Capture("stderr", output_limit, store or machine.saved_outputs.create)
         self._pipes = {shell.stdout: self._stdout, shell.stderr: self._stderr}
         shell.on_exit = self._exited
+        machine.watchdog.wake()
         Feed(machine.loop, shell.script, script)
         machine.loop.watch(shell.stdout, lambda: self._read(shell.stdout))
         machine.loop.watch(shell.stderr, lambda: self._read(shell.stderr))

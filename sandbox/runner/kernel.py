@@ -14,7 +14,7 @@ from runner import SCRATCH
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
-_PR_SET_DUMPABLE, _PR_SET_NO_NEW_PRIVS = 4, 38
+_PR_SET_DUMPABLE, _PR_GET_SECCOMP, _PR_SET_NO_NEW_PRIVS, _PR_GET_NO_NEW_PRIVS = 4, 21, 38, 39
 _MFD_CLOEXEC = 1
 # Landlock's system call numbers, which are the same on every architecture.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -36,6 +36,18 @@ _ALLOW_EVERYTHING = struct.pack("=HBBI", 0x06, 0, 0, 0x7FFF0000)
 def set_dumpable(dumpable: bool) -> None:
     """Other processes of the same uid cannot trace a non-dumpable one, or open its descriptors."""
     _call(_libc.prctl, _PR_SET_DUMPABLE, int(dumpable), 0, 0, 0)
+
+
+def forbid_new_privileges() -> None:
+    _call(_libc.prctl, _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+
+
+def forbids_new_privileges() -> bool:
+    return bool(_libc.prctl(_PR_GET_NO_NEW_PRIVS, *[ctypes.c_long(0)] * 4) == 1)
+
+
+def has_seccomp_filter() -> bool:
+    return bool(_libc.prctl(_PR_GET_SECCOMP, *[ctypes.c_long(0)] * 4) == 2)
 
 
 class SpawningThread:
@@ -105,7 +117,7 @@ def restrict_writes(folders: Sequence[int], files: Sequence[int], *, scoped: boo
             for fd in fds:
                 rule = struct.pack("=Qi", rights, fd)
                 _call(_libc.syscall, _ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
-        _call(_libc.prctl, _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+        forbid_new_privileges()
         _call(_libc.syscall, _RESTRICT_SELF, ruleset, 0)
     finally:
         os.close(ruleset)
@@ -117,7 +129,7 @@ def filter_calls(program: bytes, *, traps: bool = True) -> int:
     code = ctypes.create_string_buffer(program)
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(code))
     flags = _NEW_LISTENER | _WAIT_KILLABLE_RECV if traps else 0
-    _call(_libc.prctl, _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    forbid_new_privileges()
     return _call(_libc.syscall, _SECCOMP[os.uname().machine], _SET_MODE_FILTER, flags, header)
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import resource
 from contextlib import suppress
 
 from runner import SCRATCH, Json
+from runner.checkup import counts_only_own_processes, ignored_limits
 
 # Leaves room for a shell, a pipeline and a file tool.
 _SPARE_PROCESSES = 8
@@ -15,6 +17,8 @@ class _Counter:
     """A number in a cgroup file, found by its v2 or v1 name. It reads as 0 if there is none."""
 
     def __init__(self, label: bytes, *names: str) -> None:
+        # How often the watchdog has acted in the cgroup's place.
+        self.stood_in = 0
         self._label = label
         self._fd = -1
         for name in names:
@@ -22,22 +26,41 @@ class _Counter:
                 self._fd = os.open(f"/sys/fs/cgroup/{name}", os.O_RDONLY)
                 break
 
+    def disregard_cgroup(self) -> None:
+        """A cgroup without the sandbox's limit may count other programs too."""
+        with suppress(OSError):
+            os.close(self._fd)
+        self._fd = -1
+
     def read(self) -> int:
         try:
             text = os.pread(self._fd, 512, 0)
             return int(text[text.index(self._label) + len(self._label) :].split()[0])
         except (OSError, ValueError):
-            return 0
+            return self.stood_in
 
 
 class Limits:
     def __init__(self) -> None:
-        # The configured limits as the gateway sent them, used only in the notes.
+        # The configured limits as the gateway sent them, and those that are the watchdog's job.
         self.stated: Json = {}
+        self.watched: set[str] = set()
         self.memory_kills = _Counter(b"oom_kill ", "memory.events", "memory/memory.oom_control")
         self.refused_forks = _Counter(b"max ", "pids.events", "pids/pids.events")
         self._tasks = _Counter(b"", "pids.current", "pids/pids.current")
         self._max_tasks = _Counter(b"", "pids.max", "pids/pids.max")
+
+    def state(self, limits: Json) -> None:
+        self.stated, self.watched = limits, set(ignored_limits(limits)) - {"cpus"}
+        if "memory_mb" in self.watched:
+            self.memory_kills.disregard_cgroup()
+        if "processes" in self.watched:
+            for counter in (self.refused_forks, self._tasks, self._max_tasks):
+                counter.disregard_cgroup()
+            if counts_only_own_processes():
+                # A fork bomb outruns the watchdog. With slack, it still sees the limit passed.
+                with suppress(ValueError):
+                    resource.setrlimit(resource.RLIMIT_NPROC, (2 * limits["processes"],) * 2)
 
     def short_of_processes(self) -> bool:
         return 0 < self._max_tasks.read() <= self._tasks.read() + _SPARE_PROCESSES

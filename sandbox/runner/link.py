@@ -12,6 +12,56 @@ from runner.loop import SelectLoop
 from runner.pipes import PipeWriter
 
 
+class _Line:
+    """An input and an output: the container's own, or a pair that came through the door."""
+
+    def __init__(
+        self,
+        loop: SelectLoop,
+        fds: tuple[int, int],
+        on_frame: Callable[[_Line, wire.Frame], None],
+        take: Callable[[_Line], bytes],
+        on_end: Callable[[], object],
+    ) -> None:
+        self._loop = loop
+        self._fds = fds
+        self._on_frame = on_frame
+        self._on_end = on_end
+        self._decoder = wire.Decoder()
+        self._stale_notices: dict[int, bytes] = {}
+        self._open = True
+        notices = self._stale_notices
+        self.writer = PipeWriter(
+            loop, fds[1], lambda: notices.popitem()[1] if notices else take(self), self._end
+        )
+        os.set_blocking(fds[0], False)
+        loop.watch(fds[0], self._read)
+
+    def turn_away(self, link: int) -> None:
+        self._stale_notices[link] = wire.encode(wire.STALE, link, 0)
+        self.writer.flush()
+
+    def _read(self) -> None:
+        try:
+            data = os.read(self._fds[0], 4 * wire.MAX_BODY)
+        except ConnectionError:
+            data = b""
+        if not data:
+            self._end()
+        for frame in self._decoder.feed(data):
+            if frame:
+                self._on_frame(self, frame)
+
+    def _end(self) -> None:
+        if self._open:
+            self._open = False
+            self._loop.unwatch(self._fds[0])
+            self.writer.stop()
+            for fd in self._fds:
+                os.close(fd)
+            self._on_end()
+
+
 class Link:
     def __init__(
         self,
@@ -21,31 +71,30 @@ class Link:
         on_batch: Callable[[int, bytes], None],
         on_stream_frame: Callable[[int, int, bytes], None],
     ) -> None:
+        self.outlives_stdin = False
+        # Differs for each gateway that attaches, and stays the same when it resumes.
+        self.current = 0
         self._loop = loop
         self._on_hello = on_hello
         self._on_request = on_request
         self._on_batch = on_batch
         self._on_stream_frame = on_stream_frame
-        self._input, output = _take_stdio()
-        self._decoder = wire.Decoder()
         self._outbox = wire.SendQueue(0)
-        self._stale_notices: dict[int, bytes] = {}
-        self._writer = PipeWriter(loop, output, self._next_bytes, sys.exit)
         self._parts: list[bytes] = []
         self._epoch = -1
+        self._last_try = 0
         self._patience_s = 60.0
-        loop.watch(self._input, self._read)
+        # The one that the current gateway last greeted or resumed on.
+        self._line = self.add_line(*_take_stdio(), lambda: self.outlives_stdin or sys.exit())
         self._heard()
+
+    def add_line(self, reads: int, writes: int, on_end: Callable[[], object]) -> _Line:
+        return _Line(self._loop, (reads, writes), self._receive, self._take, on_end)
 
     @property
     def congested(self) -> bool:
         streams = wire.MAX_STREAMS + wire.MAX_DIALED
         return len(self._outbox) > 2 * streams * wire.WINDOW // wire.MAX_BODY
-
-    @property
-    def current(self) -> int:
-        """Differs for each gateway that attaches."""
-        return self._outbox.link
 
     def exit_after_silence(self, seconds: float) -> None:
         self._patience_s = seconds
@@ -53,34 +102,36 @@ class Link:
 
     def send(self, kind: int, number: int, body: bytes = b"") -> None:
         self._outbox.put(kind, number, body)
-        self._writer.flush()
+        self._line.writer.flush()
 
     def reply(self, number: int, body: bytes) -> None:
         self._outbox.put_message(number, body)
-        self._writer.flush()
+        self._line.writer.flush()
 
-    def _next_bytes(self) -> bytes:
-        return self._stale_notices.popitem()[1] if self._stale_notices else self._outbox.take()
+    def _take(self, line: _Line) -> bytes:
+        return self._outbox.take() if line is self._line else b""
 
     def _heard(self) -> None:
         self._loop.after(self._patience_s, sys.exit)
 
-    def _read(self) -> None:
-        data = os.read(self._input, 4 * wire.MAX_BODY)
-        if not data:
-            sys.exit()
-        for frame in self._decoder.feed(data):
-            if frame:
-                self._receive(*frame)
-
-    def _receive(self, kind: int, link: int, number: int, body: bytes) -> None:
+    def _receive(self, line: _Line, frame: wire.Frame) -> None:
+        kind, link, number, body = frame
         if kind == wire.HELLO:
-            self._greet(link, number, json.loads(body))
-            return
-        if link != self._outbox.link:
-            self._turn_away(link)
-            return
-        self._heard()
+            self._greet(line, link, number, body)
+        elif kind == wire.RESUME:
+            self._resume(line, link, number, body)
+        elif link != self._outbox.link:
+            line.turn_away(link)
+        elif kind == wire.CONFIRM:
+            self._outbox.confirm(number)
+            self._line.writer.flush()
+        else:
+            self._heard()
+            if self._outbox.count_received(body):
+                self._line.writer.flush()
+            self._deliver(kind, number, body)
+
+    def _deliver(self, kind: int, number: int, body: bytes) -> None:
         if kind == wire.MESSAGE:
             self._message(number, body)
         elif kind == wire.PART:
@@ -97,20 +148,30 @@ class Link:
         else:
             self._on_request(number, json.loads(body))
 
-    def _greet(self, link: int, number: int, hello: Json) -> None:
+    def _greet(self, line: _Line, link: int, number: int, body: bytes) -> None:
+        hello = json.loads(body)
         if hello["epoch"] < self._epoch:
-            self._turn_away(link)
+            line.turn_away(link)
             return
-        previous = self._outbox.link
-        self._epoch, self._outbox, self._parts = hello["epoch"], wire.SendQueue(link), []
+        previous, previous_line = self._outbox.link, self._line
+        self._outbox = wire.SendQueue(link, resumable=bool(hello.get("resumes")))
+        self._outbox.count_received(body)
+        self._epoch, self._parts, self._last_try = hello["epoch"], [], 0
+        self.current, self._line = link, line
         if previous:
-            self._turn_away(previous)
+            previous_line.turn_away(previous)
         self._heard()
         self._on_hello(number, hello)
 
-    def _turn_away(self, link: int) -> None:
-        self._stale_notices[link] = wire.encode(wire.STALE, link, 0)
-        self._writer.flush()
+    def _resume(self, line: _Line, link: int, received: int, body: bytes) -> None:
+        first_link, this_try = wire.RESUMPTION.unpack(body)
+        if first_link != self.current:
+            line.turn_away(link)
+        elif this_try > self._last_try and self._outbox.confirm(received):
+            self._line, self._last_try = line, this_try
+            self._outbox.rewind(link, announce=True)
+            self._heard()
+            line.writer.flush()
 
 
 def _take_stdio() -> tuple[int, int]:
@@ -121,5 +182,4 @@ def _take_stdio() -> tuple[int, int]:
     for fd in (0, 1, 2):
         os.dup2(null, fd)
     os.close(null)
-    os.set_blocking(channel[0], False)
     return channel

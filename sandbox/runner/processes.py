@@ -40,6 +40,8 @@ class Processes:
         self.idle: set[int] = set()
         # The families whose connections wait for a person.
         self.held: set[int] = set()
+        # The pids of processes that the engine started to bring a gateway's stream.
+        self.visitors: set[int] = set()
         self._calls: dict[int, str] = {}
         self._prune_at = _CALLS_KEPT
         self._wakeups, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -104,7 +106,8 @@ class Processes:
         """
         self._reap()
         pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
-        return [pid for pid in pids if pid != 1 and self._marks.get(pid) not in self.idle]
+        pids = (pid for pid in pids if pid != 1 and pid not in self.visitors)
+        return [pid for pid in pids if self._marks.get(pid) not in self.idle]
 
     def alive(self) -> list[int]:
         """The pids of the agent's live processes."""

@@ -13,7 +13,9 @@ from contextlib import suppress
 from runner import WORKSPACE, Json, RequestRefused, ToolError, kernel, state, wire
 from runner.attempt_cache import AttemptCache
 from runner.bash import BashTools
+from runner.checkup import checkup
 from runner.commands import Machine
+from runner.door import Door
 from runner.jobs import Job, failure
 from runner.link import Link
 from runner.loop import SelectLoop
@@ -37,6 +39,8 @@ def serve() -> None:
     if os.getpid() != 1:
         sys.exit("the runner must be PID 1 of its container")
     kernel.set_dumpable(False)
+    # Not every engine can be asked for this. It comes before any thread, which inherits it.
+    kernel.forbid_new_privileges()
     # PID 1 receives only signals that it has a handler for, so remove Python's SIGINT handler.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.chdir(WORKSPACE)
@@ -49,9 +53,12 @@ def serve() -> None:
 class Server:
     def __init__(self, loop: SelectLoop) -> None:
         self._id = f"run_{os.urandom(12).hex()}"
+        has_door = os.environ.pop(wire.DOOR_VARIABLE, None)
         self._image_env = dict(os.environ)
         self._link = Link(loop, self._hello, self._request, self._batch, self._stream_frame)
         self._machine = Machine(loop)
+        if has_door:
+            Door(loop, self._link, self._machine.processes)
         self._proxy = Proxy(loop, self._link, self._machine.processes)
         self._ports = Ports(self._proxy)
         self._mounts = MountGuard(loop, self._mount_lost)
@@ -70,6 +77,7 @@ class Server:
         self._stopped: str | None = None
         self._lost_mount: str | None = None
         self._operations: dict[str, Callable[[int, Json], Json | None]] = {
+            "checkup": lambda number, request: checkup(request),
             "configure": self._configure,
             "ping": lambda number, request: {},
             "count": self._count,
@@ -113,6 +121,7 @@ class Server:
             "orphan_timeout_s": self._setup.get("orphan_timeout_s"),
             "lost_mount": self._lost_mount,
             "syncs": True,
+            "resumes": bool(hello.get("resumes")),
             "trials": self._trials.support,
             "trial_wrote": self._trials.written(),
         }
@@ -159,7 +168,7 @@ class Server:
         env = state.starting_environment(self._image_env, setup["env"], setup["home"])
         self._bash.shells.configure(env)
         link_pythons(env["PATH"])
-        self._machine.limits.stated = setup["limits"]
+        self._machine.limits.state(setup["limits"])
         self._link.exit_after_silence(setup["orphan_timeout_s"])
         self._proxy.listen(setup["proxy_port"])
         self._setup = setup

@@ -186,7 +186,7 @@ def test_a_bound_folder_is_written_as_its_owner_and_its_secrets_are_masked(proje
 
 def test_the_command_line_works_inside_the_gateway(project):
     findings = json.loads(project.in_gateway("callgate", "doctor", "--json"))["items"]
-    assert {"part": "sandbox", "level": "ok", "message": "A sandbox starts."} in findings
+    assert {"sandbox", "session"} <= {each["part"] for each in findings if each["level"] == "ok"}
     assert project.in_gateway("callgate", "exec", "pwd") == "/workspace"
 
 

@@ -72,6 +72,23 @@ async def test_only_the_newest_epoch_is_served(box):
     assert (await box.bash("ls stale")).is_error
 
 
+async def test_a_gateway_that_was_replaced_during_an_outage_does_not_resume(tmp_path):
+    back, endings = asyncio.Event(), asyncio.Queue()
+
+    async def reattach():
+        await back.wait()
+        return await box.attach()
+
+    async with started_box(tmp_path, reattach=reattach, on_end=endings.put_nowait) as box:
+        first = box.runner
+        box.transport.close()
+        await box.rejoin(epoch=1)
+        back.set()
+        assert (await endings.get()).cause == "superseded"
+        await first.aclose()
+        assert (await box.bash("echo served")).stdout == "served\n"
+
+
 async def test_stopping_on_purpose_interrupts_with_the_reason(box):
     _, task = await begin(box, "sleep 500")
     await box.runner.stop("The rules changed.")

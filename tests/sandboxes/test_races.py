@@ -20,6 +20,7 @@ from gateway.sandboxes.mounts.base_mounts import BaseMounts
 from gateway.sandboxes.mounts.tracker import MountSet
 from gateway.sandboxes.sync.service import Copies
 from tests.support.managers import Surroundings, new_session
+from tests.support.memory.runner import CONFINED
 
 MAX_LIVE = 3
 WELCOME = {
@@ -52,7 +53,7 @@ class Link:
                 if box.current:
                     box.current.say(wire.STALE, 0, {})
                 box.epoch, box.current = json.loads(body)["epoch"], self
-            reply = WELCOME if kind == wire.HELLO else {}
+            reply = WELCOME if kind == wire.HELLO else CONFINED
             self.say(wire.MESSAGE if box.current is self else wire.STALE, number, reply)
 
     def say(self, kind, number, reply):
@@ -107,6 +108,9 @@ class Engine:
     @asynccontextmanager
     async def open(self, *_):
         yield self, self
+
+    def reattaching(self, name):
+        """A stream that ends stays ended."""
 
     async def delay(self, *_):
         for _ in range(self.chance.choice([0, 1, 3, 20])):

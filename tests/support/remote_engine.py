@@ -59,15 +59,22 @@ class RemoteEngine:
 @contextmanager
 def running_remote_engine(*flags):
     """`flags` are more of dockerd's."""
-    image = ensure_image()
     folder = Path(tempfile.mkdtemp(prefix="callgate-engine-", dir="/var/lib"))
     folder.chmod(0o755)
     for name in ("shared", "unseen", "relayed", "upper", "work"):
         (folder / name).mkdir()
     (folder / "daemon.json").write_text("{}")
-    unshare = ["unshare", "--mount", "--net", "--pid", "--mount-proc", "--kill-child"]
     script = _START.format(flags=shlex.join(map(str, flags)))
-    command = [*unshare, "sh", "-ec", script, folder, tempfile.gettempdir(), Path.home()]
+    with serving(folder, script, tempfile.gettempdir(), Path.home()) as engine:
+        yield engine
+
+
+@contextmanager
+def serving(folder, script, *arguments):
+    """Runs a script that serves an engine at `folder`/docker.sock, and deletes the folder after."""
+    image = ensure_image()
+    unshare = ["unshare", "--mount", "--net", "--pid", "--mount-proc", "--kill-child"]
+    command = [*unshare, "sh", "-ec", script, folder, *arguments]
     env = {"PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"}
     with (folder / "log").open("w") as log:
         daemon = subprocess.Popen(command, cwd="/", env=env, stdout=log, stderr=log)

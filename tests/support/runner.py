@@ -12,6 +12,8 @@ from gateway.core.sandbox import Attempt
 from gateway.core.sessions import ShellState
 from gateway.core.tools.validation import validate_call
 from gateway.core.values import new_id
+from gateway.host.docker_endpoint import find_endpoint
+from gateway.sandboxes.backends.docker.dialing import Dialer
 from gateway.sandboxes.backends.docker.stream import attach
 from gateway.sandboxes.channel import RUNNER_COMMAND, RunnerSetup, rejoin_runner, start_runner, wire
 from tests.support.images import ensure_image
@@ -36,8 +38,10 @@ class Box:
         self.shell = ShellState()
 
     async def attach(self):
-        host = os.environ.get("DOCKER_HOST", "unix:///var/run/docker.sock")
-        return await attach(host, self.api.api_version, self.container)
+        return await attach(Dialer(find_endpoint(None)), self.api.api_version, self.container)
+
+    async def start(self, **options):
+        self.runner = await start_runner(self.transport, self.setup, **options)
 
     async def rejoin(self, **options):
         self.runner = await rejoin_runner(await self.attach(), **options)
@@ -123,7 +127,8 @@ class Box:
 
 
 @asynccontextmanager
-async def started_box(workspace, *, binds=(), setup=None, **options):
+async def started_box(workspace, *, binds=(), setup=None, host=None, start=True, **options):
+    """`host` replaces fields of the container's HostConfig."""
     os.chown(workspace, UID, GID)
     owned = f"uid={UID},gid={GID},mode=0755"
     with closing(docker.from_env()) as client:
@@ -151,14 +156,15 @@ async def started_box(workspace, *, binds=(), setup=None, **options):
             "User": f"{UID}:{GID}",
             "OpenStdin": True,
             "StdinOnce": False,
-            "HostConfig": host_config,
+            "HostConfig": host_config | (host or {}),
         }
         box = Box(api, api.create_container_from_config(request)["Id"], workspace)
         try:
             box.transport = await box.attach()
             await asyncio.to_thread(api.start, box.container)
-            box.setup = RunnerSetup(**LIMITS, **(setup or {}))
-            box.runner = await start_runner(box.transport, box.setup, **options)
+            box.setup = RunnerSetup(**LIMITS | (setup or {}))
+            if start:
+                await box.start(**options)
             yield box
         finally:
             if box.runner:

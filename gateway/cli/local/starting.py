@@ -14,6 +14,7 @@ from pathlib import Path
 
 from gateway.core.errors import ConfigError, Unavailable
 from gateway.core.values import Frozen
+from gateway.host.docker_endpoint import PATH_VARIABLES, find_endpoint
 from gateway.server.config import Config
 from gateway.server.state_dir import StateDirectory, is_locked
 
@@ -35,6 +36,8 @@ class Startup(Frozen):
     @classmethod
     def of(cls, root: Path, config: Config) -> "Startup":
         text = version("callgate") + config.model_dump_json(exclude={"state_dir", "port"})
+        if config.sandbox.backend == "docker":
+            text += repr(find_endpoint(config.sandbox.docker_host))
         content = config.file.read_bytes() if config.file.is_file() else b""
         fingerprint = hashlib.sha256(text.encode() + content).hexdigest()
         return cls(root=root, fingerprint=fingerprint, variables=_config_variables())
@@ -128,6 +131,8 @@ class OnDemand:
                     startup.root,
                 ],
                 cwd="/",
+                env=os.environ
+                | {x: os.path.abspath(os.environ[x]) for x in PATH_VARIABLES if os.getenv(x)},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=log,

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from gateway.core.health import Finding
 from gateway.core.sessions import SANDBOX_HOME
-from gateway.sandboxes.channel import Transport
+from gateway.sandboxes.channel import Reattach, Transport
 from gateway.sandboxes.config import SandboxConfig
 
 SESSION_LABEL = "callgate.session"
@@ -97,6 +97,9 @@ class Backend(Protocol):
         """Starts the runner. After a failure the caller still removes `spec.name`."""
 
     async def attach(self, name: str) -> Attachment: ...
+
+    def reattaching(self, name: str) -> Reattach | None:
+        """What the channel calls when its stream drops. None if the attachment mends itself."""
 
     async def remove(self, name: str) -> None:
         """Succeeds if it is already gone."""

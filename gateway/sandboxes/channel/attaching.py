@@ -9,6 +9,7 @@ from gateway.sandboxes.channel.bundle import runner_bundle
 from gateway.sandboxes.channel.connection import (
     Channel,
     Disconnect,
+    Reattach,
     Transport,
 )
 from gateway.sandboxes.channel.runner import Runner
@@ -23,18 +24,23 @@ async def start_runner(
     epoch: int = 0,
     on_stream: StreamHandler | None = None,
     on_end: Callable[[Disconnect], None] | None = None,
+    reattach: Reattach | None = None,
+    vet: Callable[[replies.Checkup], None] = lambda checkup: None,
     timeout_s: float = 30,
 ) -> Runner:
     """Sends the runner's code to a container that has just started `RUNNER_COMMAND`.
 
-    On failure it closes the transport and raises Unavailable.
+    `vet` may refuse the sandbox by raising. The runner is then left unconfigured, so no gateway
+    rejoins it. On failure it closes the transport and raises Unavailable.
     """
     connection = None
     try:
         bundled = runner_bundle.cache_info().currsize
         bundle = runner_bundle() if bundled else await asyncio.to_thread(runner_bundle)
-        connection = Channel(transport, on_stream, bundle)
+        connection = Channel(transport, on_stream, bundle, reattach)
         runner = Runner(connection, await _greet(connection, epoch, timeout_s))
+        runner.checkup = await connection.ask(setup.as_checkup(), replies.Checkup, timeout_s)
+        vet(runner.checkup)
         await runner.configure(setup)
     except BaseException as error:
         transport.close()
@@ -55,6 +61,7 @@ async def rejoin_runner(
     epoch: int = 0,
     on_stream: StreamHandler | None = None,
     on_end: Callable[[Disconnect], None] | None = None,
+    reattach: Reattach | None = None,
     timeout_s: float = 10,
 ) -> Runner:
     """Takes over a runner that an earlier gateway started, unless that one's epoch was higher.
@@ -62,7 +69,7 @@ async def rejoin_runner(
     On failure it closes the transport and raises OutcomeUnknown, which is a TakenOver if the
     epoch was too low.
     """
-    connection = Channel(transport, on_stream)
+    connection = Channel(transport, on_stream, reattach=reattach)
     try:
         welcome = await _greet(connection, epoch, timeout_s)
         if welcome.orphan_timeout_s is None or runner_id not in (None, welcome.runner_id):
@@ -82,4 +89,8 @@ async def rejoin_runner(
 
 
 async def _greet(connection: Channel, epoch: int, timeout_s: float) -> replies.Welcome:
-    return await connection.ask({"op": "hello", "epoch": epoch}, replies.Welcome, timeout_s)
+    hello = {"op": "hello", "epoch": epoch, "resumes": connection.resumable}
+    welcome = await connection.ask(hello, replies.Welcome, timeout_s)
+    if not welcome.resumes:
+        connection.never_resume()
+    return welcome

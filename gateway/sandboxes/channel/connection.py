@@ -5,7 +5,8 @@ import codecs
 import itertools
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeVar
 
@@ -31,6 +32,9 @@ _MAX_UNSENT_FRAMES = 100_000
 _LIVE_BYTES_A_SECOND = 2 * 1024 * 1024
 _SLICE = 2 * wire.MAX_BODY
 _HANDLER_GRACE_S = 1
+# This is shorter than the time that a request waits for its reply.
+_RESUME_WITHIN_S = 45
+_LOST = "The connection to the sandbox was lost."
 
 log = structlog.get_logger()
 
@@ -46,6 +50,10 @@ class Transport(Protocol):
 
     def close(self) -> None:
         """Detaches, leaving the runner's stdin open. May be called twice."""
+
+
+# A new transport to the same runner, or None if it is gone. After Unavailable it is called again.
+Reattach = Callable[[], Awaitable[Transport | None]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,23 +100,39 @@ class LiveOutput:
 
 class Channel:
     def __init__(
-        self, transport: Transport, on_stream: StreamHandler | None, preamble: bytes = b""
+        self,
+        transport: Transport,
+        on_stream: StreamHandler | None,
+        preamble: bytes = b"",
+        reattach: Reattach | None = None,
     ) -> None:
+        # Clear while the channel is between two transports. Requests then wait in the queue.
+        self.steady = asyncio.Event()
+        self.steady.set()
         self.ended: Disconnect | None = None
         self.on_end: Callable[[Disconnect], None] | None = None
         self.streams = Streams(self._send_frame, self.tell, on_stream)
         self._transport = transport
-        self._outbox = wire.SendQueue(secrets.randbelow(2**32 - 1) + 1)
+        self._reattach = reattach
+        self._outbox = wire.SendQueue(_new_link(), resumable=reattach is not None)
+        self._first_link = self._outbox.link
+        self._tries = itertools.count(1)
         self._unsent_bytes = 0
         self._has_output = asyncio.Event()
         self._numbers = itertools.count(1)
         self._pending: dict[int, tuple[asyncio.Future[bytes], LiveOutput | None]] = {}
         self._parts = bytearray()
         self._greeted = self._closed = False
-        self._tasks = [
-            asyncio.create_task(self._read()),
-            asyncio.create_task(self._write(preamble)),
-        ]
+        self._reader = asyncio.create_task(self._read())
+        self._writer = asyncio.create_task(self._write(preamble))
+
+    @property
+    def resumable(self) -> bool:
+        return self._outbox.resumable
+
+    def never_resume(self) -> None:
+        """For a runner that confirms no frames."""
+        self._reattach, self._outbox.resumable = None, False
 
     async def ask(
         self,
@@ -180,8 +204,9 @@ class Channel:
         self._closed = True
         self.end(cause, detail)
         self._transport.close()
-        for task in self._tasks:
-            task.cancel()
+        self._reader.cancel()
+        self._writer.cancel()
+        self.steady.set()
         error = TakenOver if cause == "superseded" else OutcomeUnknown
         for answer, _ in self._pending.values():
             if not answer.done():
@@ -189,7 +214,7 @@ class Channel:
 
     async def wait_closed(self) -> None:
         """Gives proxy handlers a moment to record their connections' ends."""
-        tasks = {*self._tasks, *self.streams.abandon()} - {asyncio.current_task()}
+        tasks = {self._reader, self._writer, *self.streams.abandon()} - {asyncio.current_task()}
         _, late = await asyncio.wait(tasks, timeout=_HANDLER_GRACE_S)
         for task in late:
             task.cancel()
@@ -233,12 +258,70 @@ class Channel:
                     self._unsent_bytes = max(0, self._unsent_bytes - len(data))
                     await self._transport.send(data)
         except OSError:
-            self.close("lost", "The connection to the sandbox was lost.")
+            if self._reattach and self._greeted:
+                self._transport.close()  # The reader then resumes.
+            else:
+                self.close("lost", _LOST)
 
     async def _read(self) -> None:
-        decoder = wire.Decoder()
-        detail = "The connection to the sandbox was lost."
+        detail = _LOST
         try:
+            await self._read_transport()
+            if self._reattach and self._greeted:
+                await self._keep_resuming(self._reattach)
+        except ProtocolViolation as violation:
+            detail = f"The sandbox's runner broke the protocol: it sent {violation}."
+        finally:
+            self.close("lost", detail)
+
+    async def _keep_resuming(self, reattach: Reattach) -> None:
+        """Returns once the runner is gone, or has been out of reach for too long."""
+        while True:
+            self._transport.close()
+            self._writer.cancel()
+            if self.steady.is_set():
+                deadline, pause_s = time.monotonic() + _RESUME_WITHIN_S, 0.0
+                self.steady.clear()
+            if time.monotonic() > deadline:
+                return
+            await asyncio.sleep(pause_s)
+            pause_s = min(2 * pause_s + 0.02, 1)
+            with suppress(Unavailable):
+                if (transport := await reattach()) is None:
+                    return
+                self._transport = transport
+                # Attaching to a container that is just ending succeeds, and then nothing comes.
+                await self._resume(patience_s=1 + 10 * pause_s)
+
+    async def _resume(self, patience_s: float) -> None:
+        self._outbox.link = link = _new_link()
+        body = wire.RESUMPTION.pack(self._first_link, next(self._tries))
+        unanswered = asyncio.get_running_loop().call_later(patience_s, self._close_if_unsteady)
+        try:
+            with suppress(OSError):
+                await self._transport.send(
+                    wire.encode(wire.RESUME, link, self._outbox.received, body)
+                )
+                await self._read_transport()
+        finally:
+            unanswered.cancel()
+
+    def _close_if_unsteady(self) -> None:
+        if not self.steady.is_set():
+            self._transport.close()
+
+    def _confirmed(self, kind: int, count: int) -> None:
+        if (kind == wire.RESUME) == self.steady.is_set() or not self._outbox.confirm(count):
+            raise ProtocolViolation("a confirmation that does not fit what it was sent")
+        if kind == wire.RESUME:
+            self._outbox.rewind(self._outbox.link, announce=False)
+            self._writer = asyncio.create_task(self._write(b""))
+            self.steady.set()
+        self._has_output.set()
+
+    async def _read_transport(self) -> None:
+        decoder = wire.Decoder()
+        with suppress(OSError):
             while data := await self._transport.receive():
                 for start in range(0, len(data), _SLICE):
                     for frame in decoder.feed(data[start : start + _SLICE]):
@@ -247,23 +330,22 @@ class Channel:
                         raise ProtocolViolation("a frame that never ends")
                     # A transport with data waiting never yields, and a flood would block the loop.
                     await asyncio.sleep(0)
-        except ProtocolViolation as violation:
-            detail = f"The sandbox's runner broke the protocol: it sent {violation}."
-        except OSError:
-            pass
-        finally:
-            self.close("lost", detail)
 
     def _receive(self, frame: wire.Frame | None) -> None:
         if frame is None:
             # An attach can begin in the middle of a frame that was meant for an earlier gateway.
-            if self._greeted:
+            if self._greeted and self.steady.is_set():
                 raise ProtocolViolation("a damaged frame")
             return
         kind, link, number, body = frame
         if link != self._outbox.link or self._closed:
             return
         self._greeted = True
+        if kind in (wire.CONFIRM, wire.RESUME):
+            self._confirmed(kind, number)
+            return
+        if self._outbox.count_received(body):
+            self._has_output.set()
         if wire.OPEN <= kind <= wire.CREDIT:
             if self.ended is None:
                 self.streams.deliver(kind, number, body)
@@ -301,6 +383,10 @@ class Channel:
             error = Unavailable if kind == wire.REFUSED else OutcomeUnknown
             reason = _quoted(body.decode(errors="replace")).rstrip(".")
             answer.set_exception(error(f"The sandbox's runner refused: {reason}."))
+
+
+def _new_link() -> int:
+    return secrets.randbelow(2**32 - 1) + 1
 
 
 def _quoted(text: str) -> str:

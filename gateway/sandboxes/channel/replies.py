@@ -46,6 +46,23 @@ class Welcome(Reply):
     trials: Literal[0, 1, 2] = 0
     # As `Ended.written`, for the last trial that an earlier gateway began.
     trial_wrote: Written | None = None
+    # Whether it keeps its frames until they are confirmed, so that the link can be resumed.
+    resumes: bool = False
+
+
+class Checkup(Reply):
+    """What a runner finds around it, before any command has run."""
+
+    # Its user, or one of its groups, is the host's root.
+    root: bool
+    capabilities: bool
+    no_new_privileges: bool
+    seccomp: bool
+    read_only_root: bool
+    # Whether an interface other than loopback is up.
+    networked: bool
+    unwritable: list[Path] = Field(max_length=1000)
+    ignored_limits: list[Literal["memory_mb", "processes", "cpus"]] = Field(max_length=3)
 
 
 class Unlinked(Reply):

@@ -45,6 +45,7 @@ _LONGEST_ATTEMPT_S = MAX_TIMEOUT_MS / 1000 + _GRACE_S
 # Long enough to list the largest copy while commands use up the sandbox's CPU limit.
 _SYNC_TIMEOUT_S = 300
 _STOP_TIMEOUT_S = 3
+_REJOIN_WAIT_S = 5
 _MAX_PING_INTERVAL_S = 30
 _SURVEYED = 200
 _MAX_WITHHELD = 10_000
@@ -58,6 +59,8 @@ class Runner:
         self.find_withheld: Callable[[], frozenset[str]] = frozenset
         # The launcher sets this. It gives a note for output that says "command not found".
         self.advise: Callable[[str], str | None] = lambda output: None
+        # None if another gateway started it.
+        self.checkup: replies.Checkup | None = None
         # The copy may have changes that have not been listed.
         self.unlisted = False
         # How many calls, hooks and transfer steps that could write are running, and ever began.
@@ -111,6 +114,17 @@ class Runner:
         self._connection.on_end = listener
         if self.ended:
             asyncio.get_running_loop().call_soon(listener, self.ended)
+
+    async def wait_until_steady(self) -> None:
+        """Waits a little if its stream has dropped, until it is rejoined or has ended."""
+        if self._connection.steady.is_set():
+            return
+        try:
+            await asyncio.wait_for(self._connection.steady.wait(), _REJOIN_WAIT_S)
+        except TimeoutError:
+            raise Unavailable(
+                "The connection to Docker has dropped. The sandbox is kept while it is rejoined."
+            ) from None
 
     async def configure(self, setup: RunnerSetup) -> None:
         await self._query(setup.as_request(), replies.Reply)

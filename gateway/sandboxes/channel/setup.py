@@ -28,10 +28,14 @@ class RunnerSetup:
     # The workspace's path on the host, if the sandbox has it as a link, or else as a second mount.
     workspace_link: str | None = None
     workspace_mount: str | None = None
-    # The container enforces these three. The runner only names them in messages.
+    # The sandbox's own folders, and the operator's mounts, that it should be able to write in.
+    writable: Sequence[str] = ()
+    writable_mounts: Sequence[str] = ()
+    # The container enforces these four. The runner stands in for it if it ignores the first two.
     memory_mb: int | None = None
     processes: int | None = None
     scratch_mb: int | None = None
+    cpus: float | None = None
     # The runner exits when no gateway has sent anything for this long.
     orphan_timeout_s: float = 900
 
@@ -55,14 +59,18 @@ class RunnerSetup:
             "watched_mounts": list(self.watched_mounts),
             "workspace_link": self.workspace_link,
             "workspace_mount": self.workspace_mount,
-            "limits": {
-                "memory_mb": self.memory_mb,
-                "processes": self.processes,
-                "scratch_mb": self.scratch_mb,
-            },
+            "limits": self._limits(),
             "orphan_timeout_s": self.orphan_timeout_s,
             "proxy_port": PROXY_PORT,
         }
+
+    def as_checkup(self) -> JsonObject:
+        folders = {"folders": list(self.writable), "mounts": list(self.writable_mounts)}
+        return {"op": "checkup", **folders, "limits": self._limits()}
+
+    def _limits(self) -> JsonObject:
+        names = ("memory_mb", "processes", "scratch_mb", "cpus")
+        return {name: getattr(self, name) for name in names}
 
 
 def _as_json(patterns: Sequence[PathPattern]) -> list[JsonObject]:

@@ -4,6 +4,9 @@ Both ends run this file, so it keeps to Python 3.9 and its standard library.
 
 A marker byte comes before and after each frame, and is escaped inside it. A reader can therefore
 start anywhere in the stream, and if a writer dies halfway through a frame, only that frame is lost.
+
+A link can outlast its transport. Each end keeps its frames until the other confirms them, and after
+a RESUME each sends again what the other has not counted.
 """
 
 from __future__ import annotations
@@ -38,6 +41,14 @@ DATA = 12
 EOF = 13
 CLOSE = 14
 CREDIT = 15
+# These two are never counted or sent again. Their number is how many frames have been received.
+CONFIRM = 16
+RESUME = 17  # Continues a link under a new id, so that stragglers under the old one are ignored.
+# The body of the gateway's RESUME: the link of its HELLO, and which try this is.
+RESUMPTION = struct.Struct(">IQ")
+
+# In a container that has this variable, the runner also takes a gateway's stream at this socket.
+DOOR_VARIABLE, DOOR_ADDRESS = "CALLGATE_DOOR", "\0callgate-door"
 
 # A message that starts with this carries files, and is not JSON. See `trees/batches.py`.
 BATCH_MARK = b"\0"
@@ -49,6 +60,8 @@ _CHECKSUM_SIZE = 4
 _HEADER = struct.Struct(">BIQ")
 _BODY_START = _CHECKSUM_SIZE + _HEADER.size
 _MAX_ESCAPED = 2 * (_BODY_START + MAX_BODY)
+_CONFIRM_EVERY = 128 * 1024
+_MAX_UNCONFIRMED = 2 * 1024 * 1024
 
 # The kind, the link (one gateway's attachment), the request's or stream's number, and the body.
 Frame = tuple[int, int, int, bytes]
@@ -95,9 +108,16 @@ def _decode(piece: bytes) -> Frame | None:
 class SendQueue:
     """Frames waiting to be written: short ones first, then long messages, then connections."""
 
-    def __init__(self, link: int) -> None:
+    def __init__(self, link: int, *, resumable: bool = False) -> None:
         self.link = link
+        self.resumable = resumable
+        # How many of the other end's frames have arrived.
+        self.received = 0
         self._lanes: tuple[deque[bytes], ...] = (deque(), deque(), deque())
+        self._unconfirmed: deque[bytes] = deque()
+        self._confirmed = self._unconfirmed_bytes = self._bytes_to_confirm = 0
+        # A CONFIRM or a RESUME, which goes first and never waits.
+        self._control = b""
 
     def __len__(self) -> int:
         return sum(map(len, self._lanes))
@@ -118,9 +138,48 @@ class SendQueue:
 
     def take(self) -> bytes:
         """Takes about one frame's worth of the most urgent bytes, or none if nothing is queued."""
+        control, self._control = self._control, b""
+        if self._unconfirmed_bytes > _MAX_UNCONFIRMED:
+            return control
         taken, size = [], 0
         for lane in self._lanes:
             while lane and size < MAX_BODY:
                 taken.append(lane.popleft())
                 size += len(taken[-1])
-        return b"".join(taken)
+        if self.resumable:
+            self._unconfirmed += taken
+            self._unconfirmed_bytes += size
+        return control + b"".join(taken)
+
+    def count_received(self, body: bytes) -> bool:
+        """Returns whether there is now a confirmation to send."""
+        self.received += 1
+        self._bytes_to_confirm += _BODY_START + len(body)
+        if not self.resumable or self._bytes_to_confirm < _CONFIRM_EVERY:
+            return False
+        self._bytes_to_confirm = 0
+        self._control += encode(CONFIRM, self.link, self.received)
+        return True
+
+    def confirm(self, count: int) -> bool:
+        """Forgets the first `count` frames. False if no honest peer could have counted so many."""
+        if not 0 <= count - self._confirmed <= len(self._unconfirmed):
+            return False
+        for _ in range(count - self._confirmed):
+            self._unconfirmed_bytes -= len(self._unconfirmed.popleft())
+        self._confirmed = count
+        return True
+
+    def rewind(self, link: int, *, announce: bool) -> None:
+        """Queues the unconfirmed frames again, ahead of the rest, and moves them all to `link`."""
+        self._lanes[0].extendleft(reversed(self._unconfirmed))
+        self._unconfirmed.clear()
+        self.link, self._unconfirmed_bytes, self._bytes_to_confirm = link, 0, 0
+        self._lanes = tuple(deque(_moved(frame, link) for frame in lane) for lane in self._lanes)
+        self._control = encode(RESUME, link, self.received) if announce else b""
+
+
+def _moved(encoded: bytes, link: int) -> bytes:
+    frame = _decode(encoded[1:-1])
+    assert frame
+    return encode(frame[0], link, *frame[2:])

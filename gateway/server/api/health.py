@@ -19,18 +19,19 @@ async def alive() -> dict[str, str]:
 
 
 @probes.get("/readyz", responses=documented(503))
-async def ready(request: Request) -> dict[str, str]:
-    """200 once calls can run: the database, OPA and the container engine are up, with the image."""
+async def ready(request: Request) -> dict[str, str | list[str]]:
+    """200 once calls can run: the database and OPA are up, and a confined sandbox can start."""
     findings = await services_of(request).findings()
     # Only the components' names, since no token is needed and a message may reveal paths or rules.
     if failing := sorted({finding.part for finding in findings if finding.level == "failure"}):
         raise Unavailable(f"Not ready: {', '.join(failing)}. `callgate doctor` says more.")
-    return {"status": "ready"}
+    ignored = [name for finding in findings for name in finding.ignored_limits]
+    return {"status": "ready", **({"ignored_limits": ignored} if ignored else {})}
 
 
 @router.get("/health")
 async def health(caller: AsAdmin) -> Page[Finding]:
-    """The findings behind `/readyz`, with their messages. Unlike `/doctor` it starts no sandbox."""
+    """The findings behind `/readyz`, with their messages. Unlike `/doctor` it opens no session."""
     return Page(items=await caller.services.findings())
 
 

@@ -8,6 +8,8 @@ import sys
 import pytest
 
 from tests.support.agent_programs import new_desk
+from tests.support.contexts import add_context, use_context
+from tests.support.engine_proxy import engine_proxy
 from tests.support.gateway import eventually
 from tests.support.repositories import run
 
@@ -140,6 +142,18 @@ def test_a_mount_shows_neither_other_projects_state_nor_the_shared_tools(desk):
     desk.callgate("trust").check_returncode()
     [found] = work(desk, "grep -rhs . /mnt/local").results
     assert "seen" in found and "hidden" not in found
+
+
+def test_the_gateway_follows_the_current_docker_context(desk, tmp_path):
+    env = {**desk.env, "DOCKER_HOST": "", "DOCKER_CONFIG": "../docker"}
+    with engine_proxy(tmp_path / "a") as first, engine_proxy(tmp_path / "b") as second:
+        for name, proxy in (("first", first), ("second", second)):
+            add_context(desk.home / "docker", name, proxy.url)
+            use_context(desk.home / "docker", name)
+            assert proxy.connections == 0
+            assert work(desk, "echo hello", env=env).results == ["hello"]
+            assert proxy.connections > 0
+        desk.callgate("stop").check_returncode()
 
 
 def test_runs_that_start_together_share_a_gateway_and_a_killed_one_is_replaced(desk):

@@ -90,3 +90,49 @@ def test_a_short_batch_does_not_overtake_a_long_one():
     queue.put_message(3, b"{}")
     frames = wire.Decoder().feed(b"".join(iter(queue.take, b"")))
     assert [number for _, _, number, _ in frames] == [3, 1, 1, 1, 2]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_resumed_link_delivers_each_frame_once_and_in_order(seed):
+    rng = random.Random(seed)
+    ends = [wire.SendQueue(1, resumable=True) for _ in range(2)]
+    decoders, sent, heard = [wire.Decoder(), wire.Decoder()], ([], []), ([], [])
+
+    def carry(side, *, cut=False):
+        data, receiver = ends[side].take(), ends[1 - side]
+        arrives = data[: rng.randrange(len(data) + 1)] if cut else data
+        for kind, link, number, body in decoders[side].feed(arrives):
+            assert link == receiver.link
+            if kind == wire.CONFIRM:
+                assert receiver.confirm(number)
+            else:
+                receiver.count_received(body)
+                heard[side].append((number, body))
+        return data
+
+    for number in range(150):
+        side, body = rng.randrange(2), some_frame(rng)[3]
+        ends[side].put(wire.DATA, number, body)
+        sent[side].append((number, body))
+        if rng.random() < 0.7:
+            carry(rng.randrange(2))
+        elif rng.random() < 0.3:
+            for side in range(2):
+                carry(side, cut=True)
+                ends[side].take()  # Written while nobody listened.
+            for side in range(2):
+                assert ends[side].confirm(ends[1 - side].received)
+                ends[side].rewind(number + 2, announce=False)
+                decoders[side] = wire.Decoder()
+    while carry(0) + carry(1):
+        pass
+    assert heard == sent
+
+
+def test_a_peer_that_confirms_nothing_is_sent_only_so_much():
+    queue = wire.SendQueue(1, resumable=True)
+    queue.put_message(1, bytes(5_000_000))
+    assert 2_000_000 < len(b"".join(iter(queue.take, b""))) < 2_500_000
+    assert not queue.confirm(1000)
+    assert queue.confirm(1) and queue.confirm(20) and not queue.confirm(19)
+    assert queue.take()

@@ -61,6 +61,9 @@ class MemoryBackend:
     async def attach(self, name):
         raise Unsupported("attaching to a sandbox that another gateway started")
 
+    def reattaching(self, name):
+        """Its stream ends only with its runner."""
+
     async def remove(self, name):
         if container := self.containers.pop(name, None):
             container.runner.close()
@@ -74,7 +77,7 @@ class MemoryBackend:
         ]
 
     async def findings(self):
-        return [Finding(part="sandbox", level="ok", message="Sandboxes are kept in memory.")]
+        return [Finding(part="memory", level="ok", message="Sandboxes are kept in memory.")]
 
     def own_files(self, storage, identity):
         return HostFolders(storage, self.empty_folder, self.measure)

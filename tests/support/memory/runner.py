@@ -6,6 +6,7 @@ import secrets
 import traceback
 from contextlib import suppress
 from functools import partial
+from types import MappingProxyType
 
 from gateway.core.sessions import WORKSPACE_ROOT
 from gateway.sandboxes.channel import wire
@@ -17,12 +18,20 @@ from tests.support.memory.unsupported import Unsupported
 _BUNDLE_SIZE_DIGITS = 8
 # Past this the real runner cuts the output and saves the rest.
 _OUTPUT_LIMIT = 30_000
+CONFINED = {
+    **dict.fromkeys(("no_new_privileges", "seccomp", "read_only_root"), True),
+    **dict.fromkeys(("root", "capabilities", "networked"), False),
+    "unwritable": [],
+    "ignored_limits": [],
+}
 
 
 class Runner:
     """Implements `Attachment`."""
 
     stderr = ""
+    # What its checkup finds that a confined sandbox's would not.
+    checkup = MappingProxyType({})
 
     def __init__(self, files, scripted):
         self._files = files
@@ -96,6 +105,10 @@ class Runner:
     async def _op_hello(self, request):
         own = {"runner_id": f"run_{secrets.token_hex(12)}", "landlock": True, "syncs": True}
         return {"protocol": 1, **own, "orphan_timeout_s": None, "lost_mount": None}
+
+    async def _op_checkup(self, request):
+        """It isolates nothing, but answers as a sandbox that does."""
+        return {**CONFINED, **self.checkup}
 
     async def _op_configure(self, request):
         self._setup = request

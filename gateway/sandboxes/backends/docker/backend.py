@@ -1,16 +1,15 @@
 """Containers on a Docker engine."""
 
 import asyncio
-import os
 import secrets
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
 import docker
 from docker.errors import APIError, DockerException, ImageNotFound, NotFound
@@ -18,6 +17,7 @@ from docker.errors import APIError, DockerException, ImageNotFound, NotFound
 from gateway.core.errors import Unavailable
 from gateway.core.health import Finding
 from gateway.core.values import JsonObject
+from gateway.host.docker_endpoint import controlling_paths, find_endpoint
 from gateway.sandboxes.backends.base import (
     GATEWAY_LABEL,
     SESSION_LABEL,
@@ -29,6 +29,8 @@ from gateway.sandboxes.backends.base import (
 )
 from gateway.sandboxes.backends.docker import image, stream
 from gateway.sandboxes.backends.docker.building import ensure_built
+from gateway.sandboxes.backends.docker.dialing import Dialer
+from gateway.sandboxes.backends.docker.door import create_visitor
 from gateway.sandboxes.backends.docker.engine_files import EngineFiles
 from gateway.sandboxes.backends.docker.measuring import usage_of
 from gateway.sandboxes.backends.docker.requests import (
@@ -40,6 +42,8 @@ from gateway.sandboxes.backends.docker.requests import (
 from gateway.sandboxes.backends.docker.session_volumes import SessionVolumes
 from gateway.sandboxes.backends.docker.sharing import Sharing
 from gateway.sandboxes.backends.docker.tool_volume import ToolVolume
+from gateway.sandboxes.backends.docker.traits import Traits
+from gateway.sandboxes.channel import Reattach
 from gateway.sandboxes.config import SandboxConfig
 from gateway.sandboxes.mounts.own_files import HostFolders
 from gateway.sandboxes.mounts.storage import Storage
@@ -47,7 +51,6 @@ from gateway.sandboxes.toolchain.recipes import Recipe
 
 Result = TypeVar("Result")
 
-_USUAL_SOCKET = "/var/run/docker.sock"
 _THREADS = 8
 _BUILD_TIMEOUT_S = 1800
 _RETRY_IMAGE_AFTER_S = 2
@@ -58,18 +61,14 @@ _JOB_S = 600
 
 @asynccontextmanager
 async def open_docker(config: SandboxConfig, gateway_id: str) -> AsyncIterator["DockerBackend"]:
-    host = config.docker_host or os.environ.get("DOCKER_HOST") or f"unix://{_USUAL_SOCKET}"
-    if not host.startswith(("unix://", "tcp://")):
-        raise Unavailable(f"Docker at {host} cannot mount this machine's files: use a local one.")
+    dialer = await asyncio.to_thread(lambda: Dialer(find_endpoint(config.docker_host)))
     try:
-        api = await asyncio.to_thread(
-            docker.APIClient, host, version="auto", max_pool_size=_THREADS
-        )
-        info = await asyncio.to_thread(api.info)
+        api = await asyncio.to_thread(dialer.client, connections=_THREADS)
+        traits = await asyncio.to_thread(Traits.of, api)
     except (DockerException, OSError) as error:
-        raise _unreachable(host, error) from error
+        raise dialer.unreachable(error) from error
     with closing(api), ThreadPoolExecutor(_THREADS, "docker") as threads:
-        backend = DockerBackend(api, host, info, gateway_id, threads, config.toolchain_folder)
+        backend = DockerBackend(api, dialer, traits, gateway_id, threads, config.toolchain_folder)
         if config.image or not config.dockerfile:
             backend.fetch_image(config.image)
         yield backend
@@ -79,16 +78,16 @@ class DockerBackend:
     def __init__(
         self,
         api: docker.APIClient,
-        host: str,
-        info: Mapping[str, Any],
+        dialer: Dialer,
+        traits: Traits,
         gateway_id: str,
         pool: ThreadPoolExecutor,
         toolchains: Path,
     ) -> None:
         self.api = api
-        self._host = host
-        self._info = info
-        self.machine: str = info["Architecture"]
+        self._dialer = dialer
+        self.traits = traits
+        self.machine = traits.machine
         self._gateway_id = gateway_id
         self._threads = pool
         # By configured name; None is the default image.
@@ -99,15 +98,13 @@ class DockerBackend:
         self._recipes: dict[str, Recipe] = {}
         self._lacking: dict[str, Collection[str]] = {}
         self._jobs: set[str] = set()
-        self._sharing = Sharing(self, info)
+        self._sharing = Sharing(self, traits.info)
         self._tool_volume = ToolVolume(self, toolchains)
 
     @property
     def secret_paths(self) -> Sequence[Path]:
-        own = [self._host.removeprefix("unix://")] if self._host.startswith("unix://") else []
-        paths = (_USUAL_SOCKET, "/run/containerd", "/run/docker", *own)
         # Whoever can write to the toolchains has a program in every other sandbox.
-        return [*map(Path, paths), self._toolchains]
+        return [*controlling_paths(self._dialer.endpoint), self._toolchains]
 
     def add_recipe(self, recipe: Recipe) -> None:
         if recipe.image_name not in self._recipes:
@@ -136,8 +133,7 @@ class DockerBackend:
 
     def _fetch(self, name: str | None, fetch: Future[str]) -> None:
         try:
-            api = docker.APIClient(self._host, self.api.api_version, _BUILD_TIMEOUT_S)
-            with closing(api):
+            with closing(self._dialer.client(_BUILD_TIMEOUT_S)) as api:
                 if (recipe := self._recipes.get(name or "")) and not recipe.image:
                     ensure_built(api, recipe)
                 elif name:
@@ -162,14 +158,14 @@ class DockerBackend:
         return False
 
     async def create(self, spec: ContainerSpec) -> Attachment:
-        request = sandbox_request(spec, await self.image(spec.config), self._info["NCPU"])
+        request = sandbox_request(spec, await self.image(spec.config), self.traits.info["NCPU"])
         try:
-            await self._create(request, spec.name)
+            await self._create(request, spec.name, spec.user)
         except Unavailable as error:
             if isinstance(error.__cause__, ImageNotFound):
                 self._images.pop(spec.config.image, None)
             raise
-        attachment = await self.attach(spec.name)
+        attachment = await self.attach_stdio(spec.name)
         try:
             await self.call(lambda: self.api.start(spec.name))
         except BaseException:
@@ -177,11 +173,33 @@ class DockerBackend:
             raise
         return attachment
 
-    async def _create(self, request: JsonObject, name: str) -> None:
-        await self.call(partial(self.api.create_container_from_config, request, name))
+    async def _create(self, request: JsonObject, name: str, user: User | None) -> None:
+        adapted = self.traits.adapt(request, user)
+        await self.call(partial(self.api.create_container_from_config, adapted, name))
+
+    async def attach_stdio(self, name: str) -> Attachment:
+        return await stream.attach(self._dialer, self.api.api_version, name)
 
     async def attach(self, name: str) -> Attachment:
-        return await stream.attach(self._host, self.api.api_version, name)
+        if (attachment := await self._attach_if_running(name)) is None:
+            raise Unavailable("The sandbox's container is gone.")
+        return attachment
+
+    def reattaching(self, name: str) -> Reattach:
+        return partial(self._attach_if_running, name)
+
+    async def _attach_if_running(self, name: str) -> Attachment | None:
+        def inspect() -> JsonObject | None:
+            with suppress(NotFound):
+                return dict(self.api.inspect_container(name))
+            return None
+
+        if (found := await self.call(inspect)) is None or not found["State"]["Running"]:
+            return None
+        if not self.traits.podman:
+            return await self.attach_stdio(name)
+        visitor = await self.call(partial(create_visitor, self.api, found))
+        return await stream.start_exec(self._dialer, self.api.api_version, visitor)
 
     async def remove(self, name: str) -> None:
         await self.call(lambda: self._remove(name))
@@ -218,23 +236,14 @@ class DockerBackend:
     def own_files(self, storage: Storage, identity: str) -> EngineFiles:
         folders = HostFolders(storage, self._empty_folder, partial(usage_of, self))
         volumes = SessionVolumes(self, storage, identity, self._gateway_id)
-        options = self._info.get("SecurityOptions") or ()
-        remaps = any(each in options for each in ("name=rootless", "name=userns"))
-        local = self._host.startswith("unix://")
-        return EngineFiles(
-            self,
-            self._sharing,
-            storage,
-            folders,
-            volumes,
-            remaps_users=remaps,
-            on_this_machine=local,
-        )
+        local = self._dialer.endpoint.socket is not None
+        return EngineFiles(self, self._sharing, storage, folders, volumes, on_this_machine=local)
 
     async def carry_tools(
         self, mounts: Sequence[Mount], tools: Collection[str], config: SandboxConfig
     ) -> Sequence[Mount]:
-        if (await self._sharing.sight(Path(mounts[0].source), config)).same_file:
+        folder = Path(mounts[0].source)
+        if not self.traits.selinux and (await self._sharing.sight(folder, config)).same_file:
             return mounts
         return await self._tool_volume.carry(mounts, tools, config)
 
@@ -248,7 +257,8 @@ class DockerBackend:
     ) -> AsyncIterator[str]:
         self._jobs.add(name := f"callgate-{purpose}-{secrets.token_hex(6)}")
         try:
-            await self._create({**request, "Labels": {GATEWAY_LABEL: self._gateway_id}}, name)
+            labelled = {**request, "Labels": {GATEWAY_LABEL: self._gateway_id}}
+            await self._create(labelled, name, root_of)
             yield name
         finally:
             try:
@@ -265,7 +275,8 @@ class DockerBackend:
             await self.call(self.api.ping)
         except Unavailable as error:
             return [Finding(part="docker", level="failure", message=error.detail)]
-        reachable = Finding(part="docker", level="ok", message=f"Docker answers at {self._host}.")
+        message = f"{self.traits.name} answers at {self._dialer.endpoint}."
+        reachable = Finding(part="docker", level="ok", message=message)
         return [reachable, *(self._image_finding(name) for name in tuple(self._images))]
 
     def _image_finding(self, name: str | None) -> Finding:
@@ -288,23 +299,4 @@ class DockerBackend:
         except APIError as error:
             raise Unavailable(f"Docker refused: {error.explanation}") from error
         except (DockerException, OSError) as error:
-            raise _unreachable(self._host, error) from error
-
-
-def _was_denied(error: BaseException | None) -> bool:
-    """docker-py, requests and urllib3 each wrap the socket's error in one of their own."""
-    while error and not isinstance(error, PermissionError):
-        error = error.__cause__ or error.__context__
-    return error is not None
-
-
-def _unreachable(host: str, error: Exception) -> Unavailable:
-    if _was_denied(error):
-        return Unavailable(
-            f"This user may not use Docker at {host}: "
-            "run `sudo usermod -aG docker $USER` and log in again."
-        )
-    return Unavailable(
-        f"No Docker engine answers at {host}: install Docker and start it "
-        "(`sudo systemctl start docker`), or set DOCKER_HOST."
-    )
+            raise self._dialer.unreachable(error) from error

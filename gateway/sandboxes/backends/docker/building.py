@@ -9,7 +9,7 @@ import docker
 
 from gateway.core.errors import Unavailable
 from gateway.core.text import shorten, visible
-from gateway.sandboxes.backends.docker.image import has_image
+from gateway.sandboxes.backends.docker.image import failure_in, has_image
 from gateway.sandboxes.toolchain.recipes import ContextFile, Recipe
 
 _DOCKERFILE = ".callgate.Dockerfile"
@@ -31,8 +31,8 @@ def ensure_built(api: docker.APIClient, recipe: Recipe) -> None:
     )
     last = deque[str](maxlen=4)
     for step in steps:
-        if "error" in step:
-            said = shorten(visible(" | ".join((step["error"].strip(), *last))), 1000)
+        if failure := failure_in(step):
+            said = shorten(visible(" | ".join((failure, *last))), 1000)
             raise Unavailable(f"The sandbox's Dockerfile did not build: {said}")
         if line := step.get("stream", "").strip():
             print(visible(line, keep="\n"), file=sys.stderr, flush=True)

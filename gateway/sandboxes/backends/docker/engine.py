@@ -8,6 +8,7 @@ import docker
 
 from gateway.core.values import JsonObject
 from gateway.sandboxes.backends.base import Attachment, User
+from gateway.sandboxes.backends.docker.traits import Traits
 from gateway.sandboxes.config import SandboxConfig
 
 Result = TypeVar("Result")
@@ -17,6 +18,7 @@ class Engine(Protocol):
     """Its methods raise Unavailable."""
 
     api: docker.APIClient
+    traits: Traits
 
     async def call(self, request: Callable[[], Result]) -> Result:
         """Runs a blocking use of `api`."""
@@ -35,7 +37,7 @@ class Engine(Protocol):
         With `root_of`, user ids in it mean what they mean in that user's sandboxes.
         """
 
-    async def attach(self, name: str) -> Attachment: ...
+    async def attach_stdio(self, name: str) -> Attachment: ...
 
     async def run(self, job: str) -> int:
         """Starts it, and returns its exit code."""

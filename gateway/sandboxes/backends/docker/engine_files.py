@@ -1,5 +1,7 @@
 """Keeps a sandbox's own files in host folders if the engine shares them, and else in volumes."""
 
+import asyncio
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,9 +11,10 @@ from gateway.core.errors import Unavailable
 from gateway.core.sessions import SANDBOX_HOME
 from gateway.host.names import ignores_case
 from gateway.host.system import IS_LINUX
-from gateway.sandboxes.backends.base import Mount, VolumeMount
+from gateway.sandboxes.backends.base import Mount, User, VolumeMount
 from gateway.sandboxes.backends.docker.engine import Engine
 from gateway.sandboxes.backends.docker.measuring import EngineSpace, usage_of
+from gateway.sandboxes.backends.docker.requests import giving_request
 from gateway.sandboxes.backends.docker.session_volumes import SessionVolumes
 from gateway.sandboxes.backends.docker.sharing import Sharing, Sight
 from gateway.sandboxes.config import SandboxConfig
@@ -33,20 +36,23 @@ class EngineFiles:
         folders: HostFolders,
         volumes: SessionVolumes,
         *,
-        remaps_users: bool,
         on_this_machine: bool,
     ) -> None:
         self.volumes = volumes
         self._engine = engine
         self._sharing = sharing
         self._folders = folders
+        self._storage = storage
+        self._traits = traits = engine.traits
         # It holds nothing secret, since the image's own programs look at it.
         self._sample = storage.mask(is_dir=True, sealed=False)
         # Programs for Linux expect `Makefile` and `makefile` to be two files, and a folder that
-        # another system shares with the engine's VM raises no reliable events there.
-        self._needs_volumes = remaps_users or not IS_LINUX or ignores_case(storage.root)
+        # another system shares with the engine's VM raises no reliable events there. SELinux lets
+        # a container use volumes, and no folder of ours.
+        self._needs_volumes = (
+            traits.remaps_users or traits.selinux or not IS_LINUX or ignores_case(storage.root)
+        )
         self._may_have_volumes = True
-        self._storage = storage
         self._on_this_machine = on_this_machine
         self._space = EngineSpace(engine)
         self._last_provided: SandboxConfig | None = None
@@ -65,6 +71,9 @@ class EngineFiles:
         # Asking about a session's boundary must not wait for its image to be built.
         if self.uses_volumes is None and await self._engine.has_image(config):
             await self._sight(config)
+        if self._traits.rootless and not self._traits.podman and config.mounts:
+            # Rootless Docker has only this id for the ordinary user who runs it, and owns them.
+            base = replace(base, user=User(0, 0))
         return with_unwatched_home(base, rules) if self.uses_volumes else base
 
     async def provide(
@@ -78,6 +87,8 @@ class EngineFiles:
             elif self.uses_volumes:
                 raise Unavailable("The sandbox's image has only just become ready: try again.")
         self._last_provided = config
+        if not self.uses_volumes:
+            await self._take_home_from_root(self._storage.home(session_id), base.user, config)
         own = self.volumes if self.uses_volumes else self._folders
         return await own.provide(session_id, base, mounts, config)
 
@@ -115,6 +126,17 @@ class EngineFiles:
             if await self._engine.has_image(each):
                 return each
         raise Unavailable("No image is ready to measure the engine's disk with.")
+
+    async def _take_home_from_root(self, home: Path, user: User, config: SandboxConfig) -> None:
+        """A release opened a home to all for a sandbox that was root. Only root can undo that."""
+        if (
+            user.uid != os.geteuid()
+            or (await asyncio.to_thread(home.stat)).st_mode & 0o777 != 0o777
+        ):
+            return
+        request = giving_request(home, await self._engine.image(config), user)
+        async with self._engine.job(request, "cleanup") as job:
+            await self._engine.run(job)
 
     async def _sight(self, config: SandboxConfig) -> Sight:
         return await self._sharing.sight(self._sample, config)

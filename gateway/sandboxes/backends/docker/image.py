@@ -15,6 +15,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import docker
 import platformdirs
@@ -95,10 +96,18 @@ def _has_base(api: docker.APIClient) -> bool:
     return True
 
 
+def failure_in(step: Mapping[str, Any]) -> str | None:
+    """Engines are dropping `error` for `errorDetail`."""
+    if "errorDetail" not in step and "error" not in step:
+        return None
+    said = (step.get("errorDetail") or {}).get("message") or step.get("error") or "a step failed"
+    return str(said).strip()
+
+
 def _build(api: docker.APIClient, name: str) -> None:
     for step in api.build(path=str(SANDBOX_DIR), tag=name, forcerm=True, rm=True, decode=True):
-        if "error" in step:
-            raise Unavailable(f"The sandbox image did not build: {step['error'].strip()}")
+        if failure := failure_in(step):
+            raise Unavailable(f"The sandbox image did not build: {failure}")
         if line := step.get("stream", "").strip():
             _show(line)
 

@@ -98,7 +98,7 @@ class EngineSpace:
 @asynccontextmanager
 async def _started(engine: Engine, request: JsonObject, purpose: str) -> AsyncIterator[Attachment]:
     async with engine.job(request, purpose) as job:
-        with closing(await engine.attach(job)) as attachment:
+        with closing(await engine.attach_stdio(job)) as attachment:
             await engine.call(partial(engine.api.start, job))
             yield attachment
 

@@ -47,7 +47,8 @@ class NamedVolumes:
         return await self._engine.call(look)
 
     async def ensure(self, name: str, labels: Mapping[str, str]) -> Volume:
-        create = partial(self._api.create_volume, name, labels=dict(labels))
+        options = self._engine.traits.volume_options
+        create = partial(self._api.create_volume, name, driver_opts=options, labels=dict(labels))
         return _volume(await self._engine.call(create))
 
     async def starting_with(self, prefix: str) -> list[Volume]:

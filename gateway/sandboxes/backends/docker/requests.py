@@ -1,4 +1,4 @@
-"""The containers that the gateway asks Docker for. Every hardening setting is in this file."""
+"""The containers that the gateway asks Docker for. `traits.py` adapts them to other engines."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from pathlib import Path
 from gateway.core.network import SANDBOX_FILES_DIR
 from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT
 from gateway.core.values import JsonObject
-from gateway.sandboxes.backends.base import ContainerSpec, Mount, VolumeMount
+from gateway.sandboxes.backends.base import ContainerSpec, Mount, User, VolumeMount
 from gateway.sandboxes.channel import RUNNER_COMMAND
 from gateway.sandboxes.config import SandboxConfig
 
@@ -24,6 +24,7 @@ _HARDENED = {
     # The stream carries calls and their results, which must not reach Docker's logs.
     "LogConfig": {"Type": "none"},
 }
+_OVER_FILES = ("CHOWN", "DAC_OVERRIDE", "FOWNER")
 # Shell text that succeeds if an image has the thing. Debian's python3-minimal has no ctypes.
 _PROBES = {
     "python": "python3 -I -S -c 'import ctypes, json, sys; sys.exit(sys.hexversion < 0x3090000)'",
@@ -83,6 +84,12 @@ def emptying_request(folder: Path, image: str) -> JsonObject:
     }
 
 
+def giving_request(home: Path, image: str, user: User) -> JsonObject:
+    script, owner = 'chown -Rh "$1" "$2" && chmod 755 "$2"', f"{user.uid}:{user.gid}"
+    mounts = [Mount(str(home), SANDBOX_HOME, read_only=False)]
+    return _script_request(image, script, (owner, SANDBOX_HOME), mounts, "0:0", _OVER_FILES)
+
+
 def probing_request(image: str, config: SandboxConfig) -> JsonObject:
     """`lacking_by` reads its exit code."""
     checks = (f"{text} || code=$((code + {1 << bit}))" for bit, text in enumerate(_PROBES.values()))
@@ -123,8 +130,7 @@ def filling_request(
 ) -> JsonObject:
     """Runs the script as root. `volumes` has each one's name, by its folder in VOLUMES."""
     mounts = [VolumeMount(name, f"{VOLUMES}/{at}", False) for at, name in volumes.items()]
-    capabilities = ("CHOWN", "DAC_OVERRIDE", "FOWNER")
-    return _script_request(image, script, arguments, mounts, "0:0", capabilities)
+    return _script_request(image, script, arguments, mounts, "0:0", _OVER_FILES)
 
 
 def measuring_request(mounts: Sequence[Mount], image: str, script: str, *args: str) -> JsonObject:

@@ -2,14 +2,13 @@
 
 import asyncio
 import struct
-from urllib.parse import urlsplit
 
 from gateway.core.errors import Unavailable
+from gateway.sandboxes.backends.docker.dialing import Dialer
 
 _HEADER = struct.Struct(">BxxxI")
 _STDOUT = 1
 _STDERR_KEPT = 2048
-_BUFFER = 1 << 20
 _ATTACH_TIMEOUT_S = 15
 
 
@@ -46,14 +45,28 @@ class AttachedStream:
         self._writer.transport.abort()
 
 
-async def attach(host: str, api_version: str, name: str) -> AttachedStream:
+async def attach(dialer: Dialer, api_version: str, name: str) -> AttachedStream:
+    # Podman would take its detach keys out of the stream, and hang up.
+    query = "stream=1&stdin=1&stdout=1&stderr=1&detachKeys="
+    return await _upgrade(dialer, f"/v{api_version}/containers/{name}/attach?{query}")
+
+
+async def start_exec(dialer: Dialer, api_version: str, exec_id: str) -> AttachedStream:
+    return await _upgrade(dialer, f"/v{api_version}/exec/{exec_id}/start", b"{}")
+
+
+async def _upgrade(dialer: Dialer, path: str, body: bytes = b"") -> AttachedStream:
     """Does the HTTP upgrade itself: docker-py's buffered reader can swallow the first bytes."""
+    request = (
+        f"POST {path} HTTP/1.1\r\nHost: docker\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n"
+        f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
+    )
     try:
         async with asyncio.timeout(_ATTACH_TIMEOUT_S):
-            reader, writer = await _connect(host)
+            reader, writer = await dialer.open_stream()
             stream = AttachedStream(reader, writer)
             try:
-                await stream.send(_request(api_version, name))
+                await stream.send(request.encode() + body)
                 head = await reader.readuntil(b"\r\n\r\n")
                 if not head.startswith((b"HTTP/1.1 101", b"HTTP/1.1 200")):
                     raise ConnectionRefusedError(head.splitlines()[0].decode(errors="replace"))
@@ -63,18 +76,3 @@ async def attach(host: str, api_version: str, name: str) -> AttachedStream:
     except (OSError, EOFError) as error:
         raise Unavailable(f"Docker did not attach to the sandbox: {error!r}") from error
     return stream
-
-
-async def _connect(host: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-    url = urlsplit(host)
-    if url.scheme == "unix":
-        return await asyncio.open_unix_connection(url.path, limit=_BUFFER)
-    return await asyncio.open_connection(url.hostname, url.port, limit=_BUFFER)
-
-
-def _request(api_version: str, name: str) -> bytes:
-    return (
-        f"POST /v{api_version}/containers/{name}/attach?stream=1&stdin=1&stdout=1&stderr=1"
-        " HTTP/1.1\r\nHost: docker\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n"
-        "Content-Length: 0\r\n\r\n"
-    ).encode()

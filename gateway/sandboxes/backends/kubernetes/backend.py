@@ -97,6 +97,9 @@ class KubernetesBackend:
         await channel.open()
         return channel
 
+    def reattaching(self, name: str) -> None:
+        """A `PodChannel` resumes by itself."""
+
     async def remove(self, name: str) -> None:
         await self._api.delete(f"pods/{name}")
 
