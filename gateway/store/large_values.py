@@ -28,6 +28,8 @@ _LARGEST_CUT = 2 * LARGEST_IN_ROW
 _COLUMNS = ("input", "judgement", "result", "question")
 # An input inside another document is a part of its own, so that equal ones share one value.
 _INPUTS = {"judgement": ("call", "input"), "question": ("input",)}
+# Answers are counted against the row alone, and a shorter requirement would be a weaker one.
+_NEVER_CUT = ("requirement",)
 
 # For each part that was cut: `digest` and `bytes`.
 Large = Mapping[str, JsonObject]
@@ -79,7 +81,7 @@ class Split:
             given = self._cut_input(f"{name}.input", given, text_of_input)
         if len(rest := to_json(document)) > LARGEST_IN_ROW:
             self._keep(name, rest)
-            document = cut_record(document)
+            document = cut_record(document) | {k: document[k] for k in _NEVER_CUT if k in document}
         if given is not None:
             _holder_of_input(name, document)["input"] = given
         return document

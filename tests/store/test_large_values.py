@@ -222,3 +222,9 @@ def test_an_input_of_any_shape_leaves_only_a_small_start_in_its_row():
         given = {"a": generated(chance.randrange(1, 4)), "b": "y" * 40_000}
         start = Split.of({"input": given}).columns["input"]
         assert len(to_json(start)) <= 65_536 and is_cut_of(from_json(to_json(start)), given)
+
+
+def test_a_questions_requirement_is_never_cut():
+    requirement = {"groups": [{"any_of": [f"team-{number}"]} for number in range(3000)]}
+    split = Split.of({"question": {"input": {}, "requirement": requirement}})
+    assert split.large and split.columns["question"]["requirement"] == requirement
