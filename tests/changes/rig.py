@@ -9,6 +9,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 from gateway.core.errors import Unavailable
 from gateway.core.sessions import Workspace
@@ -71,7 +72,7 @@ class Rig(LocalKeeper):
         self.boxes = []
         self.is_dead = False
         self._tasks = set()
-        self.deps = SyncDeps(self, ThreadPoolExecutor(1), self._spawn)
+        self.deps = SyncDeps(self, ThreadPoolExecutor(1), self._spawn, AsyncMock())
 
     async def entry_rules(self, session):
         return self.rules
