@@ -167,7 +167,9 @@ def fsevents_observer() -> BaseObserver:
                 self.queue_event(events.DirAttribEvent(self.watch.path))
             # It also drops the making of a name for a file that it has seen, as a hard link's is.
             for path in (each.path for each in batch if each.is_created):
-                self.queue_event(events.FileCreatedEvent(path))
-            super().queue_events(timeout, batch)
+                if _COOKIE not in path:
+                    self.queue_event(events.FileCreatedEvent(path))
+            # A cookie must be heard after all else that came with it.
+            super().queue_events(timeout, sorted(batch, key=lambda each: _COOKIE in each.path))
 
     return BaseObserver(Emitter, latency=0)

@@ -76,7 +76,7 @@ class Native(SimpleNamespace):
 
 @pytest.fixture
 def fsevents(monkeypatch):
-    """Runs watchdog's code for macOS. What is put in the queue is delivered before each cookie."""
+    """Runs watchdog's code for macOS. What is put in the list comes slowly, behind a cookie."""
     batches, due = queue.Queue(), []
 
     class Stream:
@@ -93,10 +93,12 @@ def fsevents(monkeypatch):
 
     def touch(folder, name):
         cookie = Native(path=f"{folder}/{name}", is_created=True, is_removed=True)
-        batches.put([*due, cookie])
+        batches.put([cookie, *due])
         due.clear()
         return True
 
+    heard = LateFolderEvents._hear
+    monkeypatch.setattr(LateFolderEvents, "_hear", lambda *it: (time.sleep(0.01), heard(*it)))
     native = SimpleNamespace(Stream=Stream, NativeEvent=lambda event, *_: event)
     monkeypatch.setitem(sys.modules, "_watchdog_fsevents", native)
     monkeypatch.setattr("watchdog.observers.fsevents._fsevents", native)
