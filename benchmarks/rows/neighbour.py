@@ -110,9 +110,11 @@ def _hold_growth(bench, result, pressure, tenant):
     for size in (pressure.size // 10, pressure.size):
         reset_peak(own_processes(tenant.gateway))
         act = pressure.prepare(tenant, size)
-        took_ms = median(timed(act)[0] for _ in range(bench.size(5, 1)))
+        times_ms = []
+        while len(times_ms) < bench.size(3, 1) or sum(times_ms) < bench.size(1000, 0):
+            times_ms.append(timed(act)[0])
         peak = peak_mb(own_processes(tenant.gateway))
-        costs.append((took_ms, max(_LEAST_MB, peak - before_mb)))
+        costs.append((median(times_ms), max(_LEAST_MB, peak - before_mb)))
     (small_ms, small_mb), (full_ms, full_mb) = costs
     name = pressure.name
     result.figures |= {f"{name}: a round, ms": full_ms, f"{name}: memory added, MB": full_mb}

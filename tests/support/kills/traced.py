@@ -11,6 +11,7 @@ from gateway.calls.changes.background import BackgroundChanges
 from gateway.calls.changes.service import Changes
 from gateway.calls.changes.undo import Undos
 from gateway.calls.closing import SessionCloser
+from gateway.calls.pipeline import CallPipeline
 from gateway.calls.recovery import Recovery
 from gateway.calls.staging.service import StagedWork
 from gateway.cli.main import main
@@ -37,7 +38,8 @@ STEPS = {
     "starting a sandbox": (Launcher, "start"),
     "updating a copy": (SessionCopy, "update"),
     "freezing changes": (SessionCopy, "take"),
-    "taking a trial back": (Syncer, "discard"),
+    "taking a trial back": (CallPipeline, "_ask_instead"),
+    "attaching a copy": (Syncer, "attach"),
     "writing a base": (BaseWriter, "apply"),
     "landing a job's changes": (BackgroundChanges, "_land"),
     "labelling": (SessionHistories, "label"),
