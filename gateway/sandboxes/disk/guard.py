@@ -14,13 +14,14 @@ from gateway.sandboxes.channel import Runner
 from gateway.sandboxes.disk import judgement, wording
 from gateway.sandboxes.disk.accounts import Account
 from gateway.sandboxes.disk.levels import Level
-from gateway.sandboxes.disk.measures import MB
+from gateway.sandboxes.disk.measures import MB, Amount
 from gateway.sandboxes.disk.meter import Meter
 from gateway.sandboxes.disk.room import Room
 from gateway.sandboxes.disk.stopping import Stopper
 from gateway.sandboxes.disk.suspects import Suspects
 from gateway.sandboxes.launcher import Launcher
 from gateway.sandboxes.session_sandbox import SessionSandbox, SessionSandboxes
+from gateway.sandboxes.state import SessionState
 from gateway.store.database import Database
 
 log = structlog.get_logger()
@@ -120,7 +121,8 @@ class DiskGuard:
         while True:
             await self._pause()
             try:
-                await self._look()
+                if self._sandboxes.ids():
+                    await self._look()
             except CallgateError as error:
                 log.warning("disk.not_watched", reason=error.detail)
                 await asyncio.sleep(_QUIET_S)
@@ -173,7 +175,8 @@ class DiskGuard:
         return {
             self._room.account(each.session): each
             for each in self._sandboxes
-            if each.is_held and each.session.id not in self._stopper.underway
+            if each.is_held and each.record.state is not SessionState.SPARE
+            if each.session.id not in self._stopper.underway
         }
 
     def _judge_limits(self, level: Level | None) -> None:
@@ -189,6 +192,8 @@ class DiskGuard:
             self._stopper.stop(watched[stop.account], stop)
         for account in watched:
             account.judged()
+            if not level.short:
+                account.taken_below = Amount()
 
     async def _relieve(self, level: Level) -> None:
         """For a disk that is still nearly full when every growing session has been dealt with."""

@@ -52,15 +52,11 @@ def nearly_full(accounts: Collection[Account], level: Level) -> Stop | None:
         unit = level.unit(resource)
         much = max(min(4 * level.free[resource], unit), unit // 16)
         taken_below = _taken_below_by_tenant(accounts, resource)
-        liable = [
-            each
-            for each in accounts
-            if (each.gives_way and each.taken[resource] > much)
-            or (each.taken_below[resource] and taken_below[each.tenant] > max(much, unit // 2))
-        ]
-        if liable:
-            greediest = max(liable, key=lambda each: (each.gives_way, each.taken[resource]))
-            return Stop(greediest, resource, clear=True)
+        if holders := [each for each in accounts if each.gives_way and each.taken[resource] > much]:
+            return Stop(max(holders, key=lambda each: each.taken[resource]), resource, clear=True)
+        if spread := [each for each in accounts if taken_below[each.tenant] > max(much, unit // 2)]:
+            largest = max(spread, key=lambda each: each.taken_below[resource])
+            return Stop(largest, resource, clear=True)
     return None
 
 

@@ -44,11 +44,14 @@ class Stopper:
 
     async def shrink(self, sandbox: SessionSandbox, account: Account) -> None:
         """For a session that has ended. Its copy stays for its changes, unless it is too large."""
+        copies = self._launcher.copies
+        # Part of the answer goes with the runner.
+        had_changes = await copies.may_have_changes(sandbox.session)
         async with sandbox.halted("its session ended"):
             await self._clear(account, copy=False)
             await self._meter.read()
             excessive = account.stopped and not judgement.has_recovered(account, self._meter.level)
-            if await self._launcher.copies.may_have_changes(sandbox.session):
+            if had_changes or await copies.may_have_changes(sandbox.session):
                 if not excessive:
                     return
                 reason = "The session was over its share of the disk when it ended."

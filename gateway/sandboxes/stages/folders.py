@@ -1,18 +1,17 @@
 """Makes and removes a session's stages. It blocks, and raises OSError."""
 
+import errno
 import os
 import secrets
-import stat
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from gateway.host.system import flush_file_system, flush_path
+from gateway.sandboxes.disk.walking import remove_tree
 from gateway.sandboxes.git.folders import Spot
 from gateway.sandboxes.stages.cloning import Cloner, Treatment
 from gateway.sandboxes.stages.git_pointers import anchor_alternates, redirect_git_files
 from gateway.sandboxes.sync.base_tree import Base
-from gateway.sandboxes.trees.descent import Descent
 
 _DRAFT = "draft-"
 
@@ -45,19 +44,5 @@ def make_stages(bases: Sequence[Base], treatment: Treatment, scratch_bytes: int)
 
 
 def remove_stage(folder: Path) -> None:
-    """It changes no file's mode, since the user's folder may have the same inode."""
-    folders = [""]
-    with suppress(FileNotFoundError), Descent(str(folder), "") as descent:
-        folder.chmod(0o700)
-        for path in folders:
-            fd = descent.folder(path)
-            for name in os.listdir(fd):
-                if stat.S_ISDIR(os.stat(name, dir_fd=fd, follow_symlinks=False).st_mode):
-                    os.chmod(name, 0o700, dir_fd=fd)
-                    folders.append(f"{path}/{name}")
-                else:
-                    os.unlink(name, dir_fd=fd)
-        for path in reversed(folders[1:]):
-            fd, name = descent.parent(path)
-            os.rmdir(name, dir_fd=fd)
-        folder.rmdir()
+    if not remove_tree(str(folder)):
+        raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY), str(folder))

@@ -14,6 +14,8 @@ import structlog
 from gateway.core.text import shorten, visible
 from gateway.sandboxes.backends.base import Mount
 from gateway.sandboxes.config import TOOLCHAIN_DIR
+from gateway.sandboxes.disk.levels import Level
+from gateway.sandboxes.disk.measures import Space
 from gateway.sandboxes.mounts.storage import write_atomically
 from gateway.sandboxes.toolchain.environment import PROFILE_SCRIPT, PROGRAMS
 from gateway.sandboxes.toolchain.tools import Tool
@@ -103,6 +105,9 @@ class Store:
         log.info("toolchain.installing", packages=install.tool.specs)
         try:
             await asyncio.to_thread(self.mounts)
+            # Tools are never removed, and a workspace's manifests decide which are installed.
+            if Level.of(await asyncio.to_thread(Space.at, self._folder), None).pressing:
+                raise OSError(errno.ENOSPC, "its disk is nearly full")
             failure = await self._run_installer(install, name)
         except OSError as error:
             failure = f"{self._folder} cannot hold it ({error.strerror}): set sandbox.toolchain_dir"

@@ -9,6 +9,7 @@ from http.server import SimpleHTTPRequestHandler
 
 import pytest
 
+from gateway.sandboxes.disk.measures import MB, Amount, Space
 from gateway.sandboxes.toolchain.store import Store
 from gateway.sandboxes.toolchain.tools import Tool
 from tests.sandboxes.egress.servers import Server
@@ -104,3 +105,8 @@ def test_a_link_in_the_store_is_never_mounted(tmp_path):
     (tmp_path / "store/installed").symlink_to(tmp_path)
     with pytest.raises(OSError, match="is a symlink"):
         Store(tmp_path / "store", "none", MACHINE).mounts()
+
+
+async def test_nothing_is_installed_on_a_disk_that_is_nearly_full(tmp_path, channel, monkeypatch):
+    monkeypatch.setattr(Space, "at", lambda path: Space(Amount(100 * MB), Amount(100_000 * MB)))
+    assert "nearly full" in (await installed(Store(tmp_path / "store", channel, MACHINE))).failure
