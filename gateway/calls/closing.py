@@ -81,7 +81,7 @@ class SessionCloser:
 
     async def _close(self, closing: _Closing) -> None:
         session, was_open = closing.session, closing.session.id in self.registry.open
-        watchdog = asyncio.create_task(self.sandboxes.stop_if_silent(session.id))
+        watchdog = asyncio.create_task(self.sandboxes.oversee_ending(session))
         timer = None
         try:
             end = partial(self.registry.end, session, closing.actor, reason=closing.reason)

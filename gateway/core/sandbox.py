@@ -195,8 +195,11 @@ class Sandboxes(Protocol):
         stopped, and the copy is kept for another try.
         """
 
-    async def stop_if_silent(self, session_id: str) -> None:
-        """Stops the session's sandbox whenever its runner hangs, until this is cancelled."""
+    async def oversee_ending(self, session: Session) -> None:
+        """Until it is cancelled, removes what could hold up the ending of a session.
+
+        That is a runner that hangs, and a home on a disk that is too full for the database.
+        """
 
     async def shrink(self, session: Session) -> None:
         """For a session that has ended, but cannot be released yet. It raises nothing.

@@ -286,10 +286,14 @@ class SandboxManager:
         find_bases = partial(find, session, await self._rules.boundary_rules(session), config)
         return await self._copies.origins(session, find_bases, config, files)
 
-    async def stop_if_silent(self, session_id: str) -> None:
+    async def oversee_ending(self, session: Session) -> None:
         while True:
             await asyncio.sleep(_PING_EVERY_S)
-            if (sandbox := self._sandboxes.get(session_id)) and (running := sandbox.running):
+            if (sandbox := self._sandboxes.get(session.id)) is None:
+                continue
+            if self._disk.needs_space_of(session.id):
+                await self.shrink(session)
+            elif running := sandbox.running:
                 try:
                     await asyncio.wait_for(running.runner.ping(), _SILENT_S)
                 except Unavailable:

@@ -46,6 +46,10 @@ class Account:
     def size(self) -> int:
         return (self.used.size if self.used else 0) + self.stored + self.kept
 
+    @property
+    def holding(self) -> Amount:
+        return (self.used or Amount()) + Amount(self.stored + self.kept)
+
     def measured(self, usage: Usage, lost: Amount, level: Level | None) -> None:
         """`lost` is all that the disk had ever lost when the measurement began."""
         before = self.used or usage.total - usage.changed

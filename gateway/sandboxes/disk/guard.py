@@ -92,6 +92,11 @@ class DiskGuard:
         except OverCapacity as error:
             raise Unavailable(error.detail) from None
 
+    def needs_space_of(self, session_id: str) -> bool:
+        """Whether the disk is full, and the session has not been shrunk yet."""
+        account, level = self._room.accounts.get(session_id), self._meter.level
+        return bool(level and level.full and account and not account.ended)
+
     async def shrink(self, sandbox: SessionSandbox) -> None:
         account = self._room.account(sandbox.session)
         account.ended = True

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gateway.sandboxes.disk.accounts import Account, Cause
 from gateway.sandboxes.disk.levels import Level
-from gateway.sandboxes.disk.measures import MB, Resource
+from gateway.sandboxes.disk.measures import MB, Amount, Resource
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,9 +60,12 @@ def nearly_full(accounts: Collection[Account], level: Level) -> Stop | None:
     return None
 
 
-def settle(account: Account, level: Level | None) -> None:
+def settle(account: Account, level: Level | None, *, cleared: bool) -> None:
     """Just after a stop. What it holds now is what any further growth is compared with."""
     account.judged()
+    if cleared:  # What is left, such as a stage, would not go if it were cleared again.
+        account.taken = account.taken_below = Amount()
+        account.first_excess = 0
     if account.size > account.limit:
         account.last_excess = account.size
         account.first_excess = min(account.first_excess or account.size, account.size)

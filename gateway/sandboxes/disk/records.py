@@ -22,12 +22,12 @@ async def stored_for(database: Database, session_id: str) -> int:
 
 
 def stop_event(
-    account: Account, cause: Cause, size: int, level: Level | None, *, cleared: bool
+    account: Account, cause: Cause, held: Amount, level: Level | None, *, cleared: bool
 ) -> Event:
     details: JsonObject = {
         "cause": cause,
-        "bytes": size,
-        "files": (account.used or Amount()).files,
+        "bytes": held.bytes,
+        "files": held.files,
         "limit_bytes": account.limit,
         "free_bytes": level.free.bytes if level else None,
         "cleared": cleared,

@@ -22,6 +22,7 @@ from gateway.sandboxes.session_sandbox import SessionSandbox
 from gateway.store.database import Database
 
 log = structlog.get_logger()
+_CLEAR_AGAIN_S = 2
 _RECORD_TRIES = 10
 _RECORD_AGAIN_S = 0.5
 
@@ -49,7 +50,6 @@ class Stopper:
         had_changes = await copies.may_have_changes(sandbox.session)
         async with sandbox.halted("its session ended"):
             await self._clear(account, copy=False)
-            await self._meter.read()
             excessive = account.stopped and not judgement.has_recovered(account, self._meter.level)
             if had_changes or await copies.may_have_changes(sandbox.session):
                 if not excessive:
@@ -64,7 +64,7 @@ class Stopper:
 
     async def _stop(self, sandbox: SessionSandbox, stop: Stop) -> None:
         account, meter, was_growing = stop.account, self._meter, not stop.clear
-        why, judged_size = wording.reason(account, stop.cause), account.size
+        why, judged = wording.reason(account, stop.cause), account.holding
         account.stopped = stop.cause
         async with sandbox.halted(why):
             with suppress(Unavailable):
@@ -74,26 +74,26 @@ class Stopper:
             if not (stop.clear or self._must_give_way(account)):
                 await meter.measure(account, None)
             clear = stop.clear or self._must_give_way(account)
-            size, level = max(judged_size, account.size), meter.level
+            held, level = max(judged, account.holding, key=lambda each: each.size), meter.level
             if level and level.full and was_growing:
                 self.strikes.add(account.tenant)
-            event = stop_event(account, stop.cause, size, level, cleared=clear)
-            try:
-                if clear:
-                    await self._clear(account, copy=True)
-            finally:
-                judgement.settle(account, meter.level)
-                sandbox.tell(wording.notice(account, why, cleared=clear))
-                self._launcher.spawn(self._record(event))
+            cleared = clear and await self._try_to_clear(account)
+            judgement.settle(account, meter.level, cleared=cleared)
+            sandbox.tell(wording.notice(account, why, cleared=cleared))
+        if was_growing or cleared:
+            event = stop_event(account, stop.cause, held, level, cleared=cleared)
+            self._launcher.spawn(self._record(event))
+        if clear and not cleared:
+            await asyncio.sleep(_CLEAR_AGAIN_S)
 
     async def _probe(self, sandbox: SessionSandbox, account: Account, before: Level) -> None:
         async with sandbox.halted(wording.SUSPECTED):
             freed = (await self._meter.read() or before).free - before.free
             if any(freed[each] > before.unit(each) // 4 for each in before.full):
-                why, size = wording.reason(account, "hidden"), account.size + freed.size
+                why, held = wording.reason(account, "hidden"), account.holding + freed
                 self.strikes.add(account.tenant)
                 sandbox.tell(wording.notice(account, why, cleared=False))
-                event = stop_event(account, "hidden", size, before, cleared=False)
+                event = stop_event(account, "hidden", held, before, cleared=False)
                 self._launcher.spawn(self._record(event))
             # Nothing moves now, so no file can dodge the walk.
             await self._meter.measure(account, None)
@@ -102,12 +102,21 @@ class Stopper:
         level = self._meter.level
         return level is not None and judgement.nearly_full([account], level) is not None
 
+    async def _try_to_clear(self, account: Account) -> bool:
+        try:
+            await self._clear(account, copy=True)
+        except Unavailable as error:
+            log.warning("disk.not_cleared", session_id=account.session_id, reason=error.detail)
+            return False
+        return True
+
     async def _clear(self, account: Account, *, copy: bool) -> None:
         if copy:
             await self._launcher.copies.forget(account.session_id)
         await self._launcher.volumes.disk.clear(account.session_id, copy=copy)
         await self._meter.measure(account, None)
-        await self._meter.read()
+        with suppress(Unavailable):
+            await self._meter.read()
 
     async def _record(self, event: Event) -> None:
         """The database may have to wait for the space that this stop frees."""

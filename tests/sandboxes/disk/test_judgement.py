@@ -71,7 +71,7 @@ class Disk:
         if stop.clear:
             self.free, self.held[account] = self.free + self.held[account], Amount()
             self.measure(account)
-        judgement.settle(account, self.level)
+        judgement.settle(account, self.level, cleared=stop.clear)
 
 
 def test_a_session_that_passes_its_limit_is_stopped_and_keeps_its_files():
@@ -92,6 +92,17 @@ def test_it_may_remove_files_but_loses_them_if_it_goes_on_adding():
         disk.fill(hog, 10 * MB)
         assert disk.held[hog].bytes < 1.3 * GB
     assert (disk.held[hog], hog.stopped) == (Amount(), None)
+
+
+def test_a_session_is_not_cleared_again_for_what_clearing_leaves():
+    disk = Disk(3 * GB)
+    staged = disk.session("staged", limit=GB)
+    staged.first_excess, staged.stopped = GB + 1, "limit"
+    staged.used = staged.taken = Amount(3 * GB)
+    disk.free = Amount(0, TOTAL.files)
+    assert judgement.over_limit(staged).clear and judgement.nearly_full([staged], disk.level)
+    judgement.settle(staged, disk.level, cleared=True)
+    assert not (judgement.over_limit(staged) or judgement.nearly_full([staged], disk.level))
 
 
 def test_empty_files_count_towards_the_limit():
