@@ -35,6 +35,8 @@ _BURST_BYTES = 1024 * MB
 _WALKS_S = 0.3
 # A full disk waits no longer than this for a walk to find its cause.
 _LONGEST_WAIT_S = 10
+# A sandbox cannot start on a full disk, and the space of a greedy session comes back within this.
+_START_WAITS_S = 3
 
 
 class DiskGuard:
@@ -53,7 +55,7 @@ class DiskGuard:
         self._stopper = Stopper(launcher, self._meter, database)
         self._suspects = Suspects()
         self._wake = asyncio.Event()
-        self._dozing = self._asleep = True
+        self._dozing = False
         self._busy_until = self._alert_until = 0.0
         self._freeing: asyncio.Task[None] | None = None
         self._next_freeing = 0.0
@@ -76,9 +78,11 @@ class DiskGuard:
             wait_s := math.ceil(self._stopper.strikes.wait_s(session.tenant))
         ):
             raise OverCapacity(wording.must_wait(wait_s), retry_after_s=wait_s)
-        if self._asleep:
-            with suppress(Unavailable):  # The start says better what is wrong with the engine.
-                await self._meter.read()
+        with suppress(Unavailable):  # The start says better what is wrong with the engine.
+            for _ in range(round(_START_WAITS_S / _ALERT_S)):
+                if not ((level := await self._meter.read()) and level.full):
+                    break
+                await asyncio.sleep(_ALERT_S)
         account.mark = account.mark or self._meter.lost
         self._suspects.started(session.id, self._meter.lost)
 
@@ -147,12 +151,11 @@ class DiskGuard:
             await self._doze(asleep=not any(each.running for each in sandboxes))
 
     async def _doze(self, *, asleep: bool) -> None:
-        self._asleep = asleep
         self._dozing = True
         self._wake.clear()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._wake.wait(), None if self._asleep else _QUIET_S)
-        self._dozing = self._asleep = False
+            await asyncio.wait_for(self._wake.wait(), None if asleep else _QUIET_S)
+        self._dozing = False
 
     async def _look(self) -> None:
         meter, lost = self._meter, self._meter.lost

@@ -24,9 +24,10 @@ while (free := os.statvfs(home).f_bavail * 4096) > 500_000:
     os.close(fd)
 time.sleep(60)
 """
+ALL_THAT_IS_FREE = "$(df --output=avail -B1 ~ | tail -1)"
 GREEDY = {
     "writing": ("while :; do yes >> ~/f; done 2>/dev/null", "bytes"),
-    "allocating": ("fallocate -l $(df --output=avail -B1 ~ | tail -1) ~/f; sleep 60", "bytes"),
+    "allocating": (f"until fallocate -l {ALL_THAT_IS_FREE} ~/f; do :; done; sleep 60", "bytes"),
     "in the workspace": ("yes > f; sleep 60", "bytes"),
     # A runner that is slow to answer leaves it to be found by a restart.
     "unlinked": ("exec 3> ~/f; rm ~/f; yes >&3; sleep 60", "bytes", "hidden"),
@@ -103,7 +104,12 @@ def test_the_session_that_fills_it_is_stopped_and_others_go_on(gateway, neighbou
 def test_several_at_once_are_all_stopped(gateway, neighbour):
     sessions = [new_tenants_session(gateway) for _ in range(3)]
     with working(neighbour):
-        calls = [each.start(GREEDY["writing"][0]) for each in sessions]
+        waiting = "until [ -e /tmp/go ]; do sleep 0.05; done; "
+        calls = [each.start(waiting + GREEDY["writing"][0]) for each in sessions]
+        ids = {each.id for each in sessions}
+        for container in gateway.containers():
+            if container.attrs["Labels"]["callgate.session"] in ids:
+                container.exec_run("touch /tmp/go", detach=True)
         assert [gateway.ended(call)["status"] for call in calls] == ["interrupted"] * 3
         for each in sessions:
             each.end()
