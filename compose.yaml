@@ -42,7 +42,7 @@ services:
       # Mount the folder, since a single-file mount goes stale when an editor replaces the file.
       - ${CONFIG_DIR:-./deploy/config}:/etc/callgate:ro
       - ${DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock
-      # Docker mounts workspaces by their host path, so it must be the same inside the container.
+      # At the same path as on the host, so that sandboxes can mount their copies and homes from it.
       - ${SANDBOX_DATA_DIR:-/var/lib/callgate-sandboxes}:${SANDBOX_DATA_DIR:-/var/lib/callgate-sandboxes}
     depends_on:
       opa: {condition: service_healthy}

@@ -103,10 +103,9 @@ class SandboxConfig(Section):
     # Found as the Docker CLI finds it, when unset.
     docker_host: str | None = None
     # Homes, kept workspaces, copies and what undo needs; `sandboxes` in the state directory when
-    # unset. The engine mounts from here, so a gateway in a container needs it at the same path as
-    # on the host.
+    # unset. Homes and copies are in volumes instead if the engine cannot mount from here.
     data_dir: ConfigPath | None = None
-    # Installed packages. The engine mounts from here too.
+    # Installed packages.
     toolchain_dir: ConfigPath | None = None
     # Or the URL of a mirror.
     package_channel: str = "conda-forge"
