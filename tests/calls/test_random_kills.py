@@ -131,14 +131,14 @@ def test_random_kills_repeat_nothing_lose_nothing_and_half_apply_nothing(tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("broken", "kind", "step", "complaint"),
+    ("broken", "kind", "step", "kills", "complaint"),
     [
-        (traced.forgetting_keys, Committer, "run", "duplicate|repeated"),
-        (traced.losing_results, Editor, "run", "lost result"),
-        (traced.leaving_changes_half_applied, Committer, "a swap", "half-applied"),
+        (traced.forgetting_keys, Committer, "run", 4, "duplicate|repeated"),
+        (traced.losing_results, Editor, "run", 1, "lost result"),
+        (traced.leaving_changes_half_applied, Committer, "a swap", 20, "half-applied"),
     ],
     ids=["duplicate", "lost-result", "half-applied"],
 )
-def test_the_checks_catch_a_gateway_that_is_broken(tmp_path, broken, kind, step, complaint):
+def test_the_checks_catch_a_gateway_that_is_broken(tmp_path, broken, kind, step, kills, complaint):
     with pytest.raises(AssertionError, match=complaint):
-        survive(tmp_path, 20, [kind], broken, only_in=step)
+        survive(tmp_path, kills, [kind], broken, only_in=step)
