@@ -96,6 +96,14 @@ class Watcher:
     def _whole(self, approval: Approval) -> Approval:
         return Approval.model_validate(self._remote.request("GET", f"/v1/approvals/{approval.id}"))
 
+    def _current(self, approval: Approval) -> Approval:
+        """From the list while it is pending, so that a large one is not fetched over and over."""
+        just_before = {"after": approval.id[:-1], "limit": 1}
+        items = self._remote.request("GET", "/v1/approvals", params=just_before)["items"]
+        if items and items[0]["id"] == approval.id:
+            return Approval.model_validate(items[0])
+        return self._whole(approval)
+
     def _await_any(self) -> bool:
         """Waits for a new approval, and mentions those that are for others. False if none came."""
         wanted = {"after": self._mentioned, "limit": 1, "wait": _IDLE_WAIT_S}
@@ -143,7 +151,7 @@ class Watcher:
             raise PromptAborted("It still waits for an answer.")
         if time.monotonic() < self._recheck_at:
             return
-        current = self._whole(approval)
+        current = self._current(approval)
         self._recheck_at = time.monotonic() + _RECHECK_S
         if current.status is not ApprovalStatus.PENDING:
             by = f" by {current.decided_by}" if current.decided_by else ""

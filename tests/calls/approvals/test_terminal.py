@@ -64,6 +64,13 @@ def test_one_key_shows_the_rest_of_a_long_change(gateway, terminal):
     assert gateway.ended(call)["effects"]["state"] == "discarded"
 
 
+def test_the_prompt_has_the_whole_of_what_the_list_cuts(gateway, session, terminal):
+    call = session.bash(f"touch a # {'padding ' * 5000}THE_END")
+    assert "THE_END" in terminal.until(PROMPT)
+    terminal.press("n")
+    assert gateway.ended(call)["status"] == "denied"
+
+
 @pytest.mark.slow
 def test_one_can_wait_for_later_and_an_answer_from_elsewhere_ends_it(gateway, session, terminal):
     first, second = session.bash("touch first"), session.bash("touch second")
