@@ -73,7 +73,8 @@ class Copies:
         """Makes the stages, and the folder of the copy, for a sandbox that is about to start."""
         rules = await self._deps.rules.entry_rules(session)
         if session.staged:
-            await self._at(session, self._site(bases, config).make_stages, rules_for_threads(rules))
+            asking = rules_for_threads(rules, require_room=partial(self._require_room, session))
+            await self._at(session, self._site(bases, config).make_stages, asking)
         key = inheritance_key(session.workspace, bases, rules.key)
         await self._at(session, self._folders.provide, session.id, key)
         await self.recall(session)

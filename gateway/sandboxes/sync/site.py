@@ -67,6 +67,8 @@ class Site:
             entering = syncer.entering
             entering.notice(rules)
             entering.limits.check_entering(entering.due)
+            # No sandbox writes a stage, so there is none to stop if it fills the disk.
+            rules.require_room(sum(size for tree in syncer.view.trees for _, size in tree.sizes()))
             hidden = entering.visibility.hidden() - entering.withheld
             # A link changes a file's ctime, which git takes for an edit if it tracks the file.
             hidden -= syncer.git.tracked_in_base(hidden)

@@ -6,6 +6,7 @@ import pytest
 
 from gateway.core.errors import OverCapacity
 from gateway.sandboxes.config import SandboxConfig
+from gateway.sandboxes.disk import guard
 from gateway.sandboxes.disk import room as room_module
 from gateway.sandboxes.disk.measures import MB, Amount, Space
 from gateway.sandboxes.disk.room import Room
@@ -35,6 +36,7 @@ class Disk:
 def disk(monkeypatch):
     monkeypatch.setattr(Space, "at", (disk := Disk()).space)
     monkeypatch.setattr(room_module, "_READING_LASTS_S", -1)
+    monkeypatch.setattr(guard, "_START_WAITS_S", 0.1)
     return disk
 
 
@@ -86,6 +88,9 @@ def test_near_the_floor_large_inputs_and_changes_wait_and_small_ones_pass(disk, 
         disk.free_mb = 1
         assert "will be tried again" in session.bash("cat large > again")["result"]["content"]
         assert not (gateway.workspace / "again").exists()
+        assert "sandbox.min_free_mb" in gateway.session(staged=True).post("Bash", command="ls").text
+        assert not list(gateway.state_dir.glob("sandboxes/*/stages/*/*"))
+
         disk.free_mb = 50_000
         assert gateway.admin.get("/readyz").status_code == 200
         session.end()
