@@ -131,11 +131,13 @@ class Copies:
 
     async def seal(self, session: Session) -> None:
         """Prepares an ended session's copy for `retire`, unless its runner is slow to answer."""
-        if (copy := self.of(session.id)) and _is_inheritable(session):
+        if self._folders.inheritable and (copy := self.of(session.id)) and _is_inheritable(session):
             await asyncio.wait([self._deps.spawn(copy.seal())], timeout=_SEAL_S)
 
     async def retire(self, session: Session) -> None:
         """Keeps an ended session's copy for a later one, if one could use it."""
+        if not self._folders.inheritable:  # Its keeper may be asleep, and ending should not wait.
+            return
         if _is_inheritable(session):
             await self._at(session, self._folders.retire, session.id)
         elif session.staged:  # It is as large as the workspace, and ending should not wait.

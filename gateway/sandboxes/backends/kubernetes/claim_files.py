@@ -45,7 +45,7 @@ def delete_session(session_id: str) -> bool:
     staged = STORAGE.stages(session_id).exists()
     delete_notes(session_id)
     STORAGE.end_stages(session_id)
-    for folder in (*STORAGE.ended_stages.iterdir(), *STORAGE.copies.expired()):
+    for folder in STORAGE.ended_stages.iterdir():
         remove_stage(folder)
     try:
         remove_stage(RELEASED_HOMES / session_id)

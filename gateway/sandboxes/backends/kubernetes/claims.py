@@ -77,7 +77,7 @@ class Claims:
             for target, folder in manifests.SESSION_FOLDERS.items()
         )
         bases = self.find_bases(session, rules, config)
-        base = BaseMounts(_user(config), (), mounts, _unenforced(rules, config), bases)
+        base = BaseMounts(_user(config), (), mounts, _unenforced(rules), bases)
         return ClaimMountTracker(base, rules, self._isolation)
 
     async def provide_workspace(self, session: Session, config: SandboxConfig) -> None:
@@ -143,13 +143,11 @@ def _user(config: SandboxConfig) -> User:
     return User(config.kubernetes.user, config.kubernetes.user)
 
 
-def _unenforced(rules: BoundaryRules, config: SandboxConfig) -> tuple[str, ...]:
+def _unenforced(rules: BoundaryRules) -> tuple[str, ...]:
     return (
         *limits_of_rules(rules, [WORKSPACE_ROOT], ()),
         *(
             f"The additional directory {folder} is on the gateway's machine: not mounted."
             for folder in rules.additional_directories
         ),
-        f"The limit of {config.processes} processes is not applied: on Kubernetes only the "
-        "kubelet's podPidsLimit sets one.",
     )

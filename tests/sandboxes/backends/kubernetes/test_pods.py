@@ -49,7 +49,11 @@ print(json.dumps({
 @pytest.fixture(scope="module")
 def gateway(cluster, release, tmp_path_factory):
     settings = {"sandbox": {"network": {"allowedDomains": ["pkgs.test"]}}}
-    options = {"config": CONFIG, "settings": settings, **release.gateway_options(disk_mb=300)}
+    options = {
+        "config": CONFIG,
+        "settings": settings,
+        **release.gateway_options(disk_mb=300, processes=50),
+    }
     with running_gateway(tmp_path_factory.mktemp("pods"), **options) as gateway:
         yield gateway
 
@@ -137,9 +141,14 @@ def test_an_allowed_host_is_reached_through_the_channel(session):
 
 
 def test_the_session_names_what_a_pod_cannot_enforce(session):
-    unenforced = session.get()["boundary"]["unenforced"]
-    for rule, lines in {"Edit(/lock)": 0, "Edit(~/.bashrc)": 1, "podPidsLimit": 1}.items():
-        assert sum(rule in line for line in unenforced) == lines, unenforced
+    unenforced = " ".join(session.get()["boundary"]["unenforced"])
+    assert "Edit(~/.bashrc)" in unenforced
+    assert "Edit(/lock)" not in unenforced
+
+
+def test_the_runner_stands_in_for_the_process_limit_that_a_pod_lacks(session):
+    call = session.bash("for _ in {1..100}; do sleep 60 & done; wait")
+    assert "process limit" in ran(call)["content"]
 
 
 def test_only_a_keeper_mounts_the_workspace_and_it_is_confined_like_a_sandbox(release, session):
