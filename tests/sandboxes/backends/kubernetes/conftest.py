@@ -8,6 +8,12 @@ from tests.support.managers import Replicas
 from tests.support.service_images import postgres_image
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "started_cluster" in item.fixturenames:  # Whichever is first waits for the images.
+            item.add_marker(pytest.mark.timeout(900))
+
+
 @pytest.fixture(scope="package")
 def started_cluster(request):
     asyncio.run(find_opa())  # While there is still a way to download it.

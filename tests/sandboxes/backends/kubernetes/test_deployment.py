@@ -17,7 +17,7 @@ from tests.support.gateway import Session, eventually
 from tests.support.sandboxes import open_session, output, ran
 from tests.support.service_images import gateway_image, postgres_image
 
-pytestmark = [pytest.mark.extended, pytest.mark.timeout(900)]
+pytestmark = pytest.mark.extended
 
 TOKENS = {role: secrets.token_hex() for role in ("agent", "approver", "admin")}
 NO_DATES = """package callgate.custom
