@@ -154,6 +154,7 @@ class SandboxManager:
         sandbox, running = self._sandboxes.open(session), None
         self._disk.wake()
         await sandbox.turns.enter(exclusively=exclusively)
+        began = time.monotonic()
         try:
             if attached := sandbox.running:
                 await attached.runner.wait_until_steady()
@@ -169,6 +170,7 @@ class SandboxManager:
             sandbox.turns.leave()
             if running:
                 sandbox.leave(running)
+        await self._disk.after_use(session.id, time.monotonic() - began)
         await sandbox.until_resumed()
 
     async def why_no_trials(self, session: Session) -> str | None:

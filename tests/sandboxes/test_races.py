@@ -15,6 +15,7 @@ from gateway.core.operator_files import OperatorFiles
 from gateway.sandboxes.backends.base import SESSION_LABEL, Container, Mount, User
 from gateway.sandboxes.channel import wire
 from gateway.sandboxes.config import SandboxConfig
+from gateway.sandboxes.disk.measures import Amount, Usage
 from gateway.sandboxes.manager import open_sandboxes
 from gateway.sandboxes.mounts.base_mounts import BaseMounts
 from gateway.sandboxes.mounts.tracker import MountSet
@@ -102,6 +103,8 @@ class Engine:
         self.copy_folders = SimpleNamespace(inheritable=chance.random() < 0.5)
         self.sessions_with_homes = AsyncMock(return_value=set())
         self.findings = AsyncMock(return_value=[])
+        usage = AsyncMock(return_value=Usage(Amount(), Amount()))
+        self.disk = SimpleNamespace(space=AsyncMock(return_value=None), usage=usage)
         self.prepare = self.delete_home = self.delete_workspace = self.delay
         self.provide_workspace = self.drop_empty_workspaces = self.tidy = self.delay
 

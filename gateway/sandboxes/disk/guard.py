@@ -37,6 +37,7 @@ _WALKS_S = 0.3
 _LONGEST_WAIT_S = 10
 # A sandbox cannot start on a full disk, and the space of a greedy session comes back within this.
 _START_WAITS_S = 3
+_VERDICT_WAITS_S = 1.5
 
 
 class DiskGuard:
@@ -59,11 +60,12 @@ class DiskGuard:
         self._busy_until = self._alert_until = 0.0
         self._freeing: asyncio.Task[None] | None = None
         self._next_freeing = 0.0
+        self._looks = 0
         launcher.copies.require_room = self._require_room
         self._watching = asyncio.create_task(self._watch())
 
     def wake(self) -> None:
-        """A sandbox is in use. This is all that a call pays."""
+        """A sandbox is in use. This is all that a plain call pays."""
         self._busy_until = time.monotonic() + _BUSY_FOR_S
         if self._dozing:
             self._wake.set()
@@ -95,6 +97,21 @@ class DiskGuard:
             await self._room.for_changes(session, size)
         except OverCapacity as error:
             raise Unavailable(error.detail) from None
+
+    async def after_use(self, session_id: str, took_s: float) -> None:
+        """A command that fills the disk may fail and end first. Its result must still say why."""
+        if took_s < _ALERT_S:
+            return
+        with suppress(Unavailable):
+            if not ((level := await self._meter.read()) and level.full):
+                return
+            # The look that is under way may have read the disk before it filled.
+            enough = self._looks + 2
+            for _ in range(round(_VERDICT_WAITS_S / _ALERT_S)):
+                await asyncio.sleep(_ALERT_S)
+                judged = self._looks >= enough and not self._meter.is_walking(session_id)
+                if judged or session_id in self._stopper.underway:
+                    return
 
     def needs_space_of(self, session_id: str) -> bool:
         """Whether the disk is full, and the session has not been shrunk yet."""
@@ -132,6 +149,7 @@ class DiskGuard:
             try:
                 if self._sandboxes.ids():
                     await self._look()
+                    self._looks += 1
             except CallgateError as error:
                 log.warning("disk.not_watched", reason=error.detail)
                 await asyncio.sleep(_QUIET_S)

@@ -89,6 +89,10 @@ class Meter:
     async def measure(self, account: Account, runner: Runner | None) -> None:
         await asyncio.wait([self.begin(account, runner)])
 
+    def is_walking(self, session_id: str) -> bool:
+        walk = self._walks.get(session_id)
+        return walk is not None and not walk.task.done()
+
     def walking_for_s(self) -> float:
         """How long the oldest walk that is under way has taken, or 0."""
         began = (walk.began for walk in self._walks.values() if not walk.task.done())

@@ -101,6 +101,14 @@ def test_the_session_that_fills_it_is_stopped_and_others_go_on(gateway, neighbou
     assert free_mb(gateway.state_dir) > DISK_MB - 2 * FLOOR_MB
 
 
+def test_a_command_that_ends_as_the_disk_fills_is_told_why_all_the_same(gateway, neighbour):
+    session = new_tenants_session(gateway)
+    with working(neighbour):
+        filling = f"sleep 0.1; fallocate -l $(({ALL_THAT_IS_FREE} - 500000)) ~/f"
+        assert "sandbox.min_free_mb" in session.bash(filling)["result"]["content"]
+        session.end()
+
+
 def test_several_at_once_are_all_stopped(gateway, neighbour):
     sessions = [new_tenants_session(gateway) for _ in range(3)]
     with working(neighbour):
