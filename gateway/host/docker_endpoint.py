@@ -14,7 +14,8 @@ from gateway.core.errors import ConfigError
 USUAL_SOCKET = Path("/var/run/docker.sock")
 _ROOTFUL_PODMAN = Path("/run/podman/podman.sock")
 _CERTIFICATES = ("ca.pem", "cert.pem", "key.pem")
-_PLAIN_PORT, _TLS_PORT = 2375, 2376
+_USUAL_PORT = 2375
+_LOCAL_TLS = "tcp://localhost:2376"
 _FORMS = "unix:///PATH, tcp://HOST:PORT or ssh://USER@HOST"
 # They hold paths, which a process that starts in another folder must get whole.
 PATH_VARIABLES = ("DOCKER_CONFIG", "DOCKER_CERT_PATH")
@@ -58,7 +59,7 @@ def find_endpoint(configured: str | None, env: Mapping[str, str] = os.environ) -
     if context != "default":
         return _of_context(context, folder)
     if tls := _tls_of_variables(env):
-        return _endpoint("tcp://", "DOCKER_TLS_VERIFY" if tls.verify else "DOCKER_TLS", tls)
+        return _endpoint(_LOCAL_TLS, "DOCKER_TLS_VERIFY" if tls.verify else "DOCKER_TLS", tls)
     found = (socket for socket in _usual_sockets(env) if os.path.exists(socket))
     return Endpoint(f"unix://{next(found, USUAL_SOCKET)}")
 
@@ -153,6 +154,6 @@ def _endpoint(host: str, source: str, tls: Tls | None) -> Endpoint:
     if plain and scheme == "tcp" and not url.username and not url.path.strip("/"):
         name = url.hostname or "localhost"
         name = f"[{name}]" if ":" in name else name
-        return Endpoint(f"tcp://{name}:{port or (_TLS_PORT if tls else _PLAIN_PORT)}", source, tls)
+        return Endpoint(f"tcp://{name}:{port or _USUAL_PORT}", source, tls)
     # The address is left out, since it may hold a password.
     raise ConfigError(f"The engine's address in {source} must have the form {_FORMS}.")

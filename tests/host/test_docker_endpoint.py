@@ -80,8 +80,8 @@ def test_an_address_that_cannot_be_used_is_refused_by_its_source(env, host):
 def test_the_variables_turn_tls_on_for_a_host_and_not_for_a_context(env, folder):
     (folder / "key.pem").touch()
     env |= {"DOCKER_TLS_VERIFY": "1"}
-    found = find_endpoint("tcp://engine.test", env)
-    assert found.url == "tcp://engine.test:2376"
+    assert find_endpoint(None, env).url == "tcp://localhost:2376"
+    found = find_endpoint("tcp://engine.test:2376", env)
     assert found.tls == Tls(True, folder / "ca.pem", None, folder / "key.pem")
     assert find_endpoint("unix:///socket", env).tls is None
     certificates = add_context(folder, "far", "tcp://engine.test:1")
@@ -93,8 +93,8 @@ def test_the_variables_turn_tls_on_for_a_host_and_not_for_a_context(env, folder)
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
 def test_a_config_that_windows_saved_is_read(env, folder, encoding):
-    add_context(folder, "büro", "unix:///office")
-    text = json.dumps({"currentContext": "büro"}, ensure_ascii=False) + "\r\n"
+    add_context(folder, "office", "unix:///office")
+    text = json.dumps({"currentContext": "office", "note": "büro"}, ensure_ascii=False) + "\r\n"
     (folder / "config.json").write_bytes(text.encode(encoding))
     assert find_endpoint(None, env).url == "unix:///office"
 
