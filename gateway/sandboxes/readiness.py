@@ -28,6 +28,7 @@ from gateway.core.values import new_id
 from gateway.sandboxes.channel.replies import Checkup
 from gateway.sandboxes.checkups import about_limits, about_mount
 from gateway.sandboxes.launcher import Launcher, Start
+from gateway.sandboxes.mounts.rules import within
 from gateway.sandboxes.mounts.storage import write_atomically
 from gateway.sandboxes.session_sandbox import SessionSandboxes
 from gateway.sandboxes.state import SandboxStates
@@ -56,9 +57,7 @@ class Readiness:
         self._launcher = launcher
         self._data_dir = data_dir
         # A mount in the workspace may suit no other workspace.
-        mounts = (
-            x for x in launcher.config.mounts if not x.target.startswith(f"{WORKSPACE_ROOT}/")
-        )
+        mounts = (x for x in launcher.config.mounts if not within(x.target, WORKSPACE_ROOT))
         self._config = launcher.config.model_copy(update={"mounts": tuple(mounts)})
         # The last good sandbox's checkup, or else why there was none.
         self._result: Checkup | str | None = None
@@ -75,26 +74,22 @@ class Readiness:
             self._doubted |= self._result is not None
             return []
         memory = self._memory(others)
-        if (
-            self._result is None
-            and not afresh
-            and (found := await asyncio.to_thread(_recall, memory))
-        ):
-            self._result, self._due_at = self._result or found, time.monotonic() + _RECALLED_S
-        due_at = min(self._due_at, self._checked_at + _DOUBT_EVERY_S if self._doubted else math.inf)
-        if (self._checking is None or self._checking.done()) and (
-            afresh or time.monotonic() > due_at
-        ):
-            self._checking = asyncio.create_task(self._check(memory))
+        if self._result is None and not afresh:
+            await self._take_earlier_pass(memory)
+        if self._checking is None or self._checking.done():
+            self._checking = None
+            if afresh or self._is_due():
+                self._checking = asyncio.create_task(self._check(memory))
+        checking = self._checking
         # A routine check keeps nobody waiting.
-        unsure = afresh or self._doubted or not isinstance(self._result, Checkup)
-        if unsure and self._checking and not self._checking.done():
-            await asyncio.wait([self._checking], timeout=None if afresh else _WAIT_S)
+        if checking and (afresh or self._doubted or not isinstance(self._result, Checkup)):
+            await asyncio.wait([checking], timeout=None if afresh else _WAIT_S)
         if isinstance(self._result, Checkup):
             return [_PASSED, about_limits(self._result), *self._unwritable_mounts.values()]
         if self._result is None and self._full:
             return [_PASSED]
-        message, pending = self._result or "Checking that a sandbox works", self._result is None
+        message = self._result or "Checking that a sandbox works"
+        pending = checking is not None and not checking.done()
         return [Finding(part="sandbox", level="failure", message=message, pending=pending)]
 
     async def aclose(self) -> None:
@@ -102,6 +97,14 @@ class Readiness:
         if self._checking:
             self._checking.cancel()
             await asyncio.wait([self._checking])
+
+    async def _take_earlier_pass(self, memory: Path) -> None:
+        if (found := await asyncio.to_thread(_recall, memory)) and self._result is None:
+            self._result, self._due_at = found, time.monotonic() + _RECALLED_S
+
+    def _is_due(self) -> bool:
+        now = time.monotonic()
+        return now > self._due_at or (self._doubted and now > self._checked_at + _DOUBT_EVERY_S)
 
     def _note(self, start: Start) -> None:
         checkup, mounts = start.checkup, [x.target for x in start.config.mounts if not x.read_only]

@@ -95,6 +95,17 @@ def test_a_home_that_root_filled_stays_usable_and_its_links_are_not_followed(sit
     assert tmp_path.stat().st_uid == 0
 
 
+def test_a_home_that_was_opened_to_a_sandbox_of_roots_stays_usable(site):
+    session = site.project().open()
+    output(session, "chmod 777 ~")
+    (container,) = site.containers(session)
+    filling = ["sh", "-c", "umask 077; echo kept > /home/agent/note"]
+    assert container.exec_run(filling, user="0:0", workdir="/").exit_code == 0
+    container.kill()
+    eventually(lambda: site.gateway.events(event="sandbox.stopped", session_id=session.id))
+    assert output(session, "cat ~/note; stat -c %a ~") == "kept\n755"
+
+
 def test_an_ordinary_user_compiles_and_commits_as_the_sessions_principal(owned):
     _, session = owned
     output(session, "echo 'int main(void) { return 7; }' > seven.c && make seven")

@@ -1,7 +1,6 @@
 """Keeps a sandbox's own files in host folders if the engine shares them, and else in volumes."""
 
 import asyncio
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -129,10 +128,8 @@ class EngineFiles:
 
     async def _take_home_from_root(self, home: Path, user: User, config: SandboxConfig) -> None:
         """A release opened a home to all for a sandbox that was root. Only root can undo that."""
-        if (
-            user.uid != os.geteuid()
-            or (await asyncio.to_thread(home.stat)).st_mode & 0o777 != 0o777
-        ):
+        status = await asyncio.to_thread(home.stat)
+        if status.st_uid != user.uid or status.st_mode & 0o777 != 0o777:
             return
         request = giving_request(home, await self._engine.image(config), user)
         async with self._engine.job(request, "cleanup") as job:
