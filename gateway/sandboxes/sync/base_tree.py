@@ -103,6 +103,7 @@ class BaseTree:
         self.last_used = time.monotonic()
         self._followed: set[str] = set()
         self._inode: int | None = None
+        self._probed: dict[tuple[int, int], bool] = {}
 
     @cached_property
     def ignores_case(self) -> bool:
@@ -176,7 +177,12 @@ class BaseTree:
         location = self.watch.location + path[len(self.base.top) :]
         if (found := shows_ignoring_case(location, inside)) is not None:
             return found
-        return status.st_dev != os.stat(self.base.folder).st_dev and ignores_case(location)
+        if status.st_dev == os.stat(self.base.folder).st_dev:
+            return False
+        # A probe writes in the folder, which would have it listed, and so probed, at every scan.
+        if (key := (status.st_dev, status.st_ino)) not in self._probed:
+            self._probed[key] = ignores_case(location)
+        return self._probed[key]
 
 
 class BaseTrees:
