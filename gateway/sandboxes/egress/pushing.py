@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from gateway.core.api_models import Fact
 from gateway.core.errors import CallgateError
+from gateway.core.keepers import KeeperLost
 from gateway.core.network import Description, Destination, NetworkAuthorizer
 from gateway.core.pushes import CallPushes
 from gateway.core.sessions import Session
@@ -169,6 +170,8 @@ class PushGate:
             )
         except Malformed as error:
             raise Refused(f"it is a git push that the gateway cannot read, as {error}") from None
+        except KeeperLost:
+            raise Overloaded("the workspace's storage cannot be reached just now") from None
 
     async def _is_judged(self, connection: ConnectionRecord) -> bool:
         if (expected := self._expected(connection)) and expected.of_call.deferred:

@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 
 from gateway.core.errors import CallgateError
 from gateway.core.fair_share import Job, Slots, checkpoint
-from gateway.core.keepers import Keeper
+from gateway.core.keepers import Keeper, KeeperLost
 from gateway.core.pushes import Push, PushedRef
 from gateway.sandboxes.git.errors import Malformed, TooLarge
 from gateway.sandboxes.git.objects import Budget
@@ -87,9 +87,13 @@ class PushReader:
     async def places(self, session_id: str) -> Mapping[str, Place]:
         """By working tree, the base's repositories that the session's sandbox has."""
         if copy := self.copy_of(session_id):
-            with suppress(CallgateError):
+            try:
                 # Cancelling work on a copy would stop its runner.
                 return await asyncio.shield(copy.locked(CopyWorker.places))
+            except KeeperLost:  # The sandbox can still push, and rules need its remotes' names.
+                raise
+            except CallgateError:
+                pass
         return {}
 
     async def read(

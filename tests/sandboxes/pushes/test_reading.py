@@ -2,12 +2,15 @@
 
 import asyncio
 import gzip
+import io
 import random
 import tempfile
 import threading
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
+from gateway.core.keepers import KeeperLost
 from gateway.core.pushes import PushedRef
 from gateway.sandboxes.git.errors import Malformed, TooLarge
 from gateway.sandboxes.git.folders import Spot
@@ -369,3 +372,11 @@ async def test_slow_packs_leave_readers_for_other_pushes(monkeypatch):
         finish.set()
     assert all(await asyncio.gather(*slow))
     reader.close()
+
+
+async def test_a_push_is_not_read_without_the_names_of_its_remote(tmp_path):
+    """A rule about `upstream` would not bind it."""
+    reader = PushReader(tmp_path)
+    reader.copy_of = lambda _: Mock(locked=AsyncMock(side_effect=KeeperLost("Lost.")))
+    with pytest.raises(KeeperLost):
+        await reader.read("tenant", "ses_1", URL, io.BytesIO(b"0000"), zipped=False)
