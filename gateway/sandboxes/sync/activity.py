@@ -54,7 +54,11 @@ class Activity:
         """The copy is known to hold no change that has not been taken."""
         self._mark(0, unsettled=False)
 
+    def write_marks(self) -> None:
+        """What was told while the keeper was out of reach is lost."""
+        self.keeper.tell(mark_calls, self.folder, self._began_ns, self.unsettled)
+
     def _mark(self, began_ns: int, *, unsettled: bool) -> None:
         if (began_ns, unsettled) != (self._began_ns, self.unsettled):
             self._began_ns, self.unsettled = began_ns, unsettled
-            self.keeper.tell(mark_calls, self.folder, began_ns, unsettled)
+            self.write_marks()

@@ -10,6 +10,7 @@ from contextlib import (
     asynccontextmanager,
     suppress,
 )
+from dataclasses import replace
 from typing import Any, Concatenate, Literal
 
 import structlog
@@ -197,7 +198,7 @@ class SessionCopy:
             await self.locked(CopyWorker.seal)
 
     def trying(self, *, beside_jobs: bool) -> AbstractAsyncContextManager[WroteOnly]:
-        return self._trials.during_one(beside_jobs=beside_jobs, has_asked=self._status.has_asked)
+        return self._trials.during_one(beside_jobs=beside_jobs)
 
     @asynccontextmanager
     async def take(
@@ -309,11 +310,12 @@ class SessionCopy:
         def hire() -> None:
             self._worker = self.keeper.hold(CopyWorker, self.site, self.activity.folder, exchange)
 
-        self._status, self._sent = Status(), None
+        self._status, self._sent = replace(self._status, is_attached=False), None
         try:
             await self._deps.run(hire)
         except NotFound as error:
             raise Unavailable(error.detail) from error
+        self.activity.write_marks()
 
     async def _step(self, rules: Rules, work: Callable[..., Result], *args: object) -> Result:
         worker, runner, activity, session = (
@@ -330,7 +332,7 @@ class SessionCopy:
             running,
             activity.writers,
             activity.unsettled,
-            runner.earlier_trial_wrote,
+            self._trials.written,
             None if worker.here else time.time_ns(),
         )
         new, self._sent = None if rules is self._sent else rules, rules

@@ -1,6 +1,7 @@
 """The half of a session's copy that stays in its keeper. It blocks, one step at a time."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack
@@ -17,6 +18,7 @@ from gateway.core.errors import CallgateError, Unavailable
 from gateway.core.keepers import Callback
 from gateway.core.requirements import Requirement
 from gateway.core.sessions import Workspace
+from gateway.core.trials import NeedsFullRun
 from gateway.host.system import boot_id, release_memory
 from gateway.sandboxes.git.places import Place
 from gateway.sandboxes.sync import wording
@@ -36,6 +38,7 @@ Result = TypeVar("Result")
 log = structlog.get_logger()
 # Listing this many files frees tens of megabytes, which the allocator keeps unless it is told.
 _LARGE_TREE = 20_000
+_CLOCK_SAMPLES = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +52,7 @@ class Situation:
     writers: int
     # The copy may hold changes that have not been taken.
     unsettled: bool
-    earlier_trial_wrote: Collection[str] | None
+    last_trial_wrote: Collection[str] | None
     # The gateway's time, if the keeper has a clock of its own.
     time_ns: int | None
 
@@ -60,7 +63,6 @@ class Status:
 
     is_attached: bool = False
     has_changes: bool = True
-    has_asked: bool = False
     fixtures: frozenset[str] = frozenset()
     withheld: frozenset[str] = frozenset()
     labelled: Mapping[str, Labels] = field(default_factory=dict)
@@ -76,7 +78,6 @@ class CopyWorker:
 
     rules: Rules
     _now: Situation
-    _ahead_ns: int
 
     def __init__(self, site: Site, folder: CopyFolder, exchange: Callback[bytes]) -> None:
         """`exchange` is given a batch for the runner, and how far a large copy has got."""
@@ -94,13 +95,16 @@ class CopyWorker:
         self._notices: list[str] = []
         self._take: Take | None = None
         self._windows: dict[int, Window] = {}
+        # How far this clock seemed ahead of the gateway's. Each includes a step's delay on its way,
+        # which would hide a save made that soon after a call began. So the least counts.
+        self._ahead_ns = deque[int](maxlen=_CLOCK_SAMPLES)
 
     def step(
         self, now: Situation, rules: Rules | None, work: Callable[..., Result], *args: Any
     ) -> tuple[Result, Status]:
         """`rules` are given only when they are new."""
         self._now, self.rules = now, rules or self.rules
-        self._ahead_ns = time.time_ns() - now.time_ns if now.time_ns else 0
+        self._ahead_ns.append(time.time_ns() - now.time_ns if now.time_ns else 0)
         try:
             if not self._is_attached:
                 self._attach()
@@ -118,7 +122,6 @@ class CopyWorker:
         return Status(
             self._is_attached,
             not self._is_attached or syncer.has_changes,
-            entering.has_asked,
             entering.visibility.fixtures,
             entering.withheld,
             syncer.labelling.lacking(entering.labelled),
@@ -184,7 +187,7 @@ class CopyWorker:
         if self._trying and not scope.trial:
             raise Unavailable("The copy holds the changes of a trial.")
         if scope.since:
-            scope = replace(scope, since=scope.since + self._ahead_ns)
+            scope = replace(scope, since=scope.since + min(self._ahead_ns))
         self.poll(to_read=scope.only[0] if len(scope.only) == 1 else None)
         # Whichever command ends last takes what git is in the middle of.
         if not self.syncer.has_changes or (self._now.writers > 1 and self.syncer.is_busy):
@@ -224,12 +227,16 @@ class CopyWorker:
         if window := self._windows.pop(key, None):
             self.syncer.guards.windows.discard(window)
 
-    def begin_trial(self) -> None:
+    def begin_trial(self, beside_jobs: bool) -> bool:
+        """Returns whether the copy has a file under an ask rule."""
+        if (has_asked := self.syncer.entering.has_asked) and beside_jobs:
+            raise NeedsFullRun(wording.JOB_NEEDS_ASKED_FILE)
         try:
             mark_trial(self._folder, True)
         except OSError as error:
             raise Unavailable(f"The session's copy cannot be written: {error.strerror}.") from error
         self._trying = True
+        return has_asked
 
     def hide_asked(self, hidden: bool) -> None:
         self.syncer.hide_asked(self.rules, hidden=hidden)
@@ -259,7 +266,7 @@ class CopyWorker:
         if inherited:
             self._memory.table("admitted").drop_all()
             self._memory.table("met").drop_all()
-        written, emptied = now.earlier_trial_wrote, False
+        written, emptied = now.last_trial_wrote, False
         # After a restart of either machine, a file that was never flushed may be empty or short.
         boots = {"boot": boot_id(), "sandbox_boot": syncer.sandbox_boot().strip()}
         rebooted = any(
