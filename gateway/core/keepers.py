@@ -2,7 +2,8 @@
 
 On Docker that is the gateway itself, and on Kubernetes a process in the pod that mounts the claim.
 So work for a keeper must be picklable: a function or a method, never a closure. Its result must
-be plain data, which is built-in values, paths, frozen dataclasses and models.
+be plain data: built-in values, paths, the frozen dataclasses and models of `gateway.core`, and the
+few others that `sandboxes/keepers/wire.py` lists.
 """
 
 import asyncio
@@ -56,6 +57,9 @@ class Keeper(Protocol):
     @property
     def awake(self) -> bool:
         """False if using it would first have to start it."""
+
+    async def wake(self) -> None:
+        """Starting it can take minutes. This spares a thread that wait."""
 
     def run(
         self,

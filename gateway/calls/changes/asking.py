@@ -60,6 +60,7 @@ class Asking:
         withheld = await withheld_from(record.kept, rules, readable=("ask", "secret"))
 
         keeper = journal.keepers.of(record.workspace)
+        await keeper.wake()
 
         def write_question() -> Question:
             contents = journal.storage.contents

@@ -123,9 +123,10 @@ class ByHand:
         rules = await self.asking.entry.entry_rules(session)
         withheld = await withheld_from(record.kept, rules, readable=("ask", "secret"))
         unshared = await withheld_from(record.kept, rules, readable=["secret"])
+        keeper = journal.keepers.of(record.workspace)
+        await keeper.wake()
 
         def write() -> Question:
-            keeper = journal.keepers.of(record.workspace)
             diff = diff_to_approve(keeper, journal.storage.contents, changes, decision, withheld)
             effects = effects_of(changes, "pending")
             question = Question.about_changes(session, command, decision, record.id, effects, diff)

@@ -81,7 +81,9 @@ class Journal:
         **kwargs: Arguments.kwargs,
     ) -> Value:
         """For work that reads or writes the workspace's files, or the contents of its sets."""
-        return await self.tasks.blocking(self.keepers.of(workspace).run, work, *args, **kwargs)
+        keeper = self.keepers.of(workspace)
+        await keeper.wake()  # Or one keeper that cannot start could hold every tenant's threads.
+        return await self.tasks.blocking(keeper.run, work, *args, **kwargs)
 
     async def opening(
         self, record: ChangeRecord, decision: Decision, why_discarded: str | None = None

@@ -80,7 +80,9 @@ class UndoRetention:
             if keeper.awake or any(not row.open and row.at < cutoff for row in own):
                 try:
                     await self._enforce_at(keeper, own, cutoff, began - spared_s)
-                except (KeeperLost, NotFound) as error:
+                except NotFound:  # Their contents went with the workspace.
+                    await self._expire([row.id for row in own if row.at < cutoff])
+                except KeeperLost as error:
                     log.warning("changes.not_expired", reason=error.detail)
 
     async def _enforce_at(
@@ -108,10 +110,14 @@ class UndoRetention:
                     keep.update(more)
                     continue
             expired.append(row.id)
-        for start in range(0, len(expired), _BATCH):
-            await database.write(partial(_expire, expired[start : start + _BATCH]))
+        await self._expire(expired)
         spared_s = time.monotonic() - spared_since
         await blocking(keeper.run, contents.remove_except, keep | waiting, spared_s)
+
+    async def _expire(self, set_ids: list[str]) -> None:
+        database = self.journal.ledger.database
+        for start in range(0, len(set_ids), _BATCH):
+            await database.write(partial(_expire, set_ids[start : start + _BATCH]))
 
 
 def _worth_keeping(changes: ChangeSet, contents: Contents, most: int) -> dict[str, int] | None:

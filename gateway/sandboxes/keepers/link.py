@@ -12,6 +12,7 @@ from typing import Any
 
 import structlog
 
+from gateway.core.errors import Unavailable
 from gateway.core.keepers import Callback, KeeperLost, Result
 from gateway.sandboxes.channel import Transport
 from gateway.sandboxes.keepers import wire
@@ -19,6 +20,7 @@ from gateway.sandboxes.keepers.wire import Kind
 
 log = structlog.get_logger()
 _LOST = "The connection to the workspace's storage was lost."
+_STOPPED = "The gateway stopped work that the workspace's storage was waiting for."
 
 
 @dataclass(frozen=True, slots=True)
@@ -189,8 +191,13 @@ class Link:
             # The link's end must not cancel it: half of a request would break a runner's channel.
             result = await asyncio.shield(callback.function(*args))
             reply = wire.frame(Kind.RESULT, number, pickle.dumps(result))
+        except asyncio.CancelledError:
+            if self.closed:
+                raise
+            # Unanswered, the keeper's thread would wait for ever, and hold its copy's lock.
+            reply = wire.frame(Kind.ERROR, number, wire.encode_for_keeper(Unavailable(_STOPPED)))
         except Exception as error:
-            reply = wire.frame(Kind.ERROR, number, wire.encode_error(error))
+            reply = wire.frame(Kind.ERROR, number, wire.encode_for_keeper(error))
         self._outbox.put_nowait(reply)
 
 

@@ -34,6 +34,9 @@ class LocalKeeper:
     def all_awake(self) -> list[Keeper]:
         return [self]
 
+    async def wake(self) -> None:
+        """It never sleeps."""
+
     def run(self, work: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
         return work(*args, **kwargs)
 

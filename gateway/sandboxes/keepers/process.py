@@ -11,6 +11,7 @@ import queue
 import signal
 import sys
 import threading
+import traceback
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -73,7 +74,7 @@ class _Server:
         elif kind is Kind.RESULT:
             self._asked.pop(number).set_result(pickle.loads(body))
         elif kind is Kind.ERROR:
-            self._asked.pop(number).set_exception(wire.decode(body))
+            self._asked.pop(number).set_exception(pickle.loads(body)())
         else:
             self._outbox.put(wire.frame(Kind.PING, 0))
 
@@ -117,7 +118,11 @@ class _Reader(pickle.Unpickler):
 def main() -> None:
     with os.fdopen(os.dup(1), "wb") as output:
         os.dup2(2, 1)  # Whatever logs must not write into the stream.
-        _Server(output).serve(sys.stdin.buffer)
+        try:
+            _Server(output).serve(sys.stdin.buffer)
+        except BaseException:  # An ordinary exit would wait for threads that wait for the gateway.
+            traceback.print_exc()
+            os._exit(1)
         os._exit(0)
 
 

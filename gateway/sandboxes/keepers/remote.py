@@ -53,11 +53,12 @@ class RemoteKeepers:
             return link
         if self._loop.is_closed():
             raise KeeperLost("The gateway is stopping.")
-        return asyncio.run_coroutine_threadsafe(self._link(workspace), self._loop).result()
+        return asyncio.run_coroutine_threadsafe(self.connected(workspace), self._loop).result()
 
-    async def _link(self, workspace: Workspace) -> Link:
+    async def connected(self, workspace: Workspace) -> Link:
         name = _name(workspace)
         if link := self.open_link(name):
+            link.last_used = time.monotonic()
             return link
         if self._tidying.cancelling():
             raise KeeperLost("The gateway is stopping.")
@@ -103,6 +104,9 @@ class _RemoteKeeper:
     @property
     def awake(self) -> bool:
         return self.keepers.open_link(self.name) is not None
+
+    async def wake(self) -> None:
+        await self.keepers.connected(self.workspace)
 
     def run(self, work: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
         return self.keepers.link(self.workspace).run(work, *args, **kwargs)

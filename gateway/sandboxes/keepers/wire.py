@@ -12,6 +12,7 @@ import sys
 import traceback
 from enum import Enum, IntEnum
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,17 @@ MAX_BODY_BYTES = 512 << 20
 PING_S = 10
 # Either end gives up on the other after this long without a frame.
 SILENCE_S = 90
+# The frozen dataclasses that a keeper may send. Most others are services, whose methods do I/O.
+_RECORDS = (
+    "gateway.core.",
+    "gateway.calls.staging.planning.Plan",
+    "gateway.sandboxes.git.folders.Spot",
+    "gateway.sandboxes.git.places.Place",
+    "gateway.sandboxes.stages.origins.Origins",
+    "gateway.sandboxes.sync.marks.Marks",
+    "gateway.sandboxes.sync.reach.Reach",
+    "gateway.sandboxes.sync.worker.Status",
+)
 
 
 class Kind(IntEnum):
@@ -59,8 +71,19 @@ def encode(value: object) -> bytes:
 def encode_error(error: BaseException) -> bytes:
     try:
         return encode(error)
-    except TypeError:
+    except Exception:
         return encode(RuntimeError("".join(traceback.format_exception(error))))
+
+
+def encode_for_keeper(error: BaseException) -> bytes:
+    """As a pickle that also imports the error's module, which a keeper may not have needed."""
+    module = type(error).__module__ if _is_ours(type(error)) else __name__
+    return pickle.dumps(partial(_import_and_decode, module, encode_error(error)))
+
+
+def _import_and_decode(module: str, body: bytes) -> Any:
+    import_module(module)
+    return decode(body)
 
 
 def decode(body: bytes) -> Any:
@@ -104,7 +127,8 @@ def _is_ours(kind: type) -> bool:
 
 def _is_record(kind: type) -> bool:
     options = getattr(kind, "__dataclass_params__", None)
-    return bool(options and options.frozen and _is_ours(kind))
+    name = f"{kind.__module__}.{kind.__qualname__}"
+    return bool(options and options.frozen and name.startswith(_RECORDS))
 
 
 def _fields(kind: type) -> list[str]:

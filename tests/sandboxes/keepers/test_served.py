@@ -4,6 +4,10 @@ import random
 
 import pytest
 
+from gateway.core.errors import NotFound
+from gateway.sandboxes.mounts.folder_names import folder_name
+from gateway.sandboxes.sync.folders import CopyFolder
+from gateway.sandboxes.sync.marks import read_marks
 from tests.support.changes import POLICIES, SETTINGS, changed, diff, files_in, undone
 from tests.support.gateway import eventually
 from tests.support.keepers import KeeperProcesses
@@ -82,3 +86,26 @@ def test_changes_stay_in_the_copy_if_its_keeper_dies_taking_them(gateway, sessio
     session.bash("echo once >> late")
     session.bash("true")
     assert (gateway.workspace / "late").read_text() == "once\n"
+
+
+def test_a_mark_that_was_lost_with_its_keeper_is_written_again(gateway, session, keepers):
+    session.bash("true")
+    (marks,) = gateway.state_dir.glob(f"**/copies/{folder_name(session.id)}/marks")
+    keepers.kill()
+    marks.write_bytes(b"")
+    session.call("Read", file_path="missing")
+    assert read_marks(CopyFolder(marks.parent)).unsettled
+
+
+def test_the_sets_of_a_workspace_that_is_gone_still_expire(serve, tmp_path):
+    class Once(KeeperProcesses):
+        async def connect(self, workspace):
+            if self.started:
+                raise NotFound("The workspace has been deleted.")
+            return await super().connect(workspace)
+
+    keepers, config = Once(), "[undo]\nretention_s = 1\n"
+    with serve(tmp_path, settings=SETTINGS, config=config, keepers=keepers) as gateway:
+        call = gateway.session().bash("echo new > a")
+        keepers.kill()
+        eventually(lambda: diff(gateway.admin, call).status_code == 409)

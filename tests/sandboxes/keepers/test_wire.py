@@ -10,6 +10,7 @@ from gateway.core.changes import ChangedMeanwhile, ChangeSet, FileChange, Snapsh
 from gateway.core.effects import CopyProgress
 from gateway.core.errors import InvalidInput
 from gateway.sandboxes.keepers import wire
+from gateway.sandboxes.sync.folders import CopyFolder
 
 
 def test_plain_data_arrives_as_it_was():
@@ -64,6 +65,7 @@ class Calls:
         Calls(wire._record, "gateway.core.changes", "shown"),
         Calls(wire._record, "gateway.core.changes", "Version", "too few"),
         Calls(wire._record, "this", "s"),
+        Calls(wire._record, CopyFolder.__module__, "CopyFolder", "/a/path/for/its/methods"),
         Calls(wire._model, "gateway.core.changes", "Version", {}),
         Calls(wire._error, "builtins", "SystemExit", (), {}),
     ],
