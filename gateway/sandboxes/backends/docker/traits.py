@@ -86,6 +86,8 @@ class Traits:
             host["SecurityOpt"] = [*host["SecurityOpt"], "label=disable"]
         if not self.podman:
             return {**request, "HostConfig": host}
+        # Even a forced removal first asks it to stop, and waits ten seconds.
+        request = {**request, "StopSignal": "SIGKILL"}
         if self.rootless and user:
             # The sandbox's user is then the engine's, so that it can use that user's folders.
             host["UsernsMode"] = f"keep-id:uid={user.uid},gid={user.gid}"

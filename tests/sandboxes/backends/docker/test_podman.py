@@ -71,6 +71,12 @@ def test_a_bound_workspace_and_a_direct_mount_are_written_as_their_owners(podman
     assert (podman.folder / "shared/new").stat().st_uid == PODMAN_USER
 
 
+def test_removing_a_sandbox_does_not_wait_for_it_to_stop(podman, small):
+    output(small, "true")
+    (container,) = podman.client.containers.list(filters={"label": f"callgate.session={small.id}"})
+    assert container.attrs["Config"]["StopSignal"] in ("9", "SIGKILL")
+
+
 def test_podman_adds_no_writable_folder(small):
     found = output(small, "find /run /var/tmp -type d -writable -prune")
     assert found == "/run/callgate"
