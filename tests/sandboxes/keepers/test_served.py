@@ -9,6 +9,7 @@ from gateway.sandboxes.mounts.folder_names import folder_name
 from gateway.sandboxes.sync.folders import CopyFolder
 from gateway.sandboxes.sync.marks import read_marks
 from tests.support.changes import POLICIES, SETTINGS, changed, diff, files_in, undone
+from tests.support.copies import git, program, rules, serving_projects
 from tests.support.gateway import eventually
 from tests.support.keepers import KeeperProcesses
 
@@ -97,6 +98,7 @@ def test_a_mark_that_was_lost_with_its_keeper_is_written_again(gateway, session,
     assert read_marks(CopyFolder(marks.parent)).unsettled
 
 
+@pytest.mark.extended
 def test_the_sets_of_a_workspace_that_is_gone_still_expire(serve, tmp_path):
     class Once(KeeperProcesses):
         async def connect(self, workspace):
@@ -109,3 +111,17 @@ def test_the_sets_of_a_workspace_that_is_gone_still_expire(serve, tmp_path):
         call = gateway.session().bash("echo new > a")
         keepers.kill()
         eventually(lambda: diff(gateway.admin, call).status_code == 409)
+
+
+@pytest.mark.extended
+def test_commits_and_files_under_an_ask_rule_cross_the_link(serve, tmp_path):
+    with serving_projects(serve, tmp_path, 1, keepers=KeeperProcesses()) as projects:
+        project = projects.new().commit({"a": "1"})
+        project.write({"asked": "2"})
+        session = project.open(**rules(ask=["Read(asked)"]))
+        assert session.bash("cat asked")["status"] == "pending_approval"
+        call = program(session, lambda copy: git(copy, "commit", "--allow-empty", "-m", "Mine"))
+        assert "Mine" in project.git("log")
+        assert "/workspace/asked" in session.get()["boundary"]["masked"]
+        undone(projects.gateway.approver, call)
+        assert "Mine" not in project.git("log")

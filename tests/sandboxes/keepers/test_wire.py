@@ -2,6 +2,7 @@
 
 import errno
 import pickle
+import pkgutil
 from pathlib import Path
 
 import pytest
@@ -73,3 +74,8 @@ class Calls:
 def test_a_reply_cannot_name_code_to_run_or_a_class_to_change(reply):
     with pytest.raises(wire.Garbled):
         wire.decode(pickle.dumps(reply))
+
+
+@pytest.mark.parametrize("name", wire._RECORDS[1:])
+def test_each_listed_record_exists(name):
+    assert wire._is_record(pkgutil.resolve_name(name))
