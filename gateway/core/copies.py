@@ -110,6 +110,9 @@ class Taken(Protocol):
     @property
     def snapshot(self) -> Snapshot: ...
 
+    def recording(self, set_id: str) -> None:
+        """The set is about to be committed. After a crash, the database says whether it was."""
+
     def recorded(self) -> None:
         """The change set is in the database, so the copy need not keep it, even after a crash."""
 

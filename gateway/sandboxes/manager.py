@@ -83,7 +83,7 @@ async def open_sandboxes(
 
     `lapsed` says whether this replica's lease on a session has expired, even if nobody told it so.
     A change set that replaces more than `undo_bytes` cannot be undone. `database` gets the events
-    of sessions that are stopped for their disk use.
+    of sessions that are stopped for their disk use, and says which change sets were stored.
     """
     # This id is the same after a restart, so a replica recognises the spares that its crash left.
     replica = hashlib.sha256(f"{socket.gethostname()}:{files.state_dir!a}".encode()).hexdigest()
@@ -133,6 +133,7 @@ class SandboxManager:
         self._launcher = launcher
         self._rules = rules
         self._copies = launcher.copies
+        self._copies.database = database
         self._toolchains = launcher.toolchains
         self._sandboxes = SessionSandboxes(states, launcher)
         self.ports = SessionPorts(self._sandboxes, states)

@@ -12,6 +12,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from functools import partial
 from typing import ClassVar
 
 import docker
@@ -19,6 +20,7 @@ import httpx
 import pytest
 
 from tests.support import crashing
+from tests.support.changes import POLICIES, SETTINGS
 from tests.support.gateway import Gateway, Session, eventually
 from tests.support.reports import REPORTS_CONFIG, REPORTS_SETTINGS, receiving_reports
 
@@ -230,6 +232,23 @@ def test_a_call_is_not_dated_from_one_that_an_earlier_crash_cut_short(tmp_path):
         session.client = gateway.agent
         assert session.bash(command, key="b")["effects"]["state"] == "applied"
         assert (gateway.workspace / "b").read_text() == "saved\nadded\n"
+
+
+@pytest.mark.docker
+@pytest.mark.extended
+def test_changes_leave_the_copy_if_and_only_if_a_crash_left_their_set_stored(tmp_path):
+    gateway = Gateway(tmp_path, settings=SETTINGS, policies=POLICIES)
+    gateway.main = crashing.WITH_TRAPS
+    with closing(gateway):
+        session = gateway.start().session()
+        for when in ("before", "after"):
+            send = partial(session.bash, f"git init -q {when}; touch {when}/a.ask", key=when)
+            crashing.killed_at(gateway, f"{when} hold-changes", send)
+            session.client = gateway.agent
+            held = send()
+            assert session.bash(f"ls -A {when}")["result"]["exit_code"] == 2
+            assert gateway.approve(held)["effects"]["state"] == "applied"
+            assert session.bash(f"ls -A {when}")["result"]["stdout"] == ".git\na.ask\n"
 
 
 @pytest.mark.extended

@@ -72,7 +72,7 @@ class Rig(LocalKeeper):
         self.boxes = []
         self.is_dead = False
         self._tasks = set()
-        self.deps = SyncDeps(self, ThreadPoolExecutor(1), self._spawn, AsyncMock())
+        self.deps = SyncDeps(self, ThreadPoolExecutor(1), self._spawn, AsyncMock(), AsyncMock())
 
     async def entry_rules(self, session):
         return self.rules

@@ -9,7 +9,7 @@ from gateway.calls.changes import wording
 from gateway.calls.changes.asking import SESSION_ENDED, Asking
 from gateway.calls.changes.claim import Claim, Landing
 from gateway.calls.changes.journal import Journal, without_policy
-from gateway.calls.changes.record import ChangeRecord, Origin
+from gateway.calls.changes.record import ChangeRecord, Origin, SetState
 from gateway.core.changes import NotApplied, Snapshot
 from gateway.core.copies import ChangeJudge, Copy, Taken
 from gateway.core.decisions import Decision
@@ -58,12 +58,12 @@ class Lander:
             decision = await self._decision(snapshot, claim)
             asks, refusal = decision.verdict == "ask", self._refusal(decision, claim)
             if asks and refusal is None:
-                record = ChangeRecord.new(claim.origin, snapshot, "pending")
+                record = _new_record(taken, claim.origin, "pending")
                 held = await self.asking.request(record, decision, claim, snapshot.confidential)
         except CallgateError as error:
             return Landing(notes, left=error.detail)
         if refusal is not None:
-            record = ChangeRecord.new(claim.origin, snapshot, "discarded")
+            record = _new_record(taken, claim.origin, "discarded")
             settled = await journal.opening(record, decision, refusal)
             effects = await journal.commit(settled.entry)
         elif asks:
@@ -77,7 +77,7 @@ class Lander:
     async def _apply(
         self, taken: Taken, origin: Origin, decision: Decision, notes: tuple[str, ...]
     ) -> Landing:
-        journal, record = self.journal, ChangeRecord.new(origin, taken.snapshot, "applying")
+        journal, record = self.journal, _new_record(taken, origin, "applying")
         await journal.begin(record, decision)
         taken.recorded()
         settled = await journal.apply(record)
@@ -129,6 +129,12 @@ class Lander:
         if len(keepable) == len(snapshot.scratch):
             return ()
         return await journal.tasks.blocking(wording.left_out, snapshot.scratch, keepable)
+
+
+def _new_record(taken: Taken, origin: Origin, state: SetState) -> ChangeRecord:
+    record = ChangeRecord.new(origin, taken.snapshot, state)
+    taken.recording(record.id)
+    return record
 
 
 def _not_worth_asking(snapshot: Snapshot) -> bool:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from sqlalchemy import select
+
 from gateway.core.changes import FileChange
 from gateway.core.copies import EntrySource
 from gateway.core.errors import NotFound, Unavailable
@@ -27,6 +29,8 @@ from gateway.sandboxes.sync.site import TREES, Site
 from gateway.sandboxes.sync.threads import SyncDeps, rules_for_threads
 from gateway.sandboxes.sync.worker import CopyWorker
 from gateway.store.contents import Contents
+from gateway.store.database import Database
+from gateway.store.tables import change_sets
 
 # A thread spends most of its time waiting for a runner, and each copy uses one at a time.
 # They start on demand, and must outnumber sandboxes, or silent runners could hold them all.
@@ -55,12 +59,13 @@ class Copies:
         self.on_changes: Callable[[Session], Awaitable[None]] | None = None
         # Raises Unavailable if the disk cannot take that many bytes of the session's changes.
         self.require_room: Callable[[Session, int], Awaitable[None]] | None = None
+        self.database: Database | None = None
         self._keepers = keepers
         self._folders = folders
         self._contents = contents
         self._undo_bytes = undo_bytes
         self._threads = ThreadPoolExecutor(_THREADS, "sync")
-        self._deps = SyncDeps(rules, self._threads, spawn, self._require_room)
+        self._deps = SyncDeps(rules, self._threads, spawn, self._require_room, self._is_stored)
         self._served: dict[str, _Served] = {}
 
     def of(self, session_id: str) -> SessionCopy | None:
@@ -180,6 +185,10 @@ class Copies:
     async def _require_room(self, session: Session, size: int) -> None:
         if self.require_room:
             await self.require_room(session, size)
+
+    async def _is_stored(self, set_id: str) -> bool:
+        query = select(change_sets.c.id).where(change_sets.c.id == set_id)
+        return self.database is not None and await self.database.row(query) is not None
 
     def _site(self, bases: tuple[Base, ...], config: SandboxConfig) -> Site:
         return Site(bases, self._folders, self._contents, config, self._undo_bytes)

@@ -45,6 +45,9 @@ class _Taken:
         self.state: Literal["frozen", "recorded", "landed", "left"] = "frozen"
         self._tell = tell
 
+    def recording(self, set_id: str) -> None:
+        self._tell(CopyWorker.recorded, True, set_id)
+
     def recorded(self) -> None:
         self.state = "recorded"
         self._tell(CopyWorker.recorded, True)
@@ -305,10 +308,10 @@ class SessionCopy:
         if self._worker and self._trials.active:  # It would take back a trial that is not over.
             self.runner.give_up("The workspace's storage was lost during a trial.")
             raise Unavailable("The workspace's storage was lost during a trial.")
-        exchange = Callback(self._exchange)
+        callbacks = Callback(self._exchange), Callback(self._deps.is_stored)
 
         def hire() -> None:
-            self._worker = self.keeper.hold(CopyWorker, self.site, self.activity.folder, exchange)
+            self._worker = self.keeper.hold(CopyWorker, self.site, self.activity.folder, *callbacks)
 
         self._status, self._sent = replace(self._status, is_attached=False), None
         try:

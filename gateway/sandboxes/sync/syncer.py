@@ -1,7 +1,7 @@
 """One copy, for as long as one runner is attached to it. It blocks, one thread at a time."""
 
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from gateway.core.changes import FileChange, Snapshot, Version
@@ -82,6 +82,7 @@ class Syncer:
         self._listing = Listing(view, remote, self.agreement, self.entering, self.scratch_notes)
         self._seal: Table[int] = memory.table("seal")
         self._sandbox: Table[str] = memory.table("sandbox")
+        self._doubt: Table[str] = memory.table("doubt")
         self._seeds_judged_by: Rules | None = None
 
     def close(self) -> None:
@@ -292,15 +293,26 @@ class Syncer:
         self.settle(rules, take, landed=True)
         return None
 
-    def recorded(self, take: Take, recorded: bool) -> None:
+    def recorded(self, take: Take, recorded: bool, if_stored: str | None = None) -> None:
+        """With `if_stored`, it holds only if the database comes to have that change set."""
         if recorded:
             stamps = {path: take.frozen.stamps[path] for path in take.frozen.changes}
             self.agreement.underway.put("taken", stamps)
         else:
             self.agreement.underway.drop("taken")
-        if take.with_git:
-            self.git.recorded(recorded)
+        self.git.recorded(recorded and take.with_git)
+        if if_stored:
+            self._doubt.put("set", if_stored)
+        else:
+            self._doubt.drop_all()
         self._memory.save()
+
+    def resolve_doubt(self, is_stored: Callable[[str], bool]) -> None:
+        """Before `attach`: changes whose set was never committed are still to be taken."""
+        if (set_id := self._doubt.get("set")) and not is_stored(set_id):
+            self.agreement.underway.drop("taken")
+            self.git.recorded(False)
+        self._doubt.drop_all()
 
     def settle(self, rules: Rules, take: Take, *, landed: bool) -> None:
         """What the base now has is agreed. The rest is reverted by the next `update`."""

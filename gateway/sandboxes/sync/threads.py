@@ -26,6 +26,8 @@ class SyncDeps:
     threads: Executor
     spawn: Callable[[Coroutine[Any, Any, Any]], asyncio.Task[Any]]
     require_room: Callable[[Session, int], Awaitable[None]]
+    # Whether the database has the change set with that id.
+    is_stored: Callable[[str], Coroutine[Any, Any, bool]]
 
     async def run(
         self, work: Callable[[], Result], hurry: Callable[[], Awaitable[None]] | None = None

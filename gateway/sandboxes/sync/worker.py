@@ -79,8 +79,14 @@ class CopyWorker:
     rules: Rules
     _now: Situation
 
-    def __init__(self, site: Site, folder: CopyFolder, exchange: Callback[bytes]) -> None:
-        """`exchange` is given a batch for the runner, and how far a large copy has got."""
+    def __init__(
+        self, site: Site, folder: CopyFolder, exchange: Callback[bytes], is_stored: Callback[bool]
+    ) -> None:
+        """`exchange` is given a batch for the runner, and how far a large copy has got.
+
+        `is_stored` says whether the database has the change set with that id.
+        """
+        self._is_stored = is_stored
         self._site, self._folder, self._exchange = site, folder, exchange
         self._trying = read_marks(folder).trying
         with ExitStack() as opened:
@@ -195,11 +201,11 @@ class CopyWorker:
         self._take = self.syncer.freeze(self.rules, scope)
         return self._take.snapshot if self._take else None
 
-    def recorded(self, recorded: bool) -> None:
+    def recorded(self, recorded: bool, if_stored: str | None = None) -> None:
         """It is no step, and raises nothing."""
         assert self._take
         try:
-            self.syncer.recorded(self._take, recorded)
+            self.syncer.recorded(self._take, recorded, if_stored)
         except OSError as error:  # At worst, a crash now has the same changes judged again.
             log.warning("copy.not_recorded", reason=error.strerror)
 
@@ -274,6 +280,7 @@ class CopyWorker:
         )
         reset = inherited or rebooted or (self._trying and written is None)
         syncer.labelling.unused = inherited
+        syncer.resolve_doubt(self._is_stored)
         try:
             if syncer.attach(rules, reset=reset, inherited=inherited, settled=not now.unsettled):
                 emptied = reset = True
