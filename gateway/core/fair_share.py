@@ -1,8 +1,9 @@
 """Keeps one tenant's heavy work from slowing down another's calls.
 
 A thread alone does not do that: it competes with the event loop for the interpreter's lock, and
-with OPA for a core. So a tenant does one heavy job at a time, and while another tenant is sending
-calls, it rests between jobs and within them. The state is the process's, as that lock is.
+with OPA for a core. So a tenant does one long job at a time, and while another tenant is sending
+calls, it rests between jobs and within them. Brief jobs have a turn of their own, so that one
+session's long job does not hold up the others. The state is the process's, like the lock.
 """
 
 import asyncio
@@ -11,7 +12,9 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
+from math import inf
 from typing import ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
@@ -28,8 +31,10 @@ _NAP_S = 0.1
 # A job counts its time this often.
 _SLICE_S = 0.01
 _INLINE_S = 0.005
+# The processor time that a job may take beside its tenant's long one.
+_BRIEF_S = 0.25
 
-# Not asyncio's own threads, which short jobs use. A tenant takes one at most.
+# Not asyncio's own threads, which short jobs use. A tenant takes two at most.
 _threads = ThreadPoolExecutor(64, "heavy")
 
 
@@ -72,13 +77,17 @@ class Slots:
 
 
 shares = Shares()
-_turns = Slots(1)
+_long_jobs, _brief_jobs = Slots(1), Slots(1)
+_large_queries, _small_queries = Slots(1), Slots(1)
 
 
 @asynccontextmanager
-async def heavy(tenant: str) -> AsyncIterator[None]:
-    """The tenant's turn for work that keeps a core busy. It must not wait for another turn."""
-    async with _turn(tenant):
+async def heavy(tenant: str, *, is_small: bool = False) -> AsyncIterator[None]:
+    """The tenant's turn for a query that keeps a core busy. It must not wait for another turn.
+
+    One that `is_small`, and is heavy only through its session's rules, waits for no large one.
+    """
+    async with _turn(_small_queries if is_small else _large_queries, tenant):
         began = time.monotonic()
         try:
             yield
@@ -93,14 +102,23 @@ async def compute(
     *args: Arguments.args,
     **kwargs: Arguments.kwargs,
 ) -> Result:
-    """Runs `work` in a thread, in the tenant's turn. Its long loops should call `checkpoint`."""
-    job = Job(tenant)
+    """Runs `work` in a thread, in the tenant's turn. Its long loops should call `checkpoint`.
 
+    Beside a long job it is tried briefly, and starts again if that is not enough. It must be pure.
+    """
+    whole = partial(work, *args, **kwargs)
+    if _long_jobs.of(tenant).locked():
+        with suppress(Abandoned):
+            return await _in_turn(_brief_jobs, Job(tenant, _BRIEF_S), whole)
+    return await _in_turn(_long_jobs, Job(tenant), whole)
+
+
+async def _in_turn(turns: Slots, job: "Job", work: Callable[[], Result]) -> Result:
     def run() -> Result:
         with job.running():
-            return work(*args, **kwargs)
+            return work()
 
-    async with _turn(tenant):
+    async with _turn(turns, job.tenant):
         context = contextvars.copy_context()
         running = asyncio.get_running_loop().run_in_executor(_threads, context.run, run)
         try:
@@ -148,19 +166,21 @@ class Abandoned(BaseException):
 class Job:
     """A tenant's work in one thread, which is charged for the processor time that it takes."""
 
-    def __init__(self, tenant: str) -> None:
+    def __init__(self, tenant: str, most_s: float = inf) -> None:
         self.due = 0.0
-        self._tenant = tenant
+        self.tenant = tenant
+        self._left_s = most_s
         self._counted = 0.0
         self._abandoned = threading.Event()
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        outer = _this_thread.job
         self._counted, _this_thread.job = time.thread_time(), self
         try:
             yield
         finally:
-            _this_thread.job = None
+            _this_thread.job = outer
             self._charge()
 
     def abandon(self) -> None:
@@ -168,7 +188,9 @@ class Job:
 
     def pause(self) -> None:
         self._charge()
-        while shares.must_rest(self._tenant) and not self._abandoned.wait(_NAP_S):
+        if self._left_s < 0:
+            raise Abandoned
+        while shares.must_rest(self.tenant) and not self._abandoned.wait(_NAP_S):
             pass
         if self._abandoned.is_set():
             raise Abandoned
@@ -176,7 +198,8 @@ class Job:
 
     def _charge(self) -> None:
         before, self._counted = self._counted, time.thread_time()
-        shares.charge(self._tenant, self._counted - before)
+        self._left_s -= self._counted - before
+        shares.charge(self.tenant, self._counted - before)
 
 
 class _Attempt:
@@ -201,8 +224,8 @@ _this_thread = _ThisThread()
 
 
 @asynccontextmanager
-async def _turn(tenant: str) -> AsyncIterator[None]:
-    async with _turns.of(tenant):
+async def _turn(turns: Slots, tenant: str) -> AsyncIterator[None]:
+    async with turns.of(tenant):
         while shares.must_rest(tenant):  # noqa: ASYNC110 (it ends with time, or with the neighbour)
             await asyncio.sleep(_NAP_S)
         yield

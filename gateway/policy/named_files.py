@@ -66,8 +66,8 @@ async def named_labels(
     files, in_git = copy.labelled, copy.labelled_in_git
     searched = sum(name.reach != "file_only" for name in names)
     is_heavy = len(names) + searched * len(files) > _INLINE_TRIES
-    if is_heavy:
-        files = dict(files)  # A sync may change them meanwhile.
+    if searched:
+        files = dict(files)  # Light work may move to a thread too, while a sync changes them.
     return await compute_if(is_heavy, workspace.tenant, _labels, names, judged, files, in_git)
 
 

@@ -46,7 +46,7 @@ def test_a_rest_ends_when_the_neighbour_stops():
     assert not shares.must_rest("greedy")
 
 
-async def test_a_tenant_takes_one_thread_even_if_it_hangs_up(monkeypatch):
+async def test_a_tenant_takes_two_threads_even_if_it_hangs_up(monkeypatch):
     monkeypatch.setattr(fair_share, "shares", Shares())
     started, finish = [], threading.Event()
 
@@ -59,11 +59,33 @@ async def test_a_tenant_takes_one_thread_even_if_it_hangs_up(monkeypatch):
         await compute("other", int)
         jobs[0].cancel()
         assert await compute("other", int, "7") == 7
-        assert started == [0]
+        assert sorted(started) == [0, 1]
     finally:
         finish.set()
     await asyncio.wait(jobs)
-    assert started == list(range(20))
+    assert sorted(started) == list(range(20))
+
+
+async def test_a_long_job_holds_up_only_its_tenants_other_long_ones(monkeypatch):
+    monkeypatch.setattr(fair_share, "shares", Shares())
+    monkeypatch.setattr(fair_share, "_BRIEF_S", 0.02)
+    finish, starts = threading.Event(), []
+
+    def long():
+        starts.append(finish.is_set())
+        while not finish.is_set():
+            checkpoint()
+
+    first = asyncio.create_task(compute("acme", finish.wait))
+    second = asyncio.create_task(compute("acme", long))
+    try:
+        await asyncio.sleep(0)
+        assert await asyncio.wait_for(compute("acme", int, "7"), 30) == 7
+        assert starts == [False] and not second.done()
+    finally:
+        finish.set()
+    await asyncio.gather(first, second)
+    assert starts == [False, True]
 
 
 async def test_an_endless_job_rests_beside_a_neighbour_and_stops_when_it_is_cancelled(monkeypatch):

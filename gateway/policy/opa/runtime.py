@@ -41,6 +41,8 @@ _TRIES = 5
 _LIGHT_BYTES = 32_000
 # So does one with more weight times bytes, or with deep paths: a `!` rule is tried on each folder.
 _LIGHT_WORK, _LIGHT_FOLDERS = 8_000_000, 200
+# A plain call's question is within this.
+_SMALL_BYTES = 8000
 # JSON takes about this many times its bytes once OPA has parsed it.
 _PARSED_SIZE = 8
 
@@ -174,7 +176,9 @@ class OpaRuntime:
         """
         question = _question(rule.removeprefix("callgate.").split("."), input, documents)
         is_heavy = _is_heavy(question, sum(each.weight for each in documents))
-        async with heavy(tenant) if is_heavy and tenant is not None else nullcontext():
+        is_small = len(question) <= _SMALL_BYTES and question.count(b"/") <= _LIGHT_FOLDERS
+        takes_turn = is_heavy and tenant is not None
+        async with heavy(tenant or "", is_small=is_small) if takes_turn else nullcontext():
             answer = await self._ask(question, documents, patience)
         if "result" not in answer:
             raise Unavailable(f"the policy gave no answer: {rule} is undefined")
@@ -328,7 +332,11 @@ def _is_heavy(question: bytes, weight: int) -> bool:
 def _question(rule: list[str], input: JsonObject, documents: Sequence[Document]) -> bytes:
     """The body of a query of `engine/answer.rego`."""
     question = {"rule": rule, "input": input, "documents": [each.id for each in documents]}
-    return pydantic_core.to_json({"input": question})
+    try:
+        return pydantic_core.to_json({"input": question})
+    except pydantic_core.PydanticSerializationError:
+        # It refuses deep nesting, and the lone surrogates of a name that is not UTF-8.
+        return json.dumps({"input": question}).encode()
 
 
 # Equal to no real stamp, so that the next poll tries again.
