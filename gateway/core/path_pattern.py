@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 from unicodedata import normalize
 
@@ -13,6 +13,8 @@ from .automaton import fits, fitting_starts
 # Up to this many patterns, looking for each one's text is quicker than an index.
 FEW_PATTERNS = 64
 _KEY_LENGTH = 5
+# More patterns than this under one key are tried in groups, with one regex of about this length.
+_CROWD, _GROUP_CHARACTERS = 8, 2000
 _IGNORABLE = re.compile(
     "[\u00ad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u202a-\u202e"
     "\u2060-\u206f\u3164\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufff8\U0001bca0-\U0001bca3"
@@ -77,25 +79,41 @@ class PatternIndex:
         for position, key in enumerate(keys):
             self._by_key.setdefault(key, []).append(position)
         self._lengths = set(map(len, self._by_key)) if many else None
+        self._groups = {
+            key: list(self._grouped(positions))
+            for key, positions in self._by_key.items()
+            if len(positions) > _CROWD
+        }
 
     def candidates(self, path: str) -> list[int]:
-        """The positions of those that the path has all the pieces of, in order."""
-        return self.search(path)[0]
+        """The positions of those that the path has all the pieces of, in order. Tries no regex."""
+        text = "\0".join(self._forms(path))
+        found = sorted(at for key in self._keys_in(text) for at in self._by_key[key])
+        return [at for at in found if all(map(text.__contains__, self.patterns[at].pieces))]
 
-    def search(self, path: str) -> tuple[list[int], int]:
-        """The candidates, and how many patterns had to be looked at to find them."""
-        text, by_key = self._in_every_form(path), self._by_key
-        if self._lengths is None:
-            keys: Collection[str] = [key for key in by_key if key in text]
-        else:
-            keys = by_key.keys() & [
-                text[at : at + length] for length in self._lengths for at in range(len(text))
-            ]
-        if not keys:
-            return [], 0
-        found = sorted(position for key in keys for position in by_key[key])
-        has = text.__contains__
-        return [at for at in found if all(map(has, self.patterns[at].pieces))], len(found)
+    def sifted(self, path: str, pause: Callable[[], None] = lambda: None) -> Iterator[int]:
+        """The candidates in any order, less whole groups of alike ones that cannot match."""
+        return (at for at, _ in self.pairs([path], pause))
+
+    def pairs(self, paths: Iterable[str], pause: Callable[[], None]) -> Iterator[tuple[int, str]]:
+        """`sifted` for each path. It goes group by group, as all their automata may not be kept."""
+        waiting: dict[str, list[tuple[str, Collection[str], str]]] = {}
+        for path in paths:
+            pause()
+            forms = self._forms(path)
+            spelt = path, forms, "\0".join(forms)
+            for key in self._keys_in(spelt[2]):
+                waiting.setdefault(key, []).append(spelt)
+        for key, near in waiting.items():
+            for regex, positions in self._groups.get(key) or [("", self._by_key[key])]:
+                for path, forms, text in near:
+                    pause()
+                    if regex and not any(fits(regex, form) for form in forms):
+                        continue
+                    for at in positions:
+                        if all(map(text.__contains__, self.patterns[at].pieces)):
+                            pause()
+                            yield at, path
 
     def screened(self, paths: Sequence[str]) -> Sequence[str]:
         """Quickly leaves out paths that have no candidates."""
@@ -103,18 +121,39 @@ class PatternIndex:
             return paths
         whole, texts = "\0".join(paths) if self._by_key else "", paths
         if self._by_key and (self.folds or not whole.isascii()):
-            texts = list(map(self._in_every_form, paths))
+            texts = ["\0".join(self._forms(path)) for path in paths]
             whole = "\0".join(texts)
         keys = (key for key in self._by_key if key in whole)
         return list({path: 0 for key in keys for path, text in zip(paths, texts) if key in text})
 
-    def matches(self, path: str) -> bool:
-        return any(self.patterns[at].matches(path) for at in self.candidates(path))
+    def matches(self, path: str, pause: Callable[[], None] = lambda: None) -> bool:
+        return any(self.patterns[at].matches(path) for at in self.sifted(path, pause))
 
-    def _in_every_form(self, path: str) -> str:
-        """One text that holds each form that `PathPattern.matches` tries."""
-        text = path if (other := composed(path)) == path else f"{path}\0{other}"
-        return f"{text}\0{other}" if self.folds and (other := folded(path)) != path else text
+    def _keys_in(self, text: str) -> Collection[str]:
+        if self._lengths is None:
+            return [key for key in self._by_key if key in text]
+        return self._by_key.keys() & [
+            text[at : at + length] for length in self._lengths for at in range(len(text))
+        ]
+
+    def _forms(self, path: str) -> Collection[str]:
+        """Each form that `PathPattern.matches` tries."""
+        return {path, composed(path), folded(path)} if self.folds else {path, composed(path)}
+
+    def _grouped(self, positions: Sequence[int]) -> Iterator[tuple[str, list[int]]]:
+        """A regex for any in a group, and the group. One pass then rules out dozens of patterns."""
+        groups: list[dict[str, list[int]]] = [{}]
+        room = _GROUP_CHARACTERS
+        for at in positions:
+            if (regex := self.patterns[at].regex) not in groups[-1]:
+                if len(regex) > room and groups[-1]:
+                    groups.append({})
+                    room = _GROUP_CHARACTERS
+                room -= len(regex)
+            groups[-1].setdefault(regex, []).append(at)
+        for group in groups:
+            either = "|".join(f"(?:{regex})" for regex in group)
+            yield either, [at for same in group.values() for at in same]
 
 
 def rarest_keys(pieces: Iterable[Collection[str]]) -> list[str]:

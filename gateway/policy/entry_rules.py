@@ -10,8 +10,9 @@ from weakref import WeakValueDictionary
 
 from gateway.core.automaton import fits
 from gateway.core.copies import Hiding, Labels
-from gateway.core.fair_share import compute_if
+from gateway.core.fair_share import Job, compute_if
 from gateway.core.history import History
+from gateway.core.path_pattern import FEW_PATTERNS
 from gateway.core.requirements import Requirement
 from gateway.core.sessions import Session
 from gateway.core.values import JsonObject
@@ -140,7 +141,7 @@ class SessionEntryRules:
 
     @property
     def guards(self) -> Callable[[str], bool]:
-        return partial(_guards, self._protected, self._paths.edit_denied)
+        return partial(_guards, self._tenant, self._protected, self._paths.edit_denied)
 
     @property
     def hooks_need(self) -> Callable[[str], bool]:
@@ -163,8 +164,12 @@ def _with_originals(paths: Sequence[str]) -> list[tuple[str, str]]:
     return list(originals(paths))
 
 
-def _guards(protected: Callable[[str], bool], edit_denied: PathSet, path: str) -> bool:
-    return protected(path) or edit_denied.matches(path)
+def _guards(tenant: str, protected: Callable[[str], bool], edit_denied: PathSet, path: str) -> bool:
+    """The sync's threads ask this of every file, and are not charged to a tenant themselves."""
+    if len(edit_denied.patterns) <= FEW_PATTERNS:
+        return protected(path) or edit_denied.matches(path)
+    with Job(tenant).running():
+        return protected(path) or edit_denied.matches(path)
 
 
 def _hooks_need(hooks_files: Sequence[str], path: str) -> bool:

@@ -8,18 +8,11 @@ from functools import partial
 from typing import TypeVar
 
 from gateway.core.boundary import DEPENDENCY_FOLDERS
-from gateway.core.errors import Unavailable
 from gateway.core.fair_share import checkpoint
 from gateway.core.path_pattern import PathPattern, PatternIndex, without_ignorables
 
 _T = TypeVar("_T")
-# Rules that no text tells apart must each be tried, which would cost rules times paths.
-_TRIES_PER_PATH = 200
-_TRIES_TO_SPARE = 200_000
-_TOO_ALIKE = (
-    f"Over {_TRIES_PER_PATH} path rules could match each file. Use fewer rules, or give each some "
-    "text that the others lack."
-)
+_PATHS_AT_ONCE = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,14 +31,10 @@ class PathSet:
         return bool(self.patterns)
 
     def matches(self, path: str) -> bool:
-        """As for a call that names the path. Raises Unavailable, as `matching` does."""
-        candidates, tried = self._index.search(path)
-        if tried > _TRIES_PER_PATH:
-            raise Unavailable(_TOO_ALIKE)
-        return any(self.patterns[position].matches(path) for position in candidates)
+        """As for a call that names the path."""
+        return self._index.matches(path, checkpoint)
 
     def matching(self, paths: Sequence[str]) -> set[str]:
-        """Raises Unavailable if the rules are too many to try on so many paths."""
         return self._select(paths, PathPattern.matches)
 
     def covering(self, paths: Sequence[str], *, folders: bool = False) -> set[str]:
@@ -60,17 +49,11 @@ class PathSet:
         return starting_with(f"{folder}/", self._roots)
 
     def _select(self, paths: Sequence[str], test: Callable[[PathPattern, str], bool]) -> set[str]:
-        found, room = set(), _TRIES_TO_SPARE + _TRIES_PER_PATH * len(paths)
-        for path in self._index.screened(paths):
-            checkpoint()
-            candidates, tried = self._index.search(path)
-            if (room := room - tried) < 0:
-                raise Unavailable(_TOO_ALIKE)
-            for position in candidates:
-                checkpoint()
-                if test(self.patterns[position], path):
+        found = set[str]()
+        for run in runs(self._index.screened(paths), _PATHS_AT_ONCE):
+            for at, path in self._index.pairs(run, checkpoint):
+                if path not in found and test(self.patterns[at], path):
                     found.add(path)
-                    break
         return found
 
 

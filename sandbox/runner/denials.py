@@ -13,9 +13,7 @@ class Denials:
     def __init__(self, request: Json) -> None:
         # An ask rule that matches the target itself was already approved for this call.
         asked, target = _patterns(request["asked"]), request["target"]
-        approved = {
-            at for at in PatternIndex(asked).candidates(target) if asked[at].matches(target)
-        }
+        approved = {at for at in PatternIndex(asked).sifted(target) if asked[at].matches(target)}
         self._unasked = [rule for at, rule in enumerate(asked) if at not in approved]
         self._rules = PatternIndex([*_patterns(request["denied"]), *self._unasked])
         self._secrets = _patterns(request["secrets"])

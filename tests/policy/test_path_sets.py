@@ -5,7 +5,6 @@ import re
 import pytest
 
 from gateway.core import path_pattern
-from gateway.core.errors import Unavailable
 from gateway.core.path_pattern import FEW_PATTERNS, composed
 from gateway.policy.compiled_paths import path_set
 from gateway.policy.rules.grammar import read_rule
@@ -49,12 +48,21 @@ def test_wildcards_do_not_backtrack_over_long_names():
     assert rules.covering([deep, f"{deep}.bak"]) == {f"{deep}.bak"}
 
 
-def test_rules_that_no_text_tells_apart_are_refused_rather_than_tried_on_every_path():
-    rules = set_of(f"*[{chr(0x4E00 + number)}x]" for number in range(2000))
-    paths = [f"/workspace/{number}x" for number in range(200)]
-    assert rules.matching(paths[:20]) == set(paths[:20])
-    with pytest.raises(Unavailable, match="Use fewer rules"):
-        rules.matching(paths)
+def test_rules_that_no_text_tells_apart_all_hold_and_are_tried_many_at_once(monkeypatch):
+    letters = [chr(0x4E00 + number) for number in range(2000)]
+    rules = set_of(f"src/*/x[{letter}]" for letter in letters)
+    named = {f"/workspace/src/a\n/x{letter}" for letter in letters[::97]}
+    others = [f"/workspace/src/{number}/xy" for number in range(200)]
+    assert rules.matching([*named, *others]) == named == set(filter(rules.matches, named))
+    tried, fits = [], path_pattern.fits
+    monkeypatch.setattr(path_pattern, "fits", lambda *both: tried.append(both) or fits(*both))
+    assert not rules.matches(others[0])
+    assert len(tried) < 100
+
+
+def test_a_group_of_alike_rules_is_tried_on_each_form_of_a_name():
+    rules = set_of([*(f"x[{number}]" for number in range(20)), "x[é]"])
+    assert rules.matches("/workspace/xe\u0301") and not rules.matches("/workspace/xy")
 
 
 def test_it_can_be_sent_to_another_process():

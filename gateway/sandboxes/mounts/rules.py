@@ -129,7 +129,7 @@ class RuleIndex:
 
     def enter(self, folder: str, reach: Reach) -> tuple[list[MountRule], Reach | None]:
         """The rules that match the whole folder, and what must be checked inside it."""
-        near = self._applying(self._index.candidates(folder), reach)
+        near = self._applying(sorted(self._index.sifted(folder)), reach)
         matching = [rule for rule in near if rule.masks(folder, is_dir=True)]
         if any(rule.hides for rule in matching):
             return matching, None
@@ -145,7 +145,7 @@ class RuleIndex:
 
     def concerning(self, path: str, reach: Reach, *, is_link: bool) -> tuple[MountRule, ...]:
         """The rules that match a file. For a symlink, also those that name something beyond it."""
-        name, near = self._spelt(path), set(self._index.candidates(path))
+        name, near = self._spelt(path), set(self._index.sifted(path))
         if is_link:
             near.update(self._rooted.get(name, ()), self._ahead.get(name, ()))
         return tuple(
