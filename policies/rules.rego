@@ -2,6 +2,7 @@
 # description: Matches a call against its settings' rules, which `rules/lists.py` has indexed.
 package callgate.rules
 
+import data.callgate.patterns
 import data.callgate.shell
 
 # METADATA
@@ -26,7 +27,7 @@ from_shell if "Bash" in input.call.names.allow
 #   OPA caches function calls by their arguments, in order, and would otherwise compare a whole
 #   index on every call.
 matching(text, index) := {entry.id |
-	some entry in _candidates(text, index)
+	some entry in patterns.candidates(text, index)
 	regex.match(entry.regex, text)
 	not _carved_out(text, entry)
 }
@@ -108,24 +109,6 @@ opened(host) if host in input.opened_hosts
 opened(host) if regex.replace(host, `[0-9]+$`, "") in input.opened_hosts
 
 _composed(path, name) := object.get(path, ["composed", name], name)
-
-_candidates(text, index) := array.flatten([
-	object.get(index, "always", []),
-	[entry | some word in {word | some word in regex.split(`[^A-Za-z0-9]+`, text)}; some entry in index.by_word[word]],
-	[entry |
-		regex.match(index.any_piece, text)
-		some piece in _pieces(text, index)
-		some entry in index.by_piece[piece]
-	],
-])
-
-# Looks up each part of the text, or looks for each piece in the text, whichever are fewer.
-_pieces(text, index) := {substring(text, at, size) |
-	some size in index.piece_lengths
-	some at in numbers.range(0, count(text))
-} if {
-	count(text) * count(index.piece_lengths) < count(index.by_piece)
-} else := {piece | some piece, _ in index.by_piece; contains(text, piece)}
 
 # As in gitignore, a `!` rule reopens nothing inside a folder that stays blocked.
 _carved_out(path, entry) if {

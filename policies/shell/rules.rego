@@ -4,13 +4,18 @@
 #   `index_command_rules` in Python.
 package callgate.shell
 
+import data.callgate.patterns
+
 # METADATA
 # description: The ids of the allow rules that match the command.
-allowed_by(command, index) := union({
-	_granted(command.facts, index),
-	_spelled(command.facts, index),
-	_spelled_out(command.facts, index),
-})
+allowed_by(command, index) := ids if {
+	filed := _filed(command.facts, index)
+	ids := union({
+		_granted(command.facts, index),
+		_spelled(command.facts, filed),
+		_spelled_out(command.facts, filed),
+	})
+}
 
 # METADATA
 # description: The ids of the deny or ask rules that match the command, however it is spelled.
@@ -31,9 +36,8 @@ _granted(facts, index) := {id |
 	some id in index.exact[text]
 }
 
-_spelled(facts, index) := {rule.id |
-	some key in facts.keys
-	some rule in index.by_words[key]
+_spelled(facts, filed) := {rule.id |
+	some rule in filed
 	not rule.loose
 	some spelling in facts.allow
 	regex.match(rule.regex, spelling.text)
@@ -41,9 +45,8 @@ _spelled(facts, index) := {rule.id |
 }
 
 # Some commands, such as `find -delete`, are allowed only by a rule with no wildcard.
-_spelled_out(facts, index) := {rule.id |
-	some key in facts.keys
-	some rule in index.by_words[key]
+_spelled_out(facts, filed) := {rule.id |
+	some rule in filed
 	rule.literal
 	not rule.loose
 	some text in facts.literal
@@ -51,9 +54,26 @@ _spelled_out(facts, index) := {rule.id |
 }
 
 _by_text(facts, index) := {rule.id |
-	some key in facts.keys
-	some rule in index.by_words[key]
+	some rule in _filed(facts, index)
 	_reaches(rule, facts)
+}
+
+# The rules with the command's leading words. Where many share them, those with its other text too.
+# Ask once for a command: OPA would compare the whole index to find a cached answer.
+_filed(facts, index) := array.concat(
+	[rule | some key in facts.keys; some rule in index.by_words[key]],
+	[rule |
+		some key in facts.keys
+		crowd := index.crowds[key]
+		some rule in {rule | some text in _texts(facts); some rule in patterns.candidates(text, crowd)}
+	],
+)
+
+_texts(facts) := {replace(text, "\u0000", " ") |
+	some text in array.flatten([
+		[spelling.text | some spelling in facts.allow],
+		[each | some field in ["literal", "deny", "lines"]; some each in facts[field]],
+	])
 }
 
 _reaches(rule, facts) if {

@@ -19,6 +19,7 @@ from gateway.policy.pushes import push_specifiers
 from gateway.policy.resolved_paths import uses_of
 from gateway.policy.rules.grammar import Rule
 from gateway.policy.settings import session_layer
+from gateway.policy.shell import rules as command_rules
 from tests.support.policy import bash, operator_files, policy_of, read, session_in
 
 
@@ -90,6 +91,8 @@ async def test_only_heavy_queries_wait_for_their_tenants_turn(policy):
     costly, plain = with_rules(1, count=1000), session_in()
     await judged(policy, costly)
     async with fair_share.heavy(plain.tenant):
+        assert (await policy.judge_fetch(costly, "https://a.test")).verdict == "ask"
+    async with fair_share.heavy(plain.tenant, is_small=True):
         waiting = asyncio.create_task(policy.judge_fetch(costly, "https://a.test"))
         for _ in range(5):
             assert (await policy.judge_fetch(plain, "https://a.test")).verdict == "ask"
@@ -155,6 +158,33 @@ def test_a_long_folder_cannot_multiply_a_commands_paths(count):
     command = f"cd /{'a' * 4000} && rm " + " ".join(map(str, range(count)))
     with pytest.raises(InvalidInput, match="split it up"):
         uses_of([analyse_call(bash(command), ShellState())])
+
+
+async def test_a_question_may_hold_a_name_that_is_not_utf8(policy):
+    document = (await policy.settings_cache.for_session(session_in(deny=["mcp__a__*"]))).document
+    question = {"rules": document.id, "tools": {"odd": ["mcp__a__\udc80"]}}
+    answer = await policy._runtime.query("callgate.main.withheld_tools", question, [document])
+    assert list(answer.result) == ["odd"]
+
+
+@pytest.mark.parametrize("effect", ["deny", "allow"])
+async def test_commands_get_the_same_verdicts_from_a_crowds_own_index(policy, monkeypatch, effect):
+    forms = ["*w{}*", "make a b w{}:*", "make a b 'x w{}' *", "make a b */w{}/", "* w{} | tee *"]
+    rules = [f"Bash({form.format(number)})" for form in forms for number in range(0, 140, 2)]
+    rules = [each for each in rules if effect == "deny" or each.startswith("Bash(make")]
+    texts = ["w{}x", "a b w{} c", 'a b "x w{}"', "a b 'x w{}' y", "a b é/w{}/", "w{} | tee a"]
+    commands = [bash(f"make {text.format(number)}") for text in texts for number in (8, 9)]
+    found = []
+    for crowd in (command_rules._CROWD, 10_000):
+        monkeypatch.setattr(command_rules, "_CROWD", crowd)
+        policy.settings_cache._start_afresh()
+        session = session_in(**{effect: rules})
+        document = (await policy.settings_cache.for_session(session)).document
+        assert (b'"crowds"' in document.json) == (crowd < 10_000)
+        decisions = [await policy.replay(session, each, {}) for each in commands]
+        found.append([(each.verdict, each.reason) for each in decisions])
+    assert found[0] == found[1]
+    assert {verdict for verdict, _ in found[0]} >= {effect, "ask"}
 
 
 def test_texts_that_would_backtrack_for_hours_get_their_answer():

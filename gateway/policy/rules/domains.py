@@ -1,7 +1,7 @@
 """Host patterns. They are matched against `host:port`, or `host:` when there is no port."""
 
 from gateway.core.hosts import join_host_port, split_host_port
-from gateway.policy.rules.index import GAP, Pattern, wildcard_pattern
+from gateway.policy.pattern_index import GAP, Pattern, wildcard_pattern
 
 # Takes a wildcard's place while the rest of the name is checked and normalised.
 _STAND_IN = "zz0wildcard0zz"

@@ -11,8 +11,8 @@ from gateway.core.path_pattern import glob_forms
 from gateway.core.tools.builtin import TOOLS, action_of
 from gateway.core.tools.call import UPSTREAM_PREFIX
 from gateway.core.tools.spec import Action
+from gateway.policy.pattern_index import Pattern
 from gateway.policy.rules.domains import domain_pattern
-from gateway.policy.rules.index import Pattern
 from gateway.policy.rules.names import (
     check_tool_name,
     is_foreign_tool,

@@ -8,8 +8,8 @@ from typing import Literal
 from gateway.core.path_pattern import folded
 from gateway.core.sessions import WORKSPACE_ROOT
 from gateway.core.values import JsonObject
+from gateway.policy.pattern_index import Pattern, build_index
 from gateway.policy.rules.grammar import Rule
-from gateway.policy.rules.index import Pattern, build_index
 from gateway.policy.rules.paths import PathGlob, as_on_host, seen_from_sandbox
 from gateway.policy.shell import index_command_rules
 

@@ -9,7 +9,7 @@ import re
 from gateway.core.near_misses import letters, near_miss
 from gateway.core.tools.builtin import TOOLS
 from gateway.core.tools.call import UPSTREAM_PREFIX
-from gateway.policy.rules.index import GAP, Pattern, wildcard_pattern
+from gateway.policy.pattern_index import GAP, Pattern, wildcard_pattern
 
 # The longest tool name that model providers accept. An upstream tool's name that is longer, or that
 # would clash with another, is cut and given `_` and a hash.

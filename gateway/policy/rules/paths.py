@@ -12,7 +12,7 @@ from gateway.core.automaton import fits
 from gateway.core.bounded import MB, memoized
 from gateway.core.path_pattern import PathPattern, folded
 from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT
-from gateway.policy.rules.index import GAP, Pattern
+from gateway.policy.pattern_index import GAP, Pattern
 
 # Each wildcard multiplies the states that matching may need.
 MAX_WILDCARDS = 4

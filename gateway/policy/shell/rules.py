@@ -13,6 +13,7 @@ from typing import TypedDict
 
 from gateway.core.fair_share import checkpoint
 from gateway.core.values import JsonObject
+from gateway.policy.pattern_index import GAP, Pattern, build_index
 from gateway.policy.shell.arguments import INNER_SPACE, Argument, is_plain, quote, wildcards
 from gateway.policy.shell.options import names
 from gateway.policy.shell.restrictions import (
@@ -29,6 +30,8 @@ from gateway.policy.shell.wrappers import NEED_LITERAL_RULE, SHELLS
 # Rules are indexed by up to this many leading words, so a rule for `npm run a` is never tried on
 # `npm run b`.
 _KEY_WORDS = 3
+# More rules than this with the same leading words are indexed again, by the rest of their text.
+_CROWD = 16
 _LEADING_ASSIGNMENTS = re.compile(r"(?:\w+=\S* )*")
 _ONE_WORD = r"""(?:'[^']*'|"[^"]*"|[^ \x00'"\\])*"""
 # Escapes, quotes and substitutions, in which a space does not end a word. A prefix rule may stop
@@ -59,6 +62,7 @@ def index_command_rules(rules: Iterable[tuple[str, str, bool]], *, restricts: bo
     An exact specifier is compared as a whole string, with no wildcards.
     """
     index: JsonObject = {"exact": {}, "by_words": {}, "anywhere": []}
+    filed: dict[str, list[tuple[Pattern, JsonObject]]] = {}
     named: list[tuple[str, Restriction]] = []
     for rule_id, specifier, exact in rules:
         checkpoint()
@@ -69,9 +73,15 @@ def index_command_rules(rules: Iterable[tuple[str, str, bool]], *, restricts: bo
         unquoted = [" ".join(words_of(pattern)) for pattern in patterns]
         strict = _as_written(specifier)
         for pattern in dict.fromkeys([*strict, *unquoted, *map(expand_home, unquoted)]):
-            _index_by_words(index, rule_id, pattern, loose=pattern not in strict)
+            entry = _entry(rule_id, pattern, loose=pattern not in strict)
+            filed.setdefault(_leading_words(pattern), []).append(entry)
         named += [(rule_id, each) for pattern in patterns for each in restrictions(pattern)]
         index["anywhere"] += _anywhere(rule_id, map(expand_home, unquoted))
+    for key, entries in filed.items():
+        if len(entries) > _CROWD:
+            index.setdefault("crowds", {})[key] = build_index(entries)
+        else:
+            index["by_words"][key] = [{"regex": each.regex, **rule} for each, rule in entries]
     return index | _by_program(named)
 
 
@@ -100,18 +110,21 @@ def _requoted(words: list[str]) -> Iterator[str]:
         yield word if is_plain(word.replace("*", "x")) else quote(word)
 
 
-def _index_by_words(index: JsonObject, rule_id: str, pattern: str, *, loose: bool) -> None:
-    stem = pattern.removesuffix(" *")
-    head, wildcard, _ = stem.partition("*")
+def _leading_words(pattern: str) -> str:
+    head, wildcard, _ = pattern.removesuffix(" *").partition("*")
     words = head.split(" ")[:-1] if wildcard else head.split(" ")
+    return " ".join(words[:_KEY_WORDS])
+
+
+def _entry(rule_id: str, pattern: str, *, loose: bool) -> tuple[Pattern, JsonObject]:
+    template = pattern.removesuffix(" *").replace(INNER_SPACE, " ").replace("*", GAP)
     rule = {
         "id": rule_id,
-        "regex": _regex(pattern, loose),
         "literal": "*" not in pattern,
         "loose": loose,
         "compound": is_compound(pattern),
     }
-    index["by_words"].setdefault(" ".join(words[:_KEY_WORDS]), []).append(rule)
+    return Pattern(_regex(pattern, loose), template), rule
 
 
 def _anywhere(rule_id: str, patterns: Iterable[str]) -> Iterator[JsonObject]:

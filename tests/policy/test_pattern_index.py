@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from gateway.policy.rules.index import build_index
+from gateway.policy.pattern_index import build_index
 from gateway.policy.rules.paths import read_globs
 from tests.support.policy import operator_files, policy_of, read, session_in
 

@@ -1,7 +1,7 @@
 """Indexes patterns by a word that every match must contain, so Rego tries only a few of them.
 
 A pattern with no such word, or only common ones, is indexed by a literal substring (a piece).
-`policies/rules.rego` reads the index.
+`policies/patterns.rego` reads the index.
 """
 
 import re
