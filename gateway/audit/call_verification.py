@@ -101,7 +101,7 @@ class CallVerification:
             except (ValueError, RecursionError):
                 return f"its {name} is not JSON"
         try:
-            row = whole_columns(self._connection, row, row["id"])
+            row = whole_columns(self._connection, row, row["id"], exact=True)
         except Damaged as damage:
             return f"its {damage.part} is missing, or differs from the start of it in its row"
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from pydantic_core import from_json, to_json
-from sqlalchemy import ColumnElement, Connection, delete, inspect, null, select
+from sqlalchemy import ColumnElement, Connection, delete, inspect, literal, null, select
 
 from gateway.core.cutting import cut_freely, cut_record, is_cut_of
 from gateway.core.errors import Unavailable
@@ -73,29 +73,32 @@ class Split:
         if len(text) <= LARGEST_IN_ROW:
             return Serialized(text)
         if name == "input":
-            return self._cut_input(name, value, text)
+            return self._cut(name, value, text)
         document = from_json(text)
         holder = _holder_of_input(name, document)
         given = holder.pop("input", None)
         if given is not None and len(text_of_input := to_json(given)) > LARGEST_IN_ROW:
-            given = self._cut_input(f"{name}.input", given, text_of_input)
+            given = self._cut(f"{name}.input", given, text_of_input)
         if len(rest := to_json(document)) > LARGEST_IN_ROW:
-            self._keep(name, rest)
-            document = cut_record(document) | {k: document[k] for k in _NEVER_CUT if k in document}
+            document = self._cut(name, document, rest)
         if given is not None:
             _holder_of_input(name, document)["input"] = given
         return document
 
-    def _cut_input(self, part: str, value: JsonObject, text: bytes) -> Any:
-        self._keep(part, text)
-        if len(value) < 100 and len(to_json(start := cut_record(value))) <= _LARGEST_CUT:
-            return start
-        return cut_freely(value)
-
-    def _keep(self, part: str, text: bytes) -> None:
+    def _cut(self, part: str, value: JsonObject, text: bytes) -> Any:
         digest = hashlib.sha256(text).hexdigest()
         self._values[digest] = text
         self.large[part] = {"digest": digest, "bytes": len(text)}
+        return _start_of(part, value)
+
+
+def _start_of(part: str, whole: JsonObject) -> Any:
+    """`audit verify` works it out again, so it is a stored format."""
+    if not part.endswith("input"):
+        return cut_record(whole) | {name: whole[name] for name in _NEVER_CUT if name in whole}
+    if len(whole) < 100 and len(to_json(start := cut_record(whole))) <= _LARGEST_CUT:
+        return start
+    return cut_freely(whole)
 
 
 class _WholeRow:
@@ -113,20 +116,29 @@ def whole_row(connection: Connection, row: AnyRow, owner: str) -> AnyRow:
     return cast(AnyRow, _WholeRow(columns | {"large": None}))
 
 
-def whole_columns(connection: Connection, columns: JsonObject, owner: str) -> JsonObject:
-    """Raises Damaged if a start is not that of its whole, so that an edit to either shows."""
+def whole_columns(
+    connection: Connection, columns: JsonObject, owner: str, *, exact: bool = False
+) -> JsonObject:
+    """Raises Damaged if a start is not part of its whole.
+
+    With `exact`, also if it leaves out more than cutting does, which would hide that from lists.
+    """
     columns, large = dict(columns), columns["large"] or {}
-    loaded: dict[str, Any] = {}
+    loaded: dict[str, tuple[Any, int]] = {}
 
     def whole(part: str, start: Any) -> Any:
         if part not in large:
             return start
         if (digest := large[part]["digest"]) not in loaded:
             text = connection.scalar(select(large_values.c.value).where(*_key(owner, digest)))
-            loaded[digest] = text and from_json(text)
-        if not is_cut_of(start, loaded[digest]):
+            loaded[digest] = text and from_json(text), len(text or b"")
+        value, size = loaded[digest]
+        if not is_cut_of(start, value):
             raise Damaged(part)
-        return loaded[digest]
+        was_due = exact and large[part]["bytes"] == size > LARGEST_IN_ROW
+        if exact and not (was_due and start == _start_of(part, value)):
+            raise Damaged(part)
+        return value
 
     for name in _COLUMNS if large else ():
         if (document := columns.get(name)) is not None:
@@ -152,6 +164,16 @@ def large_column(connection: Connection) -> ColumnElement[Any]:
     """That of `calls`, in a database that may not have been migrated."""
     stored = {column["name"] for column in inspect(connection).get_columns(calls.name)}
     return calls.c.large if "large" in stored else null().label("large")
+
+
+def hand_over(connection: Connection, large: Large | None, before: str, after: str) -> None:
+    """For a row whose owner changes. It copies, since other rows may share the values."""
+    for digest in {each["digest"] for each in (large or {}).values()}:
+        stored = select(literal(after), *large_values.c["digest", "value"])
+        adding = insert_into(large_values, connection.dialect).from_select(
+            ["owner", "digest", "value"], stored.where(*_key(before, digest))
+        )
+        connection.execute(adding.on_conflict_do_nothing())
 
 
 def forget_unowned(transaction: Transaction, limit: int) -> int:

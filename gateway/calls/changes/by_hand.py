@@ -24,7 +24,7 @@ from gateway.core.text import visible
 from gateway.core.tools.call import ToolCall
 from gateway.core.values import new_id, now
 from gateway.sessions.changes.diffs import effects_of
-from gateway.store.large_values import whole_row
+from gateway.store.large_values import hand_over, whole_row
 from gateway.store.tables import approvals
 from gateway.store.transaction import Transaction
 
@@ -82,9 +82,13 @@ class ByHand:
         # It has `after` already if a commit only seemed to fail.
         this = approvals.c.id == approval_id, approvals.c.call_id.in_((before, after))
         moving = update(approvals).where(*this).values(call_id=after)
-        return await self.asking.journal.ledger.database.write(
-            lambda transaction: transaction.connection.execute(moving).rowcount > 0
-        )
+
+        def move(transaction: Transaction) -> bool:
+            if row := transaction.connection.execute(moving.returning(approvals.c.large)).first():
+                hand_over(transaction.connection, row.large, before, after)
+            return row is not None
+
+        return await self.asking.journal.ledger.database.write(move)
 
     async def _approval(
         self,

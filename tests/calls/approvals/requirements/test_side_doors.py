@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from gateway.calls.changes.journal import Journal
+from tests.server.console.visitor import Visitor
 from tests.support.changes import undo
 from tests.support.gateway import eventually
 from tests.support.requirements import POLICIES, People
@@ -215,6 +216,21 @@ def test_an_undo_and_a_redo_take_the_same_people_each_time(gateway, people, sess
     undone_by_two(undone)
     assert path.exists()
     assert undo(people.client("alice"), call).status_code == 409 and path.exists()
+
+
+def test_a_large_approval_can_be_read_after_an_undo_has_used_it(gateway, people, session, file):
+    name, path = file
+    call = session.call("Write", file_path=name, content="a line of text\n" * 5000)
+    people.allow(call, "alice", "carol")
+    gateway.ended(call)
+    counted = undo(people.client("alice"), call).json()
+    queue = gateway.approver.get("/v1/approvals", params={"session_id": session.id}).json()
+    assert "details" in queue["items"][0]["cut"]
+    with Visitor(gateway.url) as visitor:
+        visitor.sign_in(gateway.token("approver"))
+        assert visitor.page("/approvals").select_one(f"#{counted['approval_id']}")
+    assert undo(people.client("carol"), call).status_code == 200 and not path.exists()
+    assert len(people.seen_by("alice", counted)["diff"]) > 32_768
 
 
 def test_an_undo_uses_its_approval_before_it_writes_and_gives_it_back_if_it_cannot(
