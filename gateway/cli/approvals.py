@@ -39,6 +39,12 @@ def list_approvals(
     """List the pending approvals."""
     with connect(Role.APPROVER, state_dir, url, token) as remote:
         items = list(remote.items("/v1/approvals", mine=mine))
+        if as_json:
+            # A script may decide on what it reads here, so it gets the whole.
+            items = [
+                remote.request("GET", f"/v1/approvals/{each['id']}") if "cut" in each else each
+                for each in items
+            ]
     if as_json:
         print_json({"items": items, "next": None})
         return
@@ -128,7 +134,7 @@ def _subject(approval: Approval) -> str:
             "+" * ref["forced"] + ":" * (not ref["new"]) + ref["name"] for ref in push["refs"]
         )
         return shorten(f"git push {push['remote']} {refs}", 200)
-    if approval.tool == NETWORK and "method" in given:
+    if approval.tool == NETWORK and "path" in given:
         return shorten(f"{given['method']} {given['host']}{given['path']}", 200)
     return summary(given)
 

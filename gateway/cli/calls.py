@@ -39,6 +39,11 @@ def list_calls(
     with connect(Role.ADMIN, state_dir, url, token) as remote:
         params = {**filters, "limit": limit, "newest_first": True}
         page = remote.request("GET", "/v1/calls", params=params)
+        # A page of large calls ends early.
+        while page["next"] and (left := limit - len(page["items"])):
+            rest = params | {"after": page["next"], "limit": left}
+            more = remote.request("GET", "/v1/calls", params=rest)
+            page = {"items": page["items"] + more["items"], "next": more["next"]}
     if as_json:
         print_json(page)
         return

@@ -60,7 +60,8 @@ def get_call(wire: Wire, call_id: str, wait_s: float = 0) -> Flow[Call]:
 def find_call(wire: Wire, key: str) -> Flow[Call | None]:
     wanted = {"key": json.dumps(key), "newest_first": True, "limit": 1}
     page = yield from wire.request("GET", path_of("calls"), params=wanted)
-    return next(map(Call.model_validate, page["items"]), None)
+    call = next(map(Call.model_validate, page["items"]), None)
+    return (yield from get_call(wire, call.id)) if call and call.cut else call
 
 
 def cancel(wire: Wire, call_id: str) -> Flow[Call]:

@@ -151,6 +151,8 @@ class Approval(Frozen):
     @property
     def push(self) -> JsonObject | None:
         """Set if it is about a git push that the proxy holds."""
+        if "input" in self.cut and "method" not in self.input:
+            return None  # The cut fell inside it, so any of its fields may be missing.
         # An upstream tool may have an input of that name.
         return self.input.get("push") if self.tool == "Network" else None
 

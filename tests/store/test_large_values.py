@@ -70,7 +70,7 @@ def test_an_input_is_stored_once_and_runs_whole_after_a_restart(serve, tmp_path,
 
 def test_lists_cut_and_mark_what_the_items_own_route_has_whole(gateway):
     session = gateway.session()
-    small, large = write(session, "small"), write(session)
+    small, large = write(session, "small"), write(session, key="large")
     for kind, key in (("calls", "id"), ("approvals", "approval_id")):
         first, second = listed(gateway.approver, kind, session)["items"]
         whole = gateway.approver.get(f"/v1/{kind}/{large[key]}").json()
@@ -83,6 +83,9 @@ def test_lists_cut_and_mark_what_the_items_own_route_has_whole(gateway):
     assert second["facts"][0]["label"] == "Not all shown"
     with Callgate(gateway.url, gateway.token("approver")) as sdk:
         assert sdk.approvals(session.id)[1].input["content"] == CONTENT
+        assert sdk.find_call("large").input["content"] == CONTENT
+    printed = json.loads(gateway.cli("approvals", "list", "--json").stdout)
+    assert printed["items"][-1] == whole
     session.end()
 
 
@@ -136,14 +139,17 @@ def test_a_page_ends_early_when_it_is_full(gateway, monkeypatch):
     monkeypatch.setattr(paging, "PAGE_BYTES", 1)
     page = listed(gateway.agent, "calls", session, after=sent[2])
     assert ([each["id"] for each in page["items"]], page["next"]) == ([sent[3]], sent[3])
+    printed = gateway.cli("calls", "list", "--session", session.id, "--limit", 3, "--json")
+    assert [each["id"] for each in json.loads(printed.stdout)["items"]] == sent[:1:-1]
 
 
-@pytest.mark.parametrize("place", ["start", "whole", "marker"])
+@pytest.mark.parametrize("place", ["start", "shortened", "whole", "marker"])
 def test_verify_notices_an_edit_to_either_half(serve, tmp_path, place):
     with serve(tmp_path) as gateway:
         call = write(gateway.session())
         edit = {
             "start": "UPDATE calls SET input = replace(input, 'line 7 ', 'line 8 ')",
+            "shortened": "UPDATE calls SET input = json_remove(input, '$.file_path')",
             "whole": "UPDATE large_values SET value = CAST(replace(value, 'END', 'FIN') AS BLOB)",
             "marker": "UPDATE calls SET large = NULL",
         }
