@@ -18,7 +18,7 @@ from gateway.core.errors import InvalidInput
 from gateway.core.history import RecentCall
 from gateway.core.sessions import Session, ShellState
 from gateway.core.tools.call import ToolResult
-from gateway.core.values import new_id, now
+from gateway.core.values import new_id, now, stay_after
 from gateway.policy.analysis import analyse_off_loop
 from gateway.policy.recent_calls import recent_call
 from gateway.policy.remembering import Basis
@@ -152,8 +152,10 @@ class Transitions:
             transaction.record(events.ended(ended, end.run_ms, end.actor))
 
         judged = {"authorization": authorization} if authorization else {}
+        # An undo back to this call takes the change sets that land after this moment.
+        at = stay_after(now())
         ended = await self.ledger.step(
-            record, along, status=end.status, result=end.result, ended_at=now(), ran=None, **judged
+            record, along, status=end.status, result=end.result, ended_at=at, ran=None, **judged
         )
         return ended if effects is ended.effects else replace(ended, effects=effects)
 

@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections.abc import Awaitable, Callable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict
@@ -12,6 +12,8 @@ JsonObject = dict[str, Any]
 Item = TypeVar("Item")
 # Waits until a request may hold that many bytes in memory. Raises OverCapacity.
 MakeRoom = Callable[[int], Awaitable[None]]
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_MICROSECOND = timedelta(microseconds=1)
 _latest_id_time = 0
 
 
@@ -34,9 +36,25 @@ def new_id(prefix: str) -> str:
     If the clock is set back, this process's ids still ascend, or a reader who pages by id would
     miss the new ones.
     """
+    return f"{prefix}_{_next_id_time():014x}{secrets.token_hex(8)}"
+
+
+def next_moment() -> datetime:
+    """Now, by the clock of the ids, which never goes back. For a time that gives an order."""
+    return _EPOCH + _next_id_time() * _MICROSECOND
+
+
+def stay_after(moment: datetime) -> datetime:
+    """Makes every later id and `next_moment` come after `moment`, and returns it."""
+    global _latest_id_time
+    _latest_id_time = max(_latest_id_time, (moment - _EPOCH) // _MICROSECOND)
+    return moment
+
+
+def _next_id_time() -> int:
     global _latest_id_time
     moment = _latest_id_time = max(time.time_ns() // 1000, _latest_id_time + 1)
-    return f"{prefix}_{moment:014x}{secrets.token_hex(8)}"
+    return moment
 
 
 def id_floor(prefix: str, moment: datetime) -> str:

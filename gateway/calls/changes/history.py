@@ -18,7 +18,7 @@ from gateway.core.errors import Forbidden, InvalidInput, NotFound
 from gateway.core.globs import PathGlob
 from gateway.core.identity import Principal, Role
 from gateway.core.sessions import Session
-from gateway.core.values import Page
+from gateway.core.values import Page, made_at
 from gateway.sessions.changes.diffs import render_diff
 from gateway.sessions.registry import SessionRegistry
 from gateway.store.database import AnyRow
@@ -75,7 +75,8 @@ class ChangeHistory:
             )
             if call is None:
                 raise InvalidInput("to", f"the session has no call {after}")
-            since = change_sets.c.applied_at > (call.ended_at or call.created_at)
+            # Its id is the later of the two if the clock had been set back.
+            since = change_sets.c.applied_at > max(call.ended_at or call.created_at, made_at(after))
             wanted.append(
                 or_(change_sets.c.call_id > after, change_sets.c.call_id.is_(None) & since)
             )

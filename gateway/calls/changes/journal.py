@@ -27,7 +27,7 @@ from gateway.core.events import Event
 from gateway.core.keepers import Arguments, KeeperLost, Keepers
 from gateway.core.sessions import Workspace
 from gateway.core.text import visible
-from gateway.core.values import now
+from gateway.core.values import next_moment
 from gateway.sessions.changes import events
 from gateway.sessions.changes.apply import BaseWriter
 from gateway.sessions.changes.diffs import effects_of
@@ -133,7 +133,7 @@ class Journal:
     async def begin_approved(
         self, record: ChangeRecord, decision: Decision, decided_by: str | None
     ) -> ChangeRecord:
-        columns: dict[str, Any] = {"state": "applying", "applied_at": now()}
+        columns: dict[str, Any] = {"state": "applying", "applied_at": next_moment()}
         columns["decided_by"] = decided_by
         judged = partial(events.judged, record.actor, record.changes, decision)
         logged = await self.tasks.computing(record.changes, judged)

@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Collection, Mapping
+from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select, update
 
 from gateway.calls.changes.record import ChangeRecord, Progress, SetState
 from gateway.calls.changes.summary import summed
 from gateway.core.effects import Effects
+from gateway.core.values import id_floor, made_at, now, stay_after
 from gateway.store.database import AnyRow, Database
 from gateway.store.statements import Prepared, insert_into
 from gateway.store.tables import calls, change_sets
@@ -22,8 +24,10 @@ _SUM_UP = Prepared(update(calls).where(calls.c.id == bindparam("call_id")))
 _OF_CALL = (
     select(change_sets.c.state, change_sets.c.staging, change_sets.c.effects)
     .where(change_sets.c.call_id == bindparam("call_id"))
-    .order_by(change_sets.c.created_at)
+    .order_by(change_sets.c.id)
 )
+# A stored time that is further ahead came from a broken clock, and would hold up retention.
+_FURTHEST_AHEAD = timedelta(days=2)
 _PLAIN = [name for name in ChangeRecord.__dataclass_fields__ if name not in ("workspace", "stored")]
 
 
@@ -68,13 +72,27 @@ class ChangeLedger:
         found = (connection.scalar(query, {"set_id": each}) for each in set_ids)
         return set(filter(None, found))
 
+    async def continue_order(self) -> None:
+        """Puts new sets and calls after another gateway's, even if its clock was ahead."""
+        limit, applied_at = now() + _FURTHEST_AHEAD, change_sets.c.applied_at
+        landed = select(func.max(applied_at)).where(applied_at < limit)
+        sent = select(calls.c.id, calls.c.ended_at).where(calls.c.id < id_floor("call", limit))
+
+        def read(connection: Connection) -> list[datetime | None]:
+            call = connection.execute(sent.order_by(calls.c.id.desc()).limit(1)).first()
+            return [connection.scalar(landed), *((made_at(call.id), call.ended_at) if call else ())]
+
+        for moment in await self.database.read(read):
+            if moment and moment < limit:
+                stay_after(moment)
+
     async def find(self, *conditions: ColumnElement[bool]) -> list[ChangeRecord]:
         """In the order in which they landed, or else were made."""
         query = select(change_sets).where(*conditions)
 
         def read(connection: Connection) -> list[ChangeRecord]:
             records = map(ChangeRecord.from_row, connection.execute(query))
-            return sorted(records, key=lambda each: (each.applied_at or each.created_at, each.id))
+            return sorted(records, key=lambda each: (each.applied_at or made_at(each.id), each.id))
 
         return await self.database.read(read)
 

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from gateway.core.changes import Bases, ChangeSet, Snapshot
 from gateway.core.errors import Conflict
 from gateway.core.sessions import WORKSPACE_ROOT, Session, Workspace
-from gateway.core.values import new_id, now
+from gateway.core.values import new_id, next_moment, now
 from gateway.sessions.changes.events import ChangeActor
 from gateway.store.database import AnyRow
 
@@ -146,7 +146,7 @@ class ChangeRecord:
             origin.call_id,
             origin.transfer_id,
             origin.background,
-            applied_at=now() if state == "applying" else None,
+            applied_at=next_moment() if state == "applying" else None,
             staging=staging if session.staged else None,
         )
 

@@ -82,6 +82,7 @@ class Changes:
         """Finishes or rolls back what an earlier gateway was applying. Do it before its sandboxes
         are adopted, so that no copy is compared with a half-written base.
         """
+        await self.journal.ledger.continue_order()
         for record in await self._unattended("applying"):
             try:
                 settled = await self.journal.apply(record, insist=False)
@@ -111,7 +112,7 @@ class Changes:
                 .join(sessions, sessions.c.id == change_sets.c.session_id)
                 .where(untold, change_sets.c.background, sessions.c.ended_at.is_(None))
                 .where(owned_under(transaction))
-                .order_by(change_sets.c.created_at)
+                .order_by(change_sets.c.id)
             ).all()
             for row in rows:
                 transaction.after_commit(partial(notes.add, *row))

@@ -6,6 +6,8 @@ from datetime import datetime, timedelta
 import pytest
 
 from gateway.core import values
+from tests.support.archives import tar
+from tests.support.changes import diff, undone
 from tests.support.gateway import eventually
 
 
@@ -47,3 +49,32 @@ def test_a_clock_that_is_set_back_gives_no_more_time_and_hides_no_approval(serve
         assert later["approval_id"] > earlier["approval_id"]
         for call in (earlier, later):
             eventually(lambda call=call: gateway.get(call)["status"] == "expired")
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_change_sets_keep_their_order_when_the_clock_is_set_back(serve, tmp_path, jump, restart):
+    with serve(tmp_path, settings={"permissions": {"allow": ["Edit"]}}, bind=False) as gateway:
+        session = gateway.session()
+
+        def upload(name):
+            gateway.admin.put(f"{session.path}/files", content=tar(name)).raise_for_status()
+
+        def names_after_undo(call):
+            undone(gateway.approver, session, to=call["id"])
+            return session.bash("ls")["result"]["stdout"].split()
+
+        upload("first")
+        before = session.call("Write", file_path="a", content="one\n")
+        jump(-3)
+        if restart:
+            gateway.stop()
+            values._latest_id_time = 0
+            gateway.start()
+        upload("second")
+        after = session.call("Write", file_path="a", content="two\n")
+        upload("third")
+        net = diff(gateway.approver, session).json()["diff"]
+        assert "+two" in net and "one" not in net
+        assert names_after_undo(after) == ["a", "first", "second"]
+        assert names_after_undo(before) == ["a", "first"]
+        assert session.bash("cat a")["result"]["stdout"] == "one\n"
