@@ -20,6 +20,8 @@ PRINCIPAL_BYTES = 32 * 2**20
 # Half of the total, so that one tenant never keeps another waiting.
 TENANT_BYTES = 40 * 2**20
 TOTAL_BYTES = 2 * TENANT_BYTES
+# A tenant gets this much even while several others hold the total.
+ASSURED_BYTES = 4 * 2**20
 # For each principal. The HTTP server buffers up to a third of a megabyte for each that waits.
 MAX_WAITING = 64
 MAX_ARRIVING = 1024
@@ -83,7 +85,8 @@ class Budget:
 
     def add(self, principal: Principal, size: int) -> None:
         """Without waiting, for bytes that are in memory already."""
-        for account in _with_parents(_account(principal)):
+        own = _account(principal)
+        for account in (own, own[:1]):
             _add(self._held, account, size)
 
     def give_back(self, principal: Principal, size: int) -> None:
@@ -93,9 +96,12 @@ class Budget:
 
     def _fits(self, own: Account, size: int) -> bool:
         # Something that is larger than a whole share goes through alone.
-        size, limits = min(size, PRINCIPAL_BYTES), (PRINCIPAL_BYTES, TENANT_BYTES, TOTAL_BYTES)
-        accounts = zip(_with_parents(own), limits, strict=True)
-        return all(self._held[account] + size <= limit for account, limit in accounts)
+        size, held, tenant = min(size, PRINCIPAL_BYTES), self._held, own[:1]
+        if held[own] + size > PRINCIPAL_BYTES or held[tenant] + size > TENANT_BYTES:
+            return False
+        # What `add` has put past a tenant's share holds up only that tenant.
+        total = sum(min(each, TENANT_BYTES) for account, each in held.items() if len(account) == 1)
+        return total + size <= TOTAL_BYTES or held[tenant] + size <= ASSURED_BYTES
 
 
 def _refusal() -> OverCapacity:
@@ -104,10 +110,6 @@ def _refusal() -> OverCapacity:
 
 def _account(principal: Principal) -> Account:
     return principal.tenant, principal.name
-
-
-def _with_parents(own: Account) -> tuple[Account, ...]:
-    return own, own[:1], ()
 
 
 def _add(counts: Counter[Account], account: Account, amount: int) -> None:

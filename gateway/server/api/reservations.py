@@ -2,15 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
-from contextlib import aclosing, nullcontext
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Awaitable, Mapping
+from contextlib import AbstractContextManager, aclosing, nullcontext
 
 from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.core.errors import InvalidInput, TooLarge, TooSlow
 from gateway.core.fair_share import shares
-from gateway.core.identity import Principal
+from gateway.core.identity import Principal, Role
 from gateway.core.json_limits import MAX_VALUES, VALUE_BYTES, ValueCounter
 from gateway.server.api.budget import SMALL_BYTES, Budget
 
@@ -30,10 +31,15 @@ _DISCARD_DISCOUNT = 8
 # What a page of a list is taken to need, until its size is known.
 _PAGE_BYTES = 4 * 2**20
 
+# By whether a request was relayed, and whether it is an agent's. One budget would deadlock: two
+# replicas could each hold what the other's relayed requests wait for, and a request that waits for
+# an approval could hold what its approver needs to answer.
+_Budgets = Mapping[tuple[bool, bool], Budget]
+
 
 class Reservation:
-    def __init__(self, budget: Budget, relayed_budget: Budget) -> None:
-        self._budget, self._relayed_budget = budget, relayed_budget
+    def __init__(self, budgets: _Budgets) -> None:
+        self._budgets, self._budget = budgets, budgets[False, False]
         self._principal: Principal | None = None
         self._held = self._moved = 0
         self._cost_of_sending = 1
@@ -41,9 +47,7 @@ class Reservation:
 
     async def belongs_to(self, principal: Principal, *, relayed: bool = False) -> None:
         if self._principal is None:
-            if relayed:
-                # Or two replicas could each hold what the other's forwarded requests wait for.
-                self._budget = self._relayed_budget
+            self._budget = self._budgets[relayed, principal.role is Role.AGENT]
             self._principal = principal
             if self._budget.is_overdrawn(principal):
                 # It has left large replies unread, and this request may well earn another.
@@ -85,13 +89,14 @@ class Reservation:
     async def read(self, request: Request, limit: int, *, is_json: bool) -> bytes:
         """The whole body. It is refused as soon as it is known to be too large or too wide."""
         stated = int(request.headers.get("content-length", 0))
+        if 0 < stated <= min(limit, SMALL_BYTES):
+            return await self._read_small(request)
         await self.make_room(stated if stated <= limit else SMALL_BYTES + 1)
         # Even if it is refused, the rest arrives and has to be thrown away.
         self._moved += min(stated, limit) // _DISCARD_DISCOUNT
         _require_within(stated, limit)
         chunks, size, values = list[bytes](), 0, ValueCounter()
-        counts = is_json and not 0 < stated <= SMALL_BYTES
-        with self._budget.arriving(self._principal) if self._principal else nullcontext():
+        with self._arriving():
             async with aclosing(_in_time(request, stated or limit)) as stream:
                 async for chunk in stream:
                     chunks.append(chunk)
@@ -99,13 +104,26 @@ class Reservation:
                     _require_within(size := size + len(chunk), limit)
                     if size > max(stated, self._held, SMALL_BYTES):
                         await self.make_room(limit)
-                    if counts:
+                    if is_json:
                         values.feed(chunk)
                         if values.count > MAX_VALUES:
                             raise TooLarge(f"A body may hold at most {MAX_VALUES:,} JSON values.")
         self._moved += values.count * VALUE_BYTES
-        self.hold(size + values.count * VALUE_BYTES)
+        weight = size + values.count * VALUE_BYTES
+        if not stated and self._principal and self._held == limit > weight:
+            # Its length was not known, so it took the most.
+            self._budget.give_back(self._principal, limit - weight)
+            self._held = weight
+        self.hold(weight)
         return b"".join(chunks)
+
+    async def _read_small(self, request: Request) -> bytes:
+        """Nearly every request comes this way. It needs no share, no counting and one timer."""
+        with self._arriving():
+            return await _within(PATIENCE_S, request.body())
+
+    def _arriving(self) -> AbstractContextManager[None]:
+        return self._budget.arriving(self._principal) if self._principal else nullcontext()
 
 
 def reservation_of(connection: HTTPConnection) -> Reservation:
@@ -118,13 +136,13 @@ class Reservations:
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
-        self._budgets = Budget(), Budget()
+        self._budgets: _Budgets = defaultdict(Budget)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or RESERVATION in scope:
             await self._app(scope, receive, send)
             return
-        reservation = scope[RESERVATION] = Reservation(*self._budgets)
+        reservation = scope[RESERVATION] = Reservation(self._budgets)
 
         async def send_in_pieces(message: Message) -> None:
             # A stream, such as a download, goes at its reader's pace and holds one piece at a time.
@@ -163,17 +181,21 @@ async def _in_time(request: Request, size: int) -> AsyncGenerator[bytes]:
     chunks, left_s = request.stream(), _time_for(size)
     while True:
         began = time.monotonic()
-        try:
-            async with asyncio.timeout(min(left_s, PATIENCE_S)):
-                chunk = await anext(chunks, b"")
-        except TimeoutError:
-            raise TooSlow("The request's body arrived too slowly. Nothing was done.") from None
-        except ClientDisconnect:
-            raise InvalidInput("body", "it was cut off") from None
+        chunk = await _within(min(left_s, PATIENCE_S), anext(chunks, b""))
         if not chunk:
             return
         left_s -= time.monotonic() - began
         yield chunk
+
+
+async def _within(seconds: float, reading: Awaitable[bytes]) -> bytes:
+    try:
+        async with asyncio.timeout(seconds):
+            return await reading
+    except TimeoutError:
+        raise TooSlow("The request's body arrived too slowly. Nothing was done.") from None
+    except ClientDisconnect:
+        raise InvalidInput("body", "it was cut off") from None
 
 
 def _time_for(size: int) -> float:

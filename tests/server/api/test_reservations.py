@@ -4,9 +4,11 @@ import asyncio
 import http.client
 import json
 import socket
+from collections import defaultdict
 from contextlib import ExitStack, closing
 
 import pytest
+from starlette.requests import Request
 
 from gateway.core.errors import OverCapacity
 from gateway.core.fair_share import Shares
@@ -115,6 +117,43 @@ def test_a_reply_that_is_not_read_counts_until_it_is_given_up(gateway, begin, mo
     assert checked(session).status_code == 200
     with pytest.raises(http.client.IncompleteRead):
         unread.read()
+
+
+def test_an_agents_requests_never_keep_its_approver_from_answering(gateway, begin, monkeypatch):
+    monkeypatch.setattr(budget, "MAX_WAIT_S", 0.05)
+    monkeypatch.setattr(budget, "TENANT_BYTES", PRINCIPAL_BYTES)
+    session = gateway.session()
+    call = session.call("Write", file_path="a", content=MEGABYTE)
+    begin(gateway.agent, "/v1/sessions", PRINCIPAL_BYTES, b" ")
+    eventually(lambda: checked(session).status_code == 429)
+    assert gateway.answer(call, "deny").status_code == 200
+
+
+async def test_a_body_of_no_stated_length_keeps_only_its_size(monkeypatch):
+    monkeypatch.setattr(budget, "MAX_WAIT_S", 0)
+    shared, sender = Budget(), agent("a", "t")
+    reservation = reservations.Reservation(defaultdict(lambda: shared))
+
+    async def receive():
+        return {"type": "http.request", "body": MEGABYTE.encode()}
+
+    await reservation.belongs_to(sender)
+    request = Request({"type": "http", "headers": []}, receive)
+    await reservation.read(request, reservations.MAX_BODY_BYTES, is_json=False)
+    await shared.take(sender, PRINCIPAL_BYTES - len(MEGABYTE))
+    with pytest.raises(OverCapacity):
+        await shared.take(sender, 1)
+
+
+async def test_replies_that_others_leave_unread_refuse_no_tenant(monkeypatch):
+    monkeypatch.setattr(budget, "MAX_WAIT_S", 0)
+    shared = Budget()
+    shared.add(agent("a", "deaf"), 10 * PRINCIPAL_BYTES)
+    await shared.take(agent("a", "modest"), PRINCIPAL_BYTES)
+    shared.add(agent("a", "deaf too"), 10 * PRINCIPAL_BYTES)
+    await shared.take(agent("a", "third"), budget.ASSURED_BYTES)
+    with pytest.raises(OverCapacity):
+        await shared.take(agent("a", "third"), 1)
 
 
 def agent(name, tenant):
