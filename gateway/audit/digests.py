@@ -6,6 +6,7 @@ fields to the model. The text that is digested is a stored format, so it must no
 
 import json
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import pydantic_core
@@ -33,11 +34,9 @@ def digest_details(keyring: Keyring, call_id: str, columns: Mapping[str, Any]) -
     progress = {name: columns[name] for name in PROGRESS_COLUMNS}
     progress["ended_at"] = columns["ended_at"] and timestamp(columns["ended_at"])
     stored = {name: _as_stored(name, value) for name, value in columns.items()}
-    is_large = bool(columns.get("large"))
+    sign = _sign_in_pieces if columns.get("large") else _sign
     digests = {
-        name: None
-        if value is None
-        else keyring.sign_pieces(_text_in_pieces(call_id, name, value, is_large))
+        name: None if value is None else sign(keyring, call_id, name, value)
         for name, value in parts_of(stored).items()
     }
     return {"ledger": progress, "digests": digests}
@@ -87,13 +86,13 @@ def _text(call_id: str, name: str, value: Any) -> str:
     return f"digest:{_canonical([call_id, name, value])}"
 
 
-def _text_in_pieces(call_id: str, name: str, value: Any, is_large: bool) -> Iterator[str]:
+def _sign(keyring: Keyring, call_id: str, name: str, value: Any) -> str:
+    return keyring.sign(_text(call_id, name, value))
+
+
+def _sign_in_pieces(keyring: Keyring, call_id: str, name: str, value: Any) -> str:
     """The same text. Built whole, a large one takes many times its size, and stalls the loop."""
-    if is_large:
-        yield "digest:"
-        yield from _pieces([call_id, name, value])
-    else:
-        yield _text(call_id, name, value)
+    return keyring.sign_pieces(chain(["digest:"], _pieces([call_id, name, value])))
 
 
 def _pieces(value: Any) -> Iterator[str]:

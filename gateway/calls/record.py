@@ -127,7 +127,10 @@ class CallRecord:
         sent, judged = self.input, authorization.call.input
         # Not `==`, for which 1, 1.0 and true are the same.
         same = sent.keys() == judged.keys() and all(
-            value is judged[name] or (isinstance(value, str) and value == judged[name])
+            value == judged[name]
+            if isinstance(value, str)
+            # A model stores a number such as 1e999 as null, and that is what the log attests.
+            else value is judged[name] and b"Infinity" not in to_json(value)
             for name, value in sent.items()
         )
         return Serialized(to_json(authorization, exclude={"call": {"input"}} if same else None))

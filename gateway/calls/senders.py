@@ -10,6 +10,8 @@ from gateway.store.database import Database
 from gateway.store.tables import calls
 
 _KNOWN_BYTES = 5 * MB
+# Two ids and a name, which are all short.
+_ENTRY_BYTES = 400
 
 
 class CallSenders:
@@ -21,14 +23,14 @@ class CallSenders:
 
     def note(self, record: CallRecord) -> None:
         """For a call that starts, so that its connections outlast an outage of the database."""
-        self._known.keep((record.session_id, record.id), record.principal)
+        self._known.keep((record.session_id, record.id), record.principal, _ENTRY_BYTES)
 
     async def of_call(self, session_id: str, call_id: str) -> str | None:
         if (session_id, call_id) not in self._known:
             this = calls.c.id == call_id, calls.c.session_id == session_id
             if (row := await self._database.row(select(calls.c.principal).where(*this))) is None:
                 return None
-            self._known.keep((session_id, call_id), row.principal)
+            self._known.keep((session_id, call_id), row.principal, _ENTRY_BYTES)
         return self._known.get((session_id, call_id))
 
     async def of_session(self, session_id: str) -> Collection[str]:
