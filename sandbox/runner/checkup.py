@@ -23,7 +23,7 @@ def checkup(request: Json) -> Json:
         "root": _is_hosts_root(),
         "capabilities": not capabilities or any(capabilities),
         "no_new_privileges": kernel.forbids_new_privileges(),
-        "seccomp": kernel.has_seccomp_filter(),
+        "seccomp": kernel.ENGINE_FILTERS_CALLS,
         "read_only_root": bool(os.statvfs("/").f_flag & os.ST_RDONLY),
         "networked": _is_networked(),
         "unwritable": [

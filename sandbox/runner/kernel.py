@@ -31,6 +31,8 @@ _SET_MODE_FILTER = 1
 # With the second flag, no signal restarts a call that the runner has begun to carry out.
 _NEW_LISTENER, _WAIT_KILLABLE_RECV = 1 << 3, 1 << 5
 _ALLOW_EVERYTHING = struct.pack("=HBBI", 0x06, 0, 0, 0x7FFF0000)
+# It is read before the runner adds a filter of its own.
+ENGINE_FILTERS_CALLS = bool(_libc.prctl(_PR_GET_SECCOMP, *[ctypes.c_long(0)] * 4) == 2)
 
 
 def set_dumpable(dumpable: bool) -> None:
@@ -46,8 +48,8 @@ def forbids_new_privileges() -> bool:
     return bool(_libc.prctl(_PR_GET_NO_NEW_PRIVS, *[ctypes.c_long(0)] * 4) == 1)
 
 
-def has_seccomp_filter() -> bool:
-    return bool(_libc.prctl(_PR_GET_SECCOMP, *[ctypes.c_long(0)] * 4) == 2)
+def can_filter_calls() -> bool:
+    return os.uname().machine in _SECCOMP and sys.maxsize >= 1 << 32
 
 
 class SpawningThread:
@@ -140,7 +142,7 @@ def memory_file(name: str) -> int:
 
 def trial_support() -> int:
     """0 if a trial cannot be confined here, 1 if only alone, and 2 if beside jobs too."""
-    if os.uname().machine not in _SECCOMP or sys.maxsize < 1 << 32:
+    if not can_filter_calls():
         return 0
     thread = SpawningThread()
     try:

@@ -14,6 +14,7 @@ _NUMBERS = {
     "chmod": (90, None),
     "connect": (42, 203),
     "creat": (85, None),
+    "fallocate": (285, 47),
     "fchmod": (91, 52),
     "fchmodat": (268, 53),
     "fchmodat2": (452, 452),
@@ -23,6 +24,7 @@ _NUMBERS = {
     "io_uring_enter": (426, 426),
     "io_uring_register": (427, 427),
     "io_uring_setup": (425, 425),
+    "ioctl": (16, 29),
     "link": (86, None),
     "linkat": (265, 37),
     "listen": (50, 201),
@@ -61,17 +63,49 @@ _NUMBERS = {
 }
 _COLUMN, _ARCHITECTURE = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}[os.uname().machine]
 NAMES = {number: name for name, row in _NUMBERS.items() if (number := row[_COLUMN])}
+# The architecture and numbers of the 32-bit interface beside it: i386, or 32-bit ARM.
+_NARROW_ARCHITECTURE, _NARROW_NAMES = (
+    (0x40000003, {54: "ioctl", 324: "fallocate", 425: "io_uring_setup"}),
+    (0x40000028, {54: "ioctl", 352: "fallocate", 425: "io_uring_setup"}),
+)[_COLUMN]
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 _ALLOW, _TRAP, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
 _X32_CALLS = 0x40000000
 _WORD, _SOCKET_TYPE = 0xFFFFFFFF, 0xF
+_X32_IOCTL = 514
+# The modes of fallocate that take no space: punching a hole, and collapsing or inserting a range.
+_FREEING_MODES = (0x02, 0x08, 0x20)
+# These ioctls allocate too: XFS's ALLOCSP in two forms, RESVSP in two, and ZERO_RANGE. Their size
+# differs between interfaces, so it is masked out.
+_ALLOCATING_IOCTLS, _WITHOUT_SIZE = [0x40005800 | n for n in (10, 36, 40, 42, 57)], 0xC000FFFF
 
 # An offset in the kernel's `seccomp_data`, a mask, and the value that the masked word must have.
 Test = tuple[int, int, int]
 # A call's verdict is that of its first case whose tests all pass. If there is none, it is allowed.
 Case = tuple[list[Test], int]
+
+
+def for_sandbox() -> bytes:
+    """Space is taken only by writing it, which is slow enough for the gateway to stop in time.
+
+    Programs meet this error on file systems that cannot preallocate, and write instead. A limit
+    on the size would not do, since a loop of small calls takes a disk nearly as fast.
+    """
+    unsupported = _FAIL | errno.EOPNOTSUPP
+    freeing: list[Case] = [([_is(1, mode, mode)], _ALLOW) for mode in _FREEING_MODES]
+    rules: dict[str, list[Case]] = {
+        "fallocate": [*freeing, ([], unsupported)],
+        "ioctl": [([_is(1, each, _WITHOUT_SIZE)], unsupported) for each in _ALLOCATING_IOCTLS],
+        **_no_io_uring(),
+    }
+    # 32-bit programs go on working here.
+    wide = [_step(_LOAD, 0), _step(_AND, _WORD ^ _X32_CALLS)]
+    wide += _by_call(rules, {**NAMES, _X32_IOCTL: "ioctl"})
+    narrow = [_step(_LOAD, 0), *_by_call(rules, _NARROW_NAMES)]
+    choice = _step(_LOAD, 4), _step(_IF_EQUAL, _NARROW_ARCHITECTURE, no=len(narrow))
+    return b"".join((*choice, *narrow, *wide))
 
 
 def for_trial(*, beside_jobs: bool) -> bytes:
@@ -93,11 +127,17 @@ def _program(rules: dict[str, list[Case]]) -> bytes:
     foreign = _step(_RETURN, _FAIL | errno.ENOSYS)
     steps = [_step(_LOAD, 4), _step(_IF_EQUAL, _ARCHITECTURE, yes=1), foreign]
     steps += [_step(_LOAD, 0), _step(_IF_AT_LEAST, _X32_CALLS, no=1), foreign]
-    for number, name in NAMES.items():
+    return b"".join((*steps, *_by_call(rules, NAMES)))
+
+
+def _by_call(rules: dict[str, list[Case]], names: dict[int, str]) -> list[bytes]:
+    """The call's number must be loaded."""
+    steps: list[bytes] = []
+    for number, name in names.items():
         if name in rules:
             body = [step for case in (*rules[name], ([], _ALLOW)) for step in _compile(case)]
             steps += [_step(_IF_EQUAL, number, no=len(body)), *body]
-    return b"".join((*steps, _step(_RETURN, _ALLOW)))
+    return [*steps, _step(_RETURN, _ALLOW)]
 
 
 def _for_every_trial() -> dict[str, list[Case]]:

@@ -41,6 +41,11 @@ def serve() -> None:
     kernel.set_dumpable(False)
     # Not every engine can be asked for this. It comes before any thread, which inherits it.
     kernel.forbid_new_privileges()
+    if kernel.can_filter_calls():
+        from runner.seccomp import for_sandbox
+
+        with suppress(OSError):  # An emulator of another processor takes no filter.
+            kernel.filter_calls(for_sandbox(), traps=False)
     # PID 1 receives only signals that it has a handler for, so remove Python's SIGINT handler.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.chdir(WORKSPACE)

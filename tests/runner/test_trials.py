@@ -122,12 +122,11 @@ async def test_tar_and_cp_get_copies_in_place_of_links_but_only_in_the_copy(box)
     assert (await box.bash("ls ~/pair; cp -l ~/pair/a ~/pair/b")).content == "a"
 
 
-async def test_a_trial_has_no_io_uring(box):
+async def test_no_command_has_io_uring(box):
     command = python(
         "import ctypes as c; c.CDLL(None, use_errno=True).syscall(425, 1, 0); print(c.get_errno())"
     )
-    if (await box.reply_to(command))["stdout"] != f"{errno.EFAULT}\n":
-        pytest.skip("this engine refuses io_uring itself")
+    assert (await box.reply_to(command))["stdout"] == f"{errno.ENOSYS}\n"
     assert (await box.reply_to(command, "alone"))["stdout"] == f"{errno.ENOSYS}\n"
 
 

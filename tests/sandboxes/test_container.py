@@ -50,6 +50,8 @@ def test_the_engine_was_asked_for_a_hardened_container(site, owned):
 
 def test_a_command_has_a_seccomp_filter_and_nothing_of_the_gateway(site, owned):
     _, session = owned
+    # One is the runner's own.
+    assert int(output(session, "grep Seccomp_filters: /proc/1/status").split()[1]) >= 2
     assert output(session, "grep Seccomp: /proc/self/status").split() == ["Seccomp:", "2"]
     assert output(session, "find /run /var/run/ -type s") == ""
     variables = output(session, "env")

@@ -2,10 +2,12 @@
 
 import json
 import os
+import shutil
 import signal
 import ssl
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,6 +23,7 @@ CALLGATE = str(Path(sys.executable).with_name("callgate"))
 PATIENCE_S = 90
 # Trusts nobody. These clients speak plain HTTP, and each would take 20 ms to load certificates.
 NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+MIN_FREE_MB = "CALLGATE_SANDBOX__MIN_FREE_MB"
 
 
 def eventually(probe, timeout_s=PATIENCE_S):
@@ -40,6 +43,9 @@ def eventually(probe, timeout_s=PATIENCE_S):
 
 def clean_environment():
     kept = {name: value for name, value in os.environ.items() if not name.startswith("CALLGATE_")}
+    # Below the usual floor, copies are not inherited, and large changes and tools are refused.
+    if shutil.disk_usage(tempfile.gettempdir()).free < 8 << 30:
+        kept[MIN_FREE_MB] = "64"
     # Or every workspace with a manifest would start a download.
     return {**kept, "CALLGATE_SANDBOX__DETECT_TOOLCHAIN": "false"}
 

@@ -1,7 +1,7 @@
 """Makes a tenant wait if it fills the disk again and again. It does no I/O.
 
-One system call can take all the free space, and others' writes fail until it is taken back. That
-cannot be prevented, but it can be made rare.
+A fast writer can take the last of a small disk, and others' writes fail until it is taken back.
+That cannot be prevented, but it can be made rare.
 """
 
 from collections.abc import Callable

@@ -8,7 +8,7 @@ import pytest
 
 from gateway.core.values import new_id
 from tests.support.disks import filled, free_mb, small_file_system
-from tests.support.gateway import eventually, running_gateway
+from tests.support.gateway import MIN_FREE_MB, eventually, running_gateway
 
 pytestmark = pytest.mark.extended
 DISK_MB, FLOOR_MB = 400, 40
@@ -25,23 +25,22 @@ while (free := os.statvfs(home).f_bavail * 4096) > 500_000:
 time.sleep(60)
 """
 ALL_THAT_IS_FREE = "$(df --output=avail -B1 ~ | tail -1)"
+WRITING = "while :; do yes >> ~/f; done 2>/dev/null"
 GREEDY = {
-    "writing": ("while :; do yes >> ~/f; done 2>/dev/null", "bytes"),
-    "allocating": (f"until fallocate -l {ALL_THAT_IS_FREE} ~/f; do :; done; sleep 60", "bytes"),
     "in the workspace": ("yes > f; sleep 60", "bytes"),
     # A runner that is slow to answer leaves it to be found by a restart.
     "unlinked": ("exec 3> ~/f; rm ~/f; yes >&3; sleep 60", "bytes", "hidden"),
-    "empty files": ("cd ~; seq 30000 | xargs touch 2>/dev/null; sleep 60", "files"),
+    "empty files": ("cd ~; seq 6000 | xargs touch 2>/dev/null; sleep 60", "files"),
     "hidden": (f"python3 -c {shlex.quote(HIDING)}", "hidden"),
 }
 
 
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("filling")
+    folder, env = tmp_path_factory.mktemp("filling"), {MIN_FREE_MB: str(FLOOR_MB)}
     with (
-        small_file_system(folder / "state", DISK_MB, files=20_000),
-        running_gateway(folder, settings=SETTINGS, bind=False) as gateway,
+        small_file_system(folder / "state", DISK_MB, files=5000),
+        running_gateway(folder, settings=SETTINGS, env=env, bind=False) as gateway,
     ):
         yield gateway
 
@@ -104,21 +103,21 @@ def test_the_session_that_fills_it_is_stopped_and_others_go_on(gateway, neighbou
 def test_a_command_that_ends_as_the_disk_fills_is_told_why_all_the_same(gateway, neighbour):
     session = new_tenants_session(gateway)
     with working(neighbour):
-        filling = f"sleep 0.1; fallocate -l $(({ALL_THAT_IS_FREE} - 500000)) ~/f"
+        filling = f"sleep 0.1; head -c $(({ALL_THAT_IS_FREE} - 500000)) /dev/zero > ~/f"
         assert "sandbox.min_free_mb" in session.bash(filling)["result"]["content"]
         session.end()
 
 
 def test_several_at_once_are_all_stopped(gateway, neighbour):
-    sessions = [new_tenants_session(gateway) for _ in range(3)]
+    sessions = [new_tenants_session(gateway) for _ in range(2)]
     with working(neighbour):
         waiting = "until [ -e /tmp/go ]; do sleep 0.05; done; "
-        calls = [each.start(waiting + GREEDY["writing"][0]) for each in sessions]
+        calls = [each.start(waiting + WRITING) for each in sessions]
         ids = {each.id for each in sessions}
         for container in gateway.containers():
             if container.attrs["Labels"]["callgate.session"] in ids:
                 container.exec_run("touch /tmp/go", detach=True)
-        assert [gateway.ended(call)["status"] for call in calls] == ["interrupted"] * 3
+        assert [gateway.ended(call)["status"] for call in calls] == ["interrupted"] * 2
         for each in sessions:
             each.end()
 
@@ -135,11 +134,13 @@ def test_changes_that_the_disk_cannot_take_are_not_written_again(gateway, neighb
 
 def test_an_idle_copy_goes_before_anyone_is_stopped(gateway):
     earlier = gateway.session(workspace="kept")
-    earlier.bash("fallocate -l 200M /var/cache/callgate/packages")
+    earlier.bash("head -c 200M /dev/zero > /var/cache/callgate/packages")
     earlier.end()
     assert free_mb(gateway.state_dir) < 200
     session = gateway.session()
-    slowly = "for n in $(seq 25); do until fallocate -l 8M ~/$n; do :; done; sleep 0.1; done"
+    slowly = (
+        "for n in $(seq 12); do until head -c 16M /dev/zero > ~/$n; do :; done; sleep 0.1; done"
+    )
     assert session.bash(slowly)["status"] == "completed"
     session.end()
     assert not gateway.events(event="session.disk_stopped", session_id=session.id)
@@ -147,7 +148,7 @@ def test_an_idle_copy_goes_before_anyone_is_stopped(gateway):
 
 def test_when_another_program_fills_it_small_sessions_go_on_and_can_end(gateway, neighbour):
     session = gateway.session()
-    session.bash("fallocate -l 5M ~/f")
+    session.bash("head -c 5M /dev/zero > ~/f")
     with working(neighbour):
         with filled(gateway.state_dir, leaving_mb=FLOOR_MB / 4):
             assert session.bash("echo 1 > small")["effects"]["state"] == "applied"

@@ -1,5 +1,7 @@
 """A session's own limit, with real sandboxes. No command here writes more than 200 MB."""
 
+import shlex
+
 import pytest
 
 from tests.support.gateway import eventually
@@ -61,3 +63,21 @@ def test_ending_one_frees_its_copy_and_lands_none_of_the_excess(gateway):
     assert not (gateway.workspace / "huge").exists()
     assert not list(gateway.state_dir.glob("sandboxes/*/*copies/*/tree-*/huge"))
     assert not list(gateway.state_dir.glob(f"sandboxes/*/homes/{session.id}*"))
+
+
+def test_no_call_takes_space_without_writing_it(gateway):
+    program = """
+import ctypes, errno, fcntl, os, struct
+libc, fd = ctypes.CDLL(None, use_errno=True), os.open(os.environ["HOME"] + "/f", 0o102)
+def fallocate(mode):
+    failed = libc.fallocate(fd, mode, ctypes.c_long(0), ctypes.c_long(1 << 20))
+    return ctypes.get_errno() if failed else 0
+assert [fallocate(mode) for mode in (0, 1, 16)] == [errno.EOPNOTSUPP] * 3
+reserve = struct.pack("hhqq24x", 0, 0, 0, 1 << 20)
+assert libc.ioctl(fd, 0x4030582A, reserve) and ctypes.get_errno() == errno.EOPNOTSUPP
+assert os.fstat(fd).st_blocks == 0
+os.posix_fallocate(fd, 0, 1 << 20)
+print(os.fstat(fd).st_size, fallocate(3))
+"""
+    result = gateway.session().bash(f"python3 -c {shlex.quote(program)}")["result"]
+    assert result["content"].split() == [str(1 << 20), "0"]
