@@ -107,7 +107,7 @@ async def open_sandboxes(
         toolchains.start(config, rules)
         shortest = min(each.idle_timeout_s for each in configs)
         written = (files.state_dir, config.data_dir, database and database.folder)
-        room = Room([each for each in written if each], volumes.disk, config, profiles)
+        room = Room([each for each in written if each], volumes.disk, config, profiles, database)
         tidy_every_s = min(_TIDY_EVERY_S, shortest / 4)
         data_dir = config.data_dir or files.state_dir
         manager = SandboxManager(states, launcher, rules, tidy_every_s, room, database, data_dir)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gateway.sandboxes.disk.levels import Level
-from gateway.sandboxes.disk.measures import MB, Amount, Usage
+from gateway.sandboxes.disk.measures import MB, RESOURCES, Amount, Usage
 
 # Its own limit, the floor of bytes or of inodes, or space that only stopping it brought to light.
 Cause = Literal["limit", "bytes", "files", "hidden"]
@@ -58,8 +58,13 @@ class Account:
         self.taken = self.taken + more - less
         self.grown = self.grown + more - less
         below = level.floor - level.free if level else Amount()
-        self.taken_below = (self.taken_below + more - less).at_most(below)
-        self.lost_meanwhile += lost - (self.mark or lost)
+        since = lost - (self.mark or lost)
+        # Nothing says when it grew. It may have been long before something else took the rest.
+        more_below = Amount(
+            *(more[each] * below[each] // max(1, below[each], since[each]) for each in RESOURCES)
+        )
+        self.taken_below = (self.taken_below + more_below - less).at_most(below)
+        self.lost_meanwhile += since
         self.mark = lost
 
     def recover(self) -> None:

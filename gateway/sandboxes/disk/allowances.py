@@ -30,11 +30,14 @@ class Allowances:
         # Others may have used the disk since, and that must not shut this tenant out for long.
         taken = max(0, min(taken, left, _MOST_BYTES) - (now - since) * _TRICKLE_BYTES)
         admitted = taken + below <= min(left - size, _MOST_BYTES)
-        self._taken[tenant] = (taken + below if admitted else taken, now)
+        if admitted:
+            self._taken[tenant] = (taken + below, now)
         return admitted
 
     def charge(self, tenant: str, size: int) -> None:
         """For what was not asked for first. A negative size gives some back."""
         if tenant in self._taken:
             taken, since = self._taken[tenant]
-            self._taken[tenant] = (max(0, taken + size), since)
+            # The trickle pays it off first. In `taken`, what is past the share would be forgiven.
+            owed_s = max(0, size) / _TRICKLE_BYTES
+            self._taken[tenant] = (max(0, taken + min(0, size)), since + owed_s)

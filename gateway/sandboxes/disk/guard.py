@@ -91,7 +91,7 @@ class DiskGuard:
     async def _require_room(self, session: Session, size: int) -> None:
         """For changes that are about to leave the session's copy. Raises Unavailable."""
         account, sandbox = self._room.account(session), self._sandboxes.get(session.id)
-        if account.stopped and sandbox and session.id not in self._stopper.underway:
+        if size and account.stopped and sandbox and session.id not in self._stopper.underway:
             await self._meter.measure(account, _runner_of(sandbox))
         try:
             await self._room.for_changes(session, size)

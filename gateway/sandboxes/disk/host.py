@@ -1,15 +1,19 @@
 """The `SessionDisk` of a gateway that keeps workspaces on its own machine."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from gateway.core.errors import Unavailable
+from gateway.core.sessions import Workspace
 from gateway.sandboxes.config import SandboxConfig
 from gateway.sandboxes.disk.folders import FolderMeter, Unreadable
-from gateway.sandboxes.disk.measures import Space, Usage
+from gateway.sandboxes.disk.measures import Amount, Space, Usage
 from gateway.sandboxes.mounts.own_files import OwnFiles
 from gateway.sandboxes.mounts.storage import Storage
+
+# Their paths must fit in one argument of a process.
+_FOLDERS_AT_ONCE = 200
 
 
 class HostDisk:
@@ -50,6 +54,17 @@ class HostDisk:
         except Unreadable:
             here = await self._meter.usage((), stages, since_ns)
         return here + await own_files.usage(session_id, since_ns, self._config)
+
+    async def kept(self, workspaces: Sequence[Workspace]) -> Amount:
+        total = Amount()
+        for start in range(0, len(workspaces), _FOLDERS_AT_ONCE):
+            some = workspaces[start : start + _FOLDERS_AT_ONCE]
+            try:
+                usage = await self._meter.usage([*map(self._storage.workspace, some)], (), 0)
+            except Unreadable:
+                raise Unavailable("A kept workspace has a folder that cannot be read.") from None
+            total += usage.total
+        return total
 
     async def clear(self, session_id: str, *, copy: bool) -> None:
         folders = self._storage.copies

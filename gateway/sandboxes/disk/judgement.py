@@ -37,7 +37,14 @@ def below_floor(accounts: Collection[Account], level: Level) -> list[Stop]:
             continue
         fastest = max(growing, key=lambda each: each.grown[resource])
         # One that was stopped earlier and kept its files gives way to any that has taken less.
-        earlier = [each for each in accounts if each.gives_way and each not in growing]
+        # A tenant cannot pass for the smaller by keeping most of its files in other sessions.
+        by_tenant = _taken_by_tenant(accounts, resource)
+        earlier = [
+            each
+            for each in accounts
+            if each.gives_way and each not in growing
+            if by_tenant[each.tenant] >= by_tenant[fastest.tenant]
+        ]
         holder = max(earlier, key=lambda each: each.taken[resource], default=None)
         if holder and holder.taken[resource] > fastest.taken[resource]:
             return [Stop(holder, resource, clear=True)]
@@ -52,11 +59,17 @@ def nearly_full(accounts: Collection[Account], level: Level) -> Stop | None:
         unit = level.unit(resource)
         much = max(min(4 * level.free[resource], unit), unit // 16)
         taken_below = _taken_below_by_tenant(accounts, resource)
-        if holders := [each for each in accounts if each.gives_way and each.taken[resource] > much]:
-            return Stop(max(holders, key=lambda each: each.taken[resource]), resource, clear=True)
-        if spread := [each for each in accounts if taken_below[each.tenant] > max(much, unit // 2)]:
-            largest = max(spread, key=lambda each: each.taken_below[resource])
-            return Stop(largest, resource, clear=True)
+        by_tenant = _taken_by_tenant(accounts, resource)
+        holders = [each for each in accounts if each.gives_way and each.taken[resource] > much]
+        spread = [each for each in accounts if taken_below[each.tenant] > max(much, unit // 2)]
+        candidates = [
+            *sorted(holders, key=lambda each: -each.taken[resource]),
+            *sorted(spread, key=lambda each: -each.taken_below[resource]),
+        ]
+        if candidates:
+            # The first of those whose tenant has taken most.
+            chosen = max(candidates, key=lambda each: by_tenant[each.tenant])
+            return Stop(chosen, resource, clear=True)
     return None
 
 
@@ -92,6 +105,13 @@ def _greedy_and_growing(
         and each.grown[resource] * 2 * len(accounts) >= each.lost_meanwhile[resource]
         and max(each.taken[resource], taken_below[each.tenant]) > share
     ]
+
+
+def _taken_by_tenant(accounts: Collection[Account], resource: Resource) -> Counter[str]:
+    taken = Counter[str]()
+    for account in accounts:
+        taken[account.tenant] += account.taken[resource]
+    return taken
 
 
 def _taken_below_by_tenant(accounts: Collection[Account], resource: Resource) -> Counter[str]:

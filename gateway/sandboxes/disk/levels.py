@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from gateway.sandboxes.disk.measures import MB, RESOURCES, Amount, Resource, Space
 
 _USUAL_FLOOR = Amount(2048 * MB, 100_000)
+_BOUNDLESS = Amount(1 << 50, 1 << 40)
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +16,8 @@ class Level:
 
     @classmethod
     def of(cls, space: Space, min_free_mb: int | None) -> "Level":
+        if not space.total.bytes:  # Some FUSE file systems report nothing but zeros.
+            space = Space(_BOUNDLESS, _BOUNDLESS)
         floor = _USUAL_FLOOR.at_most(Amount(space.total.bytes // 10, space.total.files // 10))
         return cls(space.free, Amount(min_free_mb * MB, floor.files) if min_free_mb else floor)
 
@@ -49,6 +52,10 @@ class Level:
     def unit(self, resource: Resource) -> int:
         """The scale of what is much or little here. A very high floor does not raise it."""
         return min(self.floor[resource], _USUAL_FLOOR[resource])
+
+    def near(self, resource: Resource) -> int:
+        """What is kept for good stops here, so that other tenants have room above the floor."""
+        return self.floor[resource] + self.unit(resource) // 2
 
     def trifle(self, resource: Resource) -> int:
         """Growth for which no session is stopped."""

@@ -1,8 +1,11 @@
 """Amounts of disk, and what a backend's storage must offer so that sessions can be measured."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
+
+from gateway.core.sessions import Workspace
 
 MB = 1 << 20
 # What a file counts for against a session's limit, so that the limit bounds empty files too.
@@ -83,6 +86,9 @@ class SessionDisk(Protocol):
 
     async def usage(self, session_id: str, since_ns: int) -> Usage:
         """It must not ask the session's runner, and must count what a sandbox made unreadable."""
+
+    async def kept(self, workspaces: Sequence[Workspace]) -> Amount:
+        """What these kept workspaces take of the gateway's own disk."""
 
     async def clear(self, session_id: str, *, copy: bool) -> None:
         """Empties the home of a session that has no sandbox, and may get another.

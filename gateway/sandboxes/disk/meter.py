@@ -117,6 +117,8 @@ class Meter:
                     _unlinked(runner),
                     self._stored(account),
                 )
+                if account.used is None:
+                    usage = await self._without_inherited(usage, account)
         except (Unavailable, TimeoutError) as error:
             log.warning("disk.not_measured", session_id=account.session_id, reason=str(error))
             walk.not_before, walk.outdated = time.monotonic() + _RETRY_S, True
@@ -125,6 +127,15 @@ class Meter:
         account.measured(usage + Usage(unlinked, unlinked), lost, level)
         rest_s = _REST_FACTOR * (now - walk.began)
         walk.rest_until = now + max(rest_s, 0 if level else _UNSHARED_EVERY_S)
+
+    async def _without_inherited(self, usage: Usage, account: Account) -> Usage:
+        """A file also counts as changed after a `chmod` or a new link, which take no space."""
+        with suppress(Unavailable):
+            if account.mark and await self.read():
+                # Twice as much, since deletions elsewhere hide part of a loss.
+                lost = self.lost - account.mark
+                return Usage(usage.total, usage.changed.at_most(lost + lost))
+        return usage
 
     async def _stored(self, account: Account) -> int:
         if self._database:

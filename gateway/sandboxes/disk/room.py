@@ -14,8 +14,10 @@ from gateway.sandboxes.config import SandboxConfig
 from gateway.sandboxes.disk import wording
 from gateway.sandboxes.disk.accounts import Account
 from gateway.sandboxes.disk.allowances import Allowances
+from gateway.sandboxes.disk.legacies import Legacies
 from gateway.sandboxes.disk.levels import Level
 from gateway.sandboxes.disk.measures import MB, SessionDisk, Space
+from gateway.store.database import Database
 
 # What the rows and events of a call or a session take, besides its own text.
 _ROW_BYTES = 8192
@@ -37,6 +39,7 @@ class Room:
         disk: SessionDisk,
         config: SandboxConfig,
         profiles: Mapping[str, SandboxConfig],
+        database: Database | None = None,
     ) -> None:
         self.accounts: dict[str, Account] = {}
         self._disk = disk
@@ -44,6 +47,7 @@ class Room:
         self._config = config
         self._profiles = profiles
         self._allowances = Allowances(time.monotonic)
+        self._legacies = Legacies(disk, database) if database else None
         self._level: Level | None = None
         self._read_at = -float("inf")
         self._unread = 0
@@ -69,10 +73,19 @@ class Room:
         account.kept += size
 
     async def for_changes(self, session: Session, size: int) -> None:
-        """They are written twice: to the content store, and to the base."""
+        """They are written twice: to the content store, and to the base.
+
+        A size of 0 stands for a sandbox's first small changes, which only a kept workspace
+        could add up without end.
+        """
         account = self.account(session)
-        _require_within_limit(account, max(account.size, account.stored + account.kept + size))
-        if self._config.backend != "kubernetes":  # There they go to the workspace's claim.
+        if size:
+            _require_within_limit(account, max(account.size, account.stored + account.kept + size))
+        if self._config.backend == "kubernetes":  # There they go to the workspace's claim.
+            return
+        if size or session.workspace.host_path is None:
+            await self._keep(session.tenant, size)
+        if size:
             await self._take(session.tenant, 2 * size)
 
     async def for_body(self, session_id: str, size: int) -> None:
@@ -103,10 +116,21 @@ class Room:
         levels = await asyncio.to_thread(self._levels)
         return [wording.finding(str(folder), level) for folder, level in levels.items()]
 
-    async def _take(self, tenant: str, size: int) -> None:
+    async def _keep(self, tenant: str, size: int) -> None:
+        level, legacies = await self._level_for(size), self._legacies
+        while level and legacies and not await legacies.admit(tenant, size, level):
+            if not await self._disk.free_a_cache():
+                raise OverCapacity(wording.KEEPS_TOO_MUCH, retry_after_s=5)
+            level = await self._read()
+
+    async def _level_for(self, size: int) -> Level | None:
         stale = time.monotonic() - self._read_at > _READING_LASTS_S
         if stale or self._unread + size > _READING_LASTS_BYTES:
             await self._read()
+        return self._level
+
+    async def _take(self, tenant: str, size: int) -> None:
+        await self._level_for(size)
         if not self._admit(tenant, size):
             with suppress(Unavailable):
                 while (level := await self._read()) and level.headroom < size:

@@ -7,6 +7,11 @@ from gateway.sandboxes.disk.measures import MB
 
 _FIND = "`du -xh -d1 ~ /workspace /var/cache/callgate` shows where the space is"
 SUSPECTED = "the disk is full, and its processes may have been holding deleted files open"
+KEEPS_TOO_MUCH = (
+    "The gateway's disk is nearly full (sandbox.min_free_mb), and this tenant's kept workspaces "
+    "and undo history would hold more than is left. Delete workspaces, or ask the operator for "
+    "space."
+)
 
 
 def reason(account: Account, cause: Cause) -> str:

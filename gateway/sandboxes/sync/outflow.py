@@ -12,6 +12,7 @@ class Outflow:
     def __init__(self) -> None:
         self._require_room: Callable[[int], None] = lambda size: None
         self._granted = _BATCH_BYTES
+        self._has_asked = False
 
     def begin(self, require_room: Callable[[int], None]) -> None:
         self._require_room = require_room
@@ -22,6 +23,10 @@ class Outflow:
         if size > self._granted:
             self._require_room(wanted := max(size, _BATCH_BYTES))
             self._granted = wanted
+        elif size and not self._has_asked:
+            # Or one sandbox after another could each land a batch that nobody was asked about.
+            self._require_room(0)
+        self._has_asked |= size > 0
 
     def spend(self, size: int) -> None:
         self.expect(size)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from gateway.core.changes import FileChange, Snapshot, Version
 from gateway.core.requirements import Requirement
 from gateway.core.trials import NeedsFullRun
+from gateway.sandboxes.disk.measures import FILE_BYTES
 from gateway.sandboxes.sync import wording
 from gateway.sandboxes.sync.agreement import Agreement
 from gateway.sandboxes.sync.base_tree import Base, BaseTrees
@@ -261,6 +262,9 @@ class Syncer:
         )
         paths = sorter.sort(changed, pre_judged=scope.pre_judged)
         self.entering.limits.check_leaving(paths.leaving)
+        # An empty file or a folder takes an inode, and a small file a whole block.
+        added = sum(1 for path, new in paths.leaving.items() if new and not self.view.stamp(path))
+        self._remote.outflow.spend(added * FILE_BYTES)
         files = filter(is_file, paths.leaving.values())
         self._remote.outflow.expect(sum(status_of(stamp).size for stamp in files))
         freezer = Freezer(

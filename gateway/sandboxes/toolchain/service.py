@@ -108,7 +108,9 @@ class Toolchains:
         self._files = files
         self._entry = entry
         machine = self._engine.machine if self._engine else ""
-        self._store = Store(config.toolchain_folder, config.package_channel, machine)
+        self._store = Store(
+            config.toolchain_folder, config.package_channel, machine, config.min_free_mb
+        )
         self._sessions: dict[str, Equipment] = {}
         # Whether the gateway is unready without each: it is not, if only a profile needs the tool.
         self._required: dict[Tool, bool] = {}

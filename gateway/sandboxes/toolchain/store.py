@@ -44,7 +44,9 @@ class Install:
 
 
 class Store:
-    def __init__(self, folder: Path, channel: str, machine: str) -> None:
+    def __init__(
+        self, folder: Path, channel: str, machine: str, min_free_mb: int | None = None
+    ) -> None:
         """`machine` is the engine's processor, as `uname -m` names it."""
         self.installs: dict[Tool, Install] = {}
         # Goes up whenever an install ends.
@@ -53,6 +55,7 @@ class Store:
         self._installed = folder / "installed"
         self._channel = channel
         self._machine = machine
+        self._min_free_mb = min_free_mb
         self._tasks: set[asyncio.Task[None]] = set()
         self._closed = False
 
@@ -106,7 +109,8 @@ class Store:
         try:
             await asyncio.to_thread(self.mounts)
             # Tools are never removed, and a workspace's manifests decide which are installed.
-            if Level.of(await asyncio.to_thread(Space.at, self._folder), None).pressing:
+            space = await asyncio.to_thread(Space.at, self._folder)
+            if Level.of(space, self._min_free_mb).pressing:
                 raise OSError(errno.ENOSPC, "its disk is nearly full")
             failure = await self._run_installer(install, name)
         except OSError as error:

@@ -44,3 +44,14 @@ def test_space_that_comes_back_forgives_what_was_taken():
     left = drain(allowances, "tenant", FLOOR)
     assert allowances.admit("tenant", MB, 2 * FLOOR, FLOOR)
     assert allowances.admit("tenant", 100 * MB, left, FLOOR)
+
+
+def test_large_results_of_plain_calls_cannot_drain_the_disk():
+    now = 0
+    allowances = Allowances(lambda: now)
+    left = before = drain(allowances, "greedy", 100 * MB, 8192)
+    while (now := now + 1) < 100:
+        if allowances.admit("greedy", 8192, left, FLOOR):
+            allowances.charge("greedy", 5 * MB)
+            left -= 5 * MB
+    assert before - left == 5 * MB

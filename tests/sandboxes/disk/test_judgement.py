@@ -8,6 +8,7 @@ from gateway.sandboxes.disk import judgement
 from gateway.sandboxes.disk.accounts import Account
 from gateway.sandboxes.disk.levels import Level
 from gateway.sandboxes.disk.measures import MB, Amount, Space, Usage
+from gateway.sandboxes.disk.meter import Meter
 
 GB = 1024 * MB
 TOTAL = Amount(500 * GB, 30_000_000)
@@ -195,3 +196,43 @@ def test_whatever_greedy_sessions_do_space_remains_and_a_modest_one_is_never_sto
         assert not disk.write(modest, 50_000)
         assert not disk.level.full, (number, disk.free)
     assert "modest" not in {name for name, _, _ in disk.stops}
+
+
+def test_what_a_session_wrote_long_ago_is_not_blamed_when_another_program_fills_the_disk():
+    disk = Disk(100 * GB)
+    disk.write(disk.session("idle"), 3 * GB)
+    disk.write(None, 97 * GB - 300 * MB)
+    assert disk.stops == []
+
+
+def test_a_tenant_cannot_have_anothers_files_deleted_by_spreading_its_own():
+    disk = Disk(63 * GB)
+    disk.write(disk.session("hoard", "greedy"), 59 * GB)
+    disk.fill(disk.session("victim"), 50 * MB)
+    disk.fill(disk.session("small", "greedy"), 50 * MB)
+    assert disk.stops == [("victim", "bytes", False), ("small", "bytes", False)]
+
+
+@pytest.mark.parametrize("min_free_mb", [None, 500])
+def test_a_file_system_that_reports_no_size_is_not_taken_to_be_full(min_free_mb):
+    level = Level.of(Space(Amount(), Amount()), min_free_mb)
+    assert level.is_ample and not level.full
+
+
+async def test_inherited_files_that_were_only_touched_do_not_count_as_taken():
+    class Touched:
+        free = Amount(500 * MB)
+
+        async def space(self):
+            return Space(self.free, Amount(500 * GB))
+
+        async def usage(self, session_id, since_ns):
+            return Usage(Amount(5 * GB), Amount(5 * GB))
+
+    meter = Meter(disk := Touched(), None, None)
+    await meter.read()
+    account = Account("heir", "tenant", 64 * GB, 0, mark=meter.lost)
+    disk.free = Amount(440 * MB)
+    await meter.measure(account, None)
+    assert account.size == 5 * GB
+    assert judgement.below_floor([account], meter.level) == []

@@ -6,7 +6,7 @@ import pytest
 
 from gateway.core.errors import OverCapacity
 from gateway.sandboxes.config import SandboxConfig
-from gateway.sandboxes.disk import guard
+from gateway.sandboxes.disk import guard, legacies
 from gateway.sandboxes.disk import room as room_module
 from gateway.sandboxes.disk.measures import MB, Amount, Space
 from gateway.sandboxes.disk.room import Room
@@ -14,6 +14,7 @@ from gateway.sandboxes.egress.config import EgressConfig
 from gateway.sandboxes.egress.errors import Overloaded
 from gateway.sandboxes.egress.spool import Spools
 from tests.support.changes import SETTINGS
+from tests.support.gateway import MIN_FREE_MB
 from tests.support.managers import new_session
 
 
@@ -95,3 +96,27 @@ def test_near_the_floor_large_inputs_and_changes_wait_and_small_ones_pass(disk, 
         assert gateway.admin.get("/readyz").status_code == 200
         session.end()
         assert (gateway.workspace / "again").stat().st_size == 2 * MB
+
+
+@pytest.mark.slow
+def test_a_tenant_that_keeps_more_than_is_left_lands_no_more_until_it_deletes_some(
+    disk, serve, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(legacies, "_LASTS_S", -1)
+    monkeypatch.setattr(legacies, "_REST_FACTOR", -1)
+    monkeypatch.setattr(legacies, "_LITTLE", Amount())
+    with serve(tmp_path, settings=SETTINGS, env={MIN_FREE_MB: "2"}, bind=False) as gateway:
+
+        def lands(session, name):
+            told = session.bash(f"echo 1 > {name}")["result"]["content"]
+            return "kept workspaces" not in told
+
+        hoard = gateway.session(workspace="hoard", mode="acceptEdits")
+        hoard.call("Write", file_path="large", content="x" * 2 * MB)
+        hoard.end()
+        disk.free_mb = 2.9
+        assert lands(gateway.session(), "with-no-other-tenant")
+        assert lands(gateway.session(gateway.client_for("other", "agent", "other")), "anothers")
+        assert not lands(next_one := gateway.session(), "more")
+        gateway.admin.delete("/v1/workspaces/hoard").raise_for_status()
+        assert lands(next_one, "after-deleting")

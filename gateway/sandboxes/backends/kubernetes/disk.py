@@ -6,6 +6,7 @@ server, ignores that size, so the claim is measured until it proves to be bounde
 
 import asyncio
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -13,6 +14,7 @@ from pathlib import Path
 
 from gateway.core.bounded import BoundedCache
 from gateway.core.errors import Unavailable
+from gateway.core.sessions import Workspace
 from gateway.sandboxes.backends.base import GATEWAY_LABEL, SESSION_LABEL
 from gateway.sandboxes.backends.kubernetes import manifests, status
 from gateway.sandboxes.backends.kubernetes.api import Api
@@ -63,6 +65,10 @@ class ClaimDisk:
                 return await self._measure(known.pod, known, since_ns)
         known.pod = await self._find_pod(session_id, known)
         return await self._measure(known.pod, known, since_ns) if known.pod else known.usage
+
+    async def kept(self, workspaces: Sequence[Workspace]) -> Amount:
+        """Each has a claim of its own."""
+        return Amount()
 
     async def clear(self, session_id: str, *, copy: bool) -> None:
         """Deleting only a home would give nothing else room."""
