@@ -132,8 +132,9 @@ class Readiness:
         try:
             checkup = await self._try_sandbox()
         except OverCapacity:
-            # Adopted sandboxes fill every slot. Each passed its checkup when it was started.
-            self._full = True
+            # Other sandboxes take all the room. Each passed its checkup when it was started.
+            self._full, self._doubted, self._checked_at = True, False, time.monotonic()
+            self._due_at = self._checked_at + _LAST_RETRY_S  # In a cluster, each try makes claims.
             return
         except Exception as error:
             if not isinstance(error, CallgateError):

@@ -6,16 +6,20 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gateway.core.errors import Unavailable
+from gateway.core.errors import OverCapacity, Unavailable
 from gateway.core.keepers import Held, Keeper, KeeperLost, Result, Thing
 from gateway.core.sessions import Workspace
 from gateway.sandboxes.channel import Transport
 from gateway.sandboxes.keepers.link import Link
 
-# Starts `KEEPER_COMMAND`. Raises Unavailable, or NotFound if the workspace has no storage.
+# Starts `KEEPER_COMMAND`. Raises Unavailable, OverCapacity, or NotFound if there is no storage.
 Connect = Callable[[Workspace], Awaitable[Transport]]
 _Name = tuple[str, str]
 _IDLE_S = 60
+
+
+class _NoRoom(OverCapacity, KeeperLost):
+    """Work that waits out a lost keeper must wait this out too, and a client may retry."""
 
 
 class RemoteKeepers:
@@ -73,6 +77,8 @@ class RemoteKeepers:
     async def _open(self, workspace: Workspace) -> Link:
         try:
             link = self._links[_name(workspace)] = Link(await self._connect(workspace))
+        except OverCapacity as error:
+            raise _NoRoom(error.detail, **error.context) from error
         except Unavailable as error:
             raise KeeperLost(error.detail) from error
         self._workspaces[_name(workspace)] = workspace

@@ -5,11 +5,12 @@ import secrets
 from collections.abc import Callable, Sequence
 from contextlib import aclosing, closing, suppress
 
-from gateway.core.errors import Unavailable
+from gateway.core.errors import OverCapacity, Unavailable
 from gateway.core.values import JsonObject
 from gateway.sandboxes.backends.kubernetes import status
 from gateway.sandboxes.backends.kubernetes.api import Api
 from gateway.sandboxes.backends.kubernetes.exec_stream import ExecStream
+from gateway.sandboxes.backends.kubernetes.manifests import ROLE_LABEL, SANDBOX
 
 _OUTPUT_BYTES = 1000
 
@@ -22,18 +23,22 @@ async def start_pod(
     api: Api, manifest: JsonObject, timeout_s: float, until: Callable[[JsonObject], bool]
 ) -> JsonObject:
     """After a failure the caller still deletes the pod."""
-    name, reason = manifest["metadata"]["name"], "it was deleted"
+    name, reason, no_room = manifest["metadata"]["name"], "it was deleted", False
     await api.create("pods", manifest)
     try:
         async with asyncio.timeout(timeout_s), aclosing(api.follow_pod(name)) as changes:
             async for pod in changes:
                 if until(pod):
                     return pod
-                reason = status.trouble(pod)
+                reason, no_room = status.trouble(pod), status.waits_for_room(pod)
                 if status.will_not_run(pod):
                     break
     except TimeoutError:
-        raise Unavailable(f"The pod {name} was not ready in {timeout_s:g} s: {reason}.") from None
+        late = f"The pod {name} was not ready in {timeout_s:g} s: {reason}."
+        # Sandboxes that fill the cluster are no fault, and must not make every replica unready.
+        if no_room and await api.select("pods", f"{ROLE_LABEL}={SANDBOX}", "status.phase=Running"):
+            raise OverCapacity(late, retry_after_s=5) from None
+        raise Unavailable(late) from None
     raise Unavailable(f"The pod {name} did not start: {reason}.")
 
 

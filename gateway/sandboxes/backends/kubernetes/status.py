@@ -13,6 +13,8 @@ _HOPELESS = {
     "ImagePullBackOff",
     "InvalidImageName",
 }
+# The scheduler gives every cause the same reason, so only its message tells them apart.
+_NO_ROOM = ("Insufficient ", "Too many pods", "max volume count", "enough free storage")
 
 
 def is_running(pod: JsonObject) -> bool:
@@ -50,6 +52,10 @@ def will_not_run(pod: JsonObject) -> bool:
     return stuck or has_finished(pod) or is_leaving(pod) or exit_code(pod) is not None
 
 
+def waits_for_room(pod: JsonObject) -> bool:
+    return any(words in _why_unscheduled(pod) for words in _NO_ROOM)
+
+
 def trouble(pod: JsonObject) -> str:
     """The likeliest reason that it is not running, as the end of a sentence."""
     return shorten(visible(" ".join(next(_troubles(pod)).split())), 400).rstrip(".")
@@ -67,10 +73,14 @@ def _troubles(pod: JsonObject) -> Iterator[str]:
             yield f"its {name} container ended with {ended['exitCode']}. {last_line}"
         if message := state.get("waiting", {}).get("message"):
             yield message
-    for condition in status.get("conditions", ()):
-        if condition["type"] == "PodScheduled" and condition.get("message"):
-            yield condition["message"]
+    if message := _why_unscheduled(pod):
+        yield message
     yield f"it is {status.get('phase', 'unknown').lower()}: see the namespace's events"
+
+
+def _why_unscheduled(pod: JsonObject) -> str:
+    conditions = pod["status"].get("conditions", ())
+    return next((x.get("message", "") for x in conditions if x["type"] == "PodScheduled"), "")
 
 
 def _states(pod: JsonObject) -> Iterator[tuple[str, JsonObject]]:
