@@ -25,6 +25,7 @@ from gateway.sandboxes.disk import walking
 from gateway.sandboxes.disk.measures import MB, Amount, Usage
 
 _FOLDERS = [f"{SESSION_ROOT}/{name}" for name in manifests.SESSION_FOLDERS.values()]
+_MOST_FAILURES = 4
 
 
 @dataclass(slots=True)
@@ -36,6 +37,8 @@ class _Known:
     # The pod that had it when it was last measured, and the limit that it was given.
     pod: str | None = None
     limit: int = 0
+    # How many times in a row the meter has run and failed, as it does when memory runs out.
+    failures: int = 0
 
     def count_as_too_large(self) -> None:
         """Or hiding files from the meter would lift the limit. It is stopped at each try."""
@@ -81,7 +84,8 @@ class ClaimDisk:
 
     async def _find_pod(self, session_id: str, known: _Known) -> str | None:
         ours = f"{GATEWAY_LABEL}={self._gateway_id},{SESSION_LABEL}={session_id}"
-        for pod in await self._api.select("pods", ours):
+        # A sandbox of release 0.1 has the workspace's claim, and no meter.
+        for pod in await self._api.select("pods", f"{ours},!{manifests.CLAIM_LABEL}"):
             running = status.running_containers(pod)
             if SANDBOX in running and not status.is_leaving(pod):
                 known.limit = int(pod["metadata"]["annotations"][manifests.DISK_MB]) * MB
@@ -94,7 +98,10 @@ class ClaimDisk:
         command = manifests.program("meter", json.dumps([_FOLDERS, since_ns, known.limit]))
         source = await asyncio.to_thread(_walking_source)
         code, output = await run_in(self._api, pod, METER, command, source)
-        if code == walking.UNREADABLE_EXIT:
+        # An exec that breaks has no code. That is the cluster's fault, and never the session's.
+        known.failures = known.failures + 1 if code else 0
+        if code == walking.UNREADABLE_EXIT or known.failures >= _MOST_FAILURES:
+            known.failures = 0
             known.count_as_too_large()
         elif code != 0:
             raise Unavailable(f"Measuring a session's claim failed with code {code}.")

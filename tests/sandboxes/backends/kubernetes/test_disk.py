@@ -3,10 +3,12 @@
 import asyncio
 import subprocess
 import sys
+from contextlib import suppress
 from unittest.mock import AsyncMock
 
 import pytest
 
+from gateway.core.errors import Unavailable
 from gateway.sandboxes.backends.kubernetes import disk
 from gateway.sandboxes.backends.kubernetes.manifests import DISK_MB
 from gateway.sandboxes.disk.measures import MB
@@ -51,3 +53,15 @@ async def test_a_claim_that_its_storage_bounds_is_looked_at_once(execs):
 async def test_a_session_whose_meter_has_died_counts_as_over_its_limit(execs):
     usage = await claim_disk(limit_mb=16, running=["sandbox"]).usage("ses", 0)
     assert usage.total.size > 16 * MB
+
+
+@pytest.mark.parametrize(("code", "stopped"), [(137, True), (1, True), (None, False)])
+async def test_a_meter_that_keeps_failing_lifts_no_limit_and_an_outage_stops_nobody(
+    monkeypatch, code, stopped
+):
+    monkeypatch.setattr(disk, "run_in", AsyncMock(return_value=(code, "")))
+    claims, sizes = claim_disk(limit_mb=16), []
+    for _ in range(3):
+        with suppress(Unavailable):
+            sizes.append((await claims.usage("ses", 0)).total.size)
+    assert [size > 16 * MB for size in sizes] == ([True] if stopped else [])
