@@ -30,6 +30,8 @@ class Sweeper:
         self._states = states
         self._launcher = launcher
         self._rules = rules
+        # The sessions that the last sweep took for ended.
+        self._seemed_dead: set[str] = set()
 
     async def adopt(self, session: Session, epoch: int) -> None:
         earlier = self._sandboxes.get(session.id)
@@ -55,6 +57,11 @@ class Sweeper:
         dead -= self._sandboxes.ids()
         unused = [found.name for each in dead for found in containers.get(each, ())]
         await asyncio.gather(*map(launcher.remove_unused, unused))
+        # Between two containers, another replica's spare looks just like an ended session. So a
+        # home that could be a spare's goes only at the second sweep that finds it so.
+        doubtful = (dead & homes) - self._seemed_dead if ended else set()
+        self._seemed_dead = dead
+        dead = dead - {each for each in doubtful if _could_be_spare(containers.get(each, ()))}
         for session_id in dead & homes:
             await volumes.delete_home(session_id)
         if others == dead:  # Otherwise another replica could be using any of the workspaces.
@@ -91,3 +98,7 @@ class Sweeper:
         except CallgateError as error:
             log.warning("sandbox.not_adopted", session_id=session.id, reason=error.detail)
         return not self._states.owns(session.id) or (sandbox is not None and sandbox.record.lost)
+
+
+def _could_be_spare(containers: Sequence[Container]) -> bool:
+    return all(SPARE_LABEL in each.labels for each in containers)
