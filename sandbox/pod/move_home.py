@@ -3,6 +3,7 @@
 If it is interrupted, it can be run again.
 """
 
+import fcntl
 import os
 import subprocess
 import sys
@@ -16,6 +17,9 @@ def remove(folder: str) -> None:
 
 old, new = sys.argv[1:]
 draft = f"{new}.draft"
+# A lost replica's pod may still be at it. Two would spoil one draft, and then delete the original.
+lock = os.open(f"{new}.lock", os.O_WRONLY | os.O_CREAT, 0o600)
+fcntl.flock(lock, fcntl.LOCK_EX)
 if os.path.exists(old) and not os.path.exists(new):
     remove(draft)
     subprocess.run(["chmod", "-R", "u+rX", old], check=True)

@@ -1,12 +1,12 @@
 """What a workspace's claim holds, and the work on it that its keeper does. It blocks."""
 
 import hashlib
-import shutil
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import gateway
+from gateway.sandboxes.disk.walking import remove_tree
 from gateway.sandboxes.mounts.storage import Storage
 from gateway.sandboxes.stages.folders import remove_stage
 
@@ -47,8 +47,6 @@ def delete_session(session_id: str) -> bool:
     STORAGE.end_stages(session_id)
     for folder in STORAGE.ended_stages.iterdir():
         remove_stage(folder)
-    try:
-        remove_stage(RELEASED_HOMES / session_id)
-    except PermissionError:  # A profile gave the session another user.
-        shutil.rmtree(RELEASED_HOMES / session_id, ignore_errors=True)
+    # If a profile gave the session another user, no later try would remove what is left.
+    remove_tree(str(RELEASED_HOMES / session_id))
     return not (staged or any(BASE.iterdir()) or any((STORAGE.root / "contents").iterdir()))

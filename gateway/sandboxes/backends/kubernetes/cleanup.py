@@ -79,19 +79,27 @@ class Cleanup:
                 for label in labels:
                     for claim in await self._claims_with(label):
                         empty = await self._at(claim, claim_files.delete_session, session_id)
-                        path = f"{CLAIMS}/{claim['metadata']['name']}"
-                        if (left := await self._api.set_labels(path, labels)) and empty:
-                            await self._drop_if_unwanted(left, sessions_in(claim) - {session_id})
+                        if empty and await self._drop_if_unwanted(claim, session_id):
+                            continue
+                        await self._api.set_labels(f"{CLAIMS}/{claim['metadata']['name']}", labels)
         except (CallgateError, OSError) as error:
             log.warning("sandbox.home_not_deleted", session_id=session_id, reason=str(error))
 
-    async def _drop_if_unwanted(self, claim: JsonObject, others: set[str]) -> None:
-        """The database knows nothing of a spare's workspace, so nothing else would delete it."""
+    async def _drop_if_unwanted(self, claim: JsonObject, session_id: str) -> bool:
+        """The database knows nothing of a spare's workspace, so nothing else would delete it.
+
+        The session's label stays meanwhile, so that a sweep finds the claim if this fails.
+        """
         workspace = manifests.workspace_of(claim)
-        unwanted = workspace.fresh and not (others or sessions_in(claim))
+        if not workspace.fresh or sessions_in(claim) != {session_id}:
+            return False
+        latest = await self._api.find(CLAIMS, claim["metadata"]["name"])
+        if latest is None or sessions_in(latest) != {session_id}:
+            return False
         # A session that has just joined has changed its labels, and so its version.
-        if unwanted and await self._api.delete_if(CLAIMS, claim, "resourceVersion"):
+        if await self._api.delete_if(CLAIMS, latest, "resourceVersion"):
             await self._delete_pods(workspace)
+        return True
 
     async def _at(
         self, claim: JsonObject, work: Callable[[str], Result], session_id: str
