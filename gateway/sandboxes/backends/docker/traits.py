@@ -13,6 +13,7 @@ from gateway.sandboxes.channel.wire import DOOR_VARIABLE
 # The fields of a request that need each cgroup controller.
 _NEEDING = {"cpu": ("NanoCpus",), "memory": ("Memory", "MemorySwap"), "pids": ("PidsLimit",)}
 _INFO_FLAGS = {"cpu": "CpuCfsQuota", "memory": "MemoryLimit", "pids": "PidsLimit"}
+_NO_DEFAULT_FILTER = "name=seccomp,profile=unconfined"
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +81,9 @@ class Traits:
         if self.snap:
             # With it, AppArmor stops the container's first exec. The runner sets the flag itself.
             host["SecurityOpt"] = [o for o in host["SecurityOpt"] if o != "no-new-privileges"]
+        if _NO_DEFAULT_FILTER in (self.info.get("SecurityOptions") or ()):
+            # Some releases of Docker Desktop are set up so, and a sandbox would then be refused.
+            host["SecurityOpt"] = [*host["SecurityOpt"], "seccomp=builtin"]
         binds = [each["Source"] for each in host.get("Mounts", ()) if each["Type"] == "bind"]
         if self.selinux and not all(x.startswith(f"{self.info['DockerRootDir']}/") for x in binds):
             # The other way is to relabel the operator's folders, which locks out their services.

@@ -39,6 +39,11 @@ def test_the_snap_is_not_asked_for_no_new_privileges():
     assert changes(DockerRootDir="/var/snap/docker/common/var-lib-docker") == {"SecurityOpt": []}
 
 
+def test_an_engine_that_filters_no_system_calls_by_default_is_asked_to():
+    asked = changes(SecurityOptions=["name=seccomp,profile=unconfined", "name=cgroupns"])
+    assert asked == {"SecurityOpt": ["no-new-privileges", "seccomp=builtin"]}
+
+
 def test_selinux_stays_on_unless_a_folder_of_the_host_is_mounted():
     own = (
         VolumeMount("home", "/home/agent", False),
