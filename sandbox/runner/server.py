@@ -59,7 +59,7 @@ class Server:
     def __init__(self, loop: SelectLoop) -> None:
         self._id = f"run_{os.urandom(12).hex()}"
         has_door = os.environ.pop(wire.DOOR_VARIABLE, None)
-        self._image_env = dict(os.environ)
+        self._image_env = _image_environment()
         self._link = Link(loop, self._hello, self._request, self._batch, self._stream_frame)
         self._machine = Machine(loop)
         if has_door:
@@ -342,6 +342,13 @@ class Server:
         self._mounts.check()
         if self._stopped:
             raise RequestRefused(self._stopped)
+
+
+def _image_environment() -> dict[str, str]:
+    env, prefix = dict(os.environ), wire.IMAGE_VALUE_PREFIX
+    for name in [name for name in env if name.startswith(prefix)]:
+        env[name.removeprefix(prefix)] = env.pop(name)
+    return env
 
 
 def _begin(start: Callable[[Job, Json], None], job: Job, request: Json) -> None:

@@ -49,6 +49,8 @@ RESUMPTION = struct.Struct(">IQ")
 
 # In a container that has this variable, the runner also takes a gateway's stream at this socket.
 DOOR_VARIABLE, DOOR_ADDRESS = "CALLGATE_DOOR", "\0callgate-door"
+# A variable with this prefix has the image's value of one that was changed to start the runner.
+IMAGE_VALUE_PREFIX = "CALLGATE_IMAGES_"
 
 # A message that starts with this carries files, and is not JSON. See `trees/batches.py`.
 BATCH_MARK = b"\0"

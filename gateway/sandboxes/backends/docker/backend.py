@@ -158,8 +158,11 @@ class DockerBackend:
         return False
 
     async def create(self, spec: ContainerSpec) -> Attachment:
-        request = sandbox_request(spec, await self.image(spec.config), self.traits.info["NCPU"])
+        name = await self.image(spec.config)
         try:
+            described = await self.call(partial(self.api.inspect_image, name))
+            env = (described.get("Config") or {}).get("Env") or ()
+            request = sandbox_request(spec, name, self.traits.info["NCPU"], env)
             await self._create(request, spec.name, spec.user)
         except Unavailable as error:
             if isinstance(error.__cause__, ImageNotFound):

@@ -1,6 +1,7 @@
 """The containers that the gateway asks Docker for. `traits.py` adapts them to other engines."""
 
-from collections.abc import Mapping, Sequence
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,9 +10,12 @@ from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT
 from gateway.core.values import JsonObject
 from gateway.sandboxes.backends.base import ContainerSpec, Mount, User, VolumeMount
 from gateway.sandboxes.channel import RUNNER_COMMAND
+from gateway.sandboxes.channel.wire import IMAGE_VALUE_PREFIX
 from gateway.sandboxes.config import SandboxConfig
+from gateway.sandboxes.mounts.rules import within
 
 INSPECTED = "/callgate-inspected"
+# Where a job has a sandbox's files. At their usual paths, the image's PATH might lead into them.
 VOLUMES = "/callgate-volumes"
 _MB = 1 << 20
 _HARDENED = {
@@ -25,6 +29,8 @@ _HARDENED = {
     "LogConfig": {"Type": "none"},
 }
 _OVER_FILES = ("CHOWN", "DAC_OVERRIDE", "FOWNER")
+_SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
+_ALWAYS_WRITABLE = (WORKSPACE_ROOT, SANDBOX_HOME, SANDBOX_FILES_DIR, "/tmp", "/dev")
 # Shell text that succeeds if an image has the thing. Debian's python3-minimal has no ctypes.
 _PROBES = {
     "python": "python3 -I -S -c 'import ctypes, json, sys; sys.exit(sys.hexversion < 0x3090000)'",
@@ -35,14 +41,16 @@ _PROBES = {
 _LACKS_NOTHING = 64
 
 
-def sandbox_request(spec: ContainerSpec, image: str, machine_cpus: int) -> JsonObject:
+def sandbox_request(
+    spec: ContainerSpec, image: str, machine_cpus: int, image_env: Sequence[str] = ()
+) -> JsonObject:
     config, user = spec.config, spec.user
     return {
         "Image": image,
         "Entrypoint": [spec.python or RUNNER_COMMAND[0], *RUNNER_COMMAND[1:]],
         "Cmd": [],
         "User": f"{user.uid}:{user.gid}",
-        "Env": [f"HOME={SANDBOX_HOME}"],
+        "Env": [f"HOME={SANDBOX_HOME}", *_search_paths(image_env, spec.mounts)],
         "WorkingDir": WORKSPACE_ROOT,
         "Hostname": "sandbox",
         "Labels": dict(spec.labels),
@@ -70,24 +78,33 @@ def sandbox_request(spec: ContainerSpec, image: str, machine_cpus: int) -> JsonO
     }
 
 
+def _search_paths(image_env: Sequence[str], mounts: Sequence[Mount]) -> Iterator[str]:
+    """Keeps the runner from being started out of a folder that commands can write.
+
+    The runner gives commands the image's own values back. An empty entry is the working folder.
+    """
+    writable = [*_ALWAYS_WRITABLE, *(mount.target for mount in mounts if not mount.read_only)]
+
+    def is_safe(entry: str) -> bool:
+        folder = posixpath.normpath(f"/{entry.lstrip('/')}")
+        return entry.startswith("/") and not any(within(folder, each) for each in writable)
+
+    for name, _, value in (each.partition("=") for each in image_env):
+        if name in _SEARCH_PATHS and (safe := ":".join(filter(is_safe, value.split(":")))) != value:
+            # An empty PATH would mean the working folder too.
+            yield from (f"{name}={safe or '/usr/bin'}", f"{IMAGE_VALUE_PREFIX}{name}={value}")
+
+
 def emptying_request(folder: Path, image: str) -> JsonObject:
-    return {
-        "Image": image,
-        "Entrypoint": ["find", WORKSPACE_ROOT, "-mindepth", "1", "-delete"],
-        "Cmd": [],
-        "User": "0:0",
-        "HostConfig": {
-            **_HARDENED,
-            "CapAdd": ["DAC_OVERRIDE", "FOWNER"],
-            "Mounts": [_mount(Mount(str(folder), WORKSPACE_ROOT, read_only=False))],
-        },
-    }
+    mounts = [Mount(str(folder), VOLUMES, read_only=False)]
+    script = f"find {VOLUMES} -mindepth 1 -delete"
+    return _script_request(image, script, (), mounts, "0:0", ("DAC_OVERRIDE", "FOWNER"))
 
 
 def giving_request(home: Path, image: str, user: User) -> JsonObject:
     script, owner = 'chown -Rh "$1" "$2" && chmod 755 "$2"', f"{user.uid}:{user.gid}"
-    mounts = [Mount(str(home), SANDBOX_HOME, read_only=False)]
-    return _script_request(image, script, (owner, SANDBOX_HOME), mounts, "0:0", _OVER_FILES)
+    mounts = [Mount(str(home), VOLUMES, read_only=False)]
+    return _script_request(image, script, (owner, VOLUMES), mounts, "0:0", _OVER_FILES)
 
 
 def probing_request(image: str, config: SandboxConfig) -> JsonObject:
