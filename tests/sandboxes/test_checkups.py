@@ -53,6 +53,13 @@ async def test_the_runner_stands_in_for_limits_that_the_engine_ignores(tmp_path)
     async with started_box(tmp_path, setup=setup, host=unlimited) as box:
         holding = "python3 -c \"import time; held = b'x' * (%d << 20); time.sleep(%g)\""
         assert not (await box.bash(holding % (20, 0.2))).is_error
+        # Its child waits for the FIFO after `vfork`, and meanwhile shows the same memory.
+        spawning = (
+            "big = b'x' * (36 << 20); import os; opens = [(os.POSIX_SPAWN_OPEN, 0, '/tmp/f', 0, 0)]"
+            "; os.posix_spawn('/bin/true', ['true'], {}, file_actions=opens)"
+        )
+        slowly = f'mkfifo /tmp/f; (sleep 0.7; : > /tmp/f) & python3 -c "{spawning}"'
+        assert (await box.bash(slowly)).content == "(no output)"
         assert "memory limit of 64 MB" in (await box.bash(holding % (100, 60))).content
         many = await box.bash("for _ in $(seq 30); do sleep 60 & done; wait")
         assert "process limit of 20" in many.content
