@@ -24,7 +24,7 @@ def checkup(request: Json) -> Json:
         "capabilities": not capabilities or any(capabilities),
         "no_new_privileges": kernel.forbids_new_privileges(),
         "seccomp": kernel.ENGINE_FILTERS_CALLS,
-        "read_only_root": bool(os.statvfs("/").f_flag & os.ST_RDONLY),
+        "read_only_root": _has_read_only_root(),
         "networked": _is_networked(),
         "unwritable": [
             *(folder for folder in request["folders"] if not _takes_a_file(folder)),
@@ -72,6 +72,13 @@ def _outside(inside: int, map_name: str) -> int:
         if first <= inside < first + count:
             return outside + inside - first
     return inside
+
+
+def _has_read_only_root() -> bool:
+    """Not by `statvfs`, whose flags gVisor may leave out."""
+    mounts = (line.split(" ") for line in _text("/proc/self/mounts").splitlines())
+    options = [fields[3] for fields in mounts if fields[1:2] == ["/"]]
+    return bool(options) and "ro" in options[-1].split(",")
 
 
 def _is_networked() -> bool:
