@@ -11,6 +11,7 @@ from runner import RequestRefused
 from runner.loop import SelectLoop
 
 _TABLE = "/proc/self/mountinfo"
+_COMPARE_EVERY_S = 0.05
 
 
 class MountGuard:
@@ -18,7 +19,12 @@ class MountGuard:
         self._on_lost = on_lost
         # Tracked by mount id, because a mount's path changes when its folder is renamed.
         self._watched: dict[str, bytes] = {}
-        loop.watch(os.open(_TABLE, os.O_RDONLY), self._compare, select.EPOLLPRI)
+        self._loop = loop
+        self._hears_changes = True
+        try:
+            loop.watch(os.open(_TABLE, os.O_RDONLY), self._compare, select.EPOLLPRI)
+        except PermissionError:  # gVisor reports none, so the table is read again and again.
+            self._hears_changes = False
         # A change is reported once per open file, so `check` needs its own descriptor.
         self._changes = select.poll()
         self._changes.register(os.open(_TABLE, os.O_RDONLY), select.POLLPRI)
@@ -30,10 +36,17 @@ class MountGuard:
             if path not in ids:
                 raise RequestRefused(f"nothing is mounted at {path}")
         self._watched = {path: ids[path] for path in paths}
+        if not self._hears_changes:
+            self._keep_comparing()
 
     def check(self) -> None:
         """Reports a lost mount now, ahead of the event loop. Cheap enough for every result."""
-        if self._changes.poll(0):
+        if self._changes.poll(0) if self._hears_changes else self._watched:
+            self._compare()
+
+    def _keep_comparing(self) -> None:
+        if self._watched:
+            self._loop.after(_COMPARE_EVERY_S, self._keep_comparing)
             self._compare()
 
     def _compare(self) -> None:
