@@ -89,7 +89,8 @@ class CopyFolders:
     def all(self) -> Iterator[CopyFolder]:
         """Those in use come twice, so that one which is renamed meanwhile is not missed."""
         for folder in (in_use := self.root / "copies", self._idle, in_use):
-            yield from map(CopyFolder, list(folder.iterdir()))
+            paths = list(folder.iterdir())  # Finder leaves a .DS_Store.
+            yield from (CopyFolder(path) for path in paths if path.name != ".DS_Store")
 
     def fixture_memory(self, base: Path) -> Path:
         return fixture_memory(link_memory(self.root, base))

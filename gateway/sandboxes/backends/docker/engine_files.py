@@ -109,6 +109,8 @@ class EngineFiles:
 
     async def usage(self, session_id: str, since_ns: int, config: SandboxConfig) -> Usage:
         config = await self._with_an_image(config)
+        if self.uses_volumes is None:
+            await self._sight(config)
         if not self.uses_volumes:
             return await self._folders.usage(session_id, since_ns, config)
         volumes = await self.volumes.of_home(session_id)

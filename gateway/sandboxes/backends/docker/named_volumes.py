@@ -115,6 +115,8 @@ def _add(tar: tarfile.TarFile, name: str, path: Path, seen_at: str) -> None:
         if entry is None or entry.isdev():
             continue
         entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
+        if not entry.isdir():  # It is root's until the job has run.
+            entry.mode &= ~(stat.S_ISUID | stat.S_ISGID)
         if entry.issym():  # Docker refuses an archive with a relative link that leads out of it.
             target = posixpath.join(seen_at, posixpath.dirname(name), entry.linkname)
             if not within(target := posixpath.normpath(target), seen_at):

@@ -38,6 +38,7 @@ _MASKS = {
     (False, True): "sealed-file",
 }
 # `fixed` has the account files and the masks. `own` is for a volume that is new, or another user's.
+# An engine would follow a mask that is a link on its own machine, so `freeze` fails on one.
 _FUNCTIONS = f"""\
 set -e; umask 022; cd {VOLUMES}; user=$1; printf %s "$2" >fixed/passwd; printf %s "$3" >fixed/group
 mkdir -p fixed/empty-folder fixed/sealed-folder; : >fixed/empty-file; : >fixed/sealed-file
@@ -49,7 +50,7 @@ hold() {{
     [ -e "home/$1" ] || {{ make "home/$1" "$2"; chown -h "$user" "home/$1"; }}
 }}
 hide() {{ hold "$@"; make "fixed/masks/$1" "$([ ! -d "home/$1" ] || echo folder)"; }}
-freeze() {{ hold "$@"; cp -RPp "home/$1" "fixed/masks/$1"; }}
+freeze() {{ hold "$@"; cp -RPp "home/$1" "fixed/masks/$1"; [ ! -L "fixed/masks/$1" ]; }}
 """
 
 

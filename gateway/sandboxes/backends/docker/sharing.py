@@ -23,7 +23,9 @@ from gateway.sandboxes.mounts.storage import write_atomically
 
 _OTHER_OWNER = 65
 _OTHER_FILE = 66
+_NO_STAT = 67
 _COMPARE = f"""
+command -v stat || exit {_NO_STAT}
 read -r boot < /proc/sys/kernel/random/boot_id
 [ "$boot" = "$1" ] && [ "$(stat -c %d:%i {INSPECTED})" = "$2" ] || exit {_OTHER_FILE}
 [ "$(stat -c %u {INSPECTED})" = "$3" ] || exit {_OTHER_OWNER}
@@ -92,6 +94,12 @@ class Sharing:
         status = await asyncio.to_thread(path.stat)
         ours = (str(self._boot_id), f"{status.st_dev}:{status.st_ino}", str(status.st_uid))
         code = await self._inspect(path, image, _COMPARE, ours)
+        if code not in (None, 0, _OTHER_OWNER, _OTHER_FILE):
+            # It says nothing of the engine, and the answer decides where every session's home is.
+            raise Unavailable(
+                f"The engine's files could not be checked (exit code {code}): "
+                "the image needs sh and coreutils."
+            )
         return Sight(same_file=code in (0, _OTHER_OWNER), same_owner=code == 0)
 
     async def _sees_a_new_file(self, source: Path, image: str) -> bool:

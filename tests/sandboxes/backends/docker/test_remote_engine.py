@@ -128,6 +128,8 @@ def test_the_next_session_inherits_the_copy_and_the_cache_but_not_the_home(gatew
     ownerless = remote_engine.client.volumes.create(
         before["/home/agent"].replace("-home", "0-home")
     )
+    for folder in gateway.state_dir.glob("sandboxes/*/idle-copies"):
+        (folder / ".DS_Store").touch()
     first.end()
     assert ownerless.name not in remote_engine.volumes()
     second = open_session(gateway, workspace="inherited")
