@@ -19,8 +19,8 @@ from gateway.calls.supervisor import Supervisor
 from gateway.calls.transitions import CallEnd, Transitions
 from gateway.core.api_models import Answer, Approval, ApprovalStatus
 from gateway.core.calls import OPEN, UNCERTAIN, Call, CallStatus, Resolution, ResolutionOutcome
-from gateway.core.errors import Conflict, NotFound, Unavailable
-from gateway.core.fair_share import compute
+from gateway.core.errors import Conflict, NotFound, OverCapacity, Unavailable
+from gateway.core.fair_share import compute, shares
 from gateway.core.identity import Principal, Role
 from gateway.core.json_limits import SMALL_WEIGHT, weight_of
 from gateway.core.sessions import Session
@@ -82,8 +82,12 @@ class Calls:
         )
         if self.supervisor.draining:
             raise Unavailable("The gateway is shutting down. Nothing ran.")
-        self.supervisor.open_calls.require_room(record, self.config.max_open_per_session)
-        self.quotas.spend_call(session.tenant)
+        try:
+            self.supervisor.open_calls.require_room(record, self.config.max_open_per_session)
+            self.quotas.spend_call(session.tenant)
+        except OverCapacity:
+            await asyncio.sleep(shares.pause_before_refusing(session.tenant))
+            raise
         # Shielded, so that a sender who goes away leaves no stored call that nobody runs.
         pipeline = await asyncio.shield(self.supervisor.accept(record, session, traceparent))
         if isinstance(pipeline, CallRecord):

@@ -33,6 +33,9 @@ _SLICE_S = 0.01
 _INLINE_S = 0.005
 # The processor time that a job may take beside its tenant's long one.
 _BRIEF_S = 0.25
+# A refused call is charged as much as one that runs, and its answer is held this long at most.
+_REFUSAL_S = 0.015
+_LONGEST_PAUSE_S = 2.0
 
 # Not asyncio's own threads, which short jobs use. A tenant takes two at most.
 _threads = ThreadPoolExecutor(64, "heavy")
@@ -55,9 +58,19 @@ class Shares:
             began = max(self._paid_at.get(tenant, 0), self._clock() - seconds)
             self._paid_at[tenant] = began + seconds / SHARE
 
+    def pause_before_refusing(self, tenant: str) -> float:
+        """A sender who retries at once would keep the loop busy, so refusals cost time too."""
+        if not self._has_neighbour(tenant):
+            return 0
+        if self._owed_s(tenant) < _LONGEST_PAUSE_S:
+            self.charge(tenant, _REFUSAL_S)
+        return min(max(self._owed_s(tenant), 0), _LONGEST_PAUSE_S)
+
     def must_rest(self, tenant: str) -> bool:
-        ahead = self._paid_at.get(tenant, 0) - self._clock()
-        return ahead > _AHEAD_S and self._has_neighbour(tenant)
+        return self._owed_s(tenant) > 0 and self._has_neighbour(tenant)
+
+    def _owed_s(self, tenant: str) -> float:
+        return self._paid_at.get(tenant, 0) - self._clock() - _AHEAD_S
 
     def _has_neighbour(self, tenant: str) -> bool:
         since = self._clock() - _ACTIVE_S

@@ -46,6 +46,18 @@ def test_a_rest_ends_when_the_neighbour_stops():
     assert not shares.must_rest("greedy")
 
 
+def test_a_flood_of_refusals_is_slowed_beside_a_neighbour_but_leaves_no_long_debt():
+    clock = Clock()
+    shares = Shares(clock)
+    assert max(shares.pause_before_refusing("greedy") for _ in range(1000)) == 0
+    shares.note_call("other")
+    pauses = [shares.pause_before_refusing("greedy") for _ in range(1000)]
+    assert pauses == sorted(pauses) and (pauses[9], pauses[-1]) == (0, 2)
+    clock.now += 2.1
+    shares.note_call("other")
+    assert not shares.must_rest("greedy")
+
+
 async def test_a_tenant_takes_two_threads_even_if_it_hangs_up(monkeypatch):
     monkeypatch.setattr(fair_share, "shares", Shares())
     started, finish = [], threading.Event()
