@@ -13,6 +13,7 @@ from gateway.core.values import JsonObject
 from gateway.sandboxes.backends.base import GATEWAY_LABEL, SESSION_LABEL, ContainerSpec
 from gateway.sandboxes.backends.kubernetes.claim_files import CLAIM_ROOT, RELEASED_HOMES, build
 from gateway.sandboxes.channel import RUNNER_COMMAND
+from gateway.sandboxes.channel.wire import IMAGE_VALUE_PREFIX
 from gateway.sandboxes.config import CACHE_DIR, SandboxConfig
 
 # `sandbox`, `keeper`, `cleanup`, `probe`, or `control`: the one that network policy should let out.
@@ -26,6 +27,25 @@ SANDBOX, CHANNEL, METER, KEEPER = "sandbox", "channel", "meter", "keeper"
 SESSION_ROOT = "/session"
 SESSION_FOLDERS = {WORKSPACE_ROOT: "workspace", SANDBOX_HOME: "home", CACHE_DIR: "cache"}
 _IN_USE = "/tmp/in-use"
+
+_WRITABLE = "|".join(f"{each}/*" for each in (*SESSION_FOLDERS, SANDBOX_FILES_DIR, "/tmp", "/dev"))
+# Runs its arguments without the search paths' entries that commands can write. The gateway cannot
+# read an image's variables on a cluster, so this is left to the shell, with only its builtins.
+FROM_THE_IMAGE = (
+    "/bin/sh",
+    "-fc",
+    f"""IFS=:
+for name in PATH LD_LIBRARY_PATH; do
+    eval "all=\\$$name"; safe=
+    for entry in $all; do
+        case $entry/ in /|{_WRITABLE}|*/../*|/./*|//*) ;; /*) safe=${{safe:+$safe:}}$entry ;; esac
+    done
+    [ "$safe" = "$all" ] || export "{IMAGE_VALUE_PREFIX}$name=$all" "$name=${{safe:-/usr/bin}}"
+done
+exec "$@"
+""",
+    "sh",
+)
 
 _SMALL = {"requests": {"cpu": "10m", "memory": "24Mi"}, "limits": {"cpu": "1", "memory": "128Mi"}}
 _HARDENED = {
@@ -85,7 +105,8 @@ def sandbox_pod(spec: ContainerSpec, *, interface_down: bool) -> JsonObject:
     config = spec.config
     claimed = spec.mounts[0].source.partition("/")[0]
     folders = {mount: mount.source.partition("/")[2] for mount in spec.mounts}
-    sandbox = _container(SANDBOX, config, program("entry", *RUNNER_COMMAND)) | {
+    entry = [*FROM_THE_IMAGE, *program("entry", *RUNNER_COMMAND)]
+    sandbox = _container(SANDBOX, config, entry) | {
         "workingDir": WORKSPACE_ROOT,
         "env": [{"name": "HOME", "value": SANDBOX_HOME}],
         "resources": _sandbox_resources(config),

@@ -1,9 +1,15 @@
 """What a one-node cluster cannot show: where pods may go, and which ones replicas share."""
 
+import subprocess
+
 import pytest
 from pydantic import ValidationError
 
-from gateway.sandboxes.backends.kubernetes.manifests import for_any_claim, keeper_pod
+from gateway.sandboxes.backends.kubernetes.manifests import (
+    FROM_THE_IMAGE,
+    for_any_claim,
+    keeper_pod,
+)
 from gateway.sandboxes.config import SandboxConfig
 
 
@@ -44,3 +50,20 @@ def test_a_workspace_that_is_made_again_does_not_get_the_keeper_of_the_deleted_o
 def test_the_keepers_image_is_required():
     with pytest.raises(ValidationError, match="keeper_image"):
         config(keeper_image=None)
+
+
+@pytest.mark.parametrize("planted", ["/workspace/.venv/bin", "/home/agent", "bin", "", "/x/../tmp"])
+def test_the_runner_is_not_looked_for_where_commands_can_write(planted):
+    def variables(**image):
+        command = [*FROM_THE_IMAGE, "env"]
+        lines = subprocess.check_output(command, env=image, text=True).splitlines()
+        return {k: v for k, _, v in (line.partition("=") for line in lines) if "PATH" in k}
+
+    whole = f"{planted}:/usr/bin:/bin"
+    assert variables(PATH="/usr/bin:/bin") == {"PATH": "/usr/bin:/bin"}
+    assert variables(PATH=whole, LD_LIBRARY_PATH=whole) == {
+        "PATH": "/usr/bin:/bin",
+        "LD_LIBRARY_PATH": "/usr/bin:/bin",
+        "CALLGATE_IMAGES_PATH": whole,
+        "CALLGATE_IMAGES_LD_LIBRARY_PATH": whole,
+    }
