@@ -57,6 +57,7 @@ class SandboxBehaviour:
     @classmethod
     def shared_peer(cls, gateway, shared):
         session = open_session(gateway, workspace=shared.get()["workspace"])
+        session.bash("true", wait=0)  # Its sandbox starts beside the other.
         yield session
         session.end()
 
@@ -65,7 +66,7 @@ class SandboxBehaviour:
         return f"at-{uuid.uuid4().hex[:8]}"
 
     @pytest.fixture
-    def session(self, shared, folder):
+    def session(self, shared, shared_peer, folder):
         """It has `_RULES`, and starts in a new folder of the workspace."""
         output(shared, f"mkdir /workspace/{folder} && cd /workspace/{folder}")
         yield shared

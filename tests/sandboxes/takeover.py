@@ -69,13 +69,12 @@ class TestReplicas:
     async def test_a_sweep_removes_only_what_ended_sessions_left(self, replicas):
         busy, sweeper = await replicas.start("a", pool_size=1), await replicas.start("b")
         live, gone, template = new_session(), new_session(), new_session()
-        await bash(busy, live, "touch /tmp/mark ~/mark")
-        await marked(busy, gone)
+        await asyncio.gather(bash(busy, live, "touch /tmp/mark ~/mark"), marked(busy, gone))
+        busy.take_session(template, fresh_workspace=True)
         # Nothing here lands a copy's changes.
         mark = busy.change_storage.base_of(gone.workspace) / "mark"
         await asyncio.to_thread(busy.keepers.of(gone.workspace).run, mark.write_text, "files")
         await busy.abandon(gone.id)
-        busy.take_session(template, fresh_workspace=True)
         [spare] = busy._pool.spares
         await marked(busy, spare)
 

@@ -1,11 +1,22 @@
 import asyncio
+from contextlib import ExitStack
 
 import pytest
 
 from gateway.policy.opa.programs import find_opa
+from tests.sandboxes.behaviour import OPTIONS
 from tests.support.cluster import running_cluster
+from tests.support.gateway import running_gateway
 from tests.support.managers import Replicas
 from tests.support.service_images import postgres_image
+
+CONFIG = """
+egress.hosts = {"pkgs.test" = "127.0.0.1"}
+profiles.other-runtime.sandbox.runtime = "other"
+profiles.little-disk.sandbox.disk_mb = 20
+profiles.absent-runtime.sandbox.runtime = "absent"
+profiles.misnamed-image.image = "Not/Lower:Case"
+"""
 
 
 def pytest_collection_modifyitems(items):
@@ -33,6 +44,25 @@ def cluster(started_cluster):
 def release(started_cluster):
     """The test cluster's network plugin ignores policies."""
     return started_cluster.install(sandbox={"isolation": "interface-down"})
+
+
+@pytest.fixture(scope="package")
+def started_gateway(started_cluster, release, tmp_path_factory):
+    """Two modules share it, since it is ready only once several pods have run."""
+    options = OPTIONS | release.gateway_options(disk_mb=300, processes=50)
+    options["config"] += CONFIG
+    options["settings"] = {"sandbox": {"network": {"allowedDomains": ["pkgs.test"]}}}
+    with ExitStack() as stack:
+        with started_cluster.entered():
+            gateway = stack.enter_context(
+                running_gateway(tmp_path_factory.mktemp("pods"), **options)
+            )
+        yield gateway
+
+
+@pytest.fixture(scope="module")
+def gateway(cluster, started_gateway):
+    return started_gateway
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from gateway.core.errors import ConfigError, OverCapacity, Unavailable
+from gateway.sandboxes.backends.kubernetes import isolation
 from tests.support.cluster import policies_enforced
 from tests.support.managers import Replicas, bash, new_session
 
@@ -23,12 +24,13 @@ async def isolation_of(manager):
     return finding
 
 
-async def test_a_deleted_policy_stops_new_and_running_sandboxes(release, replicas):
+async def test_a_deleted_policy_stops_new_and_running_sandboxes(release, replicas, monkeypatch):
     manager, running = await replicas.start("a"), new_session()
     assert (await bash(manager, running, "echo ran")).stdout == "ran\n"
     assert (await isolation_of(manager)).level == "ok"
     sleeping = asyncio.create_task(bash(manager, running, "sleep 400"))
 
+    monkeypatch.setattr(isolation, "_PATIENCE_S", 1)  # No policy is coming.
     await asyncio.to_thread(release.kubectl, "delete", "networkpolicy", f"{release.name}-deny-all")
     with pytest.raises(Unavailable, match="reached the gateway's probe listener"):
         await bash(manager, new_session(), "true")
@@ -38,7 +40,8 @@ async def test_a_deleted_policy_stops_new_and_running_sandboxes(release, replica
         await bash(manager, running, "true")
 
 
-async def test_a_listener_that_no_pod_can_reach_proves_nothing(cluster, replicas, release):
+async def test_an_unreachable_listener_proves_nothing(cluster, replicas, release, monkeypatch):
+    monkeypatch.setattr(isolation, "_PATIENCE_S", 1)
     # A pod that connects before its policy applies would reach it, so it is hidden from the start.
     config = release.config(kubernetes={"probe_host": "10.213.0.2"})
     cluster.run("ip", "address", "add", "10.213.0.2/32", "dev", "node")

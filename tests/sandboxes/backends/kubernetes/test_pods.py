@@ -12,19 +12,12 @@ from gateway.core.sessions import Workspace
 from gateway.sandboxes.backends.kubernetes import manifests
 from tests.support.changes import diff, undone
 from tests.support.copies import read, write
-from tests.support.gateway import eventually, running_gateway
+from tests.support.gateway import eventually
 from tests.support.images import ensure_image
 from tests.support.sandboxes import open_session, output, python, ran, script
 
 pytestmark = pytest.mark.extended
 
-CONFIG = """
-egress.hosts = {"pkgs.test" = "127.0.0.1"}
-profiles.other-runtime.sandbox.runtime = "other"
-profiles.little-disk.sandbox.disk_mb = 20
-profiles.absent-runtime.sandbox.runtime = "absent"
-profiles.misnamed-image.image = "Not/Lower:Case"
-"""
 # Each way to the channel that exists in the pod, and how a command fares with it.
 WAYS_TO_THE_CHANNEL = """
 import json, os, socket
@@ -44,18 +37,6 @@ print(json.dumps({
     "gateway's door": outcome(socket.socket(socket.AF_UNIX).connect, "/channel/door"),
 }))
 """
-
-
-@pytest.fixture(scope="module")
-def gateway(cluster, release, tmp_path_factory):
-    settings = {"sandbox": {"network": {"allowedDomains": ["pkgs.test"]}}}
-    options = {
-        "config": CONFIG,
-        "settings": settings,
-        **release.gateway_options(disk_mb=300, processes=50),
-    }
-    with running_gateway(tmp_path_factory.mktemp("pods"), **options) as gateway:
-        yield gateway
 
 
 @pytest.fixture(scope="module")
