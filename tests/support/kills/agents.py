@@ -25,7 +25,6 @@ ask contains "a person looks at these" if {{
 }}
 """
 _FILES = [f"src/{number}" for number in range(8)]
-_STEPS_IN_A_SESSION = 40
 _JOB_WAITS = 10
 _WAIT = {"wait": 30}
 
@@ -34,6 +33,7 @@ class Agent:
     settings = {"permissions": {"allow": ["Bash", "Edit"], "ask": ["Bash(sleep 0)"]}}
     opening = {}
     steps = ()
+    longest_session = 40
 
     def __init__(self, line, folder, reports, seed):
         self.line, self.folder, self.reports = line, folder, reports
@@ -51,7 +51,7 @@ class Agent:
     def work(self, finished):
         while not finished.is_set():
             self.open_session()
-            for _ in range(self.random.randint(1, _STEPS_IN_A_SESSION)):
+            for _ in range(self.random.randint(1, self.longest_session)):
                 step = self.random.choice(self.steps)
                 self.name = f"{self.workspace}-{len(self.done)}"
                 getattr(self, step)()
@@ -300,6 +300,8 @@ class Launcher(Agent):
 class Stager(Agent):
     opening = {"staged": True}
     steps = ("apply", "apply", "discard")
+    # Its workspace is cloned only when a session begins.
+    longest_session = 8
 
     def apply(self):
         self.once(f"{self.session}/apply", self._stage())
