@@ -14,7 +14,8 @@ from runner.state import PROGRAMS
 _LIBRARY = f"{os.path.dirname(PROGRAMS)}/lib"
 # Debian's login shells reset PATH. In the default image they then read this file.
 _PROFILE = f"{os.path.dirname(PROGRAMS)}/profile"
-_IMPORT = re.compile(r"^from runner\.(\w+) import", re.M)
+# A module that the gateway shares imports its neighbours relatively.
+_IMPORT = re.compile(r"^from (?:runner)?\.(\w+) import", re.M)
 _SCRIPT = f"""\
 #!{sys.executable} -ISBXutf8
 import sys

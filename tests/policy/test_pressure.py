@@ -14,7 +14,9 @@ from gateway.core.errors import InvalidInput
 from gateway.core.sessions import ShellState
 from gateway.policy import analysis, settings_cache
 from gateway.policy.analysis import analyse_call, analyse_off_loop
+from gateway.policy.config import HooksConfig, OpaConfig
 from gateway.policy.hooks.blindness import _PATCHED_PATH
+from gateway.policy.opening import open_policy
 from gateway.policy.pushes import push_specifiers
 from gateway.policy.resolved_paths import uses_of
 from gateway.policy.rules.grammar import Rule
@@ -26,6 +28,13 @@ from tests.support.policy import bash, operator_files, policy_of, read, session_
 @pytest.fixture
 async def policy(tmp_path):
     async with policy_of(operator_files(tmp_path)) as policy:
+        yield policy
+
+
+@pytest.fixture
+async def alone(tmp_path):
+    """With an OPA of its own, since the shared one holds other tests' documents."""
+    async with open_policy(operator_files(tmp_path), OpaConfig(), HooksConfig()) as policy:
         yield policy
 
 
@@ -47,7 +56,8 @@ async def judged(policy, session):
     return weakref.ref(document), document.id
 
 
-async def test_an_ended_sessions_rules_leave_the_gateway_and_opa(policy, monkeypatch):
+async def test_an_ended_sessions_rules_leave_the_gateway_and_opa(alone, monkeypatch):
+    policy = alone
     open_ids = {"ses_1", "ses_2"}
     policy.settings_cache.free_when_ended(open_ids.__contains__)
     (ended, _), (kept, kept_id) = [await judged(policy, with_rules(each)) for each in (1, 2)]
@@ -64,7 +74,8 @@ async def test_an_ended_sessions_rules_leave_the_gateway_and_opa(policy, monkeyp
     assert ended() is None and kept() is not None
 
 
-async def test_open_sessions_rules_are_bounded_and_push_out_no_one_elses(policy, monkeypatch):
+async def test_open_sessions_rules_are_bounded_and_push_out_no_one_elses(alone, monkeypatch):
+    policy = alone
     monkeypatch.setattr(settings_cache, "_OWN_BYTES", 3_000_000)
     policy.settings_cache._start_afresh()
     plain, _ = await judged(policy, replace(session_in(), settings=None))

@@ -60,8 +60,22 @@ class Forked:
                 os.kill(self.pid, number)
 
 
+def _network():
+    with suppress(OSError):
+        return os.readlink("/proc/thread-self/ns/net")
+    return None
+
+
+_FIRST_NETWORK = _network()
+
+
 def can_fork(env):
-    """False if `env` would change how an interpreter starts, which a fork has already done."""
+    """False if `env` would change how an interpreter starts, which a fork has already done.
+
+    Also in a cluster's network namespace: every fork is in the one where the first was asked for.
+    """
+    if _network() != _FIRST_NETWORK:
+        return False
     changed = (name for name, _ in env.items() ^ os.environ.items())
     return not any(name.startswith(("PYTHON", "LD_", "TZ")) for name in changed)
 

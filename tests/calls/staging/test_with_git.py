@@ -194,6 +194,7 @@ def test_hidden_files_stay_hidden_and_cannot_be_replaced(stage, repository):
 def test_a_writable_mount_is_read_only_for_a_staged_session_which_gets_trials(serve, tmp_path):
     mounted = tmp_path / "mounted"
     mounted.mkdir()
+    mounted.chmod(0o777)
     mount = f'{{source = "{mounted}", target = "/workspace/m", read_only = false}}'
     with serve(tmp_path / "gateway", config=f"[sandbox]\nmounts = [{mount}]") as gateway:
         session, control = gateway.session(staged=True), gateway.session(mode="acceptEdits")

@@ -78,7 +78,8 @@ def test_a_link_leads_through_the_provider_to_a_real_approval(gateway, canaille,
     assert session.get()["acts_for"] == ["alice@example.test"]
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_role("heading", name="Sign in to Callgate")).to_be_visible()
-    assert not [each for each in page.context.cookies() if each["name"].startswith("callgate")]
+    left = [each["name"] for each in page.context.cookies() if each["name"].startswith("callgate")]
+    assert left == ["callgate_browser"]  # It only gives a known browser its own place in the queue.
 
     # The provider checks PKCE: it refuses the gateway's verifier for any other challenge.
     start = page.request.get(f"{gateway.url}/console/sign-in/start", max_redirects=0)
