@@ -22,7 +22,9 @@ from gateway.policy.resolved_paths import uses_of
 from gateway.policy.rules.grammar import Rule
 from gateway.policy.settings import session_layer
 from gateway.policy.shell import rules as command_rules
+from tests.support.opa import REMOTE_TOKEN, remote_server
 from tests.support.policy import bash, operator_files, policy_of, read, session_in
+from tests.support.ports import free_port
 
 
 @pytest.fixture
@@ -34,8 +36,10 @@ async def policy(tmp_path):
 @pytest.fixture
 async def alone(tmp_path):
     """With an OPA of its own, since the shared one holds other tests' documents."""
-    async with open_policy(operator_files(tmp_path), OpaConfig(), HooksConfig()) as policy:
-        yield policy
+    with remote_server(tmp_path, port := free_port()):
+        opa = OpaConfig(url=f"http://127.0.0.1:{port}", token=REMOTE_TOKEN)
+        async with open_policy(operator_files(tmp_path), opa, HooksConfig()) as policy:
+            yield policy
 
 
 def with_rules(number, count=200):

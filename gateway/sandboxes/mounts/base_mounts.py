@@ -95,10 +95,9 @@ class BaseMountFinder:
         copy = self._storage.copies.of(session.id)
         fixed = [*self._storage.identity_mounts(user), Mount(str(copy.cache), CACHE_DIR, False)]
         fixed += [Mount(str(copy.tree(top)), top, read_only=False) for top in copied]
-        host_path = _host_path(
-            session, [*copied, *(each for each in direct if each != SANDBOX_HOME)]
-        )
-        linked = host_path is not None and any(within(host_path, each) for each in _WRITABLE)
+        others = [*copied, *(each for each in direct if each != SANDBOX_HOME)]
+        host_path = _host_path(session, others)
+        linked = host_path is not None and _can_be_a_link(host_path, others)
         if host_path and not linked:
             fixed.append(Mount(str(copy.tree(WORKSPACE_ROOT)), host_path, read_only=False))
         link, mount_point = (host_path, None) if linked else (None, host_path)
@@ -239,6 +238,15 @@ def _host_path(session: Session, others: Sequence[str]) -> str | None:
     shadows = any(within(path, each) for each in _SYSTEM) and not within(path, "/usr/src")
     collides = any(within(path, each) or within(each, path) for each in others)
     return None if is_reserved(path) or shadows or collides or not path.isprintable() else path
+
+
+def _can_be_a_link(path: str, mounted: Sequence[str]) -> bool:
+    """Not in a folder that leads to a mount, which the engine makes as root."""
+    for top in _WRITABLE:
+        if within(path, top):
+            first = f"{top}/{path.removeprefix(top).lstrip('/').partition('/')[0]}"
+            return not any(within(each, first) for each in mounted)
+    return False
 
 
 def _follow(path: Path) -> list[Path]:

@@ -54,7 +54,7 @@ def test_a_listed_package_is_on_the_path_in_a_trial(gateway, command):
 
 def test_no_sandbox_can_change_the_shared_tools(gateway):
     session = gateway.session(mode="bypassPermissions")
-    command = 'echo x >>"$(command -v greet)"; mkdir /opt/callgate/new'
+    command = 'chmod u+w "$(command -v greet)"; mkdir /opt/callgate/new'
     assert said(session, command).count("Read-only file system") == 2
 
 
