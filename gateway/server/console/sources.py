@@ -21,7 +21,7 @@ def source_of(request: Request) -> str:
         address = ipaddress.ip_address(host)
     except ValueError:
         return "unknown"
-    if address.version == 4:
+    if isinstance(address, ipaddress.IPv4Address):
         return host
     # One subscriber has a whole IPv6 network.
     return str(address.ipv4_mapped or ipaddress.IPv6Network((int(address), 64), strict=False))
