@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable
-from typing import Any
 
 from gateway.calls.record import CallRecord
+from gateway.core.bounded import add_to
 from gateway.core.errors import OverCapacity
 from gateway.core.json_limits import SMALL_WEIGHT, weight_of
 
@@ -54,11 +54,11 @@ class OpenCalls:
             self._bytes[account] += weight
 
         def release() -> None:
-            _subtract(self._in_session[session_id], identity, 1)
+            add_to(self._in_session[session_id], identity, -1)
             if not self._in_session[session_id]:
                 del self._in_session[session_id]
             for account in accounts:
-                _subtract(self._bytes, account, weight)
+                add_to(self._bytes, account, -weight)
 
         return release
 
@@ -72,9 +72,3 @@ def _identity(record: CallRecord) -> Hashable:
 
 def _accounts(record: CallRecord) -> tuple[tuple[str, ...], ...]:
     return (record.tenant, record.principal), (record.tenant,), ()
-
-
-def _subtract(counts: Counter[Any], key: Hashable, amount: int) -> None:
-    counts[key] -= amount
-    if not counts[key]:
-        del counts[key]

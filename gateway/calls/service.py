@@ -20,7 +20,7 @@ from gateway.calls.transitions import CallEnd, Transitions
 from gateway.core.api_models import Answer, Approval, ApprovalStatus
 from gateway.core.calls import OPEN, UNCERTAIN, Call, CallStatus, Resolution, ResolutionOutcome
 from gateway.core.errors import Conflict, NotFound, OverCapacity, Unavailable
-from gateway.core.fair_share import compute, shares
+from gateway.core.fair_share import compute_if, shares
 from gateway.core.identity import Principal, Role
 from gateway.core.json_limits import SMALL_WEIGHT, weight_of
 from gateway.core.sessions import Session
@@ -285,9 +285,8 @@ class Calls:
 
 
 async def _fingerprint(call: ToolCall, session: Session) -> str:
-    if weight_of(call.input) <= SMALL_WEIGHT:
-        return fingerprint(call, session.workspace)
-    return await compute(session.tenant, fingerprint, call, session.workspace)
+    is_large = weight_of(call.input) > SMALL_WEIGHT
+    return await compute_if(is_large, session.tenant, fingerprint, call, session.workspace)
 
 
 def _unless_failed(call: Call) -> Call:

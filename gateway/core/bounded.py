@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable
 from functools import cache, wraps
 from gc import get_referents
@@ -103,3 +103,10 @@ def memoized(most_bytes: int, size: Callable[..., int] = size_of) -> Callable[[F
         return cast(Function, remembered)
 
     return decorate
+
+
+def add_to(counts: Counter[Key], key: Key, amount: int) -> None:
+    """A count that comes to zero is dropped, so that keys do not pile up."""
+    counts[key] += amount
+    if not counts[key]:
+        del counts[key]

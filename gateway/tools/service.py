@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from gateway.core.errors import InvalidInput
-from gateway.core.fair_share import compute
+from gateway.core.fair_share import compute_if
 from gateway.core.health import Finding
 from gateway.core.json_limits import SMALL_WEIGHT, weight_of
 from gateway.core.sessions import Session, SessionPolicy
@@ -36,10 +36,8 @@ class SessionTools:
             call = ToolCall(tool=tool, input=raw_input)
             await self.upstream.validate(session, call)
             return call
-        if weight_of(raw_input) <= SMALL_WEIGHT:
-            call = _own_call(tool, raw_input)
-        else:
-            call = await compute(session.tenant, _own_call, tool, raw_input)
+        is_large = weight_of(raw_input) > SMALL_WEIGHT
+        call = await compute_if(is_large, session.tenant, _own_call, tool, raw_input)
         if call.tool == "ConnectServer":
             await self.require_server(session, call.input["name"])
         return call

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import gateway
 from gateway.sandboxes.keepers.remote import RemoteKeepers
-from gateway.sandboxes.keepers.wire import KEEPER_COMMAND
 
 
 class _Pipes:
@@ -58,7 +57,7 @@ class KeeperProcesses:
         pipe = asyncio.subprocess.PIPE
         # From the checkout, so that it can also import work that a test defines.
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", KEEPER_COMMAND[-1]),
+            *(sys.executable, "-m", "gateway.sandboxes.keepers.process"),
             cwd=Path(gateway.__file__).parent.parent,
             stdin=pipe,
             stdout=pipe,

@@ -12,7 +12,7 @@ from gateway.core.sessions import Workspace
 from gateway.sandboxes.channel import Transport
 from gateway.sandboxes.keepers.link import Link
 
-# Starts `KEEPER_COMMAND`. Raises Unavailable, OverCapacity, or NotFound if there is no storage.
+# Starts `process.main`. Raises Unavailable, OverCapacity, or NotFound if there is no storage.
 Connect = Callable[[Workspace], Awaitable[Transport]]
 _Name = tuple[str, str]
 _IDLE_S = 60

@@ -18,7 +18,6 @@ from typing import Any
 
 from pydantic import BaseModel
 
-KEEPER_COMMAND = ("python3", "-I", "-m", "gateway.sandboxes.keepers.process")
 # The kind, the number of the request, and the size of the body.
 HEADER = struct.Struct("<BQQ")
 # Enough for a change set of a million files.

@@ -47,9 +47,6 @@ class Site:
         )
         return Syncer(self.bases, TREES, exchange, memory, self.contents, settings)
 
-    def close_unused(self) -> None:
-        TREES.close_unused()
-
     def reach(self, rules: Rules) -> Reach:
         # Asking about a session does not make its stage.
         present = tuple(base if base.folder.exists() else base.unstaged() for base in self.bases)

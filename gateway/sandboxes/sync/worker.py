@@ -30,7 +30,7 @@ from gateway.sandboxes.sync.memory import Memory, Table
 from gateway.sandboxes.sync.reach import Reach, reach_of
 from gateway.sandboxes.sync.remote_copy import Nonsense, Overfull
 from gateway.sandboxes.sync.rules import Rules
-from gateway.sandboxes.sync.site import Site
+from gateway.sandboxes.sync.site import TREES, Site
 from gateway.sandboxes.sync.syncer import Scope, Take
 from gateway.sandboxes.sync.withheld import states_in_base
 
@@ -141,7 +141,7 @@ class CopyWorker:
         """It is no step."""
         self.syncer.close()
         self._memory.close()
-        self._site.close_unused()
+        TREES.close_unused()
 
     def update(self) -> None:
         # A call's changes may be taken after it has ended, and the next may begin during this step.

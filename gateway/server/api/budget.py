@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from gateway.core.bounded import add_to
 from gateway.core.errors import OverCapacity
 from gateway.core.fair_share import shares
 from gateway.core.identity import Principal
@@ -48,7 +49,7 @@ class Budget:
         try:
             yield
         finally:
-            _add(self._arriving, own, -1)
+            add_to(self._arriving, own, -1)
 
     def is_overdrawn(self, principal: Principal) -> bool:
         return self._held[_account(principal)] > PRINCIPAL_BYTES
@@ -87,7 +88,7 @@ class Budget:
         """Without waiting, for bytes that are in memory already."""
         own = _account(principal)
         for account in (own, own[:1]):
-            _add(self._held, account, size)
+            add_to(self._held, account, size)
 
     def give_back(self, principal: Principal, size: int) -> None:
         self.add(principal, -size)
@@ -110,9 +111,3 @@ def _refusal() -> OverCapacity:
 
 def _account(principal: Principal) -> Account:
     return principal.tenant, principal.name
-
-
-def _add(counts: Counter[Account], account: Account, amount: int) -> None:
-    counts[account] += amount
-    if not counts[account]:
-        del counts[account]
