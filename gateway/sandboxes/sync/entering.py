@@ -159,15 +159,11 @@ class Entering:
             self.git_due = True
         self.rules, self._news = rules, set()
 
-    def review(
-        self, changed: Mapping[str, bytes] | None = None, landed: Collection[str] = ()
-    ) -> None:
+    def review(self, changed: Mapping[str, bytes] | None = None) -> None:
         """Finds what has become hidden or visible."""
         visibility = self.visibility
         relinked = visibility.find_hard_links(changed or {})
-        if visibility.labelling.files and self._label_if_seen(
-            {*(changed or ()), *relinked}, landed
-        ):
+        if visibility.labelling.files and self._label_if_seen({*(changed or ()), *relinked}):
             visibility.find_hard_links({})
         hidden = visibility.hidden()
         self.due |= hidden ^ self._hidden
@@ -193,18 +189,17 @@ class Entering:
             self.meter.reset()
             self._memory.save()
 
-    def _label_if_seen(self, changed: set[str], landed: Collection[str]) -> bool:
+    def _label_if_seen(self, changed: set[str]) -> bool:
         """A file that the copy already has may gain a label, from a new rule or a new name."""
         agreement, visibility, view = self._agreement, self.visibility, self._view
         if not (labelled := list(filter(visibility.awaits_label, changed))):
             return False
 
         def given(path: str) -> bytes:
-            # The copy has what it just wrote, even if the user has already saved over that.
-            if path in landed and visibility.wrote(path):
-                return b""
             base, copy = agreement.of(path)
-            return base if copy and is_file(base) and not visibility.is_own(path, base) else b""
+            # If the user saves over what has just landed, only the copy's stamp is the sandbox's.
+            own = visibility.is_own(path, base) or visibility.is_own(path, copy)
+            return base if copy and is_file(base) and not own else b""
 
         renamed = {_identity(stamp) for stamp in map(given, agreement.moved) if stamp}
         seen = [path for path in labelled if given(path) or _identity(view.stamp(path)) in renamed]
@@ -254,7 +249,7 @@ class Entering:
             visibility.fixtures = frozenset(self._git.fixtures(secrets, ours))
         closed = (path for path in not_files(judged) if folder_state(judged[path]) == CLOSED)
         visibility.unreadable.update(closed, filter(judged.get, self._view.excluded))
-        self.review(judged, landed)
+        self.review(judged)
         visibility.relinked.clear()
 
     def _follow_tracked(self, changed: set[str], index_changed: bool) -> None:

@@ -193,12 +193,8 @@ class Visibility:
                 found[path] = Requirement.of_all(needed)
         return found
 
-    def wrote(self, path: str) -> bool:
-        """Whether the sandbox has made a file there, under an ask rule or a label."""
-        return path in self._own
-
     def is_own(self, path: str, stamp: bytes) -> bool:
-        """Whether the base's file with this stamp is one that the sandbox wrote."""
+        """Whether the file with this stamp is the last that the sandbox landed there."""
         if path not in self._own or not stamp:
             return False
         status = status_of(stamp)

@@ -164,17 +164,29 @@ def test_what_a_program_makes_at_a_labelled_path_stays_until_the_user_changes_it
     assert read(copy_of(session)) == {"main.py": "pass"} and labels_of(session) == []
 
 
-def test_a_save_just_after_the_sandboxs_own_version_lands_labels_nobody(projects, monkeypatch):
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [(SECRET, None), ("", SECRET), (None, SECRET)],
+    ids=["before it settles", "emptied before and filled after", "after it settles"],
+)
+def test_a_save_just_after_the_sandboxs_own_version_lands_labels_nobody(
+    projects, monkeypatch, before, after
+):
     project, settle = projects.new(FILES), Syncer.settle
     session = project.open()
     program(session, {"data/report.csv": "1"})
     copy_of(session)
 
-    def settle_late(*arguments, **options):
-        project.write({"data/report.csv": SECRET})
-        return settle(*arguments, **options)
+    def save(content):
+        if content is not None:
+            project.write({"data/report.csv": content})
 
-    monkeypatch.setattr(Syncer, "settle", settle_late)
+    def settle_amid_a_save(*arguments, **options):
+        save(before)
+        settle(*arguments, **options)
+        save(after)
+
+    monkeypatch.setattr(Syncer, "settle", settle_amid_a_save)
     program(session, {"data/report.csv": "22"})
     assert read(copy_of(session)) == {"main.py": "pass"} and labels_of(session) == []
 
