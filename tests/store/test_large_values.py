@@ -214,20 +214,43 @@ def test_retention_deletes_the_values_with_their_call(serve, tmp_path):
         eventually(lambda: owners() == {kept["id"]})
 
 
+def generated(chance, depth):
+    if depth == 0:
+        return chance.choice(["x" * chance.choice([1, 3000, 9000]), 10**4000, None])
+    items = [generated(chance, depth - 1)] * chance.choice([1, 4, 12] if depth < 3 else [4, 60])
+    key = "k" * chance.choice([1, 900, 2000])
+    return items if chance.random() < 0.5 else {f"{key}{n}": v for n, v in enumerate(items)}
+
+
 def test_an_input_of_any_shape_leaves_only_a_small_start_in_its_row():
     chance = random.Random(2)
-
-    def generated(depth):
-        if depth == 0:
-            return chance.choice(["x" * chance.choice([1, 3000, 9000]), 10**4000, None])
-        items = [generated(depth - 1)] * chance.choice([1, 4, 12] if depth < 3 else [4, 60])
-        key = "k" * chance.choice([1, 900, 2000])
-        return items if chance.random() < 0.5 else {f"{key}{n}": v for n, v in enumerate(items)}
-
     for _ in range(30):
-        given = {"a": generated(chance.randrange(1, 4)), "b": "y" * 40_000}
+        given = {"a": generated(chance, chance.randrange(1, 4)), "b": "y" * 40_000}
         start = Split.of({"input": given}).columns["input"]
         assert len(to_json(start)) <= 65_536 and is_cut_of(from_json(to_json(start)), given)
+
+
+def test_rows_are_still_cut_as_the_migration_cut_them():
+    chance = random.Random(3)
+
+    def record():
+        width = chance.choice([1, 8, 120])
+        depth = chance.randrange(3) if width < 100 else 0
+        return {f"field{number}": generated(chance, depth) for number in range(width)}
+
+    for _ in range(30):
+        given = record()
+        documents = {
+            "input": given,
+            "judgement": record() | {"call": chance.choice([{}, {"input": record()}])},
+            "result": chance.choice([None, record()]),
+            "question": record() | {"input": given, "requirement": record()},
+        }
+        today = Split.of(documents)
+        columns, wholes = MIGRATION.split(from_json(to_json(documents)))
+        assert columns.pop("large") == today.large
+        assert columns == {name: today.columns[name] for name in columns}
+        assert wholes.keys() == {each["digest"] for each in today.large.values()}
 
 
 def test_a_questions_requirement_is_never_cut():
