@@ -81,7 +81,7 @@ class SessionCloser:
 
     async def _close(self, closing: _Closing) -> None:
         session, was_open = closing.session, closing.session.id in self.registry.open
-        watchdog = asyncio.create_task(self.sandboxes.oversee_ending(session))
+        watchdog = asyncio.create_task(self.sandboxes.endings.oversee(session))
         timer = None
         try:
             end = partial(self.registry.end, session, closing.actor, reason=closing.reason)
@@ -90,7 +90,7 @@ class SessionCloser:
             await self._despite_outage(closing, partial(self._stop_work, closing))
             why = await self._land_last(session)
             if why is not None and not closing.last_try:
-                await self.sandboxes.shrink(session)
+                await self.sandboxes.endings.shrink(session)
                 # That may have made the room that they need, or replaced a runner that hung.
                 if (why := await self._land_last(session) if was_open else why) is not None:
                     log.warning("changes.not_landed", session_id=session.id, reason=why)
@@ -137,5 +137,5 @@ class SessionCloser:
                 if not self.has_replicas:
                     self.registry.forget(session.id)
                 self.close_connections(session.id)
-                await self.sandboxes.shrink(session)
+                await self.sandboxes.endings.shrink(session)
                 shrunk = True

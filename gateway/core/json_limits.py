@@ -9,6 +9,8 @@ from typing import Any
 MAX_VALUES = 100_000
 # For what another program answers, such as a list of two thousand tools.
 MAX_REPLY_VALUES = 250_000
+# Of a request or a tool's input. Each unknown field would get an error of its own.
+MAX_FIELDS = 100
 # A value costs about as much to hold, parse and check as this many bytes of text.
 VALUE_BYTES = 100
 # Work on a value of this weight is quicker than a hop to a thread.

@@ -145,6 +145,21 @@ class Sandbox(Protocol):
         """One upload or download. Leaving drops whatever the sandbox holds for it."""
 
 
+class Endings(Protocol):
+    async def oversee(self, session: Session) -> None:
+        """Until it is cancelled, removes what could hold up the ending of a session.
+
+        That is a runner that hangs, and a home on a disk that is too full for the database.
+        """
+
+    async def shrink(self, session: Session) -> None:
+        """For a session that has ended, but cannot be released yet. It raises nothing.
+
+        It stops the sandbox and deletes the home. The copy stays if it has changes, unless the
+        session was stopped for its disk use and is still too large.
+        """
+
+
 class Sandboxes(Protocol):
     def use(
         self, session: Session, *, exclusively: bool = False
@@ -195,18 +210,8 @@ class Sandboxes(Protocol):
         stopped, and the copy is kept for another try.
         """
 
-    async def oversee_ending(self, session: Session) -> None:
-        """Until it is cancelled, removes what could hold up the ending of a session.
-
-        That is a runner that hangs, and a home on a disk that is too full for the database.
-        """
-
-    async def shrink(self, session: Session) -> None:
-        """For a session that has ended, but cannot be released yet. It raises nothing.
-
-        It stops the sandbox and deletes the home. The copy stays if it has changes, unless the
-        session was stopped for its disk use and is still too large.
-        """
+    @property
+    def endings(self) -> Endings: ...
 
     async def release(self, session: Session) -> None:
         """Removes the sandbox and the home of a session that has ended."""

@@ -19,7 +19,6 @@ from gateway.policy.compiled_settings import CompiledSettings, join_layers
 from gateway.policy.opa import OpaRuntime
 from gateway.policy.opa.bundle import digest
 from gateway.policy.settings.advice import shadowed_domains
-from gateway.policy.settings.document import MAX_SETTINGS_BYTES
 from gateway.policy.settings.files import Settings, Stamps, reload_settings, stamp_settings
 from gateway.policy.settings.session_layer import (
     read_session_layer,
@@ -88,8 +87,6 @@ class SettingsCache:
     ) -> CompiledSettings:
         """For a session that is about to open. Raises InvalidInput."""
         text = json.dumps(layer, ensure_ascii=False) if layer else ""
-        if len(text) > MAX_SETTINGS_BYTES:
-            raise InvalidInput("settings", f"they have over {MAX_SETTINGS_BYTES:,} characters")
         name = user_settings_named(layer or {})
         user = await self._users.as_saved(name, workspace.host_path) if name else None
         wanted = _Wanted(workspace, layer, _digest_of(text), profile, user, is_new=True)

@@ -29,11 +29,13 @@ from gateway.sandboxes.backends.registry import OpenBackend, open_configured_bac
 from gateway.sandboxes.config import SandboxConfig
 from gateway.sandboxes.disk.guard import DiskGuard
 from gateway.sandboxes.disk.room import Room
+from gateway.sandboxes.endings import SessionEndings
 from gateway.sandboxes.launcher import Launcher, RunningSandbox
 from gateway.sandboxes.pool import SessionTemplate, WarmPool
 from gateway.sandboxes.ports import SessionPorts
 from gateway.sandboxes.readiness import Readiness
-from gateway.sandboxes.session_sandbox import SessionSandbox, SessionSandboxes
+from gateway.sandboxes.session_sandbox import SessionSandbox
+from gateway.sandboxes.session_sandboxes import SessionSandboxes
 from gateway.sandboxes.stages.origins import Origins
 from gateway.sandboxes.state import SandboxStates
 from gateway.sandboxes.sweeper import EndedAmong, Sweeper
@@ -45,8 +47,6 @@ from gateway.store.database import Database
 
 log = structlog.get_logger()
 _TIDY_EVERY_S = 5
-# While its session is ending, a runner is asked this often, and has this long to answer.
-_PING_EVERY_S, _SILENT_S = 1, 5
 _REGO_ONLY = (
     "in sandbox.mounts, the operator's Rego binds tool calls, not the files that a program opens; "
     "add a Read or Edit deny rule to mask a path"
@@ -141,6 +141,7 @@ class SandboxManager:
         self._readiness = Readiness(self._sandboxes, states, launcher, data_dir)
         self._sweeper = Sweeper(self._sandboxes, states, launcher, rules)
         self._disk = DiskGuard(self._sandboxes, launcher, room, database)
+        self.endings = SessionEndings(self._sandboxes, launcher, self._disk)
         # A guess, until a runner reports what its kernel and container runtime support.
         version = landlock_version()
         self._landlock = version > 0
@@ -288,28 +289,6 @@ class SandboxManager:
         find, config = self._launcher.volumes.find_bases, self._launcher.config_for(session)
         find_bases = partial(find, session, await self._rules.boundary_rules(session), config)
         return await self._copies.origins(session, find_bases, config, files)
-
-    async def oversee_ending(self, session: Session) -> None:
-        while True:
-            await asyncio.sleep(_PING_EVERY_S)
-            if (sandbox := self._sandboxes.get(session.id)) is None:
-                continue
-            if self._disk.needs_space_of(session.id):
-                await self.shrink(session)
-            elif running := sandbox.running:
-                try:
-                    await asyncio.wait_for(running.runner.ping(), _SILENT_S)
-                except Unavailable:
-                    continue
-                except TimeoutError:
-                    running.runner.give_up("The sandbox stopped answering.")
-
-    async def shrink(self, session: Session) -> None:
-        try:
-            shrinking = self._disk.shrink(self._sandboxes.open(session))
-            await asyncio.shield(self._launcher.spawn(shrinking))
-        except (Unavailable, OSError) as error:
-            log.warning("session.not_shrunk", session_id=session.id, reason=str(error))
 
     async def release(self, session: Session) -> None:
         releasing = self._sandboxes.release(session.id, keep_copy=self._disk.forget(session.id))

@@ -8,7 +8,8 @@ from gateway.core.boundary import BoundarySource
 from gateway.core.sessions import Session
 from gateway.core.values import new_id
 from gateway.sandboxes.launcher import Launcher
-from gateway.sandboxes.session_sandbox import SessionSandbox, SessionSandboxes
+from gateway.sandboxes.session_sandbox import SessionSandbox
+from gateway.sandboxes.session_sandboxes import SessionSandboxes
 from gateway.sandboxes.state import SandboxStates
 
 

@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from gateway.core.errors import Conflict
 from gateway.core.ports import Duplex, PortsView, require_reachable
-from gateway.sandboxes.session_sandbox import SessionSandboxes
+from gateway.sandboxes.session_sandboxes import SessionSandboxes
 from gateway.sandboxes.state import SandboxStates
 
 _NO_SANDBOX = "The session's sandbox is not running, so nothing listens there. Start the server."

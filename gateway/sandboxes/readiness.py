@@ -30,7 +30,7 @@ from gateway.sandboxes.checkups import about_limits, about_mount
 from gateway.sandboxes.launcher import Launcher, Start
 from gateway.sandboxes.mounts.rules import within
 from gateway.sandboxes.mounts.storage import write_atomically
-from gateway.sandboxes.session_sandbox import SessionSandboxes
+from gateway.sandboxes.session_sandboxes import SessionSandboxes
 from gateway.sandboxes.state import SandboxStates
 
 log = structlog.get_logger()

@@ -2,14 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 import structlog
 
 from gateway.core.boundary import BoundaryRules
 from gateway.core.errors import Unavailable
-from gateway.core.sessions import Session, Workspace
+from gateway.core.sessions import Session
 from gateway.core.text import shorten, visible
 from gateway.sandboxes.backends.base import Container
 from gateway.sandboxes.channel import Disconnect
@@ -34,7 +34,7 @@ _COLLECT_S = 2
 # How long a runner has to report its calls when it must stop writing at once.
 _HALT_S = 0.5
 # How long an engine that is slow to remove a container may delay the deleting of its files.
-_REMOVAL_S = 15
+REMOVAL_S = 15
 # Every call compares with this, and looking a member up on an enum is slow.
 _READY = State.READY
 _NEW_RULES = "its rules or mode changed"
@@ -154,7 +154,7 @@ class SessionSandbox:
                 if running := self.running:
                     self._stop(running, reason, _HALT_S)
                 if self._retiring:
-                    await asyncio.wait(self._retiring, timeout=_REMOVAL_S)
+                    await asyncio.wait(self._retiring, timeout=REMOVAL_S)
                 yield
             finally:
                 self._resumed.set()
@@ -347,82 +347,6 @@ class SessionSandbox:
             self._states.report(running.container, StateEvent.SUCCEED)
             running.stopped.set()
             await self._launcher.remove(running.container)
-
-
-class SessionSandboxes:
-    """The `SessionSandbox` of each session that this replica serves."""
-
-    def __init__(self, states: SandboxStates, launcher: Launcher) -> None:
-        self._states = states
-        self._launcher = launcher
-        self._by_id: dict[str, SessionSandbox] = {}
-        # The ids of ended sessions whose files may still be there.
-        self._undeleted: set[str] = set()
-
-    def __iter__(self) -> Iterator[SessionSandbox]:
-        return iter(tuple(self._by_id.values()))
-
-    def ids(self) -> set[str]:
-        return set(self._by_id)
-
-    def get(self, session_id: str) -> SessionSandbox | None:
-        return self._by_id.get(session_id)
-
-    def open(self, session: Session) -> SessionSandbox:
-        """Gets or creates it. Raises Unavailable if the session is not this replica's to serve."""
-        if sandbox := self._by_id.get(session.id):
-            self._states.require_held(sandbox.record)
-            sandbox.session = session
-        else:
-            record = self._states.open(session.id)
-            sandbox = SessionSandbox(session, record, self._states, self._launcher)
-            self._by_id[session.id] = sandbox
-        return sandbox
-
-    async def release(self, session_id: str, *, keep_copy: bool = True) -> None:
-        """Removes an ended session's container and home. Its copy may be kept for another."""
-        self._states.end(session_id)
-        copies, removed = self._launcher.copies, True
-        if sandbox := self._by_id.pop(session_id, None):
-            if keep_copy:
-                await copies.seal(sandbox.session)
-            closing = self._launcher.spawn(sandbox.close("its session ended"))
-            await asyncio.wait([closing], timeout=_REMOVAL_S)
-            removed = closing.done() and not self._states.leftovers()
-        await copies.forget(session_id)
-        # A container that could not be removed still has the copy mounted.
-        if sandbox and removed and keep_copy:
-            with suppress(Unavailable):
-                await copies.retire(sandbox.session)
-        if not (await self._delete_files(session_id) and removed):
-            self._undeleted.add(session_id)
-
-    async def delete_what_is_left(self) -> None:
-        """Tries again for the sessions that ended while the engine or the disk was failing."""
-        for session_id in tuple(self._undeleted):
-            if not self._states.is_removing(session_id) and await self._delete_files(session_id):
-                self._undeleted.discard(session_id)
-
-    async def _delete_files(self, session_id: str) -> bool:
-        try:
-            await self._launcher.volumes.delete_home(session_id)
-        except (Unavailable, OSError):
-            return False
-        return True
-
-    async def abandon(self, session_id: str) -> None:
-        self._states.lose(session_id)
-        if sandbox := self._by_id.pop(session_id, None):
-            await asyncio.shield(self._launcher.spawn(sandbox.leave_or_close("it was taken over")))
-        await self._launcher.copies.forget(session_id)
-
-    async def delete_workspace(self, workspace: Workspace) -> None:
-        if workspace.host_path is not None:
-            return
-        for sandbox in self:
-            if sandbox.session.workspace == workspace:
-                sandbox.stop("its workspace was deleted")
-        await self._launcher.volumes.delete_workspace(workspace)
 
 
 def _quoted(path: str) -> str:

@@ -10,7 +10,7 @@ from gateway.core.errors import CallgateError
 from gateway.core.sessions import Session
 from gateway.sandboxes.backends.base import SESSION_LABEL, SPARE_LABEL, Container
 from gateway.sandboxes.launcher import Launcher
-from gateway.sandboxes.session_sandbox import SessionSandboxes
+from gateway.sandboxes.session_sandboxes import SessionSandboxes
 from gateway.sandboxes.state import SandboxStates
 
 log = structlog.get_logger()

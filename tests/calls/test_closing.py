@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from gateway.core.errors import Unavailable
-from gateway.sandboxes import session_sandbox
+from gateway.sandboxes import session_sandbox, session_sandboxes
 from gateway.store.database import Database
 from tests.support.changes import SETTINGS
 from tests.support.gateway import PATIENCE_S, eventually
@@ -65,7 +65,8 @@ def test_it_ends_while_the_engine_hangs(gateway, monkeypatch):
         await asyncio.to_thread(answers.wait, PATIENCE_S)
         await remove(backend, name)
 
-    monkeypatch.setattr(session_sandbox, "_REMOVAL_S", 0.1)
+    for module in (session_sandbox, session_sandboxes):
+        monkeypatch.setattr(module, "REMOVAL_S", 0.1)
     monkeypatch.setattr(MemoryBackend, "remove", hang)
     session = gateway.session()
     session.bash("echo hi")

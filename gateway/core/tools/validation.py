@@ -3,6 +3,7 @@
 from pydantic import ValidationError
 
 from gateway.core.errors import InvalidInput
+from gateway.core.json_limits import MAX_FIELDS
 from gateway.core.near_misses import closest
 from gateway.core.text import shorten
 from gateway.core.tools.builtin import TOOLS
@@ -10,15 +11,12 @@ from gateway.core.tools.call import ToolCall
 from gateway.core.tools.dialects import DIALECTS
 from gateway.core.values import JsonObject
 
-# Each unknown field would get an error of its own, though only the first is shown.
-_MAX_FIELDS = 100
-
 
 def validate_call(tool: str, raw_input: JsonObject) -> ToolCall:
     """Raises InvalidInput, naming the field. A null optional field counts as absent."""
     if tool not in TOOLS and tool not in DIALECTS:
         raise InvalidInput("tool", _unknown_tool(tool))
-    if len(raw_input) > _MAX_FIELDS:
+    if len(raw_input) > MAX_FIELDS:
         raise InvalidInput("input", f"it has {len(raw_input):,} fields, which no tool takes")
     try:
         if tool in DIALECTS:

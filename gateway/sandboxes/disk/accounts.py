@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from gateway.core.bounded import MB
 from gateway.sandboxes.disk.levels import Level
-from gateway.sandboxes.disk.measures import MB, RESOURCES, Amount, Usage
+from gateway.sandboxes.disk.measures import RESOURCES, Amount, Usage
 
 # Its own limit, the floor of bytes or of inodes, or space that only stopping it brought to light.
 Cause = Literal["limit", "bytes", "files", "hidden"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from gateway.sandboxes.disk.measures import MB
+from gateway.core.bounded import MB
 
 # A tenant that has had its share gets this much more each second, which is two plain calls.
 _TRICKLE_BYTES = 16 * 1024

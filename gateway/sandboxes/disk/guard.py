@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import structlog
 
+from gateway.core.bounded import MB
 from gateway.core.errors import CallgateError, OverCapacity, Unavailable
 from gateway.core.health import Finding
 from gateway.core.sessions import Session
@@ -14,13 +15,14 @@ from gateway.sandboxes.channel import Runner
 from gateway.sandboxes.disk import judgement, wording
 from gateway.sandboxes.disk.accounts import Account
 from gateway.sandboxes.disk.levels import Level
-from gateway.sandboxes.disk.measures import MB, Amount
+from gateway.sandboxes.disk.measures import Amount
 from gateway.sandboxes.disk.meter import Meter
 from gateway.sandboxes.disk.room import Room
 from gateway.sandboxes.disk.stopping import Stopper
 from gateway.sandboxes.disk.suspects import Suspects
 from gateway.sandboxes.launcher import Launcher
-from gateway.sandboxes.session_sandbox import SessionSandbox, SessionSandboxes
+from gateway.sandboxes.session_sandbox import SessionSandbox
+from gateway.sandboxes.session_sandboxes import SessionSandboxes
 from gateway.sandboxes.state import SessionState
 from gateway.store.database import Database
 

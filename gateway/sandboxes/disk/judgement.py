@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from gateway.core.bounded import MB
 from gateway.sandboxes.disk.accounts import Account, Cause
 from gateway.sandboxes.disk.levels import Level
-from gateway.sandboxes.disk.measures import MB, Amount, Resource
+from gateway.sandboxes.disk.measures import Amount, Resource
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,8 +9,9 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from gateway.core.bounded import MB
 from gateway.sandboxes.disk.levels import Level
-from gateway.sandboxes.disk.measures import MB, RESOURCES, Amount, SessionDisk
+from gateway.sandboxes.disk.measures import RESOURCES, Amount, SessionDisk
 from gateway.sandboxes.disk.records import left_behind_by
 from gateway.store.database import Database
 

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from gateway.sandboxes.disk.measures import MB, RESOURCES, Amount, Resource, Space
+from gateway.core.bounded import MB
+from gateway.sandboxes.disk.measures import RESOURCES, Amount, Resource, Space
 
 _USUAL_FLOOR = Amount(2048 * MB, 100_000)
 _BOUNDLESS = Amount(1 << 50, 1 << 40)

@@ -7,7 +7,6 @@ from typing import Literal, Protocol
 
 from gateway.core.sessions import Workspace
 
-MB = 1 << 20
 # What a file counts for against a session's limit, so that the limit bounds empty files too.
 FILE_BYTES = 4096
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from gateway.core.bounded import MB
 from gateway.core.calls import Call
 from gateway.core.errors import OverCapacity, Unavailable
 from gateway.core.health import Finding
@@ -16,7 +17,7 @@ from gateway.sandboxes.disk.accounts import Account
 from gateway.sandboxes.disk.allowances import Allowances
 from gateway.sandboxes.disk.legacies import Legacies
 from gateway.sandboxes.disk.levels import Level
-from gateway.sandboxes.disk.measures import MB, SessionDisk, Space
+from gateway.sandboxes.disk.measures import SessionDisk, Space
 from gateway.store.database import Database
 
 # What the rows and events of a call or a session take, besides its own text.

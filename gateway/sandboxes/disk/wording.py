@@ -1,9 +1,9 @@
 """What the model and the operator are told about the disk."""
 
+from gateway.core.bounded import MB
 from gateway.core.health import Finding
 from gateway.sandboxes.disk.accounts import Account, Cause
 from gateway.sandboxes.disk.levels import Level
-from gateway.sandboxes.disk.measures import MB
 
 _FIND = "`du -xh -d1 ~ /workspace /var/cache/callgate` shows where the space is"
 SUSPECTED = "the disk is full, and its processes may have been holding deleted files open"

@@ -31,7 +31,7 @@ log = structlog.get_logger()
 _COLLECT_EVERY_S = 60
 
 
-class Engine(Protocol):
+class HostBackend(Protocol):
     """A backend whose workspaces are folders of this machine."""
 
     @property
@@ -44,7 +44,7 @@ class Engine(Protocol):
 
 @asynccontextmanager
 async def open_host_volumes(
-    engine: Engine, configs: Sequence[SandboxConfig], files: OperatorFiles, gateway_id: str
+    backend: HostBackend, configs: Sequence[SandboxConfig], files: OperatorFiles, gateway_id: str
 ) -> AsyncIterator["HostVolumes"]:
     """`configs` are the gateway's own, then each profile's."""
     data_dir = configs[0].data_dir or files.state_dir / "sandboxes"
@@ -52,10 +52,10 @@ async def open_host_volumes(
         storage = Storage.of_gateway(real_path(data_dir), gateway_id)
         await asyncio.to_thread(storage.make)
         identity = await asyncio.to_thread(storage.read_identity)
-        own_files = await asyncio.to_thread(engine.own_files, storage, identity)
+        own_files = await asyncio.to_thread(backend.own_files, storage, identity)
     except OSError as error:
         raise ConfigError(f"{data_dir} cannot hold sandboxes' files: {error.strerror}.") from error
-    base_mounts = BaseMountFinder(storage, files, engine.secret_paths, configs)
+    base_mounts = BaseMountFinder(storage, files, backend.secret_paths, configs)
     async with aclosing(FolderWatches(storage.link_memory)) as watches:
         try:
             yield HostVolumes(storage, identity, base_mounts, watches, own_files, configs[0])

@@ -90,7 +90,7 @@ def protected_below(target: str) -> MountRule:
 
 
 @dataclass(frozen=True, slots=True)
-class Reach:
+class InForce:
     """Which rules still apply in a folder, given the folders above it."""
 
     # The positions of the rules that skip one of those folders.
@@ -127,30 +127,30 @@ class RuleIndex:
             for form in {path, composed(path), name}
         )
 
-    def enter(self, folder: str, reach: Reach) -> tuple[list[MountRule], Reach | None]:
+    def enter(self, folder: str, in_force: InForce) -> tuple[list[MountRule], InForce | None]:
         """The rules that match the whole folder, and what must be checked inside it."""
-        near = self._applying(sorted(self._index.sifted(folder)), reach)
+        near = self._applying(sorted(self._index.sifted(folder)), in_force)
         matching = [rule for rule in near if rule.masks(folder, is_dir=True)]
         if any(rule.hides for rule in matching):
             return matching, None
-        stopped = reach.stopped
+        stopped = in_force.stopped
         if folder.rpartition("/")[2] in _MAY_BE_SKIPPED:
             around = self._around(folder)
             stopped = stopped.union(at for at in around if not self._rules[at].reaches_into(folder))
-        inside = Reach(stopped, reach.only_hiding or bool(matching))
+        inside = InForce(stopped, in_force.only_hiding or bool(matching))
         return matching, inside if any(self.inside(folder, inside)) else None
 
-    def inside(self, folder: str, reach: Reach) -> Iterator[MountRule]:
-        return self._applying(self._around(folder), reach)
+    def inside(self, folder: str, in_force: InForce) -> Iterator[MountRule]:
+        return self._applying(self._around(folder), in_force)
 
-    def concerning(self, path: str, reach: Reach, *, is_link: bool) -> tuple[MountRule, ...]:
+    def concerning(self, path: str, in_force: InForce, *, is_link: bool) -> tuple[MountRule, ...]:
         """The rules that match a file. For a symlink, also those that name something beyond it."""
         name, near = self._spelt(path), set(self._index.sifted(path))
         if is_link:
             near.update(self._rooted.get(name, ()), self._ahead.get(name, ()))
         return tuple(
             rule
-            for rule in self._applying(sorted(near), reach)
+            for rule in self._applying(sorted(near), in_force)
             if rule.masks(path, is_dir=False)
             or (
                 is_link
@@ -168,9 +168,9 @@ class RuleIndex:
         for root in (name, *ancestors(name, "")):
             yield from self._rooted.get(root, ())
 
-    def _applying(self, positions: Iterable[int], reach: Reach) -> Iterator[MountRule]:
-        rules = (self._rules[at] for at in positions if at not in reach.stopped)
-        return (rule for rule in rules if rule.hides or not reach.only_hiding)
+    def _applying(self, positions: Iterable[int], in_force: InForce) -> Iterator[MountRule]:
+        rules = (self._rules[at] for at in positions if at not in in_force.stopped)
+        return (rule for rule in rules if rule.hides or not in_force.only_hiding)
 
 
 def overlaps(pattern: PathPattern, folder: str) -> bool:

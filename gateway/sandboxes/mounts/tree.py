@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gateway.sandboxes.mounts.inotify import WRITTEN
-from gateway.sandboxes.mounts.rules import MountRule, Reach, RuleIndex, ancestors, within
+from gateway.sandboxes.mounts.rules import InForce, MountRule, RuleIndex, ancestors, within
 
 Kind = Literal["file", "folder", "link"]
 _MAX_LINK_HOPS = 8
@@ -69,27 +69,27 @@ class Tree:
 
     def scan(self, path: str) -> dict[str, Hit]:
         """The hits at and below `path`. Each folder is watched before it is listed."""
-        reach: Reach | None = Reach() if self.mount_rules else None
+        in_force: InForce | None = InForce() if self.mount_rules else None
         for folder in reversed(list(ancestors(path, self.target))):
             if self.kind(folder) != "folder" or not self._listable(folder):
                 path = folder
                 break
-            reach = reach and self.index.enter(folder, reach)[1]
+            in_force = in_force and self.index.enter(folder, in_force)[1]
         hits: dict[str, Hit] = {}
         kind = self.kind(path)
-        stack = [(path, kind, reach)] if kind and reach else []
+        stack = [(path, kind, in_force)] if kind and in_force else []
         while stack:
-            path, kind, reach = stack.pop()
+            path, kind, in_force = stack.pop()
             if kind == "folder":
-                stack.extend(self._visit(path, reach, hits))
-            elif matching := self.index.concerning(path, reach, is_link=kind == "link"):
+                stack.extend(self._visit(path, in_force, hits))
+            elif matching := self.index.concerning(path, in_force, is_link=kind == "link"):
                 hits[path] = Hit(kind, matching)
         return hits
 
     def _visit(
-        self, folder: str, reach: Reach, hits: dict[str, Hit]
-    ) -> list[tuple[str, Kind, Reach]]:
-        matching, inside = self.index.enter(folder, reach)
+        self, folder: str, in_force: InForce, hits: dict[str, Hit]
+    ) -> list[tuple[str, Kind, InForce]]:
+        matching, inside = self.index.enter(folder, in_force)
         if matching:
             hits[folder] = Hit("folder", tuple(matching))
         if not inside:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from gateway.core.bounded import MB
 from gateway.core.copies import Labels
 from gateway.core.effects import CopyProgress
 from gateway.sandboxes.sync.agreement import Agreement
@@ -29,9 +30,8 @@ from gateway.sandboxes.trees.stamps import (
     status_of,
 )
 
-_MB = 1 << 20
 # Less than this enters too quickly for anybody to be shown its progress.
-_BULK_FILES, _BULK_BYTES = 1000, 50 * _MB
+_BULK_FILES, _BULK_BYTES = 1000, 50 * MB
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 
+from gateway.core.bounded import MB
 from gateway.sandboxes.sync.base_tree import too_large
 from gateway.sandboxes.sync.base_view import BaseView
 from gateway.sandboxes.trees.stamps import is_file, status_of
-
-_MB = 1 << 20
 
 
 class Limits:
@@ -15,7 +14,7 @@ class Limits:
     def __init__(self, view: BaseView, max_bytes: int) -> None:
         self._view = view
         self._max_bytes = max_bytes
-        self._limit = f"more than {max_bytes // _MB:,} MB (sandbox.max_copy_mb)"
+        self._limit = f"more than {max_bytes // MB:,} MB (sandbox.max_copy_mb)"
         # Adding up a whole base costs more than a small change does, so changes use this up first.
         self._allowance = 0
 
@@ -24,7 +23,7 @@ class Limits:
             return
         for tree in self._view.trees:
             if sum(size for _, size in tree.sizes()) > self._max_bytes:
-                sizes = ((folder, size / _MB) for folder, size in tree.sizes())
+                sizes = ((folder, size / MB) for folder, size in tree.sizes())
                 raise too_large(tree.base.top, self._limit, sizes, "{:,.0f} MB")
         self._allowance = self._max_bytes // 100
 
@@ -44,7 +43,7 @@ class Limits:
             replaced = sum(_size(stamp) for path in own if is_file(stamp := view.stamp(path)))
             growth = sum(_size(stamps[path]) for path in own) - replaced
             if growth > 0 and sum(size for _, size in tree.sizes()) + growth > self._max_bytes:
-                amounts = ((_folder(path), _size(stamps[path]) / _MB) for path in own)
+                amounts = ((_folder(path), _size(stamps[path]) / MB) for path in own)
                 raise too_large(top, self._limit, amounts, "{:,.0f} MB changed")
         if not allowed:
             self._allowance = self._max_bytes // 100

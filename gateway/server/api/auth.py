@@ -21,6 +21,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.core.errors import Forbidden, InvalidInput, NotFound, Unauthenticated
 from gateway.core.identity import Principal, Role, is_a_persons
+from gateway.core.json_limits import MAX_FIELDS
 from gateway.core.values import MakeRoom
 from gateway.server.api.forwarding import RELAY_HEADER
 from gateway.server.api.problems import documented
@@ -31,8 +32,6 @@ from gateway.store.paging import Window
 
 ID_PATTERN = r"^[A-Za-z0-9_.-]{1,100}$"
 _RECHECK_AFTER_S = 1
-# Each unknown field would get an error of its own, though only the first is shown.
-_MAX_FIELDS = 100
 # A key of the ASGI scope, which no request from the network can set.
 _IN_PROCESS_PRINCIPAL = "callgate.in_process_principal"
 # A JSON object in base64, and two more parts.
@@ -133,7 +132,7 @@ def _parse(body: bytes) -> Any:
         parsed = pydantic_core.from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False)
     except ValueError as error:
         raise InvalidInput("body", f"not valid JSON: {error}") from None
-    if isinstance(parsed, dict) and len(parsed) > _MAX_FIELDS:
+    if isinstance(parsed, dict) and len(parsed) > MAX_FIELDS:
         raise InvalidInput("body", f"it has {len(parsed):,} fields, which no request takes")
     return parsed
 

@@ -1,5 +1,5 @@
+from gateway.core.bounded import MB
 from gateway.sandboxes.disk.allowances import Allowances
-from gateway.sandboxes.disk.measures import MB
 
 FLOOR = 2048 * MB
 

@@ -4,10 +4,11 @@ import random
 
 import pytest
 
+from gateway.core.bounded import MB
 from gateway.sandboxes.disk import judgement
 from gateway.sandboxes.disk.accounts import Account
 from gateway.sandboxes.disk.levels import Level
-from gateway.sandboxes.disk.measures import MB, Amount, Space, Usage
+from gateway.sandboxes.disk.measures import Amount, Space, Usage
 from gateway.sandboxes.disk.meter import Meter
 
 GB = 1024 * MB

@@ -4,11 +4,12 @@ from pathlib import Path
 
 import pytest
 
+from gateway.core.bounded import MB
 from gateway.core.errors import OverCapacity
 from gateway.sandboxes.config import SandboxConfig
 from gateway.sandboxes.disk import guard, legacies
 from gateway.sandboxes.disk import room as room_module
-from gateway.sandboxes.disk.measures import MB, Amount, Space
+from gateway.sandboxes.disk.measures import Amount, Space
 from gateway.sandboxes.disk.room import Room
 from gateway.sandboxes.egress.config import EgressConfig
 from gateway.sandboxes.egress.errors import Overloaded

@@ -3,9 +3,9 @@ import time
 
 import pytest
 
+from gateway.core.bounded import MB
 from gateway.sandboxes.disk import folders, walking
 from gateway.sandboxes.disk.folders import FolderMeter
-from gateway.sandboxes.disk.measures import MB
 from gateway.sandboxes.disk.walking import measure, remove_tree
 
 SLACK = 100_000

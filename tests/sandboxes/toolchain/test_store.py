@@ -9,7 +9,8 @@ from http.server import SimpleHTTPRequestHandler
 
 import pytest
 
-from gateway.sandboxes.disk.measures import MB, Amount, Space
+from gateway.core.bounded import MB
+from gateway.sandboxes.disk.measures import Amount, Space
 from gateway.sandboxes.toolchain.store import Store
 from gateway.sandboxes.toolchain.tools import Tool
 from tests.sandboxes.egress.servers import Server

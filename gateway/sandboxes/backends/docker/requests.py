@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from gateway.core.bounded import MB
 from gateway.core.network import SANDBOX_FILES_DIR
 from gateway.core.sessions import SANDBOX_HOME, WORKSPACE_ROOT
 from gateway.core.values import JsonObject
@@ -17,7 +18,6 @@ from gateway.sandboxes.mounts.rules import within
 INSPECTED = "/callgate-inspected"
 # Where a job has a sandbox's files. At their usual paths, the image's PATH might lead into them.
 VOLUMES = "/callgate-volumes"
-_MB = 1 << 20
 _HARDENED = {
     "NetworkMode": "none",
     "ReadonlyRootfs": True,
@@ -62,11 +62,11 @@ def sandbox_request(
             # A runner exits when no gateway has contacted it for a while. This cleans up after it.
             "AutoRemove": True,
             "Runtime": config.runtime or "",
-            "Memory": config.memory_mb * _MB,
-            "MemorySwap": config.memory_mb * _MB,
+            "Memory": config.memory_mb * MB,
+            "MemorySwap": config.memory_mb * MB,
             "PidsLimit": config.processes,
             "NanoCpus": int(min(config.cpus, machine_cpus) * 1e9),
-            "ShmSize": min(64, config.memory_mb // 16) * _MB,
+            "ShmSize": min(64, config.memory_mb // 16) * MB,
             "Ulimits": [{"Name": "core", "Soft": 0, "Hard": 0}],
             "ExtraHosts": ["sandbox:127.0.0.1"],
             "Tmpfs": {
@@ -120,7 +120,7 @@ def probing_request(image: str, config: SandboxConfig) -> JsonObject:
         "HostConfig": {
             **_HARDENED,
             "Runtime": config.runtime or "",
-            "Memory": config.memory_mb * _MB,
+            "Memory": config.memory_mb * MB,
             "PidsLimit": config.processes,
         },
     }

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from gateway.core.bounded import BoundedCache
+from gateway.core.bounded import MB, BoundedCache
 from gateway.core.errors import Unavailable
 from gateway.core.sessions import Workspace
 from gateway.sandboxes.backends.base import GATEWAY_LABEL, SESSION_LABEL
@@ -22,7 +22,7 @@ from gateway.sandboxes.backends.kubernetes.cleanup import Cleanup
 from gateway.sandboxes.backends.kubernetes.manifests import METER, SANDBOX, SESSION_ROOT
 from gateway.sandboxes.backends.kubernetes.pods import run_in
 from gateway.sandboxes.disk import walking
-from gateway.sandboxes.disk.measures import MB, Amount, Usage
+from gateway.sandboxes.disk.measures import Amount, Usage
 
 _FOLDERS = [f"{SESSION_ROOT}/{name}" for name in manifests.SESSION_FOLDERS.values()]
 _MOST_FAILURES = 4

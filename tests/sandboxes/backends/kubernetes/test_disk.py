@@ -8,10 +8,10 @@ from unittest.mock import AsyncMock
 
 import pytest
 
+from gateway.core.bounded import MB
 from gateway.core.errors import Unavailable
 from gateway.sandboxes.backends.kubernetes import disk
 from gateway.sandboxes.backends.kubernetes.manifests import DISK_MB
-from gateway.sandboxes.disk.measures import MB
 
 
 @pytest.fixture
