@@ -7,7 +7,6 @@ from contextlib import suppress
 
 import structlog
 
-from gateway.core.bounded import MB
 from gateway.core.errors import CallgateError, OverCapacity, Unavailable
 from gateway.core.health import Finding
 from gateway.core.sessions import Session
@@ -31,8 +30,6 @@ log = structlog.get_logger()
 # Between readings of the free space: when it is falling or low, during calls, and otherwise.
 _ALERT_S, _BUSY_S, _QUIET_S = 0.05, 0.25, 1.0
 _BUSY_FOR_S = 2
-# What a fast disk takes between two readings during a call.
-_BURST_BYTES = 1024 * MB
 # Sessions are judged together if their walks end within this time, and the slower ones later.
 _WALKS_S = 0.3
 # A full disk waits no longer than this for a walk to find its cause.
@@ -163,18 +160,19 @@ class DiskGuard:
         now, level = time.monotonic(), self._meter.level
         sandboxes = tuple(self._sandboxes)
         busy = now < self._busy_until or any(each.turns.taken for each in sandboxes)
-        if level and (now < self._alert_until or (busy and level.headroom < _BURST_BYTES)):
-            await asyncio.sleep(_ALERT_S)
-        elif busy:
-            await asyncio.sleep(_BUSY_S)
+        # A background job may begin to write at any time, so the pace holds between calls too.
+        safe_s = 0 if now < self._alert_until else level.safe_for_s if level else math.inf
+        pause_s = max(_ALERT_S, min(safe_s, _BUSY_S if busy else _QUIET_S))
+        if busy or now < self._alert_until:
+            await asyncio.sleep(pause_s)
         else:
-            await self._doze(asleep=not any(each.running for each in sandboxes))
+            await self._doze(pause_s if any(each.running for each in sandboxes) else None)
 
-    async def _doze(self, *, asleep: bool) -> None:
+    async def _doze(self, longest_s: float | None) -> None:
         self._dozing = True
         self._wake.clear()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._wake.wait(), None if asleep else _QUIET_S)
+            await asyncio.wait_for(self._wake.wait(), longest_s)
         self._dozing = False
 
     async def _look(self) -> None:
@@ -194,7 +192,8 @@ class DiskGuard:
             level = await meter.read()
         self._judge_limits(level)
         freeing = self._freeing is not None and not self._freeing.done()
-        if level and not (freeing and not level.pressing):
+        # Space that is on its way back spares the writer, unless there is no time to wait.
+        if level and (level.pressing or not (freeing or self._stopper.clearing)):
             self._judge_floor(level)
             if not (freeing or self._stopper.underway):
                 await self._relieve(level)

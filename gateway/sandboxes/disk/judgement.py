@@ -9,6 +9,8 @@ from gateway.sandboxes.disk.accounts import Account, Cause
 from gateway.sandboxes.disk.levels import Level
 from gateway.sandboxes.disk.measures import Amount, Resource
 
+_HOARD_FACTOR = 4
+
 
 @dataclass(frozen=True, slots=True)
 class Stop:
@@ -32,7 +34,7 @@ def over_limit(account: Account) -> Stop | None:
 
 
 def below_floor(accounts: Collection[Account], level: Level) -> list[Stop]:
-    """Stops only sessions that are both growing and greedy, so another program's use stops none."""
+    """Acts only when a session is growing and greedy, so another program's use stops none."""
     for resource in level.short:
         if not (growing := _greedy_and_growing(accounts, level, resource)):
             continue
@@ -49,6 +51,8 @@ def below_floor(accounts: Collection[Account], level: Level) -> list[Stop]:
         holder = max(earlier, key=lambda each: each.taken[resource], default=None)
         if holder and holder.taken[resource] > fastest.taken[resource]:
             return [Stop(holder, resource, clear=True)]
+        if hoard := _hoard(accounts, fastest.tenant, level, resource):
+            return [Stop(each, resource, clear=True) for each in hoard]
         pace = fastest.grown[resource]
         return [Stop(each, resource) for each in growing if each.grown[resource] * 4 >= pace]
     return []
@@ -90,6 +94,26 @@ def settle(account: Account, level: Level | None, *, cleared: bool) -> None:
 def has_recovered(account: Account, level: Level | None) -> bool:
     greedy = level and any(account.taken[each] > level.fair_share(each) for each in level.short)
     return account.size <= account.limit and not greedy
+
+
+def _hoard(
+    accounts: Collection[Account], needy: str, level: Level, resource: Resource
+) -> list[Account]:
+    """The largest sessions of a tenant that has most of the space, until the floor is regained.
+
+    Deleting files is worse than stopping a writer, so the tenant in need must be far the smaller.
+    """
+    by_tenant = _taken_by_tenant(accounts, resource)
+    [(tenant, taken)] = by_tenant.most_common(1)
+    rest = by_tenant.total() - taken + level.free[resource]
+    if taken <= max(rest, _HOARD_FACTOR * by_tenant[needy]):
+        return []
+    hoard, wanted = [], level.near(resource) - level.free[resource]
+    for account in sorted(accounts, key=lambda each: -each.taken[resource]):
+        if wanted > 0 and account.tenant == tenant and account.taken[resource] > 0:
+            hoard.append(account)
+            wanted -= account.taken[resource]
+    return hoard
 
 
 def _greedy_and_growing(

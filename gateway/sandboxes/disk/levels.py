@@ -6,6 +6,7 @@ from gateway.core.bounded import MB
 from gateway.sandboxes.disk.measures import RESOURCES, Amount, Resource, Space
 
 _USUAL_FLOOR = Amount(2048 * MB, 100_000)
+_FASTEST_BYTES_PER_S = 4096 * MB
 _BOUNDLESS = Amount(1 << 50, 1 << 40)
 
 
@@ -26,6 +27,11 @@ class Level:
     def headroom(self) -> int:
         """In bytes. It is negative below the floor."""
         return self.free.bytes - self.floor.bytes
+
+    @property
+    def safe_for_s(self) -> float:
+        """How long a fast writer would take to reach the floor."""
+        return max(0, self.headroom) / _FASTEST_BYTES_PER_S
 
     @property
     def short(self) -> list[Resource]:

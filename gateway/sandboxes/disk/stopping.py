@@ -31,13 +31,18 @@ class Stopper:
     def __init__(self, launcher: Launcher, meter: Meter, database: Database | None) -> None:
         # By session id.
         self.underway: dict[str, asyncio.Task[None]] = {}
+        # Those of them that are to delete the session's files.
+        self.clearing: set[asyncio.Task[None]] = set()
         self.strikes = Strikes(time.monotonic)
         self._launcher = launcher
         self._meter = meter
         self._database = database
 
     def stop(self, sandbox: SessionSandbox, stop: Stop) -> None:
-        self._begin(stop.account, self._stop(sandbox, stop))
+        task = self._begin(stop.account, self._stop(sandbox, stop))
+        if stop.clear:
+            self.clearing.add(task)
+            task.add_done_callback(self.clearing.discard)
 
     def probe(self, sandbox: SessionSandbox, account: Account, level: Level) -> None:
         """Restarts it to see whether space comes back, which shows that it was hiding some."""
@@ -58,9 +63,10 @@ class Stopper:
                 log.error("changes.lost", session_id=account.session_id, reason=reason)
             await self._clear(account, copy=True)
 
-    def _begin(self, account: Account, work: Coroutine[Any, Any, None]) -> None:
+    def _begin(self, account: Account, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = self.underway[account.session_id] = self._launcher.spawn(work)
         task.add_done_callback(lambda _: self.underway.pop(account.session_id, None))
+        return task
 
     async def _stop(self, sandbox: SessionSandbox, stop: Stop) -> None:
         account, meter, was_growing = stop.account, self._meter, not stop.clear

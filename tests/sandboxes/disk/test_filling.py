@@ -146,6 +146,24 @@ def test_an_idle_copy_goes_before_anyone_is_stopped(gateway):
     assert not gateway.events(event="session.disk_stopped", session_id=session.id)
 
 
+def test_an_idle_tenant_that_took_most_of_it_gives_way_to_a_small_one(gateway, neighbour):
+    hoarder, builder = new_tenants_session(gateway), new_tenants_session(gateway)
+    builder.bash("true")
+    hoarder.bash("echo landed > work")
+    spare = (FLOOR_MB + 20) << 20
+    hoarder.bash(f"head -c $(({ALL_THAT_IS_FREE} - {spare})) /dev/zero > ~/f")
+    with working(neighbour):
+        # It passes the floor and its share, but stays clear of where nothing can wait.
+        slowly = "for n in $(seq 17); do head -c 2M /dev/zero > ~/$n; sleep 0.1; done"
+        waiting = f"until [ {ALL_THAT_IS_FREE} -gt {2 * spare} ]; do sleep 0.1; done"
+        call = builder.bash(f"{slowly}; {waiting}; head -c 100M /dev/zero > ~/more")
+        assert (call["status"], call["result"]["exit_code"]) == ("completed", 0)
+        assert "were deleted" in hoarder.bash("cat work")["result"]["content"]
+        assert hoarder.bash("cat work; ls ~")["result"]["stdout"] == "landed\n"
+    for each in (hoarder, builder):
+        each.end()
+
+
 def test_when_another_program_fills_it_small_sessions_go_on_and_can_end(gateway, neighbour):
     session = gateway.session()
     session.bash("head -c 5M /dev/zero > ~/f")

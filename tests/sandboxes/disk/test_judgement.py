@@ -208,10 +208,44 @@ def test_what_a_session_wrote_long_ago_is_not_blamed_when_another_program_fills_
 
 def test_a_tenant_cannot_have_anothers_files_deleted_by_spreading_its_own():
     disk = Disk(63 * GB)
-    disk.write(disk.session("hoard", "greedy"), 59 * GB)
+    disk.write(disk.session("hoard", "greedy"), 40 * GB)
     disk.fill(disk.session("victim"), 50 * MB)
     disk.fill(disk.session("small", "greedy"), 50 * MB)
     assert disk.stops == [("victim", "bytes", False), ("small", "bytes", False)]
+
+
+@pytest.mark.parametrize("sessions", [1, 10, 200])
+def test_an_idle_tenant_that_took_most_of_the_disk_gives_way_to_a_small_one(sessions):
+    disk = Disk(63 * GB)
+    for number in range(sessions):
+        disk.write(disk.session(f"hoard{number}", "greedy"), 60 * GB // sessions)
+    builder = disk.session("builder")
+    assert not any(disk.write(builder, 50 * MB) for _ in range(100))
+    assert disk.stops and all(name.startswith("hoard") and clear for name, _, clear in disk.stops)
+    assert len(disk.stops) <= max(1, sessions // 10)
+
+
+def test_an_idle_tenant_that_took_most_of_the_inodes_gives_way_too():
+    disk = Disk(400 * GB, free_files=2_000_000)
+    disk.write(disk.session("hoard"), files=1_880_000)
+    builder = disk.session("builder")
+    assert not any(disk.write(builder, files=1000) for _ in range(150))
+    assert disk.stops == [("hoard", "files", True)]
+
+
+def test_a_newcomer_costs_none_of_several_large_tenants_their_files():
+    disk = Disk(63 * GB)
+    for name in "abc":
+        disk.write(disk.session(name), 20 * GB)
+    disk.fill(disk.session("newcomer"), 50 * MB)
+    assert disk.stops == [("newcomer", "bytes", False)]
+
+
+def test_a_tenants_own_work_never_costs_its_idle_session_its_files():
+    disk = Disk(63 * GB)
+    disk.write(disk.session("idle", "mine"), 60 * GB)
+    disk.fill(disk.session("builder", "mine"), 50 * MB)
+    assert disk.stops == [("builder", "bytes", False)]
 
 
 @pytest.mark.parametrize("min_free_mb", [None, 500])

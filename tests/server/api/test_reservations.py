@@ -82,6 +82,12 @@ def test_an_error_does_not_repeat_a_huge_input(gateway, body):
     assert reply.status_code == 422 and len(reply.content) < 2000
 
 
+def test_a_sessions_settings_may_be_no_larger_than_a_file(gateway):
+    settings = {"permissions": {"deny": [f"Bash({MEGABYTE})"] * 3}}
+    reply = gateway.agent.post("/v1/sessions", json={"settings": settings})
+    assert reply.status_code == 422 and "as a file may" in reply.text
+
+
 def test_the_consoles_forms_have_limits(gateway):
     with Visitor(gateway.url) as visitor:
         assert visitor.sign_in("x" * 20_000).status_code == 413
