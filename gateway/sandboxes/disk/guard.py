@@ -177,11 +177,9 @@ class DiskGuard:
 
     async def _look(self) -> None:
         meter, lost = self._meter, self._meter.lost
-        level = await meter.read()
+        level, freeing = await self._read()
         if level and (meter.lost - lost).size >= level.trifle("bytes") // 4:
             self._alert_until = time.monotonic() + _QUIET_S
-        if level and level.short:
-            self._begin_freeing_caches()
         walks = [
             meter.begin(account, _runner_of(sandbox))
             for account, sandbox in self._watched().items()
@@ -189,14 +187,23 @@ class DiskGuard:
         ]
         if walks:
             await asyncio.wait(walks, timeout=_WALKS_S)
-            level = await meter.read()
+            level, freeing = await self._read()
         self._judge_limits(level)
-        freeing = self._freeing is not None and not self._freeing.done()
         # Space that is on its way back spares the writer, unless there is no time to wait.
-        if level and (level.pressing or not (freeing or self._stopper.clearing)):
+        if level and (level.pressing or not freeing):
             self._judge_floor(level)
             if not (freeing or self._stopper.underway):
                 await self._relieve(level)
+
+    async def _read(self) -> tuple[Level | None, bool]:
+        """Also whether space is being freed that the reading may not show."""
+        was_freeing = self._is_freeing()
+        if (level := await self._meter.read()) and level.short:
+            self._begin_freeing_caches()
+        return level, was_freeing or self._is_freeing()
+
+    def _is_freeing(self) -> bool:
+        return bool(self._stopper.clearing or (self._freeing and not self._freeing.done()))
 
     def _watched(self) -> dict[Account, SessionSandbox]:
         return {
@@ -240,12 +247,15 @@ class DiskGuard:
             self._freeing = self._spawn(self._free_caches())
 
     async def _free_caches(self) -> None:
+        level = None
         try:
             while (level := await self._meter.read()) and level.short:
                 if not await self._disk.free_a_cache():
                     break
         finally:
-            self._next_freeing = time.monotonic() + _BUSY_FOR_S
+            # If it was enough, more may be left for the next time that the floor is passed.
+            if not level or level.short:
+                self._next_freeing = time.monotonic() + _BUSY_FOR_S
 
 
 def _runner_of(sandbox: SessionSandbox) -> Runner | None:

@@ -138,9 +138,9 @@ def test_an_idle_copy_goes_before_anyone_is_stopped(gateway):
     earlier.end()
     assert free_mb(gateway.state_dir) < 200
     session = gateway.session()
-    slowly = (
-        "for n in $(seq 12); do until head -c 16M /dev/zero > ~/$n; do :; done; sleep 0.1; done"
-    )
+    # It passes the floor, but stays clear of half of it, where nothing can wait.
+    waiting = f"until [ {ALL_THAT_IS_FREE} -gt {(FLOOR_MB - 6) << 20} ]; do sleep 0.1; done"
+    slowly = f"for n in $(seq 24); do head -c 8M /dev/zero > ~/$n; sleep 0.05; {waiting}; done"
     assert session.bash(slowly)["status"] == "completed"
     session.end()
     assert not gateway.events(event="session.disk_stopped", session_id=session.id)
