@@ -26,7 +26,9 @@ def filled(folder, *, leaving_mb=0):
     """As another program would fill it."""
     assert os.path.ismount(folder), "Only a test's own file system may be filled."
     with (filler := folder / "filler").open("wb", buffering=0) as file, suppress(OSError):
-        os.posix_fallocate(file.fileno(), 0, int((free_mb(folder) - leaving_mb - 0.1) * 2**20))
+        # It takes all or nothing, and others write meanwhile. So the last part is written.
+        size_mb = free_mb(folder) - (leaving_mb or min(8, free_mb(folder) / 2))
+        os.posix_fallocate(file.fileno(), 0, int(size_mb * 2**20))
         file.seek(0, os.SEEK_END)
         while not leaving_mb:
             file.write(bytes(4096))
