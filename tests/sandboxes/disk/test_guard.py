@@ -1,4 +1,4 @@
-"""When the guard reads the free space and frees caches, on a disk whose free space the test states."""
+"""When the guard reads the free space and frees caches, on a disk that is only numbers."""
 
 from gateway.core.bounded import MB
 from gateway.sandboxes.disk import guard
