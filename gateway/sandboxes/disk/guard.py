@@ -158,12 +158,15 @@ class DiskGuard:
 
     async def _pause(self) -> None:
         now, level = time.monotonic(), self._meter.level
+        if now < self._alert_until:
+            await asyncio.sleep(_ALERT_S)
+            return
         sandboxes = tuple(self._sandboxes)
         busy = now < self._busy_until or any(each.turns.taken for each in sandboxes)
-        # A background job may begin to write at any time, so the pace holds between calls too.
-        safe_s = 0 if now < self._alert_until else level.safe_for_s if level else math.inf
-        pause_s = max(_ALERT_S, min(safe_s, _BUSY_S if busy else _QUIET_S))
-        if busy or now < self._alert_until:
+        pause_s = _BUSY_S if busy else _QUIET_S
+        if level:  # Between calls too, since a background job may begin to write at any time.
+            pause_s = max(_ALERT_S, min(pause_s, level.safe_for_s))
+        if busy:
             await asyncio.sleep(pause_s)
         else:
             await self._doze(pause_s if any(each.running for each in sandboxes) else None)
