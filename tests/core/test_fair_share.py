@@ -5,6 +5,7 @@ import pytest
 
 from gateway.core import fair_share
 from gateway.core.fair_share import SHARE, Shares, checkpoint, compute
+from tests.support.gateway import eventually
 
 
 class Clock:
@@ -68,7 +69,7 @@ async def test_a_tenant_takes_two_threads_even_if_it_hangs_up(monkeypatch):
 
     jobs = [asyncio.create_task(compute("greedy", work, number)) for number in range(20)]
     try:
-        await compute("other", int)
+        await compute("other", eventually, lambda: len(started) >= 2)
         jobs[0].cancel()
         assert await compute("other", int, "7") == 7
         assert sorted(started) == [0, 1]
